@@ -1,0 +1,75 @@
+"""The errors that users see, and how each crosses the wire."""
+
+from collections.abc import Sequence
+
+from grpc import StatusCode
+
+REASON_TRAILER = "gradwire-reason"
+MISSING_TRAILER = "gradwire-missing"
+
+
+class Error(Exception):
+    """The base of every gradwire error."""
+
+    reason = "server-error"
+    status = StatusCode.INTERNAL
+
+
+class InvalidArgument(Error, ValueError):
+    """The request has no meaning."""
+
+    reason = "invalid-argument"
+    status = StatusCode.INVALID_ARGUMENT
+
+
+class LimitExceeded(Error):
+    """The request is more than this server will ever take."""
+
+    reason = "limit-exceeded"
+    status = StatusCode.RESOURCE_EXHAUSTED
+
+
+class Unavailable(Error, ConnectionError):
+    """No server could be reached, or none had room."""
+
+    reason = "busy"
+    status = StatusCode.UNAVAILABLE
+
+
+class DeadlineExceeded(Error, TimeoutError):
+    """The call ran out of time."""
+
+    reason = "deadline-exceeded"
+    status = StatusCode.DEADLINE_EXCEEDED
+
+
+class Unauthenticated(Error):
+    """The server refused the token."""
+
+    reason = "unauthenticated"
+    status = StatusCode.UNAUTHENTICATED
+
+
+class NotConverged(Error):
+    """A solver stopped short of its tolerance."""
+
+    reason = "not-converged"
+    status = StatusCode.ABORTED
+
+
+class ServerError(Error):
+    """The server failed, through no fault of the request."""
+
+
+class CacheMiss(Error):
+    """The server does not hold these operands. The client sends them again, so users never see this."""
+
+    reason = "cache-miss"
+    status = StatusCode.FAILED_PRECONDITION
+
+    def __init__(self, message: str, positions: Sequence[int] = ()) -> None:
+        super().__init__(message)
+        self.positions = positions
+
+
+BY_REASON = {kind.reason: kind for kind in Error.__subclasses__()}

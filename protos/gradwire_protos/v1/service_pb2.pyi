@@ -1,0 +1,66 @@
+from gradwire_protos.v1 import ops_pb2 as _ops_pb2
+from gradwire_protos.v1 import program_pb2 as _program_pb2
+from gradwire_protos.v1 import tensor_pb2 as _tensor_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Reply(_message.Message):
+    __slots__ = ("chunk", "results", "declined", "last")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    DECLINED_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    results: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
+    declined: _containers.RepeatedScalarFieldContainer[int]
+    last: bool
+    def __init__(self, chunk: _Optional[bytes] = ..., results: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., declined: _Optional[_Iterable[int]] = ..., last: bool = ...) -> None: ...
+
+class InfoRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class InfoReply(_message.Message):
+    __slots__ = ("version", "device", "device_name", "torch_version", "memory_limit", "memory_reserved", "cache_limit", "cache_bytes", "cache_entries", "limits")
+    class LimitsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_NAME_FIELD_NUMBER: _ClassVar[int]
+    TORCH_VERSION_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_RESERVED_FIELD_NUMBER: _ClassVar[int]
+    CACHE_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    CACHE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    CACHE_ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    device: str
+    device_name: str
+    torch_version: str
+    memory_limit: int
+    memory_reserved: int
+    cache_limit: int
+    cache_bytes: int
+    cache_entries: int
+    limits: _containers.ScalarMap[str, int]
+    def __init__(self, version: _Optional[str] = ..., device: _Optional[str] = ..., device_name: _Optional[str] = ..., torch_version: _Optional[str] = ..., memory_limit: _Optional[int] = ..., memory_reserved: _Optional[int] = ..., cache_limit: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., cache_entries: _Optional[int] = ..., limits: _Optional[_Mapping[str, int]] = ...) -> None: ...
+
+class ReleaseRequest(_message.Message):
+    __slots__ = ("ids",)
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, ids: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class ReleaseReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
