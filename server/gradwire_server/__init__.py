@@ -1,0 +1,1 @@
+"""The gradwire server. Run it as `gradwire-server`."""

@@ -1,0 +1,41 @@
+"""The `gradwire-server` command."""
+
+import os
+import sys
+from typing import NoReturn
+
+from gradwire_server.config import ConfigError, read_config
+
+_ENVIRONMENT = {
+    # gRPC's own lines would break the JSON log, and repeat what our errors say.
+    "GRPC_VERBOSITY": "NONE",
+    # Between kernels, spinning OpenMP threads would take the cores from the network.
+    "OMP_WAIT_POLICY": "PASSIVE",
+}
+
+
+def _serve() -> int:
+    config = read_config()
+    # These come late: they need the server extra, and must be set up before torch loads.
+    try:
+        from gradwire_server import heap, logs
+
+        heap.reuse_freed_memory()
+        logs.configure_logs()
+        from gradwire_server.server import Server
+    except ModuleNotFoundError as error:
+        raise ConfigError(f"{error.name} is missing; install gradwire with its server extra") from None
+    return Server(config).run()
+
+
+def main() -> NoReturn:
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    try:
+        status = _serve()
+    except ConfigError as error:
+        print(f"gradwire-server: {error}", file=sys.stderr)
+        status = 2
+    sys.stderr.flush()
+    # A normal exit would wait for threads that are stuck in a kernel or on a broken device.
+    os._exit(status)

@@ -1,0 +1,64 @@
+"""The device that the server computes on: choosing it, its memory, and its failures."""
+
+import platform
+from pathlib import Path
+
+import psutil
+import torch
+
+from gradwire_server.config import ConfigError
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# Plans hold device memory that admission cannot see.
+_CUFFT_PLANS = 32
+_OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "bad_alloc", "_ALLOC_FAILED", "not enough memory")
+
+
+def open_device(name: str) -> torch.device:
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index = int(name.partition(":")[2] or 0)
+    if index >= torch.cuda.device_count():
+        raise ConfigError(f"--device {name}: torch {torch.__version__} sees {torch.cuda.device_count()} CUDA devices")
+    device = torch.device("cuda", index)
+    if is_broken(device):
+        raise ConfigError(f"--device {name}: {device} is there but cannot run a kernel; check the driver")
+    torch.backends.cuda.cufft_plan_cache[index].max_size = _CUFFT_PLANS
+    return device
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{platform.machine()}, {torch.get_num_threads()} threads"
+
+
+def host_memory() -> int:
+    """The machine's memory, or the container's where that is less."""
+    texts = (path.read_text().strip() for path in map(Path, _CGROUP_LIMITS) if path.exists())
+    return min([psutil.virtual_memory().total, *(int(text) for text in texts if text.isdigit())])
+
+
+def total_memory(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else host_memory()
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return True
+    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in _OUT_OF_MEMORY)
+
+
+def release_cached_memory(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.backends.cuda.cufft_plan_cache[device.index].clear()
+        torch.cuda.empty_cache()
+
+
+def is_broken(device: torch.device) -> bool:
+    """After a device-side assert or an illegal access, every CUDA call fails until the process ends."""
+    try:
+        torch.ones(1, device=device).item()
+    except RuntimeError as error:
+        return not is_out_of_memory(error)
+    return False

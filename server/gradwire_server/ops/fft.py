@@ -1,0 +1,168 @@
+"""Fourier transforms. The gradient of each is a transform in the other direction."""
+
+from math import prod
+
+import torch
+from torch import Tensor
+
+from gradwire_protos.planning import Step
+from gradwire_protos.rules.common import reduced_dims
+from gradwire_protos.rules.fft import halved, resized, signal_lengths
+from gradwire_protos.spec import Shape
+from gradwire_server.ops.registry import Context, backward_of, kernel
+from gradwire_server.ops.types import TORCH, cast
+
+# cuFFT transforms at most three dims at once.
+_DIMS_AT_ONCE = 3
+# The adjoint of a transform has the other sign but the same scale.
+_ADJOINT_NORM = {"": "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
+
+Signal = dict[int, int]
+
+
+def _resize(x: Tensor, shape: Shape) -> Tensor:
+    """Crops, and pads with zeros, at the end of each dim."""
+    if x.shape == shape:
+        return x
+    kept = tuple(slice(length) for length in map(min, x.shape, shape))
+    if all(new <= old for old, new in zip(x.shape, shape, strict=True)):
+        return x[kept]
+    padded = x.new_zeros(shape)
+    padded[kept] = x[kept]
+    return padded
+
+
+def _transform(x: Tensor, dims: list[int], norm: str, forward: bool) -> Tensor:
+    for start in range(0, len(dims), _DIMS_AT_ONCE):
+        function = torch.fft.fftn if forward else torch.fft.ifftn
+        x = function(x, dim=dims[start : start + _DIMS_AT_ONCE], norm=norm or None)
+    return x
+
+
+def _to_half(x: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
+    dims = list(signal)
+    function = torch.fft.rfftn if forward else torch.fft.ihfftn
+    half = function(x, dim=dims[-_DIMS_AT_ONCE:], norm=norm or None)
+    return _transform(half, dims[:-_DIMS_AT_ONCE], norm, forward)
+
+
+def _unpaired_bins(signal: Signal) -> list[tuple[slice | int, ...]]:
+    """Where the bins without a mirror image are: the first, and for an even length the last."""
+    last, length = next(reversed(signal.items()))
+    return [(*[slice(None)] * last, position) for position in ([0] if length % 2 else [0, length // 2])]
+
+
+def _from_half(half: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
+    """May change `half`."""
+    *others, last = signal
+    half = _transform(half, others, norm, forward)
+    # NumPy ignores the imaginary part of these bins. cuFFT leaves the result undefined unless it is zero.
+    for unpaired in _unpaired_bins(signal):
+        half[unpaired] = half[unpaired].real.clone()
+    function = torch.fft.hfft if forward else torch.fft.irfft
+    result: Tensor = function(half, signal[last], last, norm or None)
+    return result
+
+
+def _reweigh(half: Tensor, signal: Signal, paired: float) -> Tensor:
+    """A new spectrum in which the bins that also stand for their mirror image are scaled."""
+    weighted = half * paired
+    for unpaired in _unpaired_bins(signal):
+        weighted[unpaired] = half[unpaired]
+    return weighted
+
+
+def _plan_bytes(step: Step) -> int:
+    """A length with a large prime factor goes through Bluestein's convolution, several times as long."""
+    longest = 0
+    for length in {*step.operands[0].shape, *step.results[0].shape} - {0}:
+        if pow(2 * 3 * 5 * 7 * 11 * 13, 63, length):
+            longest = max(longest, length)
+    return 96 * longest if prod(step.results[0].shape) else 0
+
+
+def _empty(context: Context, x: Tensor) -> Tensor:
+    # MKL refuses an empty batch.
+    return x.new_zeros(context.result.shape, dtype=TORCH[context.result.dtype])
+
+
+@kernel("fft.c2c", extra_bytes=_plan_bytes)
+def c2c(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool) -> Tensor:
+    if not x.numel():
+        return _empty(context, x)
+    signal = signal_lengths(x.shape, dim, lengths)
+    return _transform(_resize(x, context.result.shape), list(signal), norm, forward)
+
+
+@backward_of("fft.c2c")
+def c2c_backward(
+    context: Context, cotangent: Tensor, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool
+) -> tuple[Tensor | None]:
+    if not x.numel():
+        return (None,)
+    dims = list(signal_lengths(x.shape, dim, lengths))
+    return (_resize(_transform(cotangent, dims, _ADJOINT_NORM[norm], not forward), x.shape),)
+
+
+@kernel("fft.r2c", promotes=False, workspace=2, extra_bytes=_plan_bytes)
+def r2c(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool, onesided: bool) -> Tensor:
+    if not x.numel():
+        return _empty(context, x)
+    signal = signal_lengths(x.shape, dim, lengths)
+    x = _resize(cast(x, TORCH[context.result.dtype].to_real()), resized(x.shape, signal))
+    return _to_half(x, signal, norm, forward) if onesided else _transform(x, list(signal), norm, forward)
+
+
+@backward_of("fft.r2c")
+def r2c_backward(
+    context: Context,
+    cotangent: Tensor,
+    x: Tensor,
+    *,
+    dim: Shape,
+    lengths: Shape,
+    norm: str,
+    forward: bool,
+    onesided: bool,
+) -> tuple[Tensor | None]:
+    if not onesided or not x.numel():
+        return c2c_backward(context, cotangent, x, dim=dim, lengths=lengths, norm=norm, forward=forward)
+    signal = signal_lengths(x.shape, dim, lengths)
+    full = _from_half(_reweigh(cotangent, signal, 0.5), signal, _ADJOINT_NORM[norm], not forward)
+    return (_resize(full, x.shape),)
+
+
+@kernel("fft.c2r", promotes=False, workspace=2, extra_bytes=_plan_bytes)
+def c2r(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool) -> Tensor:
+    if not x.numel():
+        return _empty(context, x)
+    signal = signal_lengths(x.shape, dim, lengths, from_half=True)
+    half = _resize(x, resized(x.shape, halved(signal)))
+    dtype = TORCH[context.result.dtype].to_complex()
+    return _from_half(half.to(dtype, copy=len(signal) == 1), signal, norm, forward)
+
+
+@backward_of("fft.c2r")
+def c2r_backward(
+    context: Context, cotangent: Tensor, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool
+) -> tuple[Tensor | None]:
+    if not x.numel():
+        return (None,)
+    signal = signal_lengths(x.shape, dim, lengths, from_half=True)
+    half = _to_half(cotangent, signal, _ADJOINT_NORM[norm], not forward)
+    return (_resize(_reweigh(half, signal, 2), x.shape),)
+
+
+def _roll(x: Tensor, dim: Shape, sign: int) -> Tensor:
+    dims = reduced_dims(dim, x.ndim)
+    return x.roll([sign * (x.shape[d] // 2) for d in dims], dims) if dims else x
+
+
+@kernel("fft.fftshift")
+def fftshift(context: Context, x: Tensor, *, dim: Shape) -> Tensor:
+    return _roll(x, dim, 1)
+
+
+@kernel("fft.ifftshift")
+def ifftshift(context: Context, x: Tensor, *, dim: Shape) -> Tensor:
+    return _roll(x, dim, -1)
