@@ -1,0 +1,1 @@
+"""The callers' array libraries. torch and SciPy are imported only once a caller has passed their types."""

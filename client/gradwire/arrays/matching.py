@@ -1,0 +1,50 @@
+"""Reads a tensor at the positions of a pattern: by index, never by order, and without a dense form."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gradwire.arrays import dense
+from gradwire.operand import Operand
+from gradwire.pattern import Pattern
+from gradwire_protos.indices import Array
+
+
+def _element_keys(pattern: Pattern, block: int) -> Array:
+    keys: Array = pattern.keys()[:, None] * block + np.arange(block)
+    return keys.reshape(-1)
+
+
+def values_at(source: Operand, pattern: Pattern) -> Any:
+    """The values of `source` at a canonical pattern's entries. For torch, autograd can follow this."""
+    values, own = source.values, source.pattern
+    if own is None:
+        coordinates = pattern.as_coo().index[0].astype(np.int64)
+        return values[tuple(coordinates)] if pattern.shape else values[None][np.zeros(len(pattern), np.int64)]
+    if own.equals(pattern):
+        return values
+    dense_shape = source.spec.shape[len(pattern.shape) :]
+    if own.shape == pattern.shape:
+        keys, targets = own.keys(), pattern.keys()
+    else:
+        keys, targets = (
+            _element_keys(own, prod(source.spec.dense_shape)),
+            _element_keys(pattern, prod(dense_shape)),
+        )
+        values = values.reshape(-1)
+    slots = np.searchsorted(targets, keys)
+    found = np.flatnonzero(np.append(targets, -1)[slots] == keys)
+    return dense.add_up(values[found], slots[found], len(targets)).reshape(len(pattern), *dense_shape)
+
+
+def on_pattern(source: Operand, pattern: Pattern, values: Any) -> Operand:
+    """An operand like `source`, with other entries."""
+    return Operand(source.spec._replace(nnz=len(pattern)), values, source.kind, pattern)
+
+
+def sparse_gradient(source: Operand, values: Any) -> Operand:
+    """The gradient of a sparse tensor, from that of its listed values, which duplicates repeat."""
+    assert source.pattern is not None
+    pattern, first = source.pattern.canonical()
+    return on_pattern(source, pattern, values if first is None else values[first])

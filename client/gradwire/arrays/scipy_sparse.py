@@ -1,0 +1,57 @@
+"""SciPy's sparse matrices and arrays."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from gradwire.arrays import dense
+from gradwire.operand import Kind, Operand
+from gradwire.pattern import Pattern
+from gradwire_protos import dtypes
+from gradwire_protos.indices import coo_spec, csr_spec
+from gradwire_protos.spec import Layout
+
+
+def to_operand(matrix: Any) -> Operand:
+    family = "matrix" if isinstance(matrix, scipy.sparse.spmatrix) else "array"
+    if matrix.format == "coo" or matrix.ndim != 2:
+        matrix = matrix.tocoo()
+        indices = np.stack(getattr(matrix, "coords", None) or (matrix.row, matrix.col))
+        values = dense.to_operand(matrix.data)
+        spec = coo_spec(indices.shape, values.spec, tuple(map(int, matrix.shape)))
+        kind = Kind(None, f"coo_{family}", indices.itemsize == 8)
+        return Operand(spec, values.values, kind, Pattern.snapshot(spec.shape, (indices,)))
+    if matrix.format != "csc":
+        matrix = matrix.tocsr()
+    kind = Kind(None, f"{matrix.format}_{family}", matrix.indices.itemsize == 8)
+    shape = tuple(map(int, matrix.shape[::-1] if matrix.format == "csc" else matrix.shape))
+    # SciPy may leave spare room after the last entry.
+    col, values = matrix.indices[: matrix.indptr[-1]], dense.to_operand(matrix.data[: matrix.indptr[-1]])
+    spec = csr_spec(matrix.indptr.shape, col.shape, values.spec, shape)
+    pattern = Pattern.snapshot(shape, (matrix.indptr, col))
+    if matrix.format == "csr":
+        return Operand(spec, values.values, kind, pattern)
+    pattern, order = pattern.transposed()
+    return Operand(spec._replace(shape=pattern.shape), values.values[order], kind, pattern)
+
+
+def can_hold(result: Operand) -> bool:
+    spec = result.spec
+    if spec.dense_shape or spec.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16):
+        return False
+    # Arrays of any rank came with SciPy 1.15, for COO only.
+    has_any_rank = result.kind.form == "coo_array" and hasattr(scipy.sparse.coo_array, "tensordot")
+    return spec.ndim == 2 or (has_any_rank and spec.ndim > 0 and spec.layout is Layout.COO)
+
+
+def from_operand(result: Operand, index: list[Any]) -> Any:
+    assert result.kind.form is not None
+    source_format, _, family = result.kind.form.partition("_")
+    if result.spec.layout is Layout.COO:
+        matrix = getattr(scipy.sparse, f"coo_{family}")((result.values, tuple(index[0])), shape=result.spec.shape)
+    else:
+        matrix = getattr(scipy.sparse, f"csr_{family}")((result.values, index[1], index[0]), shape=result.spec.shape)
+        matrix = matrix.tocsc() if source_format == "csc" else matrix
+    matrix.has_canonical_format = True
+    return matrix

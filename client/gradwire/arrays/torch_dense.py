@@ -1,0 +1,100 @@
+"""Strided torch tensors, and their memory as NumPy arrays."""
+
+import ctypes
+import mmap
+import sys
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from gradwire_protos import dtypes
+from gradwire_protos.dtypes import DType
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.indices import Array
+from gradwire_protos.spec import Shape
+
+_TYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.BY_NAME.items() if hasattr(torch, name)}
+_DTYPES = {native: dtype for dtype, native in _TYPES.items()}
+_HUGE_PAGES_FROM = 4 << 20
+_libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+
+
+def dtype_of(dtype: torch.dtype) -> DType:
+    return _DTYPES.get(dtype) or dtypes.by_name(str(dtype).removeprefix("torch."))
+
+
+def native_type(dtype: DType) -> torch.dtype:
+    native: torch.dtype = _TYPES[dtype]
+    return native
+
+
+def check_plain(tensor: Tensor) -> None:
+    """Refuses a tensor whose meaning is more than its data, since only the data would cross the wire."""
+    functorch = torch._C._functorch
+    if functorch.is_functorch_wrapped_tensor(tensor) or functorch.is_legacy_batchedtensor(tensor):
+        raise InvalidArgument(
+            "torch.func transforms and batched gradients cannot see through a remote op; "
+            "use torch.autograd, remote.vjp or remote.value_and_grad"
+        )
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+        raise InvalidArgument("forward-mode differentiation cannot see through a remote op; use reverse mode")
+    if tensor.is_nested or tensor.is_meta or type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        raise InvalidArgument(f"this {type(tensor).__name__} on {tensor.device} holds no plain data to send")
+
+
+class _Memory:
+    """Lends a tensor's memory to NumPy. `Tensor.numpy` would stop the tensor from ever being resized."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+        storage = _DTYPES[tensor.dtype].storage
+        strides = None if tensor.is_contiguous() else tuple(step * storage.itemsize for step in tensor.stride())
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.data_ptr(), False),
+            "typestr": storage.str,
+            "shape": tuple(tensor.shape),
+            "strides": strides,
+        }
+
+
+def to_host(tensor: Tensor) -> Array:
+    if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    if not tensor.numel() or tensor._is_zerotensor():
+        return np.zeros(tensor.shape, _DTYPES[tensor.dtype].storage)
+    return np.asarray(_Memory(tensor))
+
+
+def allocate(shape: Shape, dtype: DType) -> Array:
+    """An array in a new tensor's own memory, for `from_host` to hand over without a copy."""
+    tensor = torch.empty(shape, dtype=_TYPES[dtype], device="cpu")
+    if _libc and tensor.nbytes >= _HUGE_PAGES_FROM:
+        # As NumPy does: faulting in small pages would cost more than receiving the data.
+        start = tensor.data_ptr() & -mmap.PAGESIZE
+        _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(tensor.nbytes), mmap.MADV_HUGEPAGE)
+    return to_host(tensor)
+
+
+def from_host(array: Array, dtype: DType, device: str) -> Tensor:
+    """Takes over an array from `allocate`, or copies any other."""
+    memory: Any = array.base
+    if not isinstance(memory, _Memory):
+        return copy_of(array, dtype, device)
+    return memory.tensor if device == "cpu" else memory.tensor.to(device)
+
+
+def copy_of(array: Array, dtype: DType, device: str) -> Tensor:
+    tensor = torch.empty(array.shape, dtype=_TYPES[dtype], device="cpu")
+    to_host(tensor)[...] = array
+    return tensor.to(device)
+
+
+def add_up(values: Tensor, slots: Array, count: int) -> Tensor:
+    """`count` rows, each the sum of the values that name it."""
+    terms = values.int() if values.dtype == torch.uint16 else values
+    total = terms.new_zeros(count, *values.shape[1:])
+    return total.index_add_(0, copy_of(slots, dtypes.INT64, str(values.device)), terms).to(values.dtype)

@@ -1,0 +1,96 @@
+"""The one autograd Function. Its backward is a call like any other, so derivatives of any order follow."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradwire.arrays import dense, torch_dense
+from gradwire.exchange import exchange
+from gradwire.operand import Operand
+from gradwire.tape import Tape
+from gradwire.transport.connection import Connection
+from gradwire_protos.program import Program, inputs_behind
+
+
+class RemoteCall(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tape: Tape, operands: Sequence[Operand], device: str, *values: Any) -> tuple[Tensor, ...]:
+        results, slots = tape.forward(operands, device)
+        outputs = tuple([result.values for result in results])
+        ctx.tape, ctx.device = tape, device
+        ctx.devices = [value.device if isinstance(value, Tensor) else None for value in values]
+        ctx.read = [position for position in tape.read if isinstance(values[position], Tensor)]
+        # Version counters miss edits through `.data` or NumPy, after which a cache hit and a miss would differ.
+        ctx.fingerprints = {position: dense.fingerprint(values[position]) for position in ctx.read if slots[position]}
+        saved = [
+            *(values[position] for position in ctx.read),
+            *(outputs[position] for position in tape.saved),
+        ]
+        if any(slots):
+            # Saved with the tensors, the cache entries are released when those are.
+            lease: Any = torch.empty(0, device="cpu")
+            lease.slots = slots
+            saved.append(lease)
+        ctx.save_for_backward(*saved)
+        ctx.set_materialize_grads(False)
+        ctx.sources = inputs_behind(tape.program)
+        trainable = {position for position, needs in enumerate(ctx.needs_input_grad[3:]) if needs}
+        constants = [
+            result.values
+            for result, sources in zip(results, ctx.sources, strict=True)
+            if not result.spec.dtype.is_inexact or sources.isdisjoint(trainable)
+        ]
+        ctx.mark_non_differentiable(*constants)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        tape: Tape = ctx.tape
+        cotangents = {position: _strided(each) for position, each in enumerate(given) if each is not None}
+        reached = set().union(*(ctx.sources[position] for position in cotangents))
+        wanted = [position for position, needs in enumerate(ctx.needs_input_grad[3:]) if needs and position in reached]
+        gradients: list[Tensor | None] = [None] * len(tape.operands)
+        if wanted:
+            saved = ctx.saved_tensors
+            read_values = dict(zip(ctx.read, saved, strict=False))
+            _check_unchanged(ctx.fingerprints, read_values)
+            program, operands = tape.backward(
+                wanted,
+                cotangents,
+                # A saved-tensor hook may have swapped the lease for a plain tensor.
+                slots=getattr(saved[-1] if saved else None, "slots", [None] * len(tape.operands)),
+                read_values=read_values,
+                saved_values=saved[len(ctx.read) : len(ctx.read) + len(tape.saved)],
+            )
+            for position, gradient in zip(wanted, run(tape.connection, program, operands, ctx.device), strict=True):
+                gradients[position] = gradient.values.to(ctx.devices[position])
+        return None, None, None, *gradients
+
+
+def _strided(cotangent: Tensor) -> Tensor:
+    torch_dense.check_plain(cotangent)
+    return cotangent if cotangent.layout is torch.strided else cotangent.to_dense()
+
+
+def _check_unchanged(fingerprints: dict[int, int], values: dict[int, Tensor]) -> None:
+    for position, fingerprint in fingerprints.items():
+        if dense.fingerprint(values[position]) != fingerprint:
+            raise RuntimeError(
+                "one of the variables needed for gradient computation has been modified by an inplace operation: "
+                f"operand {position} of a remote call, of shape {tuple(values[position].shape)}"
+            )
+
+
+def run(connection: Connection, program: Program, operands: Sequence[Operand], device: str) -> list[Operand]:
+    """Runs a program, as a node of the autograd graph if a gradient may be asked of it."""
+    wanted = [position for position, operand in enumerate(operands) if operand.requires_grad]
+    if not wanted or not torch.is_grad_enabled():
+        return exchange(connection, program, operands, device)
+    tape = Tape(connection, program, wanted)
+    outputs = RemoteCall.apply(tape, operands, device, *[operand.values for operand in operands])
+    return [
+        result.with_values(values)
+        for result, values in zip(tape.results, outputs[: len(program.outputs)], strict=False)
+    ]

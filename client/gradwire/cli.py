@@ -1,0 +1,48 @@
+"""The `gradwire` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from gradwire import TLS, Client, Error, connect
+from gradwire.commands import bench, demo
+from gradwire_protos.sizes import format_size
+
+
+def _info(remote: Client) -> int:
+    info = remote.info()
+    print(f"version  {info.version}, with torch {info.torch_version}")
+    print(f"device   {info.device} ({info.device_name})")
+    print(f"memory   {format_size(info.memory_reserved)} reserved of {format_size(info.memory_limit)}")
+    print(f"cache    {format_size(info.cache_bytes)} of {format_size(info.cache_limit)}, {info.cache_entries} entries")
+    print("limits   " + ", ".join(f"{name} {limit}" for name, limit in info.limits.items()))
+    return 0
+
+
+_COMMANDS = {
+    "demo": (demo.run, "train a small model through remote ops, and check its gradients"),
+    "info": (_info, "show a server's version, device, limits and cache use"),
+    "bench": (bench.run, "measure the link and each op family, and say what is worth offloading"),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="gradwire", description="Talks to a gradwire server.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, (_, meaning) in _COMMANDS.items():
+        command = commands.add_parser(name, help=meaning, epilog="The token is read from GRADWIRE_TOKEN.")
+        command.add_argument("address", nargs="?", help="HOST:PORT (default: GRADWIRE_ADDRESS, or a private server)")
+        command.add_argument("--tls", action="store_true", help="use TLS with the system's roots")
+        command.add_argument("--tls-ca", metavar="FILE", help="use TLS with this CA")
+        command.add_argument("--tls-cert", metavar="FILE", help="the client's certificate, for mutual TLS")
+        command.add_argument("--tls-key", metavar="FILE", help="its key")
+    options = parser.parse_args(arguments)
+    files = TLS(options.tls_ca, options.tls_cert, options.tls_key)
+    try:
+        with connect(options.address, tls=files if options.tls or files != TLS() else None) as remote:
+            return _COMMANDS[options.command][0](remote)
+    except Error as error:
+        print(f"gradwire: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,1 @@
+"""The public ops, written out so that editors can complete them."""

@@ -1,0 +1,198 @@
+"""`remote.fft`: three primitives, and torch.fft's family on top of them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gradwire.arrays.convert import spec_of
+from gradwire.ops.base import Dims, OpGroup, Tensor
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.signatures import as_integers
+
+
+def _one_length(n: int | None) -> list[int] | None:
+    # In a list of lengths, -1 would keep the input's.
+    if n == -1:
+        raise InvalidArgument("fft: the length is -1; expected at least 1")
+    return None if n is None else [n]
+
+
+def _full_transform(x: Tensor) -> str:
+    return "fft.c2c" if spec_of(x).dtype.is_complex else "fft.r2c"
+
+
+def _count(name: str, value: Any) -> int:
+    try:
+        return len(as_integers(value))
+    except TypeError:
+        raise InvalidArgument(f"fft: {name} is {value!r}; expected an integer or a list of integers") from None
+
+
+class FftOps(OpGroup):
+    """`norm` is None or "backward" (1/n on the inverse), "forward" or "ortho". The last dim listed is halved."""
+
+    def c2c(self, x: Tensor, dim: Dims, *, norm: str | None = None, forward: bool = True) -> Tensor:
+        """Complex to complex. `forward` makes the exponent negative."""
+        return self._apply("fft.c2c", x, dim=dim, norm=norm, forward=forward)
+
+    def r2c(
+        self, x: Tensor, dim: Dims, *, norm: str | None = None, forward: bool = True, onesided: bool = True
+    ) -> Tensor:
+        """Real to complex: `n // 2 + 1` bins, or all `n`."""
+        return self._apply("fft.r2c", x, dim=dim, norm=norm, forward=forward, onesided=onesided)
+
+    def c2r(
+        self,
+        x: Tensor,
+        dim: Dims,
+        *,
+        norm: str | None = None,
+        forward: bool = False,
+        last_dim_size: int | None = None,
+    ) -> Tensor:
+        """`m` bins to `last_dim_size` reals, by default `2 * (m - 1)`. Bins are cropped or zero-padded to fit."""
+        last = _one_length(last_dim_size or None)
+        lengths = last and [-1] * (_count("dim", dim) - 1) + last
+        return self._apply("fft.c2r", x, dim=dim, lengths=lengths, norm=norm, forward=forward)
+
+    def _transform(
+        self,
+        name: str,
+        x: Tensor,
+        lengths: Any,
+        dim: Any,
+        norm: str | None,
+        *,
+        forward: bool,
+        onesided: bool = True,
+    ) -> Tensor:
+        if dim is None:
+            dim = range(spec_of(x).ndim) if lengths is None else range(-_count("s", lengths), 0)
+        return self._apply(name, x, dim=dim, lengths=lengths, norm=norm, forward=forward, onesided=onesided)
+
+    def fft(self, input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
+        """The Fourier transform, along one dim."""
+        return self._transform(_full_transform(input), input, _one_length(n), dim, norm, onesided=False, forward=True)
+
+    def fft2(
+        self,
+        input: Tensor,
+        s: Sequence[int] | None = None,
+        dim: Sequence[int] = (-2, -1),
+        norm: str | None = None,
+    ) -> Tensor:
+        """The Fourier transform, over two dims."""
+        return self._transform(_full_transform(input), input, s, dim, norm, onesided=False, forward=True)
+
+    def fftn(
+        self, input: Tensor, s: Sequence[int] | None = None, dim: Dims | None = None, norm: str | None = None
+    ) -> Tensor:
+        """The Fourier transform, over `dim`, else the last `len(s)` dims, else all."""
+        return self._transform(_full_transform(input), input, s, dim, norm, onesided=False, forward=True)
+
+    def ifft(self, input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
+        """The inverse Fourier transform, along one dim."""
+        return self._transform(_full_transform(input), input, _one_length(n), dim, norm, onesided=False, forward=False)
+
+    def ifft2(
+        self,
+        input: Tensor,
+        s: Sequence[int] | None = None,
+        dim: Sequence[int] = (-2, -1),
+        norm: str | None = None,
+    ) -> Tensor:
+        """The inverse Fourier transform, over two dims."""
+        return self._transform(_full_transform(input), input, s, dim, norm, onesided=False, forward=False)
+
+    def ifftn(
+        self, input: Tensor, s: Sequence[int] | None = None, dim: Dims | None = None, norm: str | None = None
+    ) -> Tensor:
+        """The inverse Fourier transform, over `dim`, else the last `len(s)` dims, else all."""
+        return self._transform(_full_transform(input), input, s, dim, norm, onesided=False, forward=False)
+
+    def rfft(self, input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
+        """The one-sided transform of real input, along one dim."""
+        return self._transform("fft.r2c", input, _one_length(n), dim, norm, forward=True)
+
+    def rfft2(
+        self,
+        input: Tensor,
+        s: Sequence[int] | None = None,
+        dim: Sequence[int] = (-2, -1),
+        norm: str | None = None,
+    ) -> Tensor:
+        """The one-sided transform of real input, over two dims."""
+        return self._transform("fft.r2c", input, s, dim, norm, forward=True)
+
+    def rfftn(
+        self, input: Tensor, s: Sequence[int] | None = None, dim: Dims | None = None, norm: str | None = None
+    ) -> Tensor:
+        """The one-sided transform of real input, over `dim`, else the last `len(s)` dims, else all."""
+        return self._transform("fft.r2c", input, s, dim, norm, forward=True)
+
+    def irfft(self, input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
+        """The real signal of a one-sided spectrum, along one dim."""
+        return self._transform("fft.c2r", input, _one_length(n), dim, norm, forward=False)
+
+    def irfft2(
+        self,
+        input: Tensor,
+        s: Sequence[int] | None = None,
+        dim: Sequence[int] = (-2, -1),
+        norm: str | None = None,
+    ) -> Tensor:
+        """The real signal of a one-sided spectrum, over two dims."""
+        return self._transform("fft.c2r", input, s, dim, norm, forward=False)
+
+    def irfftn(
+        self, input: Tensor, s: Sequence[int] | None = None, dim: Dims | None = None, norm: str | None = None
+    ) -> Tensor:
+        """The real signal of a one-sided spectrum, over `dim`, else the last `len(s)` dims, else all."""
+        return self._transform("fft.c2r", input, s, dim, norm, forward=False)
+
+    def hfft(self, input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
+        """The real spectrum of a one-sided Hermitian signal, along one dim."""
+        return self._transform("fft.c2r", input, _one_length(n), dim, norm, forward=True)
+
+    def hfft2(
+        self,
+        input: Tensor,
+        s: Sequence[int] | None = None,
+        dim: Sequence[int] = (-2, -1),
+        norm: str | None = None,
+    ) -> Tensor:
+        """The real spectrum of a one-sided Hermitian signal, over two dims."""
+        return self._transform("fft.c2r", input, s, dim, norm, forward=True)
+
+    def hfftn(
+        self, input: Tensor, s: Sequence[int] | None = None, dim: Dims | None = None, norm: str | None = None
+    ) -> Tensor:
+        """The real spectrum of a one-sided Hermitian signal, over `dim`, else the last `len(s)` dims, else all."""
+        return self._transform("fft.c2r", input, s, dim, norm, forward=True)
+
+    def ihfft(self, input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
+        """The one-sided inverse transform of real input, along one dim."""
+        return self._transform("fft.r2c", input, _one_length(n), dim, norm, forward=False)
+
+    def ihfft2(
+        self,
+        input: Tensor,
+        s: Sequence[int] | None = None,
+        dim: Sequence[int] = (-2, -1),
+        norm: str | None = None,
+    ) -> Tensor:
+        """The one-sided inverse transform of real input, over two dims."""
+        return self._transform("fft.r2c", input, s, dim, norm, forward=False)
+
+    def ihfftn(
+        self, input: Tensor, s: Sequence[int] | None = None, dim: Dims | None = None, norm: str | None = None
+    ) -> Tensor:
+        """The one-sided inverse transform of real input, over `dim`, else the last `len(s)` dims, else all."""
+        return self._transform("fft.r2c", input, s, dim, norm, forward=False)
+
+    def fftshift(self, input: Tensor, dim: Dims | None = None) -> Tensor:
+        """Moves the zero frequency to the middle of `dim`, or of every dim."""
+        return self._apply("fft.fftshift", input, dim=dim)
+
+    def ifftshift(self, input: Tensor, dim: Dims | None = None) -> Tensor:
+        """Undoes `fftshift`."""
+        return self._apply("fft.ifftshift", input, dim=dim)

@@ -1,0 +1,99 @@
+"""A snapshot of a sparse tensor's index arrays, and the little index work that the client must do."""
+
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from gradwire_protos.indices import Array, Index, check_index, narrowest_index_type
+from gradwire_protos.spec import Layout, Shape
+
+
+class Canonical(NamedTuple):
+    pattern: "Pattern"
+    # For each distinct position, the first listed entry on it; None if the listing was canonical already.
+    first: Array | None
+
+
+class Pattern:
+    """Positions within `shape`, the sparse dims, in the order listed and with any duplicates."""
+
+    def __init__(self, shape: Shape, index: Index, *, is_canonical: bool = False) -> None:
+        self.shape = shape
+        self.index = index
+        self.layout = Layout.COO if len(index) == 1 else Layout.CSR
+        self._is_canonical = is_canonical
+        self._canonical: Canonical | None = None
+
+    @classmethod
+    def snapshot(cls, shape: Shape, index: Index) -> "Pattern":
+        """A copy of a caller's arrays, checked first so that narrowing them cannot hide a bad index."""
+        check_index(index, shape)
+        storage = narrowest_index_type(shape, index[-1].shape[-1]).storage
+        return cls(shape, tuple(np.array(part, storage, order="C") for part in index))
+
+    @classmethod
+    def of_keys(cls, shape: Shape, keys: Array, layout: Layout, *, is_canonical: bool = True) -> "Pattern":
+        """From row-major offsets, sorted at least by row."""
+        storage = narrowest_index_type(shape, len(keys)).storage
+        if layout is Layout.COO:
+            indices = np.empty((len(shape), len(keys)), storage)
+            for dim in reversed(range(len(shape))):
+                keys, indices[dim] = np.divmod(keys, max(shape[dim], 1))
+            return cls(shape, (indices,), is_canonical=is_canonical)
+        batches, (rows, columns) = prod(shape[:-2]), shape[-2:]
+        row, col = np.divmod(keys, max(columns, 1))
+        crow = np.zeros((batches, rows + 1), storage)
+        np.cumsum(np.bincount(row, minlength=batches * rows).reshape(batches, rows), axis=1, out=crow[:, 1:])
+        return cls(shape, (crow.reshape(-1), col.astype(storage)), is_canonical=is_canonical)
+
+    def __len__(self) -> int:
+        return int(self.index[-1].shape[-1])
+
+    def keys(self) -> Array:
+        """Each entry's row-major offset."""
+        if self.layout is Layout.CSR:
+            crow, col = self.index
+            lengths = np.diff(crow.reshape(-1, self.shape[-2] + 1)).reshape(-1)
+            used = np.flatnonzero(lengths)
+            row_keys: Array = np.repeat(used * self.shape[-1], lengths[used]) + col
+            return row_keys
+        keys = np.zeros(len(self), np.int64)
+        for coordinate, length in zip(self.index[0], self.shape, strict=True):
+            keys *= length
+            keys += coordinate
+        return keys
+
+    def canonical(self) -> Canonical:
+        if self._canonical is None and not self._is_canonical:
+            keys = self.keys()
+            if (keys[1:] > keys[:-1]).all():
+                self._is_canonical = True
+            else:
+                distinct, first = np.unique(keys, return_index=True)
+                self._canonical = Canonical(Pattern.of_keys(self.shape, distinct, self.layout), first)
+        return self._canonical or Canonical(self, None)
+
+    def count_distinct(self) -> int:
+        return len(self.canonical().pattern)
+
+    def equals(self, other: "Pattern") -> bool:
+        is_alike = self.shape == other.shape and self.layout is other.layout
+        return self is other or (is_alike and all(map(np.array_equal, self.index, other.index)))
+
+    def as_coo(self) -> "Pattern":
+        if self.layout is Layout.COO:
+            return self
+        return Pattern.of_keys(self.shape, self.keys(), Layout.COO, is_canonical=self._is_canonical)
+
+    def union(self, other: "Pattern") -> "Pattern":
+        return Pattern.of_keys(self.shape, np.union1d(self.keys(), other.keys()), self.layout)
+
+    def transposed(self) -> tuple["Pattern", Array]:
+        """The pattern with its last two dims swapped, and where each of its entries comes from."""
+        *batch, rows, columns = self.shape
+        outer, col = np.divmod(self.keys(), max(columns, 1))
+        matrix, row = np.divmod(outer, max(rows, 1))
+        keys = (matrix * columns + col) * rows + row
+        order = np.argsort(keys, kind="stable")
+        return Pattern.of_keys((*batch, columns, rows), keys[order], self.layout, is_canonical=False), order

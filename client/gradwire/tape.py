@@ -1,0 +1,82 @@
+"""What a forward call leaves behind for its backward call, with or without torch."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gradwire.arrays import dense
+from gradwire.exchange import exchange
+from gradwire.operand import Operand, is_torch
+from gradwire.transport.connection import Connection, Slot
+from gradwire_protos.program import Apply, Program, gradient_of, program_of, read_by_backward, saved_outputs
+from gradwire_protos.spec import Layout, Spec
+
+# A smaller operand is cheaper to send again than to keep.
+_KEPT_FROM_BYTES = 16 << 10
+
+
+def _with_saved_results(program: Program) -> Program:
+    node = program.sole_node()
+    if isinstance(node, Apply) and node.op.saving_params:
+        return program_of(node._replace(params={**node.params, **node.op.saving_params}))
+    return program
+
+
+def _dense_operand(spec: Spec, values: Any) -> Operand:
+    return Operand(spec.values_spec(), values)
+
+
+class Tape:
+    """Holds no tensor of torch's and no slot, since autograd must be free to drop those after backward."""
+
+    def __init__(self, connection: Connection, program: Program, wanted: Sequence[int]) -> None:
+        self.connection = connection
+        self.program = _with_saved_results(program)
+        self.saved = saved_outputs(self.program)
+        self.read = read_by_backward(self.program, wanted, self.saved)
+
+    def forward(self, operands: Sequence[Operand], device: str | None) -> tuple[list[Operand], list[Slot | None]]:
+        """The results, which may end with some that only backward needs, and each operand's place in the cache."""
+        offered = [
+            operand.with_values(operand.values, Slot(self.connection))
+            if self._is_worth_keeping(position, operand)
+            else operand
+            for position, operand in enumerate(operands)
+        ]
+        results = exchange(self.connection, self.program, offered, device)
+        self.operands = [self._remembered(position, operand) for position, operand in enumerate(operands)]
+        self.results = [result.with_values(None) for result in results]
+        return results, [operand.slot for operand in offered]
+
+    def _is_worth_keeping(self, position: int, operand: Operand) -> bool:
+        # Under any other policy, backward would mostly reach a replica that has nothing.
+        if operand.slot or operand.values is None or self.connection.target.balance != "sticky":
+            return False
+        index = () if operand.pattern is None else operand.pattern.index
+        resent = sum(part.nbytes for part in index) + (operand.values.nbytes if position in self.read else 0)
+        return bool(resent >= _KEPT_FROM_BYTES)
+
+    def _remembered(self, position: int, operand: Operand) -> Operand:
+        if operand.is_pin or operand.spec.layout is Layout.SCALAR:
+            return operand
+        is_ours_to_copy = position in self.read and not is_torch(operand.values)
+        return operand.with_values(dense.snapshot(operand.values) if is_ours_to_copy else None)
+
+    def backward(
+        self,
+        wanted: Sequence[int],
+        cotangents: Mapping[int, Any],
+        *,
+        slots: Sequence[Slot | None],
+        read_values: Mapping[int, Any],
+        saved_values: Sequence[Any],
+    ) -> tuple[Program, list[Operand]]:
+        """The call that gives the wanted gradients. `read_values` has the torch operands among `read`."""
+        operands = [
+            operand
+            if operand.is_pin
+            else operand.with_values(read_values.get(position, operand.values), slots[position])
+            for position, operand in enumerate(self.operands)
+        ]
+        for position, values in (*zip(self.saved, saved_values, strict=True), *cotangents.items()):
+            operands.append(_dense_operand(self.results[position].spec, values))
+        return gradient_of(self.program, wanted, list(cotangents), self.saved), operands

@@ -1,0 +1,230 @@
+"""Records the ops that a function applies to placeholders, as one program."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NoReturn, Protocol
+
+from gradwire.arrays import convert, dense, matching
+from gradwire.containers import Coo, SparseContainer
+from gradwire.operand import Kind, Operand, is_recording_gradients, is_torch, joint_kind
+from gradwire.pattern import Pattern
+from gradwire.symbolic import NotLocal, Symbolic
+from gradwire_protos import dtypes, limits
+from gradwire_protos.errors import InvalidArgument, LimitExceeded
+from gradwire_protos.planning import plan_step
+from gradwire_protos.program import Apply, Node, Program
+from gradwire_protos.rules import OPS, Op
+from gradwire_protos.signatures import Params
+from gradwire_protos.spec import Spec
+
+current: ContextVar["Trace | None"] = ContextVar("gradwire_trace", default=None)
+
+
+class Dispatcher(Protocol):
+    def apply(self, name: str, *operands: Any, **params: Any) -> Any: ...
+
+
+class Placeholder(Symbolic):
+    """Stands for a tensor within `fuse`, `vjp` or `value_and_grad`. It has a shape and a type, but no data."""
+
+    def __init__(self, trace: "Trace", spec: Spec, kind: Kind, pattern: Pattern | None = None) -> None:
+        self._trace = trace
+        self._spec = spec
+        self._kind = kind
+        # The tensor's pattern, up to order and duplicates, where the client knows it.
+        self._pattern = pattern
+
+    def _apply(self, name: str, *operands: Any, **params: Any) -> Any:
+        return self._trace.dispatcher.apply(name, *operands, **params)
+
+    def _to_operand(self) -> NoReturn:
+        self._refuse("read" if self._trace.is_open else "used after its function has returned")
+
+    @classmethod
+    def _refuse(cls, use: str) -> NoReturn:
+        raise NotLocal(
+            f"a placeholder has no data, so it cannot be {use}; "
+            "use the remote op of that name, or return it from the traced function and use the result"
+        )
+
+
+@dataclass(eq=False)
+class Input:
+    placeholder: Placeholder
+    # What the caller passed.
+    source: Any
+    # None where the source is a placeholder of an enclosing trace.
+    operand: Operand | None
+    fingerprint: int | None = None
+    # The input that this is a copy of, padded with zeros to a wider pattern.
+    widens: "Input | None" = None
+    is_differentiated: bool = False
+
+
+class Trace:
+    def __init__(self, dispatcher: Dispatcher, parent: "Trace | None" = None) -> None:
+        self.dispatcher = dispatcher
+        self.parent = parent
+        self.is_open = True
+        # By the id of the placeholder, since `==` on placeholders is an op.
+        self.inputs: dict[int, Input] = {}
+        self._by_source: dict[int, tuple[Any, Placeholder]] = {}
+        self._records: list[tuple[Node, Sequence[Placeholder], Sequence[Placeholder]]] = []
+        self._began_recording_gradients = is_recording_gradients()
+
+    @contextmanager
+    def active(self) -> Iterator["Trace"]:
+        token = current.set(self)
+        try:
+            yield self
+        finally:
+            current.reset(token)
+            self.is_open = False
+
+    def add_input(self, source: Any) -> Input:
+        """A new input, even if the same tensor is one already."""
+        if self.parent:
+            outer = self.parent.lift(source)
+            placeholder = Placeholder(self, outer._spec, outer._kind, outer._pattern)
+            added = Input(placeholder, outer, None)
+        else:
+            with self._gradient_mode_of_the_call():
+                operand = convert.to_operand(source)
+            spec = operand.spec._replace(origin=operand.pattern)
+            added = Input(Placeholder(self, spec, operand.kind, operand.pattern), source, operand)
+        self.inputs[id(added.placeholder)] = added
+        return added
+
+    @contextmanager
+    def _gradient_mode_of_the_call(self) -> Iterator[None]:
+        """An input first met under `torch.no_grad` may be used again outside it."""
+        if self._began_recording_gradients == is_recording_gradients():
+            yield
+        else:
+            with dense.torch_library().torch.set_grad_enabled(self._began_recording_gradients):
+                yield
+
+    def lift(self, value: Any, *, is_argument: bool = False) -> Placeholder:
+        if isinstance(value, Placeholder) and value._trace is self:
+            return value
+        if isinstance(value, SparseContainer) and value._is_symbolic():
+            return self._assemble(value)
+        if id(value) not in self._by_source:
+            added = self.add_input(value)
+            if added.operand and not is_argument and not added.operand.is_pin:
+                added.fingerprint = dense.fingerprint(added.operand.values)
+            self._by_source[id(value)] = (value, added.placeholder)
+        return self._by_source[id(value)][1]
+
+    def _assemble(self, container: SparseContainer) -> Placeholder:
+        parts = [self.lift(part) for part in (*container._index(), container.values)]
+        op = OPS["coo" if isinstance(container, Coo) else "csr"]
+        (result,) = self.apply(op, parts, {"shape": container.shape})
+        result._kind = Kind(result._kind.device, "container", parts[-2]._spec.dtype is dtypes.INT64)
+        index = [self._concrete(part) for part in parts[:-1]]
+        if all(index):
+            result._pattern = _pattern_of([part for part in index if part], result._spec)
+            result._spec = result._spec._replace(origin=result._pattern)
+        return result
+
+    def _concrete(self, placeholder: Placeholder) -> Operand | None:
+        found = self.inputs.get(id(placeholder))
+        if found is None:
+            return None
+        return self.parent._concrete(found.source) if self.parent else found.operand
+
+    def apply(self, op: Op, operands: Sequence[Placeholder], params: Params) -> list[Placeholder]:
+        if params.get("union") and all(x._spec.is_sparse and x.shape == operands[0].shape for x in operands):
+            operands = [
+                self._widened(op, operands[0], operands[1]),
+                self._widened(op, operands[1], operands[0]),
+            ]
+        kind = joint_kind(operand._kind for operand in operands)
+        results = self.record(Apply(op, (), params, kind.device is None), operands, kind)
+        if op.name not in ("transpose", "t"):
+            origin = results[0]._spec.origin
+            results[0]._pattern = next((x._pattern for x in operands if x._pattern is origin), None)
+        if self._began_recording_gradients and not is_recording_gradients():
+            return [self._detached(result) for result in results]
+        return results
+
+    def _detached(self, x: Placeholder) -> Placeholder:
+        (detached,) = self.record(Apply(OPS["detach"], (), {}), [x], x._kind)
+        detached._pattern = x._pattern
+        return detached
+
+    def record(self, node: Node, operands: Sequence[Placeholder], kind: Kind) -> list[Placeholder]:
+        if len(self._records) >= limits.MAX_PROGRAM_NODES:
+            raise LimitExceeded(f"the program's length is above the limit of {limits.MAX_PROGRAM_NODES} ops")
+        specs = plan_step(node, tuple(operand._spec for operand in operands)).results
+        results = [Placeholder(self, spec, kind if spec.is_sparse else Kind(kind.device)) for spec in specs]
+        self._records.append((node, operands, results))
+        return results
+
+    def _widened(self, op: Op, x: Placeholder, other: Placeholder) -> Placeholder:
+        """A gradient comes back on the entries sent, so for one on the union, an input is sent on the union."""
+        given = self.inputs.get(id(x))
+        if not given or not given.operand or x._pattern is None:
+            return x
+        is_trainable_torch = is_torch(given.source) and given.operand.requires_grad
+        if not (is_trainable_torch or given.is_differentiated):
+            return x
+        if other._pattern is None or other._pattern.shape != x._pattern.shape:
+            raise InvalidArgument(
+                f"{op.name}: a gradient on the union needs the other operand's pattern, with the same sparse dims, "
+                "before the call; compute that operand first, or leave out union=True"
+            )
+        pattern = x._pattern.union(other._pattern)
+        if is_trainable_torch and not given.is_differentiated:
+            from gradwire.arrays import torch_sparse
+
+            widened = self.add_input(torch_sparse.to_operand(given.source, onto=pattern))
+        else:
+            widened = self.add_input(
+                matching.on_pattern(given.operand, pattern, matching.values_at(given.operand, pattern))
+            )
+        widened.widens = given
+        return widened.placeholder
+
+    def finish(self, outputs: Sequence[Placeholder], required: Sequence[Input] = ()) -> tuple[Program, list[Input]]:
+        """The program without what its outputs do not need, and its inputs in order of first use."""
+        needed, records = set(map(id, outputs)), []
+        for record in reversed(self._records):
+            if not needed.isdisjoint(map(id, record[2])):
+                needed.update(map(id, record[1]))
+                records.append(record)
+        records.reverse()
+        used = [x for _, operands, _ in records for x in operands] + [
+            *outputs,
+            *(x.placeholder for x in required),
+        ]
+        inputs = [self.inputs[key] for key in dict.fromkeys(map(id, used)) if key in self.inputs]
+        values = [x.placeholder for x in inputs] + [result for _, _, results in records for result in results]
+        numbers = {id(value): number for number, value in enumerate(values)}
+        nodes = tuple(node._replace(inputs=tuple(numbers[id(x)] for x in operands)) for node, operands, _ in records)
+        for each in inputs:
+            if (
+                each.operand
+                and each.fingerprint is not None
+                and each.fingerprint != dense.fingerprint(each.operand.values)
+            ):
+                raise InvalidArgument(
+                    f"a tensor ({each.operand.spec}) was changed in place before its traced function returned"
+                )
+        # Placeholders point back here, and the cycle would keep the operands alive until the next collection.
+        self.inputs, self._by_source, self._records = {}, {}, []
+        return Program(len(inputs), nodes, tuple(numbers[id(output)] for output in outputs)), inputs
+
+
+def _pattern_of(index: Sequence[Operand], spec: Spec) -> Pattern:
+    """Checks index arrays. For pins, that is done once, and the last of them remembers the pattern."""
+    last = index[-1]
+    key = (spec.sparse_shape, *(part.slot.id for part in index if part.is_pin and part.slot))
+    if last.patterns is None or key not in last.patterns:
+        pattern = Pattern.snapshot(spec.sparse_shape, tuple(dense.to_host(part.values) for part in index))
+        if last.patterns is None or not all(part.is_pin for part in index):
+            return pattern
+        last.patterns[key] = pattern
+    return last.patterns[key]

@@ -1,0 +1,1 @@
+"""Getting calls to a server and back, whatever fails on the way."""

@@ -1,0 +1,243 @@
+"""Makes calls, and makes them again when a server is lost or busy. Every call is pure, so that is safe."""
+
+import dataclasses
+import os
+import random
+import secrets
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any, TypeVar
+
+import grpc
+
+from gradwire.transport.failures import Misconfigured, translate
+from gradwire.transport.link import Link
+from gradwire.transport.private_server import PrivateServer
+from gradwire.transport.stream import Stream
+from gradwire.transport.targets import Target
+from gradwire_protos import codec, framing, limits
+from gradwire_protos.errors import (
+    DeadlineExceeded,
+    Error,
+    InvalidArgument,
+    LimitExceeded,
+    ServerError,
+    Unavailable,
+)
+from gradwire_protos.program import Program
+from gradwire_protos.requests import write_request
+from gradwire_protos.spec import Spec
+from gradwire_protos.v1.service_pb2 import InfoReply, Reply
+
+T = TypeVar("T")
+
+# How long a first contact is tried: when nothing listens, when something hangs up, and when nothing answers.
+_REFUSED_SECONDS = 4.0
+_MISCONFIGURED_SECONDS = 1.0
+_SILENT_SECONDS = 8.0
+_FIRST_BACKOFF_SECONDS = 0.02
+_LONGEST_BACKOFF_SECONDS = 1.0
+# Lets the server's own account of a timeout arrive first.
+_DEADLINE_GRACE_SECONDS = 0.05
+_CLOSED = "this client has been closed"
+
+
+class _Process:
+    """What a connection has in one process. A forked child starts afresh."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.link: Link | None = None
+        self.held: set[bytes] = set()
+        self.released: deque[bytes] = deque()
+
+    def release(self, entry_id: bytes) -> None:
+        """Takes no lock, because the garbage collector may call it anywhere."""
+        if entry_id in self.held:
+            self.held.discard(entry_id)
+            self.released.append(entry_id)
+
+    def close(self) -> None:
+        for entry_id in list(self.held):
+            self.release(entry_id)
+        if self.link:
+            self.link.close()
+
+
+class Slot:
+    """An id in the server's cache, released when this object goes away."""
+
+    def __init__(self, connection: "Connection | None", entry_id: bytes = b"") -> None:
+        self.id = entry_id or secrets.token_bytes(codec.ID_BYTES)
+        self.is_stored = connection is None
+        self.is_too_large = False
+        self._process = connection._here() if connection else None
+        if self._process:
+            self._process.held.add(self.id)
+
+    def release(self) -> None:
+        if self._process:
+            self._process.release(self.id)
+
+    def __del__(self) -> None:
+        self.release()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy uses the same entry, and leaves releasing it to the original.
+        return Slot, (None, self.id)
+
+
+class Connection:
+    def __init__(self, target: Target, timeout: float) -> None:
+        self.target = target
+        self.timeout = timeout
+        self._private: PrivateServer | None = None
+        self._is_closed = False
+        self._processes: dict[int, _Process] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Connection, (self._link().target, self.timeout)
+
+    def _here(self) -> _Process:
+        # A parent's entry stays in its child: gRPC's objects must be neither used nor destroyed there.
+        pid = os.getpid()
+        return self._processes.get(pid) or self._processes.setdefault(pid, _Process())
+
+    def _link(self) -> Link:
+        here = self._here()
+        if here.link is None:
+            with here.lock:
+                if here.link is None and not self._is_closed:
+                    here.link = Link(self._resolve(), here.released)
+                    weakref.finalize(self, here.link.abandon)
+        if self._is_closed or here.link is None:
+            raise Unavailable(_CLOSED)
+        return here.link
+
+    def _resolve(self) -> Target:
+        if self.target.addresses:
+            return self.target
+        self._private = self._private or PrivateServer()
+        self._private.ensure_running()
+        return dataclasses.replace(self.target, addresses=(self._private.address,))
+
+    def close(self) -> None:
+        here = self._here()
+        with here.lock:
+            if self._is_closed:
+                return
+            self._is_closed = True
+        here.close()
+        if self._private:
+            self._private.stop()
+
+    def send_releases(self) -> None:
+        if not self._is_closed and (link := self._here().link):
+            link.send_releases(wait=True)
+
+    def greet(self) -> None:
+        """The first contact. Nothing says yet that the address is right, so it gives up early."""
+        try:
+            self._retry(_ask_info, min(self.timeout, _SILENT_SECONDS), is_first=True)
+        except DeadlineExceeded as error:
+            raise Unavailable(f"cannot reach {self.target}: it does not answer") from error
+
+    def info(self) -> InfoReply:
+        self.send_releases()
+        return self._retry(_ask_info, self.timeout)
+
+    def call(
+        self,
+        program: Program,
+        operands: Sequence[codec.HostTensor],
+        expected: Sequence[Spec],
+        allocate: codec.Allocate,
+    ) -> tuple[list[codec.HostTensor], Sequence[int]]:
+        """The results, and the operands that the server declined to keep."""
+
+        def attempt(link: Link, deadline: float) -> tuple[list[codec.HostTensor], Sequence[int]]:
+            writer = codec.Writer()
+            rpc, request = write_request(program, operands, writer)
+            request.call.timeout_seconds = max(deadline - time.monotonic(), 1e-6)
+            request.call.release.extend(link.take_released())
+            header = request.SerializeToString()
+            if len(header) > limits.MAX_MESSAGE_BYTES:
+                raise LimitExceeded(
+                    f"the call's header has {len(header)} bytes; the limit is {limits.MAX_MESSAGE_BYTES}"
+                )
+            stream = link.take_stream(rpc.name, deadline + _DEADLINE_GRACE_SECONDS)
+            reusable = False
+            try:
+                stream.send(header, writer.streamed)
+                if not link.keeps_streams:
+                    stream.finish_sending()
+                reply, results = _read_reply(stream, expected, allocate)
+                reusable = link.keeps_streams and not reply.last
+                return results, reply.declined
+            except grpc.RpcError:
+                if stream.failures:
+                    raise stream.failures[0] from None
+                if time.monotonic() > stream.deadline:
+                    raise DeadlineExceeded(f"{rpc.name} got no reply within {self.timeout:g} s") from None
+                raise
+            finally:
+                link.give_back(rpc.name, stream, reusable=reusable)
+
+        return self._retry(attempt, self.timeout)
+
+    def _retry(self, attempt: Callable[[Link, float], T], timeout: float, *, is_first: bool = False) -> T:
+        link = self._link()
+        began = time.monotonic()
+        for failures in count():
+            error: Error
+            try:
+                return attempt(link, began + timeout)
+            except grpc.RpcError as failure:
+                error = translate(failure, link.target)
+            except (Unavailable, ValueError) as failure:
+                # gRPC raises ValueError on a channel that another thread has just closed.
+                if not isinstance(failure, Unavailable) and not self._is_closed:
+                    raise
+                error = Unavailable(str(failure))
+            if self._is_closed:
+                raise Unavailable(_CLOSED)
+            if not isinstance(error, Unavailable):
+                raise error
+            patience = _MISCONFIGURED_SECONDS if isinstance(error, Misconfigured) else _REFUSED_SECONDS
+            left = began + (min(patience, timeout) if is_first else timeout) - time.monotonic()
+            # The first retry is immediate: most often, a kept stream had merely been closed.
+            pause = random.uniform(0.5, 1) * min(
+                _FIRST_BACKOFF_SECONDS * (2 ** min(failures, 16) - 1), _LONGEST_BACKOFF_SECONDS
+            )
+            if pause >= left:
+                raise Unavailable(f"{error}; gave up after {time.monotonic() - began:.1f} s")
+            link.close_idle()
+            time.sleep(pause)
+            if self._private:
+                self._private.ensure_running()
+        raise AssertionError
+
+
+def _ask_info(link: Link, deadline: float) -> InfoReply:
+    return link.info(deadline - time.monotonic())
+
+
+def _read_reply(
+    stream: Stream, expected: Sequence[Spec], allocate: codec.Allocate
+) -> tuple[Reply, list[codec.HostTensor]]:
+    try:
+        reply = framing.parse(Reply, stream.next_message())
+        if len(reply.results) != len(expected):
+            raise InvalidArgument(f"it has {len(reply.results)} results; expected {len(expected)}")
+        announced = [codec.Announced("a result", result) for result in reply.results]
+        for result, spec in zip(announced, expected, strict=True):
+            found = result.tensor.spec
+            if found[:4] != spec[:4] or not result.has_values or result.tensor.kept_as:
+                raise InvalidArgument(f"a result is {found}; expected {spec}")
+        return reply, codec.receive(announced, codec.allocate(announced, allocate), stream.next_message)
+    except InvalidArgument as error:
+        raise ServerError(f"the server's reply is malformed: {error}") from None

@@ -1,0 +1,149 @@
+"""One process's channel to a server, with the streams that it keeps open."""
+
+import os
+import secrets
+import threading
+import time
+import weakref
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+import grpc
+
+from gradwire.transport.stream import Metadata, Stream
+from gradwire.transport.targets import Target
+from gradwire_protos.requests import CLIENT_KEY_METADATA, SERVICE
+from gradwire_protos.v1 import service_pb2
+
+_TICK_SECONDS = 0.1
+# An idle stream holds a server thread, and an old one keeps its connection from being renewed.
+_IDLE_STREAMS = 16
+_IDLE_SECONDS = 2.0
+_STREAM_SECONDS = 60.0
+# Releases ride on the next call, and get an RPC of their own only if none comes for this long.
+_RELEASE_SECONDS = 1.0
+_RELEASES_AT_ONCE = 10_000
+
+
+class Link:
+    def __init__(self, target: Target, released: deque[bytes]) -> None:
+        self.target = target
+        # An open stream stays on one replica, which would defeat any other policy.
+        self.keeps_streams = target.balance == "sticky"
+        self._released = released
+        self._channel = target.open_channel()
+        self._metadata: Metadata = ((CLIENT_KEY_METADATA, secrets.token_hex(8)),)
+        if target.token:
+            self._metadata += (("authorization", f"Bearer {target.token}"),)
+        self._methods: dict[str, Any] = {}
+        self._lock = threading.Lock()
+        self._idle: list[tuple[str, Stream]] = []
+        self._busy: set[Stream] = set()
+        self._last_call = time.monotonic()
+        self._releasing: list[Any] = []
+        self._is_abandoned = False
+        _links.add(self)
+        threading.Thread(target=self._keep_house, name="gradwire-link", daemon=True).start()
+
+    def take_stream(self, name: str, deadline: float) -> Stream:
+        stream = self._take_idle(name)
+        if stream is None:
+            if name not in self._methods:
+                self._methods[name] = self._channel.stream_stream(f"/{SERVICE.full_name}/{name}")
+            stream = Stream(self._methods[name], self._metadata)
+        stream.deadline = deadline
+        with self._lock:
+            self._busy.add(stream)
+        return stream
+
+    def _take_idle(self, name: str) -> Stream | None:
+        with self._lock:
+            for position in reversed(range(len(self._idle))):
+                if self._idle[position][0] == name:
+                    return self._idle.pop(position)[1]
+        return None
+
+    def give_back(self, name: str, stream: Stream, *, reusable: bool) -> None:
+        stream.last_used = self._last_call = time.monotonic()
+        with self._lock:
+            self._busy.discard(stream)
+            if reusable and len(self._idle) < _IDLE_STREAMS and stream.last_used - stream.opened < _STREAM_SECONDS:
+                self._idle.append((name, stream))
+                return
+        stream.cancel()
+
+    def close_idle(self, unused_for: float = 0.0) -> None:
+        cutoff = time.monotonic() - unused_for
+        with self._lock:
+            stale = [stream for _, stream in self._idle if stream.last_used <= cutoff]
+            self._idle = [(name, stream) for name, stream in self._idle if stream.last_used > cutoff]
+        for stream in stale:
+            stream.cancel()
+
+    def take_released(self) -> list[bytes]:
+        ids: list[bytes] = []
+        with suppress(IndexError):
+            while self._released and len(ids) < _RELEASES_AT_ONCE:
+                ids.append(self._released.popleft())
+        return ids
+
+    def info(self, timeout: float) -> service_pb2.InfoReply:
+        method: Any = self._channel.unary_unary(f"/{SERVICE.full_name}/Info")
+        return service_pb2.InfoReply.FromString(method(b"", timeout=timeout, metadata=self._metadata))
+
+    def send_releases(self, *, wait: bool) -> None:
+        """Failure is harmless, because the server lets idle entries expire."""
+        # ValueError is gRPC's word for a channel that another thread has closed.
+        with suppress(ValueError):
+            while ids := self.take_released():
+                method: Any = self._channel.unary_unary(f"/{SERVICE.full_name}/Release")
+                request = service_pb2.ReleaseRequest(ids=ids).SerializeToString()
+                copies = 1 if self.keeps_streams else len(self.target.addresses)
+                # Dropping a future would cancel it.
+                self._releasing = [future for future in self._releasing if not future.done()] + [
+                    method.future(request, timeout=2, metadata=self._metadata) for _ in range(copies)
+                ]
+        for future in self._releasing if wait else ():
+            with suppress(grpc.FutureCancelledError):
+                future.exception()
+
+    def _keep_house(self) -> None:
+        while not self._is_abandoned:
+            time.sleep(_TICK_SECONDS)
+            now = time.monotonic()
+            with self._lock:
+                # A gRPC deadline covers a whole stream, so each call's own is enforced here.
+                late = [stream for stream in self._busy if stream.deadline < now]
+            for stream in late:
+                stream.cancel()
+            self.close_idle(_IDLE_SECONDS)
+            if now - self._last_call > _RELEASE_SECONDS:
+                self.send_releases(wait=False)
+        self.close()
+
+    def abandon(self) -> None:
+        """Has the link's own thread close it. The garbage collector calls this, perhaps under any lock."""
+        self._is_abandoned = True
+
+    def close(self) -> None:
+        self.abandon()
+        self.send_releases(wait=True)
+        self.close_idle()
+        with self._lock:
+            busy = list(self._busy)
+        for stream in busy:
+            stream.cancel()
+        self._channel.close()
+
+
+_links: "weakref.WeakSet[Link]" = weakref.WeakSet()
+
+
+def _before_fork() -> None:
+    for link in list(_links):
+        link.close_idle()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_links.clear)

@@ -1,0 +1,160 @@
+"""From the arguments of `connect` to a gRPC channel."""
+
+import json
+import os
+import socket
+import ssl
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import grpc
+
+from gradwire_protos.addresses import is_local, split_host_port
+from gradwire_protos.errors import InvalidArgument, Unavailable
+from gradwire_protos.tokens import check_token
+
+FilePath = str | os.PathLike[str]
+
+_SCHEMES = ("unix:", "unix-abstract:", "dns:", "ipv4:", "ipv6:", "xds:", "vsock:")
+_POLICIES = {"sticky": {"pick_first": {"shuffleAddressList": True}}, "round_robin": {"round_robin": {}}}
+_OPTIONS = (
+    # After a fork, a shared pool would hand the child its parent's connection.
+    ("grpc.use_local_subchannel_pool", 1),
+    # gRPC's own retries stop at 256 KiB, so we retry ourselves, and it need not keep copies.
+    ("grpc.enable_retries", 0),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1_000),
+    # Despite its name, this is the time that one attempt to connect gets.
+    ("grpc.min_reconnect_backoff_ms", 5_000),
+    ("grpc.dns_min_time_between_resolutions_ms", 1_000),
+    # A server that has gone silent shows as a ping without an answer.
+    ("grpc.keepalive_time_ms", 5_000),
+    ("grpc.keepalive_timeout_ms", 15_000),
+    ("grpc.http2.ping_timeout_ms", 15_000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+
+
+@dataclass(frozen=True)
+class TLS:
+    """Paths of PEM files: the CA that signed the server's certificate, and the client's own for mutual TLS."""
+
+    ca: FilePath | None = None
+    cert: FilePath | None = None
+    key: FilePath | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    """All that it takes to open a channel. It holds no live object, so it can be pickled."""
+
+    addresses: tuple[str, ...]
+    balance: str
+    token: str | None = field(default=None, repr=False)
+    # Roots, key and certificate; None for plaintext.
+    pems: tuple[bytes | None, bytes | None, bytes | None] | None = field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        return ", ".join(self.addresses)
+
+    @property
+    def is_local(self) -> bool:
+        return all(map(is_local, self.addresses))
+
+    def open_channel(self) -> grpc.Channel:
+        options: list[tuple[str, int | str]] = [
+            *_OPTIONS,
+            ("grpc.service_config", json.dumps({"loadBalancingConfig": [_POLICIES[self.balance]]})),
+        ]
+        if self.is_local:
+            # A lower-case http_proxy variable would capture loopback too.
+            options.append(("grpc.enable_http_proxy", 0))
+        name = self.addresses[0]
+        if len(self.addresses) > 1:
+            options.append(("grpc.default_authority", name))
+            name = _replica_list(self.addresses)
+        elif not name.startswith(_SCHEMES):
+            name = f"dns:///{name}"
+        if self.pems is None:
+            return grpc.insecure_channel(name, options)
+        return grpc.secure_channel(name, grpc.ssl_channel_credentials(*self.pems), options)
+
+
+def _replica_list(addresses: Sequence[str]) -> str:
+    """gRPC takes a list only as numeric addresses of one family."""
+    found = []
+    for host, port in map(split_host_port, addresses):
+        try:
+            results = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError):
+            # A replica that is down may have no name either, and the others still serve.
+            continue
+        found += [(str(result[4][0]), port) for result in results]
+    if not found:
+        raise Unavailable(f"cannot reach {', '.join(addresses)}: none of these names is known")
+    if not any(":" in ip for ip, _ in found):
+        return "ipv4:" + ",".join(f"{ip}:{port}" for ip, port in found)
+    return "ipv6:" + ",".join(f"[{ip if ':' in ip else '::ffff:' + ip}]:{port}" for ip, port in found)
+
+
+def _read_addresses(address: str | Sequence[str]) -> tuple[str, ...]:
+    if isinstance(address, str):
+        address = [address] if address.strip().startswith(_SCHEMES) else address.split(",")
+    if not isinstance(address, Sequence) or not address or not all(isinstance(each, str) for each in address):
+        raise InvalidArgument(f"address is {address!r}; expected HOST:PORT, a gRPC target or a list of HOST:PORT")
+    addresses = tuple(each.strip() for each in address)
+    for each in addresses:
+        if each.startswith(_SCHEMES) and len(addresses) > 1:
+            raise InvalidArgument(f"a list of replicas takes HOST:PORT, but holds {each!r}")
+        if not each.startswith(_SCHEMES):
+            if "://" in each:
+                raise InvalidArgument(f"the address is {each!r}; expected HOST:PORT, and tls=True for TLS")
+            split_host_port(each)
+    return addresses
+
+
+def _read_pem(name: str, path: FilePath | None) -> bytes | None:
+    if path is None:
+        return None
+    try:
+        pem = Path(path).read_bytes()
+    except OSError as error:
+        raise InvalidArgument(f"the TLS {name} {str(path)!r} cannot be read: {error.strerror}") from None
+    if b"-----BEGIN " not in pem:
+        raise InvalidArgument(f"the TLS {name} {str(path)!r} is not a PEM file")
+    return pem
+
+
+def _read_pems(tls: bool | FilePath | TLS) -> tuple[bytes | None, bytes | None, bytes | None]:
+    if not isinstance(tls, bool | str | os.PathLike | TLS):
+        raise InvalidArgument(f"tls is {tls!r}; expected True, a CA file's path or gradwire.TLS")
+    files = TLS() if isinstance(tls, bool) else tls if isinstance(tls, TLS) else TLS(ca=tls)
+    if (files.cert is None) != (files.key is None):
+        raise InvalidArgument("the TLS cert and key go together")
+    # Left to itself, grpcio trusts the roots in its wheel and not the system's.
+    ca = files.ca or os.environ.get("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH") or ssl.get_default_verify_paths().cafile
+    return _read_pem("ca", ca), _read_pem("key", files.key), _read_pem("cert", files.cert)
+
+
+def make_target(
+    address: str | Sequence[str] | None, token: str | None, tls: bool | FilePath | TLS | None, balance: str
+) -> Target:
+    """Without an address, the target has none either, and stands for a private server."""
+    if balance not in _POLICIES:
+        raise InvalidArgument(f"balance is {balance!r}; expected 'sticky' or 'round_robin'")
+    if address is None:
+        address = os.environ.get("GRADWIRE_ADDRESS") or None
+    if address is None:
+        return Target((), balance)
+    if token is None:
+        token = os.environ.get("GRADWIRE_TOKEN") or None
+    if token is not None:
+        if not isinstance(token, str):
+            raise InvalidArgument(f"token is of type {type(token).__name__}; expected a string")
+        token = check_token(token.removeprefix("\ufeff").strip())
+    target = Target(_read_addresses(address), balance, token, None if tls in (None, False) else _read_pems(tls))
+    if token and target.pems is None and not target.is_local:
+        warnings.warn(f"the token goes to {target} without TLS, so the network can read it", stacklevel=3)
+    return target
