@@ -1,0 +1,50 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from tests.support.servers import Server
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+# The references are tiny, and spinning threads would take the cores from the servers.
+torch.set_num_threads(1)
+for _name in ("GRADWIRE_ADDRESS", "GRADWIRE_TOKEN"):
+    os.environ.pop(_name, None)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("GRADWIRE_TEST_NO_SKIPS") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"only GPU tests may skip here: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def seed_torch():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def server():
+    """A server with default settings, which tests share."""
+    with Server("--metrics-listen", "127.0.0.1:0") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def remote(server):
+    with server.connect() as client:
+        yield client
+
+
+@pytest.fixture
+def start_server():
+    """Starts servers that end with the test."""
+    with ExitStack() as stack:
+        yield lambda *flags, **options: stack.enter_context(Server(*flags, **options))

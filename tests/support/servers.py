@@ -1,0 +1,92 @@
+"""Real server processes on loopback."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+import gradwire
+
+ROOT = Path(__file__).resolve().parents[2]
+DEVICE = os.environ.get("GRADWIRE_TEST_DEVICE", "cpu")
+
+
+def clean_environment(**extra):
+    return {**{k: v for k, v in os.environ.items() if not k.startswith("GRADWIRE_")}, **extra}
+
+
+class Server:
+    """`launcher` is what follows `python` on the command line, ahead of the flags."""
+
+    def __init__(self, *flags, listen="127.0.0.1:0", env=None, launcher=("-m", "gradwire_server")):
+        self._command = [sys.executable, *launcher, "--device", DEVICE, *map(str, flags)]
+        self._environment = clean_environment(**(env or {}))
+        self._log = tempfile.NamedTemporaryFile(prefix="gradwire-log-")  # noqa: SIM115
+        self.address = listen
+        self.start()
+
+    def start(self):
+        """Starts the process, on the same address as before if it has run already."""
+        command = [*self._command, "--listen", self.address, "--parent", str(os.getpid())]
+        self.process = subprocess.Popen(
+            command, env=self._environment, cwd=ROOT, stdout=subprocess.PIPE, stderr=self._log, text=True
+        )
+        self.address = self._read_address("listening")
+        self.health_address = self._read_address("health") if "--health-listen" in command else None
+        self.metrics_address = self._read_address("metrics") if "--metrics-listen" in command else None
+
+    def _read_address(self, role):
+        line = self.process.stdout.readline()
+        assert line.startswith(f"{role} on "), f"the server printed {line!r} and logged {self.log()}"
+        return line.removeprefix(f"{role} on ").strip()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self.process.stdout.close()
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+    def connect(self, **options):
+        return gradwire.connect(self.address, **{"timeout": 120, **options})
+
+    def log(self):
+        return Path(self._log.name).read_text()
+
+    def resident_bytes(self):
+        return psutil.Process(self.process.pid).memory_info().rss
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://{self.metrics_address}/metrics") as page:
+            families = list(text_string_to_metric_families(page.read().decode()))
+        samples = [sample for family in families for sample in family.samples if sample.name == name]
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+        self._log.close()
+
+
+def peak_resident_bytes(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(0.05)
