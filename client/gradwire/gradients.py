@@ -6,18 +6,21 @@ from typing import Any
 import numpy as np
 
 from gradwire import trees
-from gradwire.arrays import convert, dense, matching, numpy_dense
+from gradwire.arrays import convert, dense, matching
+from gradwire.cotangents import read_cotangents
 from gradwire.dispatch import Dispatcher, fill_outputs, lift_arguments, lift_outputs
 from gradwire.exchange import exchange
 from gradwire.operand import Kind, Operand, is_recording_gradients, is_torch, joint_kind
 from gradwire.pins import Pin
 from gradwire.tape import Tape
 from gradwire.tracing import Input, Placeholder, Trace
-from gradwire_protos.dtypes import Category
+from gradwire_protos.dtypes import BFLOAT16, Category, DType
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.planning import has_gradient
 from gradwire_protos.program import Vjp, gradient_of
 from gradwire_protos.spec import Spec
+
+_BFLOAT16_ONE = 0x3F80
 
 
 class _Traced:
@@ -43,11 +46,9 @@ class _Traced:
             keywords = lift_arguments(trace, kwargs)
             arguments = set(trace.inputs)
             # The same trees as the arguments, with the Input of each variable and None for the rest.
-            self._variables = [
-                trees.map_leaves(lambda x: _input_of(trace, x), lifted[position]) for position in argnums
-            ]
+            self.variables = [trees.map_leaves(lambda x: _input_of(trace, x), lifted[position]) for position in argnums]
             self.returned, self.outputs = lift_outputs(trace, function(*lifted, **keywords))
-        self.program, self.inputs = trace.finish(self.outputs, [x for x in trees.leaves(self._variables) if x])
+        self.program, self.inputs = trace.finish(self.outputs, [x for x in trees.leaves(self.variables) if x])
         self.operands = [each.operand for each in self.inputs if each.operand]
         self.device = joint_kind(each.placeholder._kind for each in self.inputs).device
         self.wanted = [i for i, each in enumerate(self.inputs) if (each.widens or each).is_differentiated]
@@ -65,7 +66,7 @@ class _Traced:
         for position, gradient in zip(self.wanted, gradients, strict=True):
             each = self.inputs[position]
             found.setdefault(each.widens or each, []).append((each, gradient))
-        arranged: list[Any] = trees.map_leaves(lambda x: x and self._gradient(found[x]), self._variables)
+        arranged: list[Any] = trees.map_leaves(lambda x: x and self._gradient(found[x]), self.variables)
         return arranged
 
     def _gradient(self, parts: list[tuple[Input, Any]]) -> Any:
@@ -102,10 +103,24 @@ def _input_of(trace: Trace, value: Any) -> Input | None:
     return found if found and found.is_differentiated else None
 
 
-def _unit(spec: Spec) -> Operand:
-    # bfloat16 is the upper half of float32.
-    one = np.ones(spec.shape, spec.dtype.storage)
-    return Operand(Spec(spec.dtype, spec.shape), one if one.dtype.kind == "f" else np.full_like(one, 0x3F80))
+def _unit(dtype: DType) -> Operand:
+    """The cotangent of a scalar."""
+    return Operand(Spec(dtype, ()), np.array(_BFLOAT16_ONE if dtype is BFLOAT16 else 1, dtype.storage))
+
+
+def _zeros(spec: Spec, device: str | None) -> Operand:
+    zeros = np.zeros(spec.values_shape, spec.dtype.storage)
+    return Operand(spec.values_spec(), dense.torch_library().copy_of(zeros, spec.dtype, device) if device else zeros)
+
+
+def _read_loss(returned: Any, has_aux: bool) -> Spec:
+    if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
+        raise InvalidArgument(f"value_and_grad: with has_aux the function must return a pair, not {returned!r}")
+    loss = returned[0] if has_aux else returned
+    spec = loss._spec if isinstance(loss, Placeholder) else None
+    if spec is None or spec.shape or spec.is_sparse or spec.dtype.category is not Category.FLOAT:
+        raise InvalidArgument(f"value_and_grad: the function must return a real 0-d tensor, but returned {loss!r}")
+    return spec
 
 
 def value_and_grad(
@@ -120,24 +135,16 @@ def value_and_grad(
     if not listed or not all(isinstance(n, int) and -len(args) <= n < len(args) for n in listed):
         raise InvalidArgument(f"value_and_grad: argnums is {argnums!r}, but there are {len(args)} positional arguments")
     traced = _Traced("value_and_grad", dispatcher, function, args, kwargs, [n % len(args) for n in listed])
-    for number, variables in zip(listed, traced._variables, strict=True):
+    for number, variables in zip(listed, traced.variables, strict=True):
         if not any(trees.leaves(variables)):
             raise InvalidArgument(
                 f"value_and_grad: argument {number} has no gradient; expected floating and not pinned"
             )
-    if has_aux and not (isinstance(traced.returned, tuple | list) and len(traced.returned) == 2):
-        raise InvalidArgument(f"value_and_grad: with has_aux the function must return a pair, not {traced.returned!r}")
-    loss = traced.returned[0] if has_aux else traced.returned
-    if (
-        not isinstance(loss, Placeholder)
-        or loss._spec[1:3] != Spec(loss._spec.dtype, ())[1:3]
-        or loss._spec.dtype.category is not Category.FLOAT
-    ):
-        raise InvalidArgument(f"value_and_grad: the function must return a real 0-d tensor, but returned {loss!r}")
+    seed = _unit(_read_loss(traced.returned, has_aux).dtype)
     count = len(traced.outputs)
     if traced.parent:
         node = Vjp(traced.program, (), tuple(traced.wanted), (0,), with_outputs=True)
-        operands = [*(each.source for each in traced.inputs), traced.parent.lift(_unit(loss._spec))]
+        operands = [*(each.source for each in traced.inputs), traced.parent.lift(seed)]
         recorded = traced.parent.record(node, operands, Kind(traced.device))
         found = dict(zip(map(id, traced.outputs), recorded, strict=False))
         value, gradients = (
@@ -146,7 +153,7 @@ def value_and_grad(
         )
     else:
         program = gradient_of(traced.program, traced.wanted, (0,), with_outputs=True)
-        results = exchange(dispatcher.connection, program, [*traced.operands, _unit(loss._spec)], traced.device)
+        results = exchange(dispatcher.connection, program, [*traced.operands, seed], traced.device)
         value, gradients = (
             fill_outputs(traced.returned, traced.outputs, results, traced.device),
             traced.arrange(results[count:]),
@@ -168,57 +175,10 @@ def vjp(
     saved_values = [dense.snapshot(results[position].values) for position in tape.saved]
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
-        cotangents = _read_cotangents(traced, tape.results, cotangent)
-        if not traced.wanted:
-            return tuple(traced.arrange([]))
+        cotangents = read_cotangents(traced.returned, traced.outputs, tape.results, cotangent)
+        if not traced.wanted or not cotangents:
+            return tuple(traced.arrange([_zeros(traced.operands[i].spec, traced.device) for i in traced.wanted]))
         call = tape.backward(traced.wanted, cotangents, slots=slots, read_values=read_values, saved_values=saved_values)
         return tuple(traced.arrange(exchange(dispatcher.connection, *call, traced.device)))
 
     return fill_outputs(traced.returned, traced.outputs, results, traced.device), pullback
-
-
-def _pairs(returned: Any, cotangent: Any) -> list[tuple[Placeholder, Any]]:
-    if cotangent is None or not isinstance(returned, Placeholder | tuple | list | dict):
-        return []
-    if isinstance(returned, Placeholder):
-        return [(returned, cotangent)]
-    keys = list(returned) if isinstance(returned, dict) else range(len(returned))
-    is_alike = (
-        isinstance(cotangent, dict) and set(cotangent) == set(keys)
-        if isinstance(returned, dict)
-        else isinstance(cotangent, tuple | list) and len(cotangent) == len(keys)
-    )
-    if not is_alike:
-        raise InvalidArgument(f"pullback: expected a cotangent or None for each of {returned!r}")
-    return [pair for key in keys for pair in _pairs(returned[key], cotangent[key])]
-
-
-def _read_cotangents(traced: _Traced, results: Sequence[Operand], cotangent: Any) -> dict[int, Any]:
-    """For each floating result that was given one, the cotangent of its values."""
-    positions = {id(output): position for position, output in enumerate(traced.outputs)}
-    cotangents: dict[int, Any] = {}
-    for output, given in _pairs(traced.returned, cotangent):
-        position = positions[id(output)]
-        if output._spec.dtype.is_inexact:
-            values = _cotangent_values(given, results[position])
-            cotangents[position] = cotangents[position] + values if position in cotangents else values
-    return cotangents
-
-
-def _cotangent_values(given: Any, result: Operand) -> Any:
-    source, spec = convert.to_operand(given), result.spec
-    if source.spec.shape != spec.shape or (source.spec.dtype.is_complex and not spec.dtype.is_complex):
-        raise InvalidArgument(f"pullback: the cotangent is {source.spec}, but its result is {spec}")
-    if source.is_pin:
-        source = source.with_values(numpy_dense.from_host(source.values, source.spec.dtype))
-    if result.pattern is not None:
-        values = matching.values_at(source, result.pattern)
-    elif source.pattern is not None:
-        values = dense.add_up(source.values, source.pattern.keys(), int(np.prod(source.pattern.shape))).reshape(
-            spec.shape
-        )
-    else:
-        values = source.values
-    if is_torch(values):
-        return values.detach().to(dense.native_type(spec.dtype, Kind("cpu")))
-    return values.astype(numpy_dense.native_type(spec.dtype), copy=False)

@@ -1,0 +1,100 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+import scipy.sparse.linalg
+import torch
+
+import gradwire
+from gradwire import Coo, InvalidArgument, NotConverged
+from tests.support.needs import shared_data
+from tests.support.servers import wait_until
+
+
+@pytest.fixture
+def bus():
+    return scipy.sparse.csr_array(scipy.io.mmread(shared_data("494_bus.mtx")))
+
+
+def laplacian(n):
+    return scipy.sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(n, n), format="csr")
+
+
+def test_the_power_network_takes_about_scipys_iterations(remote, bus):
+    b, steps = np.ones(494), []
+    scipy.sparse.linalg.cg(bus, b, rtol=1e-8, M=scipy.sparse.diags_array(1 / bus.diagonal()), callback=steps.append)
+    x = remote.sparse.cg(bus, b, rtol=1e-8, maxiter=int(1.05 * len(steps)))
+    assert np.linalg.norm(bus @ x - b) <= 1e-8 * np.linalg.norm(b)
+    with pytest.raises(NotConverged, match=r"residual is [0-9.e-]+ after 300 iterations"):
+        remote.sparse.cg(bus, b, rtol=1e-8, maxiter=300)
+
+
+def test_single_precision_is_solved_in_double(remote, bus):
+    single = bus.astype(np.float32)
+    x = remote.sparse.cg(single, np.ones(494, np.float32))
+    assert x.dtype == np.float32
+    np.testing.assert_allclose(x, np.linalg.solve(single.toarray().astype(float), np.ones(494)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_gradients_match_a_dense_solve(remote, bus, fused):
+    dense = torch.tensor(bus.toarray(), requires_grad=True)
+    a, b = dense.detach().to_sparse_csr().requires_grad_(), torch.randn(494, 2, dtype=torch.float64, requires_grad=True)
+    cotangent = torch.randn_like(b)
+    solve = remote.fuse(lambda a, b, rtol: remote.sparse.cg(a, b, rtol=rtol) * 1) if fused else remote.sparse.cg
+    for_a, for_b = torch.autograd.grad(solve(a, b, rtol=1e-10), (a, b), cotangent)
+    expected_a, expected_b = torch.autograd.grad(torch.linalg.solve(dense, b), (dense, b), cotangent)
+    torch.testing.assert_close((for_a.to_dense(), for_b), (expected_a * (dense != 0), expected_b), rtol=1e-6, atol=1e-6)
+
+
+def test_second_derivatives_match_a_dense_solve_for_complex_matrices(remote):
+    root = torch.randn(4, 4, dtype=torch.complex128)
+    dense = (root @ root.mH + torch.eye(4)).requires_grad_()
+    b, weights = torch.randn(4, dtype=torch.complex128, requires_grad=True), torch.randn_like(root)
+    indices = torch.ones(4, 4).nonzero().T
+
+    def derivatives(x):
+        first = torch.autograd.grad(x.abs().pow(3).sum(), (dense, b), create_graph=True)
+        return first, torch.autograd.grad((first[0] * weights).real.sum() + first[1].abs().sum(), (dense, b))
+
+    found = remote.sparse.cg(Coo(indices, dense.flatten()), b, rtol=1e-13)
+    torch.testing.assert_close(derivatives(found), derivatives(torch.linalg.solve(dense, b)))
+
+
+def test_columns_of_any_scale_converge_and_zero_gives_zero(remote):
+    b = np.ones((50, 1)) * [0, 1e-200, 1, 1e200]
+    np.testing.assert_allclose(
+        remote.sparse.cg(laplacian(50), b, rtol=1e-10), np.linalg.solve(laplacian(50).toarray(), b)
+    )
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "message"),
+    [
+        ([[2, 1], [0, 2]], [1, 1], r"not Hermitian: a\[0, 1\] is 1.0 but a\[1, 0\] is 0.0"),
+        ([[2, 1j], [1j, 2]], [1, 1], "not Hermitian"),
+        ([[1, 0], [0, 0]], [1, 1], "not positive definite"),
+        ([[1, 3], [3, 1]], [1, -1], "not positive definite"),
+        ([[1, 0], [0, np.nan]], [1, 1], "a holds NaN"),
+        ([[1, 0], [0, 1]], [1, np.inf], "NaN or infinity"),
+    ],
+)
+def test_refusals(remote, a, b, message):
+    with pytest.raises(InvalidArgument, match=message):
+        remote.sparse.cg(scipy.sparse.csr_array(np.array(a)), np.array(b))
+
+
+def test_the_loop_stops_when_its_caller_times_out_or_goes_away(quiet_server, client):
+    endless = {"a": laplacian(2000), "b": np.random.default_rng(0).random(2000), "rtol": 1e-300, "maxiter": 2**62}
+    with quiet_server.connect(timeout=1) as impatient, pytest.raises(gradwire.DeadlineExceeded):
+        impatient.sparse.cg(**endless)
+    wait_until(lambda: client.info().memory_reserved == 0)
+    with ThreadPoolExecutor(1) as pool, quiet_server.connect() as leaving:
+        solving = pool.submit(leaving.sparse.cg, **endless)
+        wait_until(lambda: client.info().memory_reserved > 0)
+        leaving.close()
+        with pytest.raises(gradwire.Unavailable, match="closed"):
+            solving.result()
+    wait_until(lambda: client.info().memory_reserved == 0)
