@@ -1,14 +1,32 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+DEVICE ?= cuda
 
-.PHONY: demo test lint stubs
+.PHONY: demo test test-packaging test-deploy test-gpu lint stubs bench
 
 demo: $(READY)
 	$(BIN)/gradwire demo
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# Installs into new environments, so it needs a package index.
+test-packaging: $(READY)
+	$(BIN)/pytest -n 2 tests/packaging $(ARGS)
+
+# Needs root. docs/deploy.md says how to install the programs.
+test-deploy: export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/deploy/bin
+test-deploy: $(READY)
+	scripts/need.sh buildah debootstrap docker-compose etcd hadolint kube-apiserver kube-controller-manager \
+	  kubectl kustomize nginx openssl pgrep unshare
+	GRADWIRE_TEST_NO_SKIPS=1 $(BIN)/pytest -n 2 --dist loadfile tests/deploy_slow $(ARGS)
+
+# Uses the packages of $(PYTHON), and no network. WHEELS names a folder with those that it lacks.
+test-gpu:
+	GRADWIRE_TEST_DEVICE=$(DEVICE) $(PYTHON) scripts/from_checkout.py --device $(DEVICE) \
+	  $(if $(WHEELS),--wheels $(WHEELS)) --needs hypothesis,ml_dtypes,pytest,pytest-timeout,scipy -- \
+	  -m pytest tests/ops $(foreach name,limits memory failures,tests/serving/test_$(name)*.py) $(ARGS)
 
 # Needs buf on PATH.
 lint: $(READY)
@@ -21,6 +39,9 @@ lint: $(READY)
 
 stubs:
 	scripts/stubs.sh
+
+bench:
+	benchmarks/run.sh $(ARGS)
 
 $(READY): pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv

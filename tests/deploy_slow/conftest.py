@@ -1,0 +1,3 @@
+from tests.deploy.conftest import secrets
+
+__all__ = ["secrets"]
