@@ -15,9 +15,11 @@ from gradwire_server import devices, executor, heap, tensors
 from gradwire_server.memory import Memory, Reservation
 from gradwire_server.metrics import Metrics
 from gradwire_server.ops.sparse import Value
-from gradwire_server.streams import Stream
+from gradwire_server.streams import WINDOW_BYTES, Stream
 
 T = TypeVar("T")
+
+_GO_AHEAD = Reply(go_ahead=True).SerializeToString()
 
 
 class Calls:
@@ -49,12 +51,16 @@ class Calls:
         # Looked up twice: to refuse a miss before any wait, and so that a waiting call holds no entry.
         if self._memory.device.waiting:
             self._look_up(request, owner)
-        reservation.admit(request.plan)
+        # The header exists as bytes and as a message, and gRPC takes a window of chunks without being asked.
+        announced = 0 if request.call.ask_first else sum([operand.nbytes for operand in request.operands])
+        reservation.admit(request.plan, 2 * stream.received + min(announced, WINDOW_BYTES))
         cached = self._look_up(request, owner)
         self._metrics.cache_hits.inc(len(cached))
         admitted = time.perf_counter()
 
         stream.expect_progress()
+        if request.call.ask_first:
+            yield _GO_AHEAD
         sent = self._with_room(lambda: codec.allocate(request.operands))
         operands = codec.receive(request.operands, sent, stream.next_message)
         stream.pause_clock()
@@ -72,18 +78,21 @@ class Calls:
         computed = time.perf_counter()
 
         stream.expect_progress()
-        yield reply.SerializeToString()
-        for chunk in framing.chunks(writer.streamed):
-            yield chunk
-            stream.count_progress(len(chunk))
-        self._metrics.record(
-            rpc.name,
-            queue=admitted - began,
-            compute=computed - received,
-            transfer=received - admitted + time.perf_counter() - computed,
-            received=stream.received,
-            sent=reply.ByteSize() + sum(array.nbytes for array in writer.streamed),
-        )
+        try:
+            yield reply.SerializeToString()
+            for chunk in framing.chunks(writer.streamed):
+                yield chunk
+                stream.count_progress(len(chunk))
+        finally:
+            # A client may hang up as soon as it has the last message, and then this is never resumed.
+            self._metrics.record(
+                rpc.name,
+                queue=admitted - began,
+                compute=computed - received,
+                transfer=received - admitted + time.perf_counter() - computed,
+                received=stream.received,
+                sent=reply.ByteSize() + sum(array.nbytes for array in writer.streamed),
+            )
 
     def _look_up(self, request: Request, owner: bytes) -> dict[int, Value]:
         found, missing = {}, []

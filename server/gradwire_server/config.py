@@ -37,6 +37,10 @@ class Config:
     metrics_listen: str | None
     parent: int | None
 
+    @property
+    def exposes_tokens(self) -> bool:
+        return bool(self.token_file) and not self.tls_cert and not is_local(self.listen)
+
 
 def _host_port(text: str) -> str:
     split_host_port(text)
@@ -57,13 +61,22 @@ def _device(text: str) -> str:
     return text
 
 
-def _positive(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+def _positive(parse: Callable[[str], Any], expected: str) -> Callable[[str], Any]:
     def parse_positive(text: str) -> Any:
-        if not 0 < (number := parse(text)) < math.inf:
+        try:
+            number = parse(text)
+        except ValueError:
+            raise ValueError(f"{text!r} is not {expected}") from None
+        if not 0 < number < math.inf:
             raise ValueError(f"{text!r} is not above 0")
         return number
 
     return parse_positive
+
+
+_size = _positive(parse_size, "a size such as 512MiB or 2GB")
+_seconds = _positive(float, "a number of seconds")
+_count = _positive(int, "a whole number")
 
 
 def _switch(text: str) -> bool:
@@ -89,19 +102,19 @@ _FLAGS: tuple[tuple[str, Callable[[str], Any], str, str | None, str], ...] = (
     ("allow-anonymous", _switch, "", "false", "serve beyond loopback without tokens or client certificates"),
     (
         "memory-limit",
-        _positive(parse_size),
+        _size,
         "SIZE",
         None,
         "for calls and cache (default: 80%% of a GPU, 60%% of RAM)",
     ),
     ("cache-limit", parse_size, "SIZE", None, "for pins and kept operands (default: half the memory limit)"),
-    ("cache-idle", _positive(float), "SECONDS", "900", "drop a cache entry unused for this long"),
-    ("queue-limit", _positive(int), "CALLS", "128", "how many calls may wait for memory"),
-    ("stall-timeout", _positive(float), "SECONDS", "30", "drop a client that moves no data for this long"),
-    ("drain-timeout", _positive(float), "SECONDS", "600", "how long calls under way get after SIGTERM"),
+    ("cache-idle", _seconds, "SECONDS", "900", "drop a cache entry unused for this long"),
+    ("queue-limit", _count, "CALLS", "128", "how many calls may wait for memory"),
+    ("stall-timeout", _seconds, "SECONDS", "30", "drop a client that moves no data for this long"),
+    ("drain-timeout", _seconds, "SECONDS", "600", "how long calls under way get after SIGTERM"),
     ("health-listen", _host_port, "HOST:PORT", None, "also serve gRPC health here, in plaintext"),
     ("metrics-listen", _host_port, "HOST:PORT", None, "serve Prometheus metrics here"),
-    ("parent", _positive(int), "PID", None, "exit once this process is no longer the parent"),
+    ("parent", _count, "PID", None, "exit once this process is no longer the parent"),
 )
 
 

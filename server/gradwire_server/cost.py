@@ -14,7 +14,7 @@ from gradwire_server.ops import KERNELS
 _INDEX_WORK_PER_ENTRY = 48
 _CROW_WORK_PER_ROW = 32
 # gRPC's own copies of the messages on their way.
-_TRANSPORT_BYTES = 6 << 20
+_TRANSPORT_BYTES = 10 << 20
 # Python objects and autograd's records.
 _STEP_BYTES = 4 << 10
 _WORKED_IN_FOUR_BYTES = (dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.UINT16)
@@ -59,7 +59,7 @@ def _workspace(step: Step) -> int:
         cotangents = sum(
             _converting(spec) + 16 * prod(spec.shape) * _is_densified(step, spec) for spec in step.operands
         )
-        return 2 * inner + cotangents + _STEP_BYTES
+        return 2 * inner + max(map(_broadcast_gradients, step.inner.steps), default=0) + cotangents + _STEP_BYTES
     assert isinstance(step.node, Apply)
     kernel = KERNELS[step.node.op.name]
     specs = (*step.operands, *step.results)
@@ -75,6 +75,15 @@ def _workspace(step: Step) -> int:
             # A product makes every element of a hybrid tensor an entry of its own.
             total += _INDEX_WORK_PER_ENTRY * max(spec.nnz or 0, _elements(spec) if kernel.workspace else 0)
     return total
+
+
+def _broadcast_gradients(step: Step) -> int:
+    """The gradient of an operand that broadcasts is made at the result's size, and only then summed."""
+    result = step.results[0]
+    if result.is_sparse or not isinstance(step.node, Apply) or not step.node.op.takes_numbers:
+        return 0
+    stretched = sum(x.layout is Layout.DENSE and x.shape != result.shape for x in step.operands)
+    return stretched * _elements(result) * max(result.dtype.itemsize, 4)
 
 
 def _is_densified(step: Step, operand: Spec) -> bool:

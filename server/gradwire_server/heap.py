@@ -6,9 +6,14 @@ import platform
 import psutil
 
 _M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 _M_MMAP_MAX = -4
 _M_ARENA_MAX = -8
 _libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+# Above the size of a chunk, whose buffers are always worth reusing.
+_MAPPED_BYTES = 3 << 19
+_MAPPED_BLOCKS = 65_536
+_process = psutil.Process()
 
 
 def reuse_freed_memory() -> None:
@@ -16,7 +21,14 @@ def reuse_freed_memory() -> None:
     if _libc:
         _libc.mallopt(_M_ARENA_MAX, 1)
         _libc.mallopt(_M_MMAP_MAX, 0)
+        _libc.mallopt(_M_MMAP_THRESHOLD, _MAPPED_BYTES)
         _libc.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def allow_growth(is_allowed: bool) -> None:
+    """Without growth, a large block that fits no hole is mapped on its own, and goes back as soon as it is freed."""
+    if _libc:
+        _libc.mallopt(_M_MMAP_MAX, 0 if is_allowed else _MAPPED_BLOCKS)
 
 
 def trim() -> None:
@@ -26,4 +38,4 @@ def trim() -> None:
 
 
 def resident_bytes() -> int:
-    return psutil.Process().memory_info().rss
+    return _process.memory_info().rss

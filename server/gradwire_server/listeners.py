@@ -6,14 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import prometheus_client
 
-from gradwire_protos import limits
+from gradwire_protos import framing, limits
 from gradwire_protos.addresses import split_host_port
 from gradwire_server.config import ConfigError
+from gradwire_server.streams import WINDOW_BYTES
 
 _OPTIONS = (
     # Without this, a second server would silently share a live port.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", limits.MAX_MESSAGE_BYTES),
+    # gRPC takes a window of data from every stream, admitted or not. Left to adapt, it grows to tens of MiB.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", WINDOW_BYTES),
+    ("grpc.http2.max_frame_size", 2 * framing.CHUNK_BYTES),
     # Clients ping to notice a silent server, and the server pings to notice a silent client.
     ("grpc.http2.min_ping_interval_without_data_ms", 2_000),
     ("grpc.http2.max_pings_without_data", 0),

@@ -1,5 +1,6 @@
 """The server's memory: what admitted calls and the cache may hold, together, and giving the rest back."""
 
+import time
 from collections.abc import Callable
 
 import torch
@@ -14,8 +15,9 @@ from gradwire_server.config import Config, ConfigError
 _HOST_SHARE = 0.6
 _GPU_SHARE = 0.8
 _CACHE_SHARE = 0.5
-# Smaller claims cannot move resident memory by enough to be worth measuring it.
+# Claims must add up to this much before resident memory is worth measuring again.
 _MEASURED_CLAIM = 4 << 20
+_MEASURE_SECONDS = 0.005
 
 
 class Memory:
@@ -32,13 +34,24 @@ class Memory:
         self.cache = Cache(cache_limit, config.cache_idle)
         self._idle_resident = heap.resident_bytes()
         self._used_since_tidy = self._is_tidy = False
+        self._unmeasured = 0
 
     def make_room(self, claimed: int) -> None:
         """Admitted calls come first: the cache and the allocator's spare memory give way."""
         self._used_since_tidy = True
-        self.cache.shrink_to(self.device.limit - self.device.reserved)
+        self.cache.shrink_to(self.device.limit - self.device.reserved - self.device.buffered)
+        self._unmeasured += claimed
+        if self._unmeasured >= _MEASURED_CLAIM:
+            self._unmeasured = 0
+            self.rein_in_heap()
+
+    def rein_in_heap(self) -> None:
+        """The heap keeps freed memory, which is harmless only while every admitted call would fit on top of it."""
         host = self.staging or self.device
-        if claimed >= _MEASURED_CLAIM and heap.resident_bytes() - self._idle_resident + claimed > host.limit:
+        spare = host.limit - host.reserved - host.buffered - (heap.resident_bytes() - self._idle_resident)
+        # Small blocks keep holes from merging, so a growing heap can reach several times what is in use.
+        heap.allow_growth(spare > host.limit // 2)
+        if spare < 0:
             heap.trim()
 
     def tidy(self) -> None:
@@ -55,21 +68,34 @@ class Reservation:
     """What one call holds. To kernels, this is the `Budget`."""
 
     def __init__(self, memory: Memory, check: Callable[[], None]) -> None:
-        self.check = check
+        self._check = check
         self._memory = memory
         self._held = self._staged = 0
+        self._measure_at = 0.0
 
-    def admit(self, plan: Plan) -> None:
+    def check(self) -> None:
+        self._check()
+        # Earlier steps leave freed memory behind, in holes that later ones may not fit.
+        if self._held >= _MEASURED_CLAIM and time.monotonic() > self._measure_at:
+            self._memory.rein_in_heap()
+            self._measure_at = time.monotonic() + _MEASURE_SECONDS
+
+    def admit(self, plan: Plan, buffered: int) -> None:
+        """`buffered` is the host memory that the request takes up even while it waits."""
+        needed = cost.of_call(plan)
         if self._memory.staging:
+            # A call that can never fit the device must not wait for the host first.
+            self._memory.device.check_fits(needed)
             nbytes = cost.on_the_host(plan)
-            self._memory.staging.acquire(nbytes, 0, self.check)
-            self._staged = nbytes
-        self.reserve(cost.of_call(plan))
+            self._memory.staging.acquire(nbytes, 0, self._check, buffered)
+            self._staged, buffered = nbytes, 0
+        self.reserve(needed, buffered)
 
-    def reserve(self, nbytes: int) -> None:
-        self._memory.device.acquire(nbytes, self._held, self.check)
+    def reserve(self, nbytes: int, buffered: int = 0) -> None:
+        self._memory.device.acquire(nbytes, self._held, self._check, buffered)
         self._held += nbytes
         self._memory.make_room(nbytes)
+        self._measure_at = time.monotonic() + _MEASURE_SECONDS
 
     def release(self) -> None:
         self._memory.device.release(self._held)

@@ -1,6 +1,6 @@
 """Prometheus metrics. Labels take only values that the server chose."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
 from gradwire_server.memory import Memory
 from gradwire_server.streams import Streams
@@ -10,6 +10,7 @@ _SECONDS = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
 
 class Metrics:
     def __init__(self, memory: Memory, streams: Streams) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self._calls = self._counter("calls", "Calls begun", "rpc")

@@ -11,7 +11,6 @@ import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from gradwire_protos.addresses import is_local
 from gradwire_protos.requests import SERVICE
 from gradwire_server import devices, listeners
 from gradwire_server.access import Tokens, tls_credentials
@@ -23,6 +22,8 @@ from gradwire_server.streams import Streams
 
 # An idle stream holds a thread, so only the first `_KEPT_STREAMS` may stay open between calls.
 _KEPT_STREAMS = 192
+# gRPC also keeps an idle stream's last chunk, so each needs this much of the memory limit behind it.
+_MEMORY_PER_KEPT_STREAM = 16 << 20
 _RUNNING_CALLS = 192
 _HEALTH_THREADS = 16
 _TICK_SECONDS = 0.1
@@ -41,7 +42,8 @@ class Server:
         tokens, credentials = Tokens(config.token_file), tls_credentials(config)
         self._device = devices.open_device(config.device)
         self._memory = Memory(config, self._device)
-        self._streams = Streams(config.stall_timeout, _KEPT_STREAMS)
+        kept = min(_KEPT_STREAMS, 2 + self._memory.device.limit // _MEMORY_PER_KEPT_STREAM)
+        self._streams = Streams(config.stall_timeout, kept)
         self._metrics = Metrics(self._memory, self._streams)
         self._health = health.HealthServicer()
         self._health.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
@@ -82,7 +84,7 @@ class Server:
         print("\n".join(f"{role} on {address}" for role, address in self._addresses.items()), flush=True)
         limits = {"memory_limit": self._memory.device.limit, "cache_limit": self._memory.cache.limit}
         log.info("started", device=str(self._device), **self._addresses, **limits)
-        if self._config.token_file and not self._config.tls_cert and not is_local(self._config.listen):
+        if self._config.exposes_tokens:
             log.warning("tokens_without_tls", advice="anyone on the network path can read them; set --tls-cert")
         tidied = time.monotonic()
         while self._exit_status is None:

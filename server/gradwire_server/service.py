@@ -1,5 +1,6 @@
 """The gRPC face of the server: one handler for every op, and errors as statuses."""
 
+import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.metadata import version
@@ -10,7 +11,7 @@ import structlog
 import torch
 
 from gradwire_protos import framing, limits
-from gradwire_protos.errors import MISSING_TRAILER, REASON_TRAILER, CacheMiss, Error, ServerError
+from gradwire_protos.errors import MISSING_TRAILER, REASON_TRAILER, CacheMiss, Error, ServerError, Unavailable
 from gradwire_protos.requests import RPCS, SERVICE, Rpc
 from gradwire_protos.v1 import service_pb2
 from gradwire_server import devices
@@ -43,6 +44,7 @@ class Service:
         self._streams = streams
         self._tokens = tokens
         self._on_fatal = on_fatal
+        self._first_casualty = threading.Lock()
         self._calls = Calls(device, memory, metrics)
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -103,12 +105,18 @@ class Service:
         self._memory.cache.release(owner, framing.parse(service_pb2.ReleaseRequest, request).ids)
         return service_pb2.ReleaseReply().SerializeToString()
 
+    def _diagnose(self, name: str, error: Exception) -> Error:
+        if devices.is_broken(self._device):
+            self._on_fatal()
+            # The first to fail may be the cause, and must not go on to break every replica. The others may retry.
+            if not self._first_casualty.acquire(blocking=False):
+                return Unavailable(f"{self._device} has failed, and the server is stopping")
+        return ServerError(f"{name} failed on the server: {type(error).__name__}: {error}")
+
     def _fail(self, name: str, error: Exception, context: grpc.ServicerContext) -> None:
         if not isinstance(error, Error):
             log.error("call_crashed", rpc=name, peer=context.peer(), exc_info=error)
-            if devices.is_broken(self._device):
-                self._on_fatal()
-            error = ServerError(f"{name} failed on the server: {type(error).__name__}: {error}")
+            error = self._diagnose(name, error)
         message = str(error).encode(errors="replace")[:_STATUS_BYTES].decode(errors="ignore")
         trailers = [(REASON_TRAILER, error.reason)]
         if isinstance(error, CacheMiss):

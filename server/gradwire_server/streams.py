@@ -10,6 +10,8 @@ import grpc
 
 from gradwire_protos.errors import DeadlineExceeded
 
+# How much a client may send on a stream before the server reads any of it.
+WINDOW_BYTES = 4 << 20
 # Less than this between two stall checks is no progress, so a trickle cannot hold memory for ever.
 _PROGRESS_BYTES = 64 << 10
 # Leaves a call that is computing the time to report its own deadline.

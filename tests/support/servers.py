@@ -90,3 +90,7 @@ def wait_until(condition, seconds=20):
     while not condition():
         assert time.monotonic() < deadline, f"still not so after {seconds} s"
         time.sleep(0.05)
+
+
+def reset_peak_resident_bytes(pid):
+    Path(f"/proc/{pid}/clear_refs").write_text("5")

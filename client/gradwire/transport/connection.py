@@ -43,6 +43,9 @@ _FIRST_BACKOFF_SECONDS = 0.02
 _LONGEST_BACKOFF_SECONDS = 1.0
 # Lets the server's own account of a timeout arrive first.
 _DEADLINE_GRACE_SECONDS = 0.05
+# An upload above one part in this many of the server's memory waits here, not there, until it is admitted.
+_EAGER_SHARE = 256
+_EAGER_BYTES = 64 << 20
 _CLOSED = "this client has been closed"
 
 
@@ -92,15 +95,16 @@ class Slot:
 
 
 class Connection:
-    def __init__(self, target: Target, timeout: float) -> None:
+    def __init__(self, target: Target, timeout: float, eager_bytes: int = _EAGER_BYTES) -> None:
         self.target = target
+        self._eager_bytes = eager_bytes
         self.timeout = timeout
         self._private: PrivateServer | None = None
         self._is_closed = False
         self._processes: dict[int, _Process] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Connection, (self._link().target, self.timeout)
+        return Connection, (self._link().target, self.timeout, self._eager_bytes)
 
     def _here(self) -> _Process:
         # A parent's entry stays in its child: gRPC's objects must be neither used nor destroyed there.
@@ -142,9 +146,10 @@ class Connection:
     def greet(self) -> None:
         """The first contact. Nothing says yet that the address is right, so it gives up early."""
         try:
-            self._retry(_ask_info, min(self.timeout, _SILENT_SECONDS), is_first=True)
+            info = self._retry(_ask_info, min(self.timeout, _SILENT_SECONDS), is_first=True)
         except DeadlineExceeded as error:
             raise Unavailable(f"cannot reach {self.target}: it does not answer") from error
+        self._eager_bytes = info.memory_limit // _EAGER_SHARE
 
     def info(self) -> InfoReply:
         self.send_releases()
@@ -164,6 +169,8 @@ class Connection:
             rpc, request = write_request(program, operands, writer)
             request.call.timeout_seconds = max(deadline - time.monotonic(), 1e-6)
             request.call.release.extend(link.take_released())
+            if writer.streamed and sum(array.nbytes for array in writer.streamed) > self._eager_bytes:
+                request.call.ask_first = True
             header = request.SerializeToString()
             if len(header) > limits.MAX_MESSAGE_BYTES:
                 raise LimitExceeded(
@@ -172,6 +179,10 @@ class Connection:
             stream = link.take_stream(rpc.name, deadline + _DEADLINE_GRACE_SECONDS)
             reusable = False
             try:
+                if request.call.ask_first:
+                    stream.send(header, [])
+                    stream.next_message()
+                    header = b""
                 stream.send(header, writer.streamed)
                 if not link.keeps_streams:
                     stream.finish_sending()

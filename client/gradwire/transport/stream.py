@@ -19,7 +19,8 @@ def _messages(
     """Runs on a thread of gRPC's, which would swallow an exception."""
     try:
         while call := outbox.get():
-            yield call[0]
+            if call[0]:
+                yield call[0]
             yield from framing.chunks(call[1])
             del call
     except Exception as failure:
@@ -36,6 +37,7 @@ class Stream:
         self._replies = method(_messages(self._outbox, self.failures), metadata=metadata)
 
     def send(self, header: bytes, arrays: list[Array]) -> None:
+        """An empty header stands for one that has been sent already."""
         self._outbox.put((header, arrays))
 
     def finish_sending(self) -> None:

@@ -135,7 +135,16 @@ def _read_pems(tls: bool | FilePath | TLS) -> tuple[bytes | None, bytes | None, 
         raise InvalidArgument("the TLS cert and key go together")
     # Left to itself, grpcio trusts the roots in its wheel and not the system's.
     ca = files.ca or os.environ.get("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH") or ssl.get_default_verify_paths().cafile
-    return _read_pem("ca", ca), _read_pem("key", files.key), _read_pem("cert", files.cert)
+    roots, key, cert = _read_pem("ca", ca), _read_pem("key", files.key), _read_pem("cert", files.cert)
+    # gRPC would report either of these only as a failure to connect.
+    if roots and b"CERTIFICATE-----" not in roots:
+        raise InvalidArgument(f"the TLS ca {str(ca)!r} holds no certificate")
+    try:
+        if files.cert:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(files.cert, files.key, password="")
+    except ssl.SSLError:
+        raise InvalidArgument("the TLS cert and key are not a PEM certificate and its unencrypted key") from None
+    return roots, key, cert
 
 
 def make_target(

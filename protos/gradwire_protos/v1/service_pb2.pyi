@@ -9,16 +9,18 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Reply(_message.Message):
-    __slots__ = ("chunk", "results", "declined", "last")
+    __slots__ = ("chunk", "results", "declined", "last", "go_ahead")
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     DECLINED_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
+    GO_AHEAD_FIELD_NUMBER: _ClassVar[int]
     chunk: bytes
     results: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     declined: _containers.RepeatedScalarFieldContainer[int]
     last: bool
-    def __init__(self, chunk: _Optional[bytes] = ..., results: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., declined: _Optional[_Iterable[int]] = ..., last: bool = ...) -> None: ...
+    go_ahead: bool
+    def __init__(self, chunk: _Optional[bytes] = ..., results: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., declined: _Optional[_Iterable[int]] = ..., last: bool = ..., go_ahead: bool = ...) -> None: ...
 
 class InfoRequest(_message.Message):
     __slots__ = ()

@@ -1,0 +1,76 @@
+"""Fuzzes the server's request path. Arguments are libFuzzer's:
+
+    python -m tests.fuzz -runs=1000000 -seed=1     # stops at the first bug, and saves it as crash-*
+    python -m tests.fuzz crash-0123abcd            # runs that input again
+
+With FUZZ_KEEP_GOING=1, each distinct Python exception is printed once and the run goes on.
+"""
+
+import os
+import sys
+import tempfile
+import traceback
+import warnings
+from pathlib import Path
+from random import Random
+
+import atheris
+import torch
+
+# Only our own branches guide the search. Tracing torch or protobuf too would cost most of the speed.
+with atheris.instrument_imports(include=["gradwire_protos", "gradwire_server"], enable_loader_override=False):
+    import gradwire_protos.requests
+    import gradwire_server.executor
+
+from tests.fuzz import generate, mutate, target
+
+_SEEDS_PER_OP = 6
+_bugs = set()
+
+
+def _report_once(data, error):
+    ours = [frame for frame in traceback.extract_tb(error.__traceback__) if "/gradwire_" in frame.filename]
+    place = (type(error), *[(frame.filename, frame.lineno) for frame in ours[-1:]], str(error)[:20])
+    if place not in _bugs:
+        _bugs.add(place)
+        traceback.print_exception(error, limit=-4)
+        print(f"input: {data.hex()}\n", file=sys.stderr)
+
+
+def _write_seeds(folder):
+    random = Random(0)
+    for op in gradwire_protos.rules.OPS.values():
+        for number in range(_SEEDS_PER_OP):
+            Path(folder, f"{op.name}-{number}").write_bytes(generate.request(random, op, tries=300) or b"")
+
+
+def main():
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    assert gradwire_server.executor.KERNELS.keys() == gradwire_protos.rules.OPS.keys()
+    runs = next((int(flag.removeprefix("-runs=")) for flag in sys.argv if flag.startswith("-runs=")), 0)
+    keeps_going = bool(os.environ.get("FUZZ_KEEP_GOING"))
+    corpus = tempfile.TemporaryDirectory(prefix="gradwire-fuzz-")
+
+    def test_one(data):
+        try:
+            target.serve(data)
+        except Exception as error:
+            if not keeps_going:
+                raise
+            target.outcomes["bug"] += 1
+            _report_once(data, error)
+        # libFuzzer ends the process without running Python's exit handlers.
+        if target.outcomes.total() == runs:
+            print(*(f"{count} {outcome}" for outcome, count in target.outcomes.most_common()), sep="\n", flush=True)
+            corpus.cleanup()
+
+    arguments = [sys.argv[0], "-max_len=8192", "-len_control=0", "-timeout=60", "-rss_limit_mb=4096", *sys.argv[1:]]
+    if all(argument.startswith("-") for argument in sys.argv[1:]):
+        _write_seeds(corpus.name)
+        arguments += ["-reload=0", corpus.name]
+    atheris.Setup(arguments, test_one, custom_mutator=lambda *given: mutate.mutate(*given, atheris.Mutate))
+    atheris.Fuzz()
+
+
+main()

@@ -1,0 +1,186 @@
+"""Random requests that pass validation, for any op in the table and any order of derivative."""
+
+import math
+from contextlib import suppress
+
+import numpy as np
+from google.protobuf.descriptor import FieldDescriptor
+
+from gradwire_protos import codec, dtypes
+from gradwire_protos.errors import InvalidArgument, LimitExceeded
+from gradwire_protos.planning import has_gradient, plan, plan_step
+from gradwire_protos.program import Apply, Program, gradient_of, read_by_forward, saved_outputs
+from gradwire_protos.requests import write_request
+from gradwire_protos.rules import OPS
+from gradwire_protos.spec import Layout, Spec, check_spec
+from tests.fuzz.target import pack
+
+TYPES = list(dtypes.BY_NAME.values())
+EXTREME_INTEGERS = [-(2**63), -(2**31), -7, 25, 255, 2**16, 2**31 - 1, 2**31, 2**32, 2**40, 2**62, 2**63 - 1]
+REALS = [0.0, 1.0, -1.0, 0.5, 2.0, 3.0, 1e-6, 1e-320, 1e39, -1e308, math.inf, -math.inf, math.nan]
+WORDS = {
+    "norm": ["", "backward", "forward", "ortho"],
+    "mode": ["avg", "min"],
+    "approximate": ["none", "tanh"],
+    "equation": ["ij,jk->ik", "ii", "ii->i", "...i,...i", "ij->", "i,j", "bij,bjk", "...->...", "i...j->j...", ","],
+}
+_OPS = list(OPS.values())
+_MOST_ELEMENTS = 512
+
+
+def integer(random):
+    return random.choice(EXTREME_INTEGERS) if random.random() < 0.08 else random.choice((-2, -1, 0, 0, 1, 1, 2, 3))
+
+
+def number(random):
+    return random.choice((random.random() < 0.5, integer(random), random.choice(REALS), 2, 0.5, 1 - 2j))
+
+
+def _values(random, shape, dtype):
+    count, style = math.prod(shape), random.random()
+    if style < 0.15 or dtype is dtypes.BFLOAT16:
+        return np.frombuffer(random.randbytes(count * dtype.itemsize), dtype.storage).reshape(shape)
+    pool = (0, 1, 2, math.nan, math.inf) if style < 0.4 and dtype.is_inexact else (0, 1) if style < 0.7 else (1, 2, 3)
+    return np.array(random.choices(pool, k=count), dtype.storage).reshape(shape)
+
+
+def tensor(random, spec):
+    """Valid contents for a spec, with entries in any order."""
+    if spec.layout is Layout.SCALAR:
+        return codec.HostTensor(spec, np.array(number_of(random, spec.dtype)))
+    if spec.is_sparse:
+        spec = spec._replace(nnz=0 if 0 in spec.sparse_shape else random.randrange(6), listed=True)
+    rows = math.prod(spec.shape[:-2]) * (spec.shape[-2] + 1) if spec.layout is Layout.CSR else 0
+    if max(math.prod(check_spec(spec).values_shape), rows) > _MOST_ELEMENTS:
+        raise LimitExceeded("too large to generate")
+    values = _values(random, spec.values_shape, spec.dtype)
+    if not spec.is_sparse:
+        return codec.HostTensor(spec, values)
+    kind = np.int64 if max(spec.shape, default=0) >= 2**31 or random.random() < 0.5 else np.int32
+    positions = [[random.randrange(length) for _ in range(spec.nnz)] for length in spec.sparse_shape]
+    if len(positions) == 2 and spec.shape[0] == spec.shape[1] and random.random() < 0.3:
+        # A diagonal matrix is Hermitian, which the solver demands.
+        positions[1] = positions[0]
+    indices = np.array(positions, kind).reshape(spec.sparse_dim, spec.nnz)
+    if spec.layout is Layout.COO:
+        return codec.HostTensor(spec, values, (indices,))
+    counts = np.zeros((*spec.shape[:-2], spec.shape[-2] + 1), kind)
+    np.add.at(counts, (*indices[:-2], indices[-2] + 1), 1)
+    return codec.HostTensor(spec, values, (counts.cumsum(-1, dtype=kind).ravel(), indices[-1]))
+
+
+def number_of(random, dtype):
+    choices = {dtypes.BOOL: [False, True], dtypes.INT64: [integer(random)], dtypes.FLOAT64: REALS}
+    return random.choice(choices.get(dtype, [1 - 2j, complex(math.nan, 1e308)]))
+
+
+def spec_of(random, lengths, dtype):
+    """Shapes draw on a few lengths, so that operands often fit together."""
+    dtype = dtype if random.random() < 0.7 else random.choice((*TYPES, dtypes.INT64, dtypes.BOOL))
+    shape = tuple(random.choices(lengths, k=random.choice((0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4))))
+    form = random.random()
+    if form < 0.06:
+        return Spec(dtypes.of_number(number(random)), (), Layout.SCALAR)
+    if form < 0.2 and len(shape) in (2, 3):
+        return Spec(dtype, shape, Layout.CSR, len(shape), 3, listed=True)
+    if form < 0.45:
+        return Spec(dtype, shape, Layout.COO, random.choice((len(shape), random.randint(0, len(shape)))), 3, True)
+    return Spec(dtype, shape)
+
+
+def _integers(random, name, x):
+    if random.random() < 0.6:
+        dims = random.sample(range(x.ndim), x.ndim)
+        fitting = {
+            "dim": dims[: random.randint(1, 2)],
+            "dims": dims,
+            "lengths": [],
+            "shape": random.choice(([-1], x.shape[::-1], [3, 3], [2, 3])),
+            "starts": [0] * x.ndim,
+            "counts": [min(length, 2) for length in x.shape],
+            "steps": [random.choice((1, 1, 2, integer(random))) for _ in dims],
+            "pad": [integer(random), integer(random)],
+        }
+        return fitting.get(name, [])
+    return [integer(random) for _ in range(random.choice((0, 1, 2, x.ndim)))]
+
+
+def _params(random, op, x):
+    given = {}
+    for name, parameter in op.signature._parameters.items():
+        if parameter.repeated:
+            given[name] = _integers(random, name, x)
+        elif name in op.defaults and random.random() < 0.5:
+            continue
+        elif parameter.type == FieldDescriptor.TYPE_STRING:
+            given[name] = random.choice(WORDS.get(name, [""]))
+        else:
+            given[name] = {
+                FieldDescriptor.TYPE_INT64: integer,
+                FieldDescriptor.TYPE_BOOL: lambda random: random.random() < 0.5,
+                FieldDescriptor.TYPE_DOUBLE: lambda random: random.choice(REALS),
+                FieldDescriptor.TYPE_MESSAGE: number,
+                FieldDescriptor.TYPE_ENUM: lambda random: random.choice(TYPES),
+            }[parameter.type](random)
+    return op.signature.coerce(given, op.defaults)
+
+
+def _arity(random, op):
+    return random.randint(1, 2) if op.signature.variadic else len(op.signature.operands)
+
+
+def _program(random, op, tries):
+    """`op` on fresh inputs, and now and then further ops on what there is by then."""
+    for _ in range(tries):
+        lengths = random.choice(([3], [2], [2, 3], [2, 3], [1, 4], [0, 2], [2, random.choice(EXTREME_INTEGERS[3:])]))
+        dtype = random.choice((*TYPES, dtypes.FLOAT32, dtypes.FLOAT64, dtypes.COMPLEX64))
+        specs = [spec_of(random, lengths, dtype) for _ in range(_arity(random, op))]
+        with suppress(InvalidArgument, LimitExceeded):
+            node = Apply(op, tuple(range(len(specs))), _params(random, op, specs[0]), random.random() < 0.5)
+            results = plan_step(node, tuple(map(check_spec, specs))).results
+            inputs = [tensor(random, spec) for spec in specs]
+            break
+    else:
+        raise InvalidArgument("no luck")
+    nodes, specs = [node], [*specs, *results]
+    for op in random.choices(_OPS, k=random.choice((0, 0, 3, 8))):
+        refs = [random.choice((len(specs) - 1, random.randrange(len(specs)))) for _ in range(_arity(random, op))]
+        with suppress(InvalidArgument, LimitExceeded):
+            node = Apply(op, tuple(refs), _params(random, op, specs[refs[0]]))
+            results = plan_step(node, tuple(specs[ref] for ref in refs)).results
+            nodes.append(node)
+            specs += results
+    return Program(len(inputs), tuple(nodes), tuple(range(len(specs) - len(results), len(specs)))), inputs
+
+
+def _differentiated(random, program, inputs):
+    outputs = plan(program, [x.spec for x in inputs]).outputs
+    wanted = [i for i, x in enumerate(inputs) if has_gradient(x.spec)]
+    seeded = [i for i, spec in enumerate(outputs) if spec.dtype.is_inexact]
+    if not (wanted and seeded):
+        raise InvalidArgument("it has no gradient")
+    with_outputs = random.random() < 0.2
+    saved = () if with_outputs or random.random() < 0.2 else saved_outputs(program)
+    extra = [tensor(random, outputs[i]) for i in saved]
+    for spec in (outputs[i] for i in seeded):
+        if spec.layout is Layout.COO and random.random() < 0.3:
+            spec = spec._replace(sparse_dim=random.randint(0, spec.ndim))
+        extra.append(tensor(random, spec.values_spec() if random.random() < 0.2 else spec))
+    wanted = random.sample(wanted, random.randint(1, len(wanted)))
+    return gradient_of(program, wanted, seeded, saved, with_outputs), inputs + extra
+
+
+def request(random, op=None, tries=12):
+    """A fuzzer's input, or None if these tries found no operands that the op takes."""
+    try:
+        program, inputs = _program(random, op or random.choice(_OPS), tries)
+    except InvalidArgument:
+        return None
+    with suppress(InvalidArgument, LimitExceeded):
+        for _ in range(random.choice((0, 0, 0, 1, 1, 1, 2, 3))):
+            program, inputs = _differentiated(random, program, inputs)
+    for position in set(range(len(inputs))) - read_by_forward(program):
+        if inputs[position].spec.layout is not Layout.SCALAR:
+            inputs[position].values = None
+    rpc, header = write_request(program, inputs, codec.Writer())
+    return pack(rpc, [header.SerializeToString()])

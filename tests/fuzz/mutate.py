@@ -1,0 +1,108 @@
+"""Mutations that know the protocol, so that most inputs get past the parser and many reach a kernel."""
+
+from contextlib import suppress
+from random import Random
+
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import DecodeError, Message
+
+from gradwire_protos import codec
+from gradwire_protos.errors import InvalidArgument, LimitExceeded
+from gradwire_protos.v1.service_pb2 import Reply
+from gradwire_protos.v1.tensor_pb2 import Buffer, Tensor
+from tests.fuzz import generate
+from tests.fuzz.target import METHODS, pack, unpack
+
+
+def _within(message):
+    yield message
+    for field, value in message.ListFields():
+        if field.message_type:
+            for child in [value] if isinstance(value, Message) else value:
+                yield from _within(child)
+
+
+def _scalar(random, field, old):
+    if field.type == FieldDescriptor.TYPE_BYTES:
+        at = random.randint(0, len(old))
+        return old[:at] + random.choice((b"\xff", b"\x00", b"\x03", b"\x7f", b"", bytes(16))) + old[at + 1 :]
+    if field.type == FieldDescriptor.TYPE_STRING:
+        at = random.randint(0, len(old))
+        edited = old[:at] + random.choice("ijkI,.-> \0é") + old[at + random.randrange(2) :]
+        return random.choice((edited, random.choice(generate.WORDS.get(field.name, [""]))))
+    if field.type == FieldDescriptor.TYPE_DOUBLE:
+        return random.choice(generate.REALS)
+    if field.type == FieldDescriptor.TYPE_BOOL:
+        return not old
+    if field.type == FieldDescriptor.TYPE_ENUM:
+        return random.randrange(15)
+    return random.choice((generate.integer(random), random.choice(generate.EXTREME_INTEGERS), old + 1, old - 1))
+
+
+def _change_field(random, message):
+    field = random.choice(message.DESCRIPTOR.fields)
+    value = getattr(message, field.name)
+    if random.random() < 0.1:
+        message.ClearField(field.name)
+    elif isinstance(value, Message):
+        value.SetInParent()
+    elif not hasattr(value, "append"):
+        setattr(message, field.name, _scalar(random, field, value))
+    elif value and random.random() < 0.2:
+        del value[random.randrange(len(value))]
+    elif field.message_type:
+        value.add().MergeFrom(random.choice(value))
+    elif value and random.random() < 0.7:
+        at = random.randrange(len(value))
+        value[at] = _scalar(random, field, value[at])
+    else:
+        value.append(_scalar(random, field, b"" if field.type == FieldDescriptor.TYPE_BYTES else 0))
+
+
+def _rewrite_tensors(random, tensors):
+    """Changes one type or one length wherever it occurs, and makes the buffers agree."""
+    chosen = random.choice(tensors)
+    old_type, old_length = chosen.dtype, random.choice(chosen.shape or [1])
+    retypes = random.random() < 0.5
+    dtype, length = random.choice(generate.TYPES), abs(generate.integer(random))
+    for message in tensors if random.random() < 0.7 else [chosen]:
+        spec = codec.Announced("", message).tensor.spec
+        if retypes and message.dtype == old_type:
+            spec = spec.with_dtype(dtype)
+        elif not retypes:
+            spec = spec._replace(shape=tuple(length if n == old_length else n for n in spec.shape))
+        contents = generate.tensor(random, spec)
+        message.Clear()
+        codec.Writer().write(message, contents)
+
+
+def _stream(random, buffer):
+    data, cut = buffer.data, random.randint(0, len(buffer.data))
+    buffer.streamed_bytes = len(data)
+    return [Reply(chunk=part).SerializeToString() for part in (data[:cut], data[cut:]) if part]
+
+
+def mutate(data, max_size, seed, mutate_bytes):
+    random = Random(seed)
+    choice = random.random()
+    if choice < 0.2:
+        return mutate_bytes(data, max_size)
+    if choice < 0.35 and (fresh := generate.request(random)):
+        return fresh[:max_size]
+    rpc, (header, *chunks) = unpack(data)
+    try:
+        request = rpc.request.FromString(header)
+    except DecodeError:
+        return mutate_bytes(data, max_size)
+    parts = list(_within(request))
+    # A value that its field cannot hold, or nothing to choose from, leaves the input as it is so far.
+    with suppress(ValueError, IndexError, InvalidArgument, LimitExceeded):
+        if choice < 0.5:
+            _rewrite_tensors(random, [x for x in parts if isinstance(x, Tensor) and x.dtype])
+        elif choice < 0.55:
+            chunks += _stream(random, random.choice([x for x in parts if isinstance(x, Buffer)]))
+        elif choice < 0.6:
+            rpc = random.choice([x for x in METHODS if (x.request, x.is_backward) == (rpc.request, rpc.is_backward)])
+        else:
+            _change_field(random, random.choice(parts))
+    return pack(rpc, [request.SerializeToString(), *chunks])[:max_size]

@@ -1,0 +1,31 @@
+"""The real server, with faults in place of three kernels. Run as `python -m tests.serving.faulty FLAGS`."""
+
+import time
+
+import torch
+
+from gradwire_server import cli, devices
+from gradwire_server.ops import KERNELS
+
+
+def endless(context, x):
+    while True:
+        context.budget.check()
+        time.sleep(0.01)
+
+
+def buggy(context, x):
+    raise RuntimeError("a bug in a kernel")
+
+
+def fatal(context, x):
+    if x.is_cuda:
+        x.reshape(-1)[torch.tensor([x.numel()], device=x.device)].item()
+    # A CPU cannot break as a GPU does, where every later kernel fails too.
+    devices.is_broken = lambda device: True
+    raise RuntimeError("CUDA error: device-side assert triggered")
+
+
+for name, fault in (("relu", endless), ("sqrt", buggy), ("tanh", fatal)):
+    KERNELS[name].forward = fault
+cli.main()

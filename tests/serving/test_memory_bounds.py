@@ -1,0 +1,96 @@
+"""The largest call of each op family that a server admits must stay within its limit."""
+
+import numpy as np
+import pytest
+import torch
+
+import gradwire
+from gradwire import Coo, Csr
+from tests.support import needs
+from tests.support.servers import DEVICE, Server, peak_resident_bytes, reset_peak_resident_bytes
+
+LIMIT = 64 << 20
+
+
+def dense(*shape, dtype=torch.float32):
+    return torch.full(shape, 1.5, dtype=dtype).requires_grad_()
+
+
+def coo(rows, nnz):
+    return Coo(torch.randint(rows, (2, nnz)), dense(nnz), (rows, rows))
+
+
+def csr(rows, per_row):
+    nnz = rows * per_row
+    return Csr(torch.arange(rows + 1) * per_row, torch.randint(rows, (nnz,)), dense(nnz), (rows, rows))
+
+
+def diagonal(rows):
+    return Coo(torch.arange(rows).expand(2, rows), dense(rows), (rows, rows))
+
+
+def chain(remote, x):
+    for step in range(8):
+        x = remote.tanh(remote.pad(x, (0, 4096 * step)))
+    return x
+
+
+# Each takes a client and about how many elements to use.
+FAMILIES = {
+    "abs": lambda r, n: r.abs(dense(n)),
+    "half precision": lambda r, n: r.div(dense(n, dtype=torch.float16), dense(n, dtype=torch.float16)),
+    "complex pow": lambda r, n: r.pow(dense(n, dtype=torch.complex64), 2.5),
+    "broadcast": lambda r, n: r.div(dense(n // 256, 1), dense(256)),
+    "sparse add": lambda r, n: r.add(coo(10**6, n // 8), coo(10**6, n // 8)),
+    "sparse transpose": lambda r, n: r.t(csr(n // 32, 8)),
+    "sparse softmax": lambda r, n: r.sparse.softmax(coo(10**5, n // 8), 0),
+    "sparse sum": lambda r, n: r.sum(coo(10**5, n // 8), 0),
+    "sparse x dense": lambda r, n: r.sparse.mm(coo(n // 64, n // 16), dense(n // 64, 64)),
+    "sparse x sparse": lambda r, n: r.sparse.mm(csr(n // 256, 8), csr(n // 256, 8)),
+    "smm": lambda r, n: r.smm(csr(n // 256, 2), dense(n // 256, 32)),
+    "sampled": lambda r, n: r.sparse.sampled_addmm(csr(n // 64, 4), dense(n // 64, 32), dense(32, n // 64)),
+    "cg": lambda r, n: r.sparse.cg(diagonal(n // 32), dense(n // 32, 8)),
+    "to_sparse": lambda r, n: r.to_sparse(dense(n // 512, 8, 8)),
+    "to_dense": lambda r, n: r.to_dense(coo(int(n**0.5), 100)),
+    "rfft": lambda r, n: r.fft.rfft(dense(n // 1024, 1024)),
+    "fft of an awkward length": lambda r, n: r.fft.fft(dense(n // 4 // 100_003 * 100_003 or 1009)),
+    "irfft2": lambda r, n: r.fft.irfft2(dense(n // 1024, 513, dtype=torch.complex64)),
+    "nanmedian of short slices": lambda r, n: r.nanmedian(dense(3, n // 3), 0),
+    "nanmedian of everything": lambda r, n: r.nanmedian(dense(n)),
+    "norm": lambda r, n: r.norm(dense(n), 3),
+    "matmul": lambda r, n: r.matmul(dense(n // 1024, 32, 32), dense(32, 32)),
+    "log_softmax": lambda r, n: r.log_softmax(dense(n // 64, 64), 0),
+    "program": lambda r, n: r.fuse(chain)(r, dense(n)),
+}
+
+
+def forward_and_backward(remote, family, elements):
+    result = FAMILIES[family](remote, elements)
+    values = result if isinstance(result, torch.Tensor) else result.values
+    values.backward(values.detach())
+
+
+@pytest.fixture(scope="module")
+def warm():
+    """A server and its idle size, once the code of every kernel has been paged in."""
+    needs.linux()
+    with Server("--memory-limit", LIMIT) as server, server.connect() as remote:
+        for family in FAMILIES:
+            forward_and_backward(remote, family, 1 << 15)
+        yield server, remote, server.resident_bytes()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_largest_call_admitted_stays_within_the_limit(warm, family):
+    server, remote, idle = warm
+    reset_peak_resident_bytes(server.process.pid)
+    refusals = 0
+    for elements in np.geomspace(LIMIT // 4, 1 << 15, 28):
+        try:
+            forward_and_backward(remote, family, int(elements))
+            break
+        except gradwire.LimitExceeded:
+            refusals += 1
+    assert 0 < refusals < 28
+    if DEVICE == "cpu":
+        assert peak_resident_bytes(server.process.pid) - idle <= LIMIT
