@@ -86,8 +86,18 @@ class Pattern:
             return self
         return Pattern.of_keys(self.shape, self.keys(), Layout.COO, is_canonical=self._is_canonical)
 
+    def keys_within(self, shape: Shape) -> Array:
+        """The keys once the sparse dims have grown to `shape`, so that each element of a block is an entry."""
+        block = prod(shape[len(self.shape) :])
+        if block == 1 or not len(self):
+            return self.keys()
+        keys: Array = self.keys()[:, None] * block + np.arange(block)
+        return keys.reshape(-1)
+
     def union(self, other: "Pattern") -> "Pattern":
-        return Pattern.of_keys(self.shape, np.union1d(self.keys(), other.keys()), self.layout)
+        """In this layout, with the sparse dims of the one that has more."""
+        shape = max(self.shape, other.shape, key=len)
+        return Pattern.of_keys(shape, np.union1d(self.keys_within(shape), other.keys_within(shape)), self.layout)
 
     def transposed(self) -> tuple["Pattern", Array]:
         """The pattern with its last two dims swapped, and where each of its entries comes from."""

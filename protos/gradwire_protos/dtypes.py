@@ -96,6 +96,9 @@ def of_number(number: Number) -> DType:
         if not -(2**63) <= number < 2**63:
             raise InvalidArgument(f"an integer of {number.bit_length()} bits does not fit in int64")
         return INT64
+    if not isinstance(number, float | complex):
+        # NumPy's long doubles have no Python type to become.
+        raise InvalidArgument(f"a number of type {type(number).__name__} is not supported; convert it with float()")
     return FLOAT64 if isinstance(number, float) else COMPLEX128
 
 

@@ -1,6 +1,5 @@
 """Reads a tensor at the positions of a pattern: by index, never by order, and without a dense form."""
 
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,12 +7,6 @@ import numpy as np
 from gradwire.arrays import dense
 from gradwire.operand import Operand
 from gradwire.pattern import Pattern
-from gradwire_protos.indices import Array
-
-
-def _element_keys(pattern: Pattern, block: int) -> Array:
-    keys: Array = pattern.keys()[:, None] * block + np.arange(block)
-    return keys.reshape(-1)
 
 
 def values_at(source: Operand, pattern: Pattern) -> Any:
@@ -28,10 +21,7 @@ def values_at(source: Operand, pattern: Pattern) -> Any:
     if own.shape == pattern.shape:
         keys, targets = own.keys(), pattern.keys()
     else:
-        keys, targets = (
-            _element_keys(own, prod(source.spec.dense_shape)),
-            _element_keys(pattern, prod(dense_shape)),
-        )
+        keys, targets = own.keys_within(source.spec.shape), pattern.keys_within(source.spec.shape)
         values = values.reshape(-1)
     slots = np.searchsorted(targets, keys)
     found = np.flatnonzero(np.append(targets, -1)[slots] == keys)
@@ -40,7 +30,7 @@ def values_at(source: Operand, pattern: Pattern) -> Any:
 
 def on_pattern(source: Operand, pattern: Pattern, values: Any) -> Operand:
     """An operand like `source`, with other entries."""
-    return Operand(source.spec._replace(nnz=len(pattern)), values, source.kind, pattern)
+    return Operand(source.spec._replace(sparse_dim=len(pattern.shape), nnz=len(pattern)), values, source.kind, pattern)
 
 
 def sparse_gradient(source: Operand, values: Any) -> Operand:

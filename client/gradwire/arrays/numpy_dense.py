@@ -53,6 +53,8 @@ def from_host(array: Array, dtype: DType) -> Array:
 
 def add_up(values: Array, slots: Array, count: int) -> Array:
     """`count` rows, each the sum of the values that name it."""
-    total = np.zeros((count, *values.shape[1:]), values.dtype)
-    np.add.at(total, slots, values)
-    return total
+    # As on the server, since a long sum in half precision stops growing.
+    terms = values.astype(np.float32) if values.dtype.name in ("float16", "bfloat16") else values
+    total = np.zeros((count, *values.shape[1:]), terms.dtype)
+    np.add.at(total, slots, terms)
+    return total.astype(values.dtype, copy=False)

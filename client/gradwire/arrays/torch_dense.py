@@ -18,6 +18,8 @@ from gradwire_protos.spec import Shape
 
 _TYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.BY_NAME.items() if hasattr(torch, name)}
 _DTYPES = {native: dtype for dtype, native in _TYPES.items()}
+# As on the server: torch cannot add uint16, and a long sum in half precision stops growing.
+_SUMMED_AS = {torch.uint16: torch.int32, torch.float16: torch.float32, torch.bfloat16: torch.float32}
 _HUGE_PAGES_FROM = 4 << 20
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
@@ -34,7 +36,9 @@ def native_type(dtype: DType) -> torch.dtype:
 def check_plain(tensor: Tensor) -> None:
     """Refuses a tensor whose meaning is more than its data, since only the data would cross the wire."""
     functorch = torch._C._functorch
-    if functorch.is_functorch_wrapped_tensor(tensor) or functorch.is_legacy_batchedtensor(tensor):
+    # Within a transform, even the result of a call on constants would be wrapped, and have no memory to fill.
+    is_transformed = torch._C._are_functorch_transforms_active() or functorch.is_functorch_wrapped_tensor(tensor)
+    if is_transformed or functorch.is_legacy_batchedtensor(tensor):
         raise InvalidArgument(
             "torch.func transforms and batched gradients cannot see through a remote op; "
             "use torch.autograd, remote.vjp or remote.value_and_grad"
@@ -95,6 +99,6 @@ def copy_of(array: Array, dtype: DType, device: str) -> Tensor:
 
 def add_up(values: Tensor, slots: Array, count: int) -> Tensor:
     """`count` rows, each the sum of the values that name it."""
-    terms = values.int() if values.dtype == torch.uint16 else values
+    terms = values.to(_SUMMED_AS.get(values.dtype, values.dtype))
     total = terms.new_zeros(count, *values.shape[1:])
     return total.index_add_(0, copy_of(slots, dtypes.INT64, str(values.device)), terms).to(values.dtype)

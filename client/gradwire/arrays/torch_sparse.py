@@ -7,6 +7,7 @@ at the first order.
 
 import warnings
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -21,6 +22,8 @@ from gradwire_protos.spec import Layout
 
 _CONSTRUCTORS = ("SparseCooTensorWithDimsAndTensorsBackward", "SparseCompressedTensorBackward")
 _NODES_SEARCHED = 64
+# For each CSC tensor in a live graph, where the gradients of all its uses meet.
+_junctions: WeakValueDictionary[tuple[Any, ...], Tensor] = WeakValueDictionary()
 
 
 def _read(x: Tensor) -> Operand:
@@ -39,8 +42,9 @@ def _read(x: Tensor) -> Operand:
     if x.layout not in (torch.sparse_csr, torch.sparse_csc):
         convert = ".to_dense()" if x.is_mkldnn else ".to_sparse_coo()"
         raise InvalidArgument(f"the layout {x.layout} is not supported; convert it with {convert}")
-    if x.dense_dim():
-        raise InvalidArgument("CSR with dense dims is not supported; convert it with .to_sparse_coo()")
+    if x.dense_dim() or x.ndim > 3:
+        extra = "dense dims" if x.dense_dim() else "several batch dims"
+        raise InvalidArgument(f"CSR of shape {shape} with {extra} is not supported; convert it with .to_sparse_coo()")
     is_csc = x.layout == torch.sparse_csc
     parts = (x.ccol_indices(), x.row_indices()) if is_csc else (x.crow_indices(), x.col_indices())
     crow, col = (torch_dense.to_host(part).reshape(-1) for part in parts)
@@ -118,6 +122,32 @@ class _Build(torch.autograd.Function):
         return matching.values_at(source, ctx.pattern), None, None
 
 
+class _Join(torch.autograd.Function):
+    """Values whose gradient goes to a junction."""
+
+    @staticmethod
+    def forward(ctx: Any, junction: Tensor, parts: Operand) -> Tensor:
+        ctx.junction = junction
+        ctx.set_materialize_grads(False)
+        values: Tensor = parts.values.detach()
+        return values
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor | None) -> tuple[Tensor | None, None]:
+        return cotangent, None
+
+
+def _take_csc_apart(x: Tensor, parts: Operand) -> Tensor:
+    """torch cannot add CSC tensors, so the gradients of several uses are added while they are still values."""
+    key = (x.grad_fn or id(x), x.output_nr, x._version)
+    junction: Any = _junctions.get(key)
+    if junction is None or not junction.grad_fn.parts.pattern.equals(parts.pattern):
+        unread = parts.values.new_zeros(()).expand(parts.values.shape)
+        junction = _junctions[key] = _TakeApart.apply(x, parts.with_values(unread))
+    values: Tensor = _Join.apply(junction, parts)
+    return values
+
+
 def _warn_of_constructor(node: Any) -> None:
     """Looks back through torch's own ops, as far as one of ours, for a sparse constructor."""
     found = [earlier for earlier, _ in node.next_functions if earlier]
@@ -139,7 +169,7 @@ def to_operand(x: Tensor, onto: Pattern | None = None) -> Operand:
     if onto is not None:
         parts = matching.on_pattern(parts, onto, matching.values_at(parts, onto))
     if x.requires_grad and torch.is_grad_enabled():
-        parts.values = _TakeApart.apply(x, parts)
+        parts.values = _take_csc_apart(x, parts) if x.layout == torch.sparse_csc else _TakeApart.apply(x, parts)
     return parts
 
 

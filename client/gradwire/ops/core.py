@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from gradwire.arrays.dense import read_dtype
-from gradwire.ops.base import Dims, OpGroup, Tensor
+from gradwire.ops.base import Dims, OpGroup, Tensor, type_argument
 from gradwire_protos.dtypes import Number
 
 
@@ -130,6 +129,6 @@ class CoreOps(OpGroup):
             dim=dim,
             keepdim=keepdim,
             mode=mode,
-            dtype=None if dtype is None else read_dtype(dtype),
+            dtype=None if dtype is None else type_argument("nanmedian", x, dtype),
             return_indices=return_indices,
         )

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gradwire.arrays.dense import read_dtype
-from gradwire.ops.base import Dims, OpGroup, Tensor
+from gradwire.ops.base import Dims, OpGroup, Tensor, refusal, type_argument
 from gradwire_protos.dtypes import Number
-from gradwire_protos.errors import InvalidArgument
 
 
 class DenseOps(OpGroup):
@@ -35,7 +33,7 @@ class DenseOps(OpGroup):
     def pad(self, x: Tensor, pad: Sequence[int], mode: str = "constant", value: Number | None = None) -> Tensor:
         """`x` padded with a constant, by pairs of widths from the last dim backwards. Negative widths crop."""
         if mode != "constant":
-            raise InvalidArgument(f"pad: mode is {mode!r}; expected 'constant', with the constant in value=")
+            raise refusal("pad", x, f"mode is {mode!r}; expected 'constant', with the constant in value=")
         return self._apply("pad", x, pad=pad, value=value)
 
     def index_select(self, x: Tensor, dim: int, index: Tensor) -> Tensor:
@@ -132,4 +130,4 @@ class DenseOps(OpGroup):
 
     def to(self, x: Tensor, dtype: Any) -> Tensor:
         """`x` in another value type."""
-        return self._apply("to", x, dtype=read_dtype(dtype))
+        return self._apply("to", x, dtype=type_argument("to", x, dtype))

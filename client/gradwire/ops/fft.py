@@ -3,28 +3,26 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gradwire.arrays.convert import spec_of
-from gradwire.ops.base import Dims, OpGroup, Tensor
-from gradwire_protos.errors import InvalidArgument
+from gradwire.ops.base import Dims, OpGroup, Tensor, operand_spec, refusal
 from gradwire_protos.signatures import as_integers
 
 
-def _one_length(n: int | None) -> list[int] | None:
+def _one_length(x: Tensor, n: int | None, op: str = "fft", name: str = "n") -> list[int] | None:
     # In a list of lengths, -1 would keep the input's.
     if n == -1:
-        raise InvalidArgument("fft: the length is -1; expected at least 1")
+        raise refusal(op, x, f"{name} is -1; expected at least 1")
     return None if n is None else [n]
 
 
 def _full_transform(x: Tensor) -> str:
-    return "fft.c2c" if spec_of(x).dtype.is_complex else "fft.r2c"
+    return "fft.c2c" if operand_spec("fft", x).dtype.is_complex else "fft.r2c"
 
 
-def _count(name: str, value: Any) -> int:
+def _count(op: str, x: Tensor, name: str, value: Any) -> int:
     try:
         return len(as_integers(value))
     except TypeError:
-        raise InvalidArgument(f"fft: {name} is {value!r}; expected an integer or a list of integers") from None
+        raise refusal(op, x, f"{name} is {value!r}; expected an integer or a list of integers") from None
 
 
 class FftOps(OpGroup):
@@ -50,8 +48,8 @@ class FftOps(OpGroup):
         last_dim_size: int | None = None,
     ) -> Tensor:
         """`m` bins to `last_dim_size` reals, by default `2 * (m - 1)`. Bins are cropped or zero-padded to fit."""
-        last = _one_length(last_dim_size or None)
-        lengths = last and [-1] * (_count("dim", dim) - 1) + last
+        last = _one_length(x, last_dim_size or None, "fft.c2r", "last_dim_size")
+        lengths = last and [-1] * (_count("fft.c2r", x, "dim", dim) - 1) + last
         return self._apply("fft.c2r", x, dim=dim, lengths=lengths, norm=norm, forward=forward)
 
     def _transform(
@@ -66,12 +64,14 @@ class FftOps(OpGroup):
         onesided: bool = True,
     ) -> Tensor:
         if dim is None:
-            dim = range(spec_of(x).ndim) if lengths is None else range(-_count("s", lengths), 0)
+            dim = range(operand_spec(name, x).ndim) if lengths is None else range(-_count(name, x, "s", lengths), 0)
         return self._apply(name, x, dim=dim, lengths=lengths, norm=norm, forward=forward, onesided=onesided)
 
     def fft(self, input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
         """The Fourier transform, along one dim."""
-        return self._transform(_full_transform(input), input, _one_length(n), dim, norm, onesided=False, forward=True)
+        return self._transform(
+            _full_transform(input), input, _one_length(input, n), dim, norm, onesided=False, forward=True
+        )
 
     def fft2(
         self,
@@ -91,7 +91,9 @@ class FftOps(OpGroup):
 
     def ifft(self, input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
         """The inverse Fourier transform, along one dim."""
-        return self._transform(_full_transform(input), input, _one_length(n), dim, norm, onesided=False, forward=False)
+        return self._transform(
+            _full_transform(input), input, _one_length(input, n), dim, norm, onesided=False, forward=False
+        )
 
     def ifft2(
         self,
@@ -111,7 +113,7 @@ class FftOps(OpGroup):
 
     def rfft(self, input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
         """The one-sided transform of real input, along one dim."""
-        return self._transform("fft.r2c", input, _one_length(n), dim, norm, forward=True)
+        return self._transform("fft.r2c", input, _one_length(input, n), dim, norm, forward=True)
 
     def rfft2(
         self,
@@ -131,7 +133,7 @@ class FftOps(OpGroup):
 
     def irfft(self, input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
         """The real signal of a one-sided spectrum, along one dim."""
-        return self._transform("fft.c2r", input, _one_length(n), dim, norm, forward=False)
+        return self._transform("fft.c2r", input, _one_length(input, n), dim, norm, forward=False)
 
     def irfft2(
         self,
@@ -151,7 +153,7 @@ class FftOps(OpGroup):
 
     def hfft(self, input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
         """The real spectrum of a one-sided Hermitian signal, along one dim."""
-        return self._transform("fft.c2r", input, _one_length(n), dim, norm, forward=True)
+        return self._transform("fft.c2r", input, _one_length(input, n), dim, norm, forward=True)
 
     def hfft2(
         self,
@@ -171,7 +173,7 @@ class FftOps(OpGroup):
 
     def ihfft(self, input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
         """The one-sided inverse transform of real input, along one dim."""
-        return self._transform("fft.r2c", input, _one_length(n), dim, norm, forward=False)
+        return self._transform("fft.r2c", input, _one_length(input, n), dim, norm, forward=False)
 
     def ihfft2(
         self,

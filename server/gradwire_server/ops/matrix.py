@@ -55,7 +55,9 @@ def matrix_of(pattern: Pattern, *, diagonal: bool = False) -> Matrix:
 
 
 def _plain(tensor: Tensor) -> Tensor:
-    return tensor.detach().resolve_conj().resolve_neg().contiguous()
+    plain = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    # `contiguous` leaves any stride on a dim of length 1, and cuSPARSE takes a stride as the leading dimension.
+    return plain.as_strided(plain.shape, (*plain.shape[1:], 1))
 
 
 def unread(like: Tensor, *shape: int) -> Tensor:

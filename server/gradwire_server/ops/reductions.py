@@ -43,7 +43,8 @@ def mean(context: Context, x: Tensor, *, dim: Shape, keepdim: bool) -> Tensor:
 @kernel("nanmean", workspace=3)
 def nanmean(context: Context, x: Tensor, *, dim: Shape, keepdim: bool) -> Tensor:
     count = total(context, (~x.isnan()).long(), dim=dim, keepdim=keepdim)
-    return nansum(context, x, dim=dim, keepdim=keepdim) / count
+    # Dividing by a count of 0 would put NaN into higher derivatives too.
+    return torch.where(count > 0, nansum(context, x, dim=dim, keepdim=keepdim) / count.clamp(min=1), torch.nan)
 
 
 @kernel("norm", workspace=3)
@@ -53,7 +54,8 @@ def norm(context: Context, x: Value, *, p: float) -> Tensor:
         return values.abs().sum()
     # Scaled to at most 1, no power overflows, and the largest does not underflow.
     largest = values.detach().abs().amax()
-    scale = torch.where(largest.isfinite() & (largest > 0), largest, 1)
+    # Complex division takes a reciprocal, which overflows below the smallest normal number.
+    scale = torch.where(largest.isfinite() & (largest > 0), largest.clamp(min=torch.finfo(largest.dtype).tiny), 1)
     return torch.linalg.vector_norm(values / scale, p) * scale  # type: ignore[no-any-return]
 
 
