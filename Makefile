@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 DEVICE ?= cuda
+GPU_TESTS ?= tests/ops $(foreach name,limits memory failures,tests/serving/test_$(name)*.py)
 
 .PHONY: demo test test-packaging test-deploy test-gpu lint stubs bench
 
@@ -26,7 +27,7 @@ test-deploy: $(READY)
 test-gpu:
 	GRADWIRE_TEST_DEVICE=$(DEVICE) $(PYTHON) scripts/from_checkout.py --device $(DEVICE) \
 	  $(if $(WHEELS),--wheels $(WHEELS)) --needs hypothesis,ml_dtypes,pytest,pytest-timeout,scipy -- \
-	  -m pytest tests/ops $(foreach name,limits memory failures,tests/serving/test_$(name)*.py) $(ARGS)
+	  -m pytest $(GPU_TESTS) $(ARGS)
 
 # Needs buf on PATH.
 lint: $(READY)

@@ -6,9 +6,11 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 import gradwire
@@ -99,6 +101,7 @@ def nginx(folder, secrets, replicas, defaults=""):
     """The address of an nginx with the shipped configuration. `defaults` stand in for nginx's own."""
     port = free_port()
     changes = {
+        "stderr warn": "stderr info",
         "/tmp/": f"{folder}/",
         "/run/secrets": secrets.folder,
         "listen 50051": f"listen 127.0.0.1:{port}",
@@ -124,10 +127,20 @@ def frozen(replicas):
             process.resume()
 
 
-def silent_call(pool, replicas, seconds, call):
+def check_silent_calls(folder, secrets, replicas, seconds, defaults=""):
     """To a proxy, a frozen replica looks like one that computes."""
-    with frozen(replicas):
-        future = pool.submit(call)
-        time.sleep(seconds)
-        assert not future.done()
-    return future.result()
+    with (
+        nginx(folder, secrets, replicas, defaults) as proxy,
+        # nginx times a stream that is kept open in one way, and a finished upload in another.
+        secrets.connect(proxy) as keeping,
+        secrets.connect(proxy, balance="round_robin") as finishing,
+        ThreadPoolExecutor() as pool,
+    ):
+        keeping.neg(np.ones(1))
+        with frozen(replicas):
+            calls = [pool.submit(remote.neg, np.ones(1)) for remote in (keeping, finishing)]
+            time.sleep(seconds)
+            assert not any(call.done() for call in calls)
+        assert [call.result() for call in calls] == [-1, -1]
+    # A retry would hide a cut from the caller.
+    assert "timed out" not in (folder / "nginx.log").read_text()

@@ -1,13 +1,11 @@
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
 
 import gradwire
-from tests.deploy.harness import nginx, silent_call
+from tests.deploy.harness import check_silent_calls, nginx
 from tests.support.servers import Server
 
-# nginx's defaults are 60 s. With these in their place, a timeout that the file forgets shows in seconds.
+# nginx's defaults are 60 s. With these in their place, a call that it would cut off shows in seconds.
 SHORT_DEFAULTS = "client_body_timeout 1s; grpc_read_timeout 1s; grpc_send_timeout 1s; send_timeout 1s;"
 
 
@@ -43,16 +41,7 @@ def test_a_100_mib_tensor_goes_there_and_back(secrets, proxy):
 
 
 def test_a_silent_call_is_not_cut_off(tmp_path, secrets, replicas):
-    before = counts(replicas, "calls")
-    with (
-        nginx(tmp_path, secrets, replicas, SHORT_DEFAULTS) as proxy,
-        secrets.connect(proxy) as remote,
-        ThreadPoolExecutor() as pool,
-    ):
-        assert silent_call(pool, replicas, 2.5, lambda: remote.neg(np.ones(1))) == -1
-    # A retry would hide the cut from the caller.
-    assert "timed out" not in (tmp_path / "nginx.log").read_text()
-    assert (counts(replicas, "calls") - before).sum() == 1
+    check_silent_calls(tmp_path, secrets, replicas, 2.5, SHORT_DEFAULTS)
 
 
 def test_errors_keep_their_kind(secrets, proxy):

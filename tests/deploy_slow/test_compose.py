@@ -1,13 +1,12 @@
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gradwire
-from tests.deploy.harness import DEPLOY, nginx, run, silent_call
+from tests.deploy.harness import DEPLOY, check_silent_calls, run
 
 
 def services(name, secrets):
@@ -49,10 +48,10 @@ def test_nginx_finds_its_files_and_a_replica_on_each_gpu(secrets):
 
 def test_a_call_outlasts_the_default_timeouts_of_nginx(tmp_path, secrets, start_server):
     found = services("compose.replicas.yaml", secrets)
-    replicas = [start_server(env=variables(found[f"replica-{number}"], secrets)) for number in range(2)]
-    with nginx(tmp_path, secrets, replicas) as proxy, secrets.connect(proxy) as remote, ThreadPoolExecutor() as pool:
-        with pytest.raises(gradwire.Unauthenticated):
-            secrets.connect(proxy, token=None)
-        assert silent_call(pool, replicas, 65, lambda: remote.neg(np.ones(1))) == -1
-    # A retry would hide a cut from the caller.
-    assert "timed out" not in (tmp_path / "nginx.log").read_text()
+    # A replica that thaws must not take its own pause for the client's.
+    replicas = [
+        start_server("--stall-timeout", 600, env=variables(found[f"replica-{number}"], secrets)) for number in range(2)
+    ]
+    with pytest.raises(gradwire.Unauthenticated):
+        replicas[0].connect()
+    check_silent_calls(tmp_path, secrets, replicas, 65)
