@@ -92,7 +92,9 @@ class Case:
         assert_close(found, expected, self._coarser_type())
         if operand.is_sparse and (self.numpy or operand.form.holder == "torch"):
             assert_stores(found, operand.stored)
-            assert layout_of(found) == self._layout(operand.form, operand.form.layout, found.ndim)
+            # torch cannot put CSC into `.grad`.
+            layout = "coo" if operand.form.layout == "csc" and not self.numpy else operand.form.layout
+            assert layout_of(found) == self._layout(operand.form, layout, found.ndim)
 
     def _cotangents(self, tensors):
         return [torch.tensor(draw(self.rng, x.shape, x.dtype)).to(x.dtype) for x in tensors]

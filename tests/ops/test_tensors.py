@@ -123,19 +123,19 @@ def test_the_transpose_of_csr_trains_the_csr(remote):
     assert_close(a.grad, np.array([[0, 4, 0], [13, 13, 0]]))
 
 
-def test_a_csc_leaf_may_be_used_twice_and_is_then_freed(remote):
-    a = torch.tensor(MATRIX).to_sparse_csc().requires_grad_()
-    first = remote.sum(a)
-    a.data.values().mul_(2)
-    (first + remote.sum(remote.mul(a, a))).backward()
-    assert_close(a.grad, (MATRIX != 0) + 4 * MATRIX)
+def test_a_transpose_used_twice_has_second_derivatives_and_is_then_freed(remote):
+    a = torch.tensor(MATRIX).to_sparse_csr().requires_grad_()
+    transposed = a.t()
+    (slope,) = torch.autograd.grad(remote.sum(remote.mul(transposed, transposed)), transposed, create_graph=True)
+    remote.sum(slope).backward()
+    assert_close(a.grad, 2 * (MATRIX != 0))
     alive = weakref.ref(a)
-    del a, first
+    del a, transposed, slope
     gc.collect()
     assert alive() is None
 
 
-@pytest.mark.parametrize("name", ["coo-uncoalesced", "csr"])
+@pytest.mark.parametrize("name", ["coo-uncoalesced", "csr", "csc"])
 @pytest.mark.parametrize("shape", [(3, 4), (2, 3, 4)])
 def test_sparse_gradients_accumulate(remote, name, shape):
     x = Operand(np.random.default_rng(0), S(*shape), TORCH_FORMS[name], torch.float64)

@@ -90,6 +90,9 @@ class _TakeApart(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, parts: Operand) -> Tensor:
         ctx.parts, ctx.is_csc = parts.with_values(None), x.layout == torch.sparse_csc
+        if ctx.is_csc and x.is_leaf and parts.pattern is not None:
+            # torch cannot put a CSC tensor into `.grad`.
+            ctx.parts.pattern = parts.pattern.as_coo()
         ctx.set_materialize_grads(False)
         values: Tensor = parts.values.detach()
         return values
@@ -139,7 +142,7 @@ class _Join(torch.autograd.Function):
 
 def _take_csc_apart(x: Tensor, parts: Operand) -> Tensor:
     """torch cannot add CSC tensors, so the gradients of several uses are added while they are still values."""
-    key = (x.grad_fn or id(x), x.output_nr, x._version)
+    key = (x.grad_fn, x.output_nr)
     junction: Any = _junctions.get(key)
     if junction is None or not junction.grad_fn.parts.pattern.equals(parts.pattern):
         unread = parts.values.new_zeros(()).expand(parts.values.shape)
@@ -169,7 +172,8 @@ def to_operand(x: Tensor, onto: Pattern | None = None) -> Operand:
     if onto is not None:
         parts = matching.on_pattern(parts, onto, matching.values_at(parts, onto))
     if x.requires_grad and torch.is_grad_enabled():
-        parts.values = _take_csc_apart(x, parts) if x.layout == torch.sparse_csc else _TakeApart.apply(x, parts)
+        gets_csc_gradient = x.layout == torch.sparse_csc and not x.is_leaf
+        parts.values = _take_csc_apart(x, parts) if gets_csc_gradient else _TakeApart.apply(x, parts)
     return parts
 
 
