@@ -171,9 +171,9 @@ class Trace:
         is_trainable_torch = is_torch(given.source) and given.operand.requires_grad
         if not (is_trainable_torch or given.is_differentiated):
             return x
-        if other._pattern is None or other._pattern.shape != x._pattern.shape:
+        if other._pattern is None:
             raise InvalidArgument(
-                f"{op.name}: a gradient on the union needs the other operand's pattern, with the same sparse dims, "
+                f"{op.name}: a gradient on the union needs the other operand's pattern "
                 "before the call; compute that operand first, or leave out union=True"
             )
         pattern = x._pattern.union(other._pattern)
