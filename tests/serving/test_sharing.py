@@ -21,7 +21,7 @@ def test_threads_share_a_client_and_a_pin(remote):
 def test_data_loader_workers_use_a_client_and_a_pin_by_fork_and_by_spawn(server):
     run = run_python("-m", "tests.serving.workers", server.address)
     items = [3 * position for position in range(6)]
-    expected = [f"fork {items}", f"spawn {items}", *[f"fork during calls {items}"] * 3, "parent {3} 6"]
+    expected = [f"fork {items}", f"spawn {items}", "forks during calls {9}", "parent {3} 6"]
     assert (run.stdout.splitlines(), run.returncode) == (expected, 0), run.stderr
 
 

@@ -1,5 +1,7 @@
 """Uses a client and a pin from other processes. Run as `python -m tests.serving.workers ADDRESS`."""
 
+import os
+import signal
 import sys
 import threading
 
@@ -27,6 +29,13 @@ def load(dataset, method):
     return list(loader)
 
 
+def fork_and_call(dataset):
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        os._exit(dataset[3])
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
 def main():
     dataset = Scaled(gradwire.connect(sys.argv[1], timeout=30))
     print("fork", load(dataset, "fork"))
@@ -39,8 +48,7 @@ def main():
 
     caller = threading.Thread(target=keep_calling, daemon=True)
     caller.start()
-    for _ in range(3):
-        print("fork during calls", load(dataset, "fork"))
+    print("forks during calls", {fork_and_call(dataset) for _ in range(30)})
     done.set()
     caller.join()
     print("parent", answers, dataset[2])

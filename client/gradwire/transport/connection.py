@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import grpc
 
 from gradwire.transport.failures import Misconfigured, translate
+from gradwire.transport.forking import gate
 from gradwire.transport.link import Link
 from gradwire.transport.private_server import PrivateServer
 from gradwire.transport.stream import Stream
@@ -114,7 +115,7 @@ class Connection:
     def _link(self) -> Link:
         here = self._here()
         if here.link is None:
-            with here.lock:
+            with gate, here.lock:
                 if here.link is None and not self._is_closed:
                     here.link = Link(self._resolve(), here.released)
                     weakref.finalize(self, here.link.abandon)
@@ -141,7 +142,8 @@ class Connection:
 
     def send_releases(self) -> None:
         if not self._is_closed and (link := self._here().link):
-            link.send_releases(wait=True)
+            with gate:
+                link.send_releases(wait=True)
 
     def greet(self) -> None:
         """The first contact. Nothing says yet that the address is right, so it gives up early."""
@@ -206,7 +208,8 @@ class Connection:
         for failures in count():
             error: Error
             try:
-                return attempt(link, began + timeout)
+                with gate:
+                    return attempt(link, began + timeout)
             except grpc.RpcError as failure:
                 error = translate(failure, link.target)
             except (Unavailable, ValueError) as failure:
@@ -226,7 +229,8 @@ class Connection:
             )
             if pause >= left:
                 raise Unavailable(f"{error}; gave up after {time.monotonic() - began:.1f} s")
-            link.close_idle()
+            with gate:
+                link.close_idle()
             time.sleep(pause)
             if self._private:
                 self._private.ensure_running()

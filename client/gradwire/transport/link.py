@@ -1,6 +1,5 @@
 """One process's channel to a server, with the streams that it keeps open."""
 
-import os
 import secrets
 import threading
 import time
@@ -11,6 +10,7 @@ from typing import Any
 
 import grpc
 
+from gradwire.transport.forking import POLL_SECONDS, gate
 from gradwire.transport.stream import Metadata, Stream
 from gradwire.transport.targets import Target
 from gradwire_protos.requests import CLIENT_KEY_METADATA, SERVICE
@@ -24,6 +24,7 @@ _STREAM_SECONDS = 60.0
 # Releases ride on the next call, and get an RPC of their own only if none comes for this long.
 _RELEASE_SECONDS = 1.0
 _RELEASES_AT_ONCE = 10_000
+_RELEASE_TIMEOUT = 2.0
 
 
 class Link:
@@ -102,7 +103,7 @@ class Link:
                 copies = 1 if self.keeps_streams else len(self.target.addresses)
                 # Dropping a future would cancel it.
                 self._releasing = [future for future in self._releasing if not future.done()] + [
-                    method.future(request, timeout=2, metadata=self._metadata) for _ in range(copies)
+                    method.future(request, timeout=_RELEASE_TIMEOUT, metadata=self._metadata) for _ in range(copies)
                 ]
         for future in self._releasing if wait else ():
             with suppress(grpc.FutureCancelledError):
@@ -117,10 +118,23 @@ class Link:
                 late = [stream for stream in self._busy if stream.deadline < now]
             for stream in late:
                 stream.cancel()
-            self.close_idle(_IDLE_SECONDS)
-            if now - self._last_call > _RELEASE_SECONDS:
-                self.send_releases(wait=False)
+            # It must not wait at the gate, where a fork may be waiting for a call that only this thread can end.
+            if gate.try_enter():
+                try:
+                    self.close_idle(_IDLE_SECONDS)
+                    if now - self._last_call > _RELEASE_SECONDS:
+                        self.send_releases(wait=False)
+                finally:
+                    gate.leave()
         self.close()
+
+    def wait_until_quiet(self) -> None:
+        """gRPC polls on a thread of its own until it has seen the end of every stream, cancelled ones too."""
+        # It has no public way to ask.
+        state = getattr(self._channel, "_call_state", None)
+        deadline = time.monotonic() + 2 * _RELEASE_TIMEOUT
+        while getattr(state, "managed_calls", 0) and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
 
     def abandon(self) -> None:
         """Has the link's own thread close it. The garbage collector calls this, perhaps under any lock."""
@@ -128,13 +142,14 @@ class Link:
 
     def close(self) -> None:
         self.abandon()
-        self.send_releases(wait=True)
-        self.close_idle()
         with self._lock:
             busy = list(self._busy)
         for stream in busy:
             stream.cancel()
-        self._channel.close()
+        with gate:
+            self.send_releases(wait=True)
+            self.close_idle()
+            self._channel.close()
 
 
 _links: "weakref.WeakSet[Link]" = weakref.WeakSet()
@@ -143,7 +158,7 @@ _links: "weakref.WeakSet[Link]" = weakref.WeakSet()
 def _before_fork() -> None:
     for link in list(_links):
         link.close_idle()
+        link.wait_until_quiet()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_links.clear)
+gate.guard_forks(_before_fork, _links.clear)
