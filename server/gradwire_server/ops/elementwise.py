@@ -11,8 +11,16 @@ from gradwire_server.ops.registry import Context, kernel
 from gradwire_server.ops.sparse import Sparse, Value, align, dense_form, map_values, sample
 from gradwire_server.ops.types import is_inexact, scaled
 
+
+def _abs(x: Tensor) -> Tensor:
+    if x.requires_grad and not x.is_complex():
+        # torch's own second derivative is a symbolic zero, on which a third can fail. Adding 0 clears -0.
+        return x * x.detach().sign() + 0.0
+    return x if x.dtype == torch.bool else x.abs()
+
+
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
-    "abs": lambda x: x if x.dtype == torch.bool else x.abs(),
+    "abs": _abs,
     "relu": lambda x: x if x.dtype == torch.bool else x.relu(),
     "neg": torch.neg,
     "sqrt": torch.sqrt,
