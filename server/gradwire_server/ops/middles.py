@@ -1,6 +1,5 @@
 """Finds the two middle values of each row, ignoring NaN, as a stable sort would."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +7,12 @@ import torch
 from torch import Tensor
 
 from gradwire_protos.indices import Array
+from gradwire_server.ops.workers import map_blocks
 
 # A block of rows fits in a core's cache.
 _BLOCK_ELEMENTS = 1 << 18
 # From this length on, selecting row by row beats sorting the block.
 _LONG_ROW = 1 << 13
-_workers = ThreadPoolExecutor(torch.get_num_threads(), thread_name_prefix="middles")
 
 
 class Middles(NamedTuple):
@@ -37,7 +36,7 @@ def select_by_sorting(rows: Tensor) -> Middles:
 
 
 def select_on_cpu(rows: Tensor, with_positions: bool) -> Middles:
-    """NumPy's vectorised sort and selection are several times as fast as torch's, and free the interpreter."""
+    """NumPy's vectorised sort and selection are several times as fast as torch's."""
     source = rows.resolve_neg().numpy()
     values = np.empty((len(source), 2), source.dtype)
     positions = np.empty((len(source), 2), np.int64) if with_positions else None
@@ -53,8 +52,7 @@ def select_on_cpu(rows: Tensor, with_positions: bool) -> Middles:
             for side in (0, 1):
                 positions[start : start + step, side] = _locate(block, found[:, side], ranks[side])
 
-    starts = range(0, len(source), step)
-    list(_workers.map(select, starts) if len(starts) > 1 else map(select, starts))
+    map_blocks(select, range(0, len(source), step))
     return Middles(torch.from_numpy(values), None if positions is None else torch.from_numpy(positions))
 
 

@@ -114,20 +114,6 @@ def same(first: Pattern, second: Pattern) -> bool:
     return first is second or torch.equal(first.keys, second.keys)
 
 
-def union(first: Pattern, second: Pattern) -> tuple[Pattern, Tensor, Tensor]:
-    """The union, and where the entries of each pattern fall in it."""
-    pattern, slots = grouped(torch.cat([first.keys, second.keys]), first.shape)
-    return pattern, slots[: len(first)], slots[len(first) :]
-
-
-def intersection(first: Pattern, second: Pattern) -> tuple[Pattern, Tensor, Tensor]:
-    """The intersection, and which entries of each pattern make it up."""
-    keys, order = sort_keys(torch.cat([first.keys, second.keys]), prod(first.shape))
-    # The sort is stable, so of two equal keys the one from `first` comes first.
-    shared = (keys[1:] == keys[:-1]).nonzero().squeeze(1)
-    return Pattern(first.shape, keys[shared]), order[shared], order[shared + 1] - len(first)
-
-
 def offsets(sorted_rows: Tensor, row_count: int) -> Tensor:
     """CSR's crow."""
     crow = torch.zeros(row_count + 1, dtype=torch.int64, device=sorted_rows.device)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gradwire_protos.spec import Shape
+from gradwire_server.ops import merging
 from gradwire_server.ops import pattern as patterns
 from gradwire_server.ops.pattern import Memo, Pattern
 from gradwire_server.ops.types import cast, workable
@@ -70,7 +71,7 @@ class Sparse(Memo):
     def values_on(self, pattern: Pattern) -> Tensor:
         """The values at another pattern's positions, zero where this tensor stores none."""
         own = self.with_sparse_dim(len(pattern.shape))
-        _, source, target = patterns.intersection(own.pattern, pattern)
+        _, source, target = merging.intersection(own.pattern, pattern)
         return spread(take(own.values, source), target, len(pattern))
 
 
@@ -123,7 +124,7 @@ def align(x: Sparse, y: Sparse, *, union: bool) -> tuple[Pattern, Tensor, Tensor
     if patterns.same(x.pattern, y.pattern):
         return x.pattern, x.values, y.values
     if union:
-        pattern, of_x, of_y = patterns.union(x.pattern, y.pattern)
+        pattern, of_x, of_y = merging.union(x.pattern, y.pattern)
         return pattern, spread(x.values, of_x, len(pattern)), spread(y.values, of_y, len(pattern))
-    pattern, in_x, in_y = patterns.intersection(x.pattern, y.pattern)
+    pattern, in_x, in_y = merging.intersection(x.pattern, y.pattern)
     return pattern, take(x.values, in_x), take(y.values, in_y)
