@@ -14,6 +14,13 @@ from tests.support import needs
 from tests.support.servers import DEVICE, wait_until
 
 ROOM = 512 << 20
+# An address-space limit would also count holes in the heap, which hold no memory, so large blocks stay out of it.
+WITHOUT_HOLES = """
+from gradwire_server import cli, heap
+allow_growth = heap.allow_growth
+heap.allow_growth = lambda is_allowed: allow_growth(False)
+cli.main()
+"""
 # An address-space limit means nothing to a GPU, so there torch's allocator is capped instead.
 CAPPED_GPU = f"""
 import torch
@@ -26,9 +33,9 @@ cli.main()
 
 def test_running_out_of_memory_empties_the_cache_tries_again_and_then_refuses(start_server):
     needs.linux()
-    options = {} if DEVICE == "cpu" else {"launcher": ("-c", CAPPED_GPU)}
+    launcher = ("-c", WITHOUT_HOLES if DEVICE == "cpu" else CAPPED_GPU)
     # The limit promises more than there is, as when another program has taken the device's memory.
-    server = start_server("--memory-limit", "64GiB", *METRICS, **options)
+    server = start_server("--memory-limit", "64GiB", *METRICS, launcher=launcher)
     with server.connect() as remote:
         total = remote.fuse(lambda n: remote.sum(remote.to_dense(Coo(np.zeros((1, 1), int), np.ones(1), (n // 8,)))))
         assert total(1 << 20) == 1
