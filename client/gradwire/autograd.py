@@ -11,7 +11,7 @@ from gradwire.exchange import exchange
 from gradwire.operand import Operand
 from gradwire.tape import Tape
 from gradwire.transport.connection import Connection
-from gradwire_protos.program import Program, inputs_behind
+from gradwire_protos.program import Program
 
 
 class RemoteCall(torch.autograd.Function):
@@ -33,24 +33,23 @@ class RemoteCall(torch.autograd.Function):
             lease: Any = torch.empty(0, device="cpu")
             lease.slots = slots
             saved.append(lease)
-        ctx.save_for_backward(*saved)
+        if saved:
+            ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)
-        ctx.sources = inputs_behind(tape.program)
-        trainable = {position for position, needs in enumerate(ctx.needs_input_grad[3:]) if needs}
-        constants = [
-            result.values
-            for result, sources in zip(results, ctx.sources, strict=True)
-            if not result.spec.dtype.is_inexact or sources.isdisjoint(trainable)
-        ]
-        ctx.mark_non_differentiable(*constants)
+        constants = []
+        for result, sources in zip(results, tape.sources, strict=True):
+            if not result.spec.dtype.is_inexact or sources.isdisjoint(tape.wanted):
+                constants.append(result.values)
+        if constants:
+            ctx.mark_non_differentiable(*constants)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         tape: Tape = ctx.tape
         cotangents = {position: _strided(each) for position, each in enumerate(given) if each is not None}
-        reached = set().union(*(ctx.sources[position] for position in cotangents))
-        wanted = [position for position, needs in enumerate(ctx.needs_input_grad[3:]) if needs and position in reached]
+        reached = set().union(*(tape.sources[position] for position in cotangents))
+        wanted = [position for position in tape.wanted if position in reached]
         gradients: list[Tensor | None] = [None] * len(tape.operands)
         if wanted:
             saved = ctx.saved_tensors

@@ -1,6 +1,8 @@
 """Sends an op to the server at once, or records it in the trace under way."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,13 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.program import Apply, Program, program_of
 from gradwire_protos.rules import OPS, Op
 from gradwire_protos.signatures import Params
+
+
+@cache
+def _autograd() -> ModuleType:
+    from gradwire import autograd
+
+    return autograd
 
 
 class Dispatcher:
@@ -53,9 +62,8 @@ class Dispatcher:
     def _run(self, program: Program, operands: Sequence[Operand], device: str | None) -> list[Operand]:
         if device is None:
             return exchange(self.connection, program, operands, None)
-        from gradwire import autograd
-
-        return autograd.run(self.connection, program, operands, device)
+        results: list[Operand] = _autograd().run(self.connection, program, operands, device)
+        return results
 
     def call_fused(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.trace():

@@ -9,7 +9,6 @@ from gradwire.pattern import Pattern
 from gradwire.transport.connection import Connection
 from gradwire_protos import codec
 from gradwire_protos.errors import CacheMiss, ServerError
-from gradwire_protos.planning import plan
 from gradwire_protos.program import Program
 from gradwire_protos.spec import Spec
 
@@ -18,14 +17,13 @@ def exchange(
     connection: Connection, program: Program, operands: Sequence[Operand], device: str | None
 ) -> list[Operand]:
     """The results, with torch values if a `device` is given. Nothing is recorded for autograd."""
-    expected = plan(program, [operand.spec for operand in operands]).outputs
     allocate = dense.torch_library().allocate if device else codec.empty
     by_id = {position for position, operand in enumerate(operands) if operand.slot and operand.slot.is_stored}
     has_missed = False
     while True:
         tensors = [_to_wire(operand, position in by_id) for position, operand in enumerate(operands)]
         try:
-            results, declined = connection.call(program, tensors, expected, allocate)
+            results, declined = connection.call(program, tensors, allocate)
             break
         except CacheMiss as miss:
             if not by_id:

@@ -1,13 +1,23 @@
 """What a forward call leaves behind for its backward call, with or without torch."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from gradwire.arrays import dense
 from gradwire.exchange import exchange
 from gradwire.operand import Operand, is_torch
 from gradwire.transport.connection import Connection, Slot
-from gradwire_protos.program import Apply, Program, gradient_of, program_of, read_by_backward, saved_outputs
+from gradwire_protos.program import (
+    Apply,
+    Program,
+    gradient_of,
+    inputs_behind,
+    program_of,
+    read_by_backward,
+    saved_outputs,
+)
+from gradwire_protos.signatures import Params
 from gradwire_protos.spec import Layout, Spec
 
 # A smaller operand is cheaper to send again than to keep.
@@ -17,8 +27,18 @@ _KEPT_FROM_BYTES = 16 << 10
 def _with_saved_results(program: Program) -> Program:
     node = program.sole_node()
     if isinstance(node, Apply) and node.op.saving_params:
-        return program_of(node._replace(params={**node.params, **node.op.saving_params}))
+        return program_of(node._replace(params=Params({**node.params, **node.op.saving_params})))
     return program
+
+
+@lru_cache(64)
+def _study(
+    program: Program, wanted: tuple[int, ...]
+) -> tuple[Program, tuple[int, ...], set[int], list[frozenset[int]]]:
+    """The program to run, the results that backward takes, the inputs that it reads, and those behind each output."""
+    program = _with_saved_results(program)
+    saved = saved_outputs(program)
+    return program, saved, read_by_backward(program, wanted, saved), inputs_behind(program)
 
 
 def _dense_operand(spec: Spec, values: Any) -> Operand:
@@ -30,9 +50,8 @@ class Tape:
 
     def __init__(self, connection: Connection, program: Program, wanted: Sequence[int]) -> None:
         self.connection = connection
-        self.program = _with_saved_results(program)
-        self.saved = saved_outputs(self.program)
-        self.read = read_by_backward(self.program, wanted, self.saved)
+        self.wanted = wanted
+        self.program, self.saved, self.read, self.sources = _study(program, tuple(wanted))
 
     def forward(self, operands: Sequence[Operand], device: str | None) -> tuple[list[Operand], list[Slot | None]]:
         """The results, which may end with some that only backward needs, and each operand's place in the cache."""
@@ -48,6 +67,8 @@ class Tape:
         return results, [operand.slot for operand in offered]
 
     def _is_worth_keeping(self, position: int, operand: Operand) -> bool:
+        if operand.pattern is None and position not in self.read:
+            return False
         # Under any other policy, backward would mostly reach a replica that has nothing.
         if operand.slot or operand.values is None or self.connection.target.balance != "sticky":
             return False

@@ -121,7 +121,7 @@ class Trace:
     def _assemble(self, container: SparseContainer) -> Placeholder:
         parts = [self.lift(part) for part in (*container._index(), container.values)]
         op = OPS["coo" if isinstance(container, Coo) else "csr"]
-        (result,) = self.apply(op, parts, {"shape": container.shape})
+        (result,) = self.apply(op, parts, Params({"shape": container.shape}))
         result._kind = Kind(result._kind.device, "container", parts[-2]._spec.dtype is dtypes.INT64)
         index = [self._concrete(part) for part in parts[:-1]]
         if all(index):
@@ -151,7 +151,7 @@ class Trace:
         return results
 
     def _detached(self, x: Placeholder) -> Placeholder:
-        (detached,) = self.record(Apply(OPS["detach"], (), {}), [x], x._kind)
+        (detached,) = self.record(Apply(OPS["detach"], (), Params({})), [x], x._kind)
         detached._pattern = x._pattern
         return detached
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,15 +27,15 @@ class DType:
     storage: np.dtype[Any]
     code: int
 
-    @property
+    @cached_property
     def itemsize(self) -> int:
         return self.storage.itemsize
 
-    @property
+    @cached_property
     def is_complex(self) -> bool:
         return self.category is Category.COMPLEX
 
-    @property
+    @cached_property
     def is_inexact(self) -> bool:
         """Whether it is floating or complex, and so can carry a gradient."""
         return self.category >= Category.FLOAT

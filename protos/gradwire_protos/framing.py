@@ -4,7 +4,7 @@ A chunk is field 1 of any request or reply. Writing its tag and length by hand g
 without the two copies that the protobuf runtime would make.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -12,10 +12,15 @@ from google.protobuf.message import DecodeError, Message
 
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.indices import Array
-from gradwire_protos.v1.service_pb2 import Reply
 
 CHUNK_BYTES = 1 << 20
+# Up to this total, chunks are half as long, so that the reader has work while the writer copies the next.
+_SHORT_RUN_BYTES = 8 << 20
+# A short remainder joins the chunk before it, since each message has a cost of its own.
+SLACK_BYTES = 128 << 10
 _CHUNK_TAG = 0x0A
+# NumPy copies without the interpreter lock, so that gRPC's threads keep reading. It is slower to start.
+_UNLOCKED_COPY_BYTES = 64 << 10
 
 M = TypeVar("M", bound=Message)
 
@@ -41,54 +46,75 @@ def bytes_of(array: Array) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
-def pieces(array: Array) -> Iterator[memoryview]:
-    """The little-endian, row-major bytes of any array, at most a chunk at a time."""
-    little_endian = array.dtype.newbyteorder("<")
-    if array.nbytes <= CHUNK_BYTES or (array.flags.c_contiguous and array.dtype == little_endian):
-        memory = bytes_of(np.ascontiguousarray(array, dtype=little_endian))
-        for start in range(0, len(memory), CHUNK_BYTES):
-            yield memory[start : start + CHUNK_BYTES]
+def pieces(array: Array, longest: int = CHUNK_BYTES) -> Iterator[memoryview]:
+    """The little-endian, row-major bytes of any array, a piece at a time."""
+    is_plain = array.flags.c_contiguous and array.dtype.str[0] != ">"
+    if is_plain or array.nbytes <= longest:
+        memory = bytes_of(array if is_plain else np.ascontiguousarray(array, array.dtype.newbyteorder("<")))
+        for start in range(0, len(memory), longest):
+            yield memory[start : start + longest]
         return
     # A strided array is copied a few rows at a time, so that it never exists twice.
-    rows = CHUNK_BYTES // (array.nbytes // len(array))
+    rows = longest // (array.nbytes // len(array))
     for start in range(0, len(array), max(rows, 1)):
-        yield from pieces(array[start : start + rows] if rows else array[start])
+        yield from pieces(array[start : start + rows] if rows else array[start], longest)
 
 
-def chunks(arrays: Iterable[Array]) -> Iterator[bytes]:
+def messages(header: bytes, arrays: Sequence[Array]) -> Iterator[bytes]:
+    """The arrays as chunks. `header`, if there is one, shares a message with the first."""
+    if len(header) > CHUNK_BYTES:
+        yield header
+        header = b""
+    batch: list[memoryview] = []
+    size = 0
+    longest = CHUNK_BYTES if _total(arrays) > _SHORT_RUN_BYTES else CHUNK_BYTES // 2
     for array in arrays:
-        for piece in pieces(array):
-            yield b"".join((_prefix(len(piece)), piece))
+        for piece in pieces(array, longest):
+            if size + len(piece) > longest + SLACK_BYTES:
+                yield b"".join((_prefix(size), *batch, header))
+                batch, size, header = [], 0, b""
+            batch.append(piece)
+            size += len(piece)
+    if size or header:
+        yield b"".join((_prefix(size), *batch, header)) if size else header
 
 
-def _payload(message: bytes) -> memoryview:
-    for size in range(2, 6):
-        if len(message) > size and message[:size] == _prefix(len(message) - size):
-            return memoryview(message)[size:]
-    # Protobuf allows other encodings of the same field, such as a padded length.
-    parsed = parse(Reply, message)
-    if not parsed.chunk or parsed.ByteSize() != len(_prefix(len(parsed.chunk))) + len(parsed.chunk):
-        raise InvalidArgument("expected a chunk of data and nothing else, since the call is not complete")
-    return memoryview(parsed.chunk)
+def split(message: bytes) -> tuple[memoryview, bytes]:
+    """The chunk that a message starts with, if any, and its other fields."""
+    length = 0
+    if message and message[0] == _CHUNK_TAG:
+        for start, byte in enumerate(message[1:6], 2):
+            length |= (byte & 0x7F) << 7 * (start - 2)
+            if byte < 0x80:
+                if start + length > len(message):
+                    break
+                return memoryview(message)[start : start + length], message[start + length :]
+    return memoryview(b""), message
 
 
-def fill(arrays: list[Array], next_message: Callable[[], bytes | None]) -> None:
-    """Reads chunks into contiguous arrays until they are exactly full."""
-    expected = sum(array.nbytes for array in arrays)
-    received = 0
-    payload = memoryview(b"")
+def fill(arrays: list[Array], next_message: Callable[[], bytes | None], payload: memoryview) -> None:
+    """Reads `payload`, and then more chunks, into contiguous arrays until they are exactly full."""
+    received = len(payload)
     for array in arrays:
         room = bytes_of(array)
         while room:
             if not payload:
                 message = next_message()
                 if message is None:
-                    raise InvalidArgument(f"the stream ended after {received} of {expected} bytes")
-                payload = _payload(message)
+                    raise InvalidArgument(f"the stream ended after {received} of {_total(arrays)} bytes")
+                payload, others = split(message)
+                if others or not payload:
+                    raise InvalidArgument("expected a chunk of data and nothing else, since the call is not complete")
                 received += len(payload)
             count = min(len(room), len(payload))
-            # NumPy copies without the interpreter lock, so gRPC's threads keep reading meanwhile.
-            np.copyto(np.asarray(room[:count]), np.asarray(payload[:count]))
+            if count < _UNLOCKED_COPY_BYTES:
+                room[:count] = payload[:count]
+            else:
+                np.copyto(np.asarray(room[:count]), np.asarray(payload[:count]))
             room, payload = room[count:], payload[count:]
     if payload:
-        raise InvalidArgument(f"the chunks hold {received} bytes; expected {expected}")
+        raise InvalidArgument(f"the chunks hold {received} bytes; expected {_total(arrays)}")
+
+
+def _total(arrays: Sequence[Array]) -> int:
+    return sum([array.nbytes for array in arrays])

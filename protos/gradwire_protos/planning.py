@@ -12,6 +12,8 @@ class Step(NamedTuple):
     node: Node
     operands: tuple[Spec, ...]
     results: tuple[Spec, ...]
+    # Whether a sparse operand has a number of entries that only its kernel will find.
+    has_uncounted_operand: bool
     # For a Vjp, the plan of the program that it differentiates.
     inner: "Plan | None" = None
 
@@ -21,19 +23,26 @@ class Plan(NamedTuple):
     inputs: tuple[Spec, ...]
     steps: tuple[Step, ...]
     outputs: tuple[Spec, ...]
+    # For each step, the values that nothing needs once it has run.
+    finished: list[list[int]]
 
 
 def plan(program: Program, inputs: Sequence[Spec]) -> Plan:
     specs = list(inputs)
-    steps = []
+    steps: list[Step] = []
+    last_use: dict[int, int] = {}
     for node in program.nodes:
         step = plan_step(node, _pick(specs, node.inputs, "an operand"))
+        last_use.update(dict.fromkeys((*node.inputs, *range(len(specs), len(specs) + len(step.results))), len(steps)))
         steps.append(step)
         specs.extend(step.results)
     outputs = _pick(specs, program.outputs, "an output")
     if any(spec.layout is Layout.SCALAR for spec in outputs):
         raise InvalidArgument("an output is a number; expected a tensor")
-    return Plan(program, tuple(inputs), tuple(steps), outputs)
+    finished: list[list[int]] = [[] for _ in steps]
+    for value in last_use.keys() - program.outputs:
+        finished[last_use[value]].append(value)
+    return Plan(program, tuple(inputs), tuple(steps), outputs, finished)
 
 
 def _pick(specs: Sequence[Spec], positions: Sequence[int], role: str) -> tuple[Spec, ...]:
@@ -43,14 +52,15 @@ def _pick(specs: Sequence[Spec], positions: Sequence[int], role: str) -> tuple[S
 
 
 def plan_step(node: Node, operands: tuple[Spec, ...]) -> Step:
+    is_uncounted = any(spec.is_sparse and spec.nnz is None for spec in operands)
     if not isinstance(node, Vjp):
-        return Step(node, operands, node.op.infer(operands, node.params, node.prefer_double))
+        return Step(node, operands, node.op.infer(operands, node.params, node.prefer_double), is_uncounted)
     arity = node.program.arity
     inner = plan(node.program, operands[:arity])
     _check_saved(node, inner, operands[arity : arity + len(node.saved)])
     _check_cotangents(node, inner, operands[arity + len(node.saved) :])
     gradients = _gradient_specs(node, inner)
-    return Step(node, operands, inner.outputs + gradients if node.with_outputs else gradients, inner)
+    return Step(node, operands, inner.outputs + gradients if node.with_outputs else gradients, is_uncounted, inner)
 
 
 def _check_saved(node: Vjp, inner: Plan, given: Sequence[Spec]) -> None:

@@ -11,6 +11,7 @@ from gradwire_protos.errors import InvalidArgument, LimitExceeded
 from gradwire_protos.planning import Plan, has_gradient, plan
 from gradwire_protos.program import Apply, Node, Program, Vjp, gradient_of, program_of, read_by_forward
 from gradwire_protos.rules import OPS, Op
+from gradwire_protos.signatures import Params
 from gradwire_protos.v1 import ops_pb2, program_pb2, service_pb2, tensor_pb2
 
 SERVICE = service_pb2.DESCRIPTOR.services_by_name["OpsService"]
@@ -42,8 +43,8 @@ def _bind_rpcs() -> dict[tuple[Op | None, bool], Rpc]:
 RPCS = _bind_rpcs()
 
 
-def write_request(program: Program, tensors: Sequence[codec.HostTensor], writer: codec.Writer) -> tuple[Rpc, Any]:
-    """The most specific RPC that runs `program`, and its header."""
+def write_request(program: Program) -> tuple[Rpc, Any, list[tensor_pb2.Tensor]]:
+    """The most specific RPC that runs `program`, its header, and where in that each input is to be written."""
     sole = program.sole_node()
     vjp = sole if isinstance(sole, Vjp) and not sole.with_outputs else None
     if vjp:
@@ -65,9 +66,7 @@ def write_request(program: Program, tensors: Sequence[codec.HostTensor], writer:
         backward.wanted.extend(vjp.wanted)
         backward.seeded.extend(vjp.seeded)
         slots += [backward.saved.add() for _ in vjp.saved] + [backward.cotangents.add() for _ in vjp.seeded]
-    for slot, tensor in zip(slots, tensors, strict=True):
-        writer.write(slot, tensor)
-    return rpc, request
+    return rpc, request, slots
 
 
 def _write_program(message: program_pb2.Program, program: Program) -> None:
@@ -111,12 +110,12 @@ class Request(NamedTuple):
     plan: Plan
     operands: list[codec.Announced]
     call: ops_pb2.Call
+    # A first chunk that was not at the front of the message, where `framing.split` would have taken it.
+    chunk: bytes
 
 
 def read_request(rpc: Rpc, header: bytes) -> Request:
     message = framing.parse(rpc.request, header)
-    if message.chunk:
-        raise InvalidArgument("expected the header of a call, but got a chunk of data")
     if not message.call.timeout_seconds >= 0:
         raise InvalidArgument(f"timeout_seconds is {message.call.timeout_seconds}; expected 0 or more")
     if message.call.HasField("backward") != rpc.is_backward:
@@ -130,15 +129,15 @@ def read_request(rpc: Rpc, header: bytes) -> Request:
         operands = [codec.Announced(f"{op.name}: {name}", getattr(message, name)) for name in signature.operands]
         params = _read_params(op, message)
         if rpc.is_backward and message.call.backward.saved:
-            params.update(op.saving_params)
+            params = Params({**params, **op.saving_params})
         program = program_of(Apply(op, tuple(range(len(operands))), params, message.call.prefer_double))
     if rpc.is_backward:
         backward = message.call.backward
         program = _read_backward(backward, program, operands, rpc.op.saves if rpc.op else ())
         operands += _announce("saved", backward.saved) + _announce("cotangents", backward.cotangents)
-    checked = plan(program, [operand.tensor.spec for operand in operands])
+    checked = plan(program, [operand.outline.spec for operand in operands])
     _check_present(program, operands)
-    return Request(checked, operands, message.call)
+    return Request(checked, operands, message.call, message.chunk)
 
 
 def _announce(name: str, tensors: Sequence[tensor_pb2.Tensor]) -> list[codec.Announced]:
@@ -146,9 +145,9 @@ def _announce(name: str, tensors: Sequence[tensor_pb2.Tensor]) -> list[codec.Ann
     return [codec.Announced(f"{name}[{position}]", tensor) for position, tensor in enumerate(tensors)]
 
 
-def _read_params(op: Op, message: Any) -> dict[str, Any]:
+def _read_params(op: Op, message: Any) -> Params:
     try:
-        return dict(op.signature.read(message, op.defaults))
+        return op.signature.read(message, op.defaults)
     except InvalidArgument as error:
         raise InvalidArgument(f"{op.name}: {error}") from None
 
@@ -156,7 +155,7 @@ def _read_params(op: Op, message: Any) -> dict[str, Any]:
 def _read_backward(
     backward: ops_pb2.Backward, program: Program, operands: Sequence[codec.Announced], saves: tuple[int, ...]
 ) -> Program:
-    wanted = list(backward.wanted) or [i for i, x in enumerate(operands) if has_gradient(x.tensor.spec)]
+    wanted = list(backward.wanted) or [i for i, x in enumerate(operands) if has_gradient(x.outline.spec)]
     seeded = list(backward.seeded) or list(range(len(backward.cotangents)))
     if len(seeded) != len(backward.cotangents):
         raise InvalidArgument(f"seeded lists {len(seeded)} results for {len(backward.cotangents)} cotangents")
@@ -167,12 +166,11 @@ def _read_backward(
 
 def _check_present(program: Program, operands: Sequence[codec.Announced]) -> None:
     for operand in operands:
-        if operand.tensor.pattern_of is not None:
+        if operand.outline.pattern_of is not None:
             raise InvalidArgument(f"{operand.name}: pattern_of is for replies only")
-    if not all(operand.has_values for operand in operands):
-        for position in read_by_forward(program):
-            if not operands[position].has_values:
-                raise InvalidArgument(f"{operands[position].name}: values is unset, but the call reads it")
+    unset = {i for i, x in enumerate(operands) if not x.outline.has_values and not x.outline.kept_as}
+    if unset and (needed := unset & read_by_forward(program)):
+        raise InvalidArgument(f"{operands[min(needed)].name}: values is unset, but the call reads it")
 
 
 def _read_program(message: program_pb2.Program, arity: int) -> Program:

@@ -13,7 +13,19 @@ from gradwire_protos import codec, dtypes
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.v1.tensor_pb2 import Tensor
 
-Params = Mapping[str, Any]
+
+class Params(dict[str, Any]):
+    """An op's parameters, which must not change. They can key a cache, because 1, 1.0 and True count as different."""
+
+    def __init__(self, params: Mapping[str, Any]) -> None:
+        super().__init__(params)
+        self._key = repr(self)
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Params) and self._key == other._key
 
 
 def as_integer(value: Any) -> int:
@@ -94,7 +106,7 @@ class Signature:
             return [getattr(message, self.operands[0]).add() for _ in range(count)]
         return self.tensors(message)
 
-    def coerce(self, given: Params, defaults: Params) -> Params:
+    def coerce(self, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Params:
         """A caller's parameters in the types that the wire has. None stands for the default."""
         params = {}
         for name, parameter in self._parameters.items():
@@ -109,7 +121,7 @@ class Signature:
                 params[name] = coerce(value)
             except (TypeError, OverflowError):
                 raise InvalidArgument(f"{name} is {value!r}; expected {expected}") from None
-        return params
+        return Params(params)
 
     def write(self, message: Message, params: Params) -> None:
         message.SetInParent()
@@ -124,7 +136,7 @@ class Signature:
             else:
                 setattr(message, name, value.code if parameter.type == FieldDescriptor.TYPE_ENUM else value)
 
-    def read(self, message: Message, defaults: Params) -> Params:
+    def read(self, message: Message, defaults: Mapping[str, Any]) -> Params:
         params = {}
         for name, parameter in self._parameters.items():
             value = getattr(message, name)
@@ -137,10 +149,10 @@ class Signature:
             elif parameter.type == FieldDescriptor.TYPE_ENUM:
                 value = dtypes.by_code(value)
             params[name] = value
-        return params
+        return Params(params)
 
 
-def _default(name: str, parameter: _Parameter, defaults: Params) -> Any:
+def _default(name: str, parameter: _Parameter, defaults: Mapping[str, Any]) -> Any:
     if parameter.repeated:
         return ()
     if name not in defaults:

@@ -1,7 +1,7 @@
 """All that is known of a tensor without its data."""
 
-from collections.abc import Sequence
-from enum import Enum
+from collections.abc import Hashable, Sequence
+from enum import StrEnum
 from math import prod
 from typing import NamedTuple, Protocol
 
@@ -12,14 +12,17 @@ from gradwire_protos.errors import InvalidArgument, LimitExceeded
 Shape = tuple[int, ...]
 
 
-class Layout(Enum):
+class Layout(StrEnum):
     DENSE = "dense"
     COO = "COO"
     CSR = "CSR"
     SCALAR = "number"
 
 
-class Countable(Protocol):
+_SPARSE = frozenset((Layout.COO, Layout.CSR))
+
+
+class Countable(Hashable, Protocol):
     def count_distinct(self) -> int: ...
 
 
@@ -41,7 +44,7 @@ class Spec(NamedTuple):
 
     @property
     def is_sparse(self) -> bool:
-        return self.layout is Layout.COO or self.layout is Layout.CSR
+        return self.layout in _SPARSE
 
     @property
     def sparse_shape(self) -> Shape:

@@ -2,16 +2,18 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 import torch
 
 from gradwire_protos import codec, framing
-from gradwire_protos.errors import CacheMiss, LimitExceeded
+from gradwire_protos.errors import CacheMiss, InvalidArgument, LimitExceeded
 from gradwire_protos.planning import Plan
+from gradwire_protos.replies import write_reply
 from gradwire_protos.requests import Request, Rpc, read_request
 from gradwire_protos.v1.service_pb2 import Reply
-from gradwire_server import devices, executor, heap, tensors
+from gradwire_server import cost, devices, executor, heap, tensors
 from gradwire_server.memory import Memory, Reservation
 from gradwire_server.metrics import Metrics
 from gradwire_server.ops.sparse import Value
@@ -22,6 +24,19 @@ T = TypeVar("T")
 _GO_AHEAD = Reply(go_ahead=True).SerializeToString()
 
 
+# A training loop sends the same few headers again and again, and checking one costs more than a small op.
+_REMEMBERED_HEADERS = 128
+_REMEMBERED_HEADER_BYTES = 4 << 10
+
+
+def _check_header(rpc: Rpc, header: bytes) -> tuple[Request, cost.Needs]:
+    request = read_request(rpc, header)
+    return request, cost.needs_of(request.plan)
+
+
+_check_short_header = lru_cache(_REMEMBERED_HEADERS)(_check_header)
+
+
 class Calls:
     def __init__(self, device: torch.device, memory: Memory, metrics: Metrics) -> None:
         self._device = device
@@ -29,60 +44,70 @@ class Calls:
         self._cache = memory.cache
         self._metrics = metrics
 
-    def serve(self, rpc: Rpc, header: bytes, stream: Stream, owner: bytes, last: bool) -> Iterator[bytes]:
-        """Yields the messages of the reply."""
-        request = read_request(rpc, header)
+    def serve(self, rpc: Rpc, message: bytes, stream: Stream, owner: bytes, last: bool) -> Iterator[bytes]:
+        """Yields the messages of the reply to a call that starts with `message`."""
+        began = time.perf_counter()
+        chunk, header = framing.split(message)
+        if chunk and not header:
+            raise InvalidArgument("expected the header of a call, but got a chunk of data")
+        request, needs = (_check_short_header if len(header) <= _REMEMBERED_HEADER_BYTES else _check_header)(
+            rpc, header
+        )
         stream.begin_call(request.call.timeout_seconds)
         if request.call.release:
             self._cache.release(owner, request.call.release)
-        reservation = Reservation(self._memory, stream.check)
-        try:
-            # The tensors belong to the inner generator, so they are gone before their room is given up.
-            yield from self._answer(rpc, request, stream, owner, reservation, last)
-        finally:
-            for operand in request.operands:
-                operand.tensor.values, operand.tensor.index = None, ()
-            reservation.release()
-
-    def _answer(
-        self, rpc: Rpc, request: Request, stream: Stream, owner: bytes, reservation: Reservation, last: bool
-    ) -> Iterator[bytes]:
-        began = time.perf_counter()
         # Looked up twice: to refuse a miss before any wait, and so that a waiting call holds no entry.
         if self._memory.device.waiting:
             self._look_up(request, owner)
         # The header exists as bytes and as a message, and gRPC takes a window of chunks without being asked.
         announced = 0 if request.call.ask_first else sum([operand.nbytes for operand in request.operands])
-        reservation.admit(request.plan, 2 * stream.received + min(announced, WINDOW_BYTES))
+        buffered = len(message) + len(header) + min(max(announced - len(chunk), 0), WINDOW_BYTES)
+        reservation = Reservation(self._memory, stream.check)
+        try:
+            reservation.admit(needs, buffered)
+            # The tensors belong to the inner generator, so they are gone before their room is given up.
+            chunk = memoryview(request.chunk) or chunk
+            yield from self._answer(rpc, request, chunk, stream, owner, reservation, last, began)
+        finally:
+            reservation.release()
+
+    def _answer(
+        self,
+        rpc: Rpc,
+        request: Request,
+        chunk: memoryview,
+        stream: Stream,
+        owner: bytes,
+        reservation: Reservation,
+        last: bool,
+        began: float,
+    ) -> Iterator[bytes]:
         cached = self._look_up(request, owner)
-        self._metrics.cache_hits.inc(len(cached))
         admitted = time.perf_counter()
 
         stream.expect_progress()
         if request.call.ask_first:
             yield _GO_AHEAD
-        sent = self._with_room(lambda: codec.allocate(request.operands))
-        operands = codec.receive(request.operands, sent, stream.next_message)
+        operands = self._with_room(lambda: codec.Incoming(request.operands)).receive(stream.next_message, chunk)
         stream.pause_clock()
         received = time.perf_counter()
 
         inputs, results = self._with_room(lambda: self._compute(request.plan, operands, cached, reservation))
-        reply, writer = Reply(last=last), codec.Writer()
         # Stored after the work, so that an entry's size includes the forms that the kernels derived.
+        declined = []
         for position, (operand, value) in enumerate(zip(operands, inputs, strict=True)):
             entry_id = operand.keep_as or operand.kept_as
             if entry_id and not self._cache.put(owner, entry_id, operand.spec, value):
-                reply.declined.append(position)
-        for result in results:
-            writer.write(reply.results.add(), result)
+                declined.append(position)
         computed = time.perf_counter()
 
         stream.expect_progress()
+        sent = 0
         try:
-            yield reply.SerializeToString()
-            for chunk in framing.chunks(writer.streamed):
-                yield chunk
-                stream.count_progress(len(chunk))
+            for message in write_reply(results, tuple(declined), last=last, packed=request.call.packed_reply):
+                sent += len(message)
+                yield message
+                stream.count_progress(len(message))
         finally:
             # A client may hang up as soon as it has the last message, and then this is never resumed.
             self._metrics.record(
@@ -91,14 +116,15 @@ class Calls:
                 compute=computed - received,
                 transfer=received - admitted + time.perf_counter() - computed,
                 received=stream.received,
-                sent=reply.ByteSize() + sum(array.nbytes for array in writer.streamed),
+                sent=sent,
+                cache_hits=len(cached),
             )
 
     def _look_up(self, request: Request, owner: bytes) -> dict[int, Value]:
         found, missing = {}, []
         for position, operand in enumerate(request.operands):
-            if operand.tensor.kept_as:
-                value = self._cache.get(owner, operand.tensor.kept_as, operand.tensor.spec)
+            if operand.outline.kept_as:
+                value = self._cache.get(owner, operand.outline.kept_as, operand.outline.spec)
                 if value is None:
                     missing.append(position)
                 else:

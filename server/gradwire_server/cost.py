@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import NamedTuple
 
 from gradwire_protos import dtypes
 from gradwire_protos.indices import crow_length
@@ -18,22 +19,6 @@ _TRANSPORT_BYTES = 10 << 20
 # Python objects and autograd's records.
 _STEP_BYTES = 4 << 10
 _WORKED_IN_FOUR_BYTES = (dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.UINT16)
-
-
-def finished_after(plan: Plan) -> list[list[int]]:
-    """For each step, the values that nothing needs once it has run."""
-    last_use: dict[int, int] = {}
-    made = len(plan.inputs)
-    for number, step in enumerate(plan.steps):
-        for value in (*step.node.inputs, *range(made, made + len(step.results))):
-            last_use[value] = number
-        made += len(step.results)
-    finished: list[list[int]] = [[] for _ in plan.steps]
-    outputs = set(plan.program.outputs)
-    for value, number in last_use.items():
-        if value not in outputs:
-            finished[number].append(value)
-    return finished
 
 
 def _elements(spec: Spec) -> int:
@@ -112,7 +97,7 @@ def of_call(plan: Plan) -> int:
     sizes = [_held(spec) for spec in plan.inputs]
     inputs = sum(sizes) + sum(map(_converting, plan.inputs))
     live = peak = 0
-    for step, finished in zip(plan.steps, finished_after(plan), strict=True):
+    for step, finished in zip(plan.steps, plan.finished, strict=True):
         made = [_held(spec) for spec in step.results]
         sizes += made
         live += sum(made)
@@ -122,3 +107,12 @@ def of_call(plan: Plan) -> int:
     # Among several steps, an output may be strided or repeated, and then is copied to be sent.
     sending = live + sum(map(_converting, plan.outputs)) + (0 if plan.program.sole_node() else outputs)
     return inputs + max(peak, sending) + min(3 * (inputs + outputs), _TRANSPORT_BYTES)
+
+
+class Needs(NamedTuple):
+    device: int
+    host: int
+
+
+def needs_of(plan: Plan) -> Needs:
+    return Needs(of_call(plan), on_the_host(plan))

@@ -19,7 +19,7 @@ from gradwire_server.ops.types import TORCH, cast, workable, working_type
 def run(plan: Plan, inputs: Sequence[Value], budget: Budget, *, graph_only: bool = False) -> list[Value]:
     values = dict(enumerate(inputs))
     made = len(inputs)
-    for step, finished in zip(plan.steps, cost.finished_after(plan), strict=True):
+    for step, finished in zip(plan.steps, plan.finished, strict=True):
         budget.check()
         operands = [values[position] for position in step.node.inputs]
         if isinstance(step.node, Vjp):
@@ -49,7 +49,7 @@ def _promoted(operand: Value, dtype: torch.dtype) -> Value:
 
 def _reserve_for_counted(step: Step, operands: Sequence[Value], budget: Budget) -> None:
     """Admits a step again, now that the number of entries in its operands is known."""
-    if any(spec.is_sparse and spec.nnz is None for spec in step.operands):
+    if step.has_uncounted_operand:
         counts = [len(values_of(x)) if isinstance(x, Sparse) else None for x in operands]
         budget.reserve(cost.of_counted_step(step, counts))
 

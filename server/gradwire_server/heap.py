@@ -1,6 +1,8 @@
 """Makes glibc keep freed memory for the next call, since page faults on fresh buffers cost more than most kernels."""
 
 import ctypes
+import mmap
+import os
 import platform
 
 import psutil
@@ -13,7 +15,7 @@ _libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 # Above the size of a chunk, whose buffers are always worth reusing.
 _MAPPED_BYTES = 3 << 19
 _MAPPED_BLOCKS = 65_536
-_process = psutil.Process()
+_statm = os.open("/proc/self/statm", os.O_RDONLY) if _libc else None
 
 
 def reuse_freed_memory() -> None:
@@ -38,4 +40,7 @@ def trim() -> None:
 
 
 def resident_bytes() -> int:
-    return _process.memory_info().rss
+    # Admission asks often, and psutil would open and parse the file each time.
+    if _statm is None:
+        return psutil.Process().memory_info().rss
+    return int(os.pread(_statm, 64, 0).split()[1]) * mmap.PAGESIZE

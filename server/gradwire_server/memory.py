@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import torch
 
-from gradwire_protos.planning import Plan
-from gradwire_server import cost, devices, heap
+from gradwire_server import devices, heap
 from gradwire_server.admission import Admission
 from gradwire_server.cache import Cache
 from gradwire_server.config import Config, ConfigError
+from gradwire_server.cost import Needs
 
 # The rest is for torch itself, fragmentation and whatever else runs on the machine.
 _HOST_SHARE = 0.6
@@ -39,7 +39,9 @@ class Memory:
     def make_room(self, claimed: int) -> None:
         """Admitted calls come first: the cache and the allocator's spare memory give way."""
         self._used_since_tidy = True
-        self.cache.shrink_to(self.device.limit - self.device.reserved - self.device.buffered)
+        room = self.device.limit - self.device.reserved - self.device.buffered
+        if room < self.cache.limit:
+            self.cache.shrink_to(room)
         self._unmeasured += claimed
         if self._unmeasured >= _MEASURED_CLAIM:
             self._unmeasured = 0
@@ -80,16 +82,14 @@ class Reservation:
             self._memory.rein_in_heap()
             self._measure_at = time.monotonic() + _MEASURE_SECONDS
 
-    def admit(self, plan: Plan, buffered: int) -> None:
+    def admit(self, needs: Needs, buffered: int) -> None:
         """`buffered` is the host memory that the request takes up even while it waits."""
-        needed = cost.of_call(plan)
         if self._memory.staging:
             # A call that can never fit the device must not wait for the host first.
-            self._memory.device.check_fits(needed)
-            nbytes = cost.on_the_host(plan)
-            self._memory.staging.acquire(nbytes, 0, self._check, buffered)
-            self._staged, buffered = nbytes, 0
-        self.reserve(needed, buffered)
+            self._memory.device.check_fits(needs.device)
+            self._memory.staging.acquire(needs.host, 0, self._check, buffered)
+            self._staged, buffered = needs.host, 0
+        self.reserve(needs.device, buffered)
 
     def reserve(self, nbytes: int, buffered: int = 0) -> None:
         self._memory.device.acquire(nbytes, self._held, self._check, buffered)

@@ -15,7 +15,7 @@ class Metrics:
         ProcessCollector(registry=self.registry)
         self._calls = self._counter("calls", "Calls begun", "rpc")
         self.errors = self._counter("errors", "Calls that failed", "rpc", "reason")
-        self.cache_hits = self._counter("cache_hits", "Operands found in the cache")
+        self._cache_hits = self._counter("cache_hits", "Operands found in the cache")
         self.cache_misses = self._counter("cache_misses", "Operands that had to be sent again")
         self.out_of_memory = self._counter("out_of_memory", "Times that memory ran out despite admission")
         self.stalled = self._counter("stalled_calls", "Calls dropped because their client stopped moving data")
@@ -46,10 +46,14 @@ class Metrics:
     def count_call(self, rpc: str) -> None:
         self._calls.labels(rpc).inc()
 
-    def record(self, rpc: str, *, queue: float, compute: float, transfer: float, received: int, sent: int) -> None:
+    def record(
+        self, rpc: str, *, queue: float, compute: float, transfer: float, received: int, sent: int, cache_hits: int
+    ) -> None:
         if rpc not in self._by_rpc:
             self._by_rpc[rpc] = [histogram.labels(rpc) for histogram in self._phases]
         for histogram, seconds in zip(self._by_rpc[rpc], (queue, compute, transfer), strict=True):
             histogram.observe(seconds)
         self._received.inc(received)
         self._sent.inc(sent)
+        if cache_hits:
+            self._cache_hits.inc(cache_hits)

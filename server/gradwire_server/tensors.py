@@ -1,6 +1,7 @@
 """Between the wire's host arrays and the executor's values."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -8,20 +9,28 @@ from torch import Tensor
 from gradwire_protos import dtypes
 from gradwire_protos.codec import HostTensor
 from gradwire_protos.indices import Array, narrowest_index_type
-from gradwire_protos.spec import Layout, Spec
+from gradwire_protos.spec import Layout, Shape, Spec
 from gradwire_server.ops import pattern as patterns
 from gradwire_server.ops.sparse import Sparse, Value, values_of
 from gradwire_server.ops.types import TORCH
+
+_HOST = torch.device("cpu")
+
+
+@lru_cache(64)
+def _unread(shape: Shape, dtype: dtypes.DType, device: torch.device) -> Tensor:
+    """Stands for values that were not sent, since only their shape and type count."""
+    return torch.zeros((), dtype=TORCH[dtype], device=device).expand(shape)
 
 
 def load(tensor: HostTensor, device: torch.device) -> Value:
     spec = tensor.spec
     if tensor.values is None:
-        # Nothing reads these values; only their shape and type count.
-        values = torch.zeros((), dtype=TORCH[spec.dtype], device=device).expand(spec.values_shape)
+        values = _unread(spec.values_shape, spec.dtype, device)
     else:
         values = torch.from_numpy(tensor.values)
-        values = (values.view(torch.bfloat16) if spec.dtype is dtypes.BFLOAT16 else values).to(device)
+        values = values.view(torch.bfloat16) if spec.dtype is dtypes.BFLOAT16 else values
+        values = values if device == _HOST else values.to(device)
     if not spec.is_sparse:
         return values
     keys = patterns.index_keys([torch.from_numpy(part).to(device) for part in tensor.index], spec.sparse_shape)

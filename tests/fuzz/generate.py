@@ -182,5 +182,6 @@ def request(random, op=None, tries=12):
     for position in set(range(len(inputs))) - read_by_forward(program):
         if inputs[position].spec.layout is not Layout.SCALAR:
             inputs[position].values = None
-    rpc, header = write_request(program, inputs, codec.Writer())
+    rpc, header, slots = write_request(program)
+    codec.write_inline(slots, inputs)
     return pack(rpc, [header.SerializeToString()])

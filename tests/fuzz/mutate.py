@@ -66,14 +66,14 @@ def _rewrite_tensors(random, tensors):
     retypes = random.random() < 0.5
     dtype, length = random.choice(generate.TYPES), abs(generate.integer(random))
     for message in tensors if random.random() < 0.7 else [chosen]:
-        spec = codec.Announced("", message).tensor.spec
+        spec = codec.Announced("", message).outline.spec
         if retypes and message.dtype == old_type:
             spec = spec.with_dtype(dtype)
         elif not retypes:
             spec = spec._replace(shape=tuple(length if n == old_length else n for n in spec.shape))
         contents = generate.tensor(random, spec)
         message.Clear()
-        codec.Writer().write(message, contents)
+        codec.write_inline([message], [contents])
 
 
 def _stream(random, buffer):

@@ -9,8 +9,8 @@ import torch
 
 from gradwire_protos import codec, framing
 from gradwire_protos.errors import InvalidArgument, LimitExceeded, NotConverged
+from gradwire_protos.replies import read_reply, write_reply
 from gradwire_protos.requests import RPCS, read_request
-from gradwire_protos.v1.service_pb2 import Reply
 from gradwire_server import cost, executor, tensors
 from tests.support.servers import DEVICE
 
@@ -60,13 +60,16 @@ def serve(data):
     rpc, messages = unpack(data)
     stage = "refused at the header"
     try:
-        request, budget = read_request(rpc, messages[0]), _Budget()
+        chunk, header = framing.split(messages[0])
+        request, budget = read_request(rpc, header), _Budget()
         stage = "refused by admission"
         budget.reserve(cost.of_call(request.plan))
-        if any(operand.tensor.kept_as for operand in request.operands):
+        if any(operand.outline.kept_as for operand in request.operands):
             raise LimitExceeded("there is no cache")
         stage, chunks = "refused for its data", iter(messages[1:])
-        operands = codec.receive(request.operands, codec.allocate(request.operands), lambda: next(chunks, None))
+        operands = codec.Incoming(request.operands).receive(
+            lambda: next(chunks, None), memoryview(request.chunk) or chunk
+        )
         stage = "refused by a kernel"
         _answer(request.plan, operands, budget)
         stage = "answered"
@@ -77,13 +80,11 @@ def serve(data):
 
 def _answer(plan, operands, budget):
     inputs = [tensors.load(operand, torch.device(DEVICE)) for operand in operands]
-    reply, writer = Reply(), codec.Writer()
-    for value, spec in zip(executor.run(plan, inputs, budget), plan.outputs, strict=True):
-        writer.write(reply.results.add(), tensors.unload(value, spec, inputs, plan.inputs))
-    chunks = framing.chunks(writer.streamed)
+    outputs = zip(executor.run(plan, inputs, budget), plan.outputs, strict=True)
+    results = [tensors.unload(value, spec, inputs, plan.inputs) for value, spec in outputs]
+    messages = write_reply(results, (), last=False, packed=True)
     try:
-        results = [codec.Announced("a result", result) for result in reply.results]
-        found = codec.receive(results, codec.allocate(results), lambda: next(chunks, None))
+        chunk, header = framing.split(next(messages))
+        codec.Incoming(read_reply(header, plan.outputs).results).receive(lambda: next(messages, None), chunk)
     except InvalidArgument as error:
         raise AssertionError("the reply would not pass the client's gate") from error
-    assert [result.spec[:4] for result in found] == [spec[:4] for spec in plan.outputs]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from gradwire_protos import codec, dtypes, framing
 from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.replies import write_reply
 from gradwire_protos.spec import Layout, Spec
 from gradwire_protos.v1.service_pb2 import Reply
 
@@ -48,16 +49,15 @@ def tensors(draw):
     return codec.HostTensor(spec, view(values), tuple(map(view, index)))
 
 
-def write(sent):
-    header, writer = Reply(), codec.Writer()
-    for tensor in sent:
-        writer.write(header.results.add(), tensor)
-    return header.SerializeToString(), list(framing.chunks(writer.streamed))
+def write(sent, packed=False):
+    header, *chunks = write_reply(sent, (), last=False, packed=packed)
+    return header, chunks
 
 
-def read(header, chunks):
-    announced, rest = [codec.Announced("x", x) for x in framing.parse(Reply, header).results], iter(chunks)
-    received = codec.receive(announced, codec.allocate(announced), lambda: next(rest, None))
+def read(first, chunks):
+    (chunk, header), rest = framing.split(first), iter(chunks)
+    announced = [codec.Announced("x", x) for x in framing.parse(Reply, header).results]
+    received = codec.Incoming(announced).receive(lambda: next(rest, None), chunk)
     assert next(rest, None) is None
     return received
 
@@ -66,9 +66,9 @@ def bits_of(tensor):
     return [(x.shape, x.astype(x.dtype.newbyteorder("<")).tobytes()) for x in (tensor.values, *tensor.index)]
 
 
-@given(st.lists(tensors(), max_size=3))
-def test_any_tensors_come_back_bit_for_bit_and_writable(sent):
-    for before, after in zip(sent, read(*write(sent)), strict=True):
+@given(st.lists(tensors(), max_size=3), st.booleans())
+def test_any_tensors_come_back_bit_for_bit_and_writable(sent, packed):
+    for before, after in zip(sent, read(*write(sent, packed)), strict=True):
         assert after.spec == before.spec
         assert bits_of(after) == bits_of(before)
         assert after.values.flags.writeable
@@ -89,14 +89,14 @@ def test_a_buffer_of_any_other_length_is_refused(tensor, extra):
         read(header.SerializeToString(), [])
 
 
-@given(st.sampled_from([1, 127, 128, 16_383, 16_384, 2**20 - 1, 2**20, 2**20 + 1, 3 * 2**20]), st.sampled_from(VIEWS))
+@given(st.sampled_from([1, 127, 128, 16_383, 16_384, 2**20 - 1, 2**20, 2**20 + 1, 9 * 2**20]), st.sampled_from(VIEWS))
 def test_chunks_are_what_protobuf_itself_would_write(size, view):
     array = np.arange(size).astype(np.uint8)
-    chunks = list(framing.chunks([view(array)]))
+    chunks = list(framing.messages(Reply(last=True).SerializeToString(), [view(array)]))
     payloads = [Reply.FromString(chunk).chunk for chunk in chunks]
-    assert chunks == [Reply(chunk=payload).SerializeToString() for payload in payloads]
+    assert chunks == [Reply(chunk=payload, last=i == 0).SerializeToString() for i, payload in enumerate(payloads)]
     assert b"".join(payloads) == array.tobytes()
-    assert max(map(len, payloads)) <= framing.CHUNK_BYTES
+    assert max(map(len, payloads)) <= framing.CHUNK_BYTES + framing.SLACK_BYTES
 
 
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=4), st.sets(st.integers(1, 1200)), seeds, st.integers(-1, 1))
@@ -107,15 +107,15 @@ def test_chunks_cut_anywhere_fill_the_arrays_only_if_the_total_is_exact(sizes, c
     arrays = [np.empty(size, np.uint8) for size in sizes]
     if extra:
         with pytest.raises(InvalidArgument, match=f"{len(data)}.* {sum(sizes)}"):
-            framing.fill(arrays, lambda: next(messages, None))
+            framing.fill(arrays, lambda: next(messages, None), memoryview(b""))
     else:
-        framing.fill(arrays, lambda: next(messages, None))
+        framing.fill(arrays, lambda: next(messages, None), memoryview(b""))
         assert np.concatenate(arrays).tobytes() == data
 
 
 def test_a_chunk_whose_length_is_padded_is_still_a_chunk():
     array = np.empty(2, np.uint8)
-    framing.fill([array], lambda: b"\x0a\x82\x00\x07\x09")
+    framing.fill([array], lambda: b"\x0a\x82\x00\x07\x09", memoryview(b""))
     assert array.tolist() == [7, 9]
 
 

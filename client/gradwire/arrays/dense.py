@@ -1,6 +1,6 @@
 """Dense values of either library."""
 
-from functools import cache
+from functools import cache, lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -14,6 +14,8 @@ from gradwire_protos.dtypes import DType
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.indices import Array
 from gradwire_protos.spec import Spec, check_spec
+
+_TORCH_CPU = Kind("cpu")
 
 
 @cache
@@ -49,16 +51,21 @@ def fingerprint(values: Any) -> int:
     return hasher.intdigest()
 
 
+@lru_cache(256)
+def _dense_spec(dtype: DType, shape: tuple[int, ...]) -> Spec:
+    return check_spec(Spec(dtype, tuple(shape)))
+
+
 def to_operand(value: Any) -> Operand:
     if not is_torch(value):
         array = numpy_dense.as_array(value)
-        return Operand(check_spec(Spec(numpy_dense.dtype_of(array.dtype), array.shape)), array, NUMPY)
+        return Operand(_dense_spec(numpy_dense.dtype_of(array.dtype), array.shape), array, NUMPY)
     library = torch_library()
     library.check_plain(value)
     if value.layout is not library.torch.strided:
         raise InvalidArgument(f"expected a dense tensor, but this one has the layout {value.layout}")
-    spec = check_spec(Spec(library.dtype_of(value.dtype), tuple(value.shape)))
-    return Operand(spec, value, Kind("cpu" if value.is_cpu else str(value.device)))
+    spec = _dense_spec(library.dtype_of(value.dtype), value.shape)
+    return Operand(spec, value, _TORCH_CPU if value.is_cpu else Kind(str(value.device)))
 
 
 def read_dtype(dtype: Any) -> DType:

@@ -20,6 +20,7 @@ _TYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.BY_NAME.items() 
 _DTYPES = {native: dtype for dtype, native in _TYPES.items()}
 # As on the server: torch cannot add uint16, and a long sum in half precision stops growing.
 _SUMMED_AS = {torch.uint16: torch.int32, torch.float16: torch.float32, torch.bfloat16: torch.float32}
+_HOST = torch.device("cpu")
 _HUGE_PAGES_FROM = 4 << 20
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
@@ -75,12 +76,12 @@ def to_host(tensor: Tensor) -> Array:
 
 def allocate(shape: Shape, dtype: DType) -> Array:
     """An array in a new tensor's own memory, for `from_host` to hand over without a copy."""
-    tensor = torch.empty(shape, dtype=_TYPES[dtype], device="cpu")
+    tensor = torch.empty(shape, dtype=_TYPES[dtype], device=_HOST)
     if _libc and tensor.nbytes >= _HUGE_PAGES_FROM:
         # As NumPy does: faulting in small pages would cost more than receiving the data.
         start = tensor.data_ptr() & -mmap.PAGESIZE
         _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(tensor.nbytes), mmap.MADV_HUGEPAGE)
-    return to_host(tensor)
+    return np.asarray(_Memory(tensor)) if 0 not in shape else np.empty(shape, dtype.storage)
 
 
 def from_host(array: Array, dtype: DType, device: str) -> Tensor:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import grpc
 
+from gradwire.transport import headers
 from gradwire.transport.failures import Misconfigured, translate
 from gradwire.transport.forking import gate
 from gradwire.transport.link import Link
@@ -30,9 +31,9 @@ from gradwire_protos.errors import (
     Unavailable,
 )
 from gradwire_protos.program import Program
-from gradwire_protos.requests import write_request
+from gradwire_protos.replies import Answer, read_reply
 from gradwire_protos.spec import Spec
-from gradwire_protos.v1.service_pb2 import InfoReply, Reply
+from gradwire_protos.v1.service_pb2 import InfoReply
 
 T = TypeVar("T")
 
@@ -151,54 +152,48 @@ class Connection:
             info = self._retry(_ask_info, min(self.timeout, _SILENT_SECONDS), is_first=True)
         except DeadlineExceeded as error:
             raise Unavailable(f"cannot reach {self.target}: it does not answer") from error
-        self._eager_bytes = info.memory_limit // _EAGER_SHARE
+        self._eager_bytes = max(info.memory_limit // _EAGER_SHARE, codec.INLINE_BYTES)
 
     def info(self) -> InfoReply:
         self.send_releases()
         return self._retry(_ask_info, self.timeout)
 
     def call(
-        self,
-        program: Program,
-        operands: Sequence[codec.HostTensor],
-        expected: Sequence[Spec],
-        allocate: codec.Allocate,
+        self, program: Program, operands: Sequence[codec.HostTensor], allocate: codec.Allocate
     ) -> tuple[list[codec.HostTensor], Sequence[int]]:
         """The results, and the operands that the server declined to keep."""
+        rpc, arguments, expected = headers.prepare(program, tuple([operand.outline() for operand in operands]))
+        arrays = [array for operand in operands for array in operand.buffers()]
+        ask_first = sum([array.nbytes for array in arrays]) > self._eager_bytes
 
         def attempt(link: Link, deadline: float) -> tuple[list[codec.HostTensor], Sequence[int]]:
-            writer = codec.Writer()
-            rpc, request = write_request(program, operands, writer)
-            request.call.timeout_seconds = max(deadline - time.monotonic(), 1e-6)
-            request.call.release.extend(link.take_released())
-            if writer.streamed and sum(array.nbytes for array in writer.streamed) > self._eager_bytes:
-                request.call.ask_first = True
-            header = request.SerializeToString()
+            # Rounded, the time left is the same for every first attempt, and so is the header.
+            left = max(round(deadline - time.monotonic(), 2), 0.01)
+            header = arguments + headers.attempt_fields(left, link.take_released(), ask_first)
             if len(header) > limits.MAX_MESSAGE_BYTES:
                 raise LimitExceeded(
                     f"the call's header has {len(header)} bytes; the limit is {limits.MAX_MESSAGE_BYTES}"
                 )
-            stream = link.take_stream(rpc.name, deadline + _DEADLINE_GRACE_SECONDS)
+            stream = link.take_stream(rpc, deadline + _DEADLINE_GRACE_SECONDS)
             reusable = False
             try:
-                if request.call.ask_first:
+                if ask_first:
                     stream.send(header, [])
                     stream.next_message()
-                    header = b""
-                stream.send(header, writer.streamed)
+                stream.send(b"" if ask_first else header, arrays)
                 if not link.keeps_streams:
                     stream.finish_sending()
-                reply, results = _read_reply(stream, expected, allocate)
-                reusable = link.keeps_streams and not reply.last
-                return results, reply.declined
+                answer, results = _read_reply(stream, expected, allocate)
+                reusable = link.keeps_streams and not answer.last
+                return results, answer.declined
             except grpc.RpcError:
                 if stream.failures:
                     raise stream.failures[0] from None
                 if time.monotonic() > stream.deadline:
-                    raise DeadlineExceeded(f"{rpc.name} got no reply within {self.timeout:g} s") from None
+                    raise DeadlineExceeded(f"{rpc} got no reply within {self.timeout:g} s") from None
                 raise
             finally:
-                link.give_back(rpc.name, stream, reusable=reusable)
+                link.give_back(rpc, stream, reusable=reusable)
 
         return self._retry(attempt, self.timeout)
 
@@ -242,17 +237,12 @@ def _ask_info(link: Link, deadline: float) -> InfoReply:
 
 
 def _read_reply(
-    stream: Stream, expected: Sequence[Spec], allocate: codec.Allocate
-) -> tuple[Reply, list[codec.HostTensor]]:
+    stream: Stream, expected: tuple[Spec, ...], allocate: codec.Allocate
+) -> tuple[Answer, list[codec.HostTensor]]:
     try:
-        reply = framing.parse(Reply, stream.next_message())
-        if len(reply.results) != len(expected):
-            raise InvalidArgument(f"it has {len(reply.results)} results; expected {len(expected)}")
-        announced = [codec.Announced("a result", result) for result in reply.results]
-        for result, spec in zip(announced, expected, strict=True):
-            found = result.tensor.spec
-            if found[:4] != spec[:4] or not result.has_values or result.tensor.kept_as:
-                raise InvalidArgument(f"a result is {found}; expected {spec}")
-        return reply, codec.receive(announced, codec.allocate(announced, allocate), stream.next_message)
+        chunk, header = framing.split(stream.next_message())
+        answer = read_reply(header, expected)
+        incoming = codec.Incoming(answer.results, allocate)
+        return answer, incoming.receive(stream.next_message, memoryview(answer.chunk) or chunk)
     except InvalidArgument as error:
         raise ServerError(f"the server's reply is malformed: {error}") from None

@@ -6,9 +6,11 @@ import time
 import weakref
 from collections import deque
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import grpc
+import numpy as np
 
 from gradwire.transport.forking import POLL_SECONDS, gate
 from gradwire.transport.stream import Metadata, Stream
@@ -25,6 +27,15 @@ _STREAM_SECONDS = 60.0
 _RELEASE_SECONDS = 1.0
 _RELEASES_AT_ONCE = 10_000
 _RELEASE_TIMEOUT = 2.0
+
+
+@cache
+def _encourage_memory_reuse() -> None:
+    """glibc reuses freed blocks only up to the size of the largest that it has seen freed, at most 32 MiB.
+
+    Until then, each chunk and result would be fresh pages, whose faults cost more than the copy into them.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 class Link:
@@ -45,6 +56,7 @@ class Link:
         self._releasing: list[Any] = []
         self._is_abandoned = False
         _links.add(self)
+        _encourage_memory_reuse()
         threading.Thread(target=self._keep_house, name="gradwire-link", daemon=True).start()
 
     def take_stream(self, name: str, deadline: float) -> Stream:
@@ -82,12 +94,12 @@ class Link:
         for stream in stale:
             stream.cancel()
 
-    def take_released(self) -> list[bytes]:
+    def take_released(self) -> tuple[bytes, ...]:
         ids: list[bytes] = []
-        with suppress(IndexError):
-            while self._released and len(ids) < _RELEASES_AT_ONCE:
+        while self._released and len(ids) < _RELEASES_AT_ONCE:
+            with suppress(IndexError):
                 ids.append(self._released.popleft())
-        return ids
+        return tuple(ids)
 
     def info(self, timeout: float) -> service_pb2.InfoReply:
         method: Any = self._channel.unary_unary(f"/{SERVICE.full_name}/Info")

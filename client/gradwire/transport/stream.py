@@ -19,9 +19,7 @@ def _messages(
     """Runs on a thread of gRPC's, which would swallow an exception."""
     try:
         while call := outbox.get():
-            if call[0]:
-                yield call[0]
-            yield from framing.chunks(call[1])
+            yield from framing.messages(*call)
             del call
     except Exception as failure:
         failures.append(failure)

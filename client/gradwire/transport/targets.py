@@ -24,6 +24,10 @@ _OPTIONS = (
     ("grpc.use_local_subchannel_pool", 1),
     # gRPC's own retries stop at 256 KiB, so we retry ourselves, and it need not keep copies.
     ("grpc.enable_retries", 0),
+    # A fixed window, enough for 1 Gbit/s over 130 ms, spares the pings with which gRPC would size its own.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 16 << 20),
+    ("grpc.http2.max_frame_size", 2 << 20),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1_000),
     # Despite its name, this is the time that one attempt to connect gets.

@@ -1,5 +1,7 @@
 """The three Fourier transforms, and the shifts."""
 
+from functools import lru_cache
+
 from gradwire_protos import dtypes
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.rules.common import require, wrap_dims
@@ -7,8 +9,9 @@ from gradwire_protos.rules.registry import LINEAR, rule
 from gradwire_protos.spec import Shape, Spec
 
 
+@lru_cache(64)
 def signal_lengths(shape: Shape, dim: Shape, lengths: Shape, *, from_half: bool = False) -> dict[int, int]:
-    """The full length of each transformed dim, in the order listed."""
+    """The full length of each transformed dim, in the order listed. Callers share it, and must not change it."""
     require(shape and dim, "there must be a dim to transform")
     dims = wrap_dims(dim, len(shape))
     if lengths and len(lengths) != len(dims):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gradwire_protos import dtypes
 from gradwire_protos.errors import InvalidArgument, LimitExceeded
@@ -27,12 +27,12 @@ class Op:
     rule: Rule
     reads: Reads | None
     saves: tuple[int, ...]
-    saving_params: Params
+    saving_params: Mapping[str, Any]
     takes_numbers: bool
     takes_sparse: bool
 
     @property
-    def defaults(self) -> Params:
+    def defaults(self) -> Mapping[str, Any]:
         return self.rule.__kwdefaults__ or {}
 
     def infer(self, operands: Sequence[Spec], params: Params, prefer_double: bool) -> tuple[Spec, ...]:
@@ -67,7 +67,7 @@ def rule(
     *names: str,
     reads: Reads | None = None,
     saves: tuple[int, ...] = (),
-    saving_params: Params | None = None,
+    saving_params: Mapping[str, Any] | None = None,
     numbers: bool = False,
     sparse: bool = True,
 ) -> Callable[[R], R]:

@@ -7,18 +7,20 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Call(_message.Message):
-    __slots__ = ("timeout_seconds", "release", "prefer_double", "backward", "ask_first")
+    __slots__ = ("timeout_seconds", "release", "prefer_double", "backward", "ask_first", "packed_reply")
     TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     RELEASE_FIELD_NUMBER: _ClassVar[int]
     PREFER_DOUBLE_FIELD_NUMBER: _ClassVar[int]
     BACKWARD_FIELD_NUMBER: _ClassVar[int]
     ASK_FIRST_FIELD_NUMBER: _ClassVar[int]
+    PACKED_REPLY_FIELD_NUMBER: _ClassVar[int]
     timeout_seconds: float
     release: _containers.RepeatedScalarFieldContainer[bytes]
     prefer_double: bool
     backward: Backward
     ask_first: bool
-    def __init__(self, timeout_seconds: _Optional[float] = ..., release: _Optional[_Iterable[bytes]] = ..., prefer_double: bool = ..., backward: _Optional[_Union[Backward, _Mapping]] = ..., ask_first: bool = ...) -> None: ...
+    packed_reply: bool
+    def __init__(self, timeout_seconds: _Optional[float] = ..., release: _Optional[_Iterable[bytes]] = ..., prefer_double: bool = ..., backward: _Optional[_Union[Backward, _Mapping]] = ..., ask_first: bool = ..., packed_reply: bool = ...) -> None: ...
 
 class Backward(_message.Message):
     __slots__ = ("wanted", "cotangents", "seeded", "saved")

@@ -1,5 +1,6 @@
 """Fourier transforms. The gradient of each is a transform in the other direction."""
 
+from functools import lru_cache
 from math import prod
 
 import torch
@@ -14,6 +15,8 @@ from gradwire_server.ops.types import TORCH, cast
 
 # cuFFT transforms at most three dims at once.
 _DIMS_AT_ONCE = 3
+# Up to this length, making the weights of the bins would take longer than the transform.
+_SHORT_SIGNAL = 1 << 14
 # The adjoint of a transform has the other sign but the same scale.
 _ADJOINT_NORM = {"": "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
 
@@ -40,36 +43,52 @@ def _transform(x: Tensor, dims: list[int], norm: str, forward: bool) -> Tensor:
 
 
 def _to_half(x: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
-    dims = list(signal)
-    function = torch.fft.rfftn if forward else torch.fft.ihfftn
-    half = function(x, dim=dims[-_DIMS_AT_ONCE:], norm=norm or None)
-    return _transform(half, dims[:-_DIMS_AT_ONCE], norm, forward)
+    *others, last = signal
+    half: Tensor
+    if not others:
+        half = (torch.fft.rfft if forward else torch.fft.ihfft)(x, None, last, norm or None)
+        return half
+    half = (torch.fft.rfftn if forward else torch.fft.ihfftn)(
+        x, dim=[*others[1 - _DIMS_AT_ONCE :], last], norm=norm or None
+    )
+    return _transform(half, others[: 1 - _DIMS_AT_ONCE], norm, forward)
 
 
-def _unpaired_bins(signal: Signal) -> list[tuple[slice | int, ...]]:
-    """Where the bins without a mirror image are: the first, and for an even length the last."""
-    last, length = next(reversed(signal.items()))
-    return [(*[slice(None)] * last, position) for position in ([0] if length % 2 else [0, length // 2])]
+def _unpaired_bins(length: int) -> slice:
+    """The bins without a mirror image: the first, and for an even length the last."""
+    return slice(0, 1) if length % 2 else slice(0, None, length // 2)
 
 
 def _from_half(half: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
-    """May change `half`."""
     *others, last = signal
     half = _transform(half, others, norm, forward)
-    # NumPy ignores the imaginary part of these bins. cuFFT leaves the result undefined unless it is zero.
-    for unpaired in _unpaired_bins(signal):
-        half[unpaired] = half[unpaired].real.clone()
-    function = torch.fft.hfft if forward else torch.fft.irfft
-    result: Tensor = function(half, signal[last], last, norm or None)
+    if not half.is_cpu:
+        half = _without_unpaired_imaginary_parts(half, last, signal[last])
+    result: Tensor = (torch.fft.hfft if forward else torch.fft.irfft)(half, signal[last], last, norm or None)
     return result
 
 
+def _without_unpaired_imaginary_parts(half: Tensor, dim: int, length: int) -> Tensor:
+    """NumPy and torch's CPU kernels ignore these. cuFFT leaves the result undefined unless they are zero."""
+    unpaired, cleared = (*[slice(None)] * dim, _unpaired_bins(length)), half.clone()
+    cleared[unpaired] = half[unpaired].real
+    return cleared
+
+
+def _bin_weights(length: int, paired: float, later_dims: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    weights = torch.full((length // 2 + 1, *[1] * later_dims), paired, dtype=dtype, device=device)
+    weights[_unpaired_bins(length)] = 1
+    return weights
+
+
+_short_bin_weights = lru_cache(16)(_bin_weights)
+
+
 def _reweigh(half: Tensor, signal: Signal, paired: float) -> Tensor:
-    """A new spectrum in which the bins that also stand for their mirror image are scaled."""
-    weighted = half * paired
-    for unpaired in _unpaired_bins(signal):
-        weighted[unpaired] = half[unpaired]
-    return weighted
+    """Scales the bins that also stand for their mirror image."""
+    last, length = next(reversed(signal.items()))
+    make = _short_bin_weights if length <= _SHORT_SIGNAL else _bin_weights
+    return half * make(length, paired, half.ndim - last - 1, half.dtype, half.device)
 
 
 def _plan_bytes(step: Step) -> int:
@@ -139,7 +158,7 @@ def c2r(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, f
     signal = signal_lengths(x.shape, dim, lengths, from_half=True)
     half = _resize(x, resized(x.shape, halved(signal)))
     dtype = TORCH[context.result.dtype].to_complex()
-    return _from_half(half.to(dtype, copy=len(signal) == 1), signal, norm, forward)
+    return _from_half(half.to(dtype), signal, norm, forward)
 
 
 @backward_of("fft.c2r")
