@@ -12,6 +12,7 @@ from tests.support.servers import ROOT, Server
 
 _CONTESTS = {
     "rpc": wire.beside_torch_rpc,
+    "bare": wire.beside_bare_grpc,
     "tesseract": wire.beside_tesseract,
     "ray": wire.beside_ray,
     "echo": wire.beside_tcp_echo,

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 import gradwire
-from benchmarks.peers import ray_actor, tcp_echo, tesseract, torch_rpc
+from benchmarks.peers import bare_grpc, ray_actor, tcp_echo, tesseract, torch_rpc
 from benchmarks.peers.loss import with_gradient
 from benchmarks.timing import Row, interleave, is_installed
 from gradwire_protos.sizes import format_size, parse_size
@@ -35,6 +35,11 @@ def beside_torch_rpc(remote: gradwire.Client, device: str, rounds: int) -> Itera
     with torch_rpc.start(device) as step:
         targets = {"4KiB": 1.5, "1MiB": 1.0, "16MiB": 2.0, "128MiB": 2.0}
         yield from _rfft_rows(remote, "torch.distributed.rpc", step, targets, rounds)
+
+
+def beside_bare_grpc(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:
+    with bare_grpc.start() as step:
+        yield from _rfft_rows(remote, "a bare gRPC stream", step, {"4KiB": None}, rounds)
 
 
 def beside_tesseract(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:
