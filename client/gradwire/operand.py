@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gradwire.pattern import Pattern
-from gradwire.transport.connection import Slot
+from gradwire.transport.slots import Slot
 from gradwire_protos.spec import Spec
 
 

@@ -8,7 +8,6 @@ from gradwire.dispatch import Dispatcher
 from gradwire.exchange import exchange
 from gradwire.operand import Operand
 from gradwire.symbolic import NotLocal, Symbolic
-from gradwire.transport.connection import Slot
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.program import Program
 
@@ -25,7 +24,7 @@ class Pin(Symbolic):
         given = convert.to_operand(x)
         self._dispatcher = dispatcher
         self._spec, self._kind = given.spec, given.kind
-        slot = Slot(dispatcher.connection)
+        slot = dispatcher.connection.new_slot()
         operand = Operand(given.spec, dense.snapshot(given.values), given.kind, given.pattern, slot, True, {})
         self._operand: Operand | None = operand
         exchange(dispatcher.connection, Program(1, (), ()), [operand], None)

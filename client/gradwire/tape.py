@@ -7,7 +7,8 @@ from typing import Any
 from gradwire.arrays import dense
 from gradwire.exchange import exchange
 from gradwire.operand import Operand, is_torch
-from gradwire.transport.connection import Connection, Slot
+from gradwire.transport.connection import Connection
+from gradwire.transport.slots import Slot
 from gradwire_protos.program import (
     Apply,
     Program,
@@ -56,7 +57,7 @@ class Tape:
     def forward(self, operands: Sequence[Operand], device: str | None) -> tuple[list[Operand], list[Slot | None]]:
         """The results, which may end with some that only backward needs, and each operand's place in the cache."""
         offered = [
-            operand.with_values(operand.values, Slot(self.connection))
+            operand.with_values(operand.values, self.connection.new_slot())
             if self._is_worth_keeping(position, operand)
             else operand
             for position, operand in enumerate(operands)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 
@@ -37,6 +37,15 @@ def _check_header(rpc: Rpc, header: bytes) -> tuple[Request, cost.Needs]:
 _check_short_header = lru_cache(_REMEMBERED_HEADERS)(_check_header)
 
 
+class _Admitted(NamedTuple):
+    rpc: Rpc
+    request: Request
+    first_chunk: memoryview
+    owner: bytes
+    reservation: Reservation
+    arrived: float
+
+
 class Calls:
     def __init__(self, device: torch.device, memory: Memory, metrics: Metrics) -> None:
         self._device = device
@@ -65,23 +74,14 @@ class Calls:
         reservation = Reservation(self._memory, stream.check)
         try:
             reservation.admit(needs, buffered)
+            call = _Admitted(rpc, request, memoryview(request.chunk) or chunk, owner, reservation, began)
             # The tensors belong to the inner generator, so they are gone before their room is given up.
-            chunk = memoryview(request.chunk) or chunk
-            yield from self._answer(rpc, request, chunk, stream, owner, reservation, last, began)
+            yield from self._answer(call, stream, last)
         finally:
             reservation.release()
 
-    def _answer(
-        self,
-        rpc: Rpc,
-        request: Request,
-        chunk: memoryview,
-        stream: Stream,
-        owner: bytes,
-        reservation: Reservation,
-        last: bool,
-        began: float,
-    ) -> Iterator[bytes]:
+    def _answer(self, call: _Admitted, stream: Stream, last: bool) -> Iterator[bytes]:
+        rpc, request, chunk, owner, reservation, began = call
         cached = self._look_up(request, owner)
         admitted = time.perf_counter()
 

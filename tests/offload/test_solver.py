@@ -86,6 +86,12 @@ def test_refusals(remote, a, b, message):
         remote.sparse.cg(scipy.sparse.csr_array(np.array(a)), np.array(b))
 
 
+def test_an_overflowed_cotangent_gives_nan_gradients(remote):
+    b = torch.ones(5, requires_grad=True)
+    remote.sparse.cg(laplacian(5), b).backward(torch.full((5,), torch.inf, dtype=torch.float64))
+    assert b.grad.isnan().all()
+
+
 def test_the_loop_stops_when_its_caller_times_out_or_goes_away(quiet_server, client):
     endless = {"a": laplacian(2000), "b": np.random.default_rng(0).random(2000), "rtol": 1e-300, "maxiter": 2**62}
     with quiet_server.connect(timeout=1) as impatient, pytest.raises(gradwire.DeadlineExceeded):

@@ -3,11 +3,9 @@
 import dataclasses
 import os
 import random
-import secrets
 import threading
 import time
 import weakref
-from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any, TypeVar
@@ -19,6 +17,7 @@ from gradwire.transport.failures import Misconfigured, translate
 from gradwire.transport.forking import gate
 from gradwire.transport.link import Link
 from gradwire.transport.private_server import PrivateServer
+from gradwire.transport.slots import Slot, Slots
 from gradwire.transport.stream import Stream
 from gradwire.transport.targets import Target
 from gradwire_protos import codec, framing, limits
@@ -57,43 +56,7 @@ class _Process:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.link: Link | None = None
-        self.held: set[bytes] = set()
-        self.released: deque[bytes] = deque()
-
-    def release(self, entry_id: bytes) -> None:
-        """Takes no lock, because the garbage collector may call it anywhere."""
-        if entry_id in self.held:
-            self.held.discard(entry_id)
-            self.released.append(entry_id)
-
-    def close(self) -> None:
-        for entry_id in list(self.held):
-            self.release(entry_id)
-        if self.link:
-            self.link.close()
-
-
-class Slot:
-    """An id in the server's cache, released when this object goes away."""
-
-    def __init__(self, connection: "Connection | None", entry_id: bytes = b"") -> None:
-        self.id = entry_id or secrets.token_bytes(codec.ID_BYTES)
-        self.is_stored = connection is None
-        self.is_too_large = False
-        self._process = connection._here() if connection else None
-        if self._process:
-            self._process.held.add(self.id)
-
-    def release(self) -> None:
-        if self._process:
-            self._process.release(self.id)
-
-    def __del__(self) -> None:
-        self.release()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A copy uses the same entry, and leaves releasing it to the original.
-        return Slot, (None, self.id)
+        self.slots = Slots()
 
 
 class Connection:
@@ -118,7 +81,7 @@ class Connection:
         if here.link is None:
             with gate, here.lock:
                 if here.link is None and not self._is_closed:
-                    here.link = Link(self._resolve(), here.released)
+                    here.link = Link(self._resolve(), here.slots.released)
                     weakref.finalize(self, here.link.abandon)
         if self._is_closed or here.link is None:
             raise Unavailable(_CLOSED)
@@ -137,9 +100,14 @@ class Connection:
             if self._is_closed:
                 return
             self._is_closed = True
-        here.close()
+        here.slots.release_all()
+        if here.link:
+            here.link.close()
         if self._private:
             self._private.stop()
+
+    def new_slot(self) -> Slot:
+        return Slot(self._here().slots)
 
     def send_releases(self) -> None:
         if not self._is_closed and (link := self._here().link):

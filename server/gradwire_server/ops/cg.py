@@ -34,7 +34,8 @@ class _Solver:
 
     def solve(self, values: Tensor, b: Tensor) -> Tensor:
         if not bool(b.isfinite().all()):
-            raise InvalidArgument("the right-hand side holds NaN or infinity")
+            # Only a cotangent gets here. Loss scaling finds an overflow by the NaN that it leaves in the gradient.
+            return torch.full_like(b, torch.nan)
         a = matrix_of(self.pattern).csr(values)
         # With each column scaled to 1, no square overflows or underflows.
         scale = b.abs().amax(0)
@@ -142,6 +143,8 @@ def _iteration_bytes(step: Step) -> int:
 def cg(context: Context, a: Sparse, b: Tensor, *, rtol: float, maxiter: int | None) -> Tensor:
     if not b.numel():
         return b
+    if not bool(_double(context, b).isfinite().all()):
+        raise InvalidArgument("b holds NaN or infinity")
     a = a.with_values(_double(context, a.values)).fully_sparse()
     solver, values = _prepare(context, a, rtol, maxiter)
     x: Tensor = _Solve.apply(solver, values, _columns(context, b))

@@ -1,6 +1,5 @@
 """Unions and intersections of patterns."""
 
-from collections.abc import Callable
 from math import prod
 
 import numpy as np
@@ -19,12 +18,12 @@ Merged = tuple[Pattern, Tensor, Tensor]
 
 def union(first: Pattern, second: Pattern) -> Merged:
     """The union, and where the entries of each pattern fall in it."""
-    return _in_blocks(first, second, _unite) if first.keys.is_cpu else union_by_sorting(first, second)
+    return _in_blocks(first, second, is_union=True) if first.keys.is_cpu else union_by_sorting(first, second)
 
 
 def intersection(first: Pattern, second: Pattern) -> Merged:
     """The intersection, and which entries of each pattern make it up."""
-    return _in_blocks(first, second, _intersect) if first.keys.is_cpu else intersection_by_sorting(first, second)
+    return _in_blocks(first, second, is_union=False) if first.keys.is_cpu else intersection_by_sorting(first, second)
 
 
 def union_by_sorting(first: Pattern, second: Pattern) -> Merged:
@@ -61,16 +60,14 @@ def _intersect(first: Array, second: Array) -> tuple[Array, Array, Array]:
     return keys.take(shared), order.take(shared), order.take(shared + 1) - len(first)
 
 
-def _in_blocks(
-    first: Pattern, second: Pattern, combine: Callable[[Array, Array], tuple[Array, Array, Array]]
-) -> Merged:
+def _in_blocks(first: Pattern, second: Pattern, *, is_union: bool) -> Merged:
     """Cuts both patterns at the same keys, and combines the pieces on all cores."""
-    keys = first.keys.numpy(), second.keys.numpy()
+    keys, combine = (first.keys.numpy(), second.keys.numpy()), _unite if is_union else _intersect
     cuts = max(keys, key=len)[_BLOCK_KEYS::_BLOCK_KEYS]
     pieces = [np.split(each, each.searchsorted(cuts)) for each in keys]
     combined, *positions = zip(*map_blocks(lambda pair: combine(*pair), list(zip(*pieces, strict=True))), strict=True)
     # Positions count from the start of their block: of the union, or else of their own pattern.
-    for blocks, within in zip(positions, [combined] * 2 if combine is _unite else pieces, strict=True):
+    for blocks, within in zip(positions, [combined] * 2 if is_union else pieces, strict=True):
         start = 0
         for block, piece in zip(blocks, within, strict=True):
             block += start
