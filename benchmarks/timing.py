@@ -1,7 +1,6 @@
 """Interleaved timing, and the rows that it gives."""
 
 import importlib.util
-import socket
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -67,8 +66,3 @@ def is_installed(module: str) -> bool:
     if not found:
         print(f"Left out, because it is not installed: {module}")
     return found
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.peers.loss import with_gradient
-from benchmarks.timing import free_port
+from tests.support.servers import free_port
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.distributed import autograd, rpc
 
 from benchmarks.peers.loss import GivenCotangent
-from benchmarks.timing import free_port
+from tests.support.servers import free_port
 
 
 def _join(rank: int, port: int) -> None:

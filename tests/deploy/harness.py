@@ -15,7 +15,7 @@ import psutil
 
 import gradwire
 from tests.support import needs
-from tests.support.servers import ROOT, clean_environment, wait_until
+from tests.support.servers import ROOT, clean_environment, free_port, wait_until
 
 DEPLOY = ROOT / "deploy"
 
@@ -45,12 +45,6 @@ def run(*command, cwd=ROOT, **environment):
 
 def run_shell(script, **options):
     return run("bash", "-euo", "pipefail", "-c", script, **options)
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def is_listening(port):

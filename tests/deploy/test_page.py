@@ -2,16 +2,8 @@
 
 import stat
 
-from tests.deploy.harness import (
-    by_name,
-    daemon,
-    free_port,
-    page_commands,
-    replaced,
-    run_shell,
-    shell_environment,
-)
-from tests.support.servers import DEVICE, ROOT
+from tests.deploy.harness import by_name, daemon, page_commands, replaced, run_shell, shell_environment
+from tests.support.servers import DEVICE, ROOT, free_port
 
 
 def test_only_their_owner_can_reach_the_secrets(secrets):

@@ -9,8 +9,8 @@ from secrets import token_hex
 import pytest
 import yaml
 
-from tests.deploy.harness import DEPLOY, daemon, free_port, page_commands, replaced, run, run_shell
-from tests.support.servers import wait_until
+from tests.deploy.harness import DEPLOY, daemon, page_commands, replaced, run, run_shell
+from tests.support.servers import free_port, wait_until
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Real server processes on loopback."""
 
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,12 @@ DEVICE = os.environ.get("GRADWIRE_TEST_DEVICE", "cpu")
 
 def clean_environment(**extra):
     return {**{k: v for k, v in os.environ.items() if not k.startswith("GRADWIRE_")}, **extra}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 class Server:
