@@ -97,6 +97,9 @@ def check_spec(spec: Spec) -> Spec:
         raise InvalidArgument(f"nnz is {spec.nnz}; expected 0 or more")
     if 0 in spec.values_shape:
         _check_strides(spec.values_shape)
+    if spec.layout is Layout.CSR and spec.shape[:-2] == (0,):
+        # Without a batch there is no `crow`, but it is still read as a row of offsets for each.
+        _check_strides((0, spec.shape[1] + 1))
     return spec
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from gradwire import Coo, InvalidArgument, LimitExceeded
+from gradwire import Coo, Csr, InvalidArgument, LimitExceeded
 from tests.ops import huge
 from tests.ops.results import entries
 from tests.ops.table import ROWS
@@ -96,3 +96,11 @@ def test_a_result_too_large_is_refused_before_it_is_made(remote):
         remote.to_sparse_csr(Coo([[0], [0]], [1.0], (LONGEST, 1)))
     with pytest.raises(InvalidArgument, match=r"2\^63"):
         remote.sparse.mm(Coo([[0], [0]], [1.0], (2**32, 1)), Coo([[0], [0]], [1.0], (1, 2**32)))
+
+
+def test_an_empty_batch_of_csr_matrices_has_a_tallest_shape(remote):
+    assert remote.abs(Csr.zeros((0, 2**58, 1))).shape == (0, 2**58, 1)
+    with pytest.raises(InvalidArgument, match="strides too large"):
+        remote.abs(Csr.zeros((0, 2**62, 0)))
+    with pytest.raises(InvalidArgument, match="strides too large"):
+        remote.to_sparse_csr(Coo.zeros((0, 2**62, 0)))
