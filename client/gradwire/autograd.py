@@ -1,5 +1,6 @@
 """The one autograd Function. Its backward is a call like any other, so derivatives of any order follow."""
 
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,9 @@ from gradwire.arrays import dense, torch_dense
 from gradwire.exchange import exchange
 from gradwire.operand import Operand
 from gradwire.tape import Tape
+from gradwire.torch_modes import not_compiled
 from gradwire.transport.connection import Connection
+from gradwire.transport.slots import Slot
 from gradwire_protos.program import Program
 
 
@@ -23,7 +26,7 @@ class RemoteCall(torch.autograd.Function):
         ctx.devices = [value.device if isinstance(value, Tensor) else None for value in values]
         ctx.read = [position for position in tape.read if isinstance(values[position], Tensor)]
         # Version counters miss edits through `.data` or NumPy, after which a cache hit and a miss would differ.
-        ctx.fingerprints = {position: dense.fingerprint(values[position]) for position in ctx.read if slots[position]}
+        ctx.fingerprints = {i: (weakref.ref(values[i]), dense.fingerprint(values[i])) for i in ctx.read if slots[i]}
         saved = [
             *(values[position] for position in ctx.read),
             *(outputs[position] for position in tape.saved),
@@ -36,15 +39,13 @@ class RemoteCall(torch.autograd.Function):
         if saved:
             ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)
-        constants = []
-        for result, sources in zip(results, tape.sources, strict=True):
-            if not result.spec.dtype.is_inexact or sources.isdisjoint(tape.wanted):
-                constants.append(result.values)
+        constants = [x for x, sources in zip(outputs, tape.sources, strict=True) if sources.isdisjoint(tape.wanted)]
         if constants:
             ctx.mark_non_differentiable(*constants)
         return outputs
 
     @staticmethod
+    @not_compiled
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         tape: Tape = ctx.tape
         cotangents = {position: _strided(each) for position, each in enumerate(given) if each is not None}
@@ -54,12 +55,12 @@ class RemoteCall(torch.autograd.Function):
         if wanted:
             saved = ctx.saved_tensors
             read_values = dict(zip(ctx.read, saved, strict=False))
-            _check_unchanged(ctx.fingerprints, read_values)
+            # A saved-tensor hook may have swapped the lease for a plain tensor.
+            slots = getattr(saved[-1] if saved else None, "slots", [None] * len(tape.operands))
             program, operands = tape.backward(
                 wanted,
                 cotangents,
-                # A saved-tensor hook may have swapped the lease for a plain tensor.
-                slots=getattr(saved[-1] if saved else None, "slots", [None] * len(tape.operands)),
+                slots=_still_valid(slots, ctx.fingerprints, read_values),
                 read_values=read_values,
                 saved_values=saved[len(ctx.read) : len(ctx.read) + len(tape.saved)],
             )
@@ -73,13 +74,22 @@ def _strided(cotangent: Tensor) -> Tensor:
     return cotangent if cotangent.layout is torch.strided else cotangent.to_dense()
 
 
-def _check_unchanged(fingerprints: dict[int, int], values: dict[int, Tensor]) -> None:
-    for position, fingerprint in fingerprints.items():
-        if dense.fingerprint(values[position]) != fingerprint:
+def _still_valid(
+    slots: Sequence[Slot | None], fingerprints: dict[int, tuple[weakref.ref[Tensor], int]], values: dict[int, Tensor]
+) -> list[Slot | None]:
+    """The slots that hold what backward would otherwise send."""
+    valid = list(slots)
+    for position, (original, fingerprint) in fingerprints.items():
+        if slots[position] is None or dense.fingerprint(values[position]) == fingerprint:
+            continue
+        if values[position] is original():
             raise RuntimeError(
                 "one of the variables needed for gradient computation has been modified by an inplace operation: "
                 f"operand {position} of a remote call, of shape {tuple(values[position].shape)}"
             )
+        # A hook has compressed it, or a checkpoint has computed it again with other rounding.
+        valid[position] = None
+    return valid
 
 
 def run(connection: Connection, program: Program, operands: Sequence[Operand], device: str) -> list[Operand]:
@@ -87,7 +97,7 @@ def run(connection: Connection, program: Program, operands: Sequence[Operand], d
     wanted = [position for position, operand in enumerate(operands) if operand.requires_grad]
     if not wanted or not torch.is_grad_enabled():
         return exchange(connection, program, operands, device)
-    tape = Tape(connection, program, wanted)
+    tape = Tape(connection, program, operands, wanted)
     outputs = RemoteCall.apply(tape, operands, device, *[operand.values for operand in operands])
     return [
         result.with_values(values)

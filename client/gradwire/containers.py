@@ -11,6 +11,7 @@ from gradwire.arrays import dense, numpy_dense
 from gradwire.operand import Kind, Operand, is_torch, joint_kind
 from gradwire.pattern import Pattern
 from gradwire.symbolic import Symbolic
+from gradwire.torch_modes import not_compiled
 from gradwire_protos import dtypes
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.indices import coo_spec, crow_length, csr_spec
@@ -74,15 +75,17 @@ class SparseContainer(ABC):
     def dtype(self) -> Any:
         return self.values.dtype
 
+    @not_compiled
     def to_dense(self) -> Any:
         """The dense form, computed locally in the library of `values`. Autograd follows it."""
         operand = self._to_operand()
         assert operand.pattern is not None
-        values = (
-            numpy_dense.from_host(operand.values, operand.spec.dtype)
-            if isinstance(self.values, Symbolic)
-            else operand.values
-        )
+        values, dtype = operand.values, operand.spec.dtype
+        if isinstance(self.values, Symbolic):
+            device = self.values._kind.device
+            values = (
+                dense.torch_library().copy_of(values, dtype, device) if device else numpy_dense.from_host(values, dtype)
+            )
         return dense.add_up(values, operand.pattern.keys(), prod(operand.pattern.shape)).reshape(self.shape)
 
     def _is_symbolic(self) -> bool:
@@ -106,6 +109,7 @@ class Coo(SparseContainer):
     array, a torch tensor, a pin or a placeholder. Without `shape`, the smallest that fits is taken.
     """
 
+    @not_compiled
     def __init__(self, indices: Any, values: Any, shape: Sequence[int] | None = None) -> None:
         self.indices = _as_part(indices, is_index=True)
         self.values = _as_part(values)
@@ -139,6 +143,7 @@ class Csr(SparseContainer):
     NumPy array, a torch tensor, a pin or a placeholder.
     """
 
+    @not_compiled
     def __init__(self, crow: Any, col: Any, values: Any, shape: Sequence[int]) -> None:
         self.crow = _as_part(crow, is_index=True)
         self.col = _as_part(col, is_index=True)

@@ -12,6 +12,7 @@ from gradwire.arrays import convert
 from gradwire.containers import SparseContainer
 from gradwire.exchange import exchange
 from gradwire.operand import Operand, joint_kind
+from gradwire.torch_modes import not_compiled
 from gradwire.tracing import Placeholder, Trace
 from gradwire.transport.connection import Connection
 from gradwire_protos.dtypes import Number
@@ -36,6 +37,7 @@ class Dispatcher:
         trace = tracing.current.get()
         return trace if trace and trace.dispatcher is self else None
 
+    @not_compiled
     def apply(self, name: str, *arguments: Any, **given: Any) -> Any:
         """The op's result, or a tuple if it has several."""
         op, trace = OPS[name], self.trace()
@@ -65,6 +67,7 @@ class Dispatcher:
         results: list[Operand] = _autograd().run(self.connection, program, operands, device)
         return results
 
+    @not_compiled
     def call_fused(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.trace():
             return function(*args, **kwargs)
@@ -79,7 +82,7 @@ class Dispatcher:
 
 def lift_arguments(trace: Trace, tree: Any) -> Any:
     """Tensors become placeholders. Numbers, strings and the rest stay, so that the function can branch on them."""
-    return trees.map_leaves(lambda x: trace.lift(x, is_argument=True) if convert.is_tensor(x) else x, tree)
+    return trees.map_leaves(lambda x: trace.lift(x) if convert.is_tensor(x) else x, tree)
 
 
 def lift_outputs(trace: Trace, returned: Any) -> tuple[Any, list[Placeholder]]:

@@ -10,9 +10,10 @@ from gradwire.arrays import convert, dense, matching
 from gradwire.cotangents import read_cotangents
 from gradwire.dispatch import Dispatcher, fill_outputs, lift_arguments, lift_outputs
 from gradwire.exchange import exchange
-from gradwire.operand import Kind, Operand, is_recording_gradients, is_torch, joint_kind
+from gradwire.operand import Kind, Operand, is_torch, joint_kind
 from gradwire.pins import Pin
 from gradwire.tape import Tape
+from gradwire.torch_modes import default_modes, is_recording_gradients, not_compiled
 from gradwire.tracing import Input, Placeholder, Trace
 from gradwire_protos.dtypes import BFLOAT16, Category, DType
 from gradwire_protos.errors import InvalidArgument
@@ -36,7 +37,8 @@ class _Traced:
         argnums: Sequence[int],
     ) -> None:
         self.parent = dispatcher.trace()
-        with Trace(dispatcher, self.parent).active() as trace:
+        # Under the caller's `no_grad`, one within the function would not show.
+        with default_modes(), Trace(dispatcher, self.parent).active() as trace:
             lifted = [
                 trees.map_leaves(lambda x: _variable(trace, x), arg)
                 if position in argnums
@@ -123,6 +125,7 @@ def _read_loss(returned: Any, has_aux: bool) -> Spec:
     return spec
 
 
+@not_compiled
 def value_and_grad(
     dispatcher: Dispatcher,
     function: Callable[..., Any],
@@ -145,7 +148,7 @@ def value_and_grad(
     if traced.parent:
         node = Vjp(traced.program, (), tuple(traced.wanted), (0,), with_outputs=True)
         operands = [*(each.source for each in traced.inputs), traced.parent.lift(seed)]
-        recorded = traced.parent.record(node, operands, Kind(traced.device))
+        recorded = traced.parent.in_gradient_mode(traced.parent.record(node, operands, Kind(traced.device)))
         found = dict(zip(map(id, traced.outputs), recorded, strict=False))
         value, gradients = (
             trees.map_leaves(lambda x: found.get(id(x), x), traced.returned),
@@ -161,19 +164,21 @@ def value_and_grad(
     return value, tuple(gradients) if isinstance(argnums, Sequence) else gradients[0]
 
 
+@not_compiled
 def vjp(
     dispatcher: Dispatcher, function: Callable[..., Any], args: Sequence[Any]
 ) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     if dispatcher.trace():
         raise InvalidArgument("vjp cannot be used within a traced function; value_and_grad can")
     traced = _Traced("vjp", dispatcher, function, args, {}, range(len(args)))
-    tape = Tape(dispatcher.connection, traced.program, traced.wanted)
+    tape = Tape(dispatcher.connection, traced.program, traced.operands, traced.wanted)
     results, slots = tape.forward(traced.operands, traced.device)
     read_values = {
         i: dense.snapshot(x.values) for i, x in enumerate(traced.operands) if i in tape.read and is_torch(x.values)
     }
     saved_values = [dense.snapshot(results[position].values) for position in tape.saved]
 
+    @not_compiled
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         cotangents = read_cotangents(traced.returned, traced.outputs, tape.results, cotangent)
         if not traced.wanted or not cotangents:

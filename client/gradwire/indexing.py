@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from gradwire.operand import is_torch
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.signatures import as_integer
 from gradwire_protos.spec import Shape
@@ -18,7 +19,8 @@ def _positions(item: Any, length: int) -> range:
     try:
         if isinstance(item, slice):
             return range(length)[item]
-        position = range(length)[as_integer(item)]
+        # torch lets any tensor of one element pass for an integer, but indexes by it differently.
+        position = range(length)[as_integer(item.tolist() if is_torch(item) else item)]
     except IndexError:
         raise InvalidArgument(f"the index {item} is out of range for a dim of length {length}") from None
     except (TypeError, ValueError):

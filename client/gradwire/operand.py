@@ -57,8 +57,3 @@ class Operand:
 def is_torch(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
-
-
-def is_recording_gradients() -> bool:
-    torch = sys.modules.get("torch")
-    return torch is None or bool(torch.is_grad_enabled())

@@ -2,12 +2,14 @@
 
 from typing import Any, NoReturn
 
+from gradwire import tracing
 from gradwire.arrays import convert, dense
 from gradwire.containers import SparseContainer
 from gradwire.dispatch import Dispatcher
 from gradwire.exchange import exchange
 from gradwire.operand import Operand
 from gradwire.symbolic import NotLocal, Symbolic
+from gradwire.torch_modes import not_compiled
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.program import Program
 
@@ -18,6 +20,7 @@ class Pin(Symbolic):
     The client keeps the snapshot, and sends it again if the server has lost its copy.
     """
 
+    @not_compiled
     def __init__(self, dispatcher: Dispatcher, x: Any) -> None:
         if getattr(x.values if isinstance(x, SparseContainer) else x, "requires_grad", False):
             raise InvalidArgument("pin: x requires grad, but a pin is a constant; pin x.detach() instead")
@@ -38,7 +41,9 @@ class Pin(Symbolic):
             self._dispatcher.connection.send_releases()
 
     def _apply(self, name: str, *operands: Any, **params: Any) -> Any:
-        return self._dispatcher.apply(name, *operands, **params)
+        # A copied pin has a copy of its client, which knows of no trace.
+        trace = tracing.current.get()
+        return (trace.dispatcher if trace else self._dispatcher).apply(name, *operands, **params)
 
     def _to_operand(self) -> Operand:
         if self._operand is None:

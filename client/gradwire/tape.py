@@ -9,15 +9,8 @@ from gradwire.exchange import exchange
 from gradwire.operand import Operand, is_torch
 from gradwire.transport.connection import Connection
 from gradwire.transport.slots import Slot
-from gradwire_protos.program import (
-    Apply,
-    Program,
-    gradient_of,
-    inputs_behind,
-    program_of,
-    read_by_backward,
-    saved_outputs,
-)
+from gradwire_protos.planning import plan
+from gradwire_protos.program import Apply, Program, gradient_of, program_of, read_by_backward, saved_outputs
 from gradwire_protos.signatures import Params
 from gradwire_protos.spec import Layout, Spec
 
@@ -32,14 +25,24 @@ def _with_saved_results(program: Program) -> Program:
     return program
 
 
+def _inputs_behind(program: Program, specs: Sequence[Spec]) -> list[frozenset[int]]:
+    """For each output, the inputs to which its gradient may flow."""
+    behind = [frozenset([position]) for position in range(program.arity)]
+    for step in plan(program, specs).steps:
+        is_cut = isinstance(step.node, Apply) and step.node.op.name == "detach"
+        sources = frozenset[int]().union(*[behind[value] for value in step.node.inputs])
+        behind += [sources if spec.dtype.is_inexact and not is_cut else frozenset() for spec in step.results]
+    return [behind[output] for output in program.outputs]
+
+
 @lru_cache(64)
 def _study(
-    program: Program, wanted: tuple[int, ...]
+    program: Program, specs: tuple[Spec, ...], wanted: tuple[int, ...]
 ) -> tuple[Program, tuple[int, ...], set[int], list[frozenset[int]]]:
     """The program to run, the results that backward takes, the inputs that it reads, and those behind each output."""
     program = _with_saved_results(program)
     saved = saved_outputs(program)
-    return program, saved, read_by_backward(program, wanted, saved), inputs_behind(program)
+    return program, saved, read_by_backward(program, wanted, saved), _inputs_behind(program, specs)
 
 
 def _dense_operand(spec: Spec, values: Any) -> Operand:
@@ -49,10 +52,13 @@ def _dense_operand(spec: Spec, values: Any) -> Operand:
 class Tape:
     """Holds no tensor of torch's and no slot, since autograd must be free to drop those after backward."""
 
-    def __init__(self, connection: Connection, program: Program, wanted: Sequence[int]) -> None:
+    def __init__(
+        self, connection: Connection, program: Program, operands: Sequence[Operand], wanted: Sequence[int]
+    ) -> None:
         self.connection = connection
         self.wanted = wanted
-        self.program, self.saved, self.read, self.sources = _study(program, tuple(wanted))
+        specs = tuple([operand.spec for operand in operands])
+        self.program, self.saved, self.read, self.sources = _study(program, specs, tuple(wanted))
 
     def forward(self, operands: Sequence[Operand], device: str | None) -> tuple[list[Operand], list[Slot | None]]:
         """The results, which may end with some that only backward needs, and each operand's place in the cache."""

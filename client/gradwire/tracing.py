@@ -6,9 +6,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
+from gradwire import torch_modes
 from gradwire.arrays import convert, dense, matching
 from gradwire.containers import Coo, SparseContainer
-from gradwire.operand import Kind, Operand, is_recording_gradients, is_torch, joint_kind
+from gradwire.operand import Kind, Operand, is_torch, joint_kind
 from gradwire.pattern import Pattern
 from gradwire.symbolic import NotLocal, Symbolic
 from gradwire_protos import dtypes, limits
@@ -17,7 +18,7 @@ from gradwire_protos.planning import plan_step
 from gradwire_protos.program import Apply, Node, Program
 from gradwire_protos.rules import OPS, Op
 from gradwire_protos.signatures import Params
-from gradwire_protos.spec import Spec
+from gradwire_protos.spec import Layout, Spec
 
 current: ContextVar["Trace | None"] = ContextVar("gradwire_trace", default=None)
 
@@ -57,7 +58,8 @@ class Input:
     source: Any
     # None where the source is a placeholder of an enclosing trace.
     operand: Operand | None
-    fingerprint: int | None = None
+    # None for what cannot change.
+    fingerprint: tuple[Any, ...] | None = None
     # The input that this is a copy of, padded with zeros to a wider pattern.
     widens: "Input | None" = None
     is_differentiated: bool = False
@@ -70,9 +72,10 @@ class Trace:
         self.is_open = True
         # By the id of the placeholder, since `==` on placeholders is an op.
         self.inputs: dict[int, Input] = {}
-        self._by_source: dict[int, tuple[Any, Placeholder]] = {}
+        self._by_source: dict[tuple[int, ...], Input] = {}
         self._records: list[tuple[Node, Sequence[Placeholder], Sequence[Placeholder]]] = []
-        self._began_recording_gradients = is_recording_gradients()
+        self._began_recording_gradients = torch_modes.is_recording_gradients()
+        self._began_in_custom_function = torch_modes.is_within_custom_function()
 
     @contextmanager
     def active(self) -> Iterator["Trace"]:
@@ -90,33 +93,31 @@ class Trace:
             placeholder = Placeholder(self, outer._spec, outer._kind, outer._pattern)
             added = Input(placeholder, outer, None)
         else:
-            with self._gradient_mode_of_the_call():
+            # An input first met under `torch.no_grad` may be used again outside it.
+            with torch_modes.recording_gradients(self._began_recording_gradients):
                 operand = convert.to_operand(source)
             spec = operand.spec._replace(origin=operand.pattern)
-            added = Input(Placeholder(self, spec, operand.kind, operand.pattern), source, operand)
+            placeholder = Placeholder(self, spec, operand.kind, operand.pattern)
+            added = Input(placeholder, source, operand, _fingerprint(operand))
         self.inputs[id(added.placeholder)] = added
         return added
 
-    @contextmanager
-    def _gradient_mode_of_the_call(self) -> Iterator[None]:
-        """An input first met under `torch.no_grad` may be used again outside it."""
-        if self._began_recording_gradients == is_recording_gradients():
-            yield
-        else:
-            with dense.torch_library().torch.set_grad_enabled(self._began_recording_gradients):
-                yield
-
-    def lift(self, value: Any, *, is_argument: bool = False) -> Placeholder:
+    def lift(self, value: Any) -> Placeholder:
         if isinstance(value, Placeholder) and value._trace is self:
             return value
         if isinstance(value, SparseContainer) and value._is_symbolic():
             return self._assemble(value)
-        if id(value) not in self._by_source:
-            added = self.add_input(value)
-            if added.operand and not is_argument and not added.operand.is_pin:
-                added.fingerprint = dense.fingerprint(added.operand.values)
-            self._by_source[id(value)] = (value, added.placeholder)
-        return self._by_source[id(value)][1]
+        key = (id(value), id(value.values)) if isinstance(value, SparseContainer) else (id(value),)
+        known = self._by_source.get(key)
+        if known is None or not self._stands_for(known, value):
+            known = self._by_source[key] = self.add_input(value)
+        return known.placeholder
+
+    def _stands_for(self, known: Input, value: Any) -> bool:
+        """A list or a sparse tensor can get new contents and leave the old ones whole. It is then a new input."""
+        if self.parent:
+            return self.parent.lift(value) is known.source
+        return known.fingerprint is None or known.fingerprint == _fingerprint(convert.to_operand(value))
 
     def _assemble(self, container: SparseContainer) -> Placeholder:
         parts = [self.lift(part) for part in (*container._index(), container.values)]
@@ -146,7 +147,16 @@ class Trace:
         if op.name not in ("transpose", "t"):
             origin = results[0]._spec.origin
             results[0]._pattern = next((x._pattern for x in operands if x._pattern is origin), None)
-        if self._began_recording_gradients and not is_recording_gradients():
+        return self.in_gradient_mode(results)
+
+    def in_gradient_mode(self, results: list[Placeholder]) -> list[Placeholder]:
+        """The results, detached if the function has turned gradients off."""
+        if torch_modes.is_within_custom_function() and not self._began_in_custom_function:
+            raise InvalidArgument(
+                "the backward of a custom autograd Function, reentrant checkpointing included, cannot run on the "
+                "server; apply it outside the traced function, or write it with remote ops and detach()"
+            )
+        if self._began_recording_gradients and not torch_modes.is_recording_gradients():
             return [self._detached(result) for result in results]
         return results
 
@@ -205,17 +215,20 @@ class Trace:
         numbers = {id(value): number for number, value in enumerate(values)}
         nodes = tuple(node._replace(inputs=tuple(numbers[id(x)] for x in operands)) for node, operands, _ in records)
         for each in inputs:
-            if (
-                each.operand
-                and each.fingerprint is not None
-                and each.fingerprint != dense.fingerprint(each.operand.values)
-            ):
+            if each.operand and each.fingerprint != _fingerprint(each.operand):
                 raise InvalidArgument(
                     f"a tensor ({each.operand.spec}) was changed in place before its traced function returned"
                 )
         # Placeholders point back here, and the cycle would keep the operands alive until the next collection.
         self.inputs, self._by_source, self._records = {}, {}, []
         return Program(len(inputs), nodes, tuple(numbers[id(output)] for output in outputs)), inputs
+
+
+def _fingerprint(operand: Operand) -> tuple[Any, ...] | None:
+    if operand.is_pin or operand.spec.layout is Layout.SCALAR:
+        return None
+    index = () if operand.pattern is None else operand.pattern.index
+    return operand.spec, *map(dense.fingerprint, (operand.values, *index))
 
 
 def _pattern_of(index: Sequence[Operand], spec: Spec) -> Pattern:

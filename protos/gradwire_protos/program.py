@@ -96,13 +96,3 @@ def read_by_forward(program: Program) -> set[int]:
         else:
             read.update(node.inputs)
     return {value for value in read if value < program.arity}
-
-
-def inputs_behind(program: Program) -> list[frozenset[int]]:
-    """For each output, the inputs to which its gradient may flow."""
-    behind = [frozenset([position]) for position in range(program.arity)]
-    for node in program.nodes:
-        is_cut = isinstance(node, Apply) and node.op.name == "detach"
-        sources = frozenset[int]() if is_cut else frozenset[int]().union(*[behind[value] for value in node.inputs])
-        behind += [sources] * result_count(node)
-    return [behind[output] for output in program.outputs]

@@ -1,9 +1,12 @@
+import copy
 import threading
 import traceback
 
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import gradwire
 from gradwire import Coo, InvalidArgument
@@ -63,6 +66,34 @@ def test_gradients_reach_only_what_they_would_one_by_one(remote):
     assert y.grad is None
 
 
+def test_an_input_that_is_only_compared_gets_no_gradient(remote):
+    x, gate = variable(2), variable(2)
+    gated, mask = remote.fuse(lambda x, gate: (x * (gate > 0), (gate > 0).to(torch.float32)))(x, gate)
+    gated.sum().backward()
+    assert (x.grad.tolist(), gate.grad, mask.requires_grad) == (mask.tolist(), None, False)
+
+
+class Reversed(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x * 1)
+    backward = staticmethod(lambda ctx, cotangent: -cotangent)
+
+
+@pytest.mark.parametrize("local", [Reversed.apply, lambda x: checkpoint(abs, x, use_reentrant=True)])
+@pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
+def test_a_custom_function_is_refused_within_a_trace_but_may_hold_one(remote, local):
+    x = torch.tensor([2.0, 3], requires_grad=True)
+    for transform in (remote.fuse, remote.value_and_grad):
+        with pytest.raises(InvalidArgument, match="custom autograd Function"):
+            transform(lambda x: (local(x * x) + x).sum())(x)
+    checkpoint(remote.fuse(lambda x: (x * x).sum()), x, use_reentrant=True).backward()
+    assert x.grad.tolist() == [4, 6]
+
+
+def test_a_copied_pin_joins_the_trace(remote):
+    pin = copy.deepcopy(remote.pin(np.array([[0, 2.0], [3, 0]])))
+    assert remote.fuse(lambda x: pin @ x + pin[0])(np.ones(2)).tolist() == [2, 5]
+
+
 @pytest.mark.parametrize(
     "expression",
     [
@@ -115,6 +146,8 @@ def test_a_placeholder_has_no_data(remote, use):
         (lambda x: x[0, 0], "too many indices"),
         (lambda x: x[[0, 1]], "index_select"),
         (lambda x: x[x > 0], "index_select"),
+        (lambda x: x[torch.tensor([1])], "index_select"),
+        (lambda x: x[torch.tensor(True)], "index_select"),
         (lambda x: x[::0], "step other than 0"),
         (lambda x: None, "must return a tensor"),
     ],
@@ -150,6 +183,44 @@ def test_a_buffer_changed_while_tracing_is_refused(remote):
 
     with pytest.raises(InvalidArgument, match="changed in place"):
         remote.fuse(accumulate)(np.ones(2))
+
+
+def test_an_argument_changed_while_tracing_is_refused(remote):
+    buffer = np.ones(2)
+
+    def overwrite(x):
+        before = x + 1
+        buffer[:] = 7
+        return (before + x).sum()
+
+    for transform in (remote.fuse, remote.value_and_grad):
+        buffer[:] = 1
+        with pytest.raises(InvalidArgument, match="changed in place"):
+            transform(overwrite)(buffer)
+
+
+@pytest.mark.parametrize(
+    ("make", "scale"),
+    [
+        (np.ndarray.tolist, lambda a: a.__setitem__(slice(None), (10 * np.array(a)).tolist())),
+        (scipy.sparse.csc_array, lambda a: a.__imul__(10)),
+        (scipy.sparse.dia_array, lambda a: a.__imul__(10)),
+        (scipy.sparse.csr_array, lambda a: setattr(a, "data", a.data * 10)),
+        (lambda a: Coo([[0, 1], [0, 1]], a.diagonal()), lambda a: setattr(a, "values", a.values * 10)),
+        (lambda a: torch.tensor(a).to_sparse(), lambda a: a.mul_(10)),
+    ],
+)
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_an_operand_with_new_contents_is_read_again(remote, make, scale, is_nested):
+    a = make(np.diag([1.0, 2]))
+
+    def twice(x):
+        first = remote.matmul(a, x)
+        scale(a)
+        return (first + remote.matmul(a, x)).sum()
+
+    differentiated = remote.value_and_grad(twice)
+    assert (remote.fuse(differentiated) if is_nested else differentiated)(np.ones(2))[1].tolist() == [11, 22]
 
 
 def test_another_thread_is_not_traced(remote):

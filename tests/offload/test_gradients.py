@@ -64,6 +64,32 @@ def test_a_gradient_within_fuse_is_differentiable_by_torch(remote):
     assert x.grad.tolist() == [6, 12]
 
 
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("make", [np.array, torch.tensor, lambda x: torch.tensor(x).to_sparse().requires_grad_()])
+def test_no_grad_within_the_function_counts_whatever_the_callers_mode(remote, mode, make):
+    def loss(x):
+        with torch.no_grad():
+            frozen = x * x
+        return (frozen * x).sum()
+
+    with mode():
+        x = make([2.0, 3])
+        for gradient in (remote.value_and_grad(loss)(x)[1], remote.vjp(loss, x)[1](1.0)[0]):
+            assert remote.to_dense(gradient).tolist() == [4, 9]
+
+
+def test_a_gradient_under_no_grad_within_fuse_is_a_constant(remote):
+    @remote.fuse
+    def step(x):
+        with torch.no_grad():
+            slope = remote.value_and_grad(lambda x: (x**3).sum())(x)[1]
+        return (slope * x).sum()
+
+    x = torch.tensor([2.0, 3], requires_grad=True)
+    step(x).backward()
+    assert x.grad.tolist() == [12, 27]
+
+
 def test_a_pullback_gives_one_gradient_for_each_argument_any_number_of_times(remote):
     def function(x, pin, count, name):
         return x * pin * count, x.sum(), count + 1

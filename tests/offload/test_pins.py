@@ -162,3 +162,9 @@ def test_a_pin_has_operators_but_no_local_data(client):
     for use in (np.asarray, np.exp, torch.exp):
         with pytest.raises(gradwire.InvalidArgument, match="a pin lives on the server"):
             use(pin)
+
+
+@pytest.mark.parametrize("make", [np.array, torch.tensor])
+def test_a_container_of_pins_goes_dense_in_the_library_that_was_pinned(remote, make):
+    found = Coo(remote.pin(make([[2, 0]])), remote.pin(make([5.0, 7]))).to_dense()
+    assert (type(found), found.tolist()) == (type(make([0])), [7, 0, 5])

@@ -9,6 +9,7 @@ from gradwire.arrays import dense, numpy_dense
 from gradwire.containers import Coo, Csr, SparseContainer
 from gradwire.operand import Kind, Operand, is_torch
 from gradwire.symbolic import Symbolic
+from gradwire.torch_modes import not_compiled
 from gradwire_protos import dtypes
 from gradwire_protos.dtypes import Number
 from gradwire_protos.spec import Layout, Spec
@@ -46,6 +47,7 @@ def to_operand(value: Any) -> Operand:
     return dense.to_operand(value)
 
 
+@not_compiled
 def spec_of(value: Any) -> Spec:
     if isinstance(value, Symbolic):
         return value._spec

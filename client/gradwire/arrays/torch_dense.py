@@ -21,6 +21,7 @@ _DTYPES = {native: dtype for dtype, native in _TYPES.items()}
 # As on the server: torch cannot add uint16, and a long sum in half precision stops growing.
 _SUMMED_AS = {torch.uint16: torch.int32, torch.float16: torch.float32, torch.bfloat16: torch.float32}
 _HOST = torch.device("cpu")
+_GRAPH_CAPTURE = torch._C._TorchDispatchModeKey.PROXY
 _HUGE_PAGES_FROM = 4 << 20
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
@@ -46,6 +47,8 @@ def check_plain(tensor: Tensor) -> None:
         )
     if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
         raise InvalidArgument("forward-mode differentiation cannot see through a remote op; use reverse mode")
+    if torch._C._is_tracing() or torch._C._get_dispatch_mode(_GRAPH_CAPTURE):
+        raise InvalidArgument("torch.jit.trace and make_fx cannot record a remote op; call it outside the graph")
     if tensor.is_nested or tensor.is_meta or type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
         raise InvalidArgument(f"this {type(tensor).__name__} on {tensor.device} holds no plain data to send")
 
