@@ -77,14 +77,18 @@ def to_host(tensor: Tensor) -> Array:
     return np.asarray(_Memory(tensor))
 
 
-def allocate(shape: Shape, dtype: DType) -> Array:
-    """An array in a new tensor's own memory, for `from_host` to hand over without a copy."""
+def _empty(shape: Shape, dtype: DType) -> Tensor:
     tensor = torch.empty(shape, dtype=_TYPES[dtype], device=_HOST)
     if _libc and tensor.nbytes >= _HUGE_PAGES_FROM:
         # As NumPy does: faulting in small pages would cost more than receiving the data.
         start = tensor.data_ptr() & -mmap.PAGESIZE
         _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(tensor.nbytes), mmap.MADV_HUGEPAGE)
-    return np.asarray(_Memory(tensor)) if 0 not in shape else np.empty(shape, dtype.storage)
+    return tensor
+
+
+def allocate(shape: Shape, dtype: DType) -> Array:
+    """An array in a new tensor's own memory, for `from_host` to hand over without a copy."""
+    return np.asarray(_Memory(_empty(shape, dtype))) if 0 not in shape else np.empty(shape, dtype.storage)
 
 
 def from_host(array: Array, dtype: DType, device: str) -> Tensor:
@@ -96,7 +100,7 @@ def from_host(array: Array, dtype: DType, device: str) -> Tensor:
 
 
 def copy_of(array: Array, dtype: DType, device: str) -> Tensor:
-    tensor = torch.empty(array.shape, dtype=_TYPES[dtype], device="cpu")
+    tensor = _empty(array.shape, dtype)
     to_host(tensor)[...] = array
     return tensor.to(device)
 
