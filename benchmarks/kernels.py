@@ -1,6 +1,5 @@
 """Sparse products and medians beside local libraries, with the wire and without it."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -119,7 +118,6 @@ def patterns(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]
         return
     import scipy.sparse
 
-    warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
     raw = random_coo(100_000, 10**6)
     x = raw.coalesce()
     # Half of the second pattern is shared with the first.

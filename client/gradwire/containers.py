@@ -2,12 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from math import prod
 from typing import Any
 
 import numpy as np
 
-from gradwire.arrays import dense, numpy_dense
+from gradwire.arrays import dense, matching, numpy_dense
 from gradwire.operand import Kind, Operand, is_torch, joint_kind
 from gradwire.pattern import Pattern
 from gradwire.symbolic import Symbolic
@@ -79,14 +78,13 @@ class SparseContainer(ABC):
     def to_dense(self) -> Any:
         """The dense form, computed locally in the library of `values`. Autograd follows it."""
         operand = self._to_operand()
-        assert operand.pattern is not None
         values, dtype = operand.values, operand.spec.dtype
         if isinstance(self.values, Symbolic):
             device = self.values._kind.device
             values = (
                 dense.torch_library().copy_of(values, dtype, device) if device else numpy_dense.from_host(values, dtype)
             )
-        return dense.add_up(values, operand.pattern.keys(), prod(operand.pattern.shape)).reshape(self.shape)
+        return matching.dense_form(operand.with_values(values))
 
     def _is_symbolic(self) -> bool:
         return any(isinstance(part, Symbolic) for part in (*self._index(), self.values))

@@ -1,7 +1,6 @@
 """Reads what a caller hands to a pullback."""
 
 from collections.abc import Iterator, Sequence
-from math import prod
 from typing import Any
 
 from gradwire.arrays import convert, dense, matching, numpy_dense
@@ -49,12 +48,7 @@ def _values_for(result: Operand, source: Operand) -> Any:
         raise InvalidArgument(f"pullback: the cotangent is {source.spec}, but its result is {spec}")
     if source.is_pin:
         source = source.with_values(numpy_dense.from_host(source.values, source.spec.dtype))
-    if result.pattern is not None:
-        values = matching.values_at(source, result.pattern)
-    elif source.pattern is not None:
-        values = dense.add_up(source.values, source.pattern.keys(), prod(source.pattern.shape)).reshape(spec.shape)
-    else:
-        values = source.values
+    values = matching.dense_form(source) if result.pattern is None else matching.values_at(source, result.pattern)
     if is_torch(values):
         return values.detach().to(dense.torch_library().native_type(spec.dtype))
     return values.astype(numpy_dense.native_type(spec.dtype), copy=False)

@@ -40,11 +40,10 @@ def exchange(
 def _to_wire(operand: Operand, by_id: bool) -> codec.HostTensor:
     if operand.slot and by_id:
         return codec.HostTensor(operand.spec, kept_as=operand.slot.id)
-    index = () if operand.pattern is None else operand.pattern.index
     if operand.values is None:
-        return codec.HostTensor(operand.spec, None, index)
+        return codec.HostTensor(operand.spec, None, operand.index)
     return codec.HostTensor(
-        operand.spec, dense.to_host(operand.values), index, operand.slot.id if operand.slot else b""
+        operand.spec, dense.to_host(operand.values), operand.index, operand.slot.id if operand.slot else b""
     )
 
 

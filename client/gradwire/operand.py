@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from gradwire.pattern import Pattern
 from gradwire.transport.slots import Slot
+from gradwire_protos.indices import Index
 from gradwire_protos.spec import Spec
 
 
@@ -45,6 +46,10 @@ class Operand:
     is_pin: bool = False
     # For pinned index arrays: the patterns that they have been part of.
     patterns: dict[Hashable, Pattern] | None = None
+
+    @property
+    def index(self) -> Index:
+        return () if self.pattern is None else self.pattern.index
 
     @property
     def requires_grad(self) -> bool:

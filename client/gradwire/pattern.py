@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradwire_protos import dtypes
 from gradwire_protos.indices import Array, Index, check_index, narrowest_index_type
 from gradwire_protos.spec import Layout, Shape
 
@@ -49,6 +50,10 @@ class Pattern:
 
     def __len__(self) -> int:
         return int(self.index[-1].shape[-1])
+
+    def index_type(self, is_wide: bool) -> dtypes.DType:
+        """What a caller gets: int32 only if it gave that, and the positions fit."""
+        return dtypes.INT64 if is_wide or self.index[0].itemsize == 8 else dtypes.INT32
 
     def keys(self) -> Array:
         """Each entry's row-major offset."""

@@ -79,8 +79,7 @@ class Tape:
         # Under any other policy, backward would mostly reach a replica that has nothing.
         if operand.slot or operand.values is None or self.connection.target.balance != "sticky":
             return False
-        index = () if operand.pattern is None else operand.pattern.index
-        resent = sum(part.nbytes for part in index) + (operand.values.nbytes if position in self.read else 0)
+        resent = sum(part.nbytes for part in operand.index) + (operand.values.nbytes if position in self.read else 0)
         return bool(resent >= _KEPT_FROM_BYTES)
 
     def _remembered(self, position: int, operand: Operand) -> Operand:

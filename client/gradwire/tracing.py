@@ -227,8 +227,7 @@ class Trace:
 def _fingerprint(operand: Operand) -> tuple[Any, ...] | None:
     if operand.is_pin or operand.spec.layout is Layout.SCALAR:
         return None
-    index = () if operand.pattern is None else operand.pattern.index
-    return operand.spec, *map(dense.fingerprint, (operand.values, *index))
+    return operand.spec, *map(dense.fingerprint, (operand.values, *operand.index))
 
 
 def _pattern_of(index: Sequence[Operand], spec: Spec) -> Pattern:

@@ -45,6 +45,7 @@ class Service:
         self._tokens = tokens
         self._on_fatal = on_fatal
         self._first_casualty = threading.Lock()
+        self._version = version("gradwire")
         self._calls = Calls(device, memory, metrics)
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -89,7 +90,7 @@ class Service:
     def _info(self, request: bytes, owner: bytes) -> bytes:
         cache_bytes, cache_entries = self._memory.cache.usage()
         return service_pb2.InfoReply(
-            version=version("gradwire"),
+            version=self._version,
             device=str(self._device),
             device_name=devices.describe(self._device),
             torch_version=torch.__version__,

@@ -62,7 +62,7 @@ def to_caller(result: Operand, kind: Kind) -> Any:
     if pattern is None:
         return values
     result = Operand(result.spec, values, kind, pattern)
-    index_type = dtypes.INT64 if kind.wide_index or pattern.index[0].itemsize == 8 else dtypes.INT32
+    index_type = pattern.index_type(kind.wide_index)
     if kind.device is None:
         index = [part.astype(index_type.storage) for part in pattern.index]
         if kind.form not in (None, "container"):

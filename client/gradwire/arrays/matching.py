@@ -1,5 +1,6 @@
-"""Reads a tensor at the positions of a pattern: by index, never by order, and without a dense form."""
+"""Reads a tensor at the positions of a pattern: by index, and never by order."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from gradwire.pattern import Pattern
 
 
 def values_at(source: Operand, pattern: Pattern) -> Any:
-    """The values of `source` at a canonical pattern's entries. For torch, autograd can follow this."""
+    """The values of `source` at a canonical pattern's entries, without a dense form. torch's autograd follows this."""
     values, own = source.values, source.pattern
     if own is None:
         coordinates = pattern.as_coo().index[0].astype(np.int64)
@@ -26,6 +27,14 @@ def values_at(source: Operand, pattern: Pattern) -> Any:
     slots = np.searchsorted(targets, keys)
     found = np.flatnonzero(np.append(targets, -1)[slots] == keys)
     return dense.add_up(values[found], slots[found], len(targets)).reshape(len(pattern), *dense_shape)
+
+
+def dense_form(source: Operand) -> Any:
+    """Every position of `source`, with duplicates added up."""
+    values, pattern = source.values, source.pattern
+    if pattern is None:
+        return values
+    return dense.add_up(values, pattern.keys(), prod(pattern.shape)).reshape(source.spec.shape)
 
 
 def on_pattern(source: Operand, pattern: Pattern, values: Any) -> Operand:

@@ -17,7 +17,7 @@ from gradwire.operand import Kind, Operand
 from gradwire.pattern import Pattern
 from gradwire_protos import dtypes
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.indices import Array, coo_spec, csr_spec
+from gradwire_protos.indices import coo_spec, csr_spec
 from gradwire_protos.spec import Layout
 
 _CONSTRUCTORS = ("SparseCooTensorWithDimsAndTensorsBackward", "SparseCompressedTensorBackward")
@@ -50,10 +50,8 @@ def _read(x: Tensor) -> Operand:
     crow, col = (torch_dense.to_host(part).reshape(-1) for part in parts)
     values = dense.to_operand(x.values().reshape(-1).detach())
     spec = csr_spec(crow.shape, col.shape, values.spec, (*shape[:-2], shape[-1], shape[-2]) if is_csc else shape)
-    kind, pattern = (
-        Kind(values.kind.device, "torch", col.itemsize == 8),
-        Pattern.snapshot(spec.shape, (crow, col)),
-    )
+    kind = Kind(values.kind.device, "torch", col.itemsize == 8)
+    pattern = Pattern.snapshot(spec.shape, (crow, col))
     if not is_csc:
         return Operand(spec, values.values, kind, pattern)
     pattern, order = pattern.transposed()
@@ -65,21 +63,18 @@ def _build(parts: Operand, values: Tensor, is_csc: bool) -> Tensor:
     pattern, shape = parts.pattern, parts.spec.shape
     assert pattern is not None
     values = values.detach().contiguous()
-
-    def index(array: Array, is_wide: bool) -> Tensor:
-        dtype = dtypes.INT64 if is_wide or array.itemsize == 8 else dtypes.INT32
-        return torch_dense.copy_of(array, dtype, str(values.device))
-
+    device = str(values.device)
     # torch cannot hold batches of unequal length, and crashes when it adds batched CSR.
     if pattern.layout is Layout.COO or len(shape) > 2:
-        indices = index(pattern.as_coo().index[0], True)
+        indices = torch_dense.copy_of(pattern.as_coo().index[0], dtypes.INT64, device)
         return torch.sparse_coo_tensor(
             indices, values, shape, device=values.device, is_coalesced=True, check_invariants=False
         )
     if is_csc:
         pattern, order = pattern.transposed()
         values = values[order]
-    compressed, plain = (index(part, parts.kind.wide_index) for part in pattern.index)
+    index_type = pattern.index_type(parts.kind.wide_index)
+    compressed, plain = (torch_dense.copy_of(part, index_type, device) for part in pattern.index)
     layout = torch.sparse_csc if is_csc else torch.sparse_csr
     return torch.sparse_compressed_tensor(
         compressed, plain, values, shape, layout=layout, device=values.device, check_invariants=False

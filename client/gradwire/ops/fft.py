@@ -14,10 +14,6 @@ def _one_length(x: Tensor, n: int | None, op: str = "fft", name: str = "n") -> l
     return None if n is None else [n]
 
 
-def _full_transform(x: Tensor) -> str:
-    return "fft.c2c" if operand_spec("fft", x).dtype.is_complex else "fft.r2c"
-
-
 def _count(op: str, x: Tensor, name: str, value: Any) -> int:
     try:
         return len(as_integers(value))
@@ -67,11 +63,13 @@ class FftOps(OpGroup):
             dim = range(operand_spec(name, x).ndim) if lengths is None else range(-_count(name, x, "s", lengths), 0)
         return self._apply(name, x, dim=dim, lengths=lengths, norm=norm, forward=forward, onesided=onesided)
 
+    def _two_sided(self, x: Tensor, lengths: Any, dim: Any, norm: str | None, *, forward: bool) -> Tensor:
+        name = "fft.c2c" if operand_spec("fft", x).dtype.is_complex else "fft.r2c"
+        return self._transform(name, x, lengths, dim, norm, onesided=False, forward=forward)
+
     def fft(self, input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
         """The Fourier transform, along one dim."""
-        return self._transform(
-            _full_transform(input), input, _one_length(input, n), dim, norm, onesided=False, forward=True
-        )
+        return self._two_sided(input, _one_length(input, n), dim, norm, forward=True)
 
     def fft2(
         self,
@@ -81,19 +79,17 @@ class FftOps(OpGroup):
         norm: str | None = None,
     ) -> Tensor:
         """The Fourier transform, over two dims."""
-        return self._transform(_full_transform(input), input, s, dim, norm, onesided=False, forward=True)
+        return self._two_sided(input, s, dim, norm, forward=True)
 
     def fftn(
         self, input: Tensor, s: Sequence[int] | None = None, dim: Dims | None = None, norm: str | None = None
     ) -> Tensor:
         """The Fourier transform, over `dim`, else the last `len(s)` dims, else all."""
-        return self._transform(_full_transform(input), input, s, dim, norm, onesided=False, forward=True)
+        return self._two_sided(input, s, dim, norm, forward=True)
 
     def ifft(self, input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
         """The inverse Fourier transform, along one dim."""
-        return self._transform(
-            _full_transform(input), input, _one_length(input, n), dim, norm, onesided=False, forward=False
-        )
+        return self._two_sided(input, _one_length(input, n), dim, norm, forward=False)
 
     def ifft2(
         self,
@@ -103,13 +99,13 @@ class FftOps(OpGroup):
         norm: str | None = None,
     ) -> Tensor:
         """The inverse Fourier transform, over two dims."""
-        return self._transform(_full_transform(input), input, s, dim, norm, onesided=False, forward=False)
+        return self._two_sided(input, s, dim, norm, forward=False)
 
     def ifftn(
         self, input: Tensor, s: Sequence[int] | None = None, dim: Dims | None = None, norm: str | None = None
     ) -> Tensor:
         """The inverse Fourier transform, over `dim`, else the last `len(s)` dims, else all."""
-        return self._transform(_full_transform(input), input, s, dim, norm, onesided=False, forward=False)
+        return self._two_sided(input, s, dim, norm, forward=False)
 
     def rfft(self, input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
         """The one-sided transform of real input, along one dim."""

@@ -143,11 +143,12 @@ def _iteration_bytes(step: Step) -> int:
 def cg(context: Context, a: Sparse, b: Tensor, *, rtol: float, maxiter: int | None) -> Tensor:
     if not b.numel():
         return b
-    if not bool(_double(context, b).isfinite().all()):
+    columns = _columns(context, b)
+    if not bool(columns.isfinite().all()):
         raise InvalidArgument("b holds NaN or infinity")
     a = a.with_values(_double(context, a.values)).fully_sparse()
     solver, values = _prepare(context, a, rtol, maxiter)
-    x: Tensor = _Solve.apply(solver, values, _columns(context, b))
+    x: Tensor = _Solve.apply(solver, values, columns)
     return x.reshape(b.shape)
 
 
