@@ -1,14 +1,12 @@
 """The code in the docs runs, and their links lead somewhere."""
 
-import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.support.servers import ROOT, clean_environment, free_port
+from tests.support.servers import ROOT, clean_environment, free_port, shell_environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -30,8 +28,7 @@ def test_the_readmes_commands_run(tmp_path):
     """Those that install or test are left to tests/packaging and to CI itself."""
     commands = [line.partition("#")[0].split() for block in blocks(PAGES[0], "sh") for line in block.splitlines()]
     assert ["make", "test"] in commands
-    scripts, port = Path(sys.executable).parent, free_port()
-    environment = clean_environment(PATH=f"{scripts}{os.pathsep}{os.environ['PATH']}")
+    port, environment = free_port(), shell_environment()
     (serve,) = [command for command in commands if command[0] == "gradwire-server"]
     others = [command for command in commands if command[0] == "gradwire"]
     serve, *others = [[word.replace("50051", str(port)) for word in command] for command in (serve, *others)]

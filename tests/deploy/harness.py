@@ -1,21 +1,18 @@
 """Runs what deploy/ and docs/deploy.md ship, changing only addresses, paths and the device."""
 
-import os
 import re
 import socket
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import psutil
 
 import gradwire
 from tests.support import needs
-from tests.support.servers import ROOT, clean_environment, free_port, wait_until
+from tests.support.servers import ROOT, free_port, shell_environment, wait_until
 
 DEPLOY = ROOT / "deploy"
 
@@ -31,10 +28,6 @@ def page_commands(heading):
     """The first shell block under this heading of docs/deploy.md."""
     section = (ROOT / "docs/deploy.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
     return re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1]
-
-
-def shell_environment(**extra):
-    return clean_environment(PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", **extra)
 
 
 def run(*command, cwd=ROOT, **environment):

@@ -2,8 +2,8 @@
 
 import stat
 
-from tests.deploy.harness import by_name, daemon, page_commands, replaced, run_shell, shell_environment
-from tests.support.servers import DEVICE, ROOT, free_port
+from tests.deploy.harness import by_name, daemon, page_commands, replaced, run_shell
+from tests.support.servers import DEVICE, ROOT, free_port, shell_environment
 
 
 def test_only_their_owner_can_reach_the_secrets(secrets):

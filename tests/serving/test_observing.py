@@ -4,7 +4,6 @@ import base64
 import json
 import re
 import subprocess
-import urllib.request
 
 import numpy as np
 import pytest
@@ -75,9 +74,7 @@ def test_metrics_count_calls_errors_time_bytes_and_the_cache(faulty):
 
 
 def test_every_metric_is_documented(faulty):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"http://{faulty.metrics_address}/metrics") as page:
-        names = set(re.findall(r"# TYPE (gradwire_\w+)", page.read().decode()))
+    names = set(re.findall(r"# TYPE (gradwire_\w+)", faulty.metrics_page()))
     assert names == set(re.findall(r"`(gradwire_\w+)`", (ROOT / "docs" / "operations.md").read_text()))
 
 

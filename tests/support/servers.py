@@ -22,6 +22,11 @@ def clean_environment(**extra):
     return {**{k: v for k, v in os.environ.items() if not k.startswith("GRADWIRE_")}, **extra}
 
 
+def shell_environment(**extra):
+    """With this Python's scripts first on PATH."""
+    return clean_environment(PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", **extra)
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -71,11 +76,14 @@ class Server:
     def resident_bytes(self):
         return psutil.Process(self.process.pid).memory_info().rss
 
-    def metric(self, name, **labels):
-        """The sum of the samples that have these labels."""
+    def metrics_page(self):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(f"http://{self.metrics_address}/metrics") as page:
-            families = list(text_string_to_metric_families(page.read().decode()))
+            return page.read().decode()
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        families = text_string_to_metric_families(self.metrics_page())
         samples = [sample for family in families for sample in family.samples if sample.name == name]
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
