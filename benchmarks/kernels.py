@@ -11,12 +11,12 @@ from torch import Tensor
 import gradwire
 from benchmarks.timing import Row, interleave, is_installed
 from gradwire.arrays import convert, dense
-from gradwire_protos.codec import HostTensor
-from gradwire_protos.planning import plan
-from gradwire_protos.program import Apply, Program, gradient_of, program_of
-from gradwire_protos.rules import OPS
-from gradwire_server import executor, tensors
-from gradwire_server.ops.sparse import Sparse
+from gradwire_protos.ir.planning import plan
+from gradwire_protos.ir.program import Apply, Program, gradient_of, program_of
+from gradwire_protos.ops import OPS
+from gradwire_protos.wire.codec import HostTensor
+from gradwire_server.engine import executor, transfer
+from gradwire_server.sparse.tensor import Sparse
 
 
 class _Unlimited:
@@ -36,7 +36,7 @@ def _kernel(program: Program, arguments: Sequence[Any], device: str, *, pinned: 
     checked = plan(program, [x.spec for x in operands])
 
     def load() -> list[Any]:
-        return [tensors.load(x, torch.device(device)) for x in hosted]
+        return [transfer.load(x, torch.device(device)) for x in hosted]
 
     loaded = load()
 

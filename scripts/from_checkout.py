@@ -20,7 +20,7 @@ PROJECT = PYPROJECT["project"]
 # Importing the server also finds packages that are there but do not fit each other.
 CHECK_DEVICE = """
 import sys
-import gradwire_server.server
+import gradwire_server.serving.server
 from gradwire_server import config, devices
 try:
     device = devices.open_device(config.read_config(["--device", sys.argv[1]]).device)

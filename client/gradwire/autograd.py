@@ -14,7 +14,7 @@ from gradwire.tape import Tape
 from gradwire.torch_modes import not_compiled
 from gradwire.transport.connection import Connection
 from gradwire.transport.slots import Slot
-from gradwire_protos.program import Program
+from gradwire_protos.ir.program import Program
 
 
 class RemoteCall(torch.autograd.Function):

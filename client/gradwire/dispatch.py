@@ -15,11 +15,11 @@ from gradwire.operand import Operand, joint_kind
 from gradwire.torch_modes import not_compiled
 from gradwire.tracing import Placeholder, Trace
 from gradwire.transport.connection import Connection
-from gradwire_protos.dtypes import Number
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.program import Apply, Program, program_of
-from gradwire_protos.rules import OPS, Op
-from gradwire_protos.signatures import Params
+from gradwire_protos.ir.dtypes import Number
+from gradwire_protos.ir.program import Apply, Program, program_of
+from gradwire_protos.ops import OPS, Op
+from gradwire_protos.wire.signatures import Params
 
 
 @cache

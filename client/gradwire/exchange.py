@@ -7,10 +7,10 @@ from gradwire.arrays import dense
 from gradwire.operand import Operand
 from gradwire.pattern import Pattern
 from gradwire.transport.connection import Connection
-from gradwire_protos import codec
 from gradwire_protos.errors import CacheMiss, ServerError
-from gradwire_protos.program import Program
-from gradwire_protos.spec import Spec
+from gradwire_protos.ir.program import Program
+from gradwire_protos.ir.spec import Spec
+from gradwire_protos.wire import codec
 
 
 def exchange(

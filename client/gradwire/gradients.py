@@ -15,11 +15,11 @@ from gradwire.pins import Pin
 from gradwire.tape import Tape
 from gradwire.torch_modes import default_modes, is_recording_gradients, not_compiled
 from gradwire.tracing import Input, Placeholder, Trace
-from gradwire_protos.dtypes import BFLOAT16, Category, DType
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.planning import has_gradient
-from gradwire_protos.program import Vjp, gradient_of
-from gradwire_protos.spec import Spec
+from gradwire_protos.ir.dtypes import BFLOAT16, Category, DType
+from gradwire_protos.ir.planning import has_gradient
+from gradwire_protos.ir.program import Vjp, gradient_of
+from gradwire_protos.ir.spec import Spec
 
 _BFLOAT16_ONE = 0x3F80
 

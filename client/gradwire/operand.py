@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from gradwire.pattern import Pattern
 from gradwire.transport.slots import Slot
-from gradwire_protos.indices import Index
-from gradwire_protos.spec import Spec
+from gradwire_protos.ir.indices import Index
+from gradwire_protos.ir.spec import Spec
 
 
 class Kind(NamedTuple):

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradwire_protos import dtypes
-from gradwire_protos.indices import Array, Index, check_index, narrowest_index_type
-from gradwire_protos.spec import Layout, Shape
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.indices import Array, Index, check_index, narrowest_index_type
+from gradwire_protos.ir.spec import Layout, Shape
 
 
 class Canonical(NamedTuple):

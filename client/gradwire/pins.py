@@ -11,7 +11,7 @@ from gradwire.operand import Operand
 from gradwire.symbolic import NotLocal, Symbolic
 from gradwire.torch_modes import not_compiled
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.program import Program
+from gradwire_protos.ir.program import Program
 
 
 class Pin(Symbolic):

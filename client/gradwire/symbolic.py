@@ -8,7 +8,7 @@ from gradwire.arrays import dense
 from gradwire.indexing import read_key
 from gradwire.operand import Kind, Operand
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.spec import Shape, Spec
+from gradwire_protos.ir.spec import Shape, Spec
 
 # The ufuncs that NumPy calls for `array + pin` and the like.
 _OPERATOR_UFUNCS = {

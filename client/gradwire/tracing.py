@@ -12,13 +12,14 @@ from gradwire.containers import Coo, SparseContainer
 from gradwire.operand import Kind, Operand, is_torch, joint_kind
 from gradwire.pattern import Pattern
 from gradwire.symbolic import NotLocal, Symbolic
-from gradwire_protos import dtypes, limits
+from gradwire_protos import limits
 from gradwire_protos.errors import InvalidArgument, LimitExceeded
-from gradwire_protos.planning import plan_step
-from gradwire_protos.program import Apply, Node, Program
-from gradwire_protos.rules import OPS, Op
-from gradwire_protos.signatures import Params
-from gradwire_protos.spec import Layout, Spec
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.planning import plan_step
+from gradwire_protos.ir.program import Apply, Node, Program
+from gradwire_protos.ir.spec import Layout, Spec
+from gradwire_protos.ops import OPS, Op
+from gradwire_protos.wire.signatures import Params
 
 current: ContextVar["Trace | None"] = ContextVar("gradwire_trace", default=None)
 

@@ -18,11 +18,12 @@ def _serve() -> int:
     config = read_config()
     # These come late: they need the server extra, and must be set up before torch loads.
     try:
-        from gradwire_server import heap, logs
+        from gradwire_server.memory import heap
+        from gradwire_server.serving import logs
 
         heap.reuse_freed_memory()
         logs.configure_logs()
-        from gradwire_server.server import Server
+        from gradwire_server.serving.server import Server
     except ModuleNotFoundError as error:
         raise ConfigError(f"{error.name} is missing; install gradwire with its server extra") from None
     return Server(config).run()

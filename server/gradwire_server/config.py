@@ -10,8 +10,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
-from gradwire_protos.addresses import MAX_SOCKET_PATH, is_local, split_host_port
 from gradwire_protos.sizes import parse_size
+from gradwire_protos.wire.addresses import MAX_SOCKET_PATH, is_local, split_host_port
 
 
 class ConfigError(Exception):

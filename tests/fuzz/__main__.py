@@ -19,8 +19,8 @@ import torch
 
 # Only our own branches guide the search. Tracing torch or protobuf too would cost most of the speed.
 with atheris.instrument_imports(include=["gradwire_protos", "gradwire_server"], enable_loader_override=False):
-    import gradwire_protos.requests
-    import gradwire_server.executor
+    import gradwire_protos.wire.requests
+    import gradwire_server.engine.executor
 
 from tests.fuzz import generate, mutate, target
 
@@ -39,7 +39,7 @@ def _report_once(data, error):
 
 def _write_seeds(folder):
     random = Random(0)
-    for op in gradwire_protos.rules.OPS.values():
+    for op in gradwire_protos.ops.OPS.values():
         for number in range(_SEEDS_PER_OP):
             Path(folder, f"{op.name}-{number}").write_bytes(generate.request(random, op, tries=300) or b"")
 
@@ -47,7 +47,7 @@ def _write_seeds(folder):
 def main():
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    assert gradwire_server.executor.KERNELS.keys() == gradwire_protos.rules.OPS.keys()
+    assert gradwire_server.engine.executor.KERNELS.keys() == gradwire_protos.ops.OPS.keys()
     runs = next((int(flag.removeprefix("-runs=")) for flag in sys.argv if flag.startswith("-runs=")), 0)
     keeps_going = bool(os.environ.get("FUZZ_KEEP_GOING"))
     corpus = tempfile.TemporaryDirectory(prefix="gradwire-fuzz-")

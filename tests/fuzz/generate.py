@@ -6,13 +6,14 @@ from contextlib import suppress
 import numpy as np
 from google.protobuf.descriptor import FieldDescriptor
 
-from gradwire_protos import codec, dtypes
 from gradwire_protos.errors import InvalidArgument, LimitExceeded
-from gradwire_protos.planning import has_gradient, plan, plan_step
-from gradwire_protos.program import Apply, Program, gradient_of, read_by_forward, saved_outputs
-from gradwire_protos.requests import write_request
-from gradwire_protos.rules import OPS
-from gradwire_protos.spec import Layout, Spec, check_spec
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.planning import has_gradient, plan, plan_step
+from gradwire_protos.ir.program import Apply, Program, gradient_of, read_by_forward, saved_outputs
+from gradwire_protos.ir.spec import Layout, Spec, check_spec
+from gradwire_protos.ops import OPS
+from gradwire_protos.wire import codec
+from gradwire_protos.wire.requests import write_request
 from tests.fuzz.target import pack
 
 TYPES = list(dtypes.BY_NAME.values())

@@ -6,10 +6,10 @@ from random import Random
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
-from gradwire_protos import codec
 from gradwire_protos.errors import InvalidArgument, LimitExceeded
 from gradwire_protos.v1.service_pb2 import Reply
 from gradwire_protos.v1.tensor_pb2 import Buffer, Tensor
+from gradwire_protos.wire import codec
 from tests.fuzz import generate
 from tests.fuzz.target import METHODS, pack, unpack
 

@@ -7,11 +7,12 @@ from collections import Counter
 
 import torch
 
-from gradwire_protos import codec, framing
 from gradwire_protos.errors import InvalidArgument, LimitExceeded, NotConverged
-from gradwire_protos.replies import read_reply, write_reply
-from gradwire_protos.requests import RPCS, read_request
-from gradwire_server import cost, executor, tensors
+from gradwire_protos.wire import codec, framing
+from gradwire_protos.wire.replies import read_reply, write_reply
+from gradwire_protos.wire.requests import RPCS, read_request
+from gradwire_server.engine import executor, transfer
+from gradwire_server.memory import prediction
 from tests.support.servers import DEVICE
 
 METHODS = list(RPCS.values())
@@ -63,7 +64,7 @@ def serve(data):
         chunk, header = framing.split(messages[0])
         request, budget = read_request(rpc, header), _Budget()
         stage = "refused by admission"
-        budget.reserve(cost.of_call(request.plan))
+        budget.reserve(prediction.of_call(request.plan))
         if any(operand.outline.kept_as for operand in request.operands):
             raise LimitExceeded("there is no cache")
         stage, chunks = "refused for its data", iter(messages[1:])
@@ -79,9 +80,9 @@ def serve(data):
 
 
 def _answer(plan, operands, budget):
-    inputs = [tensors.load(operand, torch.device(DEVICE)) for operand in operands]
+    inputs = [transfer.load(operand, torch.device(DEVICE)) for operand in operands]
     outputs = zip(executor.run(plan, inputs, budget), plan.outputs, strict=True)
-    results = [tensors.unload(value, spec, inputs, plan.inputs) for value, spec in outputs]
+    results = [transfer.unload(value, spec, inputs, plan.inputs) for value, spec in outputs]
     messages = write_reply(results, (), last=False, packed=True)
     try:
         chunk, header = framing.split(next(messages))

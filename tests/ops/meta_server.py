@@ -2,8 +2,9 @@
 
 import torch
 
-from gradwire_server import cli, executor, tensors
-from gradwire_server.ops import KERNELS
+from gradwire_server import cli
+from gradwire_server.engine import executor, transfer
+from gradwire_server.kernels import KERNELS
 
 
 def on_meta(function):
@@ -16,7 +17,7 @@ def on_meta(function):
 
 
 if __name__ == "__main__":
-    executor.run, tensors.load, tensors.unload = map(on_meta, (executor.run, tensors.load, tensors.unload))
+    executor.run, transfer.load, transfer.unload = map(on_meta, (executor.run, transfer.load, transfer.unload))
     # torch lifts the default device while its autograd engine runs.
     for function in torch.autograd.Function.__subclasses__():
         if function.__module__.startswith("gradwire_server"):

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from gradwire_server.ops import fft, merging
-from gradwire_server.ops.pattern import Pattern
+from gradwire_server.kernels import fft
+from gradwire_server.sparse import merging
+from gradwire_server.sparse.pattern import Pattern
 
 
 @pytest.mark.parametrize("sizes", [(0, 0), (0, 5), (7, 9), (100_000, 3), (70_000, 150_000)])

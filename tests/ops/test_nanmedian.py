@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from gradwire import InvalidArgument
-from gradwire_server.ops.middles import select_by_sorting, select_on_cpu
+from gradwire_server.kernels.middles import select_by_sorting, select_on_cpu
 from tests.ops import references
 from tests.ops.operands import FLOATS, INTEGERS
 from tests.ops.results import assert_close

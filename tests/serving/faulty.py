@@ -5,7 +5,7 @@ import time
 import torch
 
 from gradwire_server import cli, devices
-from gradwire_server.ops import KERNELS
+from gradwire_server.kernels import KERNELS
 
 
 def endless(context, x):

@@ -5,10 +5,10 @@ import queue
 import grpc
 import numpy as np
 
-from gradwire_protos import dtypes
 from gradwire_protos.errors import REASON_TRAILER
-from gradwire_protos.requests import SERVICE
+from gradwire_protos.ir import dtypes
 from gradwire_protos.v1.service_pb2 import Reply
+from gradwire_protos.wire.requests import SERVICE
 
 
 def buffer(values, dtype):

@@ -8,7 +8,8 @@ import socket
 import grpc
 import pytest
 
-from gradwire_protos import dtypes, limits
+from gradwire_protos import limits
+from gradwire_protos.ir import dtypes
 from gradwire_protos.v1.ops_pb2 import C2cRequest, ProductRequest, UnaryRequest
 from gradwire_protos.v1.program_pb2 import ProgramRequest
 from tests.serving import raw

@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gradwire_protos import codec, dtypes, framing
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.replies import write_reply
-from gradwire_protos.spec import Layout, Spec
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.spec import Layout, Spec
 from gradwire_protos.v1.service_pb2 import Reply
+from gradwire_protos.wire import codec, framing
+from gradwire_protos.wire.replies import write_reply
 
 seeds = st.integers(0, 2**32).map(np.random.default_rng)
 VIEWS = [

@@ -16,7 +16,8 @@ from tests.support.servers import DEVICE, wait_until
 ROOM = 512 << 20
 # An address-space limit would also count holes in the heap, which hold no memory, so large blocks stay out of it.
 WITHOUT_HOLES = """
-from gradwire_server import cli, heap
+from gradwire_server.memory import heap
+from gradwire_server import cli
 allow_growth = heap.allow_growth
 heap.allow_growth = lambda is_allowed: allow_growth(False)
 cli.main()

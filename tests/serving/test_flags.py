@@ -6,8 +6,8 @@ import socket
 import pytest
 import trustme
 
-from gradwire_server.access import Tokens, tls_credentials
 from gradwire_server.config import Config, ConfigError, read_config
+from gradwire_server.serving.access import Tokens, tls_credentials
 from tests.serving.helpers import assert_serves, run_python
 from tests.support.servers import ROOT
 

@@ -10,9 +10,9 @@ from gradwire.containers import Coo, Csr, SparseContainer
 from gradwire.operand import Kind, Operand, is_torch
 from gradwire.symbolic import Symbolic
 from gradwire.torch_modes import not_compiled
-from gradwire_protos import dtypes
-from gradwire_protos.dtypes import Number
-from gradwire_protos.spec import Layout, Spec
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.dtypes import Number
+from gradwire_protos.ir.spec import Layout, Spec
 
 
 def _is_scipy(value: object) -> bool:

@@ -9,11 +9,12 @@ import xxhash
 
 from gradwire.arrays import numpy_dense
 from gradwire.operand import NUMPY, Kind, Operand, is_torch
-from gradwire_protos import dtypes, framing
-from gradwire_protos.dtypes import DType
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.indices import Array
-from gradwire_protos.spec import Spec, check_spec
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.dtypes import DType
+from gradwire_protos.ir.indices import Array
+from gradwire_protos.ir.spec import Spec, check_spec
+from gradwire_protos.wire import framing
 
 _TORCH_CPU = Kind("cpu")
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gradwire_protos import dtypes
-from gradwire_protos.dtypes import DType
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.indices import Array
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.dtypes import DType
+from gradwire_protos.ir.indices import Array
 
 
 def as_array(value: Any) -> Array:

@@ -8,9 +8,9 @@ import scipy.sparse
 from gradwire.arrays import dense
 from gradwire.operand import Kind, Operand
 from gradwire.pattern import Pattern
-from gradwire_protos import dtypes
-from gradwire_protos.indices import coo_spec, csr_spec
-from gradwire_protos.spec import Layout
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.indices import coo_spec, csr_spec
+from gradwire_protos.ir.spec import Layout
 
 
 def to_operand(matrix: Any) -> Operand:

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from gradwire_protos import dtypes
-from gradwire_protos.dtypes import DType
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.indices import Array
-from gradwire_protos.spec import Shape
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.dtypes import DType
+from gradwire_protos.ir.indices import Array
+from gradwire_protos.ir.spec import Shape
 
 _TYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.BY_NAME.items() if hasattr(torch, name)}
 _DTYPES = {native: dtype for dtype, native in _TYPES.items()}

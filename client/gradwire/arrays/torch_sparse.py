@@ -15,10 +15,10 @@ from torch import Tensor
 from gradwire.arrays import dense, matching, torch_dense
 from gradwire.operand import Kind, Operand
 from gradwire.pattern import Pattern
-from gradwire_protos import dtypes
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.indices import coo_spec, csr_spec
-from gradwire_protos.spec import Layout
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.indices import coo_spec, csr_spec
+from gradwire_protos.ir.spec import Layout
 
 _CONSTRUCTORS = ("SparseCooTensorWithDimsAndTensorsBackward", "SparseCompressedTensorBackward")
 _NODES_SEARCHED = 64

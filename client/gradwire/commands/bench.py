@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire import Client, Csr, LimitExceeded
-from gradwire_protos.indices import Array
+from gradwire_protos.ir.indices import Array
 
 _REPEATS = 3
 _LINK_BYTES = 8 << 20

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradwire import Client, Coo
-from gradwire_protos.indices import Array
+from gradwire_protos.ir.indices import Array
 
 _SENSORS, _SAMPLES, _RECORDINGS, _NEIGHBOURS = 48, 64, 9, 4
 _STEPS, _RATE = 60, 0.4

@@ -6,9 +6,9 @@ from typing import Any
 from gradwire.arrays.convert import spec_of
 from gradwire.arrays.dense import read_dtype
 from gradwire.dispatch import Dispatcher
-from gradwire_protos.dtypes import DType
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.spec import Spec
+from gradwire_protos.ir.dtypes import DType
+from gradwire_protos.ir.spec import Spec
 
 # A torch tensor, a NumPy or SciPy array, a Coo or Csr, a pin or a placeholder. Results follow the operands.
 Tensor = Any

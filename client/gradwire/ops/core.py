@@ -3,7 +3,7 @@
 from typing import Any
 
 from gradwire.ops.base import Dims, OpGroup, Tensor, type_argument
-from gradwire_protos.dtypes import Number
+from gradwire_protos.ir.dtypes import Number
 
 
 class CoreOps(OpGroup):

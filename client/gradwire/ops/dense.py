@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradwire.ops.base import Dims, OpGroup, Tensor, refusal, type_argument
-from gradwire_protos.dtypes import Number
+from gradwire_protos.ir.dtypes import Number
 
 
 class DenseOps(OpGroup):

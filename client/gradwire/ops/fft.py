@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradwire.ops.base import Dims, OpGroup, Tensor, operand_spec, refusal
-from gradwire_protos.signatures import as_integers
+from gradwire_protos.wire.signatures import as_integers
 
 
 def _one_length(x: Tensor, n: int | None, op: str = "fft", name: str = "n") -> list[int] | None:

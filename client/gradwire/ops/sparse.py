@@ -1,7 +1,7 @@
 """`remote.sparse`."""
 
 from gradwire.ops.base import OpGroup, Tensor
-from gradwire_protos.dtypes import Number
+from gradwire_protos.ir.dtypes import Number
 
 
 class SparseOps(OpGroup):

@@ -20,7 +20,7 @@ from gradwire.transport.private_server import PrivateServer
 from gradwire.transport.slots import Slot, Slots
 from gradwire.transport.stream import Stream
 from gradwire.transport.targets import Target
-from gradwire_protos import codec, framing, limits
+from gradwire_protos import limits
 from gradwire_protos.errors import (
     DeadlineExceeded,
     Error,
@@ -29,10 +29,11 @@ from gradwire_protos.errors import (
     ServerError,
     Unavailable,
 )
-from gradwire_protos.program import Program
-from gradwire_protos.replies import Answer, read_reply
-from gradwire_protos.spec import Spec
+from gradwire_protos.ir.program import Program
+from gradwire_protos.ir.spec import Spec
 from gradwire_protos.v1.service_pb2 import InfoReply
+from gradwire_protos.wire import codec, framing
+from gradwire_protos.wire.replies import Answer, read_reply
 
 T = TypeVar("T")
 

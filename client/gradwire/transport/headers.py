@@ -3,12 +3,12 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from gradwire_protos import codec
-from gradwire_protos.planning import plan
-from gradwire_protos.program import Program
-from gradwire_protos.requests import write_request
-from gradwire_protos.spec import Spec
+from gradwire_protos.ir.planning import plan
+from gradwire_protos.ir.program import Program
+from gradwire_protos.ir.spec import Spec
 from gradwire_protos.v1.ops_pb2 import UnaryRequest
+from gradwire_protos.wire import codec
+from gradwire_protos.wire.requests import write_request
 
 _REMEMBERED_HEADERS = 64
 

@@ -11,8 +11,8 @@ import threading
 import weakref
 from pathlib import Path
 
-from gradwire_protos.addresses import MAX_SOCKET_PATH
 from gradwire_protos.errors import Unavailable
+from gradwire_protos.wire.addresses import MAX_SOCKET_PATH
 
 _START_SECONDS = 120
 _SOCKET = "server.sock"

@@ -4,7 +4,7 @@ import secrets
 from collections import deque
 from typing import Any
 
-from gradwire_protos.codec import ID_BYTES
+from gradwire_protos.wire.codec import ID_BYTES
 
 
 class Slots:

@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from gradwire_protos import framing
 from gradwire_protos.errors import Unavailable
-from gradwire_protos.indices import Array
+from gradwire_protos.ir.indices import Array
+from gradwire_protos.wire import framing
 
 Metadata = tuple[tuple[str, str], ...]
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import grpc
 
-from gradwire_protos.addresses import is_local, split_host_port
 from gradwire_protos.errors import InvalidArgument, Unavailable
-from gradwire_protos.tokens import check_token
+from gradwire_protos.wire.addresses import is_local, split_host_port
+from gradwire_protos.wire.tokens import check_token
 
 FilePath = str | os.PathLike[str]
 

@@ -1,0 +1,1 @@
+"""Types, specs, programs and plans: what both sides know of a call without its data."""

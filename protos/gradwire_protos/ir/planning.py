@@ -1,0 +1,105 @@
+"""Checks a program against the specs of its inputs, and finds the spec of every value."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir.program import Node, Program, Vjp, saved_outputs
+from gradwire_protos.ir.spec import Layout, Spec
+
+
+class Step(NamedTuple):
+    node: Node
+    operands: tuple[Spec, ...]
+    results: tuple[Spec, ...]
+    # Whether a sparse operand has a number of entries that only its kernel will find.
+    has_uncounted_operand: bool
+    # For a Vjp, the plan of the program that it differentiates.
+    inner: "Plan | None" = None
+
+
+class Plan(NamedTuple):
+    program: Program
+    inputs: tuple[Spec, ...]
+    steps: tuple[Step, ...]
+    outputs: tuple[Spec, ...]
+    # For each step, the values that nothing needs once it has run.
+    finished: list[list[int]]
+
+
+def plan(program: Program, inputs: Sequence[Spec]) -> Plan:
+    specs = list(inputs)
+    steps: list[Step] = []
+    last_use: dict[int, int] = {}
+    for node in program.nodes:
+        step = plan_step(node, _pick(specs, node.inputs, "an operand"))
+        last_use.update(dict.fromkeys((*node.inputs, *range(len(specs), len(specs) + len(step.results))), len(steps)))
+        steps.append(step)
+        specs.extend(step.results)
+    outputs = _pick(specs, program.outputs, "an output")
+    if any(spec.layout is Layout.SCALAR for spec in outputs):
+        raise InvalidArgument("an output is a number; expected a tensor")
+    finished: list[list[int]] = [[] for _ in steps]
+    for value in last_use.keys() - program.outputs:
+        finished[last_use[value]].append(value)
+    return Plan(program, tuple(inputs), tuple(steps), outputs, finished)
+
+
+def _pick(specs: Sequence[Spec], positions: Sequence[int], role: str) -> tuple[Spec, ...]:
+    if positions and max(positions) >= len(specs):
+        raise InvalidArgument(f"{role} refers to value {max(positions)}, but there are only {len(specs)}")
+    return tuple([specs[position] for position in positions])
+
+
+def plan_step(node: Node, operands: tuple[Spec, ...]) -> Step:
+    is_uncounted = any(spec.is_sparse and spec.nnz is None for spec in operands)
+    if not isinstance(node, Vjp):
+        return Step(node, operands, node.op.infer(operands, node.params, node.prefer_double), is_uncounted)
+    arity = node.program.arity
+    inner = plan(node.program, operands[:arity])
+    _check_saved(node, inner, operands[arity : arity + len(node.saved)])
+    _check_cotangents(node, inner, operands[arity + len(node.saved) :])
+    gradients = _gradient_specs(node, inner)
+    return Step(node, operands, inner.outputs + gradients if node.with_outputs else gradients, is_uncounted, inner)
+
+
+def _check_saved(node: Vjp, inner: Plan, given: Sequence[Spec]) -> None:
+    if node.saved and (node.with_outputs or node.saved != saved_outputs(node.program)):
+        raise InvalidArgument(f"backward does not take the saved results {list(node.saved)}")
+    for position, spec in zip(node.saved, given, strict=True):
+        if spec != inner.outputs[position]:
+            raise InvalidArgument(f"the saved result is {spec}; expected {inner.outputs[position]}")
+
+
+def _check_cotangents(node: Vjp, inner: Plan, given: Sequence[Spec]) -> None:
+    if not node.seeded or len(set(node.seeded)) != len(node.seeded):
+        raise InvalidArgument(f"backward needs cotangents of distinct results, but has {list(node.seeded)}")
+    for result, cotangent in zip(_pick(inner.outputs, node.seeded, "a cotangent"), given, strict=True):
+        if not result.dtype.is_inexact:
+            raise InvalidArgument(f"a result that is {result} has no gradient, so it takes no cotangent")
+        if result.is_sparse and not cotangent.is_sparse:
+            # Whether there is a value for each entry shows only once the pattern has been computed.
+            fits = cotangent.ndim > 0 and cotangent.shape[1:] == result.dense_shape
+        else:
+            fits = cotangent.shape == result.shape
+        if not fits or cotangent.dtype is not result.dtype or cotangent.layout is Layout.SCALAR:
+            raise InvalidArgument(f"the cotangent is {cotangent}, but its result is {result}")
+
+
+def _gradient_specs(node: Vjp, inner: Plan) -> tuple[Spec, ...]:
+    if not node.wanted or len(set(node.wanted)) != len(node.wanted):
+        raise InvalidArgument(f"wanted is {list(node.wanted)}; expected distinct floating operands")
+    wanted = _pick(inner.inputs, node.wanted, "wanted")
+    for position, spec in zip(node.wanted, wanted, strict=True):
+        if not has_gradient(spec):
+            raise InvalidArgument(f"operand {position} is {spec}, which has no gradient")
+        if spec.is_sparse and not spec.listed:
+            raise InvalidArgument(
+                f"operand {position} is a sparse intermediate, whose gradient has no known length; "
+                "differentiate with respect to its values"
+            )
+    return tuple([spec.values_spec() for spec in wanted])
+
+
+def has_gradient(spec: Spec) -> bool:
+    return spec.dtype.is_inexact and spec.layout is not Layout.SCALAR

@@ -1,0 +1,68 @@
+"""The three Fourier transforms, and the shifts."""
+
+from functools import lru_cache
+
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.spec import Shape, Spec
+from gradwire_protos.ops.common import require, wrap_dims
+from gradwire_protos.ops.registry import LINEAR, rule
+
+
+@lru_cache(64)
+def signal_lengths(shape: Shape, dim: Shape, lengths: Shape, *, from_half: bool = False) -> dict[int, int]:
+    """The full length of each transformed dim, in the order listed. Callers share it, and must not change it."""
+    require(shape and dim, "there must be a dim to transform")
+    dims = wrap_dims(dim, len(shape))
+    if lengths and len(lengths) != len(dims):
+        raise InvalidArgument(f"{len(lengths)} lengths are given for {len(dims)} dims")
+    signal = {}
+    for d, length in zip(dims, lengths or (-1,) * len(dims), strict=True):
+        if length == -1:
+            length = 2 * (shape[d] - 1) if from_half and d == dims[-1] else shape[d]
+        if length < 1:
+            raise InvalidArgument(f"the transform along dim {d} has length {length}; expected at least 1")
+        signal[d] = length
+    return signal
+
+
+def halved(signal: dict[int, int]) -> dict[int, int]:
+    """The lengths of a one-sided spectrum."""
+    last = next(reversed(signal))
+    return {**signal, last: signal[last] // 2 + 1}
+
+
+def resized(shape: Shape, lengths: dict[int, int]) -> Shape:
+    return tuple([lengths.get(d, length) for d, length in enumerate(shape)])
+
+
+def _check_norm(norm: str) -> None:
+    if norm not in ("", "backward", "forward", "ortho"):
+        raise InvalidArgument(f"norm is {norm!r}; expected None, 'backward', 'forward' or 'ortho'")
+
+
+@rule("fft.c2c", reads=LINEAR, sparse=False)
+def c2c(x: Spec, *, dim: Shape, lengths: Shape, norm: str = "", forward: bool = True) -> Spec:
+    _check_norm(norm)
+    return Spec(dtypes.complex_of(x.dtype), resized(x.shape, signal_lengths(x.shape, dim, lengths)))
+
+
+@rule("fft.r2c", reads=LINEAR, sparse=False)
+def r2c(x: Spec, *, dim: Shape, lengths: Shape, norm: str = "", forward: bool = True, onesided: bool = True) -> Spec:
+    _check_norm(norm)
+    require(not x.dtype.is_complex, "x must be real; c2c transforms complex input")
+    signal = signal_lengths(x.shape, dim, lengths)
+    return Spec(dtypes.complex_of(x.dtype), resized(x.shape, halved(signal) if onesided else signal))
+
+
+@rule("fft.c2r", reads=LINEAR, sparse=False)
+def c2r(x: Spec, *, dim: Shape, lengths: Shape, norm: str = "", forward: bool = False) -> Spec:
+    _check_norm(norm)
+    signal = signal_lengths(x.shape, dim, lengths, from_half=True)
+    return Spec(dtypes.real_of(dtypes.complex_of(x.dtype)), resized(x.shape, signal))
+
+
+@rule("fft.fftshift", "fft.ifftshift", reads=LINEAR, sparse=False)
+def shift(x: Spec, *, dim: Shape) -> Spec:
+    wrap_dims(dim, x.ndim)
+    return x

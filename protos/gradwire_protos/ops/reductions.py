@@ -1,0 +1,65 @@
+"""Ops that combine values along dims."""
+
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.dtypes import Category, DType
+from gradwire_protos.ir.spec import Shape, Spec
+from gradwire_protos.ops.common import reduced_dims, require, require_real, require_sparse, wrap_dim
+from gradwire_protos.ops.registry import LINEAR, rule
+
+
+def _reduced_shape(x: Spec, dim: Shape, keepdim: bool) -> Shape:
+    dims = reduced_dims(dim, x.ndim)
+    return tuple(1 if d in dims else length for d, length in enumerate(x.shape) if keepdim or d not in dims)
+
+
+@rule("sum", reads=LINEAR)
+@rule("nansum", sparse=False)
+def total(x: Spec, *, dim: Shape, keepdim: bool = False) -> Spec:
+    return Spec(x.dtype if x.dtype.is_inexact else dtypes.INT64, _reduced_shape(x, dim, keepdim))
+
+
+@rule("mean", reads=LINEAR, sparse=False)
+@rule("nanmean", sparse=False)
+def mean(x: Spec, *, dim: Shape, keepdim: bool = False) -> Spec:
+    return Spec(dtypes.inexact(x.dtype), _reduced_shape(x, dim, keepdim))
+
+
+@rule("norm")
+def norm(x: Spec, *, p: float = 2.0) -> Spec:
+    require(p >= 1, f"p is {p}; expected at least 1, or inf")
+    return Spec(dtypes.real_of(dtypes.inexact(x.dtype)), ())
+
+
+@rule("log_softmax", sparse=False)
+def softmax(x: Spec, *, dim: int) -> Spec:
+    require_real(x)
+    wrap_dim(dim, x.ndim)
+    return x.with_dtype(dtypes.inexact(x.dtype))
+
+
+@rule("sparse.softmax")
+def sparse_softmax(x: Spec, *, dim: int) -> Spec:
+    require_sparse(x, "x")
+    return softmax(x, dim=dim)
+
+
+@rule("nanmedian", reads=LINEAR, saves=(1,), saving_params={"return_indices": True}, sparse=False)
+def nanmedian(
+    x: Spec,
+    *,
+    dim: Shape,
+    keepdim: bool = False,
+    mode: str = "avg",
+    dtype: DType | None = None,
+    return_indices: bool = False,
+) -> tuple[Spec, ...]:
+    require_real(x)
+    require(mode in ("avg", "min"), f"mode is {mode!r}; expected 'avg' or 'min'")
+    dtype = dtype or x.dtype
+    holds_x = not dtype.is_inexact and dtypes.promote(x.dtype, dtype) is dtype
+    require(dtype.category is Category.FLOAT or holds_x, f"dtype is {dtype}; expected a float, or to hold any x")
+    shape = _reduced_shape(x, dim, keepdim)
+    has_empty_slice = 0 in x.shape and 0 not in shape
+    require(x.dtype.is_inexact or not has_empty_slice, "x has an empty slice, and integers have no NaN for it")
+    values = Spec(dtype, shape)
+    return (values, Spec(dtypes.INT64, (*shape, 2))) if return_indices else (values,)

@@ -1,0 +1,169 @@
+"""The dense helpers, which let a whole step stay on the server."""
+
+from math import prod
+
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.dtypes import DType, Number
+from gradwire_protos.ir.spec import Shape, Spec, check_shape
+from gradwire_protos.ops import einsum as equations
+from gradwire_protos.ops.common import (
+    arithmetic_type,
+    broadcast,
+    common_type,
+    require,
+    require_factor,
+    require_real,
+    wrap_dim,
+    wrap_dims,
+)
+from gradwire_protos.ops.registry import BILINEAR, LINEAR, rule
+
+
+@rule("matmul", reads=BILINEAR, sparse=False)
+def matmul(a: Spec, b: Spec) -> Spec:
+    require(a.ndim and b.ndim, "a and b must each have a dim")
+    inner = b.shape[-2] if b.ndim > 1 else b.shape[0]
+    require(a.shape[-1] == inner, f"a has {a.shape[-1]} columns but b has {inner} rows")
+    shape = broadcast(a.shape[:-2], b.shape[:-2]) + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ())
+    return Spec(arithmetic_type(a, b), shape)
+
+
+@rule("einsum", sparse=False)
+def einsum(*operands: Spec, equation: str) -> Spec:
+    require(len(operands) in (1, 2), f"there are {len(operands)} operands; expected one or two")
+    return Spec(arithmetic_type(*operands), equations.result_shape(equation, [x.shape for x in operands]))
+
+
+@rule("reshape", reads=LINEAR, sparse=False)
+def reshape(x: Spec, *, shape: Shape) -> Spec:
+    check_shape([1 if length == -1 else length for length in shape])
+    known, count = prod(length for length in shape if length != -1), prod(x.shape)
+    resolved = tuple(count // known if length == -1 and known else length for length in shape)
+    fits = shape.count(-1) <= 1 and -1 not in resolved and prod(resolved) == count
+    require(fits, f"shape {shape} cannot hold {count} elements")
+    return Spec(x.dtype, resolved)
+
+
+@rule("permute", reads=LINEAR, sparse=False)
+def permute(x: Spec, *, dims: Shape) -> Spec:
+    require(len(dims) == x.ndim, f"dims is {list(dims)}; expected each of the {x.ndim} dims once")
+    return Spec(x.dtype, tuple(x.shape[d] for d in wrap_dims(dims, x.ndim, "dims")))
+
+
+@rule("cat", reads=LINEAR, sparse=False)
+def cat(*tensors: Spec, dim: int = 0) -> Spec:
+    require(tensors and all(x.ndim for x in tensors), "tensors must be one or more, each with a dim")
+    d = wrap_dim(dim, tensors[0].ndim)
+    others = {(x.ndim, x.shape[:d], x.shape[d + 1 :]) for x in tensors}
+    require(len(others) == 1, f"tensors must have the same shape apart from dim {d}")
+    _, before, after = others.pop()
+    return Spec(common_type(*tensors), (*before, sum(x.shape[d] for x in tensors), *after))
+
+
+@rule("pad", reads=LINEAR, sparse=False)
+def pad(x: Spec, *, pad: Shape, value: Number = 0) -> Spec:
+    require(len(pad) % 2 == 0 and len(pad) <= 2 * x.ndim, f"pad is {list(pad)}; expected up to {x.ndim} pairs")
+    require_factor(value, "value", x.dtype)
+    shape = list(x.shape)
+    for d, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True), 1):
+        require(min(before, 0) + min(after, 0) + shape[-d] >= 0, f"pad {list(pad)} crops more than x has")
+        shape[-d] += before + after
+    return Spec(x.dtype, tuple(shape))
+
+
+@rule("slice", reads=LINEAR, sparse=False)
+def strided_slice(x: Spec, *, starts: Shape, counts: Shape, steps: Shape) -> Spec:
+    require(len(starts) == len(counts) == len(steps) == x.ndim, "each dim needs a start, a count and a step")
+    for length, start, count, step in zip(x.shape, starts, counts, steps, strict=True):
+        fits = count == 0 or (0 <= start < length and 0 <= start + (count - 1) * step < length)
+        require(step and fits, f"{count} steps of {step} from {start} do not fit a dim of length {length}")
+    return Spec(x.dtype, counts)
+
+
+def _indexed_dim(x: Spec, index: Spec, dim: int) -> int:
+    require(index.dtype in (dtypes.INT32, dtypes.INT64), "index must be int32 or int64")
+    require(x.ndim, "x must have a dim")
+    return wrap_dim(dim, x.ndim)
+
+
+@rule("index_select", reads={0: (1,)}, sparse=False)
+def index_select(x: Spec, index: Spec, *, dim: int) -> Spec:
+    d = _indexed_dim(x, index, dim)
+    require(index.ndim <= 1, "index must be a vector")
+    return Spec(x.dtype, (*x.shape[:d], prod(index.shape), *x.shape[d + 1 :]))
+
+
+@rule("gather", reads={0: (1,)}, sparse=False)
+def gather(x: Spec, index: Spec, *, dim: int) -> Spec:
+    d = _indexed_dim(x, index, dim)
+    fits = index.ndim == x.ndim and all(index.shape[i] <= x.shape[i] for i in range(x.ndim) if i != d)
+    require(fits, f"index must have as many dims as x, and be no longer in any but dim {d}")
+    return Spec(x.dtype, index.shape)
+
+
+@rule("exp", "log", sparse=False)
+def floating(x: Spec) -> Spec:
+    return x.with_dtype(dtypes.inexact(x.dtype))
+
+
+@rule("gelu", sparse=False)
+def gelu(x: Spec, *, approximate: str = "none") -> Spec:
+    require_real(x)
+    require(approximate in ("none", "tanh"), f"approximate is {approximate!r}; expected 'none' or 'tanh'")
+    return floating(x)
+
+
+@rule("leaky_relu", sparse=False)
+def leaky_relu(x: Spec, *, negative_slope: float = 0.01) -> Spec:
+    require_real(x)
+    return floating(x)
+
+
+@rule("real", reads=LINEAR)
+def real(x: Spec) -> Spec:
+    return x.with_dtype(dtypes.real_of(x.dtype))
+
+
+@rule("imag", reads=LINEAR)
+def imag(x: Spec) -> Spec:
+    require(x.dtype.is_complex, "x must be complex")
+    return real(x)
+
+
+@rule("to", reads=LINEAR)
+def to(x: Spec, *, dtype: DType) -> Spec:
+    return x.with_dtype(dtype)
+
+
+@rule("detach", reads=LINEAR)
+def detach(x: Spec) -> Spec:
+    return x
+
+
+@rule("isnan", sparse=False)
+def isnan(x: Spec) -> Spec:
+    return x.with_dtype(dtypes.BOOL)
+
+
+@rule("eq", "ne", numbers=True, sparse=False)
+def equality(x: Spec, y: Spec) -> Spec:
+    return Spec(dtypes.BOOL, broadcast(x.shape, y.shape))
+
+
+@rule("lt", "le", "gt", "ge", numbers=True, sparse=False)
+def ordering(x: Spec, y: Spec) -> Spec:
+    require_real(x)
+    require_real(y, "y")
+    return equality(x, y)
+
+
+@rule("bitwise_and", "bitwise_or", "bitwise_not", numbers=True, sparse=False)
+def bitwise(*operands: Spec) -> Spec:
+    require(not any(x.dtype.is_inexact for x in operands), "the operands must be bool or integer")
+    return Spec(arithmetic_type(*operands), broadcast(*(x.shape for x in operands)))
+
+
+@rule("where", reads={1: (0,), 2: (0,)}, numbers=True, sparse=False)
+def where(condition: Spec, x: Spec, y: Spec) -> Spec:
+    require(condition.dtype is dtypes.BOOL, "condition must be bool")
+    return Spec(common_type(x, y), broadcast(condition.shape, x.shape, y.shape))

@@ -1,0 +1,1 @@
+"""Programs and tensors to and from the messages of gradwire.v1."""

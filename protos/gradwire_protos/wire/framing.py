@@ -1,0 +1,120 @@
+"""Large buffers as a run of chunk messages.
+
+A chunk is field 1 of any request or reply. Writing its tag and length by hand gives valid protobuf
+without the two copies that the protobuf runtime would make.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+from google.protobuf.message import DecodeError, Message
+
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir.indices import Array
+
+CHUNK_BYTES = 1 << 20
+# Up to this total, chunks are half as long, so that the reader has work while the writer copies the next.
+_SHORT_RUN_BYTES = 8 << 20
+# A short remainder joins the chunk before it, since each message has a cost of its own.
+SLACK_BYTES = 128 << 10
+_CHUNK_TAG = 0x0A
+# NumPy copies without the interpreter lock, so that gRPC's threads keep reading. It is slower to start.
+_UNLOCKED_COPY_BYTES = 64 << 10
+
+M = TypeVar("M", bound=Message)
+
+
+def parse(kind: type[M], message: bytes) -> M:
+    try:
+        return kind.FromString(message)
+    except DecodeError as error:
+        raise InvalidArgument(f"the message is not valid protobuf: {error}") from None
+
+
+def _prefix(length: int) -> bytes:
+    prefix = bytearray([_CHUNK_TAG])
+    while length > 0x7F:
+        prefix.append(length & 0x7F | 0x80)
+        length >>= 7
+    prefix.append(length)
+    return bytes(prefix)
+
+
+def bytes_of(array: Array) -> memoryview:
+    """The memory of a contiguous array."""
+    return array.reshape(-1).view(np.uint8).data
+
+
+def pieces(array: Array, longest: int = CHUNK_BYTES) -> Iterator[memoryview]:
+    """The little-endian, row-major bytes of any array, a piece at a time."""
+    is_plain = array.flags.c_contiguous and array.dtype.str[0] != ">"
+    if is_plain or array.nbytes <= longest:
+        memory = bytes_of(array if is_plain else np.ascontiguousarray(array, array.dtype.newbyteorder("<")))
+        for start in range(0, len(memory), longest):
+            yield memory[start : start + longest]
+        return
+    # A strided array is copied a few rows at a time, so that it never exists twice.
+    rows = longest // (array.nbytes // len(array))
+    for start in range(0, len(array), max(rows, 1)):
+        yield from pieces(array[start : start + rows] if rows else array[start], longest)
+
+
+def messages(header: bytes, arrays: Sequence[Array]) -> Iterator[bytes]:
+    """The arrays as chunks. `header`, if there is one, shares a message with the first."""
+    if len(header) > CHUNK_BYTES:
+        yield header
+        header = b""
+    batch: list[memoryview] = []
+    size = 0
+    longest = CHUNK_BYTES if _total(arrays) > _SHORT_RUN_BYTES else CHUNK_BYTES // 2
+    for array in arrays:
+        for piece in pieces(array, longest):
+            if size + len(piece) > longest + SLACK_BYTES:
+                yield b"".join((_prefix(size), *batch, header))
+                batch, size, header = [], 0, b""
+            batch.append(piece)
+            size += len(piece)
+    if size or header:
+        yield b"".join((_prefix(size), *batch, header)) if size else header
+
+
+def split(message: bytes) -> tuple[memoryview, bytes]:
+    """The chunk that a message starts with, if any, and its other fields."""
+    length = 0
+    if message and message[0] == _CHUNK_TAG:
+        for start, byte in enumerate(message[1:6], 2):
+            length |= (byte & 0x7F) << 7 * (start - 2)
+            if byte < 0x80:
+                if start + length > len(message):
+                    break
+                return memoryview(message)[start : start + length], message[start + length :]
+    return memoryview(b""), message
+
+
+def fill(arrays: list[Array], next_message: Callable[[], bytes | None], payload: memoryview) -> None:
+    """Reads `payload`, and then more chunks, into contiguous arrays until they are exactly full."""
+    received = len(payload)
+    for array in arrays:
+        room = bytes_of(array)
+        while room:
+            if not payload:
+                message = next_message()
+                if message is None:
+                    raise InvalidArgument(f"the stream ended after {received} of {_total(arrays)} bytes")
+                payload, others = split(message)
+                if others or not payload:
+                    raise InvalidArgument("expected a chunk of data and nothing else, since the call is not complete")
+                received += len(payload)
+            count = min(len(room), len(payload))
+            if count < _UNLOCKED_COPY_BYTES:
+                room[:count] = payload[:count]
+            else:
+                np.copyto(np.asarray(room[:count]), np.asarray(payload[:count]))
+            room, payload = room[count:], payload[count:]
+    if payload:
+        raise InvalidArgument(f"the chunks hold {received} bytes; expected {_total(arrays)}")
+
+
+def _total(arrays: Sequence[Array]) -> int:
+    return sum([array.nbytes for array in arrays])

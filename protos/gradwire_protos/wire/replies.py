@@ -1,0 +1,61 @@
+"""Results to and from the header of a reply."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir.spec import Spec
+from gradwire_protos.v1.service_pb2 import Reply
+from gradwire_protos.wire import codec, framing
+
+# A training loop gets the same few headers again and again.
+_REMEMBERED_HEADERS = 64
+
+
+@lru_cache(_REMEMBERED_HEADERS)
+def _packed_header(outlines: tuple[codec.Outline, ...], declined: tuple[int, ...], last: bool) -> bytes:
+    reply = Reply(declined=declined, last=last)
+    for outline in outlines:
+        codec.write_outline(reply.results.add(), outline)
+    return reply.SerializeToString()
+
+
+def write_reply(
+    results: Sequence[codec.HostTensor], declined: tuple[int, ...], *, last: bool, packed: bool
+) -> Iterator[bytes]:
+    if packed:
+        header = _packed_header(tuple([result.outline() for result in results]), declined, last)
+        streamed = [array for result in results for array in result.buffers()]
+    else:
+        reply = Reply(declined=declined, last=last)
+        streamed = codec.write_inline([reply.results.add() for _ in results], results)
+        header = reply.SerializeToString()
+    if not packed or not header:
+        yield header
+        header = b""
+    yield from framing.messages(header, streamed)
+
+
+class Answer(NamedTuple):
+    """A reply's header that fits its call."""
+
+    results: list[codec.Announced]
+    declined: tuple[int, ...]
+    last: bool
+    # As in Request.
+    chunk: bytes
+
+
+@lru_cache(_REMEMBERED_HEADERS)
+def read_reply(header: bytes, expected: tuple[Spec, ...]) -> Answer:
+    reply = framing.parse(Reply, header)
+    if len(reply.results) != len(expected):
+        raise InvalidArgument(f"it has {len(reply.results)} results; expected {len(expected)}")
+    results = [codec.Announced("a result", result) for result in reply.results]
+    for result, spec in zip(results, expected, strict=True):
+        found = result.outline.spec
+        is_alike = (found.dtype, found.shape, found.layout) == (spec.dtype, spec.shape, spec.layout)
+        if not is_alike or found.sparse_dim != spec.sparse_dim or not result.outline.has_values:
+            raise InvalidArgument(f"a result is {found}; expected {spec}")
+    return Answer(results, tuple(reply.declined), reply.last, reply.chunk)

@@ -1,0 +1,1 @@
+"""Runs checked programs, and differentiates them."""

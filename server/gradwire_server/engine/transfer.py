@@ -1,0 +1,58 @@
+"""Between the wire's host arrays and the executor's values."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.indices import Array, narrowest_index_type
+from gradwire_protos.ir.spec import Layout, Shape, Spec
+from gradwire_protos.wire.codec import HostTensor
+from gradwire_server.sparse import pattern as patterns
+from gradwire_server.sparse.tensor import Sparse, Value, values_of
+from gradwire_server.torch_types import TORCH
+
+_HOST = torch.device("cpu")
+
+
+@lru_cache(64)
+def _unread(shape: Shape, dtype: dtypes.DType, device: torch.device) -> Tensor:
+    """Stands for values that were not sent, since only their shape and type count."""
+    return torch.zeros((), dtype=TORCH[dtype], device=device).expand(shape)
+
+
+def load(tensor: HostTensor, device: torch.device) -> Value:
+    spec = tensor.spec
+    if tensor.values is None:
+        values = _unread(spec.values_shape, spec.dtype, device)
+    else:
+        values = torch.from_numpy(tensor.values)
+        values = values.view(torch.bfloat16) if spec.dtype is dtypes.BFLOAT16 else values
+        values = values if device == _HOST else values.to(device)
+    if not spec.is_sparse:
+        return values
+    keys = patterns.index_keys([torch.from_numpy(part).to(device) for part in tensor.index], spec.sparse_shape)
+    pattern, slots = patterns.distinct(keys, spec.sparse_shape)
+    return Sparse(pattern, values, slots)
+
+
+def _to_host(tensor: Tensor) -> Array:
+    if tensor.dtype == torch.bfloat16:
+        tensor = tensor.view(torch.uint16)
+    return tensor.contiguous().numpy(force=True)
+
+
+def unload(value: Value, spec: Spec, inputs: Sequence[Value], input_specs: Sequence[Spec]) -> HostTensor:
+    values = _to_host(values_of(value))
+    if not isinstance(value, Sparse):
+        return HostTensor(spec, values)
+    spec = spec._replace(nnz=len(value.pattern))
+    for position, (sent, sent_spec) in enumerate(zip(inputs, input_specs, strict=True)):
+        is_as_sent = isinstance(sent, Sparse) and sent.pattern is value.pattern and sent.slots is None
+        if is_as_sent and sent_spec.layout is spec.layout:
+            return HostTensor(spec, values, pattern_of=position)
+    index_type = TORCH[narrowest_index_type(spec.sparse_shape, len(value.pattern))]
+    index = (patterns.coo_index if spec.layout is Layout.COO else patterns.csr_index)(value.pattern, index_type)
+    return HostTensor(spec, values, tuple(map(_to_host, index)))

@@ -1,0 +1,187 @@
+"""Fourier transforms. The gradient of each is a transform in the other direction."""
+
+from functools import lru_cache
+from math import prod
+
+import torch
+from torch import Tensor
+
+from gradwire_protos.ir.planning import Step
+from gradwire_protos.ir.spec import Shape
+from gradwire_protos.ops.common import reduced_dims
+from gradwire_protos.ops.fft import halved, resized, signal_lengths
+from gradwire_server.kernels.registry import Context, backward_of, kernel
+from gradwire_server.torch_types import TORCH, cast
+
+# cuFFT transforms at most three dims at once.
+_DIMS_AT_ONCE = 3
+# Up to this length, making the weights of the bins would take longer than the transform.
+_SHORT_SIGNAL = 1 << 14
+# The adjoint of a transform has the other sign but the same scale.
+_ADJOINT_NORM = {"": "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
+
+Signal = dict[int, int]
+
+
+def _resize(x: Tensor, shape: Shape) -> Tensor:
+    """Crops, and pads with zeros, at the end of each dim."""
+    if x.shape == shape:
+        return x
+    kept = tuple(slice(length) for length in map(min, x.shape, shape))
+    if all(new <= old for old, new in zip(x.shape, shape, strict=True)):
+        return x[kept]
+    padded = x.new_zeros(shape)
+    padded[kept] = x[kept]
+    return padded
+
+
+def _transform(x: Tensor, dims: list[int], norm: str, forward: bool) -> Tensor:
+    for start in range(0, len(dims), _DIMS_AT_ONCE):
+        function = torch.fft.fftn if forward else torch.fft.ifftn
+        x = function(x, dim=dims[start : start + _DIMS_AT_ONCE], norm=norm or None)
+    return x
+
+
+def _to_half(x: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
+    *others, last = signal
+    half: Tensor
+    if not others:
+        half = (torch.fft.rfft if forward else torch.fft.ihfft)(x, None, last, norm or None)
+        return half
+    half = (torch.fft.rfftn if forward else torch.fft.ihfftn)(
+        x, dim=[*others[1 - _DIMS_AT_ONCE :], last], norm=norm or None
+    )
+    return _transform(half, others[: 1 - _DIMS_AT_ONCE], norm, forward)
+
+
+def _unpaired_bins(length: int) -> slice:
+    """The bins without a mirror image: the first, and for an even length the last."""
+    return slice(0, 1) if length % 2 else slice(0, None, length // 2)
+
+
+def _from_half(half: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
+    *others, last = signal
+    half = _transform(half, others, norm, forward)
+    if not half.is_cpu:
+        half = _without_unpaired_imaginary_parts(half, last, signal[last])
+    result: Tensor = (torch.fft.hfft if forward else torch.fft.irfft)(half, signal[last], last, norm or None)
+    return result
+
+
+def _without_unpaired_imaginary_parts(half: Tensor, dim: int, length: int) -> Tensor:
+    """NumPy and torch's CPU kernels ignore these. cuFFT leaves the result undefined unless they are zero."""
+    unpaired, cleared = (*[slice(None)] * dim, _unpaired_bins(length)), half.clone()
+    cleared[unpaired] = half[unpaired].real
+    return cleared
+
+
+def _bin_weights(length: int, paired: float, later_dims: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    weights = torch.full((length // 2 + 1, *[1] * later_dims), paired, dtype=dtype, device=device)
+    weights[_unpaired_bins(length)] = 1
+    return weights
+
+
+_short_bin_weights = lru_cache(16)(_bin_weights)
+
+
+def _reweigh(half: Tensor, signal: Signal, paired: float) -> Tensor:
+    """Scales the bins that also stand for their mirror image."""
+    last, length = next(reversed(signal.items()))
+    make = _short_bin_weights if length <= _SHORT_SIGNAL else _bin_weights
+    return half * make(length, paired, half.ndim - last - 1, half.dtype, half.device)
+
+
+def _plan_bytes(step: Step) -> int:
+    """A length with a large prime factor goes through Bluestein's convolution, several times as long."""
+    longest = 0
+    for length in {*step.operands[0].shape, *step.results[0].shape} - {0}:
+        if pow(2 * 3 * 5 * 7 * 11 * 13, 63, length):
+            longest = max(longest, length)
+    return 96 * longest if prod(step.results[0].shape) else 0
+
+
+def _empty(context: Context, x: Tensor) -> Tensor:
+    # MKL refuses an empty batch.
+    return x.new_zeros(context.result.shape, dtype=TORCH[context.result.dtype])
+
+
+@kernel("fft.c2c", extra_bytes=_plan_bytes)
+def c2c(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool) -> Tensor:
+    if not x.numel():
+        return _empty(context, x)
+    signal = signal_lengths(x.shape, dim, lengths)
+    return _transform(_resize(x, context.result.shape), list(signal), norm, forward)
+
+
+@backward_of("fft.c2c")
+def c2c_backward(
+    context: Context, cotangent: Tensor, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool
+) -> tuple[Tensor | None]:
+    if not x.numel():
+        return (None,)
+    dims = list(signal_lengths(x.shape, dim, lengths))
+    return (_resize(_transform(cotangent, dims, _ADJOINT_NORM[norm], not forward), x.shape),)
+
+
+@kernel("fft.r2c", promotes=False, workspace=2, extra_bytes=_plan_bytes)
+def r2c(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool, onesided: bool) -> Tensor:
+    if not x.numel():
+        return _empty(context, x)
+    signal = signal_lengths(x.shape, dim, lengths)
+    x = _resize(cast(x, TORCH[context.result.dtype].to_real()), resized(x.shape, signal))
+    return _to_half(x, signal, norm, forward) if onesided else _transform(x, list(signal), norm, forward)
+
+
+@backward_of("fft.r2c")
+def r2c_backward(
+    context: Context,
+    cotangent: Tensor,
+    x: Tensor,
+    *,
+    dim: Shape,
+    lengths: Shape,
+    norm: str,
+    forward: bool,
+    onesided: bool,
+) -> tuple[Tensor | None]:
+    if not onesided or not x.numel():
+        return c2c_backward(context, cotangent, x, dim=dim, lengths=lengths, norm=norm, forward=forward)
+    signal = signal_lengths(x.shape, dim, lengths)
+    full = _from_half(_reweigh(cotangent, signal, 0.5), signal, _ADJOINT_NORM[norm], not forward)
+    return (_resize(full, x.shape),)
+
+
+@kernel("fft.c2r", promotes=False, workspace=2, extra_bytes=_plan_bytes)
+def c2r(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool) -> Tensor:
+    if not x.numel():
+        return _empty(context, x)
+    signal = signal_lengths(x.shape, dim, lengths, from_half=True)
+    half = _resize(x, resized(x.shape, halved(signal)))
+    dtype = TORCH[context.result.dtype].to_complex()
+    return _from_half(half.to(dtype), signal, norm, forward)
+
+
+@backward_of("fft.c2r")
+def c2r_backward(
+    context: Context, cotangent: Tensor, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool
+) -> tuple[Tensor | None]:
+    if not x.numel():
+        return (None,)
+    signal = signal_lengths(x.shape, dim, lengths, from_half=True)
+    half = _to_half(cotangent, signal, _ADJOINT_NORM[norm], not forward)
+    return (_resize(_reweigh(half, signal, 2), x.shape),)
+
+
+def _roll(x: Tensor, dim: Shape, sign: int) -> Tensor:
+    dims = reduced_dims(dim, x.ndim)
+    return x.roll([sign * (x.shape[d] // 2) for d in dims], dims) if dims else x
+
+
+@kernel("fft.fftshift")
+def fftshift(context: Context, x: Tensor, *, dim: Shape) -> Tensor:
+    return _roll(x, dim, 1)
+
+
+@kernel("fft.ifftshift")
+def ifftshift(context: Context, x: Tensor, *, dim: Shape) -> Tensor:
+    return _roll(x, dim, -1)

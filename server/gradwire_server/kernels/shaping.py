@@ -1,0 +1,150 @@
+"""The dense helpers that are not elementwise maps or reductions."""
+
+from collections.abc import Callable
+from functools import partial
+from math import prod
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.dtypes import Number
+from gradwire_protos.ir.planning import Step
+from gradwire_protos.ir.spec import Layout, Shape
+from gradwire_protos.ops.common import broadcast, common_type
+from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.torch_types import TORCH, cast, is_inexact, workable, working_type
+
+
+def _contract(function: Callable[..., Tensor], operands: tuple[Tensor, ...]) -> Tensor:
+    if is_inexact(operands[0]):
+        return function(*operands)
+    # CUDA has no integer matrix product, and no device has one for bool.
+    return function(*(x.cpu().long() for x in operands)).to(operands[0].device)
+
+
+def _integer_bytes(step: Step) -> int:
+    sizes = (prod(spec.shape) for spec in (*step.operands, *step.results))
+    return 0 if step.results[0].dtype.is_inexact else 16 * sum(sizes)
+
+
+def _broadcast_bytes(step: Step) -> int:
+    """torch copies an operand for each batch that it is broadcast to."""
+    a, b = step.operands
+    batches = prod(broadcast(a.shape[:-2], b.shape[:-2]))
+    copies = batches * (prod(a.shape[-2:]) + prod(b.shape[-2:])) if batches != 1 else 0
+    return copies * max(step.results[0].dtype.itemsize, 8) + _integer_bytes(step)
+
+
+@kernel("matmul", workspace=0, extra_bytes=_broadcast_bytes)
+def matmul(context: Context, a: Tensor, b: Tensor) -> Tensor:
+    return _contract(torch.matmul, (a, b))
+
+
+@kernel("einsum", extra_bytes=_integer_bytes)
+def einsum(context: Context, *operands: Tensor, equation: str) -> Tensor:
+    return _contract(partial(torch.einsum, equation.replace(" ", "")), operands)
+
+
+@kernel("reshape", promotes=False, workspace=0)
+def reshape(context: Context, x: Tensor, *, shape: Shape) -> Tensor:
+    return x.reshape(context.result.shape)
+
+
+@kernel("permute", promotes=False, workspace=0)
+def permute(context: Context, x: Tensor, *, dims: Shape) -> Tensor:
+    return x.permute(dims)
+
+
+@kernel("cat", workspace=0)
+def cat(context: Context, *tensors: Tensor, dim: int) -> Tensor:
+    return torch.cat(tensors, dim)
+
+
+@kernel("pad", workspace=0)
+def pad(context: Context, x: Tensor, *, pad: Shape, value: Number) -> Tensor:
+    source, target = [slice(None)] * x.ndim, [slice(None)] * x.ndim
+    for d, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True), 1):
+        source[-d] = slice(max(-before, 0), x.shape[-d] + min(after, 0))
+        target[-d] = slice(max(before, 0), context.result.shape[-d] - max(after, 0))
+    fill = torch.tensor(value, dtype=TORCH[dtypes.of_number(value)], device=x.device)
+    padded = cast(fill, x.dtype).expand(context.result.shape).clone()
+    padded[tuple(target)] = x[tuple(source)]
+    return padded
+
+
+@kernel("slice")
+def strided_slice(context: Context, x: Tensor, *, starts: Shape, counts: Shape, steps: Shape) -> Tensor:
+    slices, reversed_dims = [], []
+    for d, (start, count, step) in enumerate(zip(starts, counts, steps, strict=True)):
+        first, last = sorted((start, start + (count - 1) * step))
+        slices.append(slice(first, last + 1, abs(step) if count > 1 else 1) if count else slice(0))
+        if step < 0:
+            reversed_dims.append(d)
+    return x[tuple(slices)].flip(reversed_dims) if reversed_dims else x[tuple(slices)]
+
+
+def _in_range(index: Tensor, length: int) -> Tensor:
+    """On CUDA, an index out of range would be a device-side assert, which only a restart cures."""
+    index = index.long()
+    outside = (index < 0) | (index >= length)
+    if bool(outside.any()):
+        raise InvalidArgument(f"index holds {int(index[outside][0])}, out of range for a dim of length {length}")
+    return index
+
+
+@kernel("index_select", promotes=False)
+def index_select(context: Context, x: Tensor, index: Tensor, *, dim: int) -> Tensor:
+    return workable(x).index_select(dim, _in_range(index.reshape(-1), x.shape[dim]))
+
+
+@kernel("gather", promotes=False, workspace=2)
+def gather(context: Context, x: Tensor, index: Tensor, *, dim: int) -> Tensor:
+    return workable(x).gather(dim, _in_range(index, x.shape[dim]))
+
+
+@kernel("gelu", workspace=0)
+def gelu(context: Context, x: Tensor, *, approximate: str) -> Tensor:
+    return functional.gelu(x, approximate=approximate)
+
+
+@kernel("leaky_relu")
+def leaky_relu(context: Context, x: Tensor, *, negative_slope: float) -> Tensor:
+    return torch.where(x > 0, x, x * negative_slope)
+
+
+@kernel("isnan", promotes=False, workspace=0)
+def isnan(context: Context, x: Tensor) -> Tensor:
+    return workable(x).isnan()
+
+
+@kernel("where", promotes=False)
+def where(context: Context, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    dtype = working_type(TORCH[context.result.dtype])
+    return torch.where(condition, cast(x, dtype), cast(y, dtype))
+
+
+def _compare(function: Callable[[Tensor, Tensor], Tensor], context: Context, x: Tensor, y: Tensor) -> Tensor:
+    dtype = common_type(*context.operands)
+    if dtype in dtypes.DEFAULTS:
+        dtype = dtypes.DEFAULTS[dtype][True]
+    elif not dtype.is_inexact and any(spec.layout is Layout.SCALAR or not spec.shape for spec in context.operands):
+        # Narrowed to the tensor's type, 300 would equal 44.
+        dtype = dtypes.INT64
+    return function(workable(cast(x, TORCH[dtype])), workable(cast(y, TORCH[dtype])))
+
+
+def _compared_bytes(step: Step) -> int:
+    return 16 * sum(prod(spec.shape) for spec in step.operands)
+
+
+def _apply(function: Callable[..., Tensor], context: Context, *operands: Tensor) -> Tensor:
+    return function(*operands)
+
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    kernel(_name, promotes=False, workspace=0, extra_bytes=_compared_bytes)(partial(_compare, getattr(torch, _name)))
+for _name in ("bitwise_and", "bitwise_or", "bitwise_not"):
+    kernel(_name, workspace=0)(partial(_apply, getattr(torch, _name)))

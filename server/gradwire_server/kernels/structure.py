@@ -1,0 +1,105 @@
+"""Ops that move or convert entries without changing their values."""
+
+from math import prod
+
+import torch
+from torch import Tensor
+
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir.indices import check_index
+from gradwire_protos.ir.planning import Step
+from gradwire_protos.ir.spec import Shape
+from gradwire_protos.ops.common import wrap_dim
+from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.sparse import pattern as patterns
+from gradwire_server.sparse.pattern import Pattern
+from gradwire_server.sparse.tensor import Sparse, Value, dense_form, map_values, sample, take, values_of
+from gradwire_server.torch_types import workable
+
+_BYTES_PER_ENTRY = 48
+
+
+@kernel("coalesce", "to", promotes=False, workspace=0)
+def unchanged(context: Context, x: Value, **params: object) -> Value:
+    """The executor has coalesced x, and will cast the result."""
+    return x
+
+
+@kernel("detach", promotes=False, workspace=0)
+def detach(context: Context, x: Value) -> Value:
+    return map_values(x, Tensor.detach)
+
+
+@kernel("transpose", "t")
+def transpose(context: Context, x: Value, *, dim0: int = 0, dim1: int = -1) -> Value:
+    first, second = sorted(wrap_dim(dim, context.result.ndim) for dim in (dim0, dim1))
+    if first == second:
+        return x
+    if isinstance(x, Tensor):
+        return x.transpose(first, second)
+    x = x.with_sparse_dim(context.result.sparse_dim)
+    if first >= x.sparse_dim:
+        return x.with_values(x.values.transpose(first - x.sparse_dim + 1, second - x.sparse_dim + 1))
+    dims = list(range(x.sparse_dim))
+    dims[first], dims[second] = second, first
+    pattern, order = x.pattern.permuted(tuple(dims))
+    return Sparse(pattern, take(x.values, order))
+
+
+@kernel("sparse_mask", promotes=False)
+def sparse_mask(context: Context, x: Tensor, mask: Sparse) -> Sparse:
+    return mask.with_values(sample(workable(x), mask.pattern, x.ndim))
+
+
+@kernel("to_dense", workspace=0)
+def to_dense(context: Context, x: Value) -> Tensor:
+    return dense_form(x)
+
+
+@kernel("to_sparse", "to_sparse_csr")
+def to_sparse(context: Context, x: Value, **params: object) -> Sparse:
+    result = context.result
+    if isinstance(x, Sparse):
+        return x.with_sparse_dim(result.sparse_dim)
+    if not x.numel():
+        keys = patterns.arange(0, x)
+        return Sparse(Pattern(result.sparse_shape, keys), x.reshape(0, *result.dense_shape))
+    blocks = x.reshape(prod(result.sparse_shape), *result.dense_shape)
+    is_stored = (blocks != 0).reshape(len(blocks), -1).any(1)
+    entry_bytes = _BYTES_PER_ENTRY + 8 * result.sparse_dim + blocks[0].numel() * blocks.element_size()
+    context.budget.reserve(int(is_stored.count_nonzero()) * entry_bytes)
+    keys = is_stored.nonzero().squeeze(1)
+    return Sparse(Pattern(result.sparse_shape, keys), take(blocks, keys))
+
+
+@kernel("sparse.values", promotes=False, workspace=0)
+def stored_values(context: Context, x: Sparse, *, count: int | None) -> Tensor:
+    if len(x.pattern) != context.result.shape[0]:
+        raise InvalidArgument(f"count is {context.result.shape[0]}, but x stores {len(x.pattern)} positions")
+    return x.values
+
+
+@kernel("is_nonzero", promotes=False)
+def is_nonzero(context: Context, x: Value) -> Tensor:
+    return (workable(values_of(x)) != 0).sum() > 0
+
+
+def _crow_bytes(step: Step) -> int:
+    return 24 * prod(step.operands[0].shape)
+
+
+@kernel("coo", "csr", promotes=False, extra_bytes=_crow_bytes)
+def assemble(context: Context, *parts: Tensor, shape: Shape) -> Sparse:
+    *index, values = parts
+    sparse_shape = context.result.sparse_shape
+    # The pattern is kept on the last index tensor, so pinned indices are checked and sorted once.
+    kept = vars(index[-1]).get("listing")
+    if kept is None or kept[0] != sparse_shape or (len(index) == 2 and not torch.equal(kept[1], index[0])):
+        check_index(tuple(part.cpu().numpy() for part in index), sparse_shape)
+        listing = patterns.distinct(patterns.index_keys(index, sparse_shape), sparse_shape)
+        kept = vars(index[-1])["listing"] = (
+            sparse_shape,
+            index[0].clone() if len(index) == 2 else None,
+            *listing,
+        )
+    return Sparse(kept[2], values, kept[3])

@@ -1,0 +1,104 @@
+"""The server's memory: what admitted calls and the cache may hold, together, and giving the rest back."""
+
+import time
+from collections.abc import Callable
+
+import torch
+
+from gradwire_server import devices
+from gradwire_server.config import Config, ConfigError
+from gradwire_server.memory import heap
+from gradwire_server.memory.admission import Admission
+from gradwire_server.memory.prediction import Needs
+from gradwire_server.memory.store import Cache
+
+# The rest is for torch itself, fragmentation and whatever else runs on the machine.
+_HOST_SHARE = 0.6
+_GPU_SHARE = 0.8
+_CACHE_SHARE = 0.5
+# Claims must add up to this much before resident memory is worth measuring again.
+_MEASURED_CLAIM = 4 << 20
+_MEASURE_SECONDS = 0.005
+
+
+class Memory:
+    def __init__(self, config: Config, device: torch.device) -> None:
+        on_cpu = device.type == "cpu"
+        limit = config.memory_limit or int(devices.total_memory(device) * (_HOST_SHARE if on_cpu else _GPU_SHARE))
+        cache_limit = int(limit * _CACHE_SHARE) if config.cache_limit is None else config.cache_limit
+        if cache_limit > limit:
+            raise ConfigError(f"--cache-limit is {cache_limit} bytes, above the memory limit of {limit}")
+        self.device = Admission(limit, config.queue_limit)
+        # Beside a GPU, the tensors on their way in and out fill a second memory.
+        host_limit = int(devices.host_memory() * _HOST_SHARE)
+        self.staging = None if on_cpu else Admission(host_limit, config.queue_limit, "host memory")
+        self.cache = Cache(cache_limit, config.cache_idle)
+        self._idle_resident = heap.resident_bytes()
+        self._used_since_tidy = self._is_tidy = False
+        self._unmeasured = 0
+
+    def make_room(self, claimed: int) -> None:
+        """Admitted calls come first: the cache and the allocator's spare memory give way."""
+        self._used_since_tidy = True
+        room = self.device.limit - self.device.reserved - self.device.buffered
+        if room < self.cache.limit:
+            self.cache.shrink_to(room)
+        self._unmeasured += claimed
+        if self._unmeasured >= _MEASURED_CLAIM:
+            self._unmeasured = 0
+            self.rein_in_heap()
+
+    def rein_in_heap(self) -> None:
+        """The heap keeps freed memory, which is harmless only while every admitted call would fit on top of it."""
+        host = self.staging or self.device
+        spare = host.limit - host.reserved - host.buffered - (heap.resident_bytes() - self._idle_resident)
+        # Small blocks keep holes from merging, so a growing heap can reach several times what is in use.
+        heap.allow_growth(spare > host.limit // 2)
+        if spare < 0:
+            heap.trim()
+
+    def tidy(self) -> None:
+        """Called now and then: expires idle entries, and gives spare memory back once calls have stopped."""
+        self.cache.shrink_to(self.cache.limit)
+        if self._used_since_tidy or self.device.reserved:
+            self._used_since_tidy = self._is_tidy = False
+        elif not self._is_tidy:
+            heap.trim()
+            self._is_tidy = True
+
+
+class Reservation:
+    """What one call holds. To kernels, this is the `Budget`."""
+
+    def __init__(self, memory: Memory, check: Callable[[], None]) -> None:
+        self._check = check
+        self._memory = memory
+        self._held = self._staged = 0
+        self._measure_at = 0.0
+
+    def check(self) -> None:
+        self._check()
+        # Earlier steps leave freed memory behind, in holes that later ones may not fit.
+        if self._held >= _MEASURED_CLAIM and time.monotonic() > self._measure_at:
+            self._memory.rein_in_heap()
+            self._measure_at = time.monotonic() + _MEASURE_SECONDS
+
+    def admit(self, needs: Needs, buffered: int) -> None:
+        """`buffered` is the host memory that the request takes up even while it waits."""
+        if self._memory.staging:
+            # A call that can never fit the device must not wait for the host first.
+            self._memory.device.check_fits(needs.device)
+            self._memory.staging.acquire(needs.host, 0, self._check, buffered)
+            self._staged, buffered = needs.host, 0
+        self.reserve(needs.device, buffered)
+
+    def reserve(self, nbytes: int, buffered: int = 0) -> None:
+        self._memory.device.acquire(nbytes, self._held, self._check, buffered)
+        self._held += nbytes
+        self._memory.make_room(nbytes)
+        self._measure_at = time.monotonic() + _MEASURE_SECONDS
+
+    def release(self) -> None:
+        self._memory.device.release(self._held)
+        if self._memory.staging:
+            self._memory.staging.release(self._staged)

@@ -1,0 +1,79 @@
+"""Who may call: bearer tokens and TLS."""
+
+import hashlib
+import hmac
+import ssl
+from pathlib import Path
+
+import grpc
+
+from gradwire_protos.errors import InvalidArgument, Unauthenticated
+from gradwire_protos.wire.tokens import check_token
+from gradwire_server.config import Config, ConfigError
+
+
+def _read(flag: str, path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"{flag} {str(path)!r}: {error.strerror}") from None
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode(errors="replace")).digest()
+
+
+def _read_tokens(path: Path) -> list[str]:
+    where = f"--token-file {str(path)!r}"
+    try:
+        lines = _read("--token-file", path).decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise ConfigError(f"{where} is not UTF-8 text; save it as UTF-8") from None
+    tokens = []
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if line and not line.startswith("#"):
+            try:
+                tokens.append(check_token(line))
+            except InvalidArgument as error:
+                raise ConfigError(f"{where}, line {number}: {error}") from None
+    if not tokens:
+        raise ConfigError(f"{where} holds no token")
+    return tokens
+
+
+class Tokens:
+    def __init__(self, path: Path | None) -> None:
+        self._digests = [_digest(token) for token in _read_tokens(path)] if path else []
+
+    def owner_of(self, context: grpc.ServicerContext) -> bytes:
+        """Checks the caller's token, and returns what its cache entries are filed under."""
+        if not self._digests:
+            return b""
+        header = next((str(value) for key, value in context.invocation_metadata() if key == "authorization"), "")
+        scheme, _, token = header.partition(" ")
+        if scheme.lower() != "bearer":
+            raise Unauthenticated("this server needs a token: pass token= or set GRADWIRE_TOKEN")
+        # Digests have one length, and all are compared, so the time taken says nothing about any token.
+        offered = _digest(token.strip())
+        if not sum(hmac.compare_digest(offered, known) for known in self._digests):
+            raise Unauthenticated("the token is not one that this server accepts")
+        return offered
+
+
+def tls_credentials(config: Config) -> grpc.ServerCredentials | None:
+    if config.tls_cert is None or config.tls_key is None:
+        return None
+    certificate, key = _read("--tls-cert", config.tls_cert), _read("--tls-key", config.tls_key)
+    client_ca = _read("--tls-client-ca", config.tls_client_ca) if config.tls_client_ca else None
+    # gRPC would report a bad file only as a failure to bind.
+    checker = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        checker.load_cert_chain(config.tls_cert, config.tls_key, password="")
+    except ssl.SSLError:
+        raise ConfigError("--tls-cert and --tls-key are not a PEM certificate and its unencrypted key") from None
+    try:
+        if config.tls_client_ca:
+            checker.load_verify_locations(config.tls_client_ca)
+    except ssl.SSLError:
+        raise ConfigError(f"--tls-client-ca {str(config.tls_client_ca)!r} holds no PEM certificate") from None
+    return grpc.ssl_server_credentials([(key, certificate)], client_ca, require_client_auth=bool(client_ca))

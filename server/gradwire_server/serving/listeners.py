@@ -1,0 +1,64 @@
+"""The ports that the server opens."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import prometheus_client
+
+from gradwire_protos import limits
+from gradwire_protos.wire import framing
+from gradwire_protos.wire.addresses import split_host_port
+from gradwire_server.config import ConfigError
+from gradwire_server.serving.streams import WINDOW_BYTES
+
+_OPTIONS = (
+    # Without this, a second server would silently share a live port.
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", limits.MAX_MESSAGE_BYTES),
+    # gRPC takes a window of data from every stream, admitted or not. Left to adapt, it grows to tens of MiB.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", WINDOW_BYTES),
+    ("grpc.http2.max_frame_size", 2 * framing.CHUNK_BYTES),
+    # Clients ping to notice a silent server, and the server pings to notice a silent client.
+    ("grpc.http2.min_ping_interval_without_data_ms", 2_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.keepalive_time_ms", 60_000),
+    # Clients resolve DNS again only when a connection ends, and must do so to find new replicas.
+    ("grpc.max_connection_age_ms", 30 * 60_000),
+)
+
+
+def _is_in_use(path: str) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(path) == 0
+
+
+def bind(
+    flag: str, address: str, threads: int, credentials: grpc.ServerCredentials | None = None
+) -> tuple[grpc.Server, str]:
+    """A server that has yet to start, and the address that it got."""
+    # gRPC would take a live socket over.
+    if address.startswith("unix:") and _is_in_use(address.removeprefix("unix:")):
+        raise ConfigError(f"{flag} {address!r}: another server listens there")
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="rpc")
+    server = grpc.server(pool, options=_OPTIONS, maximum_concurrent_rpcs=threads)
+    try:
+        port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
+    except RuntimeError:
+        raise ConfigError(f"{flag} {address!r}: cannot listen there; it is in use, or not on this machine") from None
+    return server, address if address.startswith("unix:") else _with_port(address, port)
+
+
+def _with_port(address: str, port: int) -> str:
+    return f"{address.rpartition(':')[0]}:{port}"
+
+
+def serve_metrics(address: str, registry: prometheus_client.CollectorRegistry) -> str:
+    host, port = split_host_port(address)
+    try:
+        server, _ = prometheus_client.start_http_server(port, host, registry)
+    except OSError as error:
+        raise ConfigError(f"--metrics-listen {address!r}: {error.strerror}") from None
+    return _with_port(address, server.server_port)

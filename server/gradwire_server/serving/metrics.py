@@ -1,0 +1,59 @@
+"""Prometheus metrics. Labels take only values that the server chose."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+
+from gradwire_server.memory.ledger import Memory
+from gradwire_server.serving.streams import Streams
+
+_SECONDS = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
+
+
+class Metrics:
+    def __init__(self, memory: Memory, streams: Streams) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self._calls = self._counter("calls", "Calls begun", "rpc")
+        self.errors = self._counter("errors", "Calls that failed", "rpc", "reason")
+        self._cache_hits = self._counter("cache_hits", "Operands found in the cache")
+        self.cache_misses = self._counter("cache_misses", "Operands that had to be sent again")
+        self.out_of_memory = self._counter("out_of_memory", "Times that memory ran out despite admission")
+        self.stalled = self._counter("stalled_calls", "Calls dropped because their client stopped moving data")
+        self._received = self._counter("received_bytes", "Bytes in the requests of answered calls")
+        self._sent = self._counter("sent_bytes", "Bytes in replies")
+        self._phases = [
+            Histogram(f"gradwire_{phase}_seconds", meaning, ["rpc"], buckets=_SECONDS, registry=self.registry)
+            for phase, meaning in (
+                ("queue", "Time waiting for memory"),
+                ("compute", "Time on the device, copies included"),
+                ("transfer", "Time receiving operands and sending results"),
+            )
+        ]
+        self._by_rpc: dict[str, list[Histogram]] = {}
+        for name, meaning, read in (
+            ("memory_limit_bytes", "The memory limit", lambda: memory.device.limit),
+            ("memory_reserved_bytes", "Memory held by admitted calls", lambda: memory.device.reserved),
+            ("queued_calls", "Calls waiting for memory", lambda: memory.device.waiting),
+            ("cache_bytes", "Memory held by the cache", lambda: memory.cache.usage()[0]),
+            ("cache_entries", "Tensors in the cache", lambda: memory.cache.usage()[1]),
+            ("open_streams", "Streams that hold a thread", lambda: len(streams)),
+        ):
+            Gauge(f"gradwire_{name}", meaning, registry=self.registry).set_function(read)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"gradwire_{name}", meaning, labels, registry=self.registry)
+
+    def count_call(self, rpc: str) -> None:
+        self._calls.labels(rpc).inc()
+
+    def record(
+        self, rpc: str, *, queue: float, compute: float, transfer: float, received: int, sent: int, cache_hits: int
+    ) -> None:
+        if rpc not in self._by_rpc:
+            self._by_rpc[rpc] = [histogram.labels(rpc) for histogram in self._phases]
+        for histogram, seconds in zip(self._by_rpc[rpc], (queue, compute, transfer), strict=True):
+            histogram.observe(seconds)
+        self._received.inc(received)
+        self._sent.inc(sent)
+        if cache_hits:
+            self._cache_hits.inc(cache_hits)

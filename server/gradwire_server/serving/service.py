@@ -1,0 +1,133 @@
+"""The gRPC face of the server: one handler for every op, and errors as statuses."""
+
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+import grpc
+import structlog
+import torch
+
+from gradwire_protos import limits
+from gradwire_protos.errors import MISSING_TRAILER, REASON_TRAILER, CacheMiss, Error, ServerError, Unavailable
+from gradwire_protos.v1 import service_pb2
+from gradwire_protos.wire import framing
+from gradwire_protos.wire.requests import RPCS, SERVICE, Rpc
+from gradwire_server import devices
+from gradwire_server.memory.ledger import Memory
+from gradwire_server.serving.access import Tokens
+from gradwire_server.serving.calls import Calls
+from gradwire_server.serving.metrics import Metrics
+from gradwire_server.serving.streams import Gone, Streams
+
+# Longer status text changes the code in gRPC, and makes nginx answer 502. Escaping can triple it.
+_STATUS_BYTES = 1000
+_MISSING_LISTED = 64
+
+log = structlog.get_logger()
+
+
+class Service:
+    def __init__(
+        self,
+        device: torch.device,
+        memory: Memory,
+        metrics: Metrics,
+        streams: Streams,
+        tokens: Tokens,
+        on_fatal: Callable[[], None],
+    ) -> None:
+        self._device = device
+        self._memory = memory
+        self._metrics = metrics
+        self._streams = streams
+        self._tokens = tokens
+        self._on_fatal = on_fatal
+        self._first_casualty = threading.Lock()
+        self._version = version("gradwire")
+        self._calls = Calls(device, memory, metrics)
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        # Handlers take raw bytes, so that a malformed message gets our error and a chunk is never parsed.
+        methods: dict[str, Any] = {
+            rpc.name: grpc.stream_stream_rpc_method_handler(partial(self._serve_stream, rpc)) for rpc in RPCS.values()
+        }
+        for name, answer in (("Info", self._info), ("Release", self._release)):
+            methods[name] = grpc.unary_unary_rpc_method_handler(partial(self._serve_unary, name, answer))
+        return grpc.method_handlers_generic_handler(SERVICE.full_name, methods)
+
+    def _serve_stream(self, rpc: Rpc, messages: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+        try:
+            owner = self._tokens.owner_of(context)
+            with self._streams.watch(context, messages) as stream:
+                while (header := stream.next_message()) is not None:
+                    self._metrics.count_call(rpc.name)
+                    last = not self._streams.may_stay_open()
+                    yield from self._calls.serve(rpc, header, stream, owner, last)
+                    if last:
+                        return
+                    del header
+                    stream.end_call()
+        except Gone:
+            return
+        except Exception as error:
+            self._fail(rpc.name, error, context)
+
+    def _serve_unary(
+        self,
+        name: str,
+        answer: Callable[[bytes, bytes], bytes],
+        request: bytes,
+        context: grpc.ServicerContext,
+    ) -> bytes:
+        try:
+            return answer(request, self._tokens.owner_of(context))
+        except Exception as error:
+            self._fail(name, error, context)
+            return b""
+
+    def _info(self, request: bytes, owner: bytes) -> bytes:
+        cache_bytes, cache_entries = self._memory.cache.usage()
+        return service_pb2.InfoReply(
+            version=self._version,
+            device=str(self._device),
+            device_name=devices.describe(self._device),
+            torch_version=torch.__version__,
+            memory_limit=self._memory.device.limit,
+            memory_reserved=self._memory.device.reserved,
+            cache_limit=self._memory.cache.limit,
+            cache_bytes=cache_bytes,
+            cache_entries=cache_entries,
+            limits=limits.PUBLISHED,
+        ).SerializeToString()
+
+    def _release(self, request: bytes, owner: bytes) -> bytes:
+        self._memory.cache.release(owner, framing.parse(service_pb2.ReleaseRequest, request).ids)
+        return service_pb2.ReleaseReply().SerializeToString()
+
+    def _diagnose(self, name: str, error: Exception) -> Error:
+        if devices.is_broken(self._device):
+            self._on_fatal()
+            # The first to fail may be the cause, and must not go on to break every replica. The others may retry.
+            if not self._first_casualty.acquire(blocking=False):
+                return Unavailable(f"{self._device} has failed, and the server is stopping")
+        return ServerError(f"{name} failed on the server: {type(error).__name__}: {error}")
+
+    def _fail(self, name: str, error: Exception, context: grpc.ServicerContext) -> None:
+        if not isinstance(error, Error):
+            log.error("call_crashed", rpc=name, peer=context.peer(), exc_info=error)
+            error = self._diagnose(name, error)
+        message = str(error).encode(errors="replace")[:_STATUS_BYTES].decode(errors="ignore")
+        trailers = [(REASON_TRAILER, error.reason)]
+        if isinstance(error, CacheMiss):
+            listed = error.positions if len(error.positions) <= _MISSING_LISTED else ()
+            trailers.append((MISSING_TRAILER, ",".join(map(str, listed))))
+        else:
+            self._metrics.errors.labels(name, error.reason).inc()
+            # The message goes to the caller alone, because it may quote the caller's data.
+            log.warning("call_failed", rpc=name, peer=context.peer(), reason=error.reason)
+        context.set_trailing_metadata(tuple(trailers))
+        context.set_code(error.status)
+        context.set_details(message)

@@ -1,0 +1,1 @@
+"""Sparse tensors as a pattern plus dense values, and the matrices that multiply with them."""

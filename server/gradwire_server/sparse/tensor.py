@@ -1,0 +1,130 @@
+"""A sparse tensor on the server: a pattern, and an ordinary dense tensor of values."""
+
+from collections.abc import Callable
+from math import prod
+
+import torch
+from torch import Tensor
+
+from gradwire_protos.ir.spec import Shape
+from gradwire_server.sparse import merging
+from gradwire_server.sparse import pattern as patterns
+from gradwire_server.sparse.pattern import Memo, Pattern
+from gradwire_server.torch_types import cast, workable
+
+
+class Sparse(Memo):
+    """`slots` is set while the values are still as the client listed them: the entry that each adds to.
+
+    Kernels never see that form, because the executor hands them `coalesced()`.
+    """
+
+    def __init__(self, pattern: Pattern, values: Tensor, slots: Tensor | None = None) -> None:
+        super().__init__()
+        self.pattern = pattern
+        self.values = values
+        self.slots = slots
+
+    @property
+    def sparse_dim(self) -> int:
+        return len(self.pattern.shape)
+
+    @property
+    def dense_shape(self) -> Shape:
+        return tuple(self.values.shape[1:])
+
+    @property
+    def shape(self) -> Shape:
+        return self.pattern.shape + self.dense_shape
+
+    def with_values(self, values: Tensor) -> "Sparse":
+        return Sparse(self.pattern, values, self.slots)
+
+    def coalesced(self) -> "Sparse":
+        slots = self.slots
+        if slots is None:
+            return self
+        return self.derive("coalesced", lambda: Sparse(self.pattern, add_up(self.values, slots, len(self.pattern))))
+
+    def to_dense(self) -> Tensor:
+        return spread(self.values, self.pattern.keys, prod(self.pattern.shape)).reshape(self.shape)
+
+    def with_sparse_dim(self, sparse_dim: int) -> "Sparse":
+        """More sparse dims store every element of each block. Fewer fill each block out with zeros."""
+        if sparse_dim == self.sparse_dim:
+            return self
+        keys, shape, dense_shape = self.pattern.keys, self.shape[:sparse_dim], self.shape[sparse_dim:]
+        if sparse_dim > self.sparse_dim:
+            block = prod(self.shape[self.sparse_dim : sparse_dim])
+            if len(keys):
+                keys = (keys[:, None] * block + patterns.arange(block, keys)).reshape(-1)
+            return Sparse(Pattern(shape, keys), self.values.reshape(len(keys), *dense_shape))
+        block = prod(self.shape[sparse_dim : self.sparse_dim])
+        outer, inner = patterns.divide(keys, block)
+        pattern, slots = patterns.grouped(outer, shape)
+        values = spread(self.values, slots * block + inner, len(pattern) * block)
+        return Sparse(pattern, values.reshape(len(pattern), *dense_shape))
+
+    def fully_sparse(self) -> "Sparse":
+        return self.with_sparse_dim(len(self.shape))
+
+    def values_on(self, pattern: Pattern) -> Tensor:
+        """The values at another pattern's positions, zero where this tensor stores none."""
+        own = self.with_sparse_dim(len(pattern.shape))
+        _, source, target = merging.intersection(own.pattern, pattern)
+        return spread(take(own.values, source), target, len(pattern))
+
+
+Value = Tensor | Sparse
+
+
+def values_of(value: Value) -> Tensor:
+    return value.values if isinstance(value, Sparse) else value
+
+
+def map_values(value: Value, function: Callable[[Tensor], Tensor]) -> Value:
+    values = values_of(value)
+    mapped = function(values)
+    if mapped is values:
+        return value
+    return value.with_values(mapped) if isinstance(value, Sparse) else mapped
+
+
+def dense_form(value: Value) -> Tensor:
+    return value.to_dense() if isinstance(value, Sparse) else value
+
+
+def take(values: Tensor, positions: Tensor) -> Tensor:
+    return values.index_select(0, positions)
+
+
+def spread(values: Tensor, slots: Tensor, count: int) -> Tensor:
+    """`count` rows of zeros, with the values at their distinct slots."""
+    return values.new_zeros(count, *values.shape[1:]).index_copy_(0, slots, values)
+
+
+def add_up(values: Tensor, slots: Tensor, count: int) -> Tensor:
+    """`count` rows, each the sum of the values that name it."""
+    terms = values.long() if values.dtype == torch.bool else workable(values)
+    return cast(terms.new_zeros(count, *terms.shape[1:]).index_add_(0, slots, terms), values.dtype)
+
+
+def sample(dense: Tensor, pattern: Pattern, ndim: int) -> Tensor:
+    """A dense tensor at a pattern's positions, as if broadcast to a sparse tensor of `ndim` dims."""
+    shape = (1,) * (ndim - dense.ndim) + tuple(dense.shape)
+    sparse_dim = len(pattern.shape)
+    varying = [d for d in range(sparse_dim) if shape[d] != 1]
+    return take(dense.reshape(prod(shape[:sparse_dim]), *shape[sparse_dim:]), pattern.keys_over(varying))
+
+
+def align(x: Sparse, y: Sparse, *, union: bool) -> tuple[Pattern, Tensor, Tensor]:
+    """The union or intersection of two patterns, and both tensors' values on it."""
+    sparse_dim = max(x.sparse_dim, y.sparse_dim)
+    x, y = x.with_sparse_dim(sparse_dim), y.with_sparse_dim(sparse_dim)
+    if patterns.same(x.pattern, y.pattern):
+        return x.pattern, x.values, y.values
+    if union:
+        pattern, of_x, of_y = merging.union(x.pattern, y.pattern)
+        return pattern, spread(x.values, of_x, len(pattern)), spread(y.values, of_y, len(pattern))
+    pattern, in_x, in_y = merging.intersection(x.pattern, y.pattern)
+    return pattern, take(x.values, in_x), take(y.values, in_y)
