@@ -1,14 +1,12 @@
 """The device that the server computes on: choosing it, its memory, and its failures."""
 
 import platform
-from pathlib import Path
 
-import psutil
 import torch
 
 from gradwire_server.config import ConfigError
+from gradwire_server.memory.host import host_memory
 
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Plans hold device memory that admission cannot see.
 _CUFFT_PLANS = 32
 _OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "bad_alloc", "_ALLOC_FAILED", "not enough memory")
@@ -31,12 +29,6 @@ def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     return f"{platform.machine()}, {torch.get_num_threads()} threads"
-
-
-def host_memory() -> int:
-    """The machine's memory, or the container's where that is less."""
-    texts = (path.read_text().strip() for path in map(Path, _CGROUP_LIMITS) if path.exists())
-    return min([psutil.virtual_memory().total, *(int(text) for text in texts if text.isdigit())])
 
 
 def total_memory(device: torch.device) -> int:

@@ -10,22 +10,32 @@ from gradwire_protos.ir.planning import Plan, Step
 from gradwire_protos.ir.program import Apply, Vjp
 from gradwire_protos.ir.spec import Spec
 from gradwire_server.kernels import KERNELS
+from gradwire_server.kernels.expectations import Expectations
 from gradwire_server.kernels.registry import Budget, Context
 from gradwire_server.memory import prediction
 from gradwire_server.sparse.tensor import Sparse, Value, dense_form, map_values, take, values_of
 from gradwire_server.torch_types import TORCH, cast, workable, working_type
 
 
-def run(plan: Plan, inputs: Sequence[Value], budget: Budget, *, graph_only: bool = False) -> list[Value]:
+def run(plan: Plan, inputs: Sequence[Value], budget: Budget) -> list[Value]:
+    expectations = Expectations(deferred=False)
+    outputs = _run(plan, inputs, budget, expectations)
+    expectations.settle()
+    return outputs
+
+
+def _run(
+    plan: Plan, inputs: Sequence[Value], budget: Budget, expectations: Expectations, *, graph_only: bool = False
+) -> list[Value]:
     values = dict(enumerate(inputs))
     made = len(inputs)
     for step, finished in zip(plan.steps, plan.finished, strict=True):
         budget.check()
         operands = [values[position] for position in step.node.inputs]
         if isinstance(step.node, Vjp):
-            results = _differentiate(step, step.node, operands, budget)
+            results = _differentiate(step, step.node, operands, budget, expectations)
         else:
-            results = _apply(step, step.node, operands, budget, graph_only)
+            results = _apply(step, step.node, operands, budget, expectations, graph_only)
         values.update(enumerate(results, made))
         made += len(results)
         del operands, results
@@ -54,7 +64,9 @@ def _reserve_for_counted(step: Step, operands: Sequence[Value], budget: Budget) 
         budget.reserve(prediction.of_counted_step(step, counts))
 
 
-def _apply(step: Step, node: Apply, operands: list[Value], budget: Budget, graph_only: bool) -> list[Value]:
+def _apply(
+    step: Step, node: Apply, operands: list[Value], budget: Budget, expectations: Expectations, graph_only: bool
+) -> list[Value]:
     kernel = KERNELS[node.op.name]
     _reserve_for_counted(step, operands, budget)
     operands = [_coalesced(operand) for operand in operands]
@@ -62,7 +74,9 @@ def _apply(step: Step, node: Apply, operands: list[Value], budget: Budget, graph
         dtype = working_type(TORCH[step.results[0].dtype])
         operands = [_promoted(operand, dtype) for operand in operands]
     try:
-        results = kernel.forward(Context(step.operands, step.results[0], budget, graph_only), *operands, **node.params)
+        results = kernel.forward(
+            Context(step.operands, step.results[0], budget, expectations, graph_only), *operands, **node.params
+        )
     except InvalidArgument as error:
         raise InvalidArgument(node.op.explain(error, step.operands)) from None
     results = results if isinstance(results, tuple) else (results,)
@@ -77,7 +91,9 @@ def _checked(node: Apply, result: Value, spec: Spec) -> Value:
     return result
 
 
-def _differentiate(step: Step, node: Vjp, operands: list[Value], budget: Budget) -> list[Value]:
+def _differentiate(
+    step: Step, node: Vjp, operands: list[Value], budget: Budget, expectations: Expectations
+) -> list[Value]:
     assert step.inner is not None
     arity, seeds_from = node.program.arity, node.program.arity + len(node.saved)
     inputs, saved, cotangents = operands[:arity], operands[arity:seeds_from], operands[seeds_from:]
@@ -85,12 +101,12 @@ def _differentiate(step: Step, node: Vjp, operands: list[Value], budget: Budget)
     sole = node.program.sole_node()
     is_lone_op = isinstance(sole, Apply) and not node.with_outputs
     if is_lone_op and isinstance(sole, Apply) and KERNELS[sole.op.name].backward and node.saved == sole.op.saves:
-        return _by_rule(step.inner.steps[0], sole, node.wanted, inputs, saved, cotangents[0], budget)
+        return _by_rule(step.inner.steps[0], sole, node.wanted, inputs, saved, cotangents[0], budget, expectations)
     # An enclosing Vjp will differentiate these gradients in turn.
     is_nested = any(values_of(operand).requires_grad for operand in operands)
     for position in node.wanted:
         inputs[position] = map_values(inputs[position], _variable)
-    outputs = run(step.inner, inputs, budget, graph_only=is_lone_op)
+    outputs = _run(step.inner, inputs, budget, expectations, graph_only=is_lone_op)
     seeds = [
         (values_of(outputs[i]), _matched(given, outputs[i])) for i, given in zip(node.seeded, cotangents, strict=True)
     ]
@@ -143,10 +159,11 @@ def _by_rule(
     saved: list[Value],
     cotangent: Value,
     budget: Budget,
+    expectations: Expectations,
 ) -> list[Value]:
     backward = KERNELS[node.op.name].backward
     assert backward is not None
-    context = Context(step.operands, step.results[0], budget)
+    context = Context(step.operands, step.results[0], budget, expectations)
     seed = workable(dense_form(_coalesced(cotangent)))
     try:
         found = backward(context, seed, *map(_coalesced, inputs), *saved, **node.params)

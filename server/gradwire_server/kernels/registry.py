@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.spec import Spec
+from gradwire_server.kernels.expectations import Expectations
 from gradwire_server.sparse.tensor import Value
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -25,6 +26,7 @@ class Context(NamedTuple):
     operands: tuple[Spec, ...]
     result: Spec
     budget: Budget
+    expectations: Expectations
     # The op runs only to be differentiated, so a product may skip computing what nobody will read.
     graph_only: bool = False
 

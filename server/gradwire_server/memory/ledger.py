@@ -9,6 +9,7 @@ from gradwire_server import devices
 from gradwire_server.config import Config, ConfigError
 from gradwire_server.memory import heap
 from gradwire_server.memory.admission import Admission
+from gradwire_server.memory.host import host_memory
 from gradwire_server.memory.prediction import Needs
 from gradwire_server.memory.store import Cache
 
@@ -30,7 +31,7 @@ class Memory:
             raise ConfigError(f"--cache-limit is {cache_limit} bytes, above the memory limit of {limit}")
         self.device = Admission(limit, config.queue_limit)
         # Beside a GPU, the tensors on their way in and out fill a second memory.
-        host_limit = int(devices.host_memory() * _HOST_SHARE)
+        host_limit = int(host_memory() * _HOST_SHARE)
         self.staging = None if on_cpu else Admission(host_limit, config.queue_limit, "host memory")
         self.cache = Cache(cache_limit, config.cache_idle)
         self._idle_resident = heap.resident_bytes()
