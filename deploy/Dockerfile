@@ -25,13 +25,19 @@ RUN pip install --no-cache-dir --quiet ".[server]" \
 FROM ${BASE}
 # Not "auto": a container that was given no GPU should fail, and not quietly compute on its CPU.
 ARG DEVICE=cuda
-RUN useradd --uid 10001 --no-create-home --home-dir /tmp --shell /usr/sbin/nologin gradwire
+# On a GPU, Triton builds its launchers with a C compiler, for our kernels and for some of torch's own.
+# hadolint ignore=DL3008
+RUN if [ "${DEVICE}" != cpu ]; then \
+        apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*; \
+    fi \
+    && useradd --uid 10001 --no-create-home --home-dir /tmp --shell /usr/sbin/nologin gradwire
 COPY --from=build /opt/gradwire /opt/gradwire
 COPY deploy/healthcheck.py /opt/gradwire/healthcheck.py
-# CUDA caches compiled kernels under HOME. On this address, the server starts only with a token,
-# a client CA or --allow-anonymous.
+# CUDA and Triton cache compiled kernels under HOME, and GKE mounts the driver under /usr/local/nvidia.
+# On this address, the server starts only with a token, a client CA or --allow-anonymous.
 ENV PATH=/opt/gradwire/bin:$PATH \
     HOME=/tmp \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     GRADWIRE_SERVER_DEVICE=${DEVICE} \
     GRADWIRE_SERVER_LISTEN=0.0.0.0:50051 \

@@ -20,7 +20,8 @@ services:
           devices:
             - {driver: nvidia, device_ids: ["0"], capabilities: [gpu]}
     read_only: true
-    tmpfs: [/tmp]
+    # Triton loads the launchers that it builds from here.
+    tmpfs: ["/tmp:exec"]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     # As PID 1, the server would miss a signal that came while torch was loading.

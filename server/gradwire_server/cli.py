@@ -11,6 +11,8 @@ _ENVIRONMENT = {
     "GRPC_VERBOSITY": "NONE",
     # Between kernels, spinning OpenMP threads would take the cores from the network.
     "OMP_WAIT_POLICY": "PASSIVE",
+    # MKL would keep scratch buffers for each thread, where the memory limit cannot see them or get them back.
+    "MKL_DISABLE_FAST_MM": "1",
 }
 
 

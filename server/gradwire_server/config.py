@@ -31,6 +31,7 @@ class Config:
     cache_limit: int | None
     cache_idle: float
     queue_limit: int
+    workers: int
     stall_timeout: float
     drain_timeout: float
     health_listen: str | None
@@ -110,6 +111,7 @@ _FLAGS: tuple[tuple[str, Callable[[str], Any], str, str | None, str], ...] = (
     ("cache-limit", parse_size, "SIZE", None, "for pins and kept operands (default: half the memory limit)"),
     ("cache-idle", _seconds, "SECONDS", "900", "drop a cache entry unused for this long"),
     ("queue-limit", _count, "CALLS", "128", "how many calls may wait for memory"),
+    ("workers", _count, "THREADS", "4", "how many long calls may compute at once"),
     ("stall-timeout", _seconds, "SECONDS", "30", "drop a client that moves no data for this long"),
     ("drain-timeout", _seconds, "SECONDS", "600", "how long calls under way get after SIGTERM"),
     ("health-listen", _host_port, "HOST:PORT", None, "also serve gRPC health here, in plaintext"),

@@ -66,7 +66,7 @@ def test_the_pod_serves_passes_its_probes_and_drains(secrets, start_server):
     with secrets.connect(server.address) as remote, ThreadPoolExecutor() as pool:
         assert remote.nanmedian(np.array([1, np.nan, 2])) == 1.5
         # The autoscaler's metric is the rate of this one.
-        assert server.metric("gradwire_compute_seconds_sum") > 0
+        assert server.metric("gradwire_busy_seconds_total") > 0
 
         # A path's Laplacian takes one iteration for each node, which keeps the call under way.
         n = 6000

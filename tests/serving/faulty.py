@@ -1,5 +1,6 @@
-"""The real server, with faults in place of three kernels. Run as `python -m tests.serving.faulty FLAGS`."""
+"""The real server, with faults in place of four kernels. Run as `python -m tests.serving.faulty FLAGS`."""
 
+import threading
 import time
 
 import torch
@@ -26,6 +27,11 @@ def fatal(context, x):
     raise RuntimeError("CUDA error: device-side assert triggered")
 
 
-for name, fault in (("relu", endless), ("sqrt", buggy), ("tanh", fatal)):
+def thread_id(context, x, dim):
+    """Gives 0 if autograd would move this thread's backward pass to another."""
+    return torch.full_like(x, 0 if torch.autograd.is_multithreading_enabled() else threading.get_native_id())
+
+
+for name, fault in (("relu", endless), ("sqrt", buggy), ("tanh", fatal), ("fft.fftshift", thread_id)):
     KERNELS[name].forward = fault
 cli.main()

@@ -6,8 +6,7 @@ import torch
 
 import gradwire
 from gradwire import Coo, Csr
-from tests.support import needs
-from tests.support.servers import DEVICE, Server, peak_resident_bytes, reset_peak_resident_bytes
+from tests.support.measured import MeasuredServer
 
 LIMIT = 64 << 20
 
@@ -73,17 +72,16 @@ def forward_and_backward(remote, family, elements):
 @pytest.fixture(scope="module")
 def warm():
     """A server and its idle size, once the code of every kernel has been paged in."""
-    needs.linux()
-    with Server("--memory-limit", LIMIT) as server, server.connect() as remote:
+    with MeasuredServer("--memory-limit", LIMIT) as server, server.connect() as remote:
         for family in FAMILIES:
             forward_and_backward(remote, family, 1 << 15)
-        yield server, remote, server.resident_bytes()
+        yield server, remote, server.held_bytes()
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_largest_call_admitted_stays_within_the_limit(warm, family):
     server, remote, idle = warm
-    reset_peak_resident_bytes(server.process.pid)
+    server.peak_bytes()
     refusals = 0
     for elements in np.geomspace(LIMIT // 4, 1 << 15, 28):
         try:
@@ -92,5 +90,4 @@ def test_the_largest_call_admitted_stays_within_the_limit(warm, family):
         except gradwire.LimitExceeded:
             refusals += 1
     assert 0 < refusals < 28
-    if DEVICE == "cpu":
-        assert peak_resident_bytes(server.process.pid) - idle <= LIMIT
+    assert server.peak_bytes() - idle <= LIMIT

@@ -3,10 +3,11 @@
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
+import pytest
 
 from tests.serving.helpers import HEALTH, METRICS, health_of
-from tests.support import needs
-from tests.support.servers import DEVICE, peak_resident_bytes, reset_peak_resident_bytes
+from tests.support.measured import MeasuredServer
+from tests.support.servers import wait_until
 
 LIMIT = 128 << 20
 CLIENTS = 64
@@ -26,12 +27,15 @@ def work(server, seed, sizes):
                 assert (remote.nanmedian(x[:512], 0) == row).all()
 
 
-def test_64_clients_get_right_answers_within_the_limit_while_health_answers(start_server):
-    needs.linux()
-    server = start_server("--memory-limit", LIMIT, *HEALTH, *METRICS)
+@pytest.fixture
+def server():
+    with MeasuredServer("--memory-limit", LIMIT, *HEALTH, *METRICS) as running:
+        yield running
+
+
+def test_64_clients_get_right_answers_within_the_limit_while_health_answers(server):
     work(server, 0, [4, 4, 4])
-    idle = server.resident_bytes()
-    reset_peak_resident_bytes(server.process.pid)
+    idle = server.held_bytes()
     longest_queue = 0
     with ThreadPoolExecutor(CLIENTS) as pool:
         clients = [pool.submit(work, server, seed, [1, 60, 300, 4096]) for seed in range(CLIENTS)]
@@ -41,5 +45,21 @@ def test_64_clients_get_right_answers_within_the_limit_while_health_answers(star
     for client in clients:
         client.result()
     assert longest_queue > 0
-    if DEVICE == "cpu":
-        assert peak_resident_bytes(server.process.pid) - idle <= LIMIT
+    assert server.peak_bytes() - idle <= LIMIT
+
+
+def test_36_clients_of_an_awkward_fft_stay_within_the_limit_and_the_memory_comes_back():
+    limit, x = 64 << 20, np.random.default_rng(0).standard_normal(300_007, np.float32)
+    expected = np.fft.rfft(x)
+
+    def transform(length):
+        with server.connect() as remote:
+            return remote.fft.rfft(x[:length])
+
+    with MeasuredServer("--memory-limit", limit) as server, ThreadPoolExecutor(36) as pool:
+        transform(10_007)
+        idle = server.held_bytes()
+        for spectrum in pool.map(transform, [len(x)] * 36):
+            assert np.abs(spectrum - expected).max() < 0.1
+        assert server.peak_bytes() - idle <= limit
+        wait_until(lambda: server.held_bytes() - idle < limit // 3, 30)

@@ -7,7 +7,7 @@ spec:
   minReplicas: 2
   maxReplicas: 8
   metrics:
-    # The rate of gradwire_compute_seconds_sum, which a metrics adapter must serve. See docs/deploy.md.
+    # The rate of gradwire_busy_seconds_total, which a metrics adapter must serve. See docs/deploy.md.
     - type: Pods
       pods:
         metric: {name: gradwire_busy}

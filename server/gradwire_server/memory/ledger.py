@@ -38,6 +38,10 @@ class Memory:
         self._used_since_tidy = self._is_tidy = False
         self._unmeasured = 0
 
+    @property
+    def waiting(self) -> int:
+        return self.device.waiting + (self.staging.waiting if self.staging else 0)
+
     def make_room(self, claimed: int) -> None:
         """Admitted calls come first: the cache and the allocator's spare memory give way."""
         self._used_since_tidy = True
@@ -71,8 +75,9 @@ class Memory:
 class Reservation:
     """What one call holds. To kernels, this is the `Budget`."""
 
-    def __init__(self, memory: Memory, check: Callable[[], None]) -> None:
+    def __init__(self, memory: Memory, check: Callable[[], None], on_starved: Callable[[], None]) -> None:
         self._check = check
+        self._on_starved = on_starved
         self._memory = memory
         self._held = self._staged = 0
         self._measure_at = 0.0
@@ -94,10 +99,14 @@ class Reservation:
         self.reserve(needs.device, buffered)
 
     def reserve(self, nbytes: int, buffered: int = 0) -> None:
-        self._memory.device.acquire(nbytes, self._held, self._check, buffered)
+        self._memory.device.acquire(nbytes, self._held, self._keep_waiting, buffered)
         self._held += nbytes
         self._memory.make_room(nbytes)
         self._measure_at = time.monotonic() + _MEASURE_SECONDS
+
+    def _keep_waiting(self) -> None:
+        self._check()
+        self._on_starved()
 
     def release(self) -> None:
         self._memory.device.release(self._held)

@@ -1,7 +1,7 @@
 """Predicts the memory that a call needs, from specs alone."""
 
 from collections.abc import Sequence
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 from gradwire_protos.ir import dtypes
@@ -18,6 +18,9 @@ _CROW_WORK_PER_ROW = 32
 _TRANSPORT_BYTES = 10 << 20
 # Python objects and autograd's records.
 _STEP_BYTES = 4 << 10
+_STEP_EFFORT = 1 << 10
+_SHORT_EFFORT = 1 << 22
+_PRODUCTS = ("matmul", "einsum")
 _WORKED_IN_FOUR_BYTES = (dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.UINT16)
 
 
@@ -86,10 +89,25 @@ def of_counted_step(step: Step, counts: Sequence[int | None]) -> int:
 
 
 def on_the_host(plan: Plan) -> int:
-    """The operands and results as they cross the wire."""
-    sizes = (_held(x) + 8 * x.sparse_dim * (x.nnz or 0) for x in (*plan.inputs, *plan.outputs))
-    total = sum(sizes)
-    return total + min(3 * total, _TRANSPORT_BYTES)
+    """Beside a GPU: the operands and results as they cross the wire, and what kernels bring back to compute on."""
+    total = sum(map(_on_the_wire, (*plan.inputs, *plan.outputs)))
+    return total + min(3 * total, _TRANSPORT_BYTES) + _computed_on_the_host(plan)
+
+
+def _on_the_wire(spec: Spec) -> int:
+    rows = crow_length(spec.shape) if spec.layout is Layout.CSR else 0
+    return _held(spec) + 8 * (spec.sparse_dim * (spec.nnz or 0) + rows)
+
+
+def _computed_on_the_host(plan: Plan) -> int:
+    """CUDA has no integer matrix product, so those are made on the host, from int64 copies."""
+    most = 0
+    for step in plan.steps:
+        if step.inner is not None:
+            most = max(most, _computed_on_the_host(step.inner))
+        elif isinstance(step.node, Apply) and step.node.op.name in _PRODUCTS and not step.results[0].dtype.is_inexact:
+            most = max(most, _workspace(step))
+    return most
 
 
 def of_call(plan: Plan) -> int:
@@ -109,10 +127,24 @@ def of_call(plan: Plan) -> int:
     return inputs + max(peak, sending) + min(3 * (inputs + outputs), _TRANSPORT_BYTES)
 
 
+def _effort(plan: Plan) -> float:
+    """Roughly how many elements a call reads and writes."""
+    total = 0.0
+    for step in plan.steps:
+        is_iterative = isinstance(step.node, Apply) and step.node.op.name == "sparse.cg"
+        if is_iterative or any(spec.is_sparse and spec.nnz is None for spec in step.results):
+            return inf
+        total += _STEP_EFFORT + sum(map(_elements, (*step.operands, *step.results)))
+        total += 3 * _effort(step.inner) if step.inner else 0
+    return total
+
+
 class Needs(NamedTuple):
     device: int
     host: int
+    # Whether it will be done in a few milliseconds.
+    is_short: bool
 
 
 def needs_of(plan: Plan) -> Needs:
-    return Needs(of_call(plan), on_the_host(plan))
+    return Needs(of_call(plan), on_the_host(plan), _effort(plan) <= _SHORT_EFFORT)

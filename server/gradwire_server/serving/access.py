@@ -45,6 +45,9 @@ class Tokens:
     def __init__(self, path: Path | None) -> None:
         self._digests = [_digest(token) for token in _read_tokens(path)] if path else []
 
+    def __len__(self) -> int:
+        return len(set(self._digests))
+
     def owner_of(self, context: grpc.ServicerContext) -> bytes:
         """Checks the caller's token, and returns what its cache entries are filed under."""
         if not self._digests:

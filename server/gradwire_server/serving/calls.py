@@ -15,6 +15,7 @@ from gradwire_protos.wire.replies import write_reply
 from gradwire_protos.wire.requests import Request, Rpc, read_request
 from gradwire_server import devices
 from gradwire_server.engine import executor, transfer
+from gradwire_server.engine.workers import Workers
 from gradwire_server.memory import heap, prediction
 from gradwire_server.memory.ledger import Memory, Reservation
 from gradwire_server.serving.metrics import Metrics
@@ -46,10 +47,12 @@ class _Admitted(NamedTuple):
     owner: bytes
     reservation: Reservation
     arrived: float
+    is_short: bool
 
 
 class Calls:
-    def __init__(self, device: torch.device, memory: Memory, metrics: Metrics) -> None:
+    def __init__(self, device: torch.device, memory: Memory, workers: Workers, metrics: Metrics) -> None:
+        self._workers = workers
         self._device = device
         self._memory = memory
         self._cache = memory.cache
@@ -73,17 +76,19 @@ class Calls:
         # The header exists as bytes and as a message, and gRPC takes a window of chunks without being asked.
         announced = 0 if request.call.ask_first else sum([operand.nbytes for operand in request.operands])
         buffered = len(message) + len(header) + min(max(announced - len(chunk), 0), WINDOW_BYTES)
-        reservation = Reservation(self._memory, stream.check)
+        reservation = Reservation(self._memory, stream.check, self._workers.note_starved)
         try:
             reservation.admit(needs, buffered)
-            call = _Admitted(rpc, request, memoryview(request.chunk) or chunk, owner, reservation, began)
+            call = _Admitted(
+                rpc, request, memoryview(request.chunk) or chunk, owner, reservation, began, needs.is_short
+            )
             # The tensors belong to the inner generator, so they are gone before their room is given up.
             yield from self._answer(call, stream, last)
         finally:
             reservation.release()
 
     def _answer(self, call: _Admitted, stream: Stream, last: bool) -> Iterator[bytes]:
-        rpc, request, chunk, owner, reservation, began = call
+        rpc, request, chunk, owner, reservation, began, is_short = call
         cached = self._look_up(request, owner)
         admitted = time.perf_counter()
 
@@ -94,7 +99,12 @@ class Calls:
         stream.pause_clock()
         received = time.perf_counter()
 
-        inputs, results = self._with_room(lambda: self._compute(request.plan, operands, cached, reservation))
+        inputs, results = self._workers.run(
+            lambda: self._with_room(lambda: self._compute(request.plan, operands, cached, reservation)),
+            owner,
+            stream.check,
+            is_short=is_short,
+        )
         # Stored after the work, so that an entry's size includes the forms that the kernels derived.
         declined = []
         for position, (operand, value) in enumerate(zip(operands, inputs, strict=True)):

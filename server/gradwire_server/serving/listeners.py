@@ -1,7 +1,6 @@
 """The ports that the server opens."""
 
 import socket
-from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import prometheus_client
@@ -10,6 +9,7 @@ from gradwire_protos import limits
 from gradwire_protos.wire import framing
 from gradwire_protos.wire.addresses import split_host_port
 from gradwire_server.config import ConfigError
+from gradwire_server.engine.workers import StreamThreads
 from gradwire_server.serving.streams import WINDOW_BYTES
 
 _OPTIONS = (
@@ -42,8 +42,7 @@ def bind(
     # gRPC would take a live socket over.
     if address.startswith("unix:") and _is_in_use(address.removeprefix("unix:")):
         raise ConfigError(f"{flag} {address!r}: another server listens there")
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="rpc")
-    server = grpc.server(pool, options=_OPTIONS, maximum_concurrent_rpcs=threads)
+    server = grpc.server(StreamThreads(threads), options=_OPTIONS, maximum_concurrent_rpcs=threads)
     try:
         port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
     except RuntimeError:

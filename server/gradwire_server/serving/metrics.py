@@ -1,18 +1,35 @@
 """Prometheus metrics. Labels take only values that the server chose."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+from collections.abc import Iterator
 
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
+
+from gradwire_server.engine.workers import Workers
 from gradwire_server.memory.ledger import Memory
 from gradwire_server.serving.streams import Streams
 
 _SECONDS = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
 
 
+class _BusyTime(Collector):
+    """A counter that is read when it is scraped, so that it also rises in the course of a long call."""
+
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        meaning = "Time in which at least one call was computing"
+        yield CounterMetricFamily("gradwire_busy_seconds", meaning, self._workers.busy.seconds())
+
+
 class Metrics:
-    def __init__(self, memory: Memory, streams: Streams) -> None:
+    def __init__(self, memory: Memory, streams: Streams, workers: Workers) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
+        self.registry.register(_BusyTime(workers))
         self._calls = self._counter("calls", "Calls begun", "rpc")
         self.errors = self._counter("errors", "Calls that failed", "rpc", "reason")
         self._cache_hits = self._counter("cache_hits", "Operands found in the cache")
@@ -24,7 +41,7 @@ class Metrics:
         self._phases = [
             Histogram(f"gradwire_{phase}_seconds", meaning, ["rpc"], buckets=_SECONDS, registry=self.registry)
             for phase, meaning in (
-                ("queue", "Time waiting for memory"),
+                ("queue", "Time waiting for memory or a worker"),
                 ("compute", "Time on the device, copies included"),
                 ("transfer", "Time receiving operands and sending results"),
             )
@@ -33,7 +50,7 @@ class Metrics:
         for name, meaning, read in (
             ("memory_limit_bytes", "The memory limit", lambda: memory.device.limit),
             ("memory_reserved_bytes", "Memory held by admitted calls", lambda: memory.device.reserved),
-            ("queued_calls", "Calls waiting for memory", lambda: memory.device.waiting),
+            ("queued_calls", "Calls waiting for memory or a worker", lambda: memory.waiting + workers.waiting),
             ("cache_bytes", "Memory held by the cache", lambda: memory.cache.usage()[0]),
             ("cache_entries", "Tensors in the cache", lambda: memory.cache.usage()[1]),
             ("open_streams", "Streams that hold a thread", lambda: len(streams)),

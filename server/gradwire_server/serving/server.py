@@ -14,6 +14,7 @@ from grpc_reflection.v1alpha import reflection
 from gradwire_protos.wire.requests import SERVICE
 from gradwire_server import devices
 from gradwire_server.config import Config
+from gradwire_server.engine.workers import Workers
 from gradwire_server.memory.ledger import Memory
 from gradwire_server.serving import listeners
 from gradwire_server.serving.access import Tokens, tls_credentials
@@ -45,13 +46,14 @@ class Server:
         self._memory = Memory(config, self._device)
         kept = min(_KEPT_STREAMS, 2 + self._memory.device.limit // _MEMORY_PER_KEPT_STREAM)
         self._streams = Streams(config.stall_timeout, kept)
-        self._metrics = Metrics(self._memory, self._streams)
+        workers = Workers(config.workers, len(tokens))
+        self._metrics = Metrics(self._memory, self._streams, workers)
         self._health = health.HealthServicer()
         self._health.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
 
         threads = _KEPT_STREAMS + _RUNNING_CALLS + config.queue_limit
         self._main, address = listeners.bind("--listen", config.listen, threads, credentials)
-        service = Service(self._device, self._memory, self._metrics, self._streams, tokens, self._fail)
+        service = Service(self._device, self._memory, workers, self._metrics, self._streams, tokens, self._fail)
         self._main.add_generic_rpc_handlers([service.handler()])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._main)
         reflection.enable_server_reflection(

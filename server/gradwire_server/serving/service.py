@@ -16,6 +16,7 @@ from gradwire_protos.v1 import service_pb2
 from gradwire_protos.wire import framing
 from gradwire_protos.wire.requests import RPCS, SERVICE, Rpc
 from gradwire_server import devices
+from gradwire_server.engine.workers import Workers
 from gradwire_server.memory.ledger import Memory
 from gradwire_server.serving.access import Tokens
 from gradwire_server.serving.calls import Calls
@@ -34,6 +35,7 @@ class Service:
         self,
         device: torch.device,
         memory: Memory,
+        workers: Workers,
         metrics: Metrics,
         streams: Streams,
         tokens: Tokens,
@@ -47,7 +49,7 @@ class Service:
         self._on_fatal = on_fatal
         self._first_casualty = threading.Lock()
         self._version = version("gradwire")
-        self._calls = Calls(device, memory, metrics)
+        self._calls = Calls(device, memory, workers, metrics)
 
     def handler(self) -> grpc.GenericRpcHandler:
         # Handlers take raw bytes, so that a malformed message gets our error and a chunk is never parsed.

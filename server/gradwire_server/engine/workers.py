@@ -1,0 +1,178 @@
+"""The few threads that compute.
+
+Each thread that runs a kernel gets a cuBLAS workspace, or an OpenMP team, and keeps it. So the hundreds of threads
+that serve streams hand their work to a fixed set, and only the first few of them may run a short call themselves.
+"""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+
+from gradwire_protos.errors import Unavailable
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+# A lone client holds one stream for each RPC that it uses.
+_COMPUTING_STREAM_THREADS = 8
+_POLL_SECONDS = 0.05
+
+
+class _ThreadRole(threading.local):
+    may_compute = False
+    job: "_Job | None" = None
+
+
+_this_thread = _ThreadRole()
+
+
+def _prepare_to_compute() -> None:
+    _this_thread.may_compute = True
+    # Otherwise, on CUDA, the backward passes of all callers would queue for one thread of torch's.
+    torch.autograd.set_multithreading_enabled(False)
+
+
+class StreamThreads(ThreadPoolExecutor):
+    """gRPC's pool. It prefers the threads that may compute, so a server with few callers hands no short call over."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(count, thread_name_prefix="stream")
+        self._computing = ThreadPoolExecutor(_COMPUTING_STREAM_THREADS, "computing-stream", _prepare_to_compute)
+        self._free = threading.Semaphore(_COMPUTING_STREAM_THREADS)
+
+    def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        if not self._free.acquire(blocking=False):
+            return super().submit(function, *args, **kwargs)
+        future = self._computing.submit(function, *args, **kwargs)
+        future.add_done_callback(lambda _: self._free.release())
+        return future
+
+
+class BusyClock:
+    """Counts the seconds in which at least one call was computing, the present one included."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._computing = 0
+        self._total = self._since = 0.0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._computing:
+                self._since = time.monotonic()
+            self._computing += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._computing -= 1
+            if not self._computing:
+                self._total += time.monotonic() - self._since
+
+    def seconds(self) -> float:
+        with self._lock:
+            return self._total + (time.monotonic() - self._since if self._computing else 0)
+
+
+@dataclass(eq=False)
+class _Job:
+    work: Callable[[], Any]
+    owner: bytes
+    is_short: bool
+    outcome: Future[Any] = field(default_factory=Future)
+    # When it last found that the memory it asked for was not free.
+    starved_at: float = 0.0
+
+
+class Workers:
+    """`count` threads for calls of any length, and one more that long calls cannot occupy.
+
+    Where there are several owners, each leaves one of the `count` to the others.
+    """
+
+    def __init__(self, count: int, owners: int) -> None:
+        self.busy = BusyClock()
+        self._count = count
+        self._share = max(count - (owners > 1), 1)
+        self._queue: list[_Job] = []
+        self._running: list[_Job] = []
+        self._changed = threading.Condition()
+        for number in range(count + 1):
+            threading.Thread(target=self._serve, name=f"worker-{number}", daemon=True).start()
+
+    @property
+    def waiting(self) -> int:
+        return len(self._queue)
+
+    def run(self, work: Callable[[], T], owner: bytes, check: Callable[[], None], *, is_short: bool) -> T:
+        """Returns what `work` does. `check` raises to end the wait for a worker."""
+        if is_short and _this_thread.may_compute:
+            with self.busy:
+                return work()
+        job = _Job(work, owner, is_short)
+        with self._changed:
+            self._queue.append(job)
+            self._changed.notify()
+        try:
+            while not wait([job.outcome], _POLL_SECONDS).done:
+                with self._changed:
+                    if job in self._queue:
+                        self._check_or_withdraw(job, check)
+            result: T = job.outcome.result()
+            return result
+        finally:
+            # An error's traceback holds this frame, and through the job it would hold the call's tensors in a cycle.
+            del job.work, job.outcome
+
+    def _check_or_withdraw(self, job: _Job, check: Callable[[], None]) -> None:
+        try:
+            check()
+        except BaseException:
+            self._queue.remove(job)
+            raise
+
+    def note_starved(self) -> None:
+        """Called again and again by work that waits for more memory.
+
+        Queued calls hold memory too. If only starved work stands between them and a worker, it must give way.
+        """
+        if job := _this_thread.job:
+            with self._changed:
+                job.starved_at = time.monotonic()
+                moving = [other for other in self._running if other.starved_at < job.starved_at - 4 * _POLL_SECONDS]
+                if self._queue and not moving and not self._next():
+                    raise Unavailable("the server is busy: its memory is held by calls that wait for a worker")
+
+    def _next(self) -> _Job | None:
+        """Of the jobs that may start, the oldest of the owner that has the fewest workers."""
+        held = Counter(job.owner for job in self._running)
+        long = Counter(job.owner for job in self._running if not job.is_short)
+        has_room = long.total() < self._count
+        ready = [job for job in self._queue if job.is_short or (has_room and long[job.owner] < self._share)]
+        return min(ready, key=lambda job: held[job.owner], default=None)
+
+    def _serve(self) -> None:
+        _prepare_to_compute()
+        while True:
+            self._serve_one()
+
+    def _serve_one(self) -> None:
+        with self._changed:
+            while not (job := self._next()):
+                self._changed.wait()
+            self._queue.remove(job)
+            self._running.append(job)
+        _this_thread.job = job
+        try:
+            with self.busy:
+                job.outcome.set_result(job.work())
+        except BaseException as error:
+            job.outcome.set_exception(error)
+        with self._changed:
+            self._running.remove(job)
+            self._changed.notify()

@@ -1,0 +1,78 @@
+"""The fixed set of threads that compute."""
+
+import time
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+import gradwire
+from gradwire_protos.v1.ops_pb2 import ShiftRequest
+from gradwire_protos.v1.program_pb2 import ProgramRequest
+from tests.serving import raw
+from tests.serving.helpers import METRICS, assert_serves
+from tests.support.servers import Server, wait_until
+
+LONG = 1 << 22
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    tokens = tmp_path_factory.mktemp("workers") / "tokens"
+    tokens.write_text("greedy\nmodest\n")
+    with Server("--workers", 2, "--token-file", tokens, *METRICS, launcher=("-m", "tests.serving.faulty")) as running:
+        yield running
+
+
+def endless_call(server, token):
+    nodes = [{"pad": {"x": {"ref": 0}, "pad": [0, LONG]}}, {"relu": {"x": {"ref": 1}}}]
+    header = ProgramRequest(inputs=[raw.dense([1])], program={"nodes": nodes, "outputs": [2]})
+    return raw.Call(server.address, "ProgramForward", header, token=token)
+
+
+def wait_for_queue(server, length):
+    wait_until(lambda: server.metric("gradwire_queued_calls") == length)
+
+
+def test_a_short_call_passes_long_ones_and_a_long_one_waits_within_its_timeout(server):
+    with ExitStack() as stack:
+        for token in ("greedy", "modest") * 6:
+            stack.enter_context(endless_call(server, token))
+        wait_for_queue(server, 10)
+        with server.connect(token="modest") as remote:
+            assert_serves(remote)
+        with server.connect(token="modest", timeout=1) as remote, pytest.raises(gradwire.DeadlineExceeded):
+            remote.neg(np.ones(LONG, np.int8))
+    wait_until(lambda: server.metric("gradwire_memory_reserved_bytes") == 0)
+
+
+def test_one_token_cannot_take_every_worker(server):
+    with ExitStack() as stack, server.connect(token="modest") as remote:
+        for _ in range(3):
+            stack.enter_context(endless_call(server, "greedy"))
+        wait_for_queue(server, 2)
+        assert (remote.neg(np.ones(LONG, np.int8)) == -1).all()
+    wait_for_queue(server, 0)
+
+
+def test_busy_time_rises_during_a_call_and_counts_overlapping_calls_once(server):
+    def clocks():
+        return np.array([time.monotonic(), server.metric("gradwire_busy_seconds_total"), time.monotonic()])
+
+    with endless_call(server, "greedy"), endless_call(server, "modest"):
+        before = clocks()
+        wait_until(lambda: clocks()[1] > before[1] + 0.5)
+        after = clocks()
+    assert after[1] - before[1] <= after[2] - before[0]
+
+
+def test_kernels_run_on_few_threads_and_keep_their_backward_pass_there(server):
+    with ExitStack() as stack:
+        header = ShiftRequest(x=raw.dense([0.0]))
+        calls = [
+            stack.enter_context(raw.Call(server.address, "FftFftshiftForward", header, token="modest"))
+            for _ in range(40)
+        ]
+        answers = [np.frombuffer(next(call.replies).results[0].dense.values.data, "float32")[0] for call in calls]
+    assert 0 not in answers
+    assert len(set(answers)) <= 8 + 3
