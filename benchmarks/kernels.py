@@ -26,7 +26,7 @@ class _Unlimited:
 
 
 def _op(name: str, arity: int, **params: Any) -> Program:
-    return program_of(Apply(OPS[name], tuple(range(arity)), OPS[name].signature.coerce(params, OPS[name].defaults)))
+    return program_of(Apply(OPS[name], tuple(range(arity)), OPS[name].bind(params)))
 
 
 def _kernel(program: Program, arguments: Sequence[Any], device: str, *, pinned: bool = True) -> Callable[[], Any]:

@@ -16,6 +16,8 @@ def _info(remote: Client) -> int:
     print(f"memory   {format_size(info.memory_reserved)} reserved of {format_size(info.memory_limit)}")
     print(f"cache    {format_size(info.cache_bytes)} of {format_size(info.cache_limit)}, {info.cache_entries} entries")
     print("limits   " + ", ".join(f"{name} {limit}" for name, limit in info.limits.items()))
+    if info.kernels:
+        print("kernels  " + ", ".join(f"{job}: {kernel}" for job, kernel in info.kernels.items()))
     return 0
 
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from gradwire import gradients
@@ -36,6 +36,8 @@ class Info:
     cache_bytes: int
     cache_entries: int
     limits: dict[str, int]
+    # For each job that has several kernels, the one in use.
+    kernels: dict[str, str] = field(default_factory=dict)
 
 
 class Client(CoreOps, DenseOps):
@@ -62,8 +64,8 @@ class Client(CoreOps, DenseOps):
     def info(self) -> Info:
         """The server's version, device, limits and cache use."""
         reply = self._dispatcher.connection.info()
-        found = {field.name: getattr(reply, field.name) for field in fields(Info)}
-        return Info(**{**found, "limits": dict(sorted(reply.limits.items()))})
+        found = {each.name: getattr(reply, each.name) for each in fields(Info)}
+        return Info(**{**found, **{name: dict(sorted(found[name].items())) for name in ("limits", "kernels")}})
 
     def pin(self, x: Tensor) -> Pin:
         """Uploads a snapshot of a constant once. `release`, garbage collection or `close` frees it."""

@@ -13,9 +13,9 @@ from gradwire.symbolic import Symbolic
 from gradwire.torch_modes import not_compiled
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.attributes import as_integers
 from gradwire_protos.ir.indices import coo_spec, crow_length, csr_spec
 from gradwire_protos.ir.spec import Layout, Shape, Spec, check_spec
-from gradwire_protos.wire.signatures import as_integers
 
 
 def _as_part(part: Any, *, is_index: bool = False) -> Any:

@@ -16,10 +16,10 @@ from gradwire.torch_modes import not_compiled
 from gradwire.tracing import Placeholder, Trace
 from gradwire.transport.connection import Connection
 from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir.attributes import Params
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.program import Apply, Program, program_of
 from gradwire_protos.ops import OPS, Op
-from gradwire_protos.wire.signatures import Params
 
 
 @cache
@@ -48,9 +48,9 @@ class Dispatcher:
         if name == "matmul" and any(spec.is_sparse for spec in specs):
             op = OPS["sparse.mm"]
         if name == "sparse.values" and specs[0].is_sparse:
-            given = {"count": _count_distinct(specs[0].origin if trace else operands[0].pattern)}
+            given = {"count": _count_distinct(operands[0]._counted if trace else operands[0].pattern)}
         try:
-            params = op.signature.coerce(given, op.defaults)
+            params = op.bind(given)
         except InvalidArgument as error:
             raise InvalidArgument(op.explain(error, specs)) from None
         results = trace.apply(op, operands, params) if trace else self._apply_now(op, operands, params)
@@ -107,7 +107,7 @@ def _needs_program(argument: Any) -> bool:
 
 
 def _read_operands(op: Op, arguments: Sequence[Any], read: Callable[[Any], Any]) -> list[Any]:
-    takes_numbers = op.takes_numbers and not all(isinstance(x, Number | np.generic) for x in arguments)
+    takes_numbers = op.numbers and not all(isinstance(x, Number | np.generic) for x in arguments)
     operands = []
     for position, argument in enumerate(arguments):
         try:
@@ -116,7 +116,7 @@ def _read_operands(op: Op, arguments: Sequence[Any], read: Callable[[Any], Any])
                 argument = convert.number_operand(number)
             operands.append(read(argument))
         except InvalidArgument as error:
-            raise type(error)(f"{op.name}: {op.signature.operand_name(position)}: {error}") from None
+            raise type(error)(f"{op.name}: {op.operand_name(position)}: {error}") from None
     return operands
 
 

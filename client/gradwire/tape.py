@@ -9,10 +9,10 @@ from gradwire.exchange import exchange
 from gradwire.operand import Operand, is_torch
 from gradwire.transport.connection import Connection
 from gradwire.transport.slots import Slot
+from gradwire_protos.ir.attributes import Params
 from gradwire_protos.ir.planning import plan
 from gradwire_protos.ir.program import Apply, Program, gradient_of, program_of, read_by_backward, saved_outputs
 from gradwire_protos.ir.spec import Layout, Spec
-from gradwire_protos.wire.signatures import Params
 
 # A smaller operand is cheaper to send again than to keep.
 _KEPT_FROM_BYTES = 16 << 10
@@ -21,7 +21,7 @@ _KEPT_FROM_BYTES = 16 << 10
 def _with_saved_results(program: Program) -> Program:
     node = program.sole_node()
     if isinstance(node, Apply) and node.op.saving_params:
-        return program_of(node._replace(params=Params({**node.params, **node.op.saving_params})))
+        return program_of(node._replace(params=Params.of({**node.params, **node.op.saving_params})))
     return program
 
 

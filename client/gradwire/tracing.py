@@ -15,11 +15,12 @@ from gradwire.symbolic import NotLocal, Symbolic
 from gradwire_protos import limits
 from gradwire_protos.errors import InvalidArgument, LimitExceeded
 from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.attributes import Params
+from gradwire_protos.ir.op import Entries
 from gradwire_protos.ir.planning import plan_step
 from gradwire_protos.ir.program import Apply, Node, Program
 from gradwire_protos.ir.spec import Layout, Spec
 from gradwire_protos.ops import OPS, Op
-from gradwire_protos.wire.signatures import Params
 
 current: ContextVar["Trace | None"] = ContextVar("gradwire_trace", default=None)
 
@@ -36,7 +37,7 @@ class Placeholder(Symbolic):
         self._spec = spec
         self._kind = kind
         # The tensor's pattern, up to order and duplicates, where the client knows it.
-        self._pattern = pattern
+        self._pattern = self._counted = pattern
 
     def _apply(self, name: str, *operands: Any, **params: Any) -> Any:
         return self._trace.dispatcher.apply(name, *operands, **params)
@@ -92,12 +93,13 @@ class Trace:
         if self.parent:
             outer = self.parent.lift(source)
             placeholder = Placeholder(self, outer._spec, outer._kind, outer._pattern)
+            placeholder._counted = outer._counted
             added = Input(placeholder, outer, None)
         else:
             # An input first met under `torch.no_grad` may be used again outside it.
             with torch_modes.recording_gradients(self._began_recording_gradients):
                 operand = convert.to_operand(source)
-            spec = operand.spec._replace(origin=operand.pattern)
+            spec = operand.spec
             placeholder = Placeholder(self, spec, operand.kind, operand.pattern)
             added = Input(placeholder, source, operand, _fingerprint(operand))
         self.inputs[id(added.placeholder)] = added
@@ -123,12 +125,12 @@ class Trace:
     def _assemble(self, container: SparseContainer) -> Placeholder:
         parts = [self.lift(part) for part in (*container._index(), container.values)]
         op = OPS["coo" if isinstance(container, Coo) else "csr"]
-        (result,) = self.apply(op, parts, Params({"shape": container.shape}))
+        (result,) = self.apply(op, parts, Params.of({"shape": container.shape}))
         result._kind = Kind(result._kind.device, "container", parts[-2]._spec.dtype is dtypes.INT64)
         index = [self._concrete(part) for part in parts[:-1]]
         if all(index):
             result._pattern = _pattern_of([part for part in index if part], result._spec)
-            result._spec = result._spec._replace(origin=result._pattern)
+            result._counted = result._pattern
         return result
 
     def _concrete(self, placeholder: Placeholder) -> Operand | None:
@@ -145,9 +147,14 @@ class Trace:
             ]
         kind = joint_kind(operand._kind for operand in operands)
         results = self.record(Apply(op, (), params, kind.device is None), operands, kind)
-        if op.name not in ("transpose", "t"):
-            origin = results[0]._spec.origin
-            results[0]._pattern = next((x._pattern for x in operands if x._pattern is origin), None)
+        sparse = [x for x in operands if x._spec.is_sparse]
+        if (
+            op.entries is not Entries.NEW
+            and len(sparse) == 1
+            and sparse[0]._spec.sparse_dim == results[0]._spec.sparse_dim
+        ):
+            results[0]._counted = sparse[0]._counted
+            results[0]._pattern = sparse[0]._pattern if op.entries is Entries.KEPT else None
         return self.in_gradient_mode(results)
 
     def in_gradient_mode(self, results: list[Placeholder]) -> list[Placeholder]:
@@ -162,8 +169,8 @@ class Trace:
         return results
 
     def _detached(self, x: Placeholder) -> Placeholder:
-        (detached,) = self.record(Apply(OPS["detach"], (), Params({})), [x], x._kind)
-        detached._pattern = x._pattern
+        (detached,) = self.record(Apply(OPS["detach"], (), Params.of({})), [x], x._kind)
+        detached._pattern, detached._counted = x._pattern, x._counted
         return detached
 
     def record(self, node: Node, operands: Sequence[Placeholder], kind: Kind) -> list[Placeholder]:

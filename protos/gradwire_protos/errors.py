@@ -6,6 +6,7 @@ from grpc import StatusCode
 
 REASON_TRAILER = "gradwire-reason"
 MISSING_TRAILER = "gradwire-missing"
+FAILURE_TRAILER = "gradwire-failure-bin"
 
 
 class Error(Exception):
@@ -13,6 +14,8 @@ class Error(Exception):
 
     reason = "server-error"
     status = StatusCode.INTERNAL
+    # Which node of the program failed, as in Failure.node_path. Empty where no one node did.
+    node_path: tuple[int, ...] = ()
 
 
 class InvalidArgument(Error, ValueError):
@@ -51,10 +54,21 @@ class Unauthenticated(Error):
 
 
 class NotConverged(Error):
-    """A solver stopped short of its tolerance."""
+    """A solver stopped short of its tolerance, at the relative `residual` after so many `iterations`."""
 
     reason = "not-converged"
     status = StatusCode.ABORTED
+
+    def __init__(self, *message: object, residual: float | None = None, iterations: int | None = None) -> None:
+        super().__init__(*message)
+        self.residual = residual
+        self.iterations = iterations
+
+
+class StateLost(Error):
+    """The server has lost a value, and the client cannot rebuild it."""
+
+    reason = "state-lost"
 
 
 class ServerError(Error):
@@ -70,6 +84,13 @@ class CacheMiss(Error):
     def __init__(self, message: str, positions: Sequence[int] = ()) -> None:
         super().__init__(message)
         self.positions = positions
+
+
+class ProgramMiss(Error):
+    """The server knows no program by this hash. The client sends it whole, so users never see this."""
+
+    reason = "program-miss"
+    status = StatusCode.FAILED_PRECONDITION
 
 
 BY_REASON = {kind.reason: kind for kind in Error.__subclasses__()}

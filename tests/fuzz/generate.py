@@ -4,16 +4,16 @@ import math
 from contextlib import suppress
 
 import numpy as np
-from google.protobuf.descriptor import FieldDescriptor
 
 from gradwire_protos.errors import InvalidArgument, LimitExceeded
 from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.attributes import REQUIRED
 from gradwire_protos.ir.planning import has_gradient, plan, plan_step
 from gradwire_protos.ir.program import Apply, Program, gradient_of, read_by_forward, saved_outputs
-from gradwire_protos.ir.spec import Layout, Spec, check_spec
+from gradwire_protos.ir.spec import Layout, Shape, Spec, check_spec
 from gradwire_protos.ops import OPS
 from gradwire_protos.wire import codec
-from gradwire_protos.wire.requests import write_request
+from gradwire_protos.wire.rpcs import route_of
 from tests.fuzz.target import pack
 
 TYPES = list(dtypes.BY_NAME.values())
@@ -107,27 +107,28 @@ def _integers(random, name, x):
 
 
 def _params(random, op, x):
+    makers = {
+        int: integer,
+        bool: lambda random: random.random() < 0.5,
+        float: lambda random: random.choice(REALS),
+        dtypes.Number: number,
+        dtypes.DType: lambda random: random.choice(TYPES),
+    }
     given = {}
-    for name, parameter in op.signature._parameters.items():
-        if parameter.repeated:
+    for name, attribute in op.attributes.items():
+        if attribute.type == Shape:
             given[name] = _integers(random, name, x)
-        elif name in op.defaults and random.random() < 0.5:
+        elif attribute.default is not REQUIRED and random.random() < 0.5:
             continue
-        elif parameter.type == FieldDescriptor.TYPE_STRING:
-            given[name] = random.choice(WORDS.get(name, [""]))
+        elif attribute.type is str:
+            given[name] = random.choice(attribute.choices or WORDS.get(name, [""]))
         else:
-            given[name] = {
-                FieldDescriptor.TYPE_INT64: integer,
-                FieldDescriptor.TYPE_BOOL: lambda random: random.random() < 0.5,
-                FieldDescriptor.TYPE_DOUBLE: lambda random: random.choice(REALS),
-                FieldDescriptor.TYPE_MESSAGE: number,
-                FieldDescriptor.TYPE_ENUM: lambda random: random.choice(TYPES),
-            }[parameter.type](random)
-    return op.signature.coerce(given, op.defaults)
+            given[name] = makers[attribute.type](random)
+    return op.bind(given)
 
 
 def _arity(random, op):
-    return random.randint(1, 2) if op.signature.variadic else len(op.signature.operands)
+    return len(op.operands) + (random.randint(0, 1) if op.is_variadic else 0)
 
 
 def _program(random, op, tries):
@@ -183,6 +184,8 @@ def request(random, op=None, tries=12):
     for position in set(range(len(inputs))) - read_by_forward(program):
         if inputs[position].spec.layout is not Layout.SCALAR:
             inputs[position].values = None
-    rpc, header, slots = write_request(program)
-    codec.write_inline(slots, inputs)
-    return pack(rpc, [header.SerializeToString()])
+    route = route_of(program)
+    header = route.rpc.request()
+    route.write_program(header)
+    codec.write_inline(route.add_operands(header), inputs)
+    return pack(route.rpc, [header.SerializeToString()])

@@ -10,7 +10,8 @@ import torch
 from gradwire_protos.errors import InvalidArgument, LimitExceeded, NotConverged
 from gradwire_protos.wire import codec, framing
 from gradwire_protos.wire.replies import read_reply, write_reply
-from gradwire_protos.wire.requests import RPCS, read_request
+from gradwire_protos.wire.requests import read_request
+from gradwire_protos.wire.rpcs import RPCS
 from gradwire_server.engine import executor, transfer
 from gradwire_server.memory import prediction
 from tests.support.servers import DEVICE

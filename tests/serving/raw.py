@@ -8,7 +8,7 @@ import numpy as np
 from gradwire_protos.errors import REASON_TRAILER
 from gradwire_protos.ir import dtypes
 from gradwire_protos.v1.service_pb2 import Reply
-from gradwire_protos.wire.requests import SERVICE
+from gradwire_protos.wire.rpcs import SERVICE
 
 
 def buffer(values, dtype):

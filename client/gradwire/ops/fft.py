@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradwire.ops.base import Dims, OpGroup, Tensor, operand_spec, refusal
-from gradwire_protos.wire.signatures import as_integers
+from gradwire_protos.ir.attributes import as_integers
 
 
 def _one_length(x: Tensor, n: int | None, op: str = "fft", name: str = "n") -> list[int] | None:
@@ -57,15 +57,16 @@ class FftOps(OpGroup):
         norm: str | None,
         *,
         forward: bool,
-        onesided: bool = True,
+        **onesided: bool,
     ) -> Tensor:
         if dim is None:
             dim = range(operand_spec(name, x).ndim) if lengths is None else range(-_count(name, x, "s", lengths), 0)
-        return self._apply(name, x, dim=dim, lengths=lengths, norm=norm, forward=forward, onesided=onesided)
+        return self._apply(name, x, dim=dim, lengths=lengths, norm=norm, forward=forward, **onesided)
 
     def _two_sided(self, x: Tensor, lengths: Any, dim: Any, norm: str | None, *, forward: bool) -> Tensor:
-        name = "fft.c2c" if operand_spec("fft", x).dtype.is_complex else "fft.r2c"
-        return self._transform(name, x, lengths, dim, norm, onesided=False, forward=forward)
+        if operand_spec("fft", x).dtype.is_complex:
+            return self._transform("fft.c2c", x, lengths, dim, norm, forward=forward)
+        return self._transform("fft.r2c", x, lengths, dim, norm, forward=forward, onesided=False)
 
     def fft(self, input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
         """The Fourier transform, along one dim."""

@@ -32,3 +32,7 @@ class SparseOps(OpGroup):
     def values(self, x: Tensor) -> Tensor:
         """The stored values as a dense tensor, in row-major order with duplicates added up."""
         return self._apply("sparse.values", x)
+
+    def with_values(self, x: Tensor, values: Tensor) -> Tensor:
+        """The pattern of `x` with other values, given in the order of `sparse.values`."""
+        return self._apply("sparse.with_values", x, values)

@@ -8,7 +8,7 @@ from gradwire_protos.ir.program import Program
 from gradwire_protos.ir.spec import Spec
 from gradwire_protos.v1.ops_pb2 import UnaryRequest
 from gradwire_protos.wire import codec
-from gradwire_protos.wire.requests import write_request
+from gradwire_protos.wire.rpcs import route_of
 
 _REMEMBERED_HEADERS = 64
 
@@ -23,7 +23,10 @@ class Prepared(NamedTuple):
 def prepare(program: Program, operands: tuple[codec.Outline, ...]) -> Prepared:
     """Raises if the call has no meaning."""
     expected = plan(program, [operand.spec for operand in operands]).outputs
-    rpc, request, slots = write_request(program)
+    route = route_of(program)
+    rpc, request = route.rpc, route.rpc.request()
+    route.write_program(request)
+    slots = route.add_operands(request)
     request.call.packed_reply = True
     for slot, operand in zip(slots, operands, strict=True):
         codec.write_outline(slot, operand)

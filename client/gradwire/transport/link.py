@@ -16,7 +16,7 @@ from gradwire.transport.forking import POLL_SECONDS, gate
 from gradwire.transport.stream import Metadata, Stream
 from gradwire.transport.targets import Target
 from gradwire_protos.v1 import service_pb2
-from gradwire_protos.wire.requests import CLIENT_KEY_METADATA, SERVICE
+from gradwire_protos.wire.rpcs import CLIENT_KEY_METADATA, SERVICE
 
 _TICK_SECONDS = 0.1
 # An idle stream holds a server thread, and an old one keeps its connection from being renewed.

@@ -65,6 +65,8 @@ INT32 = _define("int32", Category.INTEGER, "<i4")
 INT64 = _define("int64", Category.INTEGER, "<i8")
 UINT8 = _define("uint8", Category.INTEGER, "u1")
 UINT16 = _define("uint16", Category.INTEGER, "<u2")
+UINT32 = _define("uint32", Category.INTEGER, "<u4")
+UINT64 = _define("uint64", Category.INTEGER, "<u8")
 FLOAT16 = _define("float16", Category.FLOAT, "<f2")
 BFLOAT16 = _define("bfloat16", Category.FLOAT, "<u2")  # NumPy has no such type, so it holds the bits.
 FLOAT32 = _define("float32", Category.FLOAT, "<f4")
@@ -76,6 +78,8 @@ COMPLEX128 = _define("complex128", Category.COMPLEX, "<c16")
 DEFAULT_FLOAT = DType("the default float type", Category.FLOAT, FLOAT32.storage, 0)
 DEFAULT_COMPLEX = DType("the default complex type", Category.COMPLEX, COMPLEX64.storage, 0)
 DEFAULTS = {DEFAULT_FLOAT: (FLOAT32, FLOAT64), DEFAULT_COMPLEX: (COMPLEX64, COMPLEX128)}
+# torch has next to no arithmetic on these.
+_WIDENED = {UINT16: INT32, UINT32: INT64, UINT64: INT64}
 
 
 def by_name(name: str) -> DType:
@@ -119,11 +123,11 @@ def real_of(dtype: DType) -> DType:
 
 def widened(dtype: DType) -> DType:
     """The type that arithmetic on `dtype` gives."""
-    return INT32 if dtype is UINT16 else dtype
+    return _WIDENED.get(dtype, dtype)
 
 
 def promote(first: DType, second: DType) -> DType:
-    """As `torch.promote_types`, with uint16 counting as int32 beside any other type."""
+    """As `torch.promote_types`, with a wide unsigned type counting as its `widened` one beside any other."""
     if first is second:
         return first
     low, high = sorted((widened(first), widened(second)), key=lambda dtype: (dtype.category, dtype.itemsize))

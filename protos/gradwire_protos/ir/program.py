@@ -1,10 +1,13 @@
-"""Programs: ops joined by numbered values. A single op is a program of one node, and so is a gradient."""
+"""Programs: ops joined by numbered values. A single op is a program of one node, and so is a gradient.
+
+A node is an `Apply` or a `Vjp`. They have the same methods, so few places need to tell them apart.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gradwire_protos.ops import Op
-from gradwire_protos.wire.signatures import Params
+from gradwire_protos.ir.attributes import Params
+from gradwire_protos.ir.op import Op
 
 
 class Apply(NamedTuple):
@@ -13,9 +16,53 @@ class Apply(NamedTuple):
     params: Params
     prefer_double: bool = False
 
+    @property
+    def name(self) -> str:
+        return self.op.name
+
+    @property
+    def result_count(self) -> int:
+        return self.op.result_count(self.params)
+
+    @property
+    def length(self) -> int:
+        """What the node counts for against the limit on a program's length."""
+        return 1
+
+    @property
+    def order(self) -> int:
+        """How many derivatives deep the node is."""
+        return 0
+
+    @property
+    def passes_gradient(self) -> bool:
+        return self.op.differentiable
+
+    def with_inputs(self, inputs: tuple[int, ...]) -> "Apply":
+        return Apply(self.op, inputs, self.params, self.prefer_double)
+
+    def read_inputs(self) -> Sequence[int]:
+        """The inputs whose values the node needs, and not only their specs and patterns."""
+        return self.inputs
+
+    def saving(self) -> "Apply":
+        """This node with any further results that its backward takes."""
+        wanted = self.op.saving_params
+        return self._replace(params=Params.of({**self.params, **wanted})) if wanted else self
+
+    def saved_results(self) -> tuple[int, ...]:
+        """The results that backward takes, and which spare it running forward again."""
+        return self.op.saves if all(result < self.result_count for result in self.op.saves) else ()
+
+    def read_by_gradients(self, wanted: Sequence[int], saved: tuple[int, ...]) -> Sequence[int]:
+        """The inputs whose values the gradients of the wanted operands need."""
+        if self.op.reads is None or saved != self.op.saves:
+            return self.inputs
+        return [self.inputs[read] for operand in wanted for read in self.op.reads.get(operand, ())]
+
 
 class Vjp(NamedTuple):
-    """The gradients of a program. Fields mean what they do in program.proto."""
+    """The gradients of a program. Fields mean what they do in program.proto, and methods what they do in `Apply`."""
 
     program: "Program"
     inputs: tuple[int, ...]
@@ -23,6 +70,44 @@ class Vjp(NamedTuple):
     seeded: tuple[int, ...]
     saved: tuple[int, ...] = ()
     with_outputs: bool = False
+
+    @property
+    def name(self) -> str:
+        return "vjp"
+
+    @property
+    def result_count(self) -> int:
+        return len(self.wanted) + (len(self.program.outputs) if self.with_outputs else 0)
+
+    @property
+    def length(self) -> int:
+        return 1 + self.program.length
+
+    @property
+    def order(self) -> int:
+        return 1 + self.program.order
+
+    @property
+    def passes_gradient(self) -> bool:
+        return True
+
+    def with_inputs(self, inputs: tuple[int, ...]) -> "Vjp":
+        return self._replace(inputs=inputs)
+
+    def read_inputs(self) -> Sequence[int]:
+        if self.with_outputs:
+            return self.inputs
+        read = read_by_backward(self.program, self.wanted, self.saved)
+        return [*(self.inputs[position] for position in read), *self.inputs[self.program.arity :]]
+
+    def saving(self) -> "Vjp":
+        return self
+
+    def saved_results(self) -> tuple[int, ...]:
+        return ()
+
+    def read_by_gradients(self, wanted: Sequence[int], saved: tuple[int, ...]) -> Sequence[int]:
+        return self.read_inputs()
 
 
 Node = Apply | Vjp
@@ -33,6 +118,14 @@ class Program(NamedTuple):
     nodes: tuple[Node, ...]
     outputs: tuple[int, ...]
 
+    @property
+    def length(self) -> int:
+        return sum([node.length for node in self.nodes])
+
+    @property
+    def order(self) -> int:
+        return max([node.order for node in self.nodes], default=0)
+
     def sole_node(self) -> Node | None:
         """The node that this program is nothing more than, if there is one."""
         if len(self.nodes) != 1:
@@ -42,16 +135,8 @@ class Program(NamedTuple):
         return node if is_whole else None
 
 
-def result_count(node: Node) -> int:
-    if isinstance(node, Vjp):
-        return len(node.wanted) + (len(node.program.outputs) if node.with_outputs else 0)
-    # An op that has an optional saved result gives it last.
-    saving = node.op.saving_params
-    return 2 if saving and saving.items() <= node.params.items() else 1
-
-
 def _results(node: Node, first: int) -> tuple[int, ...]:
-    return tuple(range(first, first + result_count(node)))
+    return tuple(range(first, first + node.result_count))
 
 
 def program_of(node: Node) -> Program:
@@ -71,28 +156,18 @@ def gradient_of(
 
 
 def saved_outputs(program: Program) -> tuple[int, ...]:
-    """The outputs that the program's backward takes, and which spare it running forward again."""
+    """The outputs that the program's backward takes. Only a lone op has any."""
     node = program.sole_node()
-    if isinstance(node, Apply) and all(output < len(program.outputs) for output in node.op.saves):
-        return node.op.saves
-    return ()
+    return node.saved_results() if node else ()
 
 
 def read_by_backward(program: Program, wanted: Sequence[int], saved: tuple[int, ...]) -> set[int]:
     """The inputs whose values the wanted gradients depend on."""
     node = program.sole_node()
-    if isinstance(node, Apply) and node.op.reads is not None and saved == node.op.saves:
-        return {read for operand in wanted for read in node.op.reads.get(operand, ())}
-    return read_by_forward(program)
+    return set(node.read_by_gradients(wanted, saved)) if node else read_by_forward(program)
 
 
 def read_by_forward(program: Program) -> set[int]:
     """The inputs whose values the program needs."""
-    read = set(program.outputs)
-    for node in program.nodes:
-        if isinstance(node, Vjp) and not node.with_outputs:
-            read.update(node.inputs[i] for i in read_by_backward(node.program, node.wanted, node.saved))
-            read.update(node.inputs[node.program.arity :])
-        else:
-            read.update(node.inputs)
+    read = set(program.outputs).union(*[node.read_inputs() for node in program.nodes])
     return {value for value in read if value < program.arity}

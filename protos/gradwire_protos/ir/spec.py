@@ -1,9 +1,9 @@
 """All that is known of a tensor without its data."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from enum import StrEnum
 from math import prod
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from gradwire_protos import limits
 from gradwire_protos.errors import InvalidArgument, LimitExceeded
@@ -22,10 +22,6 @@ class Layout(StrEnum):
 _SPARSE = frozenset((Layout.COO, Layout.CSR))
 
 
-class Countable(Hashable, Protocol):
-    def count_distinct(self) -> int: ...
-
-
 class Spec(NamedTuple):
     dtype: DType
     shape: Shape
@@ -35,8 +31,6 @@ class Spec(NamedTuple):
     nnz: int | None = None
     # Whether `nnz` is the exact length of the values, as it is for a tensor that was sent.
     listed: bool = False
-    # A pattern with as many distinct positions as this tensor has, where the client holds one.
-    origin: Countable | None = None
 
     @property
     def ndim(self) -> int:

@@ -1,6 +1,12 @@
-"""Each op's shape rule: what it accepts and what it gives, without touching data."""
+"""One record for each op, and one file for each family. Importing this fills the table."""
 
-from gradwire_protos.ops import elementwise, fft, products, reductions, shaping, structure
-from gradwire_protos.ops.registry import OPS, Op
+import importlib
+import pkgutil
 
-__all__ = ["OPS", "Op", "elementwise", "fft", "products", "reductions", "shaping", "structure"]
+from gradwire_protos.ir.op import Op
+from gradwire_protos.ops.registry import OPS
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")
+
+__all__ = ["OPS", "Op"]

@@ -2,6 +2,7 @@
 
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import DType, Number
+from gradwire_protos.ir.op import BILINEAR, LINEAR, Entries
 from gradwire_protos.ir.spec import Layout, Spec
 from gradwire_protos.ops.common import (
     arithmetic_type,
@@ -11,37 +12,37 @@ from gradwire_protos.ops.common import (
     require_factor,
     require_real,
 )
-from gradwire_protos.ops.registry import BILINEAR, LINEAR, rule
+from gradwire_protos.ops.registry import op
 
 
-@rule("abs")
+@op("abs", entries=Entries.KEPT)
 def absolute(x: Spec) -> Spec:
     return x.with_dtype(dtypes.real_of(dtypes.widened(x.dtype)))
 
 
-@rule("neg", reads=LINEAR)
+@op("neg", reads=LINEAR, entries=Entries.KEPT)
 def neg(x: Spec) -> Spec:
     require(x.dtype is not dtypes.BOOL, "x is bool, which has no negative; ~ inverts it")
     return x.with_dtype(dtypes.widened(x.dtype))
 
 
-@rule("sqrt", "tanh")
+@op("sqrt", "tanh", entries=Entries.KEPT)
 def floating(x: Spec) -> Spec:
     return x.with_dtype(dtypes.inexact(x.dtype))
 
 
-@rule("relu")
+@op("relu", entries=Entries.KEPT)
 def relu(x: Spec) -> Spec:
     require_real(x)
     return x.with_dtype(dtypes.widened(x.dtype))
 
 
-@rule("conj", reads=LINEAR)
+@op("conj", reads=LINEAR, entries=Entries.KEPT)
 def conj(x: Spec) -> Spec:
     return x.with_dtype(dtypes.widened(x.dtype))
 
 
-@rule("pow")
+@op("pow", entries=Entries.KEPT)
 def power(x: Spec, *, p: Number) -> Spec:
     if x.is_sparse:
         require(not p.imag and p.real > 0, f"p is {p}; expected above 0, so that unstored zeros stay zero")
@@ -64,7 +65,7 @@ def _scaled(sparse: Spec, dense: Spec, dtype: DType) -> Spec:
     return sparse.with_dtype(dtype)
 
 
-@rule("add", reads=LINEAR, numbers=True)
+@op("add", reads=LINEAR, numbers=True, widens="union")
 def add(x: Spec, y: Spec, *, alpha: Number = 1, union: bool = False) -> Spec:
     dtype = arithmetic_type(x, y)
     require_factor(alpha, "alpha", dtype)
@@ -73,7 +74,7 @@ def add(x: Spec, y: Spec, *, alpha: Number = 1, union: bool = False) -> Spec:
     return Spec(dtype, broadcast(x.shape, y.shape))
 
 
-@rule("sub", reads=LINEAR, numbers=True)
+@op("sub", reads=LINEAR, numbers=True, widens="union")
 def sub(x: Spec, y: Spec, *, alpha: Number = 1, union: bool = False) -> Spec:
     result = add(x, y, alpha=alpha, union=union)
     require(result.dtype is not dtypes.BOOL, "x and y are both bool, which cannot be subtracted")
@@ -88,12 +89,12 @@ def _product(x: Spec, y: Spec, dtype: DType, *, union: bool) -> Spec:
     return Spec(dtype, broadcast(x.shape, y.shape))
 
 
-@rule("mul", reads=BILINEAR, numbers=True)
+@op("mul", reads=BILINEAR, numbers=True, widens="union", entries=Entries.KEPT)
 def mul(x: Spec, y: Spec, *, union: bool = False) -> Spec:
     return _product(x, y, arithmetic_type(x, y), union=union)
 
 
-@rule("div", reads={0: (1,), 1: (0, 1)}, numbers=True)
+@op("div", reads={0: (1,), 1: (0, 1)}, numbers=True, widens="union", entries=Entries.KEPT)
 def div(x: Spec, y: Spec, *, union: bool = False) -> Spec:
     require(x.is_sparse or not y.is_sparse, "y is sparse and x is not, so every unstored zero would divide")
     return _product(x, y, dtypes.inexact(arithmetic_type(x, y)), union=True)

@@ -4,6 +4,7 @@ import math
 
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import DType, Number
+from gradwire_protos.ir.op import BILINEAR, Entries, Reads
 from gradwire_protos.ir.spec import Layout, Shape, Spec
 from gradwire_protos.ops.common import (
     arithmetic_type,
@@ -14,7 +15,7 @@ from gradwire_protos.ops.common import (
     require_factor,
     require_sparse,
 )
-from gradwire_protos.ops.registry import BILINEAR, Reads, rule
+from gradwire_protos.ops.registry import op
 
 _ADDMM_READS: Reads = {1: (2,), 2: (1,)}
 
@@ -38,7 +39,7 @@ def _scaled_type(c: Spec, a: Spec, b: Spec, beta: Number, alpha: Number) -> DTyp
     return dtype
 
 
-@rule("sparse.mm", reads=BILINEAR)
+@op("sparse.mm", reads=BILINEAR)
 def mm(a: Spec, b: Spec) -> Spec:
     require(a.is_sparse or b.is_sparse, "a or b must be sparse; matmul multiplies dense tensors")
     shape, dtype = product_shape(a, b), arithmetic_type(a, b)
@@ -47,7 +48,7 @@ def mm(a: Spec, b: Spec) -> Spec:
     return Spec(dtype, shape)
 
 
-@rule("sparse.addmm", reads=_ADDMM_READS)
+@op("sparse.addmm", reads=_ADDMM_READS)
 def addmm(c: Spec, a: Spec, b: Spec, *, beta: Number = 1, alpha: Number = 1) -> Spec:
     require(not c.is_sparse, "c must be dense; sspaddmm adds a sparse c")
     shape = mm(a, b).shape
@@ -62,20 +63,20 @@ def _rows_used(a: Spec, b: Spec) -> tuple[Shape, int | None]:
     return product_shape(a, b), entries_with(a, a.ndim - 1)
 
 
-@rule("smm", reads=BILINEAR)
+@op("smm", reads=BILINEAR)
 def smm(a: Spec, b: Spec) -> Spec:
     shape, rows = _rows_used(a, b)
     nnz = None if rows is None else rows * math.prod(shape[a.ndim - 1 :])
     return Spec(arithmetic_type(a, b), shape, a.layout if len(shape) > 1 else Layout.COO, len(shape), nnz)
 
 
-@rule("hspmm", reads=BILINEAR)
+@op("hspmm", reads=BILINEAR)
 def hspmm(a: Spec, b: Spec) -> Spec:
     shape, rows = _rows_used(a, b)
     return Spec(arithmetic_type(a, b), shape, Layout.COO, a.ndim - 1, rows)
 
 
-@rule("sspaddmm", reads=_ADDMM_READS)
+@op("sspaddmm", reads=_ADDMM_READS)
 def sspaddmm(c: Spec, a: Spec, b: Spec, *, beta: Number = 1, alpha: Number = 1) -> Spec:
     require_sparse(c, "c")
     product, stored = smm(a, b), entries_with(c, c.ndim)
@@ -84,7 +85,7 @@ def sspaddmm(c: Spec, a: Spec, b: Spec, *, beta: Number = 1, alpha: Number = 1) 
     return Spec(_scaled_type(c, a, b, beta, alpha), c.shape, c.layout, c.ndim, nnz)
 
 
-@rule("sparse.sampled_addmm", reads=_ADDMM_READS)
+@op("sparse.sampled_addmm", reads=_ADDMM_READS, entries=Entries.KEPT)
 def sampled_addmm(c: Spec, a: Spec, b: Spec, *, beta: Number = 1, alpha: Number = 1) -> Spec:
     require_sparse(c, "c")
     require_dense(a, "a")
@@ -95,7 +96,7 @@ def sampled_addmm(c: Spec, a: Spec, b: Spec, *, beta: Number = 1, alpha: Number 
     return c.with_dtype(_scaled_type(c, a, b, beta, alpha))
 
 
-@rule("sparse.cg", reads={0: (0,), 1: (0,)}, saves=(0,))
+@op("sparse.cg", reads={0: (0,), 1: (0,)}, saves=(0,))
 def cg(a: Spec, b: Spec, *, rtol: float = 1e-6, maxiter: int | None = None) -> Spec:
     require_sparse(a, "a")
     require_dense(b, "b")

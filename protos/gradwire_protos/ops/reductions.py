@@ -2,9 +2,10 @@
 
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Category, DType
+from gradwire_protos.ir.op import LINEAR, Entries
 from gradwire_protos.ir.spec import Shape, Spec
 from gradwire_protos.ops.common import reduced_dims, require, require_real, require_sparse, wrap_dim
-from gradwire_protos.ops.registry import LINEAR, rule
+from gradwire_protos.ops.registry import op
 
 
 def _reduced_shape(x: Spec, dim: Shape, keepdim: bool) -> Shape:
@@ -12,38 +13,45 @@ def _reduced_shape(x: Spec, dim: Shape, keepdim: bool) -> Shape:
     return tuple(1 if d in dims else length for d, length in enumerate(x.shape) if keepdim or d not in dims)
 
 
-@rule("sum", reads=LINEAR)
-@rule("nansum", sparse=False)
+@op("sum", reads=LINEAR)
+@op("nansum", sparse=False)
 def total(x: Spec, *, dim: Shape, keepdim: bool = False) -> Spec:
     return Spec(x.dtype if x.dtype.is_inexact else dtypes.INT64, _reduced_shape(x, dim, keepdim))
 
 
-@rule("mean", reads=LINEAR, sparse=False)
-@rule("nanmean", sparse=False)
+@op("mean", reads=LINEAR, sparse=False)
+@op("nanmean", sparse=False)
 def mean(x: Spec, *, dim: Shape, keepdim: bool = False) -> Spec:
     return Spec(dtypes.inexact(x.dtype), _reduced_shape(x, dim, keepdim))
 
 
-@rule("norm")
+@op("norm")
 def norm(x: Spec, *, p: float = 2.0) -> Spec:
     require(p >= 1, f"p is {p}; expected at least 1, or inf")
     return Spec(dtypes.real_of(dtypes.inexact(x.dtype)), ())
 
 
-@rule("log_softmax", sparse=False)
+@op("log_softmax", sparse=False)
 def softmax(x: Spec, *, dim: int) -> Spec:
     require_real(x)
     wrap_dim(dim, x.ndim)
     return x.with_dtype(dtypes.inexact(x.dtype))
 
 
-@rule("sparse.softmax")
+@op("sparse.softmax", entries=Entries.KEPT)
 def sparse_softmax(x: Spec, *, dim: int) -> Spec:
     require_sparse(x, "x")
     return softmax(x, dim=dim)
 
 
-@rule("nanmedian", reads=LINEAR, saves=(1,), saving_params={"return_indices": True}, sparse=False)
+@op(
+    "nanmedian",
+    reads=LINEAR,
+    saves=(1,),
+    saving_params={"return_indices": True},
+    results=lambda params: 1 + params["return_indices"],
+    sparse=False,
+)
 def nanmedian(
     x: Spec,
     *,

@@ -4,6 +4,7 @@ from math import prod
 
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import DType, Number
+from gradwire_protos.ir.op import BILINEAR, LINEAR, Entries
 from gradwire_protos.ir.spec import Shape, Spec, check_shape
 from gradwire_protos.ops import einsum as equations
 from gradwire_protos.ops.common import (
@@ -16,10 +17,10 @@ from gradwire_protos.ops.common import (
     wrap_dim,
     wrap_dims,
 )
-from gradwire_protos.ops.registry import BILINEAR, LINEAR, rule
+from gradwire_protos.ops.registry import op
 
 
-@rule("matmul", reads=BILINEAR, sparse=False)
+@op("matmul", reads=BILINEAR, sparse=False, for_sparse="sparse.mm")
 def matmul(a: Spec, b: Spec) -> Spec:
     require(a.ndim and b.ndim, "a and b must each have a dim")
     inner = b.shape[-2] if b.ndim > 1 else b.shape[0]
@@ -28,13 +29,13 @@ def matmul(a: Spec, b: Spec) -> Spec:
     return Spec(arithmetic_type(a, b), shape)
 
 
-@rule("einsum", sparse=False)
+@op("einsum", sparse=False)
 def einsum(*operands: Spec, equation: str) -> Spec:
     require(len(operands) in (1, 2), f"there are {len(operands)} operands; expected one or two")
     return Spec(arithmetic_type(*operands), equations.result_shape(equation, [x.shape for x in operands]))
 
 
-@rule("reshape", reads=LINEAR, sparse=False)
+@op("reshape", reads=LINEAR, sparse=False)
 def reshape(x: Spec, *, shape: Shape) -> Spec:
     check_shape([1 if length == -1 else length for length in shape])
     known, count = prod(length for length in shape if length != -1), prod(x.shape)
@@ -44,13 +45,13 @@ def reshape(x: Spec, *, shape: Shape) -> Spec:
     return Spec(x.dtype, resolved)
 
 
-@rule("permute", reads=LINEAR, sparse=False)
+@op("permute", reads=LINEAR, sparse=False)
 def permute(x: Spec, *, dims: Shape) -> Spec:
     require(len(dims) == x.ndim, f"dims is {list(dims)}; expected each of the {x.ndim} dims once")
     return Spec(x.dtype, tuple(x.shape[d] for d in wrap_dims(dims, x.ndim, "dims")))
 
 
-@rule("cat", reads=LINEAR, sparse=False)
+@op("cat", reads=LINEAR, sparse=False)
 def cat(*tensors: Spec, dim: int = 0) -> Spec:
     require(tensors and all(x.ndim for x in tensors), "tensors must be one or more, each with a dim")
     d = wrap_dim(dim, tensors[0].ndim)
@@ -60,7 +61,7 @@ def cat(*tensors: Spec, dim: int = 0) -> Spec:
     return Spec(common_type(*tensors), (*before, sum(x.shape[d] for x in tensors), *after))
 
 
-@rule("pad", reads=LINEAR, sparse=False)
+@op("pad", reads=LINEAR, sparse=False)
 def pad(x: Spec, *, pad: Shape, value: Number = 0) -> Spec:
     require(len(pad) % 2 == 0 and len(pad) <= 2 * x.ndim, f"pad is {list(pad)}; expected up to {x.ndim} pairs")
     require_factor(value, "value", x.dtype)
@@ -71,7 +72,7 @@ def pad(x: Spec, *, pad: Shape, value: Number = 0) -> Spec:
     return Spec(x.dtype, tuple(shape))
 
 
-@rule("slice", reads=LINEAR, sparse=False)
+@op("slice", reads=LINEAR, sparse=False)
 def strided_slice(x: Spec, *, starts: Shape, counts: Shape, steps: Shape) -> Spec:
     require(len(starts) == len(counts) == len(steps) == x.ndim, "each dim needs a start, a count and a step")
     for length, start, count, step in zip(x.shape, starts, counts, steps, strict=True):
@@ -86,14 +87,14 @@ def _indexed_dim(x: Spec, index: Spec, dim: int) -> int:
     return wrap_dim(dim, x.ndim)
 
 
-@rule("index_select", reads={0: (1,)}, sparse=False)
+@op("index_select", reads={0: (1,)}, sparse=False)
 def index_select(x: Spec, index: Spec, *, dim: int) -> Spec:
     d = _indexed_dim(x, index, dim)
     require(index.ndim <= 1, "index must be a vector")
     return Spec(x.dtype, (*x.shape[:d], prod(index.shape), *x.shape[d + 1 :]))
 
 
-@rule("gather", reads={0: (1,)}, sparse=False)
+@op("gather", reads={0: (1,)}, sparse=False)
 def gather(x: Spec, index: Spec, *, dim: int) -> Spec:
     d = _indexed_dim(x, index, dim)
     fits = index.ndim == x.ndim and all(index.shape[i] <= x.shape[i] for i in range(x.ndim) if i != d)
@@ -101,69 +102,74 @@ def gather(x: Spec, index: Spec, *, dim: int) -> Spec:
     return Spec(x.dtype, index.shape)
 
 
-@rule("exp", "log", sparse=False)
+@op("exp", "log", sparse=False)
 def floating(x: Spec) -> Spec:
     return x.with_dtype(dtypes.inexact(x.dtype))
 
 
-@rule("gelu", sparse=False)
+@op("gelu", sparse=False)
 def gelu(x: Spec, *, approximate: str = "none") -> Spec:
     require_real(x)
     require(approximate in ("none", "tanh"), f"approximate is {approximate!r}; expected 'none' or 'tanh'")
     return floating(x)
 
 
-@rule("leaky_relu", sparse=False)
+@op("leaky_relu", sparse=False)
 def leaky_relu(x: Spec, *, negative_slope: float = 0.01) -> Spec:
     require_real(x)
     return floating(x)
 
 
-@rule("real", reads=LINEAR)
+@op("real", reads=LINEAR, entries=Entries.KEPT)
 def real(x: Spec) -> Spec:
     return x.with_dtype(dtypes.real_of(x.dtype))
 
 
-@rule("imag", reads=LINEAR)
+@op("imag", reads=LINEAR, entries=Entries.KEPT)
 def imag(x: Spec) -> Spec:
     require(x.dtype.is_complex, "x must be complex")
     return real(x)
 
 
-@rule("to", reads=LINEAR)
+@op("to", reads=LINEAR, entries=Entries.KEPT)
 def to(x: Spec, *, dtype: DType) -> Spec:
     return x.with_dtype(dtype)
 
 
-@rule("detach", reads=LINEAR)
+@op("detach", differentiable=False, reads=LINEAR, entries=Entries.KEPT)
 def detach(x: Spec) -> Spec:
     return x
 
 
-@rule("isnan", sparse=False)
+@op("isnan", sparse=False)
 def isnan(x: Spec) -> Spec:
     return x.with_dtype(dtypes.BOOL)
 
 
-@rule("eq", "ne", numbers=True, sparse=False)
+@op("eq", "ne", numbers=True, sparse=False)
 def equality(x: Spec, y: Spec) -> Spec:
     return Spec(dtypes.BOOL, broadcast(x.shape, y.shape))
 
 
-@rule("lt", "le", "gt", "ge", numbers=True, sparse=False)
+@op("lt", "le", "gt", "ge", numbers=True, sparse=False)
 def ordering(x: Spec, y: Spec) -> Spec:
     require_real(x)
     require_real(y, "y")
     return equality(x, y)
 
 
-@rule("bitwise_and", "bitwise_or", "bitwise_not", numbers=True, sparse=False)
-def bitwise(*operands: Spec) -> Spec:
-    require(not any(x.dtype.is_inexact for x in operands), "the operands must be bool or integer")
-    return Spec(arithmetic_type(*operands), broadcast(*(x.shape for x in operands)))
+@op("bitwise_and", "bitwise_or", numbers=True, sparse=False)
+def bitwise(x: Spec, y: Spec) -> Spec:
+    require(not (x.dtype.is_inexact or y.dtype.is_inexact), "the operands must be bool or integer")
+    return Spec(arithmetic_type(x, y), broadcast(x.shape, y.shape))
 
 
-@rule("where", reads={1: (0,), 2: (0,)}, numbers=True, sparse=False)
+@op("bitwise_not", numbers=True, sparse=False)
+def bitwise_not(x: Spec) -> Spec:
+    return bitwise(x, x)
+
+
+@op("where", reads={1: (0,), 2: (0,)}, numbers=True, sparse=False)
 def where(condition: Spec, x: Spec, y: Spec) -> Spec:
     require(condition.dtype is dtypes.BOOL, "condition must be bool")
     return Spec(common_type(x, y), broadcast(condition.shape, x.shape, y.shape))

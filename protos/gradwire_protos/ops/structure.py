@@ -4,12 +4,13 @@ from math import prod
 
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.indices import coo_spec, csr_spec
+from gradwire_protos.ir.op import LINEAR, Entries
 from gradwire_protos.ir.spec import Layout, Shape, Spec
-from gradwire_protos.ops.common import entries_with, require, require_sparse, wrap_dim
-from gradwire_protos.ops.registry import LINEAR, rule
+from gradwire_protos.ops.common import entries_with, require, require_dense, require_sparse, wrap_dim
+from gradwire_protos.ops.registry import op
 
 
-@rule("coalesce", reads=LINEAR)
+@op("coalesce", reads=LINEAR, entries=Entries.KEPT)
 def coalesce(x: Spec) -> Spec:
     require_sparse(x, "x")
     return x
@@ -23,7 +24,7 @@ def _with_sparse_dim(x: Spec, sparse_dim: int, layout: Layout) -> Spec:
     return Spec(x.dtype, x.shape, layout, sparse_dim, entries_with(x, sparse_dim))
 
 
-@rule("transpose", reads=LINEAR)
+@op("transpose", reads=LINEAR, entries=Entries.MOVED)
 def transpose(x: Spec, *, dim0: int, dim1: int) -> Spec:
     first, second = sorted((wrap_dim(dim0, x.ndim, "dim0"), wrap_dim(dim1, x.ndim, "dim1")))
     if first == second:
@@ -35,13 +36,13 @@ def transpose(x: Spec, *, dim0: int, dim1: int) -> Spec:
     return x._replace(shape=tuple(shape))
 
 
-@rule("t", reads=LINEAR)
+@op("t", reads=LINEAR, entries=Entries.MOVED)
 def t(x: Spec) -> Spec:
     require(x.ndim <= 2, "x must have at most 2 dims; transpose takes more")
     return transpose(x, dim0=0, dim1=-1)
 
 
-@rule("sparse_mask", reads=LINEAR)
+@op("sparse_mask", reads=LINEAR, entries=Entries.KEPT)
 def sparse_mask(x: Spec, mask: Spec) -> Spec:
     require_sparse(mask, "mask")
     require(not x.is_sparse, "x must be dense; mul intersects two sparse tensors")
@@ -49,12 +50,12 @@ def sparse_mask(x: Spec, mask: Spec) -> Spec:
     return mask.with_dtype(x.dtype)
 
 
-@rule("to_dense", reads=LINEAR)
+@op("to_dense", reads=LINEAR)
 def to_dense(x: Spec) -> Spec:
     return Spec(x.dtype, x.shape)
 
 
-@rule("to_sparse")
+@op("to_sparse", entries=Entries.KEPT)
 def to_sparse(x: Spec, *, sparse_dim: int | None = None) -> Spec:
     if sparse_dim is None:
         sparse_dim = x.sparse_dim if x.is_sparse else x.ndim
@@ -64,13 +65,13 @@ def to_sparse(x: Spec, *, sparse_dim: int | None = None) -> Spec:
     return _with_sparse_dim(x, sparse_dim, Layout.COO)
 
 
-@rule("to_sparse_csr")
+@op("to_sparse_csr", entries=Entries.KEPT)
 def to_sparse_csr(x: Spec) -> Spec:
     require(x.ndim in (2, 3), "x must be a matrix or a 3-D batch")
     return _with_sparse_dim(x, x.ndim, Layout.CSR)
 
 
-@rule("sparse.values", reads=LINEAR)
+@op("sparse.values", reads=LINEAR, entry_count="count")
 def values(x: Spec, *, count: int | None = None) -> Spec:
     require_sparse(x, "x")
     count = x.nnz if count is None else count
@@ -78,7 +79,16 @@ def values(x: Spec, *, count: int | None = None) -> Spec:
     return Spec(x.dtype, (count or 0, *x.dense_shape))
 
 
-@rule("is_nonzero")
+@op("sparse.with_values", reads=LINEAR, entries=Entries.KEPT)
+def with_values(x: Spec, values: Spec) -> Spec:
+    require_sparse(x, "x")
+    require_dense(values, "values")
+    fits = values.ndim and values.shape[1:] == x.dense_shape
+    require(fits, f"values must have one block of shape {x.dense_shape} for each entry")
+    return x._replace(dtype=values.dtype, nnz=values.shape[0])
+
+
+@op("is_nonzero")
 def is_nonzero(x: Spec) -> Spec:
     require(prod(x.shape) == 1, "x must have exactly one element")
     return Spec(dtypes.BOOL, ())
@@ -88,13 +98,13 @@ def _require_indices(spec: Spec, name: str) -> None:
     require(spec.dtype in (dtypes.INT32, dtypes.INT64), f"{name} must be int32 or int64")
 
 
-@rule("coo", sparse=False)
+@op("coo", sparse=False)
 def coo(indices: Spec, values: Spec, *, shape: Shape) -> Spec:
     _require_indices(indices, "indices")
     return coo_spec(indices.shape, values, shape)
 
 
-@rule("csr", sparse=False)
+@op("csr", sparse=False)
 def csr(crow: Spec, col: Spec, values: Spec, *, shape: Shape) -> Spec:
     _require_indices(crow, "crow")
     _require_indices(col, "col")

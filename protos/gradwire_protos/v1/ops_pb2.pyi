@@ -7,20 +7,22 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Call(_message.Message):
-    __slots__ = ("timeout_seconds", "release", "prefer_double", "backward", "ask_first", "packed_reply")
+    __slots__ = ("timeout_seconds", "release", "prefer_double", "backward", "ask_first", "packed_reply", "remember_program")
     TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     RELEASE_FIELD_NUMBER: _ClassVar[int]
     PREFER_DOUBLE_FIELD_NUMBER: _ClassVar[int]
     BACKWARD_FIELD_NUMBER: _ClassVar[int]
     ASK_FIRST_FIELD_NUMBER: _ClassVar[int]
     PACKED_REPLY_FIELD_NUMBER: _ClassVar[int]
+    REMEMBER_PROGRAM_FIELD_NUMBER: _ClassVar[int]
     timeout_seconds: float
     release: _containers.RepeatedScalarFieldContainer[bytes]
     prefer_double: bool
     backward: Backward
     ask_first: bool
     packed_reply: bool
-    def __init__(self, timeout_seconds: _Optional[float] = ..., release: _Optional[_Iterable[bytes]] = ..., prefer_double: bool = ..., backward: _Optional[_Union[Backward, _Mapping]] = ..., ask_first: bool = ..., packed_reply: bool = ...) -> None: ...
+    remember_program: bool
+    def __init__(self, timeout_seconds: _Optional[float] = ..., release: _Optional[_Iterable[bytes]] = ..., prefer_double: bool = ..., backward: _Optional[_Union[Backward, _Mapping]] = ..., ask_first: bool = ..., packed_reply: bool = ..., remember_program: bool = ...) -> None: ...
 
 class Backward(_message.Message):
     __slots__ = ("wanted", "cotangents", "seeded", "saved")
@@ -219,6 +221,18 @@ class ValuesRequest(_message.Message):
     x: _tensor_pb2.Tensor
     count: int
     def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., count: _Optional[int] = ...) -> None: ...
+
+class WithValuesRequest(_message.Message):
+    __slots__ = ("chunk", "call", "x", "values")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    call: Call
+    x: _tensor_pb2.Tensor
+    values: _tensor_pb2.Tensor
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class C2cRequest(_message.Message):
     __slots__ = ("chunk", "call", "x", "dim", "lengths", "norm", "forward")

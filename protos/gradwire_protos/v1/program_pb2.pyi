@@ -16,21 +16,37 @@ class Program(_message.Message):
     def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., outputs: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ProgramRequest(_message.Message):
-    __slots__ = ("chunk", "call", "inputs", "program")
+    __slots__ = ("chunk", "call", "inputs", "program", "flush")
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     CALL_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    FLUSH_FIELD_NUMBER: _ClassVar[int]
     chunk: bytes
     call: _ops_pb2.Call
     inputs: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     program: Program
-    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[_ops_pb2.Call, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., program: _Optional[_Union[Program, _Mapping]] = ...) -> None: ...
+    flush: Flush
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[_ops_pb2.Call, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., program: _Optional[_Union[Program, _Mapping]] = ..., flush: _Optional[_Union[Flush, _Mapping]] = ...) -> None: ...
+
+class Flush(_message.Message):
+    __slots__ = ("keep_as", "send", "donated", "other_live_bytes")
+    KEEP_AS_FIELD_NUMBER: _ClassVar[int]
+    SEND_FIELD_NUMBER: _ClassVar[int]
+    DONATED_FIELD_NUMBER: _ClassVar[int]
+    OTHER_LIVE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    keep_as: _containers.RepeatedScalarFieldContainer[bytes]
+    send: _containers.RepeatedScalarFieldContainer[int]
+    donated: _containers.RepeatedScalarFieldContainer[int]
+    other_live_bytes: int
+    def __init__(self, keep_as: _Optional[_Iterable[bytes]] = ..., send: _Optional[_Iterable[int]] = ..., donated: _Optional[_Iterable[int]] = ..., other_live_bytes: _Optional[int] = ...) -> None: ...
 
 class Node(_message.Message):
-    __slots__ = ("prefer_double", "vjp", "abs", "neg", "sqrt", "relu", "tanh", "conj", "pow", "add", "sub", "mul", "div", "sparse_mm", "sparse_addmm", "smm", "hspmm", "sspaddmm", "sparse_sampled_addmm", "sparse_softmax", "sparse_cg", "sparse_values", "sum", "norm", "coalesce", "transpose", "t", "sparse_mask", "to_dense", "to_sparse", "to_sparse_csr", "is_nonzero", "fft_c2c", "fft_r2c", "fft_c2r", "fft_fftshift", "fft_ifftshift", "nanmedian", "matmul", "einsum", "reshape", "permute", "cat", "pad", "slice", "index_select", "gather", "mean", "nansum", "nanmean", "exp", "log", "real", "imag", "isnan", "bitwise_not", "detach", "gelu", "leaky_relu", "log_softmax", "eq", "ne", "lt", "le", "gt", "ge", "bitwise_and", "bitwise_or", "where", "to", "coo", "csr")
+    __slots__ = ("prefer_double", "vjp", "named", "remembered", "abs", "neg", "sqrt", "relu", "tanh", "conj", "pow", "add", "sub", "mul", "div", "sparse_mm", "sparse_addmm", "smm", "hspmm", "sspaddmm", "sparse_sampled_addmm", "sparse_softmax", "sparse_cg", "sparse_values", "sum", "norm", "coalesce", "transpose", "t", "sparse_mask", "to_dense", "to_sparse", "to_sparse_csr", "is_nonzero", "fft_c2c", "fft_r2c", "fft_c2r", "fft_fftshift", "fft_ifftshift", "nanmedian", "matmul", "einsum", "reshape", "permute", "cat", "pad", "slice", "index_select", "gather", "mean", "nansum", "nanmean", "exp", "log", "real", "imag", "isnan", "bitwise_not", "detach", "gelu", "leaky_relu", "log_softmax", "eq", "ne", "lt", "le", "gt", "ge", "bitwise_and", "bitwise_or", "where", "to", "coo", "csr")
     PREFER_DOUBLE_FIELD_NUMBER: _ClassVar[int]
     VJP_FIELD_NUMBER: _ClassVar[int]
+    NAMED_FIELD_NUMBER: _ClassVar[int]
+    REMEMBERED_FIELD_NUMBER: _ClassVar[int]
     ABS_FIELD_NUMBER: _ClassVar[int]
     NEG_FIELD_NUMBER: _ClassVar[int]
     SQRT_FIELD_NUMBER: _ClassVar[int]
@@ -103,6 +119,8 @@ class Node(_message.Message):
     CSR_FIELD_NUMBER: _ClassVar[int]
     prefer_double: bool
     vjp: Vjp
+    named: NamedOp
+    remembered: bytes
     abs: _ops_pb2.UnaryRequest
     neg: _ops_pb2.UnaryRequest
     sqrt: _ops_pb2.UnaryRequest
@@ -173,7 +191,37 @@ class Node(_message.Message):
     to: ToArgs
     coo: CooPartsArgs
     csr: CsrPartsArgs
-    def __init__(self, prefer_double: bool = ..., vjp: _Optional[_Union[Vjp, _Mapping]] = ..., abs: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., neg: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., sqrt: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., relu: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., tanh: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., conj: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., pow: _Optional[_Union[_ops_pb2.PowRequest, _Mapping]] = ..., add: _Optional[_Union[_ops_pb2.AddRequest, _Mapping]] = ..., sub: _Optional[_Union[_ops_pb2.AddRequest, _Mapping]] = ..., mul: _Optional[_Union[_ops_pb2.MulRequest, _Mapping]] = ..., div: _Optional[_Union[_ops_pb2.MulRequest, _Mapping]] = ..., sparse_mm: _Optional[_Union[_ops_pb2.ProductRequest, _Mapping]] = ..., sparse_addmm: _Optional[_Union[_ops_pb2.AddmmRequest, _Mapping]] = ..., smm: _Optional[_Union[_ops_pb2.ProductRequest, _Mapping]] = ..., hspmm: _Optional[_Union[_ops_pb2.ProductRequest, _Mapping]] = ..., sspaddmm: _Optional[_Union[_ops_pb2.AddmmRequest, _Mapping]] = ..., sparse_sampled_addmm: _Optional[_Union[_ops_pb2.AddmmRequest, _Mapping]] = ..., sparse_softmax: _Optional[_Union[_ops_pb2.SoftmaxRequest, _Mapping]] = ..., sparse_cg: _Optional[_Union[_ops_pb2.CgRequest, _Mapping]] = ..., sparse_values: _Optional[_Union[_ops_pb2.ValuesRequest, _Mapping]] = ..., sum: _Optional[_Union[_ops_pb2.ReduceRequest, _Mapping]] = ..., norm: _Optional[_Union[_ops_pb2.NormRequest, _Mapping]] = ..., coalesce: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., transpose: _Optional[_Union[_ops_pb2.TransposeRequest, _Mapping]] = ..., t: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., sparse_mask: _Optional[_Union[_ops_pb2.MaskRequest, _Mapping]] = ..., to_dense: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., to_sparse: _Optional[_Union[_ops_pb2.ToSparseRequest, _Mapping]] = ..., to_sparse_csr: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., is_nonzero: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., fft_c2c: _Optional[_Union[_ops_pb2.C2cRequest, _Mapping]] = ..., fft_r2c: _Optional[_Union[_ops_pb2.R2cRequest, _Mapping]] = ..., fft_c2r: _Optional[_Union[_ops_pb2.C2rRequest, _Mapping]] = ..., fft_fftshift: _Optional[_Union[_ops_pb2.ShiftRequest, _Mapping]] = ..., fft_ifftshift: _Optional[_Union[_ops_pb2.ShiftRequest, _Mapping]] = ..., nanmedian: _Optional[_Union[_ops_pb2.NanmedianRequest, _Mapping]] = ..., matmul: _Optional[_Union[_ops_pb2.ProductRequest, _Mapping]] = ..., einsum: _Optional[_Union[EinsumArgs, _Mapping]] = ..., reshape: _Optional[_Union[ReshapeArgs, _Mapping]] = ..., permute: _Optional[_Union[PermuteArgs, _Mapping]] = ..., cat: _Optional[_Union[CatArgs, _Mapping]] = ..., pad: _Optional[_Union[PadArgs, _Mapping]] = ..., slice: _Optional[_Union[SliceArgs, _Mapping]] = ..., index_select: _Optional[_Union[IndexArgs, _Mapping]] = ..., gather: _Optional[_Union[IndexArgs, _Mapping]] = ..., mean: _Optional[_Union[_ops_pb2.ReduceRequest, _Mapping]] = ..., nansum: _Optional[_Union[_ops_pb2.ReduceRequest, _Mapping]] = ..., nanmean: _Optional[_Union[_ops_pb2.ReduceRequest, _Mapping]] = ..., exp: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., log: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., real: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., imag: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., isnan: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., bitwise_not: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., detach: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., gelu: _Optional[_Union[GeluArgs, _Mapping]] = ..., leaky_relu: _Optional[_Union[LeakyReluArgs, _Mapping]] = ..., log_softmax: _Optional[_Union[_ops_pb2.SoftmaxRequest, _Mapping]] = ..., eq: _Optional[_Union[PairArgs, _Mapping]] = ..., ne: _Optional[_Union[PairArgs, _Mapping]] = ..., lt: _Optional[_Union[PairArgs, _Mapping]] = ..., le: _Optional[_Union[PairArgs, _Mapping]] = ..., gt: _Optional[_Union[PairArgs, _Mapping]] = ..., ge: _Optional[_Union[PairArgs, _Mapping]] = ..., bitwise_and: _Optional[_Union[PairArgs, _Mapping]] = ..., bitwise_or: _Optional[_Union[PairArgs, _Mapping]] = ..., where: _Optional[_Union[WhereArgs, _Mapping]] = ..., to: _Optional[_Union[ToArgs, _Mapping]] = ..., coo: _Optional[_Union[CooPartsArgs, _Mapping]] = ..., csr: _Optional[_Union[CsrPartsArgs, _Mapping]] = ...) -> None: ...
+    def __init__(self, prefer_double: bool = ..., vjp: _Optional[_Union[Vjp, _Mapping]] = ..., named: _Optional[_Union[NamedOp, _Mapping]] = ..., remembered: _Optional[bytes] = ..., abs: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., neg: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., sqrt: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., relu: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., tanh: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., conj: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., pow: _Optional[_Union[_ops_pb2.PowRequest, _Mapping]] = ..., add: _Optional[_Union[_ops_pb2.AddRequest, _Mapping]] = ..., sub: _Optional[_Union[_ops_pb2.AddRequest, _Mapping]] = ..., mul: _Optional[_Union[_ops_pb2.MulRequest, _Mapping]] = ..., div: _Optional[_Union[_ops_pb2.MulRequest, _Mapping]] = ..., sparse_mm: _Optional[_Union[_ops_pb2.ProductRequest, _Mapping]] = ..., sparse_addmm: _Optional[_Union[_ops_pb2.AddmmRequest, _Mapping]] = ..., smm: _Optional[_Union[_ops_pb2.ProductRequest, _Mapping]] = ..., hspmm: _Optional[_Union[_ops_pb2.ProductRequest, _Mapping]] = ..., sspaddmm: _Optional[_Union[_ops_pb2.AddmmRequest, _Mapping]] = ..., sparse_sampled_addmm: _Optional[_Union[_ops_pb2.AddmmRequest, _Mapping]] = ..., sparse_softmax: _Optional[_Union[_ops_pb2.SoftmaxRequest, _Mapping]] = ..., sparse_cg: _Optional[_Union[_ops_pb2.CgRequest, _Mapping]] = ..., sparse_values: _Optional[_Union[_ops_pb2.ValuesRequest, _Mapping]] = ..., sum: _Optional[_Union[_ops_pb2.ReduceRequest, _Mapping]] = ..., norm: _Optional[_Union[_ops_pb2.NormRequest, _Mapping]] = ..., coalesce: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., transpose: _Optional[_Union[_ops_pb2.TransposeRequest, _Mapping]] = ..., t: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., sparse_mask: _Optional[_Union[_ops_pb2.MaskRequest, _Mapping]] = ..., to_dense: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., to_sparse: _Optional[_Union[_ops_pb2.ToSparseRequest, _Mapping]] = ..., to_sparse_csr: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., is_nonzero: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., fft_c2c: _Optional[_Union[_ops_pb2.C2cRequest, _Mapping]] = ..., fft_r2c: _Optional[_Union[_ops_pb2.R2cRequest, _Mapping]] = ..., fft_c2r: _Optional[_Union[_ops_pb2.C2rRequest, _Mapping]] = ..., fft_fftshift: _Optional[_Union[_ops_pb2.ShiftRequest, _Mapping]] = ..., fft_ifftshift: _Optional[_Union[_ops_pb2.ShiftRequest, _Mapping]] = ..., nanmedian: _Optional[_Union[_ops_pb2.NanmedianRequest, _Mapping]] = ..., matmul: _Optional[_Union[_ops_pb2.ProductRequest, _Mapping]] = ..., einsum: _Optional[_Union[EinsumArgs, _Mapping]] = ..., reshape: _Optional[_Union[ReshapeArgs, _Mapping]] = ..., permute: _Optional[_Union[PermuteArgs, _Mapping]] = ..., cat: _Optional[_Union[CatArgs, _Mapping]] = ..., pad: _Optional[_Union[PadArgs, _Mapping]] = ..., slice: _Optional[_Union[SliceArgs, _Mapping]] = ..., index_select: _Optional[_Union[IndexArgs, _Mapping]] = ..., gather: _Optional[_Union[IndexArgs, _Mapping]] = ..., mean: _Optional[_Union[_ops_pb2.ReduceRequest, _Mapping]] = ..., nansum: _Optional[_Union[_ops_pb2.ReduceRequest, _Mapping]] = ..., nanmean: _Optional[_Union[_ops_pb2.ReduceRequest, _Mapping]] = ..., exp: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., log: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., real: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., imag: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., isnan: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., bitwise_not: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., detach: _Optional[_Union[_ops_pb2.UnaryRequest, _Mapping]] = ..., gelu: _Optional[_Union[GeluArgs, _Mapping]] = ..., leaky_relu: _Optional[_Union[LeakyReluArgs, _Mapping]] = ..., log_softmax: _Optional[_Union[_ops_pb2.SoftmaxRequest, _Mapping]] = ..., eq: _Optional[_Union[PairArgs, _Mapping]] = ..., ne: _Optional[_Union[PairArgs, _Mapping]] = ..., lt: _Optional[_Union[PairArgs, _Mapping]] = ..., le: _Optional[_Union[PairArgs, _Mapping]] = ..., gt: _Optional[_Union[PairArgs, _Mapping]] = ..., ge: _Optional[_Union[PairArgs, _Mapping]] = ..., bitwise_and: _Optional[_Union[PairArgs, _Mapping]] = ..., bitwise_or: _Optional[_Union[PairArgs, _Mapping]] = ..., where: _Optional[_Union[WhereArgs, _Mapping]] = ..., to: _Optional[_Union[ToArgs, _Mapping]] = ..., coo: _Optional[_Union[CooPartsArgs, _Mapping]] = ..., csr: _Optional[_Union[CsrPartsArgs, _Mapping]] = ...) -> None: ...
+
+class NamedOp(_message.Message):
+    __slots__ = ("name", "operands", "attributes")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OPERANDS_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    operands: _containers.RepeatedScalarFieldContainer[int]
+    attributes: _containers.RepeatedCompositeFieldContainer[Attribute]
+    def __init__(self, name: _Optional[str] = ..., operands: _Optional[_Iterable[int]] = ..., attributes: _Optional[_Iterable[_Union[Attribute, _Mapping]]] = ...) -> None: ...
+
+class Attribute(_message.Message):
+    __slots__ = ("name", "number", "integers", "text", "dtype")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    INTEGERS_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    number: _tensor_pb2.Scalar
+    integers: Integers
+    text: str
+    dtype: _tensor_pb2.DType
+    def __init__(self, name: _Optional[str] = ..., number: _Optional[_Union[_tensor_pb2.Scalar, _Mapping]] = ..., integers: _Optional[_Union[Integers, _Mapping]] = ..., text: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ...) -> None: ...
+
+class Integers(_message.Message):
+    __slots__ = ("values",)
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, values: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Vjp(_message.Message):
     __slots__ = ("operands", "program", "wanted", "seeded", "saved", "with_outputs")

@@ -9,25 +9,47 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Reply(_message.Message):
-    __slots__ = ("chunk", "results", "declined", "last", "go_ahead")
+    __slots__ = ("chunk", "results", "declined", "last", "go_ahead", "program_hash", "failures", "entry_counts")
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     DECLINED_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
     GO_AHEAD_FIELD_NUMBER: _ClassVar[int]
+    PROGRAM_HASH_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_COUNTS_FIELD_NUMBER: _ClassVar[int]
     chunk: bytes
     results: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     declined: _containers.RepeatedScalarFieldContainer[int]
     last: bool
     go_ahead: bool
-    def __init__(self, chunk: _Optional[bytes] = ..., results: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., declined: _Optional[_Iterable[int]] = ..., last: bool = ..., go_ahead: bool = ...) -> None: ...
+    program_hash: bytes
+    failures: _containers.RepeatedCompositeFieldContainer[Failure]
+    entry_counts: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, chunk: _Optional[bytes] = ..., results: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., declined: _Optional[_Iterable[int]] = ..., last: bool = ..., go_ahead: bool = ..., program_hash: _Optional[bytes] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., entry_counts: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("reason", "message", "node_path", "outputs", "residual", "iterations")
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    NODE_PATH_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    RESIDUAL_FIELD_NUMBER: _ClassVar[int]
+    ITERATIONS_FIELD_NUMBER: _ClassVar[int]
+    reason: str
+    message: str
+    node_path: _containers.RepeatedScalarFieldContainer[int]
+    outputs: _containers.RepeatedScalarFieldContainer[int]
+    residual: float
+    iterations: int
+    def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ..., node_path: _Optional[_Iterable[int]] = ..., outputs: _Optional[_Iterable[int]] = ..., residual: _Optional[float] = ..., iterations: _Optional[int] = ...) -> None: ...
 
 class InfoRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class InfoReply(_message.Message):
-    __slots__ = ("version", "device", "device_name", "torch_version", "memory_limit", "memory_reserved", "cache_limit", "cache_bytes", "cache_entries", "limits")
+    __slots__ = ("version", "device", "device_name", "torch_version", "memory_limit", "memory_reserved", "cache_limit", "cache_bytes", "cache_entries", "limits", "kernels")
     class LimitsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -35,6 +57,13 @@ class InfoReply(_message.Message):
         key: str
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class KernelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     VERSION_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     DEVICE_NAME_FIELD_NUMBER: _ClassVar[int]
@@ -45,6 +74,7 @@ class InfoReply(_message.Message):
     CACHE_BYTES_FIELD_NUMBER: _ClassVar[int]
     CACHE_ENTRIES_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
+    KERNELS_FIELD_NUMBER: _ClassVar[int]
     version: str
     device: str
     device_name: str
@@ -55,7 +85,8 @@ class InfoReply(_message.Message):
     cache_bytes: int
     cache_entries: int
     limits: _containers.ScalarMap[str, int]
-    def __init__(self, version: _Optional[str] = ..., device: _Optional[str] = ..., device_name: _Optional[str] = ..., torch_version: _Optional[str] = ..., memory_limit: _Optional[int] = ..., memory_reserved: _Optional[int] = ..., cache_limit: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., cache_entries: _Optional[int] = ..., limits: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    kernels: _containers.ScalarMap[str, str]
+    def __init__(self, version: _Optional[str] = ..., device: _Optional[str] = ..., device_name: _Optional[str] = ..., torch_version: _Optional[str] = ..., memory_limit: _Optional[int] = ..., memory_reserved: _Optional[int] = ..., cache_limit: _Optional[int] = ..., cache_bytes: _Optional[int] = ..., cache_entries: _Optional[int] = ..., limits: _Optional[_Mapping[str, int]] = ..., kernels: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class ReleaseRequest(_message.Message):
     __slots__ = ("ids",)

@@ -22,6 +22,8 @@ class DType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     D_TYPE_FLOAT64: _ClassVar[DType]
     D_TYPE_COMPLEX64: _ClassVar[DType]
     D_TYPE_COMPLEX128: _ClassVar[DType]
+    D_TYPE_UINT32: _ClassVar[DType]
+    D_TYPE_UINT64: _ClassVar[DType]
 D_TYPE_UNSPECIFIED: DType
 D_TYPE_BOOL: DType
 D_TYPE_INT8: DType
@@ -36,6 +38,8 @@ D_TYPE_FLOAT32: DType
 D_TYPE_FLOAT64: DType
 D_TYPE_COMPLEX64: DType
 D_TYPE_COMPLEX128: DType
+D_TYPE_UINT32: DType
+D_TYPE_UINT64: DType
 
 class Buffer(_message.Message):
     __slots__ = ("data", "streamed_bytes")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.spec import Spec
-from gradwire_protos.v1.service_pb2 import Reply
+from gradwire_protos.v1.service_pb2 import Failure, Reply
 from gradwire_protos.wire import codec, framing
 
 # A training loop gets the same few headers again and again.
@@ -22,8 +22,14 @@ def _packed_header(outlines: tuple[codec.Outline, ...], declined: tuple[int, ...
 
 
 def write_reply(
-    results: Sequence[codec.HostTensor], declined: tuple[int, ...], *, last: bool, packed: bool
+    results: Sequence[codec.HostTensor],
+    declined: tuple[int, ...],
+    *,
+    last: bool,
+    packed: bool,
+    others: Reply | None = None,
 ) -> Iterator[bytes]:
+    """`others` has any further fields of the header."""
     if packed:
         header = _packed_header(tuple([result.outline() for result in results]), declined, last)
         streamed = [array for result in results for array in result.buffers()]
@@ -31,6 +37,9 @@ def write_reply(
         reply = Reply(declined=declined, last=last)
         streamed = codec.write_inline([reply.results.add() for _ in results], results)
         header = reply.SerializeToString()
+    if others is not None:
+        # Protobuf merges two messages that are written one after the other.
+        header += others.SerializeToString()
     if not packed or not header:
         yield header
         header = b""
@@ -45,11 +54,21 @@ class Answer(NamedTuple):
     last: bool
     # As in Request.
     chunk: bytes
+    program_hash: bytes
+    failures: tuple[Failure, ...]
+    entry_counts: tuple[int, ...]
 
 
 @lru_cache(_REMEMBERED_HEADERS)
-def read_reply(header: bytes, expected: tuple[Spec, ...]) -> Answer:
+def read_reply(header: bytes, outputs: tuple[Spec, ...], send: tuple[int, ...] | None = None) -> Answer:
+    """`send` is that of a Flush. Any other call gets all its outputs."""
     reply = framing.parse(Reply, header)
+    expected: Sequence[Spec] = outputs
+    if send is not None:
+        failed = {output for failure in reply.failures for output in failure.outputs}
+        if len(reply.entry_counts) != len(outputs) or max(failed, default=-1) >= len(outputs):
+            raise InvalidArgument(f"its entry counts or failures do not fit {len(outputs)} outputs")
+        expected = [outputs[position] for position in send if position not in failed]
     if len(reply.results) != len(expected):
         raise InvalidArgument(f"it has {len(reply.results)} results; expected {len(expected)}")
     results = [codec.Announced("a result", result) for result in reply.results]
@@ -58,4 +77,12 @@ def read_reply(header: bytes, expected: tuple[Spec, ...]) -> Answer:
         is_alike = (found.dtype, found.shape, found.layout) == (spec.dtype, spec.shape, spec.layout)
         if not is_alike or found.sparse_dim != spec.sparse_dim or not result.outline.has_values:
             raise InvalidArgument(f"a result is {found}; expected {spec}")
-    return Answer(results, tuple(reply.declined), reply.last, reply.chunk)
+    return Answer(
+        results,
+        tuple(reply.declined),
+        reply.last,
+        reply.chunk,
+        reply.program_hash,
+        tuple(reply.failures),
+        tuple(reply.entry_counts),
+    )

@@ -1,6 +1,15 @@
-"""The kernels. A sparse tensor is a pattern and dense values, so ordinary autograd differentiates them all."""
+"""The kernels, one file for each family. Importing this fills their table.
 
-from gradwire_server.kernels import cg, elementwise, fft, nanmedian, products, reductions, shaping, structure
+A sparse tensor is a pattern and dense values, so ordinary autograd differentiates them all.
+"""
+
+import importlib
+import pkgutil
+
 from gradwire_server.kernels.registry import KERNELS
 
-__all__ = ["KERNELS", "cg", "elementwise", "fft", "nanmedian", "products", "reductions", "shaping", "structure"]
+for _family in pkgutil.iter_modules(__path__):
+    if not _family.ispkg:
+        importlib.import_module(f"{__name__}.{_family.name}")
+
+__all__ = ["KERNELS"]

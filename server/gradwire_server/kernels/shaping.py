@@ -75,15 +75,21 @@ def pad(context: Context, x: Tensor, *, pad: Shape, value: Number) -> Tensor:
     return padded
 
 
-@kernel("slice")
-def strided_slice(context: Context, x: Tensor, *, starts: Shape, counts: Shape, steps: Shape) -> Tensor:
+def forward_slices(starts: Shape, counts: Shape, steps: Shape) -> tuple[tuple[slice, ...], list[int]]:
+    """torch has no negative steps, so these are the same elements in rising order, and the dims to flip."""
     slices, reversed_dims = [], []
     for d, (start, count, step) in enumerate(zip(starts, counts, steps, strict=True)):
         first, last = sorted((start, start + (count - 1) * step))
         slices.append(slice(first, last + 1, abs(step) if count > 1 else 1) if count else slice(0))
         if step < 0:
             reversed_dims.append(d)
-    return x[tuple(slices)].flip(reversed_dims) if reversed_dims else x[tuple(slices)]
+    return tuple(slices), reversed_dims
+
+
+@kernel("slice")
+def strided_slice(context: Context, x: Tensor, *, starts: Shape, counts: Shape, steps: Shape) -> Tensor:
+    slices, reversed_dims = forward_slices(starts, counts, steps)
+    return x[slices].flip(reversed_dims) if reversed_dims else x[slices]
 
 
 def _in_range(index: Tensor, length: int) -> Tensor:

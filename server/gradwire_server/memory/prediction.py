@@ -68,7 +68,7 @@ def _workspace(step: Step) -> int:
 def _broadcast_gradients(step: Step) -> int:
     """The gradient of an operand that broadcasts is made at the result's size, and only then summed."""
     result = step.results[0]
-    if result.is_sparse or not isinstance(step.node, Apply) or not step.node.op.takes_numbers:
+    if result.is_sparse or not isinstance(step.node, Apply) or not step.node.op.numbers:
         return 0
     stretched = sum(x.layout is Layout.DENSE and x.shape != result.shape for x in step.operands)
     return stretched * _elements(result) * max(result.dtype.itemsize, 4)

@@ -12,7 +12,8 @@ from gradwire_protos.ir.planning import Plan
 from gradwire_protos.v1.service_pb2 import Reply
 from gradwire_protos.wire import codec, framing
 from gradwire_protos.wire.replies import write_reply
-from gradwire_protos.wire.requests import Request, Rpc, read_request
+from gradwire_protos.wire.requests import Request, read_request
+from gradwire_protos.wire.rpcs import Rpc
 from gradwire_server import devices
 from gradwire_server.engine import executor, transfer
 from gradwire_server.engine.workers import Workers

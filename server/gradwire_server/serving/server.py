@@ -11,7 +11,7 @@ import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from gradwire_protos.wire.requests import SERVICE
+from gradwire_protos.wire.rpcs import SERVICE
 from gradwire_server import devices
 from gradwire_server.config import Config
 from gradwire_server.engine.workers import Workers

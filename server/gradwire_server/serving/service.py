@@ -14,7 +14,7 @@ from gradwire_protos import limits
 from gradwire_protos.errors import MISSING_TRAILER, REASON_TRAILER, CacheMiss, Error, ServerError, Unavailable
 from gradwire_protos.v1 import service_pb2
 from gradwire_protos.wire import framing
-from gradwire_protos.wire.requests import RPCS, SERVICE, Rpc
+from gradwire_protos.wire.rpcs import RPCS, SERVICE, Rpc
 from gradwire_server import devices
 from gradwire_server.engine.workers import Workers
 from gradwire_server.memory.ledger import Memory

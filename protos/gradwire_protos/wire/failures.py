@@ -1,0 +1,20 @@
+"""The facts of an error to and from a Failure message."""
+
+from gradwire_protos.errors import BY_REASON, Error, NotConverged, ServerError
+from gradwire_protos.v1.service_pb2 import Failure
+
+
+def facts_of(error: Error) -> Failure:
+    """What a trailer carries: all but the reason and the message, which the status has."""
+    failure = Failure(node_path=error.node_path)
+    if isinstance(error, NotConverged) and error.residual is not None:
+        failure.residual, failure.iterations = error.residual, error.iterations or 0
+    return failure
+
+
+def read_error(reason: str, message: str, facts: Failure) -> Error:
+    error = BY_REASON.get(reason, ServerError)(message)
+    error.node_path = tuple(facts.node_path)
+    if isinstance(error, NotConverged) and facts.HasField("residual"):
+        error.residual, error.iterations = facts.residual, facts.iterations
+    return error

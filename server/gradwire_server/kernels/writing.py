@@ -1,0 +1,54 @@
+"""The pure ops that stand for writes in place."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir.spec import Shape
+from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.shaping import forward_slices
+from gradwire_server.sparse.tensor import Sparse
+from gradwire_server.torch_types import cast, workable
+
+
+@kernel("set_slice", promotes=False, workspace=0.5)
+def set_slice(context: Context, x: Tensor, y: Tensor, *, starts: Shape, counts: Shape, steps: Shape) -> Tensor:
+    slices, reversed_dims = forward_slices(starts, counts, steps)
+    written, part = x.clone(memory_format=torch.contiguous_format), cast(y, x.dtype).expand(counts)
+    written[slices] = workable(part).flip(reversed_dims) if reversed_dims else part
+    return written
+
+
+@kernel("set_real", promotes=False)
+def set_real(context: Context, x: Tensor, y: Tensor) -> Tensor:
+    return torch.complex(cast(y, x.real.dtype), x.imag)
+
+
+@kernel("set_imag", promotes=False)
+def set_imag(context: Context, x: Tensor, y: Tensor) -> Tensor:
+    return torch.complex(x.real, cast(y, x.real.dtype))
+
+
+class _SetData(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, data: Tensor) -> Tensor:
+        return data.clone()
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None]:
+        return cotangent, None
+
+
+@kernel("set_data", promotes=False, workspace=0)
+def set_data(context: Context, x: Tensor, y: Tensor) -> Tensor:
+    overwritten: Tensor = _SetData.apply(x, y.detach())
+    return overwritten
+
+
+@kernel("sparse.with_values", promotes=False, workspace=0)
+def with_values(context: Context, x: Sparse, values: Tensor) -> Sparse:
+    if len(values) != len(x.pattern):
+        raise InvalidArgument(f"values has {len(values)} entries, but x stores {len(x.pattern)} positions")
+    return x.with_values(values)
