@@ -10,7 +10,7 @@ from torch import Tensor
 
 import gradwire
 from benchmarks.timing import Row, interleave, is_installed
-from gradwire.arrays import convert, dense
+from gradwire.local import convert, dense
 from gradwire_protos.ir.planning import plan
 from gradwire_protos.ir.program import Apply, Program, gradient_of, program_of
 from gradwire_protos.ops import OPS

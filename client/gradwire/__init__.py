@@ -1,9 +1,9 @@
 """Sparse, FFT and nanmedian ops on a remote GPU, gradients included."""
 
-from gradwire.client import Client, Info, connect
+from gradwire.api.client import Client, Info, connect
+from gradwire.api.pins import Pin
 from gradwire.containers import Coo, Csr
-from gradwire.pins import Pin
-from gradwire.tracing import Placeholder
+from gradwire.graph.tracing import Placeholder
 from gradwire.transport.targets import TLS
 from gradwire_protos.errors import (
     DeadlineExceeded,

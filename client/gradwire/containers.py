@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.arrays import dense, matching, numpy_dense
-from gradwire.operand import Kind, Operand, is_torch, joint_kind
-from gradwire.pattern import Pattern
-from gradwire.symbolic import Symbolic
-from gradwire.torch_modes import not_compiled
+from gradwire.frontends.numpy import numpy_dense
+from gradwire.graph.symbolic import Symbolic
+from gradwire.local import dense, matching
+from gradwire.local.operand import Kind, Operand, is_torch, joint_kind
+from gradwire.local.pattern import Pattern
+from gradwire.local.torch_modes import not_compiled
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.attributes import as_integers

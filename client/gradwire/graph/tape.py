@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from gradwire.arrays import dense
-from gradwire.exchange import exchange
-from gradwire.operand import Operand, is_torch
+from gradwire.graph.exchange import exchange
+from gradwire.local import dense
+from gradwire.local.operand import Operand, is_torch
 from gradwire.transport.connection import Connection
 from gradwire.transport.slots import Slot
 from gradwire_protos.ir.attributes import Params

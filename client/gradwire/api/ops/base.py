@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gradwire.arrays.convert import spec_of
-from gradwire.arrays.dense import read_dtype
-from gradwire.dispatch import Dispatcher
+from gradwire.graph.dispatch import Dispatcher
+from gradwire.local.convert import spec_of
+from gradwire.local.dense import read_dtype
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.dtypes import DType
 from gradwire_protos.ir.spec import Spec

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from gradwire.arrays import numpy_dense
-from gradwire.operand import NUMPY, Kind, Operand, is_torch
+from gradwire.frontends.numpy import numpy_dense
+from gradwire.local.operand import NUMPY, Kind, Operand, is_torch
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import DType
@@ -21,7 +21,7 @@ _TORCH_CPU = Kind("cpu")
 
 @cache
 def torch_library() -> ModuleType:
-    from gradwire.arrays import torch_dense
+    from gradwire.frontends.torch import torch_dense
 
     return torch_dense
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gradwire.arrays import convert, dense, matching, numpy_dense
-from gradwire.operand import Operand, is_torch
-from gradwire.tracing import Placeholder
+from gradwire.frontends.numpy import numpy_dense
+from gradwire.graph.tracing import Placeholder
+from gradwire.local import convert, dense, matching
+from gradwire.local.operand import Operand, is_torch
 from gradwire_protos.errors import InvalidArgument
 
 

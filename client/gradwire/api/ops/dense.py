@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gradwire.ops.base import Dims, OpGroup, Tensor, refusal, type_argument
+from gradwire.api.ops.base import Dims, OpGroup, Tensor, refusal, type_argument
 from gradwire_protos.ir.dtypes import Number
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gradwire import tracing, trees
-from gradwire.arrays import convert
 from gradwire.containers import SparseContainer
-from gradwire.exchange import exchange
-from gradwire.operand import Operand, joint_kind
-from gradwire.torch_modes import not_compiled
-from gradwire.tracing import Placeholder, Trace
+from gradwire.graph import tracing
+from gradwire.graph.exchange import exchange
+from gradwire.graph.tracing import Placeholder, Trace
+from gradwire.local import convert, trees
+from gradwire.local.operand import Operand, joint_kind
+from gradwire.local.torch_modes import not_compiled
 from gradwire.transport.connection import Connection
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.attributes import Params
@@ -24,7 +24,7 @@ from gradwire_protos.ops import OPS, Op
 
 @cache
 def _autograd() -> ModuleType:
-    from gradwire import autograd
+    from gradwire.frontends.torch import autograd
 
     return autograd
 

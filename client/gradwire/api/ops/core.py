@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gradwire.ops.base import Dims, OpGroup, Tensor, type_argument
+from gradwire.api.ops.base import Dims, OpGroup, Tensor, type_argument
 from gradwire_protos.ir.dtypes import Number
 
 

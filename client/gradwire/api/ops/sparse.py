@@ -1,6 +1,6 @@
 """`remote.sparse`."""
 
-from gradwire.ops.base import OpGroup, Tensor
+from gradwire.api.ops.base import OpGroup, Tensor
 from gradwire_protos.ir.dtypes import Number
 
 

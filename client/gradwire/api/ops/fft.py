@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gradwire.ops.base import Dims, OpGroup, Tensor, operand_spec, refusal
+from gradwire.api.ops.base import Dims, OpGroup, Tensor, operand_spec, refusal
 from gradwire_protos.ir.attributes import as_integers
 
 

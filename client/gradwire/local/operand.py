@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gradwire.pattern import Pattern
+from gradwire.local.pattern import Pattern
 from gradwire.transport.slots import Slot
 from gradwire_protos.ir.indices import Index
 from gradwire_protos.ir.spec import Spec

@@ -3,9 +3,9 @@
 import warnings
 from collections.abc import Sequence
 
-from gradwire.arrays import dense
-from gradwire.operand import Operand
-from gradwire.pattern import Pattern
+from gradwire.local import dense
+from gradwire.local.operand import Operand
+from gradwire.local.pattern import Pattern
 from gradwire.transport.connection import Connection
 from gradwire_protos.errors import CacheMiss, ServerError
 from gradwire_protos.ir.program import Program

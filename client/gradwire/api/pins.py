@@ -2,14 +2,14 @@
 
 from typing import Any, NoReturn
 
-from gradwire import tracing
-from gradwire.arrays import convert, dense
 from gradwire.containers import SparseContainer
-from gradwire.dispatch import Dispatcher
-from gradwire.exchange import exchange
-from gradwire.operand import Operand
-from gradwire.symbolic import NotLocal, Symbolic
-from gradwire.torch_modes import not_compiled
+from gradwire.graph import tracing
+from gradwire.graph.dispatch import Dispatcher
+from gradwire.graph.exchange import exchange
+from gradwire.graph.symbolic import NotLocal, Symbolic
+from gradwire.local import convert, dense
+from gradwire.local.operand import Operand
+from gradwire.local.torch_modes import not_compiled
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.program import Program
 

@@ -6,12 +6,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
 
-from gradwire import torch_modes
-from gradwire.arrays import convert, dense, matching
 from gradwire.containers import Coo, SparseContainer
-from gradwire.operand import Kind, Operand, is_torch, joint_kind
-from gradwire.pattern import Pattern
-from gradwire.symbolic import NotLocal, Symbolic
+from gradwire.graph.symbolic import NotLocal, Symbolic
+from gradwire.local import convert, dense, matching, torch_modes
+from gradwire.local.operand import Kind, Operand, is_torch, joint_kind
+from gradwire.local.pattern import Pattern
 from gradwire_protos import limits
 from gradwire_protos.errors import InvalidArgument, LimitExceeded
 from gradwire_protos.ir import dtypes
@@ -196,7 +195,7 @@ class Trace:
             )
         pattern = x._pattern.union(other._pattern)
         if is_trainable_torch and not given.is_differentiated:
-            from gradwire.arrays import torch_sparse
+            from gradwire.frontends.torch import torch_sparse
 
             widened = self.add_input(torch_sparse.to_operand(given.source, onto=pattern))
         else:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from gradwire.operand import is_torch
+from gradwire.local.operand import is_torch
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.attributes import as_integer
 from gradwire_protos.ir.spec import Shape

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from gradwire import TLS, Client, Error, connect
-from gradwire.commands import bench, demo
+from gradwire.cli import bench, demo
 from gradwire_protos.sizes import format_size
 
 

@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from gradwire import trees
-from gradwire.arrays import convert, dense, matching
-from gradwire.cotangents import read_cotangents
-from gradwire.dispatch import Dispatcher, fill_outputs, lift_arguments, lift_outputs
-from gradwire.exchange import exchange
-from gradwire.operand import Kind, Operand, is_torch, joint_kind
-from gradwire.pins import Pin
-from gradwire.tape import Tape
-from gradwire.torch_modes import default_modes, is_recording_gradients, not_compiled
-from gradwire.tracing import Input, Placeholder, Trace
+from gradwire.api.pins import Pin
+from gradwire.graph.cotangents import read_cotangents
+from gradwire.graph.dispatch import Dispatcher, fill_outputs, lift_arguments, lift_outputs
+from gradwire.graph.exchange import exchange
+from gradwire.graph.tape import Tape
+from gradwire.graph.tracing import Input, Placeholder, Trace
+from gradwire.local import convert, dense, matching, trees
+from gradwire.local.operand import Kind, Operand, is_torch, joint_kind
+from gradwire.local.torch_modes import default_modes, is_recording_gradients, not_compiled
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.dtypes import BFLOAT16, Category, DType
 from gradwire_protos.ir.planning import has_gradient

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.arrays import dense, numpy_dense
 from gradwire.containers import Coo, Csr, SparseContainer
-from gradwire.operand import Kind, Operand, is_torch
-from gradwire.symbolic import Symbolic
-from gradwire.torch_modes import not_compiled
+from gradwire.frontends.numpy import numpy_dense
+from gradwire.graph.symbolic import Symbolic
+from gradwire.local import dense
+from gradwire.local.operand import Kind, Operand, is_torch
+from gradwire.local.torch_modes import not_compiled
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.spec import Layout, Spec
@@ -33,7 +34,7 @@ def to_operand(value: Any) -> Operand:
     if is_torch(value):
         if value.layout is dense.torch_library().torch.strided:
             return dense.to_operand(value)
-        from gradwire.arrays import torch_sparse
+        from gradwire.frontends.torch import torch_sparse
 
         return torch_sparse.to_operand(value)
     if isinstance(value, Operand):
@@ -41,7 +42,7 @@ def to_operand(value: Any) -> Operand:
     if isinstance(value, Symbolic | SparseContainer):
         return value._to_operand()
     if _is_scipy(value):
-        from gradwire.arrays import scipy_sparse
+        from gradwire.frontends.numpy import scipy_sparse
 
         return scipy_sparse.to_operand(value)
     return dense.to_operand(value)
@@ -66,14 +67,14 @@ def to_caller(result: Operand, kind: Kind) -> Any:
     if kind.device is None:
         index = [part.astype(index_type.storage) for part in pattern.index]
         if kind.form not in (None, "container"):
-            from gradwire.arrays import scipy_sparse
+            from gradwire.frontends.numpy import scipy_sparse
 
             if scipy_sparse.can_hold(result):
                 return scipy_sparse.from_operand(result, index)
     elif kind.form == "container":
         index = [dense.torch_library().copy_of(part, index_type, kind.device) for part in pattern.index]
     else:
-        from gradwire.arrays import torch_sparse
+        from gradwire.frontends.torch import torch_sparse
 
         return torch_sparse.from_operand(result)
     if pattern.layout is Layout.COO:

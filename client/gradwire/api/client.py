@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from gradwire import gradients
-from gradwire.dispatch import Dispatcher
-from gradwire.ops.base import Tensor
-from gradwire.ops.core import CoreOps
-from gradwire.ops.dense import DenseOps
-from gradwire.ops.fft import FftOps
-from gradwire.ops.sparse import SparseOps
-from gradwire.pins import Pin
+from gradwire.api.ops.base import Tensor
+from gradwire.api.ops.core import CoreOps
+from gradwire.api.ops.dense import DenseOps
+from gradwire.api.ops.fft import FftOps
+from gradwire.api.ops.sparse import SparseOps
+from gradwire.api.pins import Pin
+from gradwire.graph import gradients
+from gradwire.graph.dispatch import Dispatcher
 from gradwire.transport.connection import Connection
 from gradwire.transport.targets import TLS, FilePath, make_target
 from gradwire_protos.errors import InvalidArgument

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gradwire.arrays import dense
-from gradwire.operand import Kind, Operand
-from gradwire.pattern import Pattern
+from gradwire.local import dense
+from gradwire.local.operand import Kind, Operand
+from gradwire.local.pattern import Pattern
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.indices import coo_spec, csr_spec
 from gradwire_protos.ir.spec import Layout

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.arrays import dense
-from gradwire.operand import Operand
-from gradwire.pattern import Pattern
+from gradwire.local import dense
+from gradwire.local.operand import Operand
+from gradwire.local.pattern import Pattern
 
 
 def values_at(source: Operand, pattern: Pattern) -> Any:

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from gradwire.arrays import dense
-from gradwire.indexing import read_key
-from gradwire.operand import Kind, Operand
+from gradwire.graph.indexing import read_key
+from gradwire.local import dense
+from gradwire.local.operand import Kind, Operand
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.spec import Shape, Spec
 

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwire.arrays import dense, torch_dense
-from gradwire.exchange import exchange
-from gradwire.operand import Operand
-from gradwire.tape import Tape
-from gradwire.torch_modes import not_compiled
+from gradwire.frontends.torch import torch_dense
+from gradwire.graph.exchange import exchange
+from gradwire.graph.tape import Tape
+from gradwire.local import dense
+from gradwire.local.operand import Operand
+from gradwire.local.torch_modes import not_compiled
 from gradwire.transport.connection import Connection
 from gradwire.transport.slots import Slot
 from gradwire_protos.ir.program import Program

@@ -12,9 +12,10 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from gradwire.arrays import dense, matching, torch_dense
-from gradwire.operand import Kind, Operand
-from gradwire.pattern import Pattern
+from gradwire.frontends.torch import torch_dense
+from gradwire.local import dense, matching
+from gradwire.local.operand import Kind, Operand
+from gradwire.local.pattern import Pattern
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.indices import coo_spec, csr_spec

@@ -1,1 +1,0 @@
-"""The longer subcommands of `gradwire`."""

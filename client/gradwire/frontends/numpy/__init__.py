@@ -1,0 +1,1 @@
+"""NumPy, SciPy and the array API standard."""

@@ -1,0 +1,1 @@
+"""torch: its tensors as operands, the autograd Function, and the device."""
