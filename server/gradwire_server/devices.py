@@ -4,15 +4,37 @@ import platform
 
 import torch
 
+from gradwire_server import backend
 from gradwire_server.config import ConfigError
+from gradwire_server.kernels import choice
 from gradwire_server.memory.host import host_memory
 
 # Plans hold device memory that admission cannot see.
 _CUFFT_PLANS = 32
-_OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "bad_alloc", "_ALLOC_FAILED", "not enough memory")
+_OUT_OF_MEMORY = (
+    "can't allocate memory",
+    "out of memory",
+    "bad_alloc",
+    "_ALLOC_FAILED",
+    "not enough memory",
+    # cuFFT says this when it has no room to make a plan.
+    "CUFFT_INTERNAL_ERROR",
+)
 
 
 def open_device(name: str) -> torch.device:
+    """Makes this the device of the process, with the kernels that suit it."""
+    device = _find(name)
+    backend.activate(choice.choose(device))
+    return device
+
+
+def kernels_in_use() -> dict[str, str]:
+    """Which side serves, and which version of each kernel that has a hand-written one."""
+    return {"side": backend.active().name}
+
+
+def _find(name: str) -> torch.device:
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     index = int(name.partition(":")[2] or 0)
@@ -43,7 +65,8 @@ def is_out_of_memory(error: Exception) -> bool:
 
 def release_cached_memory(device: torch.device) -> None:
     if device.type == "cuda":
-        torch.backends.cuda.cufft_plan_cache[device.index].clear()
+        with backend.active().fft_lock:
+            torch.backends.cuda.cufft_plan_cache[device.index].clear()
         torch.cuda.empty_cache()
 
 

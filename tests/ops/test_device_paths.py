@@ -5,23 +5,21 @@ import pytest
 import torch
 
 from gradwire_server.kernels import fft
-from gradwire_server.sparse import merging
-from gradwire_server.sparse.pattern import Pattern
+from gradwire_server.kernels.cpu import CPU
+from gradwire_server.kernels.cuda import PLAIN
 
 
 @pytest.mark.parametrize("sizes", [(0, 0), (0, 5), (7, 9), (100_000, 3), (70_000, 150_000)])
 def test_both_ways_of_merging_patterns_match_numpy(sizes):
     random = np.random.default_rng(0)
     keys = [np.unique(random.integers(2 * max(sizes) + 1, size=size)) for size in sizes]
-    patterns = [Pattern((2 * max(sizes) + 1,), torch.from_numpy(each)) for each in keys]
     united = np.union1d(*keys)
-    for functions, expected in (
-        ((merging.union, merging.union_by_sorting), (united, *map(united.searchsorted, keys))),
-        ((merging.intersection, merging.intersection_by_sorting), np.intersect1d(*keys, return_indices=True)),
-    ):
-        for function in functions:
-            pattern, *positions = function(*patterns)
-            assert [x.tolist() for x in (pattern.keys, *positions)] == [x.tolist() for x in expected]
+    for side in (CPU, PLAIN):
+        for merge, expected in (
+            (side.union, (united, *map(united.searchsorted, keys))),
+            (side.intersection, np.intersect1d(*keys, return_indices=True)),
+        ):
+            assert [x.tolist() for x in merge(*map(torch.from_numpy, keys))] == [x.tolist() for x in expected]
 
 
 @pytest.mark.parametrize("length", [1, 2, 7, 8])

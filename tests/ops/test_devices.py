@@ -12,7 +12,10 @@ from tests.support.servers import Server
 
 @pytest.fixture(scope="module")
 def strict():
-    with Server(launcher=("-m", "tests.ops.meta_server")) as server, server.connect() as remote:
+    with (
+        Server(launcher=("-m", "tests.ops.meta_server"), env={"GRADWIRE_SERVER_KERNELS": "plain"}) as server,
+        server.connect() as remote,
+    ):
         yield remote
 
 

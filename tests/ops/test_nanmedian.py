@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from gradwire import InvalidArgument
-from gradwire_server.kernels.middles import select_by_sorting, select_on_cpu
+from gradwire_server.kernels.cpu import middles as by_selecting
+from gradwire_server.kernels.plain import middles as by_sorting
 from tests.ops import references
 from tests.ops.operands import FLOATS, INTEGERS
 from tests.ops.results import assert_close
@@ -63,9 +64,12 @@ def test_short_rows_long_rows_and_many_blocks(remote, shape):
     assert np.array_equal(indices, positions)
     assert np.array_equal(found, expected, equal_nan=True)
     assert np.array_equal(remote.nanmedian(rows, 1), expected, equal_nan=True)
-    # CUDA takes the first of these, and can be checked without one.
+    # The first is what a GPU falls back to.
     on_device = torch.tensor(rows, device="cpu" if DEVICE == "auto" else DEVICE)
-    for selected in (select_by_sorting(on_device), select_on_cpu(torch.tensor(rows), with_positions=True)):
+    for selected in (
+        by_sorting.find_middles(on_device[..., None], True),
+        by_selecting.find_middles(torch.tensor(rows)[..., None], True),
+    ):
         assert np.array_equal(selected.positions.cpu(), positions)
         assert np.array_equal(selected.values.cpu(), middles, equal_nan=True)
 
@@ -73,7 +77,7 @@ def test_short_rows_long_rows_and_many_blocks(remote, shape):
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.int32, np.int64])
 def test_sorting_selects_integers(dtype):
     rows = np.random.default_rng(0).integers(-3, 3, (30, 6)).astype(dtype)
-    assert np.array_equal(select_by_sorting(torch.tensor(rows)).positions, stable_middles(rows))
+    assert np.array_equal(by_sorting.find_middles(torch.tensor(rows)[..., None], True).positions, stable_middles(rows))
 
 
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)

@@ -9,16 +9,18 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.planning import Plan, Step
 from gradwire_protos.ir.program import Apply, Vjp
 from gradwire_protos.ir.spec import Spec
+from gradwire_server import backend
 from gradwire_server.kernels import KERNELS
 from gradwire_server.kernels.expectations import Expectations
 from gradwire_server.kernels.registry import Budget, Context
 from gradwire_server.memory import prediction
-from gradwire_server.sparse.tensor import Sparse, Value, dense_form, map_values, take, values_of
+from gradwire_server.sparse.sums import take
+from gradwire_server.sparse.tensor import Sparse, Value, dense_form, map_values, values_of
 from gradwire_server.torch_types import TORCH, cast, workable, working_type
 
 
 def run(plan: Plan, inputs: Sequence[Value], budget: Budget) -> list[Value]:
-    expectations = Expectations(deferred=False)
+    expectations = Expectations(deferred=backend.active().defers_checks)
     outputs = _run(plan, inputs, budget, expectations)
     expectations.settle()
     return outputs

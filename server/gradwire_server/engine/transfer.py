@@ -10,7 +10,8 @@ from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.indices import Array, narrowest_index_type
 from gradwire_protos.ir.spec import Layout, Shape, Spec
 from gradwire_protos.wire.codec import HostTensor
-from gradwire_server.sparse import pattern as patterns
+from gradwire_server import derived
+from gradwire_server.sparse import listing
 from gradwire_server.sparse.tensor import Sparse, Value, values_of
 from gradwire_server.torch_types import TORCH
 
@@ -31,10 +32,11 @@ def load(tensor: HostTensor, device: torch.device) -> Value:
         values = torch.from_numpy(tensor.values)
         values = values.view(torch.bfloat16) if spec.dtype is dtypes.BFLOAT16 else values
         values = values if device == _HOST else values.to(device)
+    if tensor.keep_as:
+        derived.keep(values)
     if not spec.is_sparse:
         return values
-    keys = patterns.index_keys([torch.from_numpy(part).to(device) for part in tensor.index], spec.sparse_shape)
-    pattern, slots = patterns.distinct(keys, spec.sparse_shape)
+    pattern, slots = listing.read([torch.from_numpy(part) for part in tensor.index], spec.sparse_shape, device)
     return Sparse(pattern, values, slots)
 
 
@@ -54,5 +56,5 @@ def unload(value: Value, spec: Spec, inputs: Sequence[Value], input_specs: Seque
         if is_as_sent and sent_spec.layout is spec.layout:
             return HostTensor(spec, values, pattern_of=position)
     index_type = TORCH[narrowest_index_type(spec.sparse_shape, len(value.pattern))]
-    index = (patterns.coo_index if spec.layout is Layout.COO else patterns.csr_index)(value.pattern, index_type)
+    index = (listing.coo_index if spec.layout is Layout.COO else listing.csr_index)(value.pattern, index_type)
     return HostTensor(spec, values, tuple(map(_to_host, index)))

@@ -6,6 +6,8 @@ A sparse tensor is a pattern and dense values, so ordinary autograd differentiat
 import importlib
 import pkgutil
 
+from gradwire_server import backend
+from gradwire_server.kernels.cpu import CPU
 from gradwire_server.kernels.registry import KERNELS
 
 for _family in pkgutil.iter_modules(__path__):
@@ -13,3 +15,6 @@ for _family in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{_family.name}")
 
 __all__ = ["KERNELS"]
+
+# Until a device is opened.
+backend.activate(CPU)

@@ -13,7 +13,8 @@ from gradwire_server.kernels.registry import Budget, Context, backward_of, kerne
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.matrix import matrix_of, sample_product
 from gradwire_server.sparse.pattern import Pattern
-from gradwire_server.sparse.tensor import Sparse, align, spread, take
+from gradwire_server.sparse.sums import take
+from gradwire_server.sparse.tensor import Sparse, align, spread
 from gradwire_server.torch_types import TORCH
 
 # A matrix built as B^H B is Hermitian only to within rounding, in units of its type's precision.
@@ -36,7 +37,7 @@ class _Solver:
         if not bool(b.isfinite().all()):
             # Only a cotangent gets here. Loss scaling finds an overflow by the NaN that it leaves in the gradient.
             return torch.full_like(b, torch.nan)
-        a = matrix_of(self.pattern).csr(values)
+        a = torch.sparse_csr_tensor(*matrix_of(self.pattern).csr(values), device=b.device)
         # With each column scaled to 1, no square overflows or underflows.
         scale = b.abs().amax(0)
         b = b / torch.where(scale > 0, scale, 1)

@@ -10,6 +10,7 @@ from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims
 from gradwire_protos.ops.fft import halved, resized, signal_lengths
+from gradwire_server import backend
 from gradwire_server.kernels.registry import Context, backward_of, kernel
 from gradwire_server.torch_types import TORCH, cast
 
@@ -62,7 +63,7 @@ def _unpaired_bins(length: int) -> slice:
 def _from_half(half: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
     *others, last = signal
     half = _transform(half, others, norm, forward)
-    if not half.is_cpu:
+    if backend.active().needs_hermitian_input:
         half = _without_unpaired_imaginary_parts(half, last, signal[last])
     result: Tensor = (torch.fft.hfft if forward else torch.fft.irfft)(half, signal[last], last, norm or None)
     return result

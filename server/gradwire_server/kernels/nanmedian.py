@@ -10,7 +10,7 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims
-from gradwire_server.kernels.middles import find_middles
+from gradwire_server import backend
 from gradwire_server.kernels.registry import Context, backward_of, kernel
 from gradwire_server.torch_types import TORCH, workable, working_type
 
@@ -69,7 +69,7 @@ def nanmedian(
     rows = (x.to(torch.uint8) if x.dtype == torch.bool else workable(x)).permute(order).reshape(count, length)
     positions: Tensor | None
     if rows.numel():
-        middles, positions = find_middles(rows.detach(), with_positions=return_indices or x.requires_grad)
+        middles, positions = backend.active().find_middles(rows.detach()[..., None], return_indices or x.requires_grad)
         median = middles[:, 0] if mode == "min" else _mean(middles[:, 0], middles[:, 1], dtype)
         if mode == "min" and positions is not None:
             positions = positions[:, :1].expand(count, 2)

@@ -12,7 +12,6 @@ from gradwire_server.kernels.elementwise import combine
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.matrix import Matrix, matrix_of, multiply, sample_product, stacked
-from gradwire_server.sparse.pattern import Pattern
 from gradwire_server.sparse.product import sparse_times_sparse
 from gradwire_server.sparse.tensor import Sparse, Value, map_values
 from gradwire_server.torch_types import scaled
@@ -26,7 +25,7 @@ def _as_matrix(x: Value, vector_axis: int) -> Value:
     if x.sparse_dim > 1:
         return x
     shape = (*x.shape, 1) if vector_axis else (1, *x.shape)
-    return Sparse(Pattern(shape, x.pattern.keys), x.values)
+    return Sparse(x.pattern.reshaped(shape), x.values)
 
 
 def _sparse_times_dense(a: Sparse, b: Tensor, *, transposed: bool, skip: bool) -> Tensor:
@@ -65,7 +64,7 @@ def mm(context: Context, a: Value, b: Value) -> Value:
     if isinstance(b, Tensor):
         return _sparse_times_dense(a, b, transposed=False, skip=context.graph_only).reshape(shape)
     product = sparse_times_sparse(context, a, b, (*(a.shape[:-2] or b.shape[:-2]), a.shape[-2], b.shape[-1]))
-    return Sparse(Pattern(shape, product.pattern.keys), product.values)
+    return Sparse(product.pattern.reshaped(shape), product.values)
 
 
 def _add_scaled(c: Value, product: Value, beta: Number, alpha: Number) -> Value:
@@ -85,7 +84,7 @@ def hspmm(context: Context, a: Sparse, b: Tensor) -> Sparse:
     columns = tuple(b.shape[-1:]) if b.ndim > 1 else ()
     row, col, (_, inner) = stacked(a.pattern, diagonal=b.ndim == 3)
     used, row = patterns.grouped(row, a.shape[:-1])
-    matrix = Matrix(row, col, (len(used), inner))
+    matrix = Matrix.of_sorted(row, col, (len(used), inner))
     values = multiply(matrix, a.values, b.reshape(inner, prod(columns)), skip=context.graph_only)
     return Sparse(used, values.reshape(len(used), *columns))
 

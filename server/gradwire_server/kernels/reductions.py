@@ -9,7 +9,8 @@ from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims, wrap_dim
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.sparse import pattern as patterns
-from gradwire_server.sparse.tensor import Sparse, Value, add_up, take, values_of
+from gradwire_server.sparse.sums import add_up, take
+from gradwire_server.sparse.tensor import Sparse, Value, values_of
 
 
 def _sum(x: Tensor, dims: Shape) -> Tensor:

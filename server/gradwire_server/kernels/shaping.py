@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.spec import Layout, Shape
 from gradwire_protos.ops.common import broadcast, common_type
+from gradwire_server.kernels.indices import in_range
 from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.sparse.sums import take, take_along
 from gradwire_server.torch_types import TORCH, cast, is_inexact, workable, working_type
 
 
@@ -92,23 +93,14 @@ def strided_slice(context: Context, x: Tensor, *, starts: Shape, counts: Shape, 
     return x[slices].flip(reversed_dims) if reversed_dims else x[slices]
 
 
-def _in_range(index: Tensor, length: int) -> Tensor:
-    """On CUDA, an index out of range would be a device-side assert, which only a restart cures."""
-    index = index.long()
-    outside = (index < 0) | (index >= length)
-    if bool(outside.any()):
-        raise InvalidArgument(f"index holds {int(index[outside][0])}, out of range for a dim of length {length}")
-    return index
-
-
 @kernel("index_select", promotes=False)
 def index_select(context: Context, x: Tensor, index: Tensor, *, dim: int) -> Tensor:
-    return workable(x).index_select(dim, _in_range(index.reshape(-1), x.shape[dim]))
+    return take(workable(x), in_range(context, index, x.shape[dim]).reshape(-1), dim)
 
 
 @kernel("gather", promotes=False, workspace=2)
 def gather(context: Context, x: Tensor, index: Tensor, *, dim: int) -> Tensor:
-    return workable(x).gather(dim, _in_range(index, x.shape[dim]))
+    return take_along(workable(x), in_range(context, index, x.shape[dim]), dim)
 
 
 @kernel("gelu", workspace=0)

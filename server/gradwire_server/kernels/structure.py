@@ -1,19 +1,20 @@
 """Ops that move or convert entries without changing their values."""
 
+from collections.abc import Sequence
 from math import prod
 
-import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.ir.indices import check_index
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import wrap_dim
+from gradwire_server import derived
 from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.sparse import listing
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.pattern import Pattern
-from gradwire_server.sparse.tensor import Sparse, Value, dense_form, map_values, sample, take, values_of
+from gradwire_server.sparse.tensor import Sparse, Value, dense_form, map_values, sample, values_of
 from gradwire_server.torch_types import workable
 
 _BYTES_PER_ENTRY = 48
@@ -43,7 +44,7 @@ def transpose(context: Context, x: Value, *, dim0: int = 0, dim1: int = -1) -> V
     dims = list(range(x.sparse_dim))
     dims[first], dims[second] = second, first
     pattern, order = x.pattern.permuted(tuple(dims))
-    return Sparse(pattern, take(x.values, order))
+    return Sparse(pattern, x.values.index_select(0, order))
 
 
 @kernel("sparse_mask", promotes=False)
@@ -69,7 +70,7 @@ def to_sparse(context: Context, x: Value, **params: object) -> Sparse:
     entry_bytes = _BYTES_PER_ENTRY + 8 * result.sparse_dim + blocks[0].numel() * blocks.element_size()
     context.budget.reserve(int(is_stored.count_nonzero()) * entry_bytes)
     keys = is_stored.nonzero().squeeze(1)
-    return Sparse(Pattern(result.sparse_shape, keys), take(blocks, keys))
+    return Sparse(Pattern(result.sparse_shape, keys), blocks.index_select(0, keys))
 
 
 @kernel("sparse.values", promotes=False, workspace=0)
@@ -88,18 +89,24 @@ def _crow_bytes(step: Step) -> int:
     return 24 * prod(step.operands[0].shape)
 
 
+def _listing_of(index: Sequence[Tensor], shape: Shape) -> listing.Listing:
+    """Pinned indices are checked and sorted once: the last of them remembers the listing for the latest shape."""
+    memos = [derived.memo_of(part) for part in index]
+    first, last = memos[0], memos[-1]
+    # A pinned `col` may be paired with another `crow` next time. The token tells them apart, and holds neither.
+    made_for = (shape, first.derive("token", object) if first else None)
+    if last and (known := last.peek("listing")) and known[0] == made_for:
+        found: listing.Listing = known[1]
+        return found
+    listing.check(index, shape)
+    found = listing.read([part.detach() for part in index], shape, index[0].device)
+    if first and last:
+        last.remember("listing", (made_for, found))
+    return found
+
+
 @kernel("coo", "csr", promotes=False, extra_bytes=_crow_bytes)
 def assemble(context: Context, *parts: Tensor, shape: Shape) -> Sparse:
     *index, values = parts
-    sparse_shape = context.result.sparse_shape
-    # The pattern is kept on the last index tensor, so pinned indices are checked and sorted once.
-    kept = vars(index[-1]).get("listing")
-    if kept is None or kept[0] != sparse_shape or (len(index) == 2 and not torch.equal(kept[1], index[0])):
-        check_index(tuple(part.cpu().numpy() for part in index), sparse_shape)
-        listing = patterns.distinct(patterns.index_keys(index, sparse_shape), sparse_shape)
-        kept = vars(index[-1])["listing"] = (
-            sparse_shape,
-            index[0].clone() if len(index) == 2 else None,
-            *listing,
-        )
-    return Sparse(kept[2], values, kept[3])
+    pattern, slots = _listing_of(index, context.result.sparse_shape)
+    return Sparse(pattern, values, slots)

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from cachetools import TTLCache
-from torch import Tensor
 
 from gradwire_protos.ir.spec import Spec
-from gradwire_server.sparse.pattern import Memo
+from gradwire_server import derived
 from gradwire_server.sparse.tensor import Value
 
 # What an entry costs besides its data, so that empty tensors cannot pile up without bound.
@@ -19,18 +18,6 @@ class _Entry(NamedTuple):
     spec: Spec
     value: Value
     nbytes: int
-
-
-def _held_bytes(item: object, seen: set[int]) -> int:
-    """The size of a value with every form that has been derived from it so far."""
-    if id(item) in seen:
-        return 0
-    seen.add(id(item))
-    if isinstance(item, Tensor | Memo):
-        return (item.nbytes if isinstance(item, Tensor) else 0) + _held_bytes(vars(item), seen)
-    if isinstance(item, dict | tuple):
-        return sum(_held_bytes(part, seen) for part in list(item.values() if isinstance(item, dict) else item))
-    return 0
 
 
 class Cache:
@@ -50,7 +37,8 @@ class Cache:
 
     def put(self, owner: bytes, entry_id: bytes, spec: Spec, value: Value) -> bool:
         """Stores a value, or renews it. Returns whether it fits."""
-        entry = _Entry(spec, value, _held_bytes(value, set()) + _ENTRY_BYTES)
+        derived.keep(value)
+        entry = _Entry(spec, value, derived.held_bytes(value) + _ENTRY_BYTES)
         with self._lock:
             self._entries.pop((owner, entry_id), None)
             if entry.nbytes <= self.limit:

@@ -1,60 +1,92 @@
 """Where a sparse tensor's entries are, and the index work on that."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from math import prod
-from typing import Any, TypeVar
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from gradwire_protos.ir.spec import Shape
+from gradwire_server import backend
+from gradwire_server.derived import Memo
 
-T = TypeVar("T")
 
+class Compressed(NamedTuple):
+    """CSR's index arrays, with every dim but the last counted as rows. They are int32 wherever that is enough."""
 
-class Memo:
-    """Remembers derived forms, so that a pinned tensor pays for them once."""
+    crow: Tensor
+    col: Tensor
 
-    def __init__(self) -> None:
-        self._derived: dict[Hashable, Any] = {}
+    @classmethod
+    def narrowed(cls, crow: Tensor, col: Tensor, columns: int) -> "Compressed":
+        index_type = torch.int32 if max(len(crow), len(col), columns) < 2**31 else torch.int64
+        return cls(crow.to(index_type).contiguous(), col.to(index_type).contiguous())
 
-    def derive(self, key: Hashable, compute: Callable[[], T]) -> T:
-        # Threads that race here compute the same thing, so no lock is needed.
-        if key not in self._derived:
-            self._derived[key] = compute()
-        derived: T = self._derived[key]
-        return derived
+    @classmethod
+    def of_sorted(cls, row: Tensor, col: Tensor, shape: tuple[int, int]) -> "Compressed":
+        return cls.narrowed(backend.active().offsets(row, shape[0]), col, shape[1])
+
+    def rows(self) -> Tensor:
+        """The row of each entry."""
+        return torch.repeat_interleave(self.crow.diff(), output_size=len(self.col))
+
+    def keys(self, columns: int) -> Tensor:
+        return self.rows().long().mul_(columns).add_(self.col)
 
 
 class Pattern(Memo):
-    """Distinct positions within `shape`, as sorted row-major offsets."""
+    """Distinct positions within `shape`, in row-major order.
 
-    def __init__(self, shape: Shape, keys: Tensor) -> None:
+    It is given as keys, which are row-major offsets, or as compressed rows. The other form is made when first needed.
+    """
+
+    def __init__(self, shape: Shape, positions: Tensor | Compressed) -> None:
         super().__init__()
         self.shape = shape
-        self.keys = keys
+        self._given = positions
+        self._per_entry = positions.col if isinstance(positions, Compressed) else positions
 
     def __len__(self) -> int:
-        return self.keys.shape[0]
+        return self._per_entry.shape[0]
+
+    @property
+    def keys(self) -> Tensor:
+        given = self._given
+        return self.derive("keys", lambda: given.keys(self.shape[-1])) if isinstance(given, Compressed) else given
+
+    @property
+    def compressed(self) -> Compressed:
+        """This takes memory for every row, however few are used."""
+        if isinstance(self._given, Compressed):
+            return self._given
+        shape = (prod(self.shape[:-1]), self.shape[-1])
+        return self.derive("compressed", lambda: Compressed.of_sorted(*divide(self.keys, shape[1]), shape))
+
+    def reshaped(self, shape: Shape) -> "Pattern":
+        return self if shape == self.shape else Pattern(shape, self.keys)
 
     def coordinate(self, dim: int) -> Tensor:
+        if isinstance(self._given, Compressed) and len(self.shape) == 2:
+            return (self._given.col if dim else self._given.rows()).long()
         stride = prod(self.shape[dim + 1 :])
-        coordinate = divide(self.keys, stride)[0] if stride > 1 else self.keys
+        coordinate = backend.active().quotient(self.keys, stride) if stride > 1 else self.keys
         return divide(coordinate, self.shape[dim])[1] if dim else coordinate
 
     def keys_over(self, dims: Sequence[int]) -> Tensor:
         """Each entry's row-major offset within the given dims alone."""
         if list(dims) == list(range(len(self.shape))):
             return self.keys
-        return ravel([self.coordinate(d) for d in dims], [self.shape[d] for d in dims], like=self.keys)
+        if len(dims) == 1:
+            return self.coordinate(dims[0])
+        return ravel([self.coordinate(d) for d in dims], [self.shape[d] for d in dims], like=self._per_entry)
 
     def permuted(self, dims: tuple[int, ...]) -> tuple["Pattern", Tensor]:
         """The pattern with its dims in this order, and where each of its entries comes from."""
 
         def compute() -> tuple[Pattern, Tensor]:
             shape = tuple(self.shape[d] for d in dims)
-            keys, order = sort_keys(self.keys_over(dims), prod(shape))
+            keys, order = backend.active().sort_keys(self.keys_over(dims), prod(shape))
             return Pattern(shape, keys), order
 
         return self.derive(dims, compute)
@@ -63,8 +95,7 @@ class Pattern(Memo):
 def divide(keys: Tensor, divisor: int) -> tuple[Tensor, Tensor]:
     """Quotient and remainder of keys that are not negative."""
     divisor = max(divisor, 1)
-    # NumPy divides by a constant with vector multiplications, several times as fast as torch.
-    quotient = torch.from_numpy(keys.numpy() // divisor) if keys.is_cpu else keys.div(divisor, rounding_mode="trunc")
+    quotient = backend.active().quotient(keys, divisor)
     return quotient, keys.sub(quotient, alpha=divisor)
 
 
@@ -82,65 +113,32 @@ def arange(count: int, like: Tensor) -> Tensor:
     return torch.arange(count, device=like.device)
 
 
-def sort_keys(keys: Tensor, bound: int) -> tuple[Tensor, Tensor]:
-    """A stable sort of keys below `bound`: the sorted keys, and where each came from."""
-    bits = len(keys).bit_length()
-    if not keys.is_cpu or bound << bits > 2**63:
-        return torch.sort(keys, stable=True)
-    # With its position in the low bits, each key can go through NumPy's vectorised sort of plain values.
-    packed = np.left_shift(keys.numpy(), bits, dtype=np.int64)
-    packed |= np.arange(len(keys))
-    packed.sort()
-    order = packed & ((1 << bits) - 1)
-    packed >>= bits
-    return torch.from_numpy(packed), torch.from_numpy(order)
-
-
-def distinct(keys: Tensor, shape: Shape) -> tuple[Pattern, Tensor | None]:
-    """The pattern of any keys, and the entry that each key falls on: None if that is its own position."""
-    if bool((keys[1:] > keys[:-1]).all()):
-        return Pattern(shape, keys), None
-    ordered, order = sort_keys(keys, prod(shape))
+def sorted_out(keys: Tensor, shape: Shape) -> tuple[Pattern, Tensor]:
+    """The pattern of keys that may repeat and come in any order, and the entry that each key falls on."""
+    ordered, order = backend.active().sort_keys(keys, prod(shape))
     unique, runs = torch.unique_consecutive(ordered, return_inverse=True)
     return Pattern(shape, unique), torch.empty_like(order).scatter_(0, order, runs)
 
 
 def grouped(keys: Tensor, shape: Shape) -> tuple[Pattern, Tensor]:
-    pattern, slots = distinct(keys, shape)
-    return pattern, arange(len(keys), keys) if slots is None else slots
+    """As `sorted_out`, for keys that are often in order already."""
+    if bool((keys[1:] < keys[:-1]).any()):
+        return sorted_out(keys, shape)
+    unique, runs = torch.unique_consecutive(keys, return_inverse=True)
+    return Pattern(shape, unique), runs
 
 
 def same(first: Pattern, second: Pattern) -> bool:
     return first is second or torch.equal(first.keys, second.keys)
 
 
-def offsets(sorted_rows: Tensor, row_count: int) -> Tensor:
-    """CSR's crow."""
-    crow = torch.zeros(row_count + 1, dtype=torch.int64, device=sorted_rows.device)
-    torch.cumsum(torch.bincount(sorted_rows, minlength=row_count), 0, out=crow[1:])
-    return crow
+def union(first: Pattern, second: Pattern) -> tuple[Pattern, Tensor, Tensor]:
+    """The union, and where the entries of each pattern fall in it."""
+    keys, of_first, of_second = backend.active().union(first.keys, second.keys)
+    return Pattern(first.shape, keys), of_first, of_second
 
 
-def index_keys(index: Sequence[Tensor], shape: Shape) -> Tensor:
-    """The keys of checked COO or CSR index arrays."""
-    if len(index) == 1:
-        return ravel(index[0].unbind(0), shape, like=index[0])
-    crow, col = index
-    lengths = crow.reshape(-1, shape[-2] + 1).diff(dim=1).reshape(-1).long()
-    return torch.repeat_interleave(lengths, output_size=len(col)).mul_(shape[-1]).add_(col)
-
-
-def coo_index(pattern: Pattern, dtype: torch.dtype) -> tuple[Tensor]:
-    indices = torch.empty(len(pattern.shape), len(pattern), dtype=dtype, device=pattern.keys.device)
-    rest = pattern.keys
-    for dim in reversed(range(len(pattern.shape))):
-        rest, indices[dim] = divide(rest, pattern.shape[dim]) if dim else (rest, rest)
-    return (indices,)
-
-
-def csr_index(pattern: Pattern, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    *batch, rows, columns = pattern.shape
-    row, col = divide(pattern.keys, columns)
-    lengths = torch.bincount(row, minlength=prod(batch) * rows).reshape(prod(batch), rows)
-    crow = torch.nn.functional.pad(lengths.cumsum(1), (1, 0))
-    return crow.reshape(-1).to(dtype), col.to(dtype)
+def intersection(first: Pattern, second: Pattern) -> tuple[Pattern, Tensor, Tensor]:
+    """The intersection, and which entries of each pattern make it up."""
+    keys, in_first, in_second = backend.active().intersection(first.keys, second.keys)
+    return Pattern(first.shape, keys), in_first, in_second

@@ -17,7 +17,8 @@ from gradwire_server.kernels.registry import Budget, Context
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.matrix import unread
 from gradwire_server.sparse.pattern import Pattern
-from gradwire_server.sparse.tensor import Sparse, add_up, take
+from gradwire_server.sparse.sums import add_up, take
+from gradwire_server.sparse.tensor import Sparse
 from gradwire_server.torch_types import is_inexact
 
 _BLOCK_TERMS = 1 << 20

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from math import prod
 
-import torch
 from torch import Tensor
 
 from gradwire_protos.ir.spec import Shape
-from gradwire_server.sparse import merging
+from gradwire_server import derived
+from gradwire_server.derived import Memo
 from gradwire_server.sparse import pattern as patterns
-from gradwire_server.sparse.pattern import Memo, Pattern
-from gradwire_server.torch_types import cast, workable
+from gradwire_server.sparse.pattern import Pattern
+from gradwire_server.sparse.sums import add_up, take
 
 
 class Sparse(Memo):
@@ -44,7 +44,10 @@ class Sparse(Memo):
         slots = self.slots
         if slots is None:
             return self
-        return self.derive("coalesced", lambda: Sparse(self.pattern, add_up(self.values, slots, len(self.pattern))))
+        summed = self.derive("coalesced", lambda: Sparse(self.pattern, add_up(self.values, slots, len(self.pattern))))
+        if derived.memo_of(self.values):
+            derived.keep(summed)
+        return summed
 
     def to_dense(self) -> Tensor:
         return spread(self.values, self.pattern.keys, prod(self.pattern.shape)).reshape(self.shape)
@@ -71,8 +74,8 @@ class Sparse(Memo):
     def values_on(self, pattern: Pattern) -> Tensor:
         """The values at another pattern's positions, zero where this tensor stores none."""
         own = self.with_sparse_dim(len(pattern.shape))
-        _, source, target = merging.intersection(own.pattern, pattern)
-        return spread(take(own.values, source), target, len(pattern))
+        _, source, target = patterns.intersection(own.pattern, pattern)
+        return spread(own.values.index_select(0, source), target, len(pattern))
 
 
 Value = Tensor | Sparse
@@ -94,19 +97,9 @@ def dense_form(value: Value) -> Tensor:
     return value.to_dense() if isinstance(value, Sparse) else value
 
 
-def take(values: Tensor, positions: Tensor) -> Tensor:
-    return values.index_select(0, positions)
-
-
 def spread(values: Tensor, slots: Tensor, count: int) -> Tensor:
     """`count` rows of zeros, with the values at their distinct slots."""
     return values.new_zeros(count, *values.shape[1:]).index_copy_(0, slots, values)
-
-
-def add_up(values: Tensor, slots: Tensor, count: int) -> Tensor:
-    """`count` rows, each the sum of the values that name it."""
-    terms = values.long() if values.dtype == torch.bool else workable(values)
-    return cast(terms.new_zeros(count, *terms.shape[1:]).index_add_(0, slots, terms), values.dtype)
 
 
 def sample(dense: Tensor, pattern: Pattern, ndim: int) -> Tensor:
@@ -124,7 +117,7 @@ def align(x: Sparse, y: Sparse, *, union: bool) -> tuple[Pattern, Tensor, Tensor
     if patterns.same(x.pattern, y.pattern):
         return x.pattern, x.values, y.values
     if union:
-        pattern, of_x, of_y = merging.union(x.pattern, y.pattern)
+        pattern, of_x, of_y = patterns.union(x.pattern, y.pattern)
         return pattern, spread(x.values, of_x, len(pattern)), spread(y.values, of_y, len(pattern))
-    pattern, in_x, in_y = merging.intersection(x.pattern, y.pattern)
-    return pattern, take(x.values, in_x), take(y.values, in_y)
+    pattern, in_x, in_y = patterns.intersection(x.pattern, y.pattern)
+    return pattern, x.values.index_select(0, in_x), y.values.index_select(0, in_y)

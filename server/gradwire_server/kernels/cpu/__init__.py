@@ -1,1 +1,24 @@
-"""The kernels that only the CPU runs."""
+"""The CPU's side: NumPy and SciPy where they beat torch, on all cores."""
+
+from contextlib import nullcontext
+
+from gradwire_server.backend import Backend
+from gradwire_server.kernels.cpu import keys, middles
+from gradwire_server.kernels.plain import products
+
+CPU = Backend(
+    name="cpu",
+    defers_checks=False,
+    quotient=keys.quotient,
+    sort_keys=keys.sort_keys,
+    offsets=keys.offsets,
+    union=keys.union,
+    intersection=keys.intersection,
+    accumulate=lambda totals, slots, terms: totals.index_add_(0, slots, terms),
+    most_repeats=keys.most_repeats,
+    multiply=products.multiply,
+    sample=products.sample,
+    find_middles=middles.find_middles,
+    fft_lock=nullcontext(),
+    needs_hermitian_input=False,
+)

@@ -1,13 +1,13 @@
 """Finds the two middle values of each row, ignoring NaN, as a stable sort would."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from gradwire_protos.ir.indices import Array
+from gradwire_server.backend import Middles
 from gradwire_server.kernels.cpu.blocks import map_blocks
+from gradwire_server.torch_types import workable
 
 # A block of rows fits in a core's cache.
 _BLOCK_ELEMENTS = 1 << 18
@@ -15,29 +15,9 @@ _BLOCK_ELEMENTS = 1 << 18
 _LONG_ROW = 1 << 13
 
 
-class Middles(NamedTuple):
-    # Both are of shape (rows, 2). A row of NaN has the values NaN and the positions -1.
-    values: Tensor
-    positions: Tensor | None
-
-
-def find_middles(rows: Tensor, *, with_positions: bool) -> Middles:
-    return select_on_cpu(rows, with_positions) if rows.is_cpu else select_by_sorting(rows)
-
-
-def select_by_sorting(rows: Tensor) -> Middles:
-    if rows.is_floating_point():
-        # CUDA's radix sort goes by bits: it would put -0 before 0, and a NaN with its sign bit set first.
-        rows = torch.where(rows.isnan(), torch.nan, rows + 0.0)
-    ordered, order = rows.sort(dim=1, stable=True)
-    count = (~rows.isnan()).sum(1, keepdim=True)
-    ranks = torch.cat([(count - 1).clamp(min=0) // 2, count // 2], dim=1)
-    return Middles(ordered.gather(1, ranks), torch.where(count > 0, order.gather(1, ranks), -1))
-
-
-def select_on_cpu(rows: Tensor, with_positions: bool) -> Middles:
+def find_middles(slices: Tensor, with_positions: bool) -> Middles:
     """NumPy's vectorised sort and selection are several times as fast as torch's."""
-    source = rows.resolve_neg().numpy()
+    source = workable(slices).resolve_neg().mT.flatten(0, 1).numpy()
     values = np.empty((len(source), 2), source.dtype)
     positions = np.empty((len(source), 2), np.int64) if with_positions else None
     step = max(_BLOCK_ELEMENTS // source.shape[1], 1)

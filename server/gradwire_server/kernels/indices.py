@@ -1,0 +1,38 @@
+"""The check that an index passes before a kernel uses it.
+
+On CUDA an index out of range is a device-side assert, which only a restart cures.
+"""
+
+import torch
+from torch import Tensor
+
+from gradwire_protos.errors import InvalidArgument
+from gradwire_server import derived
+from gradwire_server.kernels.registry import Context
+
+
+def in_range(context: Context, index: Tensor, length: int, *, wraps: bool = False) -> Tensor:
+    """The index as int64, safe for a dim of this length. With `wraps`, negative values count from the end.
+
+    A value out of range fails the call, though on a GPU only once the run has ended: until then it is clamped.
+    Pass the operand itself and reshape afterwards, because a pin remembers its range and a view of it does not.
+    """
+    wide = index.long()
+    if not wide.numel():
+        return wide
+    lowest = -length if wraps else 0
+
+    def failure() -> InvalidArgument:
+        outside = wide[(wide < lowest) | (wide >= length)]
+        return InvalidArgument(f"index holds {int(outside[0])}, out of range for a dim of length {length}")
+
+    if not length:
+        raise failure()
+    if memo := derived.memo_of(index):
+        least, most = memo.derive("range", lambda: tuple(torch.stack(wide.aminmax()).tolist()))
+        if least < lowest or most >= length:
+            raise failure()
+        return wide.remainder(length) if least < 0 else wide
+    safe = wide.clamp(lowest, length - 1)
+    context.expectations.expect((safe == wide).all(), failure)
+    return safe.remainder_(length) if wraps else safe

@@ -1,0 +1,25 @@
+"""Products of a CSR matrix and dense ones, by the library that torch has for the device: MKL or cuSPARSE."""
+
+import torch
+from torch import Tensor
+
+from gradwire_server.backend import Csr
+
+
+def _for_torch(a: Csr) -> Tensor:
+    """For torch's kernels only. Its autograd would build the dense form."""
+    return torch.sparse_csr_tensor(*a, device=a.values.device, check_invariants=False)
+
+
+def _row_major(matrix: Tensor) -> Tensor:
+    # `contiguous` leaves any stride on a dim of length 1, and cuSPARSE takes a stride as the leading dimension.
+    return matrix.contiguous().as_strided(matrix.shape, (matrix.shape[1], 1))
+
+
+def multiply(a: Csr, dense: Tensor) -> Tensor:
+    return _for_torch(a) @ _row_major(dense)
+
+
+def sample(zeros: Csr, left: Tensor, right: Tensor) -> Tensor:
+    sampled: Tensor = torch.sparse.sampled_addmm(_for_torch(zeros), _row_major(left), _row_major(right).T, beta=0)
+    return sampled.values().detach()
