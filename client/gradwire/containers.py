@@ -29,7 +29,7 @@ def _as_part(part: Any, *, is_index: bool = False) -> Any:
 
 def _part_spec(part: Any, name: str) -> Spec:
     spec = part._spec if isinstance(part, Symbolic) else dense.to_operand(part).spec
-    if spec.is_sparse or (name != "values" and spec.dtype not in (dtypes.INT32, dtypes.INT64)):
+    if spec.is_sparse or (name != "values" and spec.dtype not in dtypes.INDEX_TYPES):
         raise InvalidArgument(f"{name} is {spec}; expected dense{'' if name == 'values' else ' int32 or int64'}")
     return spec
 

@@ -3,13 +3,20 @@
 import torch
 from torch import Tensor
 
+from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import DType, Number
 
 TORCH: dict[DType, torch.dtype] = {dtype: getattr(torch, name) for name, dtype in dtypes.BY_NAME.items()}
 
-# torch has few kernels for uint16, and sums in half precision lose most of their digits.
-_WORKING = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.uint16: torch.int32}
+# torch has few kernels for the wide unsigned types, and sums in half precision lose most of their digits.
+_WORKING = {
+    torch.float16: torch.float32,
+    torch.bfloat16: torch.float32,
+    torch.uint16: torch.int32,
+    torch.uint32: torch.int64,
+    torch.uint64: torch.int64,
+}
 
 
 def working_type(dtype: torch.dtype) -> torch.dtype:
@@ -18,6 +25,14 @@ def working_type(dtype: torch.dtype) -> torch.dtype:
 
 
 def cast(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """The values in the type that an op computes in. int64 stands in for uint64 only where it means the same."""
+    if values.dtype == torch.uint64 and dtype == torch.int64 and bool((values.view(dtype) < 0).any()):
+        raise InvalidArgument("a uint64 value is above 2^63 - 1, which this op cannot take; convert it to float64")
+    return converted(values, dtype)
+
+
+def converted(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """The values in a type that the caller asked for. Integers wrap round."""
     if values.dtype == dtype:
         return values
     if values.is_complex() and not dtype.is_complex and dtype != torch.bool:
@@ -27,6 +42,11 @@ def cast(values: Tensor, dtype: torch.dtype) -> Tensor:
 
 def workable(values: Tensor) -> Tensor:
     return cast(values, working_type(values.dtype))
+
+
+def movable(values: Tensor) -> Tensor:
+    """The values in a type that torch can index, for an op that only moves them. Converting back restores them."""
+    return values if is_inexact(values) else converted(values, working_type(values.dtype))
 
 
 def is_inexact(values: Tensor) -> bool:

@@ -22,6 +22,7 @@ CALLS = {
     "transpose": lambda r, a, b, x: r.transpose(a, 1, 0),
     "sum over rows": lambda r, a, b, x: r.sum(a, 0),
     "sparse.values": lambda r, a, b, x: r.sparse.values(a),
+    "sparse.with_values": lambda r, a, b, x: r.sparse.with_values(a, r.sparse.values(a)),
     "sparse.softmax": lambda r, a, b, x: r.sparse.softmax(a, 0),
     "sparse.mm": lambda r, a, b, x: r.sparse.mm(a, b),
     "sparse.mm by dense": lambda r, a, b, x: r.sparse.mm(a, x),

@@ -8,7 +8,7 @@ import torch
 
 from gradwire import Coo, Csr
 
-INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, torch.uint16)
+INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
 EXACT = (torch.bool, *INTEGERS)
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 COMPLEX = (torch.complex64, torch.complex128)
@@ -32,7 +32,7 @@ class Form:
     numpy: bool = False
 
     def holds(self, arg):
-        if self.empty and arg.values == "positive definite":
+        if self.empty and (arg.is_full or arg.values == "positive definite"):
             return False
         if self.holder in ("array", "matrix"):
             return len(arg.shape) == 2
@@ -67,6 +67,8 @@ class Arg:
     # "any" has zeros too; the others are "nonzero", "positive", "with nan" and "positive definite".
     values: str = "any"
     density: float = 0.5
+    # The sample needs its entries, so it has no empty form.
+    is_full: bool = False
 
 
 def S(*shape, **options):

@@ -16,7 +16,7 @@ def refusal(remote, row, sample, form, dtype):
     with pytest.raises(InvalidArgument) as caught:
         row.call(remote, sample, Case(row, sample, form, dtype).given)
     message = str(caught.value)
-    assert message.startswith(f"{row.name}: ")
+    assert message.startswith(f"{row.op or row.name}: ")
     assert all(str(arg.shape) in message for arg in sample.tensors), message
     return message
 
@@ -35,13 +35,13 @@ def test_types_with_no_meaning(remote, row):
         assert str(dtype).removeprefix("torch.") in message
 
 
-@pytest.mark.parametrize("wrong", ["text", None, np.ones(3, np.uint32), torch.ones(3, dtype=torch.uint64)], ids=repr)
+@pytest.mark.parametrize("wrong", ["text", None, np.ones(3, "m8[s]"), torch.ones(3).to(torch.float8_e5m2)], ids=repr)
 def test_an_operand_that_is_no_supported_tensor(remote, wrong):
     for row in TABLE.values():
         if not row.method:
             sample = row.samples[0]
             given = Case(row, sample, TORCH_FORMS["coo"], torch.float32).given
-            with pytest.raises(InvalidArgument, match=rf"^{row.name}: \S+: "):
+            with pytest.raises(InvalidArgument, match=rf"^{row.op or row.name}: \S+: "):
                 row.call(remote, sample, [wrong, *given[1:]])
     for name in ("fft", "ifft2", "fftn", "rfftn", "hfftn"):
         with pytest.raises(InvalidArgument, match=r"^fft\S*: (x|input): "):

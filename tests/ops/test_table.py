@@ -5,7 +5,9 @@ from itertools import cycle, permutations
 import pytest
 import torch
 
-from gradwire_protos.v1 import program_pb2, service_pb2
+from gradwire_protos.ops import OPS
+from gradwire_protos.v1 import service_pb2
+from gradwire_server.kernels import KERNELS
 from tests.ops.checks import Case, cases, samples_of
 from tests.ops.operands import NUMPY_FORMS, TORCH_FORMS, TYPES
 from tests.ops.table import ROWS, TABLE
@@ -23,10 +25,11 @@ def rpc_stem(row):
 
 
 def test_every_op_in_the_protocol_has_a_row():
-    nodes = {field.name for field in program_pb2.Node.DESCRIPTOR.oneofs_by_name["op"].fields}
-    assert nodes - {"vjp"} == {name.replace(".", "_") for name in TABLE}
+    assert len(TABLE) == len(ROWS)
+    assert not OPS.keys() - {row.op or row.name for row in ROWS}
+    assert OPS.keys() == KERNELS.keys()
     expected = {rpc_stem(row) + direction for row in ROWS for direction in ("Forward", "Backward")}
-    assert RPCS - expected == {"Info", "Release", "ProgramForward", "ProgramBackward"}
+    assert RPCS - expected == {"Info", "Release", "Flush", "ProgramForward", "ProgramBackward"}
 
 
 def test_every_sparse_op_has_its_own_rpcs():

@@ -74,6 +74,8 @@ FLOAT64 = _define("float64", Category.FLOAT, "<f8")
 COMPLEX64 = _define("complex64", Category.COMPLEX, "<c8")
 COMPLEX128 = _define("complex128", Category.COMPLEX, "<c16")
 
+INDEX_TYPES = (INT32, INT64, UINT32, UINT64)
+
 # What a shape rule gives where integers must become floats. The node's `prefer_double` settles them.
 DEFAULT_FLOAT = DType("the default float type", Category.FLOAT, FLOAT32.storage, 0)
 DEFAULT_COMPLEX = DType("the default complex type", Category.COMPLEX, COMPLEX64.storage, 0)

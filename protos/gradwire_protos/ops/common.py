@@ -28,6 +28,10 @@ def require_real(spec: Spec, name: str = "x") -> None:
     require(not spec.dtype.is_complex, f"{name} must be real, since complex numbers have no order")
 
 
+def require_index(spec: Spec, name: str = "index") -> None:
+    require(spec.dtype in dtypes.INDEX_TYPES, f"{name} must be int32 or int64, or uint32 or uint64")
+
+
 def require_factor(number: Number, name: str, dtype: DType) -> None:
     """A factor takes no part in promotion, so the result's type must be able to hold it."""
     fits = dtypes.of_number(number).category <= max(dtype.category, Category.INTEGER)

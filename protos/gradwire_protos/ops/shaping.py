@@ -13,6 +13,7 @@ from gradwire_protos.ops.common import (
     common_type,
     require,
     require_factor,
+    require_index,
     require_real,
     wrap_dim,
     wrap_dims,
@@ -82,7 +83,7 @@ def strided_slice(x: Spec, *, starts: Shape, counts: Shape, steps: Shape) -> Spe
 
 
 def _indexed_dim(x: Spec, index: Spec, dim: int) -> int:
-    require(index.dtype in (dtypes.INT32, dtypes.INT64), "index must be int32 or int64")
+    require_index(index)
     require(x.ndim, "x must have a dim")
     return wrap_dim(dim, x.ndim)
 

@@ -6,7 +6,7 @@ from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.indices import coo_spec, csr_spec
 from gradwire_protos.ir.op import LINEAR, Entries
 from gradwire_protos.ir.spec import Layout, Shape, Spec
-from gradwire_protos.ops.common import entries_with, require, require_dense, require_sparse, wrap_dim
+from gradwire_protos.ops.common import entries_with, require, require_dense, require_index, require_sparse, wrap_dim
 from gradwire_protos.ops.registry import op
 
 
@@ -94,18 +94,14 @@ def is_nonzero(x: Spec) -> Spec:
     return Spec(dtypes.BOOL, ())
 
 
-def _require_indices(spec: Spec, name: str) -> None:
-    require(spec.dtype in (dtypes.INT32, dtypes.INT64), f"{name} must be int32 or int64")
-
-
 @op("coo", sparse=False)
 def coo(indices: Spec, values: Spec, *, shape: Shape) -> Spec:
-    _require_indices(indices, "indices")
+    require_index(indices, "indices")
     return coo_spec(indices.shape, values, shape)
 
 
 @op("csr", sparse=False)
 def csr(crow: Spec, col: Spec, values: Spec, *, shape: Shape) -> Spec:
-    _require_indices(crow, "crow")
-    _require_indices(col, "col")
+    require_index(crow, "crow")
+    require_index(col, "col")
     return csr_spec(crow.shape, col.shape, values, shape)

@@ -6,6 +6,7 @@ from math import prod
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir.dtypes import DType
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import wrap_dim
@@ -15,15 +16,20 @@ from gradwire_server.sparse import listing
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.pattern import Pattern
 from gradwire_server.sparse.tensor import Sparse, Value, dense_form, map_values, sample, values_of
-from gradwire_server.torch_types import workable
+from gradwire_server.torch_types import TORCH, converted, workable
 
 _BYTES_PER_ENTRY = 48
 
 
-@kernel("coalesce", "to", promotes=False, workspace=0)
-def unchanged(context: Context, x: Value, **params: object) -> Value:
-    """The executor has coalesced x, and will cast the result."""
+@kernel("coalesce", promotes=False, workspace=0)
+def unchanged(context: Context, x: Value) -> Value:
+    """The executor has coalesced x."""
     return x
+
+
+@kernel("to", promotes=False, workspace=0)
+def to(context: Context, x: Value, *, dtype: DType) -> Value:
+    return map_values(x, lambda values: converted(values, TORCH[dtype]))
 
 
 @kernel("detach", promotes=False, workspace=0)

@@ -18,8 +18,14 @@ from gradwire_protos.ir.spec import Shape
 
 _TYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.BY_NAME.items() if hasattr(torch, name)}
 _DTYPES = {native: dtype for dtype, native in _TYPES.items()}
-# As on the server: torch cannot add uint16, and a long sum in half precision stops growing.
-_SUMMED_AS = {torch.uint16: torch.int32, torch.float16: torch.float32, torch.bfloat16: torch.float32}
+# As on the server: torch cannot add wide unsigned types, and a long sum in half precision stops growing.
+_SUMMED_AS = {
+    torch.uint16: torch.int32,
+    torch.uint32: torch.int64,
+    torch.uint64: torch.int64,
+    torch.float16: torch.float32,
+    torch.bfloat16: torch.float32,
+}
 _HOST = torch.device("cpu")
 _GRAPH_CAPTURE = torch._C._TorchDispatchModeKey.PROXY
 _HUGE_PAGES_FROM = 4 << 20
