@@ -20,7 +20,8 @@ import torch
 # Only our own branches guide the search. Tracing torch or protobuf too would cost most of the speed.
 with atheris.instrument_imports(include=["gradwire_protos", "gradwire_server"], enable_loader_override=False):
     import gradwire_protos.wire.requests
-    import gradwire_server.engine.executor
+    import gradwire_server.kernels
+    import gradwire_server.serving.calls
 
 from tests.fuzz import generate, mutate, target
 
@@ -47,7 +48,7 @@ def _write_seeds(folder):
 def main():
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    assert gradwire_server.engine.executor.KERNELS.keys() == gradwire_protos.ops.OPS.keys()
+    assert gradwire_server.kernels.KERNELS.keys() == gradwire_protos.ops.OPS.keys()
     runs = next((int(flag.removeprefix("-runs=")) for flag in sys.argv if flag.startswith("-runs=")), 0)
     keeps_going = bool(os.environ.get("FUZZ_KEEP_GOING"))
     corpus = tempfile.TemporaryDirectory(prefix="gradwire-fuzz-")

@@ -7,9 +7,12 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
 from gradwire_protos.errors import InvalidArgument, LimitExceeded
+from gradwire_protos.ir.spec import Layout
 from gradwire_protos.v1.service_pb2 import Reply
 from gradwire_protos.v1.tensor_pb2 import Buffer, Tensor
-from gradwire_protos.wire import codec
+from gradwire_protos.wire import codec, programs
+from gradwire_protos.wire.requests import read_request
+from gradwire_protos.wire.rpcs import FLUSH
 from tests.fuzz import generate
 from tests.fuzz.target import METHODS, pack, unpack
 
@@ -82,14 +85,44 @@ def _stream(random, buffer):
     return [Reply(chunk=part).SerializeToString() for part in (data[:cut], data[cut:]) if part]
 
 
+def _flushes(random, rpc, header):
+    """The same program as a stream of Flush calls: on uploads, by hash on what was kept, and reading the results."""
+    request = read_request(rpc, header)
+    plan, inputs = request.plan, codec.Incoming(request.operands).receive(lambda: None, memoryview(b""))
+    results = [random.randbytes(codec.ID_BYTES) for _ in plan.outputs]
+    send = [position for position in range(len(results)) if random.random() < 0.5]
+    first, second = (FLUSH.request(flush={"keep_as": results, "send": send}) for _ in range(2))
+    first.call.remember_program = True
+    programs.write_program(first.program, plan.program)
+    second.program.nodes.add(remembered=programs.hash_of(first.program, len(inputs)))
+    again = []
+    for position, tensor in enumerate(inputs):
+        if tensor.values is not None and tensor.spec.layout is not Layout.SCALAR:
+            tensor.keep_as = random.randbytes(codec.ID_BYTES)
+            second.flush.donated.extend([position] * random.randrange(2))
+        again.append(codec.HostTensor(tensor.spec, kept_as=tensor.keep_as) if tensor.keep_as else tensor)
+    positions = range(len(results))
+    third = FLUSH.request(program={"outputs": positions}, flush={"keep_as": results[::-1], "send": positions})
+    kept = [codec.HostTensor(spec, kept_as=name) for spec, name in zip(plan.outputs, results, strict=True)]
+    for message, tensors in ((first, inputs), (second, again), (third, kept)):
+        codec.write_inline([message.inputs.add() for _ in tensors], tensors)
+    return [message.SerializeToString() for message in (first, second, third)]
+
+
 def mutate(data, max_size, seed, mutate_bytes):
     random = Random(seed)
     choice = random.random()
     if choice < 0.2:
         return mutate_bytes(data, max_size)
     if choice < 0.35 and (fresh := generate.request(random)):
+        with suppress(InvalidArgument, LimitExceeded):
+            rpc, (header,) = unpack(fresh)
+            fresh = pack(FLUSH, _flushes(random, rpc, header)) if choice < 0.25 else fresh
         return fresh[:max_size]
-    rpc, (header, *chunks) = unpack(data)
+    rpc, messages = unpack(data)
+    # A stream of Flush calls has several headers.
+    at = random.randrange(len(messages)) if rpc is FLUSH else 0
+    header, chunks = messages[at], messages[at + 1 :]
     try:
         request = rpc.request.FromString(header)
     except DecodeError:
@@ -105,4 +138,4 @@ def mutate(data, max_size, seed, mutate_bytes):
             rpc = random.choice([x for x in METHODS if (x.request, x.is_backward) == (rpc.request, rpc.is_backward)])
         else:
             _change_field(random, random.choice(parts))
-    return pack(rpc, [request.SerializeToString(), *chunks])[:max_size]
+    return pack(rpc, [*messages[:at], request.SerializeToString(), *chunks])[:max_size]

@@ -1,47 +1,52 @@
-"""What the fuzzer attacks: the server's path from a request's bytes to its reply's, without the network.
+"""What the fuzzer drives: the server's path from a stream's request bytes to its replies', without the network.
 
-An input is one byte that picks the RPC, and then the stream's messages, each after a 2-byte length.
+An input is one byte that picks the RPC, and then the stream's messages, each after a 2-byte length. It meets an empty
+store and no remembered program, so that it does the same when it is run again by itself.
 """
 
 from collections import Counter
 
-import torch
-
-from gradwire_protos.errors import InvalidArgument, LimitExceeded, NotConverged
+from gradwire_protos.errors import (
+    CacheMiss,
+    DeadlineExceeded,
+    InvalidArgument,
+    LimitExceeded,
+    NotConverged,
+    ProgramMiss,
+)
 from gradwire_protos.wire import codec, framing
-from gradwire_protos.wire.replies import read_reply, write_reply
-from gradwire_protos.wire.requests import read_request
+from gradwire_protos.wire.replies import read_reply
 from gradwire_protos.wire.rpcs import RPCS
-from gradwire_server.engine import executor, transfer
-from gradwire_server.memory import prediction
+from gradwire_server import devices
+from gradwire_server.config import read_config
+from gradwire_server.engine.plans import Plans
+from gradwire_server.engine.workers import Workers
+from gradwire_server.memory.ledger import Memory
+from gradwire_server.serving.calls import Calls
+from gradwire_server.serving.headers import Headers
+from gradwire_server.serving.metrics import Metrics
+from gradwire_server.serving.streams import Gone, Stream, Streams
 from tests.support.servers import DEVICE
 
 METHODS = list(RPCS.values())
-MEMORY_LIMIT = 16 << 20
 # Stands in for a deadline, which is what ends a solver that was allowed 2^63 iterations.
 _CHECKS = 300
+_REFUSALS = (InvalidArgument, LimitExceeded, NotConverged, CacheMiss, ProgramMiss, DeadlineExceeded, Gone)
 
 outcomes = Counter()
+_device = devices.open_device(DEVICE)
+_memory = Memory(read_config(["--memory-limit", "16MiB"]), _device, owners=1)
+_workers = Workers(1, owners=1)
+_metrics = Metrics(_memory, Streams(1, 1), _workers, Plans())
 
 
-class _OutOfTime(Exception):
-    pass
-
-
-class _Budget:
+class _Caller:
     def __init__(self):
-        self._held = self._checks = 0
+        self._checks = 0
 
-    def reserve(self, nbytes):
-        assert nbytes >= 0
-        self._held += nbytes
-        if self._held > MEMORY_LIMIT:
-            raise LimitExceeded("too large")
-
-    def check(self):
+    def is_active(self):
         self._checks += 1
-        if self._checks > _CHECKS:
-            raise _OutOfTime
+        return self._checks <= _CHECKS
 
 
 def pack(rpc, messages):
@@ -60,33 +65,36 @@ def unpack(data):
 def serve(data):
     """Raises only for a bug."""
     rpc, messages = unpack(data)
-    stage = "refused at the header"
+    plans, stream = Plans(), Stream(_Caller(), iter(messages), 1)
+    calls, outcome = Calls(_device, _memory, _workers, plans, _metrics), "answered"
     try:
-        chunk, header = framing.split(messages[0])
-        request, budget = read_request(rpc, header), _Budget()
-        stage = "refused by admission"
-        budget.reserve(prediction.of_call(request.plan))
-        if any(operand.outline.kept_as for operand in request.operands):
-            raise LimitExceeded("there is no cache")
-        stage, chunks = "refused for its data", iter(messages[1:])
-        operands = codec.Incoming(request.operands).receive(
-            lambda: next(chunks, None), memoryview(request.chunk) or chunk
-        )
-        stage = "refused by a kernel"
-        _answer(request.plan, operands, budget)
-        stage = "answered"
-    except (InvalidArgument, LimitExceeded, NotConverged, _OutOfTime):
-        pass
-    outcomes[stage] += 1
+        while (message := stream.next_message()) is not None:
+            order = None
+            order = Headers(plans).read(rpc, framing.split(message)[1], b"")
+            _check_reply(order.request, calls.serve(rpc, message, stream, b"", last=False))
+            outcome = "answered from the store" if order.stored else outcome
+    except _REFUSALS as error:
+        outcome = _refusal(error) if order else "refused at the header"
+    finally:
+        _memory.store.shrink_to(0, b"")
+    assert (_memory.device.reserved, _memory.store.usage()) == (0, (0, 0))
+    outcomes[outcome] += 1
 
 
-def _answer(plan, operands, budget):
-    inputs = [transfer.load(operand, torch.device(DEVICE)) for operand in operands]
-    outputs = zip(executor.run(plan, inputs, budget), plan.outputs, strict=True)
-    results = [transfer.unload(value, spec, inputs, plan.inputs) for value, spec in outputs]
-    messages = write_reply(results, (), last=False, packed=True)
+def _refusal(error):
+    if isinstance(error, Gone) or error.node_path:
+        return "refused by a kernel"
+    return {LimitExceeded: "refused by admission", CacheMiss: "missed the store"}.get(
+        type(error), "refused for its data"
+    )
+
+
+def _check_reply(request, replies):
+    messages = iter(list(replies)[request.call.ask_first :])
+    send = tuple(request.flush.send) if request.flush else None
     try:
         chunk, header = framing.split(next(messages))
-        codec.Incoming(read_reply(header, plan.outputs).results).receive(lambda: next(messages, None), chunk)
+        answer = read_reply(header, request.plan.outputs, send)
+        codec.Incoming(answer.results).receive(lambda: next(messages, None), chunk)
     except InvalidArgument as error:
         raise AssertionError("the reply would not pass the client's gate") from error

@@ -15,5 +15,6 @@ def test_a_short_seeded_run_finds_no_bug_and_reaches_the_kernels(tmp_path):
     assert run.returncode == 0, (run.stdout + run.stderr)[-6000:]
     counts = {line.partition(" ")[2]: int(line.split()[0]) for line in run.stdout.splitlines() if line[:1].isdigit()}
     assert counts["answered"] > RUNS // 5
+    assert counts["answered from the store"] > RUNS // 100
     assert counts["refused at the header"] > RUNS // 10
     assert counts["refused by admission"] and counts["refused for its data"]

@@ -17,7 +17,7 @@ def on_meta(function):
 
 
 if __name__ == "__main__":
-    executor.run, transfer.load, transfer.unload = map(on_meta, (executor.run, transfer.load, transfer.unload))
+    executor.execute, transfer.load, transfer.unload = map(on_meta, (executor.execute, transfer.load, transfer.unload))
     # torch lifts the default device while its autograd engine runs.
     for function in torch.autograd.Function.__subclasses__():
         if function.__module__.startswith("gradwire_server"):

@@ -4,9 +4,10 @@ import pytest
 
 from gradwire_protos.v1.ops_pb2 import UnaryRequest
 from gradwire_protos.v1.program_pb2 import ProgramRequest
-from gradwire_protos.wire.requests import RPCS, read_request
-from gradwire_server.memory import prediction
+from gradwire_protos.wire.rpcs import RPCS
+from gradwire_server.engine.plans import Plans
 from gradwire_server.memory.host import host_memory
+from gradwire_server.serving.headers import Headers
 from tests.serving import raw
 
 CONTROL_GROUPS = {
@@ -31,8 +32,7 @@ def test_the_tightest_control_group_sets_the_memory(tmp_path, name):
 
 
 def host_bytes(name, header):
-    (rpc,) = (rpc for rpc in RPCS.values() if rpc.name == name)
-    return prediction.needs_of(read_request(rpc, header.SerializeToString()).plan).host
+    return Headers(Plans()).read(RPCS[name], header.SerializeToString(), b"").needs.host
 
 
 def test_the_row_offsets_of_an_empty_matrix_are_charged():

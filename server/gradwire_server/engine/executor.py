@@ -1,180 +1,186 @@
-"""Runs a checked program, and differentiates one."""
+"""Runs a routine's instructions in turn."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.errors import Error, InvalidArgument, LimitExceeded, NotConverged
 from gradwire_protos.ir.planning import Plan, Step
-from gradwire_protos.ir.program import Apply, Vjp
-from gradwire_protos.ir.spec import Spec
+from gradwire_protos.ir.program import Apply
 from gradwire_server import backend
-from gradwire_server.kernels import KERNELS
+from gradwire_server.engine import differentiation, reuse
+from gradwire_server.engine.routines import Instruction, Routine, cast_value, coalesced, routine_of
 from gradwire_server.kernels.expectations import Expectations
 from gradwire_server.kernels.registry import Budget, Context
 from gradwire_server.memory import prediction
-from gradwire_server.sparse.sums import take
-from gradwire_server.sparse.tensor import Sparse, Value, dense_form, map_values, values_of
-from gradwire_server.torch_types import TORCH, cast, workable, working_type
+from gradwire_server.sparse.tensor import Sparse, Value, values_of
+from gradwire_server.torch_types import TORCH
+
+# What a step raises because of the values that it was given.
+_DATA_ERRORS = (InvalidArgument, NotConverged)
+
+Path = tuple[int, ...]
 
 
 def run(plan: Plan, inputs: Sequence[Value], budget: Budget) -> list[Value]:
+    """For a plan that runs once, on the device of its inputs."""
+    return execute(routine_of(plan), list(inputs), budget, values_of(inputs[0]).device)
+
+
+def execute(
+    routine: Routine, values: list[Any], budget: Budget, device: torch.device, errors: list[Error] | None = None
+) -> list[Any]:
+    """The routine's outputs. It takes over the list of inputs, and may overwrite those that nothing else holds.
+
+    With `errors`, an error in the data is added there instead of being raised, and the steps that do not depend on
+    it go on. The outputs that do depend on it are then meaningless.
+    """
     expectations = Expectations(deferred=backend.active().defers_checks)
-    outputs = _run(plan, inputs, budget, expectations)
-    expectations.settle()
+    try:
+        outputs = _Run(budget, expectations, device).outputs_of(routine, values, (), errors=errors)
+    except (*_DATA_ERRORS, LimitExceeded):
+        # An earlier step may have gone on with a clamped index, which is then the real cause.
+        if errors is None:
+            expectations.settle()
+        raise
+    if errors is None:
+        expectations.settle()
+    else:
+        errors[:0] = expectations.failures()
     return outputs
 
 
-def _run(
-    plan: Plan, inputs: Sequence[Value], budget: Budget, expectations: Expectations, *, graph_only: bool = False
-) -> list[Value]:
-    values = dict(enumerate(inputs))
-    made = len(inputs)
-    for step, finished in zip(plan.steps, plan.finished, strict=True):
-        budget.check()
-        operands = [values[position] for position in step.node.inputs]
-        if isinstance(step.node, Vjp):
-            results = _differentiate(step, step.node, operands, budget, expectations)
-        else:
-            results = _apply(step, step.node, operands, budget, expectations, graph_only)
-        values.update(enumerate(results, made))
-        made += len(results)
-        del operands, results
-        for position in finished:
-            del values[position]
-    return [_coalesced(values[position]) for position in plan.program.outputs]
+def _located(path: Path, step: Step, error: Error) -> Error:
+    """The error with its op named, and its place in the program. The innermost step comes first."""
+    if not error.node_path:
+        if isinstance(error, InvalidArgument) and isinstance(step.node, Apply):
+            error = InvalidArgument(step.node.op.explain(error, step.operands))
+        error.node_path = path
+    return error
 
 
-def _coalesced(value: Value) -> Value:
-    return value.coalesced() if isinstance(value, Sparse) else value
+class _Run:
+    """One call's way through its routine and those nested in it. To kernels, this is the `Budget`."""
 
+    def __init__(self, budget: Budget, expectations: Expectations, device: torch.device) -> None:
+        self._device = device
+        self.check = budget.check
+        self._budget = budget
+        self._expectations = expectations
+        self._is_deferred = backend.active().defers_checks
+        # Of the memory whose size only the data showed: what the budget has granted, and what is in use now.
+        self._granted = self._claimed = 0
 
-def _cast(value: Value, dtype: torch.dtype) -> Value:
-    return value if values_of(value).dtype == dtype else map_values(value, lambda values: cast(values, dtype))
+    def reserve(self, nbytes: int) -> None:
+        if self._claimed + nbytes > self._granted:
+            self._budget.reserve(self._claimed + nbytes - self._granted)
+            self._granted = self._claimed + nbytes
+        self._claimed += nbytes
 
+    def outputs_of(
+        self,
+        routine: Routine,
+        values: list[Any],
+        path: Path,
+        *,
+        graph_only: bool = False,
+        errors: list[Error] | None = None,
+    ) -> list[Any]:
+        values += routine.blanks
+        claims: dict[int, int] = {}
+        for position, instruction in enumerate(routine.instructions):
+            if instruction.checks_caller:
+                self.check()
+            if not (errors and any(values[number] is None for number in instruction.inputs)):
+                claimed = self._claimed
+                try:
+                    if instruction.is_uncounted and instruction.step.has_uncounted_operand:
+                        self._reserve_for_counted(instruction, values)
+                    if instruction.inner is None:
+                        self._apply(instruction, values, path, position, graph_only)
+                    else:
+                        self._differentiate(instruction, values, (*path, position))
+                except _DATA_ERRORS as error:
+                    if errors is None:
+                        raise _located((*path, position), instruction.step, error) from None
+                    # Its traceback would keep the step's tensors alive.
+                    errors.append(_located((*path, position), instruction.step, error).with_traceback(None))
+                except LimitExceeded as error:
+                    raise _located((*path, position), instruction.step, error) from None
+                # Within a Vjp, autograd may still hold whatever the step made.
+                if not path and self._claimed > claimed:
+                    self._keep_claims_of_results(instruction, values, claimed, claims)
+            for number in instruction.finished:
+                values[number] = None
+                if claims:
+                    self._claimed -= claims.pop(number, 0)
+        return [coalesced(values[number]) for number in routine.plan.program.outputs]
 
-def _promoted(operand: Value, dtype: torch.dtype) -> Value:
-    # An op such as abs takes a complex operand to a real result.
-    return operand if values_of(operand).is_complex() and not dtype.is_complex else _cast(operand, dtype)
-
-
-def _reserve_for_counted(step: Step, operands: Sequence[Value], budget: Budget) -> None:
-    """Admits a step again, now that the number of entries in its operands is known."""
-    if step.has_uncounted_operand:
+    def _reserve_for_counted(self, instruction: Instruction, values: list[Any]) -> None:
+        """Admits a step again, now that the number of entries in its operands is known."""
+        operands = [values[number] for number in instruction.inputs]
         counts = [len(values_of(x)) if isinstance(x, Sparse) else None for x in operands]
-        budget.reserve(prediction.of_counted_step(step, counts))
+        self.reserve(prediction.of_counted_step(instruction.step, counts))
+
+    def _keep_claims_of_results(
+        self, instruction: Instruction, values: list[Any], claimed_before: int, claims: dict[int, int]
+    ) -> None:
+        """Gives back what the step claimed for its workspace, so that later steps can claim it again."""
+        self._claimed = claimed_before
+        for number, spec in enumerate(instruction.step.results, instruction.first_result):
+            if spec.is_sparse and spec.nnz is None and values[number] is not None:
+                claims[number] = prediction.of_counted_result(spec, len(values_of(values[number])))
+                self.reserve(claims[number])
+
+    def context_for(self, step: Step, path: Path, graph_only: bool = False, out: Tensor | None = None) -> Context:
+        expectations = self._expectations.explained_by(partial(_located, path, step))
+        return Context(step.operands, step.results[0], self, expectations, graph_only, self._device, step.results, out)
+
+    def _apply(self, instruction: Instruction, values: list[Any], path: Path, position: int, graph_only: bool) -> None:
+        step, inputs, first_result, _, _, _, _, forward, params, conversions, dtype, reusable = instruction
+        out = reuse.spare_buffer(values, reusable, inputs) if reusable else None
+        operands = [values[number] for number in inputs]
+        for index, convert in conversions:
+            operands[index] = convert(operands[index])
+        spec = step.results[0]
+        if self._is_deferred:
+            context = self.context_for(step, (*path, position), graph_only, out)
+        else:
+            context = Context(
+                step.operands, spec, self, self._expectations, graph_only, self._device, step.results, out
+            )
+        result = forward(context, *operands, **params)
+        if type(result) is Tensor and result.dtype is dtype and result.shape == spec.shape:
+            values[first_result] = result
+        else:
+            results = result if isinstance(result, tuple) else (result,)
+            values[first_result : first_result + len(step.results)] = _as_promised(step, results)
+
+    def _differentiate(self, instruction: Instruction, values: list[Any], path: Path) -> None:
+        assert instruction.inner is not None
+        operands = [values[number] for number in instruction.inputs]
+        step, first = instruction.step, instruction.first_result
+        if differentiation.has_rule(step):
+            op_step, op_path = instruction.inner.plan.steps[0], (*path, 0)
+            try:
+                results = differentiation.by_rule(step, operands, self.context_for(op_step, op_path))
+            except _DATA_ERRORS as error:
+                raise _located(op_path, op_step, error) from None
+        else:
+            forward = partial(self.outputs_of, instruction.inner, path=path)
+            check = None if instruction.inner.is_short else self.check
+            results = differentiation.by_autograd(step, operands, forward, check)
+        values[first : first + len(results)] = results
 
 
-def _apply(
-    step: Step, node: Apply, operands: list[Value], budget: Budget, expectations: Expectations, graph_only: bool
-) -> list[Value]:
-    kernel = KERNELS[node.op.name]
-    _reserve_for_counted(step, operands, budget)
-    operands = [_coalesced(operand) for operand in operands]
-    if kernel.promotes:
-        dtype = working_type(TORCH[step.results[0].dtype])
-        operands = [_promoted(operand, dtype) for operand in operands]
-    try:
-        results = kernel.forward(
-            Context(step.operands, step.results[0], budget, expectations, graph_only), *operands, **node.params
-        )
-    except InvalidArgument as error:
-        raise InvalidArgument(node.op.explain(error, step.operands)) from None
-    results = results if isinstance(results, tuple) else (results,)
-    return [
-        _cast(_checked(node, value, spec), TORCH[spec.dtype]) for value, spec in zip(results, step.results, strict=True)
-    ]
-
-
-def _checked(node: Apply, result: Value, spec: Spec) -> Value:
-    if result.shape != spec.shape or isinstance(result, Sparse) != spec.is_sparse:
-        raise RuntimeError(f"{node.op.name} gave shape {tuple(result.shape)}, but its rule promised {spec}")
-    return result
-
-
-def _differentiate(
-    step: Step, node: Vjp, operands: list[Value], budget: Budget, expectations: Expectations
-) -> list[Value]:
-    assert step.inner is not None
-    arity, seeds_from = node.program.arity, node.program.arity + len(node.saved)
-    inputs, saved, cotangents = operands[:arity], operands[arity:seeds_from], operands[seeds_from:]
-    _reserve_for_counted(step, operands, budget)
-    sole = node.program.sole_node()
-    is_lone_op = isinstance(sole, Apply) and not node.with_outputs
-    if is_lone_op and isinstance(sole, Apply) and KERNELS[sole.op.name].backward and node.saved == sole.op.saves:
-        return _by_rule(step.inner.steps[0], sole, node.wanted, inputs, saved, cotangents[0], budget, expectations)
-    # An enclosing Vjp will differentiate these gradients in turn.
-    is_nested = any(values_of(operand).requires_grad for operand in operands)
-    for position in node.wanted:
-        inputs[position] = map_values(inputs[position], _variable)
-    outputs = _run(step.inner, inputs, budget, expectations, graph_only=is_lone_op)
-    seeds = [
-        (values_of(outputs[i]), _matched(given, outputs[i])) for i, given in zip(node.seeded, cotangents, strict=True)
-    ]
-    variables = [values_of(inputs[position]) for position in node.wanted]
-    gradients: list[Value] = [*_by_autograd(seeds, variables, is_nested)]
-    if not node.with_outputs:
-        return gradients
-    return (outputs if is_nested else [map_values(output, Tensor.detach) for output in outputs]) + gradients
-
-
-def _variable(values: Tensor) -> Tensor:
-    """A tensor of its own in the graph, even if the same value is passed twice."""
-    return values.view_as(values) if values.requires_grad else values.detach().requires_grad_()
-
-
-def _matched(cotangent: Value, result: Value) -> Tensor:
-    """The cotangent of the result's values."""
-    cotangent = _coalesced(cotangent)
-    if isinstance(result, Tensor):
-        return dense_form(cotangent)
-    if isinstance(cotangent, Sparse):
-        return cotangent.values_on(result.pattern)
-    if cotangent.shape != result.values.shape:
-        raise InvalidArgument(
-            f"the cotangent has shape {tuple(cotangent.shape)}; "
-            f"expected {tuple(result.values.shape)}, a value for each entry of the sparse result"
-        )
-    return cotangent
-
-
-def _by_autograd(seeds: list[tuple[Tensor, Tensor]], variables: list[Tensor], is_nested: bool) -> list[Tensor]:
-    seeds = [(output, cotangent) for output, cotangent in seeds if output.requires_grad]
-    if not seeds:
-        return [torch.zeros_like(variable) for variable in variables]
-    outputs, cotangents = zip(*seeds, strict=True)
-    found = torch.autograd.grad(outputs, variables, cotangents, create_graph=is_nested, allow_unused=True)
-    return [_or_zeros(gradient, variable) for gradient, variable in zip(found, variables, strict=True)]
-
-
-def _or_zeros(gradient: Tensor | None, variable: Tensor) -> Tensor:
-    # Some of torch's formulas give a symbolic zero, which has no memory to send.
-    return torch.zeros_like(variable) if gradient is None or gradient._is_zerotensor() else gradient
-
-
-def _by_rule(
-    step: Step,
-    node: Apply,
-    wanted: Sequence[int],
-    inputs: list[Value],
-    saved: list[Value],
-    cotangent: Value,
-    budget: Budget,
-    expectations: Expectations,
-) -> list[Value]:
-    backward = KERNELS[node.op.name].backward
-    assert backward is not None
-    context = Context(step.operands, step.results[0], budget, expectations)
-    seed = workable(dense_form(_coalesced(cotangent)))
-    try:
-        found = backward(context, seed, *map(_coalesced, inputs), *saved, **node.params)
-    except InvalidArgument as error:
-        raise InvalidArgument(node.op.explain(error, step.operands)) from None
-    gradients: list[Value] = []
-    for position in wanted:
-        operand, gradient = inputs[position], found[position]
-        if gradient is not None and isinstance(operand, Sparse) and operand.slots is not None:
-            gradient = take(gradient, operand.slots)
-        gradients.append(cast(_or_zeros(gradient, values_of(operand)), values_of(operand).dtype))
-    return gradients
+def _as_promised(step: Step, results: Iterable[Value]) -> list[Value]:
+    """The results in the types of the op's rule."""
+    promised = []
+    for result, spec in zip(results, step.results, strict=True):
+        if result.shape != spec.shape or isinstance(result, Sparse) != spec.is_sparse:
+            raise RuntimeError(f"{step.node.name} gave shape {tuple(result.shape)}, but its rule promised {spec}")
+        promised.append(cast_value(result, TORCH[spec.dtype]))
+    return promised

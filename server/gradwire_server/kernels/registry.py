@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+import torch
 from torch import Tensor
 
 from gradwire_protos.ir.planning import Step
@@ -28,7 +29,14 @@ class Context(NamedTuple):
     budget: Budget
     expectations: Expectations
     # The op runs only to be differentiated, so a product may skip computing what nobody will read.
-    graph_only: bool = False
+    graph_only: bool
+    # Where a result without operands is to be made.
+    device: torch.device
+    # The specs of all results, of which `result` is the first.
+    results: tuple[Spec, ...]
+    # The memory of an operand that nothing else can reach, just like the result. An elementwise kernel may pass it
+    # as `out=` to its last torch call.
+    out: Tensor | None = None
 
 
 @dataclass

@@ -5,13 +5,15 @@ from collections.abc import Callable
 
 import torch
 
+from gradwire_protos.errors import LimitExceeded
+from gradwire_protos.sizes import format_size
 from gradwire_server import devices
 from gradwire_server.config import Config, ConfigError
 from gradwire_server.memory import heap
 from gradwire_server.memory.admission import Admission
 from gradwire_server.memory.host import host_memory
 from gradwire_server.memory.prediction import Needs
-from gradwire_server.memory.store import Cache
+from gradwire_server.memory.store import Store
 
 # The rest is for torch itself, fragmentation and whatever else runs on the machine.
 _HOST_SHARE = 0.6
@@ -23,7 +25,7 @@ _MEASURE_SECONDS = 0.005
 
 
 class Memory:
-    def __init__(self, config: Config, device: torch.device) -> None:
+    def __init__(self, config: Config, device: torch.device, owners: int) -> None:
         on_cpu = device.type == "cpu"
         limit = config.memory_limit or int(devices.total_memory(device) * (_HOST_SHARE if on_cpu else _GPU_SHARE))
         cache_limit = int(limit * _CACHE_SHARE) if config.cache_limit is None else config.cache_limit
@@ -33,7 +35,7 @@ class Memory:
         # Beside a GPU, the tensors on their way in and out fill a second memory.
         host_limit = int(host_memory() * _HOST_SHARE)
         self.staging = None if on_cpu else Admission(host_limit, config.queue_limit, "host memory")
-        self.cache = Cache(cache_limit, config.cache_idle)
+        self.store = Store(cache_limit, config.cache_idle, owners)
         self._idle_resident = heap.resident_bytes()
         self._used_since_tidy = self._is_tidy = False
         self._unmeasured = 0
@@ -42,12 +44,12 @@ class Memory:
     def waiting(self) -> int:
         return self.device.waiting + (self.staging.waiting if self.staging else 0)
 
-    def make_room(self, claimed: int) -> None:
+    def make_room(self, claimed: int, owner: bytes) -> None:
         """Admitted calls come first: the cache and the allocator's spare memory give way."""
         self._used_since_tidy = True
         room = self.device.limit - self.device.reserved - self.device.buffered
-        if room < self.cache.limit:
-            self.cache.shrink_to(room)
+        if room < self.store.limit:
+            self.store.shrink_to(room, owner)
         self._unmeasured += claimed
         if self._unmeasured >= _MEASURED_CLAIM:
             self._unmeasured = 0
@@ -64,7 +66,7 @@ class Memory:
 
     def tidy(self) -> None:
         """Called now and then: expires idle entries, and gives spare memory back once calls have stopped."""
-        self.cache.shrink_to(self.cache.limit)
+        self.store.expire()
         if self._used_since_tidy or self.device.reserved:
             self._used_since_tidy = self._is_tidy = False
         elif not self._is_tidy:
@@ -75,11 +77,12 @@ class Memory:
 class Reservation:
     """What one call holds. To kernels, this is the `Budget`."""
 
-    def __init__(self, memory: Memory, check: Callable[[], None], on_starved: Callable[[], None]) -> None:
+    def __init__(self, memory: Memory, owner: bytes, check: Callable[[], None], on_starved: Callable[[], None]) -> None:
+        self._owner = owner
         self._check = check
         self._on_starved = on_starved
         self._memory = memory
-        self._held = self._staged = 0
+        self._held = self._staged = self._other_live = 0
         self._measure_at = 0.0
 
     def check(self) -> None:
@@ -89,20 +92,39 @@ class Reservation:
             self._memory.rein_in_heap()
             self._measure_at = time.monotonic() + _MEASURE_SECONDS
 
-    def admit(self, needs: Needs, buffered: int) -> None:
-        """`buffered` is the host memory that the request takes up even while it waits."""
+    def admit(self, needs: Needs, buffered: int, other_live: int) -> None:
+        """Waits until the call's memory is free, but evicts nothing before `make_room`.
+
+        `buffered` is the host memory that the request takes up even while it waits, and `other_live` the size
+        of the client's stored values that the call does not use but must not push out.
+        """
+        self._other_live = other_live
+        # A call that can never fit the device must not wait for the host first.
+        self._check_fits(needs.device)
         if self._memory.staging:
-            # A call that can never fit the device must not wait for the host first.
-            self._memory.device.check_fits(needs.device)
             self._memory.staging.acquire(needs.host, 0, self._check, buffered)
             self._staged, buffered = needs.host, 0
-        self.reserve(needs.device, buffered)
+        self._memory.device.acquire(needs.device, 0, self._check, buffered)
+        self._held = needs.device
 
-    def reserve(self, nbytes: int, buffered: int = 0) -> None:
-        self._memory.device.acquire(nbytes, self._held, self._keep_waiting, buffered)
-        self._held += nbytes
-        self._memory.make_room(nbytes)
+    def make_room(self) -> None:
+        self._memory.make_room(self._held, self._owner)
         self._measure_at = time.monotonic() + _MEASURE_SECONDS
+
+    def reserve(self, nbytes: int) -> None:
+        self._check_fits(self._held + nbytes)
+        self._memory.device.acquire(nbytes, self._held, self._keep_waiting)
+        self._held += nbytes
+        self._memory.make_room(nbytes, self._owner)
+
+    def _check_fits(self, nbytes: int) -> None:
+        device = self._memory.device
+        device.check_fits(nbytes)
+        if nbytes + self._other_live > device.limit:
+            raise LimitExceeded(
+                f"the call and the client's other values need {format_size(nbytes + self._other_live)} of memory, "
+                f"but the server's limit is {format_size(device.limit)}"
+            )
 
     def _keep_waiting(self) -> None:
         self._check()

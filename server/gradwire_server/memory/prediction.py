@@ -1,7 +1,7 @@
 """Predicts the memory that a call needs, from specs alone."""
 
 from collections.abc import Sequence
-from math import inf, prod
+from math import prod
 from typing import NamedTuple
 
 from gradwire_protos.ir import dtypes
@@ -18,8 +18,6 @@ _CROW_WORK_PER_ROW = 32
 _TRANSPORT_BYTES = 10 << 20
 # Python objects and autograd's records.
 _STEP_BYTES = 4 << 10
-_STEP_EFFORT = 1 << 10
-_SHORT_EFFORT = 1 << 22
 _PRODUCTS = ("matmul", "einsum")
 _WORKED_IN_FOUR_BYTES = (dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.UINT16)
 
@@ -88,10 +86,8 @@ def of_counted_step(step: Step, counts: Sequence[int | None]) -> int:
     return _workspace(counted) + sum(_held(spec) + _converting(spec) for spec in counted.results)
 
 
-def on_the_host(plan: Plan) -> int:
-    """Beside a GPU: the operands and results as they cross the wire, and what kernels bring back to compute on."""
-    total = sum(map(_on_the_wire, (*plan.inputs, *plan.outputs)))
-    return total + min(3 * total, _TRANSPORT_BYTES) + _computed_on_the_host(plan)
+def of_counted_result(spec: Spec, count: int) -> int:
+    return _held(spec._replace(nnz=count))
 
 
 def _on_the_wire(spec: Spec) -> int:
@@ -110,41 +106,36 @@ def _computed_on_the_host(plan: Plan) -> int:
     return most
 
 
-def of_call(plan: Plan) -> int:
-    """The most that a call holds at once."""
-    sizes = [_held(spec) for spec in plan.inputs]
-    inputs = sum(sizes) + sum(map(_converting, plan.inputs))
-    live = peak = 0
+class Footprint(NamedTuple):
+    """The most that a plan holds at once, apart from what crosses the wire."""
+
+    device: int
+    host: int
+
+
+def footprint_of(plan: Plan, donated: frozenset[int]) -> Footprint:
+    """`donated` are the inputs that are freed after their last use."""
+    sizes = [_held(spec) + _converting(spec) for spec in plan.inputs]
+    peak = live = sum(sizes)
     for step, finished in zip(plan.steps, plan.finished, strict=True):
         made = [_held(spec) for spec in step.results]
         sizes += made
         live += sum(made)
         peak = max(peak, live + _workspace(step))
-        live -= sum(sizes[value] for value in finished if value >= len(plan.inputs))
-    outputs = sum(map(_held, plan.outputs))
-    # Among several steps, an output may be strided or repeated, and then is copied to be sent.
-    sending = live + sum(map(_converting, plan.outputs)) + (0 if plan.program.sole_node() else outputs)
-    return inputs + max(peak, sending) + min(3 * (inputs + outputs), _TRANSPORT_BYTES)
-
-
-def _effort(plan: Plan) -> float:
-    """Roughly how many elements a call reads and writes."""
-    total = 0.0
-    for step in plan.steps:
-        is_iterative = isinstance(step.node, Apply) and step.node.op.name == "sparse.cg"
-        if is_iterative or any(spec.is_sparse and spec.nnz is None for spec in step.results):
-            return inf
-        total += _STEP_EFFORT + sum(map(_elements, (*step.operands, *step.results)))
-        total += 3 * _effort(step.inner) if step.inner else 0
-    return total
+        live -= sum(sizes[value] for value in finished if value >= len(plan.inputs) or value in donated)
+    # Among several steps, an output may be strided or repeated, and then is copied to be sent or kept.
+    copies = 0 if plan.program.sole_node() else sum(map(_held, plan.outputs))
+    sending = live + sum(map(_converting, plan.outputs)) + copies
+    return Footprint(max(peak, sending), _computed_on_the_host(plan))
 
 
 class Needs(NamedTuple):
     device: int
+    # Counted apart only beside a GPU.
     host: int
-    # Whether it will be done in a few milliseconds.
-    is_short: bool
 
 
-def needs_of(plan: Plan) -> Needs:
-    return Needs(of_call(plan), on_the_host(plan), _effort(plan) <= _SHORT_EFFORT)
+def needs_of(footprint: Footprint, uploaded: Sequence[Spec], sent: Sequence[Spec]) -> Needs:
+    on_the_wire = sum(map(_on_the_wire, (*uploaded, *sent)))
+    buffers = min(3 * on_the_wire, _TRANSPORT_BYTES)
+    return Needs(footprint.device + buffers, footprint.host + on_the_wire + buffers)

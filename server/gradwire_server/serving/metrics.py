@@ -6,6 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
+from gradwire_server.engine.plans import Plans
 from gradwire_server.engine.workers import Workers
 from gradwire_server.memory.ledger import Memory
 from gradwire_server.serving.streams import Streams
@@ -13,23 +14,28 @@ from gradwire_server.serving.streams import Streams
 _SECONDS = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
 
 
-class _BusyTime(Collector):
-    """A counter that is read when it is scraped, so that it also rises in the course of a long call."""
+class _Totals(Collector):
+    """Counters that are read when they are scraped. Busy time thus rises in the course of a long call too."""
 
-    def __init__(self, workers: Workers) -> None:
+    def __init__(self, workers: Workers, plans: Plans) -> None:
         self._workers = workers
+        self._plans = plans
 
     def collect(self) -> Iterator[CounterMetricFamily]:
-        meaning = "Time in which at least one call was computing"
-        yield CounterMetricFamily("gradwire_busy_seconds", meaning, self._workers.busy.seconds())
+        for name, meaning, total in (
+            ("busy_seconds", "Time in which at least one call was computing", self._workers.busy.seconds()),
+            ("plan_hits", "Calls whose plan was at hand", self._plans.hits),
+            ("plan_misses", "Calls that had to be planned", self._plans.misses),
+        ):
+            yield CounterMetricFamily(f"gradwire_{name}", meaning, total)
 
 
 class Metrics:
-    def __init__(self, memory: Memory, streams: Streams, workers: Workers) -> None:
+    def __init__(self, memory: Memory, streams: Streams, workers: Workers, plans: Plans) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.registry.register(_BusyTime(workers))
+        self.registry.register(_Totals(workers, plans))
         self._calls = self._counter("calls", "Calls begun", "rpc")
         self.errors = self._counter("errors", "Calls that failed", "rpc", "reason")
         self._cache_hits = self._counter("cache_hits", "Operands found in the cache")
@@ -51,8 +57,8 @@ class Metrics:
             ("memory_limit_bytes", "The memory limit", lambda: memory.device.limit),
             ("memory_reserved_bytes", "Memory held by admitted calls", lambda: memory.device.reserved),
             ("queued_calls", "Calls waiting for memory or a worker", lambda: memory.waiting + workers.waiting),
-            ("cache_bytes", "Memory held by the cache", lambda: memory.cache.usage()[0]),
-            ("cache_entries", "Tensors in the cache", lambda: memory.cache.usage()[1]),
+            ("cache_bytes", "Memory held by the cache", lambda: memory.store.usage()[0]),
+            ("cache_entries", "Tensors in the cache", lambda: memory.store.usage()[1]),
             ("open_streams", "Streams that hold a thread", lambda: len(streams)),
         ):
             Gauge(f"gradwire_{name}", meaning, registry=self.registry).set_function(read)

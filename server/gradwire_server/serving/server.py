@@ -1,5 +1,6 @@
 """Puts the server together, and runs it until it is told to stop."""
 
+import gc
 import os
 import signal
 import time
@@ -14,10 +15,12 @@ from grpc_reflection.v1alpha import reflection
 from gradwire_protos.wire.rpcs import SERVICE
 from gradwire_server import devices
 from gradwire_server.config import Config
+from gradwire_server.engine.plans import Plans
 from gradwire_server.engine.workers import Workers
 from gradwire_server.memory.ledger import Memory
 from gradwire_server.serving import listeners
 from gradwire_server.serving.access import Tokens, tls_credentials
+from gradwire_server.serving.calls import Calls
 from gradwire_server.serving.metrics import Metrics
 from gradwire_server.serving.service import Service
 from gradwire_server.serving.streams import Streams
@@ -43,17 +46,18 @@ class Server:
         self._exit_status: int | None = None
         tokens, credentials = Tokens(config.token_file), tls_credentials(config)
         self._device = devices.open_device(config.device)
-        self._memory = Memory(config, self._device)
+        self._memory = Memory(config, self._device, len(tokens))
         kept = min(_KEPT_STREAMS, 2 + self._memory.device.limit // _MEMORY_PER_KEPT_STREAM)
         self._streams = Streams(config.stall_timeout, kept)
-        workers = Workers(config.workers, len(tokens))
-        self._metrics = Metrics(self._memory, self._streams, workers)
+        workers, plans = Workers(config.workers, len(tokens)), Plans()
+        self._metrics = Metrics(self._memory, self._streams, workers, plans)
         self._health = health.HealthServicer()
         self._health.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
 
         threads = _KEPT_STREAMS + _RUNNING_CALLS + config.queue_limit
         self._main, address = listeners.bind("--listen", config.listen, threads, credentials)
-        service = Service(self._device, self._memory, workers, self._metrics, self._streams, tokens, self._fail)
+        calls = Calls(self._device, self._memory, workers, plans, self._metrics)
+        service = Service(self._device, self._memory, calls, self._metrics, self._streams, tokens, self._fail)
         self._main.add_generic_rpc_handlers([service.handler()])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._main)
         reflection.enable_server_reflection(
@@ -82,10 +86,12 @@ class Server:
         """Serves until a signal, a broken device or the parent's end, and returns the exit status."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
+        # A full collection would otherwise walk all of torch's objects, for a tenth of a second, in some call.
+        gc.freeze()
         for server in self._servers:
             server.start()
         print("\n".join(f"{role} on {address}" for role, address in self._addresses.items()), flush=True)
-        limits = {"memory_limit": self._memory.device.limit, "cache_limit": self._memory.cache.limit}
+        limits = {"memory_limit": self._memory.device.limit, "cache_limit": self._memory.store.limit}
         log.info("started", device=str(self._device), **self._addresses, **limits)
         if self._config.exposes_tokens:
             log.warning("tokens_without_tls", advice="anyone on the network path can read them; set --tls-cert")

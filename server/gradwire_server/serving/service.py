@@ -11,15 +11,25 @@ import structlog
 import torch
 
 from gradwire_protos import limits
-from gradwire_protos.errors import MISSING_TRAILER, REASON_TRAILER, CacheMiss, Error, ServerError, Unavailable
+from gradwire_protos.errors import (
+    FAILURE_TRAILER,
+    MISSING_TRAILER,
+    REASON_TRAILER,
+    CacheMiss,
+    Error,
+    ProgramMiss,
+    ServerError,
+    Unavailable,
+)
 from gradwire_protos.v1 import service_pb2
 from gradwire_protos.wire import framing
+from gradwire_protos.wire.failures import facts_of
 from gradwire_protos.wire.rpcs import RPCS, SERVICE, Rpc
 from gradwire_server import devices
-from gradwire_server.engine.workers import Workers
 from gradwire_server.memory.ledger import Memory
 from gradwire_server.serving.access import Tokens
 from gradwire_server.serving.calls import Calls
+from gradwire_server.serving.computing import shortened
 from gradwire_server.serving.metrics import Metrics
 from gradwire_server.serving.streams import Gone, Streams
 
@@ -35,7 +45,7 @@ class Service:
         self,
         device: torch.device,
         memory: Memory,
-        workers: Workers,
+        calls: Calls,
         metrics: Metrics,
         streams: Streams,
         tokens: Tokens,
@@ -49,7 +59,7 @@ class Service:
         self._on_fatal = on_fatal
         self._first_casualty = threading.Lock()
         self._version = version("gradwire")
-        self._calls = Calls(device, memory, workers, metrics)
+        self._calls = calls
 
     def handler(self) -> grpc.GenericRpcHandler:
         # Handlers take raw bytes, so that a malformed message gets our error and a chunk is never parsed.
@@ -91,7 +101,7 @@ class Service:
             return b""
 
     def _info(self, request: bytes, owner: bytes) -> bytes:
-        cache_bytes, cache_entries = self._memory.cache.usage()
+        cache_bytes, cache_entries = self._memory.store.usage()
         return service_pb2.InfoReply(
             version=self._version,
             device=str(self._device),
@@ -99,14 +109,15 @@ class Service:
             torch_version=torch.__version__,
             memory_limit=self._memory.device.limit,
             memory_reserved=self._memory.device.reserved,
-            cache_limit=self._memory.cache.limit,
+            cache_limit=self._memory.store.limit,
             cache_bytes=cache_bytes,
             cache_entries=cache_entries,
             limits=limits.PUBLISHED,
+            kernels=devices.kernels_in_use(),
         ).SerializeToString()
 
     def _release(self, request: bytes, owner: bytes) -> bytes:
-        self._memory.cache.release(owner, framing.parse(service_pb2.ReleaseRequest, request).ids)
+        self._memory.store.release(owner, framing.parse(service_pb2.ReleaseRequest, request).ids)
         return service_pb2.ReleaseReply().SerializeToString()
 
     def _diagnose(self, name: str, error: Exception) -> Error:
@@ -121,12 +132,15 @@ class Service:
         if not isinstance(error, Error):
             log.error("call_crashed", rpc=name, peer=context.peer(), exc_info=error)
             error = self._diagnose(name, error)
-        message = str(error).encode(errors="replace")[:_STATUS_BYTES].decode(errors="ignore")
-        trailers = [(REASON_TRAILER, error.reason)]
+        message = shortened(error, _STATUS_BYTES)
+        trailers: list[tuple[str, Any]] = [(REASON_TRAILER, error.reason)]
+        if facts := facts_of(error).SerializeToString():
+            trailers.append((FAILURE_TRAILER, facts))
         if isinstance(error, CacheMiss):
+            self._metrics.cache_misses.inc(len(error.positions))
             listed = error.positions if len(error.positions) <= _MISSING_LISTED else ()
             trailers.append((MISSING_TRAILER, ",".join(map(str, listed))))
-        else:
+        elif not isinstance(error, ProgramMiss):
             self._metrics.errors.labels(name, error.reason).inc()
             # The message goes to the caller alone, because it may quote the caller's data.
             log.warning("call_failed", rpc=name, peer=context.peer(), reason=error.reason)

@@ -1,0 +1,101 @@
+"""What the server remembers of programs: their routines for given specs, and those that clients name by hash."""
+
+import threading
+from contextlib import suppress
+from functools import lru_cache, partial
+
+from cachetools import LRUCache
+
+from gradwire_protos.ir.planning import plan
+from gradwire_protos.ir.program import Program, Vjp
+from gradwire_protos.ir.spec import Spec
+from gradwire_server.engine.routines import routine_of
+from gradwire_server.memory import prediction
+
+# Both caches are measured in nodes, each of which takes about 1 KiB once planned.
+_NODES = 40_000
+_NODES_PER_ENTRY = 16
+_NUMBERS_PER_NODE = 16
+_CHARACTERS_PER_NODE = 256
+
+
+def _weight(program: Program) -> float:
+    total = (program.arity + len(program.outputs)) / 2
+    for node in program.nodes:
+        own = _weight(node.program) if isinstance(node, Vjp) else len(repr(node.params)) / _CHARACTERS_PER_NODE
+        total += 1 + own + (len(node.inputs) + node.result_count) / _NUMBERS_PER_NODE
+    return total
+
+
+class Prepared:
+    """All that follows from a program and the specs of its inputs."""
+
+    def __init__(self, program: Program, specs: tuple[Spec, ...]) -> None:
+        self.plan = plan(program, specs)
+        self.routine = routine_of(self.plan)
+        # Takes the positions of the inputs that the call may free, which a loop seldom changes.
+        self.footprint = lru_cache(2)(partial(prediction.footprint_of, self.plan))
+
+
+class Plans:
+    def __init__(self) -> None:
+        self.hits = self.misses = 0
+        self._lock = threading.Lock()
+        self._prepared: LRUCache[_Key, Prepared] = LRUCache(
+            _NODES, lambda prepared: _NODES_PER_ENTRY + _weight(prepared.plan.program)
+        )
+        self._programs: LRUCache[tuple[bytes, bytes], Program] = LRUCache(
+            _NODES, lambda program: _NODES_PER_ENTRY + _weight(program)
+        )
+
+    def prepare(self, program: Program, specs: tuple[Spec, ...]) -> Prepared:
+        key = _Key(program, specs)
+        with self._lock:
+            prepared = self._prepared.get(key)
+            self.hits += prepared is not None
+            self.misses += prepared is None
+        if prepared is None:
+            prepared = Prepared(program, specs)
+            # ValueError says that it outweighs the whole cache.
+            with self._lock, suppress(ValueError):
+                self._prepared[key] = prepared
+        return prepared
+
+    def count_hit(self) -> None:
+        """For a caller that has kept what `prepare` gave it."""
+        with self._lock:
+            self.hits += 1
+
+    def programs_of(self, owner: bytes) -> "_OwnPrograms":
+        return _OwnPrograms(self._programs, self._lock, owner)
+
+
+class _Key:
+    """Hashes its program once. The cache would do so four times for each look-up."""
+
+    def __init__(self, program: Program, specs: tuple[Spec, ...]) -> None:
+        self._parts = (program, specs)
+        self._hash = hash(self._parts)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Key) and self._parts == other._parts
+
+
+class _OwnPrograms:
+    """A hash counts only for the owner that sent the program, so that nobody can learn what another runs."""
+
+    def __init__(self, programs: LRUCache[tuple[bytes, bytes], Program], lock: threading.Lock, owner: bytes) -> None:
+        self._programs = programs
+        self._lock = lock
+        self._owner = owner
+
+    def get(self, program_hash: bytes) -> Program | None:
+        with self._lock:
+            return self._programs.get((self._owner, program_hash))
+
+    def __setitem__(self, program_hash: bytes, program: Program) -> None:
+        with self._lock, suppress(ValueError):
+            self._programs[self._owner, program_hash] = program

@@ -1,0 +1,67 @@
+"""Lets an elementwise op write its result over an operand that nothing else can reach.
+
+Values are immutable, so without this an optimizer's step would fill new memory for every op. Whether anything
+else can reach a tensor is read from its reference counts, which no view, cache or other call can escape.
+"""
+
+import sys
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradwire_protos.ir.planning import Step
+from gradwire_server.torch_types import TORCH, working_type
+
+# Below this, the checks cost more than the memory.
+_SMALLEST_BYTES = 64 << 10
+
+
+def candidates(step: Step, finished: Sequence[int]) -> tuple[int, ...]:
+    """The values that the step is the last to read, and that are just like its result."""
+    result = step.results[0]
+    dtype = TORCH[result.dtype]
+    if len(step.results) > 1 or any(spec.is_sparse for spec in (result, *step.operands)):
+        return ()
+    if prod(result.shape) * result.dtype.itemsize < _SMALLEST_BYTES or working_type(dtype) != dtype:
+        return ()
+    pairs = zip(step.node.inputs, step.operands, strict=True)
+    return tuple([value for value, spec in pairs if value in finished and spec == result])
+
+
+def _references(values: Sequence[Any], number: int) -> tuple[int, int, int]:
+    """To a tensor from Python, to it from within torch, and to its memory. The last two are torch's private calls."""
+    storage = values[number].untyped_storage()
+    return sys.getrefcount(values[number]), values[number]._use_count(), torch._C._storage_Use_Count(storage._cdata)
+
+
+# What the counts are for a tensor that only its list holds depends on the versions of Python and torch.
+_UNSHARED = _references([torch.empty(1)], 0)
+
+
+def spare_buffer(values: Sequence[Any], reusable: Sequence[int], operands: Sequence[int]) -> Tensor | None:
+    """One of the `reusable` values that only `values` holds, if the result would have had the same strides."""
+    if all(values[number].is_contiguous() for number in operands):
+        for number in reusable:
+            if _references(values, number) == _UNSHARED and owns_its_memory(values[number]):
+                buffer: Tensor = values[number]
+                return buffer
+    return None
+
+
+def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    strides, stride = [], 1
+    for length in reversed(shape):
+        strides.append(stride)
+        stride *= length or 1
+    return tuple(reversed(strides))
+
+
+def owns_its_memory(tensor: Tensor) -> bool:
+    """Whether it fills a block from torch's allocator in row-major order, as a new tensor does."""
+    storage = tensor.untyped_storage()
+    # Memory that is shared with NumPy cannot be resized, and may be part of something larger.
+    is_whole = storage.resizable() and storage.nbytes() == tensor.nbytes
+    return is_whole and tensor.stride() == row_major_strides(tensor.shape) and not (tensor.is_conj() or tensor.is_neg())

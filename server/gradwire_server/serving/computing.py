@@ -1,0 +1,144 @@
+"""The middle of a call, on a compute thread: its operands become values, its routine runs, and its results are kept."""
+
+import ctypes
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from gradwire_protos.errors import Error
+from gradwire_protos.ir.dtypes import DType
+from gradwire_protos.ir.indices import Array
+from gradwire_protos.ir.spec import Shape
+from gradwire_protos.v1.program_pb2 import Flush
+from gradwire_protos.v1.service_pb2 import Failure, Reply
+from gradwire_protos.wire import codec
+from gradwire_protos.wire.failures import facts_of
+from gradwire_server import backend, derived
+from gradwire_server.engine import executor, flush, transfer
+from gradwire_server.kernels.registry import Budget
+from gradwire_server.memory.store import ENTRY_BYTES, size_of
+from gradwire_server.serving.headers import Order
+from gradwire_server.serving.loans import Loan
+from gradwire_server.sparse.tensor import Sparse, Value
+from gradwire_server.torch_types import TORCH
+
+# What torch's allocator gives. MKL rounds differently at other alignments, and a replay must give the same bits.
+_ALIGNMENT = 64
+# A reply's header must hold the messages of as many failures as a program has nodes.
+_FAILURES_IN_FULL = 100
+_MESSAGE_BYTES = 1000
+_SHORT_MESSAGE_BYTES = 200
+
+
+class Outcome(NamedTuple):
+    results: list[codec.HostTensor]
+    declined: tuple[int, ...] = ()
+    # Any further fields of the reply.
+    others: Reply | None = None
+
+
+def aligned_array(shape: Shape, dtype: DType) -> Array:
+    memory = np.empty(prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype.storage, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % _ALIGNMENT)
+
+
+def shortened(error: Error, nbytes: int) -> str:
+    return str(error).encode(errors="replace")[:nbytes].decode(errors="ignore")
+
+
+@lru_cache(1024)
+def _number(data: bytes, dtype: DType, device: torch.device) -> torch.Tensor:
+    """An optimizer sends the same few numbers for each of its parameters."""
+    number = np.frombuffer(data, dtype.storage).item()
+    tensor = torch.full((), number, dtype=TORCH[dtype], device=device)
+    if backend.active().defers_checks:
+        # A kernel that needs the number itself then finds it without waiting for the device.
+        derived.keep(tensor)
+        derived.of_tensor(tensor, "number", lambda: number)
+    return tensor
+
+
+def _load(order: Order, uploads: Sequence[codec.HostTensor], loan: Loan, device: torch.device) -> list[Any]:
+    operands = order.request.operands
+    inputs: list[Any] = [None] * len(operands)
+    for position, upload in zip(order.uploaded, uploads, strict=True):
+        inputs[position] = transfer.load(upload, device)
+    for position in order.numbers:
+        outline = operands[position].outline
+        inputs[position] = _number(outline.number, outline.spec.dtype, device)
+    for position, entry in loan.borrowed.items():
+        inputs[position] = entry.value
+    return inputs
+
+
+def check_live_values_fit(order: Order, wishes: Flush, loan: Loan) -> None:
+    """Refuses a Flush before it has moved any data, going by the least that its values can take."""
+    plan, operands = order.request.plan, order.request.operands
+    kept = [
+        spec for spec, entry_id in zip(plan.outputs, wishes.keep_as, strict=True) if entry_id and not spec.is_sparse
+    ]
+    kept += [plan.inputs[position] for position in order.uploaded if operands[position].outline.keep_as]
+    added = sum([prod(spec.values_shape) * spec.dtype.itemsize + ENTRY_BYTES for spec in kept])
+    donated = set(wishes.donated)
+    staying = {entry for position, entry in loan.borrowed.items() if position not in donated}
+    loan.check_fits(wishes.other_live_bytes + added + sum([entry.nbytes for entry in staying]))
+
+
+def compute(
+    order: Order, uploads: Sequence[codec.HostTensor], loan: Loan, budget: Budget, device: torch.device
+) -> Outcome:
+    inputs, plan = _load(order, uploads, loan, device), order.request.plan
+    if order.request.flush:
+        return _flush(order, order.request.flush, inputs, loan, budget, device)
+    outputs = executor.execute(order.routine, inputs.copy(), budget, device)
+    results = [transfer.unload(x, spec, inputs, plan.inputs) for x, spec in zip(outputs, plan.outputs, strict=True)]
+    # Sized after the work, so that an entry includes the forms that the kernels derived.
+    declined = []
+    for position, nbytes in loan.measure_again().items() if loan.borrowed else ():
+        if nbytes > loan.capacity():
+            loan.forget(position)
+            declined.append(position)
+    for position, upload in zip(order.uploaded, uploads, strict=True):
+        if upload.keep_as:
+            if (nbytes := size_of(inputs[position])) <= loan.capacity():
+                loan.keep(upload.keep_as, upload.spec, inputs[position], nbytes)
+            else:
+                declined.append(position)
+    program_hash = order.request.program_hash
+    return Outcome(results, tuple(sorted(declined)), Reply(program_hash=program_hash) if program_hash else None)
+
+
+def _flush(order: Order, wishes: Flush, inputs: list[Any], loan: Loan, budget: Budget, device: torch.device) -> Outcome:
+    plan, keep_as = order.request.plan, list(wishes.keep_as)
+    outlines = [(position, order.request.operands[position].outline) for position in order.uploaded]
+    kept = [(outline.keep_as, outline.spec, inputs[position]) for position, outline in outlines if outline.keep_as]
+    for position in set(wishes.donated):
+        loan.forget(position)
+    outputs, failures = flush.run(order.routine, inputs, keep_as, budget, device)
+
+    counts = [len(value.pattern) if isinstance(value, Sparse) else 0 for value in outputs]
+    for entry_id, spec, value, count in zip(keep_as, plan.outputs, outputs, counts, strict=True):
+        if entry_id and value is not None:
+            kept.append((entry_id, spec._replace(nnz=count, listed=True) if spec.is_sparse else spec, value))
+    sent: list[tuple[Value | None, int]] = [(outputs[position], position) for position in wishes.send]
+    results = [transfer.unload(value, plan.outputs[i], (), ()) for value, i in sent if value is not None]
+
+    sizes = [size_of(value) for _, _, value in kept]
+    staying = {loan.borrowed[position]: nbytes for position, nbytes in loan.measure_again().items()}
+    loan.check_fits(wishes.other_live_bytes + sum(sizes) + sum(staying.values()))
+    for (entry_id, spec, value), nbytes in zip(kept, sizes, strict=True):
+        loan.keep(entry_id, spec, value, nbytes)
+    listed = [_failure(error, failed, is_in_full=i < _FAILURES_IN_FULL) for i, (error, failed) in enumerate(failures)]
+    return Outcome(results, (), Reply(program_hash=order.request.program_hash, failures=listed, entry_counts=counts))
+
+
+def _failure(error: Error, outputs: list[int], *, is_in_full: bool) -> Failure:
+    failure = facts_of(error)
+    failure.reason = error.reason
+    failure.message = shortened(error, _MESSAGE_BYTES if is_in_full else _SHORT_MESSAGE_BYTES)
+    failure.outputs.extend(outputs)
+    return failure

@@ -1,0 +1,65 @@
+"""From a header's bytes to all that the server can know of a call before any data arrives."""
+
+from typing import NamedTuple
+
+from gradwire_protos.ir.planning import Plan
+from gradwire_protos.ir.program import Program
+from gradwire_protos.ir.spec import Spec
+from gradwire_protos.wire.requests import RememberedPrograms, Request, read_request
+from gradwire_protos.wire.rpcs import Rpc
+from gradwire_server.engine.plans import Plans, Prepared
+from gradwire_server.engine.routines import Routine
+from gradwire_server.memory import prediction
+
+# A loop sends an op the same few headers again and again, and reading one costs more than a small op.
+_REMEMBERED_HEADERS = 128
+_REMEMBERED_HEADER_BYTES = 1 << 10
+
+
+class Order(NamedTuple):
+    request: Request
+    routine: Routine
+    needs: prediction.Needs
+    # Positions of the operands, by where their values come from.
+    stored: tuple[int, ...]
+    numbers: tuple[int, ...]
+    uploaded: tuple[int, ...]
+    upload_bytes: int
+
+
+class Headers:
+    def __init__(self, plans: Plans) -> None:
+        self._plans = plans
+        self._of_ops: dict[tuple[Rpc, bytes], Order] = {}
+
+    def read(self, rpc: Rpc, header: bytes, owner: bytes) -> Order:
+        if rpc.op is None or len(header) > _REMEMBERED_HEADER_BYTES:
+            return self._read(rpc, header, self._plans.programs_of(owner))
+        if order := self._of_ops.get((rpc, header)):
+            self._plans.count_hit()
+            return order
+        order = self._read(rpc, header, None)
+        if len(self._of_ops) >= _REMEMBERED_HEADERS:
+            self._of_ops = {}
+        self._of_ops[rpc, header] = order
+        return order
+
+    def _read(self, rpc: Rpc, header: bytes, programs: RememberedPrograms | None) -> Order:
+        found: list[Prepared] = []
+
+        def planner(program: Program, specs: tuple[Spec, ...]) -> Plan:
+            found.append(self._plans.prepare(program, specs))
+            return found[0].plan
+
+        request = read_request(rpc, header, programs, planner)
+        stored: list[int] = []
+        numbers: list[int] = []
+        uploaded: list[int] = []
+        for position, operand in enumerate(request.operands):
+            (stored if operand.outline.kept_as else numbers if operand.outline.number else uploaded).append(position)
+        plan, flush = request.plan, request.flush
+        sent = [plan.outputs[position] for position in flush.send] if flush else plan.outputs
+        footprint = found[0].footprint(frozenset(flush.donated) if flush else frozenset())
+        needs = prediction.needs_of(footprint, [plan.inputs[position] for position in uploaded], sent)
+        upload_bytes = sum([request.operands[position].nbytes for position in uploaded])
+        return Order(request, found[0].routine, needs, tuple(stored), tuple(numbers), tuple(uploaded), upload_bytes)

@@ -1,0 +1,65 @@
+"""An elementwise op may overwrite an operand, but only one that nothing else can reach."""
+
+import pytest
+import torch
+
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.planning import plan
+from gradwire_protos.ir.program import Apply, Program
+from gradwire_protos.ir.spec import Spec
+from gradwire_protos.ops import OPS
+from gradwire_server import devices
+from gradwire_server.engine import executor
+from gradwire_server.engine.routines import routine_of
+from gradwire_server.serving.computing import aligned_array
+from tests.support.servers import DEVICE
+
+SHAPE = (200, 300)
+
+
+class Unlimited:
+    def reserve(self, nbytes): ...
+
+    def check(self): ...
+
+
+def execute(inputs, *steps):
+    """Each step is an op's name and its operands. Like a server, this hands over the list of inputs."""
+    nodes = tuple(Apply(OPS[name], tuple(refs), OPS[name].bind({})) for name, *refs in steps)
+    program = Program(len(inputs), nodes, (len(inputs) + len(nodes) - 1,))
+    routine = routine_of(plan(program, [Spec(dtypes.FLOAT32, tuple(x.shape)) for x in inputs]))
+    return executor.execute(routine, inputs, Unlimited(), devices.open_device(DEVICE))[0]
+
+
+def ramp():
+    return torch.arange(60_000.0, device=DEVICE).reshape(SHAPE).clone()
+
+
+HOLDERS = {
+    "itself": lambda x: x,
+    "a view": lambda x: x.view(SHAPE),
+    "a detached alias": torch.Tensor.detach,
+    "an array": lambda x: x.cpu().numpy(),
+}
+
+
+@pytest.mark.parametrize("name", HOLDERS)
+def test_an_operand_that_something_else_holds_is_left_alone(name):
+    inputs = [ramp()]
+    holder = HOLDERS[name](inputs[0])
+    assert torch.equal(execute(inputs, ("neg", 0)), -ramp())
+    assert torch.equal(torch.as_tensor(holder, device=DEVICE), ramp())
+
+
+def test_a_view_made_by_the_program_protects_its_base():
+    assert torch.equal(execute([ramp()], ("t", 0), ("neg", 0), ("t", 1), ("sub", 3, 2)), 2 * ramp())
+
+
+def test_the_strides_of_a_result_do_not_depend_on_reuse():
+    turned = ramp().t().contiguous().t()
+    assert execute([turned, ramp()], ("add", 0, 1)).stride() == (turned + ramp()).stride() == (1, 200)
+
+
+def test_uploads_are_aligned_as_torchs_own_tensors_are():
+    arrays = [aligned_array((length,), dtypes.FLOAT32) for length in range(1, 200)]
+    assert {array.ctypes.data % 64 for array in arrays} == {0}
