@@ -4,7 +4,7 @@ READY := .venv/ready
 DEVICE ?= cuda
 GPU_TESTS ?= tests/ops $(foreach name,limits memory failures,tests/serving/test_$(name)*.py)
 
-.PHONY: demo test test-packaging test-deploy test-gpu lint stubs bench
+.PHONY: demo test test-packaging test-deploy test-gpu lint stubs methods bench
 
 demo: $(READY)
 	$(BIN)/gradwire demo
@@ -35,11 +35,15 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/methods.py --check
 	buf lint
 	scripts/check-stubs.sh
 
 stubs:
 	scripts/stubs.sh
+
+methods: $(READY)
+	$(BIN)/python scripts/methods.py
 
 bench:
 	benchmarks/run.sh $(ARGS)

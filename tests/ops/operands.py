@@ -64,7 +64,7 @@ NUMPY_FORMS = {
 class Arg:
     shape: tuple
     is_sparse: bool
-    # "any" has zeros too; the others are "nonzero", "positive", "with nan" and "positive definite".
+    # "any", which has zeros too, "nonzero", "positive", "above one", "fraction", "with nan" or "positive definite".
     values: str = "any"
     density: float = 0.5
     # The sample needs its entries, so it has no empty form.
@@ -82,6 +82,10 @@ def D(*shape, **options):
 def draw(rng, shape, dtype, values="nonzero"):
     """Small multiples of a quarter, which every type holds exactly, in NumPy's widest type."""
     drawn = rng.integers(1, 10, shape)
+    if values == "above one":
+        return np.asarray(draw(rng, shape, dtype, "positive") + (dtype != torch.bool))
+    if values == "fraction":
+        return np.asarray(draw(rng, shape, dtype, "any") / 4) if is_inexact(dtype) else np.zeros(shape, np.int64)
     if dtype == torch.bool:
         drawn = np.ones(shape, np.int64)
     elif dtype.is_signed and values != "positive":

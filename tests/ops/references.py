@@ -47,11 +47,16 @@ def middles(row):
     return [order[(len(order) - 1) // 2], order[len(order) // 2]] if order else [-1, -1]
 
 
-def nanmedian(x, dim=None, keepdim=False, mode="avg", dtype=None, return_indices=False):
+def as_rows(x, dim, keepdim):
+    """A row of the values that each result of a reduction comes from, and the results' shape."""
     dims = sorted(d % x.ndim for d in _listed([] if dim is None else dim)) or list(range(x.ndim))
     kept = [d for d in range(x.ndim) if d not in dims]
     shape = [1 if d in dims else x.shape[d] for d in range(x.ndim) if keepdim or d in kept]
-    rows = x.permute(kept + dims).reshape(math.prod(shape), math.prod(x.shape[d] for d in dims))
+    return x.permute(kept + dims).reshape(math.prod(shape), math.prod(x.shape[d] for d in dims)), shape
+
+
+def nanmedian(x, dim=None, keepdim=False, mode="avg", dtype=None, return_indices=False):
+    rows, shape = as_rows(x, dim, keepdim)
     positions = torch.tensor([middles(row) for row in rows.tolist()], dtype=torch.int64).reshape(-1, 2)
     if mode == "min":
         positions = positions[:, [0, 0]]

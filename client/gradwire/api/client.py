@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
+from gradwire.api.ops import Ops
 from gradwire.api.ops.base import Tensor
-from gradwire.api.ops.core import CoreOps
-from gradwire.api.ops.dense import DenseOps
 from gradwire.api.ops.fft import FftOps
 from gradwire.api.ops.sparse import SparseOps
 from gradwire.api.pins import Pin
@@ -40,7 +39,7 @@ class Info:
     kernels: dict[str, str] = field(default_factory=dict)
 
 
-class Client(CoreOps, DenseOps):
+class Client(Ops):
     """Runs ops on a server. It can be shared by threads, pickled, and used after `fork`."""
 
     def __init__(self, connection: Connection) -> None:

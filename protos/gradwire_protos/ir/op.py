@@ -44,6 +44,8 @@ class Op:
     results: int | Callable[[Params], int] = 1
     # Where the kernel is one function of torch's, its name within `torch`. Attributes are passed by keyword.
     kernel: str | None = None
+    # The docstring of the public method that scripts/methods.py writes. None if there is none, or one written by hand.
+    doc: str | None = None
 
     # False if no gradient passes through, even between floating values.
     differentiable: bool = True

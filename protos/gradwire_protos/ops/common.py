@@ -38,6 +38,12 @@ def require_factor(number: Number, name: str, dtype: DType) -> None:
     require(fits or number in (0, 1), f"{name} is {number}, which a result of {dtype} cannot hold")
 
 
+def require_fill(value: Number, dtype: DType) -> None:
+    """As `require_factor`, but a whole float will do for an integer."""
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**63
+    require_factor(int(value.real) if is_whole else value, "value", dtype)
+
+
 def common_type(*specs: Spec) -> DType:
     """As `torch.result_type`: tensors with dims outrank 0-d tensors, which outrank numbers."""
     tiers: tuple[list[DType], ...] = ([], [], [])
@@ -84,6 +90,11 @@ def reduced_dims(dims: Sequence[int], ndim: int) -> tuple[int, ...]:
     """The dims that a reduction covers, in order. None listed means all."""
     wrapped = wrap_dims(dims, ndim)
     return tuple(sorted(wrapped)) if wrapped and ndim else tuple(range(ndim))
+
+
+def reduced_shape(x: Spec, dim: Shape, keepdim: bool) -> Shape:
+    dims = reduced_dims(dim, x.ndim)
+    return tuple(1 if d in dims else length for d, length in enumerate(x.shape) if keepdim or d not in dims)
 
 
 def entries_with(spec: Spec, sparse_dim: int) -> int | None:

@@ -4,25 +4,20 @@ from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Category, DType
 from gradwire_protos.ir.op import LINEAR, Entries
 from gradwire_protos.ir.spec import Shape, Spec
-from gradwire_protos.ops.common import reduced_dims, require, require_real, require_sparse, wrap_dim
+from gradwire_protos.ops.common import reduced_shape, require, require_real, require_sparse, wrap_dim
 from gradwire_protos.ops.registry import op
-
-
-def _reduced_shape(x: Spec, dim: Shape, keepdim: bool) -> Shape:
-    dims = reduced_dims(dim, x.ndim)
-    return tuple(1 if d in dims else length for d, length in enumerate(x.shape) if keepdim or d not in dims)
 
 
 @op("sum", reads=LINEAR)
 @op("nansum", sparse=False)
 def total(x: Spec, *, dim: Shape, keepdim: bool = False) -> Spec:
-    return Spec(x.dtype if x.dtype.is_inexact else dtypes.INT64, _reduced_shape(x, dim, keepdim))
+    return Spec(x.dtype if x.dtype.is_inexact else dtypes.INT64, reduced_shape(x, dim, keepdim))
 
 
 @op("mean", reads=LINEAR, sparse=False)
 @op("nanmean", sparse=False)
 def mean(x: Spec, *, dim: Shape, keepdim: bool = False) -> Spec:
-    return Spec(dtypes.inexact(x.dtype), _reduced_shape(x, dim, keepdim))
+    return Spec(dtypes.inexact(x.dtype), reduced_shape(x, dim, keepdim))
 
 
 @op("norm")
@@ -66,7 +61,7 @@ def nanmedian(
     dtype = dtype or x.dtype
     holds_x = not dtype.is_inexact and dtypes.promote(x.dtype, dtype) is dtype
     require(dtype.category is Category.FLOAT or holds_x, f"dtype is {dtype}; expected a float, or to hold any x")
-    shape = _reduced_shape(x, dim, keepdim)
+    shape = reduced_shape(x, dim, keepdim)
     has_empty_slice = 0 in x.shape and 0 not in shape
     require(x.dtype.is_inexact or not has_empty_slice, "x has an empty slice, and integers have no NaN for it")
     values = Spec(dtype, shape)

@@ -12,7 +12,7 @@ from gradwire_protos.ops.common import (
     broadcast,
     common_type,
     require,
-    require_factor,
+    require_fill,
     require_index,
     require_real,
     wrap_dim,
@@ -65,7 +65,7 @@ def cat(*tensors: Spec, dim: int = 0) -> Spec:
 @op("pad", reads=LINEAR, sparse=False)
 def pad(x: Spec, *, pad: Shape, value: Number = 0) -> Spec:
     require(len(pad) % 2 == 0 and len(pad) <= 2 * x.ndim, f"pad is {list(pad)}; expected up to {x.ndim} pairs")
-    require_factor(value, "value", x.dtype)
+    require_fill(value, x.dtype)
     shape = list(x.shape)
     for d, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True), 1):
         require(min(before, 0) + min(after, 0) + shape[-d] >= 0, f"pad {list(pad)} crops more than x has")
@@ -84,7 +84,6 @@ def strided_slice(x: Spec, *, starts: Shape, counts: Shape, steps: Shape) -> Spe
 
 def _indexed_dim(x: Spec, index: Spec, dim: int) -> int:
     require_index(index)
-    require(x.ndim, "x must have a dim")
     return wrap_dim(dim, x.ndim)
 
 
@@ -92,13 +91,14 @@ def _indexed_dim(x: Spec, index: Spec, dim: int) -> int:
 def index_select(x: Spec, index: Spec, *, dim: int) -> Spec:
     d = _indexed_dim(x, index, dim)
     require(index.ndim <= 1, "index must be a vector")
-    return Spec(x.dtype, (*x.shape[:d], prod(index.shape), *x.shape[d + 1 :]))
+    require(x.ndim or prod(index.shape) == 1, "x has no dims, so index must have one element")
+    return Spec(x.dtype, (*x.shape[:d], prod(index.shape), *x.shape[d + 1 :]) if x.ndim else ())
 
 
 @op("gather", reads={0: (1,)}, sparse=False)
 def gather(x: Spec, index: Spec, *, dim: int) -> Spec:
     d = _indexed_dim(x, index, dim)
-    fits = index.ndim == x.ndim and all(index.shape[i] <= x.shape[i] for i in range(x.ndim) if i != d)
+    fits = max(index.ndim, 1) == max(x.ndim, 1) and all(index.shape[i] <= x.shape[i] for i in range(x.ndim) if i != d)
     require(fits, f"index must have as many dims as x, and be no longer in any but dim {d}")
     return Spec(x.dtype, index.shape)
 
@@ -142,7 +142,7 @@ def detach(x: Spec) -> Spec:
     return x
 
 
-@op("isnan", sparse=False)
+@op("isnan", entries=Entries.KEPT)
 def isnan(x: Spec) -> Spec:
     return x.with_dtype(dtypes.BOOL)
 

@@ -1,27 +1,65 @@
-"""The kernels of the ops whose record names one function of torch's."""
+"""The kernels of the ops whose record names one function of torch's, and what other dense kernels share with them."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ops import OPS
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.sparse.tensor import Value, map_values
-from gradwire_server.torch_types import TORCH, cast, workable, working_type
+from gradwire_server.torch_types import TORCH, cast, is_inexact, workable, working_type
 
 
-def _call(function: Callable[..., Tensor], context: Context, x: Value, *others: Tensor, **params: Any) -> Value:
-    """Operands are cast to the result's working type, but those of a predicate keep their own."""
-    dtype = context.result.dtype
-    prepare = workable if dtype is dtypes.BOOL else partial(cast, dtype=working_type(TORCH[dtype]))
-    return map_values(x, lambda values: function(prepare(values), *map(prepare, others), **params))
+def promoted(context: Context, x: Tensor) -> Tensor:
+    """An operand in the result's working type. That of a predicate keeps its own, and a complex one stays complex."""
+    dtype = working_type(TORCH[context.result.dtype])
+    if context.result.dtype is dtypes.BOOL or (x.is_complex() and not dtype.is_complex):
+        return workable(x)
+    narrowed = cast(x, dtype)
+    if not x.ndim and x.dtype != dtype and not is_inexact(narrowed):
+        # A number takes no part in promotion, and as int8 a bound of 300 would be 44.
+        holds = narrowed.long() == x.long()
+        context.expectations.expect(holds, lambda: InvalidArgument(f"{context.result.dtype} cannot hold {x.item()}"))
+    return narrowed
+
+
+def unless_empty(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Skips a kernel whose result is empty. Its other dims may be so long that walking them would never end."""
+
+    @wraps(forward)
+    def guarded(context: Context, x: Tensor, *others: Tensor, **params: Any) -> Tensor:
+        if 0 in context.result.shape:
+            return x.new_zeros(context.result.shape, dtype=TORCH[context.result.dtype])
+        return forward(context, x, *others, **params)
+
+    return guarded
+
+
+def _works_in_place(name: str) -> bool:
+    """Whether torch's function may write its result over an operand."""
+    overloads = getattr(torch.ops.aten, name, None)
+    names = overloads.overloads() if overloads else []
+    has_out = any(each.endswith("out") for each in names)
+    return has_out and any(torch.Tag.pointwise in getattr(overloads, each).tags for each in names)
+
+
+def _call(
+    function: Callable[..., Tensor], reuses: bool, context: Context, x: Value, *others: Tensor, **params: Any
+) -> Value:
+    if isinstance(x, Tensor) and 0 in context.result.shape:
+        return x.new_zeros(context.result.shape, dtype=TORCH[context.result.dtype])
+    if reuses and context.out is not None and is_inexact(context.out):
+        params["out"] = context.out
+    return map_values(x, lambda values: function(*(promoted(context, each) for each in (values, *others)), **params))
 
 
 for _op in OPS.values():
     if _op.kernel:
-        kernel(_op.name, promotes=False, workspace=0.5)(partial(_call, attrgetter(_op.kernel)(torch)))
+        _forward = partial(_call, attrgetter(_op.kernel)(torch), _works_in_place(_op.kernel))
+        kernel(_op.name, promotes=False, workspace=0.5)(_forward)

@@ -16,7 +16,8 @@ from gradwire_protos.ops.common import broadcast, common_type
 from gradwire_server.kernels.indices import in_range
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.sparse.sums import take, take_along
-from gradwire_server.torch_types import TORCH, cast, is_inexact, workable, working_type
+from gradwire_server.sparse.tensor import Value, map_values
+from gradwire_server.torch_types import TORCH, cast, is_inexact, movable, workable
 
 
 def _contract(function: Callable[..., Tensor], operands: tuple[Tensor, ...]) -> Tensor:
@@ -59,12 +60,12 @@ def permute(context: Context, x: Tensor, *, dims: Shape) -> Tensor:
     return x.permute(dims)
 
 
-@kernel("cat", workspace=0)
+@kernel("cat", promotes=False, workspace=0)
 def cat(context: Context, *tensors: Tensor, dim: int) -> Tensor:
-    return torch.cat(tensors, dim)
+    return torch.cat([cast(x, TORCH[context.result.dtype]) for x in tensors], dim)
 
 
-@kernel("pad", workspace=0)
+@kernel("pad", promotes=False, workspace=0)
 def pad(context: Context, x: Tensor, *, pad: Shape, value: Number) -> Tensor:
     source, target = [slice(None)] * x.ndim, [slice(None)] * x.ndim
     for d, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True), 1):
@@ -87,20 +88,23 @@ def forward_slices(starts: Shape, counts: Shape, steps: Shape) -> tuple[tuple[sl
     return tuple(slices), reversed_dims
 
 
-@kernel("slice")
+@kernel("slice", promotes=False)
 def strided_slice(context: Context, x: Tensor, *, starts: Shape, counts: Shape, steps: Shape) -> Tensor:
     slices, reversed_dims = forward_slices(starts, counts, steps)
-    return x[slices].flip(reversed_dims) if reversed_dims else x[slices]
+    return movable(x[slices]).flip(reversed_dims) if reversed_dims else x[slices]
 
 
 @kernel("index_select", promotes=False)
 def index_select(context: Context, x: Tensor, index: Tensor, *, dim: int) -> Tensor:
-    return take(workable(x), in_range(context, index, x.shape[dim]).reshape(-1), dim)
+    rows = movable(x).reshape(x.shape or 1)
+    return take(rows, in_range(context, index, rows.shape[dim]).reshape(-1), dim).reshape(context.result.shape)
 
 
 @kernel("gather", promotes=False, workspace=2)
 def gather(context: Context, x: Tensor, index: Tensor, *, dim: int) -> Tensor:
-    return take_along(workable(x), in_range(context, index, x.shape[dim]), dim)
+    rows = movable(x).reshape(x.shape or 1)
+    positions = in_range(context, index, rows.shape[dim]).reshape(index.shape or 1)
+    return take_along(rows, positions, dim).reshape(index.shape)
 
 
 @kernel("gelu", workspace=0)
@@ -114,14 +118,14 @@ def leaky_relu(context: Context, x: Tensor, *, negative_slope: float) -> Tensor:
 
 
 @kernel("isnan", promotes=False, workspace=0)
-def isnan(context: Context, x: Tensor) -> Tensor:
-    return workable(x).isnan()
+def isnan(context: Context, x: Value) -> Value:
+    return map_values(x, Tensor.isnan)
 
 
 @kernel("where", promotes=False)
 def where(context: Context, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    dtype = working_type(TORCH[context.result.dtype])
-    return torch.where(condition, cast(x, dtype), cast(y, dtype))
+    dtype = TORCH[context.result.dtype]
+    return torch.where(condition, movable(cast(x, dtype)), movable(cast(y, dtype)))
 
 
 def _compare(function: Callable[[Tensor, Tensor], Tensor], context: Context, x: Tensor, y: Tensor) -> Tensor:

@@ -10,14 +10,14 @@ from gradwire_protos.ir.spec import Shape
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.shaping import forward_slices
 from gradwire_server.sparse.tensor import Sparse
-from gradwire_server.torch_types import cast, workable
+from gradwire_server.torch_types import cast, converted, movable
 
 
 @kernel("set_slice", promotes=False, workspace=0.5)
 def set_slice(context: Context, x: Tensor, y: Tensor, *, starts: Shape, counts: Shape, steps: Shape) -> Tensor:
     slices, reversed_dims = forward_slices(starts, counts, steps)
-    written, part = x.clone(memory_format=torch.contiguous_format), cast(y, x.dtype).expand(counts)
-    written[slices] = workable(part).flip(reversed_dims) if reversed_dims else part
+    written, part = x.clone(memory_format=torch.contiguous_format), converted(y, x.dtype).expand(counts)
+    written[slices] = movable(part).flip(reversed_dims) if reversed_dims else part
     return written
 
 

@@ -119,7 +119,7 @@ ROWS = [
     unary("log", torch.log, "positive", sparse=False, gives=floating),
     unary("real", torch.real, gives=real),
     unary("imag", torch.imag, gives=real, refused_types=REAL),
-    unary("isnan", torch.isnan, "with nan", sparse=False, gives=boolean),
+    unary("isnan", torch.isnan, "with nan", gives=boolean),
     Row(
         "gelu",
         functional.gelu,

@@ -13,7 +13,7 @@ from tests.ops.operands import COMPLEX, EXACT, FLOATS, TYPES, Arg, D, S, is_inex
 
 
 class Sample:
-    """Arguments. `only` limits the value types, `order` the derivatives, and `gives` overrides the row's type."""
+    """Arguments. `only` limits the value types, `order` the derivatives, and `gives` the result's type."""
 
     def __init__(self, *args, only=TYPES, order=2, gives=None, **kwargs):
         self.args, self.kwargs, self.only, self.order, self.gives = args, kwargs, only, order, gives

@@ -1,49 +1,52 @@
 """The ops that stand where torch has them at its top level, and take sparse or dense tensors."""
 
-from typing import Any
+from typing import Literal
 
-from gradwire.api.ops.base import Dims, OpGroup, Tensor, type_argument
+from gradwire.api.ops.base import OpGroup, T, Tensor, refusal
+from gradwire.local.convert import is_tensor
 from gradwire_protos.ir.dtypes import Number
 
 
 class CoreOps(OpGroup):
-    def abs(self, x: Tensor) -> Tensor:
+    def abs(self, x: T) -> T:
         """The magnitude of each value. Its gradient at 0 is 0."""
         return self._apply("abs", x)
 
-    def neg(self, x: Tensor) -> Tensor:
+    def neg(self, x: T) -> T:
         """The negative of each value."""
         return self._apply("neg", x)
 
-    def sqrt(self, x: Tensor) -> Tensor:
+    def sqrt(self, x: T) -> T:
         """The square root of each value."""
         return self._apply("sqrt", x)
 
-    def relu(self, x: Tensor) -> Tensor:
+    def relu(self, x: T) -> T:
         """Each real value, or 0 where it is negative."""
         return self._apply("relu", x)
 
-    def tanh(self, x: Tensor) -> Tensor:
+    def tanh(self, x: T) -> T:
         """The hyperbolic tangent of each value."""
         return self._apply("tanh", x)
 
-    def conj(self, x: Tensor) -> Tensor:
+    def conj(self, x: T) -> T:
         """The complex conjugate of each value."""
         return self._apply("conj", x)
 
-    def pow(self, x: Tensor, p: Number) -> Tensor:
-        """Each value to the power `p`, which must be above 0 for a sparse `x`."""
+    def pow(self, x: T | Number, p: T | Number) -> T:
+        """Each value to the power `p`. For a sparse `x`, that must be a number above 0."""
+        if is_tensor(p):
+            return self._apply("power", x, p)
         return self._apply("pow", x, p=p)
 
-    def add(self, x: Tensor, y: Tensor, *, alpha: Number = 1, union: bool = False) -> Tensor:
+    def add(self, x: T | Number, y: T | Number, *, alpha: Number = 1, union: bool = False) -> T:
         """`x + alpha * y`: on the union of two sparse patterns, and otherwise dense. `union` is as in `mul`."""
         return self._apply("add", x, y, alpha=alpha, union=union)
 
-    def sub(self, x: Tensor, y: Tensor, *, alpha: Number = 1, union: bool = False) -> Tensor:
+    def sub(self, x: T | Number, y: T | Number, *, alpha: Number = 1, union: bool = False) -> T:
         """`x - alpha * y`, stored as in `add`."""
         return self._apply("sub", x, y, alpha=alpha, union=union)
 
-    def mul(self, x: Tensor, y: Tensor, *, union: bool = False) -> Tensor:
+    def mul(self, x: T | Number, y: T | Number, *, union: bool = False) -> T:
         """`x * y`: on the intersection of two sparse patterns, or on the one sparse operand's pattern.
 
         With `union`, two sparse operands are first widened to the union of their patterns, so the
@@ -51,47 +54,53 @@ class CoreOps(OpGroup):
         """
         return self._apply("mul", x, y, union=union)
 
-    def div(self, x: Tensor, y: Tensor, *, union: bool = False) -> Tensor:
-        """`x / y`: on the union of two sparse patterns, or on that of a sparse `x`. `union` is as in `mul`."""
-        return self._apply("div", x, y, union=union)
+    def div(
+        self,
+        x: T | Number,
+        y: T | Number,
+        *,
+        rounding_mode: Literal["trunc", "floor"] | None = None,
+        union: bool = False,
+    ) -> T:
+        """`x / y`: on the union of two sparse patterns, or on that of a sparse `x`. `union` is as in `mul`.
 
-    def smm(self, a: Tensor, b: Tensor) -> Tensor:
+        With a `rounding_mode`, both operands must be dense, and integers stay integers.
+        """
+        if rounding_mode is None:
+            return self._apply("div", x, y, union=union)
+        if rounding_mode not in ("trunc", "floor"):
+            raise refusal("div", x, f"rounding_mode is {rounding_mode!r}; expected None, 'trunc' or 'floor'")
+        return self._apply(f"{rounding_mode}_divide", x, y)
+
+    def smm(self, a: T, b: T) -> T:
         """Sparse times dense, as a sparse tensor that stores every column of the rows that `a` uses."""
         return self._apply("smm", a, b)
 
-    def hspmm(self, a: Tensor, b: Tensor) -> Tensor:
+    def hspmm(self, a: T, b: T) -> T:
         """As `smm`, but as hybrid COO whose rows are sparse and whose columns are dense."""
         return self._apply("hspmm", a, b)
 
-    def sspaddmm(self, c: Tensor, a: Tensor, b: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    def sspaddmm(self, c: T, a: T, b: T, *, beta: Number = 1, alpha: Number = 1) -> T:
         """`beta * c + alpha * smm(a, b)` for a sparse `c`."""
         return self._apply("sspaddmm", c, a, b, beta=beta, alpha=alpha)
 
-    def sum(self, x: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
-        """The sum over `dim`, or over everything, as a dense tensor."""
-        return self._apply("sum", x, dim=dim, keepdim=keepdim)
-
-    def norm(self, x: Tensor, p: float = 2) -> Tensor:
-        """The `p`-norm of all entries, for `p` of at least 1, or infinity."""
-        return self._apply("norm", x, p=p)
-
-    def coalesce(self, x: Tensor) -> Tensor:
+    def coalesce(self, x: T) -> T:
         """A sparse tensor with its entries sorted and its duplicates added up."""
         return self._apply("coalesce", x)
 
-    def transpose(self, x: Tensor, dim0: int, dim1: int) -> Tensor:
+    def transpose(self, x: T, dim0: int, dim1: int) -> T:
         """`x` with two dims swapped. CSR stays CSR."""
         return self._apply("transpose", x, dim0=dim0, dim1=dim1)
 
-    def t(self, x: Tensor) -> Tensor:
+    def t(self, x: T) -> T:
         """The transpose of a tensor of at most two dims."""
         return self._apply("t", x)
 
-    def sparse_mask(self, dense: Tensor, mask: Tensor) -> Tensor:
+    def sparse_mask(self, dense: T, mask: T) -> T:
         """The values of `dense` on the pattern of the sparse `mask`."""
         return self._apply("sparse_mask", dense, mask)
 
-    def to_dense(self, x: Tensor) -> Tensor:
+    def to_dense(self, x: T) -> T:
         """The dense form of `x`."""
         return self._apply("to_dense", x)
 
@@ -106,29 +115,3 @@ class CoreOps(OpGroup):
     def is_nonzero(self, x: Tensor) -> bool:
         """Whether the only element of `x` differs from zero."""
         return bool(self._apply("is_nonzero", x))
-
-    def nanmedian(
-        self,
-        x: Tensor,
-        dim: Dims | None = None,
-        keepdim: bool = False,
-        *,
-        mode: str = "avg",
-        dtype: Any = None,
-        return_indices: bool = False,
-    ) -> Tensor:
-        """The median of the values that are not NaN, over `dim` or over everything.
-
-        An even count gives the mean of the two middles, or the lower one with `mode="min"`. A floating
-        `dtype` keeps the half that an integer mean would lose. `return_indices` gives `(values, indices)`,
-        where a last dim of 2 holds the middles' flat positions within the reduced dims, or -1.
-        """
-        return self._apply(
-            "nanmedian",
-            x,
-            dim=dim,
-            keepdim=keepdim,
-            mode=mode,
-            dtype=None if dtype is None else type_argument("nanmedian", x, dtype),
-            return_indices=return_indices,
-        )

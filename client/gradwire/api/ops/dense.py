@@ -1,133 +1,116 @@
 """The dense helpers, which let a whole step stay on the server. Each means what it does in torch."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
-from gradwire.api.ops.base import Dims, OpGroup, Tensor, refusal, type_argument
+from gradwire.api.ops.base import OpGroup, T, Tensor, composed, operand_spec, refusal, type_argument
 from gradwire_protos.ir.dtypes import Number
 
 
 class DenseOps(OpGroup):
-    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+    def matmul(self, a: T, b: T) -> T:
         """`a @ b`, as in torch. With a sparse operand it is `sparse.mm`."""
         return self._apply("matmul", a, b)
 
-    def einsum(self, equation: str, *operands: Tensor) -> Tensor:
+    def einsum(self, equation: str, *operands: T | Sequence[T]) -> T:
         """Einstein summation over one or two operands."""
-        if len(operands) == 1 and isinstance(operands[0], list | tuple):
-            operands = tuple(operands[0])
-        return self._apply("einsum", *operands, equation=equation)
+        listed = operands[0] if len(operands) == 1 and isinstance(operands[0], list | tuple) else operands
+        return self._apply("einsum", *listed, equation=equation)
 
-    def reshape(self, x: Tensor, shape: Dims) -> Tensor:
-        """The same values in another shape, of which one length may be -1."""
-        return self._apply("reshape", x, shape=shape)
-
-    def permute(self, x: Tensor, dims: Sequence[int]) -> Tensor:
-        """`x` with its dims in this order."""
-        return self._apply("permute", x, dims=dims)
-
-    def cat(self, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-        """The tensors joined along `dim`."""
-        return self._apply("cat", *tensors, dim=dim)
-
-    def pad(self, x: Tensor, pad: Sequence[int], mode: str = "constant", value: Number | None = None) -> Tensor:
-        """`x` padded with a constant, by pairs of widths from the last dim backwards. Negative widths crop."""
-        if mode != "constant":
-            raise refusal("pad", x, f"mode is {mode!r}; expected 'constant', with the constant in value=")
-        return self._apply("pad", x, pad=pad, value=value)
-
-    def index_select(self, x: Tensor, dim: int, index: Tensor) -> Tensor:
-        """The slices of `x` along `dim` that the vector `index` lists."""
-        return self._apply("index_select", x, index, dim=dim)
-
-    def gather(self, x: Tensor, dim: int, index: Tensor) -> Tensor:
-        """For each element of `index`, the value of `x` at that position along `dim`."""
-        return self._apply("gather", x, index, dim=dim)
-
-    def mean(self, x: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
-        """The mean over `dim`, or over everything."""
-        return self._apply("mean", x, dim=dim, keepdim=keepdim)
-
-    def nansum(self, x: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
-        """The sum of the values that are not NaN."""
-        return self._apply("nansum", x, dim=dim, keepdim=keepdim)
-
-    def nanmean(self, x: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
-        """The mean of the values that are not NaN."""
-        return self._apply("nanmean", x, dim=dim, keepdim=keepdim)
-
-    def exp(self, x: Tensor) -> Tensor:
+    def exp(self, x: T) -> T:
         """The exponential of each value."""
         return self._apply("exp", x)
 
-    def log(self, x: Tensor) -> Tensor:
+    def log(self, x: T) -> T:
         """The natural logarithm of each value."""
         return self._apply("log", x)
 
-    def gelu(self, x: Tensor, approximate: str = "none") -> Tensor:
+    def gelu(self, x: T, approximate: Literal["none", "tanh"] = "none") -> T:
         """The Gaussian error linear unit, exact or by its "tanh" approximation."""
         return self._apply("gelu", x, approximate=approximate)
 
-    def leaky_relu(self, x: Tensor, negative_slope: float = 0.01) -> Tensor:
+    def leaky_relu(self, x: T, negative_slope: float = 0.01) -> T:
         """Each value, times `negative_slope` where it is not positive."""
         return self._apply("leaky_relu", x, negative_slope=negative_slope)
 
-    def log_softmax(self, x: Tensor, dim: int) -> Tensor:
-        """The logarithm of the softmax along `dim`."""
-        return self._apply("log_softmax", x, dim=dim)
-
-    def real(self, x: Tensor) -> Tensor:
+    def real(self, x: T) -> T:
         """The real part of each value."""
         return self._apply("real", x)
 
-    def imag(self, x: Tensor) -> Tensor:
+    def imag(self, x: T) -> T:
         """The imaginary part of each complex value."""
         return self._apply("imag", x)
 
-    def isnan(self, x: Tensor) -> Tensor:
-        """Where `x` is NaN."""
+    def isnan(self, x: T) -> T:
+        """Where `x` is NaN. A sparse `x` gives bools on its pattern."""
         return self._apply("isnan", x)
 
-    def eq(self, x: Tensor, y: Tensor) -> Tensor:
+    def eq(self, x: T | Number, y: T | Number) -> T:
         """`x == y`."""
         return self._apply("eq", x, y)
 
-    def ne(self, x: Tensor, y: Tensor) -> Tensor:
+    def ne(self, x: T | Number, y: T | Number) -> T:
         """`x != y`."""
         return self._apply("ne", x, y)
 
-    def lt(self, x: Tensor, y: Tensor) -> Tensor:
+    def lt(self, x: T | Number, y: T | Number) -> T:
         """`x < y`."""
         return self._apply("lt", x, y)
 
-    def le(self, x: Tensor, y: Tensor) -> Tensor:
+    def le(self, x: T | Number, y: T | Number) -> T:
         """`x <= y`."""
         return self._apply("le", x, y)
 
-    def gt(self, x: Tensor, y: Tensor) -> Tensor:
+    def gt(self, x: T | Number, y: T | Number) -> T:
         """`x > y`."""
         return self._apply("gt", x, y)
 
-    def ge(self, x: Tensor, y: Tensor) -> Tensor:
+    def ge(self, x: T | Number, y: T | Number) -> T:
         """`x >= y`."""
         return self._apply("ge", x, y)
 
-    def bitwise_and(self, x: Tensor, y: Tensor) -> Tensor:
+    def bitwise_and(self, x: T | Number, y: T | Number) -> T:
         """`x & y`."""
         return self._apply("bitwise_and", x, y)
 
-    def bitwise_or(self, x: Tensor, y: Tensor) -> Tensor:
+    def bitwise_or(self, x: T | Number, y: T | Number) -> T:
         """`x | y`."""
         return self._apply("bitwise_or", x, y)
 
-    def bitwise_not(self, x: Tensor) -> Tensor:
+    def bitwise_not(self, x: T) -> T:
         """`~x`."""
         return self._apply("bitwise_not", x)
 
-    def where(self, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    def where(self, condition: Tensor, x: T | Number, y: T | Number) -> T:
         """`x` where `condition` holds, and `y` elsewhere."""
         return self._apply("where", condition, x, y)
 
-    def to(self, x: Tensor, dtype: Any) -> Tensor:
+    def to(self, x: T, dtype: Any) -> T:
         """`x` in another value type."""
         return self._apply("to", x, dtype=type_argument("to", x, dtype))
+
+    def sign(self, x: T) -> T:
+        """-1, 0 or 1 for each real value. `sgn` takes complex ones too."""
+        if operand_spec("sign", x).dtype.is_complex:
+            raise refusal("sign", x, "x must be real; sgn takes complex values")
+        return self._apply("sgn", x)
+
+    def square(self, x: T) -> T:
+        """Each value times itself."""
+        return self._apply("pow", x, p=2)
+
+    @composed
+    def clamp(self, x: T, min: T | Number | None = None, max: T | Number | None = None) -> T:
+        """Each value, but at least `min` and then at most `max`."""
+        if min is None and max is None:
+            raise refusal("clamp", x, "min or max must be given")
+        raised = x if min is None else self._apply("clamp_min", x, min)
+        return raised if max is None else self._apply("clamp_max", raised, max)
+
+    def softmax(self, x: T, dim: int, dtype: Any = None) -> T:
+        """The exponentials of `x`, scaled to add up to 1 along `dim`. With `dtype`, `x` is converted first."""
+        return self._in_type("softmax", x, dtype, dim=dim)
+
+    def log_softmax(self, x: T, dim: int, dtype: Any = None) -> T:
+        """The logarithm of `softmax`."""
+        return self._in_type("log_softmax", x, dtype, dim=dim)

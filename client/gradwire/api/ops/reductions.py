@@ -1,0 +1,196 @@
+"""The reductions whose arguments are more than their op's. `axis` and `keepdims` are NumPy's names for two of them."""
+
+import math
+from typing import Any, Literal, overload
+
+from gradwire.api.ops.base import Dims, OpGroup, T, Tensor, composed, operand_spec, reduced, refusal, type_argument
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ops.statistics import Interpolation
+
+
+class ReductionOps(OpGroup):
+    def sum(
+        self, x: T, dim: Dims | None = None, keepdim: bool = False, *, axis: Dims | None = None, keepdims: bool = False
+    ) -> T:
+        """The sum over `dim`, or over everything, as a dense tensor."""
+        return self._apply("sum", x, **reduced("sum", x, dim, keepdim, axis, keepdims))
+
+    def mean(
+        self, x: T, dim: Dims | None = None, keepdim: bool = False, *, axis: Dims | None = None, keepdims: bool = False
+    ) -> T:
+        """The mean over `dim`, or over everything."""
+        return self._apply("mean", x, **reduced("mean", x, dim, keepdim, axis, keepdims))
+
+    def nansum(
+        self, x: T, dim: Dims | None = None, keepdim: bool = False, *, axis: Dims | None = None, keepdims: bool = False
+    ) -> T:
+        """The sum of the values that are not NaN."""
+        return self._apply("nansum", x, **reduced("nansum", x, dim, keepdim, axis, keepdims))
+
+    def nanmean(
+        self, x: T, dim: Dims | None = None, keepdim: bool = False, *, axis: Dims | None = None, keepdims: bool = False
+    ) -> T:
+        """The mean of the values that are not NaN."""
+        return self._apply("nanmean", x, **reduced("nanmean", x, dim, keepdim, axis, keepdims))
+
+    def var(
+        self,
+        x: T,
+        dim: Dims | None = None,
+        *,
+        keepdim: bool = False,
+        correction: float = 1,
+        axis: Dims | None = None,
+        keepdims: bool = False,
+    ) -> T:
+        """The variance: the squared distances from the mean, over their count less `correction`."""
+        return self._apply("var", x, correction=correction, **reduced("var", x, dim, keepdim, axis, keepdims))
+
+    def std(
+        self,
+        x: T,
+        dim: Dims | None = None,
+        *,
+        keepdim: bool = False,
+        correction: float = 1,
+        axis: Dims | None = None,
+        keepdims: bool = False,
+    ) -> T:
+        """The square root of `var`."""
+        return self._apply("std", x, correction=correction, **reduced("std", x, dim, keepdim, axis, keepdims))
+
+    def quantile(
+        self,
+        x: T,
+        q: Tensor,
+        dim: Dims | None = None,
+        keepdim: bool = False,
+        *,
+        interpolation: Interpolation = "linear",
+        axis: Dims | None = None,
+        keepdims: bool = False,
+    ) -> T:
+        """The quantiles `q`, from 0 to 1, whose dims come first in the result. A NaN makes them NaN."""
+        return self._apply(
+            "quantile", x, q, interpolation=interpolation, **reduced("quantile", x, dim, keepdim, axis, keepdims)
+        )
+
+    def nanquantile(
+        self,
+        x: T,
+        q: Tensor,
+        dim: Dims | None = None,
+        keepdim: bool = False,
+        *,
+        interpolation: Interpolation = "linear",
+        axis: Dims | None = None,
+        keepdims: bool = False,
+    ) -> T:
+        """As `quantile`, of the values that are not NaN."""
+        return self._apply(
+            "nanquantile", x, q, interpolation=interpolation, **reduced("nanquantile", x, dim, keepdim, axis, keepdims)
+        )
+
+    @composed
+    def count_nonzero(self, x: T, dim: Dims | None = None, *, axis: Dims | None = None, keepdims: bool = False) -> T:
+        """How many values are not zero, over `dim` or in all."""
+        over = reduced("count_nonzero", x, dim, False, axis, keepdims)
+        return self._apply("sum", self._apply("to", x, dtype=dtypes.BOOL), **over)
+
+    def norm(
+        self,
+        x: T,
+        p: float | Literal["fro"] = 2,
+        dim: Dims | None = None,
+        keepdim: bool = False,
+        *,
+        axis: Dims | None = None,
+        keepdims: bool = False,
+    ) -> T:
+        """The `p`-norm of the values over `dim`, or of all. A sparse `x` needs `p >= 1`, and finite with `dim`."""
+        order: Any = 2 if p is None or p == "fro" else p
+        over, spec = reduced("norm", x, dim, keepdim, axis, keepdims), operand_spec("norm", x)
+        is_below_one = isinstance(order, int | float) and order < 1
+        if over["dim"] is None and not over["keepdim"] and (spec.is_sparse or not is_below_one):
+            return self._apply("norm", x, p=order)
+        if not spec.is_sparse:
+            return self._apply("vector_norm", x, p=order, **over)
+        if not (isinstance(order, int | float) and 1 <= order < math.inf):
+            raise refusal("norm", x, f"p is {p!r}; over some dims of a sparse tensor, expected 1 or more, but not inf")
+        return self._fused(lambda: self._sparse_norm(x, float(order), over))
+
+    def _sparse_norm(self, x: Tensor, p: float, over: dict[str, Any]) -> Any:
+        total = self._apply("sum", self._apply("pow", self._apply("abs", x), p=p), **over)
+        # The root has no slope at 0, and an empty row must not spread NaN through the gradient.
+        is_empty = self._apply("eq", total, 0)
+        root = self._apply("pow", self._apply("where", is_empty, 1, total), p=1 / p)
+        return self._apply("where", is_empty, 0, root)
+
+    @overload
+    def nanmedian(
+        self,
+        x: T,
+        dim: Dims | None = None,
+        keepdim: bool = False,
+        *,
+        mode: Literal["avg", "min"] = "avg",
+        dtype: Any = None,
+        return_indices: Literal[False] = False,
+        axis: Dims | None = None,
+        keepdims: bool = False,
+    ) -> T: ...
+
+    @overload
+    def nanmedian(
+        self,
+        x: T,
+        dim: Dims | None = None,
+        keepdim: bool = False,
+        *,
+        mode: Literal["avg", "min"] = "avg",
+        dtype: Any = None,
+        return_indices: Literal[True],
+        axis: Dims | None = None,
+        keepdims: bool = False,
+    ) -> tuple[T, T]: ...
+
+    @overload
+    def nanmedian(
+        self,
+        x: T,
+        dim: Dims | None = None,
+        keepdim: bool = False,
+        *,
+        mode: Literal["avg", "min"] = "avg",
+        dtype: Any = None,
+        return_indices: bool,
+        axis: Dims | None = None,
+        keepdims: bool = False,
+    ) -> Any: ...
+
+    def nanmedian(
+        self,
+        x: Tensor,
+        dim: Dims | None = None,
+        keepdim: bool = False,
+        *,
+        mode: Literal["avg", "min"] = "avg",
+        dtype: Any = None,
+        return_indices: bool = False,
+        axis: Dims | None = None,
+        keepdims: bool = False,
+    ) -> Any:
+        """The median of the values that are not NaN, over `dim` or over everything.
+
+        An even count gives the mean of the two middles, or the lower one with `mode="min"`. A floating
+        `dtype` keeps the half that an integer mean would lose. `return_indices` gives `(values, indices)`,
+        where a last dim of 2 holds the middles' flat positions within the reduced dims, or -1.
+        """
+        return self._apply(
+            "nanmedian",
+            x,
+            mode=mode,
+            dtype=None if dtype is None else type_argument("nanmedian", x, dtype),
+            return_indices=return_indices,
+            **reduced("nanmedian", x, dim, keepdim, axis, keepdims),
+        )

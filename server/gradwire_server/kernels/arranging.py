@@ -1,0 +1,89 @@
+"""Ops that make dense tensors from nothing, or repeat and rearrange their values."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.dtypes import DType, Number
+from gradwire_protos.ir.planning import Step
+from gradwire_protos.ir.spec import Shape
+from gradwire_server.kernels.direct import unless_empty
+from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.sparse.sums import take
+from gradwire_server.torch_types import TORCH, converted, movable
+
+
+@kernel("full", workspace=0)
+def full(context: Context, *, shape: Shape, value: Number, dtype: DType) -> Tensor:
+    fill = torch.full((), value, dtype=TORCH[dtypes.of_number(value)], device=context.device)
+    return converted(fill, TORCH[dtype]).expand(shape).contiguous()
+
+
+@kernel("arange", workspace=0)
+def arange(context: Context, *, count: int) -> Tensor:
+    return torch.arange(count, device=context.device)
+
+
+@kernel("expand", promotes=False, workspace=0)
+def expand(context: Context, x: Tensor, *, shape: Shape) -> Tensor:
+    return x.expand(shape)
+
+
+@kernel("roll", promotes=False)
+@unless_empty
+def roll(context: Context, x: Tensor, *, shifts: Shape, dims: Shape) -> Tensor:
+    rolled = movable(x) if dims and x.ndim else movable(x).reshape(-1)
+    totals = dict.fromkeys(range(rolled.ndim), 0)
+    for shift, dim in zip(shifts, dims or (0,), strict=True):
+        totals[dim % rolled.ndim] += shift
+    for dim, shift in totals.items():
+        if shift := shift % rolled.shape[dim]:
+            rolled = rolled.roll(shift, dim)
+    return rolled.reshape(x.shape)
+
+
+@unless_empty
+def _triangle(context: Context, x: Tensor, *, function: Callable[[Tensor, int], Tensor], diagonal: int) -> Tensor:
+    return function(movable(x), min(max(diagonal, -x.shape[-2]), x.shape[-1]))
+
+
+kernel("tril", promotes=False, workspace=0.5)(partial(_triangle, function=torch.tril))
+kernel("triu", promotes=False, workspace=0.5)(partial(_triangle, function=torch.triu))
+
+
+@kernel("diagonal", promotes=False, workspace=0)
+@unless_empty
+def diagonal(context: Context, x: Tensor, *, offset: int, dim1: int, dim2: int) -> Tensor:
+    # A view would keep the whole matrix alive.
+    return x.diagonal(offset, dim1, dim2).clone()
+
+
+def _sources(positions: Tensor, length: int, mode: str) -> Tensor:
+    """For positions on either side of a dim, those within it whose values they get."""
+    if mode == "replicate" or length == 1:
+        return positions.clamp_(0, length - 1)
+    if mode == "circular":
+        return positions.remainder_(length)
+    repeats_edge = mode == "symmetric"
+    period = 2 * (length - 1 + repeats_edge)
+    return torch.minimum(positions.remainder_(period), period - repeats_edge - positions)
+
+
+def _position_bytes(step: Step) -> int:
+    return 0 if 0 in step.results[0].shape else 32 * sum(step.results[0].shape)
+
+
+@kernel("pad_edges", promotes=False, extra_bytes=_position_bytes)
+@unless_empty
+def pad_edges(context: Context, x: Tensor, *, pad: Shape, mode: str) -> Tensor:
+    padded = movable(x)
+    widths = [(before, after, x.ndim - d) for d, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True), 1)]
+    # Dims that shrink go first, so that no intermediate is larger than both the operand and the result.
+    for before, after, dim in sorted(widths, key=lambda each: each[0] + each[1]):
+        if before or after:
+            positions = torch.arange(-before, x.shape[dim] + after, device=x.device)
+            padded = take(padded, _sources(positions, x.shape[dim], mode), dim)
+    return padded

@@ -1,0 +1,67 @@
+"""The functions of dense tensors for which one call to torch would not do."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from gradwire_protos.errors import InvalidArgument
+from gradwire_server.kernels.direct import promoted
+from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.torch_types import TORCH, cast, is_inexact
+
+
+def _divide(
+    function: Callable[[Tensor, Tensor], Tensor], is_quotient: bool, context: Context, x: Tensor, y: Tensor
+) -> Tensor:
+    x, y = promoted(context, x), promoted(context, y)
+    if is_inexact(x):
+        return function(x, y)
+    is_zero = y == 0
+    context.expectations.expect(~is_zero.any(), lambda: InvalidArgument("an integer is divided by zero"))
+    if not y.dtype.is_signed:
+        return function(x, y.masked_fill(is_zero, 1))
+    # A processor traps on the smallest integer divided by -1, as it does on a divisor of 0.
+    negates = y == -1
+    found = function(x, y.masked_fill(is_zero | negates, 1))
+    return torch.where(negates, -found, found) if is_quotient else found
+
+
+for _name, _mode in (("floor_divide", "floor"), ("trunc_divide", "trunc")):
+    kernel(_name, promotes=False, workspace=2)(partial(_divide, partial(torch.div, rounding_mode=_mode), True))
+for _name in ("remainder", "fmod"):
+    kernel(_name, promotes=False, workspace=2)(partial(_divide, getattr(torch, _name), False))
+
+
+@kernel("power", promotes=False)
+def power(context: Context, x: Tensor, y: Tensor) -> Tensor:
+    x, y = promoted(context, x), promoted(context, y)
+    if not is_inexact(y):
+        context.expectations.expect((y >= 0).all(), lambda: InvalidArgument("integers have no negative powers"))
+    # torch takes a complex power through the logarithm, which makes 0 ** 0 NaN.
+    return torch.pow(x.masked_fill((x == 0) & (y == 0), 1) if x.is_complex() else x, y)
+
+
+@kernel("nextafter", promotes=False, workspace=0)
+def nextafter(context: Context, x: Tensor, y: Tensor) -> Tensor:
+    # The step is that of the result's own type, not of a wider working one.
+    dtype = TORCH[context.result.dtype]
+    return torch.nextafter(cast(x, dtype), cast(y, dtype))
+
+
+@kernel("sgn")
+def sgn(context: Context, x: Tensor) -> Tensor:
+    # For real input, the gradient of torch's `sgn` is a symbolic zero, on which higher derivatives fail.
+    return x.sgn() if x.is_complex() else x.sign()
+
+
+@kernel("round", workspace=0)
+def rounded(context: Context, x: Tensor, *, decimals: int) -> Tensor:
+    return x.round(decimals=decimals) if is_inexact(x) else x
+
+
+@kernel("complex", promotes=False, workspace=0.5)
+def from_parts(context: Context, real: Tensor, imag: Tensor) -> Tensor:
+    dtype = TORCH[context.result.dtype].to_real()
+    return torch.complex(cast(real, dtype), cast(imag, dtype))

@@ -1,0 +1,125 @@
+"""Reductions of dense tensors."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir.planning import Step
+from gradwire_protos.ir.spec import Shape
+from gradwire_protos.ops.common import reduced_dims
+from gradwire_server.kernels.direct import unless_empty
+from gradwire_server.kernels.ordering import sort_bytes
+from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.sparse.sums import take_along
+from gradwire_server.torch_types import workable
+
+
+def _with_dims(x: Tensor, dim: Shape) -> tuple[Tensor, Shape]:
+    """`x` with at least one dim, and the reduced ones spelt out."""
+    return (x, reduced_dims(dim, x.ndim)) if x.ndim else (x.reshape(1), (0,))
+
+
+def _with_one_dim(x: Tensor, dim: Shape) -> tuple[Tensor, int]:
+    """`x` with its reduced dims merged into one, and which that is."""
+    x, dims = _with_dims(x, dim)
+    together = tuple(range(dims[0], dims[0] + len(dims)))
+    return x.movedim(dims, together).flatten(together[0], together[-1]), dims[0]
+
+
+@unless_empty
+def _over_dims(context: Context, x: Tensor, *, function: Callable[..., Tensor], dim: Shape, keepdim: bool) -> Tensor:
+    return function(*_with_dims(x, dim)).reshape(context.result.shape)
+
+
+@unless_empty
+def _over_one_dim(context: Context, x: Tensor, *, function: Callable[..., Tensor], dim: Shape, keepdim: bool) -> Tensor:
+    x = x.to(torch.uint8) if x.dtype == torch.bool else workable(x)
+    return function(*_with_one_dim(x, dim)).reshape(context.result.shape)
+
+
+for _name, _workspace in (("amax", 0.5), ("amin", 0.5), ("any", 0), ("all", 0), ("logsumexp", 1.5)):
+    kernel(_name, workspace=_workspace)(partial(_over_dims, function=getattr(torch, _name)))
+for _name in ("argmax", "argmin"):
+    kernel(_name, promotes=False)(partial(_over_one_dim, function=getattr(torch, _name)))
+kernel("prod", workspace=3)(partial(_over_one_dim, function=torch.prod))
+
+
+@kernel("var", workspace=3)
+@unless_empty
+def variance(context: Context, x: Tensor, *, dim: Shape, keepdim: bool, correction: float) -> Tensor:
+    x, dims = _with_dims(x, dim)
+    if not x.numel():
+        return x.real.new_full(context.result.shape, math.nan)
+    centred = x - x.mean(dims, keepdim=True)
+    squares = centred.real.square() + centred.imag.square() if x.is_complex() else centred.square()
+    freedom = max(math.prod(x.shape[d] for d in dims) - correction, 0)
+    return (squares.sum(dims) / freedom).reshape(context.result.shape)
+
+
+@kernel("std", workspace=3)
+def deviation(context: Context, x: Tensor, *, dim: Shape, keepdim: bool, correction: float) -> Tensor:
+    squared = variance(context, x, dim=dim, keepdim=keepdim, correction=correction)
+    # The root has no slope at 0. As in torch, equal values get a gradient of 0.
+    return squared.masked_fill(squared == 0, 1).sqrt().masked_fill(squared == 0, 0)
+
+
+@kernel("vector_norm", workspace=3)
+@unless_empty
+def vector_norm(context: Context, x: Tensor, *, p: float, dim: Shape, keepdim: bool) -> Tensor:
+    x, dims = _with_dims(x, dim)
+    if not x.numel():
+        return x.real.new_zeros(context.result.shape)
+    if not p:
+        return (x != 0).sum(dims).reshape(context.result.shape)
+    scale: Tensor | float = 1.0
+    if 1 < p < math.inf:
+        # Scaled to at most 1, no power overflows, and the largest does not underflow.
+        largest = x.detach().abs().amax(dims, keepdim=True)
+        scale = torch.where(largest.isfinite() & (largest > 0), largest.clamp(min=torch.finfo(largest.dtype).tiny), 1)
+    norm: Tensor = torch.linalg.vector_norm(x / scale, p, dims, keepdim=True) * scale
+    return norm.reshape(context.result.shape)
+
+
+_ROUNDED_RANKS: dict[str, Callable[[Tensor], Tensor]] = {
+    "lower": torch.floor,
+    "higher": torch.ceil,
+    "nearest": torch.round,
+    "midpoint": lambda rank: (rank.floor() + rank.ceil()) / 2,
+    "linear": lambda rank: rank,
+}
+
+
+def _quantile_bytes(step: Step) -> int:
+    return sort_bytes(step) + 96 * math.prod(step.results[0].shape)
+
+
+@unless_empty
+def _quantile(
+    context: Context, x: Tensor, q: Tensor, *, skips_nan: bool, dim: Shape, keepdim: bool, interpolation: str
+) -> Tensor:
+    q = q.double().reshape(-1)
+    is_valid = (q >= 0) & (q <= 1)
+    context.expectations.expect(is_valid.all(), lambda: InvalidArgument("q must be between 0 and 1"))
+    x, along = _with_one_dim(workable(x) if x.is_floating_point() else x.double(), dim)
+    if not x.numel():
+        return x.new_full(context.result.shape, math.nan)
+    rows = x.movedim(along, -1).sort(stable=True).values
+    count = rows.shape[-1] - rows.isnan().sum(-1, keepdim=True)
+    has_answer = count > 0 if skips_nan else count == rows.shape[-1]
+    rank = _ROUNDED_RANKS[interpolation](q.masked_fill(~is_valid, 0) * (count - 1).clamp(min=0))
+    below, above = rank.detach().floor(), rank.detach().ceil()
+    low, high = (take_along(rows, each.long(), -1).masked_fill(~has_answer, 0) for each in (below, above))
+    weight = (rank - below).to(rows.dtype)
+    # Beside an infinity, the difference that lerp takes would turn the limit into NaN.
+    is_finite = low.isfinite() & high.isfinite()
+    between = torch.lerp(low.masked_fill(~is_finite, 0), high.masked_fill(~is_finite, 0), weight)
+    found = torch.where(is_finite, between, low + high).masked_fill(~has_answer, math.nan)
+    return found.movedim(-1, 0).reshape(context.result.shape)
+
+
+for _name in ("quantile", "nanquantile"):
+    kernel(_name, promotes=False, extra_bytes=_quantile_bytes)(partial(_quantile, skips_nan=_name == "nanquantile"))
