@@ -10,7 +10,7 @@ from torch import Tensor
 
 import gradwire
 from benchmarks.timing import Row, interleave, is_installed
-from gradwire.local import convert, dense
+from gradwire.local import dense, readers
 from gradwire_protos.ir.planning import plan
 from gradwire_protos.ir.program import Apply, Program, gradient_of, program_of
 from gradwire_protos.ops import OPS
@@ -31,7 +31,7 @@ def _op(name: str, arity: int, **params: Any) -> Program:
 
 def _kernel(program: Program, arguments: Sequence[Any], device: str, *, pinned: bool = True) -> Callable[[], Any]:
     """What the server does between receiving and sending. Unpinned, that includes building the patterns."""
-    operands = [convert.to_operand(x) for x in arguments]
+    operands = [readers.to_operand(x) for x in arguments]
     hosted = [HostTensor(x.spec, dense.to_host(x.values), x.pattern.index if x.pattern else ()) for x in operands]
     checked = plan(program, [x.spec for x in operands])
 

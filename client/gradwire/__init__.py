@@ -1,9 +1,12 @@
 """Sparse, FFT and nanmedian ops on a remote GPU, gradients included."""
 
-from gradwire.api.client import Client, Info, connect
+from gradwire.api import released_pickles
+from gradwire.api.client import Client, Info, Stats, connect
 from gradwire.api.pins import Pin
+from gradwire.api.placeholders import Placeholder
 from gradwire.containers import Coo, Csr
-from gradwire.graph.tracing import Placeholder
+from gradwire.frontends.numpy.array import Array
+from gradwire.graph.symbolic import NotLocal
 from gradwire.transport.targets import TLS
 from gradwire_protos.errors import (
     DeadlineExceeded,
@@ -12,12 +15,14 @@ from gradwire_protos.errors import (
     LimitExceeded,
     NotConverged,
     ServerError,
+    StateLost,
     Unauthenticated,
     Unavailable,
 )
 
 __all__ = [
     "TLS",
+    "Array",
     "Client",
     "Coo",
     "Csr",
@@ -27,10 +32,24 @@ __all__ = [
     "InvalidArgument",
     "LimitExceeded",
     "NotConverged",
+    "NotLocal",
     "Pin",
     "Placeholder",
     "ServerError",
+    "StateLost",
+    "Stats",
     "Unauthenticated",
     "Unavailable",
     "connect",
 ]
+
+released_pickles.register()
+
+
+def __getattr__(name: str) -> str:
+    """`__version__` is looked up on demand, since reading the metadata would slow every import."""
+    if name != "__version__":
+        raise AttributeError(f"module 'gradwire' has no attribute {name!r}")
+    from importlib.metadata import version
+
+    return version("gradwire")

@@ -1,15 +1,14 @@
 """Sparse tensors that need neither torch nor SciPy, and whose values are an ordinary dense array."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import numpy_dense
-from gradwire.graph.symbolic import Symbolic
-from gradwire.local import dense, matching
-from gradwire.local.operand import Kind, Operand, is_torch, joint_kind
+from gradwire.local import dense, matching, numpy_library, readers
+from gradwire.local.array_likes import as_array, unit_of, warn_of_unit
+from gradwire.local.operand import Kind, Operand, SparseForm, StandIn, joint_kind
 from gradwire.local.pattern import Pattern
 from gradwire.local.torch_modes import not_compiled
 from gradwire_protos.errors import InvalidArgument
@@ -18,24 +17,25 @@ from gradwire_protos.ir.attributes import as_integers
 from gradwire_protos.ir.indices import coo_spec, crow_length, csr_spec
 from gradwire_protos.ir.spec import Layout, Shape, Spec, check_spec
 
+_UNSIGNED = ("uint32", "uint64")
+
 
 def _as_part(part: Any, *, is_index: bool = False) -> Any:
-    if isinstance(part, Symbolic) or is_torch(part):
+    if isinstance(part, StandIn) or readers.library_of(part) is not numpy_library.LIBRARY:
         return part
-    array = numpy_dense.as_array(part)
+    array = as_array(part)
+    if unit := unit_of(part):
+        warn_of_unit(unit)
     # NumPy takes an empty list for floats.
-    return array.astype(np.int64) if is_index and not array.size and array is not part else array
+    is_empty_list = not array.size and array is not part
+    return array.astype(np.int64) if is_index and is_empty_list else array
 
 
 def _part_spec(part: Any, name: str) -> Spec:
-    spec = part._spec if isinstance(part, Symbolic) else dense.to_operand(part).spec
-    if spec.is_sparse or (name != "values" and spec.dtype not in dtypes.INDEX_TYPES):
+    spec = readers.spec_of(part)
+    if spec.is_sparse or (name != "values" and spec.dtype.name not in ("int32", "int64", *_UNSIGNED)):
         raise InvalidArgument(f"{name} is {spec}; expected dense{'' if name == 'values' else ' int32 or int64'}")
     return spec
-
-
-def _part_operand(part: Any) -> Operand:
-    return part._to_operand() if isinstance(part, Symbolic) else dense.to_operand(part)
 
 
 def _read_shape(shape: Sequence[int]) -> Shape:
@@ -46,13 +46,21 @@ def _read_shape(shape: Sequence[int]) -> Shape:
 
 
 def _zeros(shape: Shape, dtype: Any, like: Any = None) -> Any:
-    """In torch if the type `like`, or else `dtype`, is torch's."""
-    kind = Kind("cpu" if str(like or dtype).startswith("torch.") else None)
-    native = dense.native_type(dense.read_dtype(dtype), kind)
-    return dense.torch_library().torch.zeros(shape, dtype=native) if kind.device else np.zeros(shape, native)
+    """In the library whose type `like`, or else `dtype`, is."""
+    library = readers.library_of_type(like or dtype)
+    wanted = dense.read_dtype(dtype)
+    return library.copy_of(np.zeros(shape, wanted.storage), wanted, "cpu")
+
+
+def _leave_product_to(other: Any) -> Any:
+    if isinstance(other, StandIn):
+        return NotImplemented
+    raise TypeError("a Coo or Csr belongs to no client, so it has no @ of its own; write remote.sparse.mm(a, b)")
 
 
 class SparseContainer(ABC):
+    # Makes `ndarray @ container` come here, and not take the container for a 0-d array of objects.
+    __array_ufunc__ = None
     values: Any
     shape: Shape
 
@@ -79,23 +87,32 @@ class SparseContainer(ABC):
     def to_dense(self) -> Any:
         """The dense form, computed locally in the library of `values`. Autograd follows it."""
         operand = self._to_operand()
-        values, dtype = operand.values, operand.spec.dtype
-        if isinstance(self.values, Symbolic):
-            device = self.values._kind.device
-            values = (
-                dense.torch_library().copy_of(values, dtype, device) if device else numpy_dense.from_host(values, dtype)
-            )
-        return matching.dense_form(operand.with_values(values))
+        if isinstance(self.values, StandIn):
+            operand = operand.with_values(self.values._kind.home.copy_of(operand.values, operand.spec.dtype))
+        return matching.dense_form(operand)
+
+    @property
+    def _spec(self) -> Spec:
+        return self._read_spec()
 
     def _is_symbolic(self) -> bool:
-        return any(isinstance(part, Symbolic) for part in (*self._index(), self.values))
+        return any(isinstance(part, StandIn) for part in (*self._index(), self.values))
 
     def _to_operand(self) -> Operand:
-        spec, values = self._read_spec(), _part_operand(self.values)
-        index = [_part_operand(part) for part in self._index()]
+        spec, values = self._read_spec(), readers.to_operand(self.values)
+        index = [readers.to_operand(part) for part in self._index()]
         pattern = Pattern.snapshot(spec.sparse_shape, tuple(dense.to_host(part.values) for part in index))
-        device = joint_kind(part.kind for part in (values, *index)).device
-        return Operand(spec, values.values, Kind(device, "container", index[-1].spec.dtype is dtypes.INT64), pattern)
+        home = joint_kind(part.kind for part in (values, *index)).home
+        return Operand(spec, values.values, Kind(home, CONTAINER, index[-1].spec.dtype.itemsize == 8), pattern)
+
+    def _stamp(self) -> Hashable:
+        parts = [readers.to_operand(part) for part in (*self._index(), self.values)]
+        return self.shape, id(self.values), *((part.spec, dense.fingerprint(part.values)) for part in parts)
+
+    def __matmul__(self, other: Any) -> Any:
+        return _leave_product_to(other)
+
+    __rmatmul__ = __matmul__
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(shape={self.shape}, nnz={self.nnz}, dtype={self.dtype})"
@@ -118,7 +135,7 @@ class Coo(SparseContainer):
     def _smallest_shape(self) -> Shape:
         if _part_spec(self.indices, "indices").ndim != 2:
             raise InvalidArgument(f"indices has shape {tuple(self.indices.shape)}; expected (sparse dims, nnz)")
-        largest = dense.to_host(_part_operand(self.indices).values).max(axis=1, initial=-1)
+        largest = dense.to_host(readers.to_operand(self.indices).values).max(axis=1, initial=-1)
         return (*(int(index) + 1 for index in largest), *self.values.shape[1:])
 
     def _index(self) -> tuple[Any, ...]:
@@ -164,3 +181,16 @@ class Csr(SparseContainer):
         check_spec(Spec(dtypes.BOOL, lengths, Layout.CSR, len(lengths)))
         crow, col = _zeros((crow_length(lengths),), "int64", dtype), _zeros((0,), "int64", dtype)
         return cls(crow, col, _zeros((0,), dtype), lengths)
+
+
+def _build(result: Operand) -> Coo | Csr:
+    assert result.pattern is not None
+    index_type = result.pattern.index_type(result.kind.wide_index)
+    index = [result.kind.home.copy_of(part, index_type) for part in result.pattern.index]
+    if result.pattern.layout is Layout.COO:
+        return Coo(index[0], result.values, result.spec.shape)
+    return Csr(index[0], index[1], result.values, result.spec.shape)
+
+
+CONTAINER = SparseForm("container", _build)
+READER = readers.Reader(SparseContainer._to_operand, SparseContainer._stamp)

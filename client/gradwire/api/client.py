@@ -2,21 +2,31 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from typing import Any, ParamSpec, Self, TypeVar
 
 from gradwire.api.ops import Ops
 from gradwire.api.ops.base import Tensor
 from gradwire.api.ops.fft import FftOps
 from gradwire.api.ops.sparse import SparseOps
 from gradwire.api.pins import Pin
-from gradwire.graph import gradients
+from gradwire.api.placeholders import Placeholder
+from gradwire.api.transforms import transformed
+from gradwire.frontends.numpy.array import Array
+from gradwire.graph import gradients, transfers
 from gradwire.graph.dispatch import Dispatcher
-from gradwire.transport.connection import Connection
+from gradwire.graph.journal import Journal
+from gradwire.local import readers, trees
+from gradwire.transport.connection import Connection, Traffic
 from gradwire.transport.targets import TLS, FilePath, make_target
 from gradwire_protos.errors import InvalidArgument
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# `put` sends this much at once, so that a refusal comes at its own line. Less goes with the next flush.
+_PUT_AT_ONCE_BYTES = 1 << 20
 # gRPC counts a deadline in nanoseconds, in 64 bits.
 _LONGEST_TIMEOUT = 365 * 86_400.0
 
@@ -39,11 +49,36 @@ class Info:
     kernels: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Stats(Mapping[str, int]):
+    """A client's totals, as attributes or by name."""
+
+    round_trips: int
+    bytes_sent: int
+    bytes_received: int
+    replays: int
+    checkpoints: int
+
+    def __getitem__(self, name: str) -> int:
+        total: int = vars(self)[name]
+        return total
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __len__(self) -> int:
+        return len(vars(self))
+
+
+def new_dispatcher(connection: Connection, *, recover: bool = True) -> Dispatcher:
+    return Dispatcher(connection, Journal(connection.sticky(), Array, recovers=recover), Placeholder)
+
+
 class Client(Ops):
     """Runs ops on a server. It can be shared by threads, pickled, and used after `fork`."""
 
-    def __init__(self, connection: Connection) -> None:
-        super().__init__(Dispatcher(connection))
+    def __init__(self, connection: Connection, *, recover: bool = True) -> None:
+        super().__init__(new_dispatcher(connection, recover=recover))
         self.sparse = SparseOps(self._dispatcher)
         self.fft = FftOps(self._dispatcher)
 
@@ -58,7 +93,7 @@ class Client(Ops):
 
     def close(self) -> None:
         """Frees what the server holds for this client, and ends a private server. Calls under way fail."""
-        self._dispatcher.connection.close()
+        self._dispatcher.close()
 
     def info(self) -> Info:
         """The server's version, device, limits and cache use."""
@@ -70,34 +105,55 @@ class Client(Ops):
         """Uploads a snapshot of a constant once. `release`, garbage collection or `close` frees it."""
         return x if isinstance(x, Pin) else Pin(self._dispatcher, x)
 
-    def fuse(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+    def put(self, x: Any) -> Any:
+        """A snapshot of `x` that lives on the server, where ops on it are recorded and their results stay.
+
+        NumPy and SciPy arrays, and a `Coo` or `Csr` of NumPy arrays, give an `Array`. Containers are mapped.
+        """
+        journal = self._dispatcher.journal
+        moved = trees.map_leaves(
+            lambda leaf: transfers.put_array(journal, leaf) if readers.is_tensor(leaf) else leaf, x
+        )
+        if journal.waiting_bytes >= _PUT_AT_ONCE_BYTES:
+            journal.flush()
+        return moved
+
+    def get(self, x: Any) -> Any:
+        """The local value, in the types that were put. Tuples, lists and dicts take one round trip too."""
+        return transfers.get(x)
+
+    def sync(self) -> None:
+        """Runs what is recorded, and raises its first error."""
+        self._dispatcher.journal.sync()
+
+    def stats(self) -> Stats:
+        """This client's totals so far."""
+        keeper = self._dispatcher.journal.keeper
+        links = {id(each.traffic): each.traffic for each in (self._dispatcher.connection, keeper.connection)}.values()
+        totals = {each.name: sum(getattr(link, each.name) for link in links) for each in fields(Traffic)}
+        return Stats(**totals, replays=keeper.replays, checkpoints=keeper.checkpoints)
+
+    def fuse(self, fn: Callable[P, R]) -> Callable[P, R]:
         """Makes all the remote ops in `fn` one call, and one node of the autograd graph.
 
         `fn` runs on placeholders at each call, so closures and branches on shapes work as usual.
         """
-
-        @functools.wraps(fn)
-        def fused(*args: Any, **kwargs: Any) -> Any:
-            return self._dispatcher.call_fused(fn, args, kwargs)
-
+        fused: Callable[P, R] = transformed(self._dispatcher.call_fused, fn)
         return fused
 
     def value_and_grad(
-        self, fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
-    ) -> Callable[..., tuple[Any, Any]]:
+        self, fn: Callable[P, R], argnums: int | Sequence[int] = 0, has_aux: bool = False
+    ) -> Callable[P, tuple[R, Any]]:
         """A function that gives the scalar result of `fn` and its gradient, in one round trip.
 
         A tuple of `argnums` gives a tuple of gradients. With `has_aux`, `fn` returns `(scalar, aux)`,
         and the function gives `((scalar, aux), gradient)`.
         """
-
-        @functools.wraps(fn)
-        def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-            return gradients.value_and_grad(self._dispatcher, fn, argnums, has_aux, args, kwargs)
-
+        run = functools.partial(gradients.value_and_grad, self._dispatcher, argnums, has_aux)
+        evaluate: Callable[P, tuple[R, Any]] = transformed(run, fn)
         return evaluate
 
-    def vjp(self, fn: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    def vjp(self, fn: Callable[..., R], *args: Any) -> tuple[R, Callable[[Any], tuple[Any, ...]]]:
         """`(fn(*args), pullback)`, where `pullback(cotangent)` gives one gradient for each argument.
 
         A pin, or an argument that is not floating, gets None. It needs no torch.
@@ -112,6 +168,7 @@ def connect(
     tls: bool | FilePath | TLS | None = None,
     timeout: float = 600.0,
     balance: str = "sticky",
+    recover: bool = True,
 ) -> Client:
     """Connects to a server, or fails within 10 s.
 
@@ -122,6 +179,7 @@ def connect(
         tls: True for the system's roots, the path of a CA file, or a `TLS`.
         timeout: Seconds for one call, retries included.
         balance: "sticky" keeps to one replica until it fails; "round_robin" spreads calls.
+        recover: False keeps no checkpoints or history of values on the server, so a lost one raises `StateLost`.
     """
     if not isinstance(timeout, int | float) or math.isnan(timeout) or timeout <= 0:
         raise InvalidArgument(f"timeout is {timeout!r}; expected seconds above 0")
@@ -132,4 +190,4 @@ def connect(
         except BaseException:
             connection.close()
             raise
-    return Client(connection)
+    return Client(connection, recover=recover)

@@ -1,57 +1,96 @@
 """Constants that stay on the server."""
 
+import warnings
 from typing import Any, NoReturn
 
 from gradwire.containers import SparseContainer
-from gradwire.graph import tracing
+from gradwire.graph.arguments import check_units
 from gradwire.graph.dispatch import Dispatcher
 from gradwire.graph.exchange import exchange
-from gradwire.graph.symbolic import NotLocal, Symbolic
-from gradwire.local import convert, dense
+from gradwire.graph.indexing import read_key
+from gradwire.graph.operators import Operators
+from gradwire.graph.recorder import current_trace
+from gradwire.graph.symbolic import NotLocal
+from gradwire.graph.values import Cell, Ref, Value
+from gradwire.local import dense, numpy_library, readers
 from gradwire.local.operand import Operand
 from gradwire.local.torch_modes import not_compiled
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.program import Program
+from gradwire_protos.ops import OPS
 
 
-class Pin(Symbolic):
+class Pin(Operators):
     """A snapshot of a constant, made by `Client.pin`. It goes wherever a tensor does.
 
     The client keeps the snapshot, and sends it again if the server has lost its copy.
     """
 
+    _is_constant = True
+
     @not_compiled
     def __init__(self, dispatcher: Dispatcher, x: Any) -> None:
         if getattr(x.values if isinstance(x, SparseContainer) else x, "requires_grad", False):
             raise InvalidArgument("pin: x requires grad, but a pin is a constant; pin x.detach() instead")
-        given = convert.to_operand(x)
-        self._dispatcher = dispatcher
-        self._spec, self._kind = given.spec, given.kind
-        slot = dispatcher.connection.new_slot()
-        operand = Operand(given.spec, dense.snapshot(given.values), given.kind, given.pattern, slot, True, {})
-        self._operand: Operand | None = operand
-        exchange(dispatcher.connection, Program(1, (), ()), [operand], None)
+        given = readers.to_operand(x)
+        check_units([given.unit])
+        handle = dispatcher.connection.new_handle()
+        operand = Operand(given.spec, dense.snapshot(given.values), given.kind, given.pattern, handle, True, {})
+        self.__setstate__({"_dispatcher": dispatcher, "_spec": given.spec, "_kind": given.kind, "_operand": operand})
+        exchange(dispatcher.connection, Program(1, (), ()), [operand], numpy_library.HOME)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_dispatcher": self._dispatcher, "_spec": self._spec, "_kind": self._kind, "_operand": self._operand}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._dispatcher: Dispatcher = state["_dispatcher"]
+        self._operand: Operand | None = state["_operand"]
+        self._kind = state["_kind"]
+        # It belongs to no recorder, so each one that meets it reads it as it would a local tensor.
+        self._cell = Cell(Ref(Value(state["_spec"]), None))  # type: ignore[arg-type]
 
     def release(self) -> None:
         """Frees the server's copy now. Calls made earlier can still be differentiated."""
         operand, self._operand = self._operand, None
-        if operand and operand.slot:
-            operand.slot.release()
-            operand.slot = None
+        if operand and operand.handle:
+            operand.handle.release()
+            operand.handle = None
             self._dispatcher.connection.send_releases()
 
-    def _apply(self, name: str, *operands: Any, **params: Any) -> Any:
-        # A copied pin has a copy of its client, which knows of no trace.
-        trace = tracing.current.get()
-        return (trace.dispatcher if trace else self._dispatcher).apply(name, *operands, **params)
+    def _apply(self, name: str, *operands: Any, **given: Any) -> Any:
+        if name == "mul":
+            self._warn_of_matrix_class(operands)
+        # A copied pin has a copy of its client, which need not know of the trace.
+        trace = current_trace.get()
+        return trace.apply(OPS[name], operands, given) if trace else self._dispatcher.apply(name, *operands, **given)
+
+    def _warn_of_matrix_class(self, operands: tuple[Any, ...]) -> None:
+        form = self._kind.form
+        if form and form.name.endswith("_matrix") and all(readers.spec_of(x).shape for x in operands):
+            warnings.warn(
+                f"* on a pin is elementwise, although on a {form.name} it multiplies matrices; "
+                "write @ for the matrix product, or remote.mul for the elementwise one",
+                stacklevel=4,
+            )
+
+    def _view(self, name: str, **given: Any) -> Any:
+        """A pin never changes, so a part of it is a result like any other."""
+        return self._apply(name, self, **given)
+
+    def _reshape(self, shape: Any) -> Any:
+        return self._view("reshape", shape=shape)
+
+    def __getitem__(self, key: Any) -> Any:
+        starts, counts, steps, shape = read_key(key, self.shape)
+        sliced = self._view("slice", starts=starts, counts=counts, steps=steps)
+        return sliced if shape == counts else sliced.reshape(shape)
 
     def _to_operand(self) -> Operand:
         if self._operand is None:
             raise InvalidArgument(f"this pin ({self._spec}) has been released")
         return self._operand
 
-    @classmethod
-    def _refuse(cls, use: str) -> NoReturn:
+    def _refuse(self, use: str, function: str = "") -> NoReturn:
         raise NotLocal(
             f"a pin lives on the server, so it cannot be {use}; use a remote op, or the tensor that was pinned"
         )

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 
 from gradwire import TLS, Client, Error, connect
 from gradwire.cli import bench, demo
@@ -30,6 +31,7 @@ _COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="gradwire", description="Talks to a gradwire server.")
+    parser.add_argument("--version", action="version", version=version("gradwire"))
     commands = parser.add_subparsers(dest="command", required=True)
     for name, (_, meaning) in _COMMANDS.items():
         command = commands.add_parser(name, help=meaning, epilog="The token is read from GRADWIRE_TOKEN.")

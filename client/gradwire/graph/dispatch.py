@@ -1,129 +1,157 @@
-"""Sends an op to the server at once, or records it in the trace under way."""
+"""Decides where an op goes: into the trace under way, into the journal, or to the server at once."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
-from types import ModuleType
 from typing import Any
 
-import numpy as np
-
 from gradwire.containers import SparseContainer
-from gradwire.graph import tracing
+from gradwire.graph import sites
+from gradwire.graph.arguments import check_units, node_for, read_operands
 from gradwire.graph.exchange import exchange
-from gradwire.graph.tracing import Placeholder, Trace
-from gradwire.local import convert, trees
+from gradwire.graph.journal import Journal
+from gradwire.graph.recorder import current_trace
+from gradwire.graph.symbolic import Symbolic
+from gradwire.graph.trace import Input, Trace
+from gradwire.graph.values import Ref
+from gradwire.local import readers, trees
+from gradwire.local.library import Home
 from gradwire.local.operand import Operand, joint_kind
+from gradwire.local.results import to_caller
 from gradwire.local.torch_modes import not_compiled
 from gradwire.transport.connection import Connection
-from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.ir.attributes import Params
-from gradwire_protos.ir.dtypes import Number
-from gradwire_protos.ir.program import Apply, Program, program_of
-from gradwire_protos.ops import OPS, Op
-
-
-@cache
-def _autograd() -> ModuleType:
-    from gradwire.frontends.torch import autograd
-
-    return autograd
+from gradwire_protos.errors import Error, InvalidArgument
+from gradwire_protos.ir.op import Op
+from gradwire_protos.ir.program import Program, program_of
+from gradwire_protos.ops import OPS
 
 
 class Dispatcher:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, journal: Journal, placeholder: type[Symbolic]) -> None:
         self.connection = connection
+        self.journal = journal
+        self._placeholder = placeholder
+
+    def close(self) -> None:
+        self.connection.close()
+        # The copies of a client share a journal, which only the original may close.
+        if self.journal.keeper.connection.traffic is self.connection.traffic:
+            self.journal.keeper.connection.close()
 
     def trace(self) -> Trace | None:
-        trace = tracing.current.get()
-        return trace if trace and trace.dispatcher is self else None
+        """The trace under way, if it is this client's."""
+        trace = current_trace.get()
+        return trace if isinstance(trace, Trace) and trace.journal is self.journal else None
+
+    def new_trace(self, arguments: Any) -> Trace:
+        """A function that is called on Arrays sees Arrays."""
+        parent = self.trace()
+        found = [type(leaf) for leaf in trees.leaves(arguments) if isinstance(leaf, Symbolic)]
+        stand_in = max([parent.stand_in if parent else self._placeholder, *found], key=lambda kind: kind._rank)
+        return Trace(self.journal, stand_in, parent)
 
     @not_compiled
     def apply(self, name: str, *arguments: Any, **given: Any) -> Any:
         """The op's result, or a tuple if it has several."""
-        op, trace = OPS[name], self.trace()
-        if trace is None and (given.get("union") or any(map(_needs_program, arguments))):
+        op = OPS[name]
+        if recorder := self.trace() or journal_of(arguments):
+            return recorder.apply(op, arguments, given)
+        # Either takes more than the op's own node.
+        if (op.widens and given.get(op.widens)) or any(map(_has_symbolic_parts, arguments)):
             return self.call_fused(lambda: self.apply(name, *arguments, **given), (), {})
-        operands = _read_operands(op, arguments, trace.lift if trace else convert.to_operand)
-        specs = [x._spec for x in operands] if trace else [x.spec for x in operands]
-        if name == "matmul" and any(spec.is_sparse for spec in specs):
-            op = OPS["sparse.mm"]
-        if name == "sparse.values" and specs[0].is_sparse:
-            given = {"count": _count_distinct(operands[0]._counted if trace else operands[0].pattern)}
-        try:
-            params = op.bind(given)
-        except InvalidArgument as error:
-            raise InvalidArgument(op.explain(error, specs)) from None
-        results = trace.apply(op, operands, params) if trace else self._apply_now(op, operands, params)
+        return self._apply_now(op, arguments, given)
+
+    def _apply_now(self, op: Op, arguments: Sequence[Any], given: Mapping[str, Any]) -> Any:
+        operands = read_operands(op, arguments, readers.to_operand, readers.number_operand)
+        check_units([operand.unit for operand in operands], op)
+        kind, specs = joint_kind([operand.kind for operand in operands]), [operand.spec for operand in operands]
+        node = node_for(op, specs, given, kind.home.library.prefers_double, lambda: _count_entries(operands[0]))
+        program = program_of(node.with_inputs(tuple(range(len(operands)))))
+        results = [to_caller(result, kind) for result in self._run(program, operands, kind.home)]
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _apply_now(self, op: Op, operands: Sequence[Operand], params: Params) -> list[Any]:
-        kind = joint_kind([operand.kind for operand in operands])
-        program = program_of(Apply(op, tuple(range(len(operands))), params, kind.device is None))
-        return [convert.to_caller(result, kind) for result in self._run(program, operands, kind.device)]
-
-    def _run(self, program: Program, operands: Sequence[Operand], device: str | None) -> list[Operand]:
-        if device is None:
-            return exchange(self.connection, program, operands, None)
-        results: list[Operand] = _autograd().run(self.connection, program, operands, device)
+    def _run(self, program: Program, operands: Sequence[Operand], home: Home) -> list[Operand]:
+        results: list[Operand] = (home.library.run_recorded or exchange)(self.connection, program, operands, home)
         return results
 
     @not_compiled
     def call_fused(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.trace():
             return function(*args, **kwargs)
-        with Trace(self).active() as trace:
+        if journal := journal_of(trees.leaves((args, kwargs))):
+            # Ops on Arrays are recorded anyway.
+            args, kwargs = trees.map_leaves(journal.put_if_tensor, (tuple(args), kwargs), records=False)
+            return function(*args, **kwargs)
+        with self.new_trace(()).active() as trace:
             args, kwargs = lift_arguments(trace, (tuple(args), kwargs))
-            returned, outputs = lift_outputs(trace, function(*args, **kwargs))
-        program, inputs = trace.finish(outputs)
-        operands = [each.operand for each in inputs if each.operand]
-        device = joint_kind(operand.kind for operand in operands).device
-        return fill_outputs(returned, outputs, self._run(program, operands, device), device)
+            outputs = Outputs(trace, function(*args, **kwargs))
+        program, inputs, places = trace.finish(outputs.refs)
+        if journal := journal_behind(inputs):
+            return outputs.recorded(journal.inline(program, refs_in(journal, inputs), places))
+        home = joint_kind(each.kind for each in inputs).home
+        try:
+            return outputs.local(self._run(program, [each.operand for each in inputs if each.operand], home), home)
+        except Error as error:
+            raise sites.locate(error, places) from None
+
+
+class Outputs:
+    """What a traced function returned: its tensors, each once, and the containers around them."""
+
+    def __init__(self, trace: Trace, returned: Any) -> None:
+        self.returned = trees.map_leaves(lambda x: trace.lift(x) if readers.is_tensor(x) else x, returned)
+        found = {id(leaf): leaf for leaf in trees.leaves(self.returned) if isinstance(leaf, Symbolic)}
+        if not found:
+            raise InvalidArgument(
+                f"a traced function must return a tensor or a tuple of them, but returned {self.returned!r}"
+            )
+        self.placeholders = list(found.values())
+        self.refs = [placeholder._ref() for placeholder in self.placeholders]
+
+    def _filled(self, tensors: Sequence[Any]) -> Any:
+        found = dict(zip(map(id, self.placeholders), tensors, strict=True))
+        return trees.map_leaves(lambda leaf: found.get(id(leaf), leaf), self.returned)
+
+    def local(self, results: Sequence[Operand], home: Home) -> Any:
+        """The same containers around results from the server, of which any after the outputs are ignored."""
+        pairs = zip(self.placeholders, results, strict=False)
+        return self._filled([to_caller(result, output._kind.at(home)) for output, result in pairs])
+
+    def recorded(self, results: Sequence[Ref]) -> Any:
+        """As `local`, for results in the enclosing trace or in the journal."""
+        pairs = zip(self.placeholders, results, strict=False)
+        return self._filled([result.recorder.wrap_like(result, output) for output, result in pairs])
 
 
 def lift_arguments(trace: Trace, tree: Any) -> Any:
-    """Tensors become placeholders. Numbers, strings and the rest stay, so that the function can branch on them."""
-    return trees.map_leaves(lambda x: trace.lift(x) if convert.is_tensor(x) else x, tree)
+    """Tensors become placeholders. The rest stays, so that the function can branch on it.
+
+    A dataclass is passed as it is, like any object, and its tensors join the trace when an op meets them.
+    """
+    return trees.map_leaves(lambda x: trace.lift(x) if readers.is_tensor(x) else x, tree, records=False)
 
 
-def lift_outputs(trace: Trace, returned: Any) -> tuple[Any, list[Placeholder]]:
-    """What a function returned with placeholders for its tensors, and those placeholders, each once."""
-    returned = lift_arguments(trace, returned)
-    outputs = {id(leaf): leaf for leaf in trees.leaves(returned) if isinstance(leaf, Placeholder)}
-    if not outputs:
-        raise InvalidArgument(f"a traced function must return a tensor or a tuple of them, but returned {returned!r}")
-    return returned, list(outputs.values())
+def journal_of(arguments: Sequence[Any]) -> Journal | None:
+    """The journal of the first argument that lives on a server, if one does."""
+    for argument in arguments:
+        if isinstance(argument, Symbolic) and isinstance(recorder := argument._cell.ref.recorder, Journal):
+            return recorder
+        if isinstance(argument, SparseContainer) and (found := journal_of((*argument._index(), argument.values))):
+            return found
+    return None
 
 
-def fill_outputs(returned: Any, outputs: Sequence[Placeholder], results: Sequence[Operand], device: str | None) -> Any:
-    found = {
-        id(output): convert.to_caller(result, output._kind._replace(device=device))
-        for output, result in zip(outputs, results, strict=False)
-    }
-    return trees.map_leaves(lambda leaf: found.get(id(leaf), leaf), returned)
+def journal_behind(inputs: Sequence[Input]) -> Journal | None:
+    recorders = (each.outer.recorder for each in inputs if each.outer)
+    return next((recorder for recorder in recorders if isinstance(recorder, Journal)), None)
 
 
-def _needs_program(argument: Any) -> bool:
+def refs_in(journal: Journal, inputs: Sequence[Input]) -> list[Ref]:
+    return [journal.own(each.outer) if each.outer else journal.lift(each.operand)._ref() for each in inputs]
+
+
+def _has_symbolic_parts(argument: Any) -> bool:
     return isinstance(argument, SparseContainer) and argument._is_symbolic()
 
 
-def _read_operands(op: Op, arguments: Sequence[Any], read: Callable[[Any], Any]) -> list[Any]:
-    takes_numbers = op.numbers and not all(isinstance(x, Number | np.generic) for x in arguments)
-    operands = []
-    for position, argument in enumerate(arguments):
-        try:
-            if takes_numbers and isinstance(argument, Number | np.number | np.bool_):
-                number: Any = argument.item() if isinstance(argument, np.generic) else argument
-                argument = convert.number_operand(number)
-            operands.append(read(argument))
-        except InvalidArgument as error:
-            raise type(error)(f"{op.name}: {op.operand_name(position)}: {error}") from None
-    return operands
-
-
-def _count_distinct(pattern: Any) -> int:
-    if pattern is None:
-        raise InvalidArgument(
-            "sparse.values: only the server will know how many entries x has, so the result would have no shape; "
-            "return x from the traced function and take its values there, or use sum or norm"
-        )
-    return int(pattern.count_distinct())
+def _count_entries(operand: Operand) -> int:
+    assert operand.pattern is not None
+    return operand.pattern.count_distinct()

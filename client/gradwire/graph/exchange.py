@@ -1,67 +1,75 @@
-"""Runs one program on the server, sending again whatever its cache has lost."""
+"""Runs one program on the server and downloads its results, sending again whatever the server's cache has lost."""
 
 import warnings
 from collections.abc import Sequence
 
 from gradwire.local import dense
+from gradwire.local.library import Home
 from gradwire.local.operand import Operand
 from gradwire.local.pattern import Pattern
 from gradwire.transport.connection import Connection
 from gradwire_protos.errors import CacheMiss, ServerError
 from gradwire_protos.ir.program import Program
 from gradwire_protos.ir.spec import Spec
+from gradwire_protos.sizes import format_size
 from gradwire_protos.wire import codec
 
+# One miss may be a restart, and two a restart and a move. This many in a row is a habit.
+_MISSES_BEFORE_WARNING = 3
 
-def exchange(
-    connection: Connection, program: Program, operands: Sequence[Operand], device: str | None
-) -> list[Operand]:
-    """The results, with torch values if a `device` is given. Nothing is recorded for autograd."""
-    allocate = dense.torch_library().allocate if device else codec.empty
-    by_id = {position for position, operand in enumerate(operands) if operand.slot and operand.slot.is_stored}
-    has_missed = False
+
+def exchange(connection: Connection, program: Program, operands: Sequence[Operand], home: Home) -> list[Operand]:
+    """The results, with their values at `home`. Nothing is recorded for autograd."""
+    believed = by_id = {i for i, operand in enumerate(operands) if operand.handle and operand.handle.is_stored}
     while True:
-        tensors = [_to_wire(operand, position in by_id) for position, operand in enumerate(operands)]
+        tensors = [to_wire(operand, position in by_id) for position, operand in enumerate(operands)]
         try:
-            results, declined = connection.call(program, tensors, allocate)
+            results, answer, _ = connection.call(program, tensors, home.library.allocate)
             break
         except CacheMiss as miss:
             if not by_id:
                 raise ServerError(f"the server asks for data that it was sent: {miss}") from None
             # After a second miss everything is sent, since each try may reach another replica.
-            by_id = by_id - set(miss.positions) if miss.positions and not has_missed else set()
-            has_missed = True
+            by_id = by_id - set(miss.positions) if miss.positions and by_id is believed else set()
     for position, (operand, tensor) in enumerate(zip(operands, tensors, strict=True)):
-        if operand.slot:
-            _note_stored(operand, bool(tensor.keep_as or tensor.kept_as), position in declined)
-    return [_from_wire(result, operands, device) for result in results]
+        if handle := operand.handle:
+            handle.is_stored = bool(tensor.keep_as or tensor.kept_as) and position not in answer.declined
+            handle.misses = handle.misses + 1 if position in believed and position not in by_id else 0
+            if operand.is_pin and not handle.has_warned:
+                handle.has_warned = _warn_of_pin(connection, operand, handle.misses, position in answer.declined)
+    return [from_wire(result, operands, home) for result in results]
 
 
-def _to_wire(operand: Operand, by_id: bool) -> codec.HostTensor:
-    if operand.slot and by_id:
-        return codec.HostTensor(operand.spec, kept_as=operand.slot.id)
+def to_wire(operand: Operand, by_id: bool) -> codec.HostTensor:
+    if operand.handle and by_id:
+        return codec.HostTensor(operand.spec, kept_as=operand.handle.id)
     if operand.values is None:
         return codec.HostTensor(operand.spec, None, operand.index)
-    return codec.HostTensor(
-        operand.spec, dense.to_host(operand.values), operand.index, operand.slot.id if operand.slot else b""
-    )
+    keep_as = operand.handle.id if operand.handle else b""
+    return codec.HostTensor(operand.spec, dense.to_host(operand.values), operand.index, keep_as)
 
 
-def _note_stored(operand: Operand, was_offered: bool, was_declined: bool) -> None:
-    assert operand.slot is not None
-    operand.slot.is_stored = was_offered and not was_declined
-    if was_declined and operand.is_pin and not operand.slot.is_too_large:
-        operand.slot.is_too_large = True
-        warnings.warn(
-            f"a pin ({operand.spec}) does not fit in the server's cache, so every call sends it; "
-            "raise the server's --cache-limit",
-            stacklevel=1,
+def _warn_of_pin(connection: Connection, pin: Operand, misses: int, was_declined: bool) -> bool:
+    if was_declined:
+        trouble = "does not fit in the server's cache, so every call sends it; raise the server's --cache-limit"
+    elif misses >= _MISSES_BEFORE_WARNING and connection.target.balance == "sticky":
+        info = connection.info()
+        trouble = (
+            f"has been dropped by the server before each of {misses} calls, and is sent again each time; calls and "
+            f"the cache share its --memory-limit of {format_size(info.memory_limit)}, "
+            f"and its --cache-limit is {format_size(info.cache_limit)}"
         )
+    else:
+        return False
+    warnings.warn(f"a pin ({pin.spec}) {trouble}", stacklevel=1)
+    return True
 
 
-def _from_wire(result: codec.HostTensor, operands: Sequence[Operand], device: str | None) -> Operand:
+def from_wire(result: codec.HostTensor, operands: Sequence[Operand], home: Home | None) -> Operand:
+    """Without a `home`, the values stay as the wire has them."""
     spec = result.spec
-    values = dense.torch_library().from_host(result.values, spec.dtype, device) if device else result.values
+    assert result.values is not None
+    values = home.from_host(result.values, spec.dtype) if home else result.values
     if not spec.is_sparse:
         return Operand(spec, values)
     if result.pattern_of is None:
@@ -72,8 +80,4 @@ def _from_wire(result: codec.HostTensor, operands: Sequence[Operand], device: st
 
 
 def _has_pattern_of(result: Spec, operand: Spec) -> bool:
-    return (result.layout, result.sparse_shape, result.nnz) == (
-        operand.layout,
-        operand.sparse_shape,
-        operand.nnz,
-    )
+    return (result.layout, result.sparse_shape, result.nnz) == (operand.layout, operand.sparse_shape, operand.nnz)

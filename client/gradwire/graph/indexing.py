@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from gradwire.local.operand import is_torch
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.attributes import as_integer
 from gradwire_protos.ir.spec import Shape
@@ -20,7 +19,7 @@ def _positions(item: Any, length: int) -> range:
         if isinstance(item, slice):
             return range(length)[item]
         # torch lets any tensor of one element pass for an integer, but indexes by it differently.
-        position = range(length)[as_integer(item.tolist() if is_torch(item) else item)]
+        position = range(length)[as_integer(item.tolist() if hasattr(item, "tolist") else item)]
     except IndexError:
         raise InvalidArgument(f"the index {item} is out of range for a dim of length {length}") from None
     except (TypeError, ValueError):

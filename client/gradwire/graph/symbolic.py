@@ -1,50 +1,143 @@
-"""What pins and placeholders share: they stand for a tensor on the server, and their operators run there."""
+"""The one kind of value under pins, placeholders and Arrays: a cell, and a chain of views of it."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, NoReturn
+from collections.abc import Iterator
+from typing import Any, NoReturn, Self
 
+from gradwire.graph import sites, strides, views
+from gradwire.graph.arguments import node_for
 from gradwire.graph.indexing import read_key
-from gradwire.local import dense
-from gradwire.local.operand import Kind, Operand
+from gradwire.graph.recorder import Recorder, current_trace
+from gradwire.graph.values import Cell, Ref, Value
+from gradwire.graph.views import View
+from gradwire.local import numpy_library
+from gradwire.local.operand import Kind, Operand, StandIn
 from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir.attributes import Params
+from gradwire_protos.ir.program import Apply
 from gradwire_protos.ir.spec import Shape, Spec
+from gradwire_protos.ops import OPS
 
-# The ufuncs that NumPy calls for `array + pin` and the like.
-_OPERATOR_UFUNCS = {
-    "add": "add",
-    "subtract": "sub",
-    "multiply": "mul",
-    "divide": "div",
-    "matmul": "matmul",
-    "bitwise_and": "bitwise_and",
-    "bitwise_or": "bitwise_or",
-    "equal": "eq",
-    "not_equal": "ne",
-    "less": "lt",
-    "less_equal": "le",
-    "greater": "gt",
-    "greater_equal": "ge",
-}
+_DETACH = Apply(OPS["detach"], (), Params.of({}))
 
 
 class NotLocal(InvalidArgument, TypeError):
-    """Being a TypeError, it makes torch's operators give way to our reflected ones."""
+    """A value whose data is not here was used as if it were.
+
+    Being a TypeError, it makes torch's operators give way to our reflected ones.
+    """
 
 
-class Symbolic(ABC):
-    _spec: Spec
-    _kind: Kind
-
-    @abstractmethod
-    def _apply(self, name: str, *operands: Any, **params: Any) -> Any: ...
-
-    @abstractmethod
-    def _to_operand(self) -> Operand: ...
+class Symbolic(StandIn):
+    # Among operands of several classes, the result has the class that ranks highest.
+    _rank = 0
+    # True of pins, which have no gradient.
+    _is_constant = False
+    _cell: Cell
+    _views: tuple[View, ...] = ()
+    # The cell's value when the views were last recorded, and what they gave.
+    _viewed: tuple[Value, Value] | None = None
 
     @classmethod
-    @abstractmethod
-    def _refuse(cls, use: str) -> NoReturn: ...
+    def _of(cls, cell: Cell, kind: Kind) -> Self:
+        made = object.__new__(cls)
+        made._cell, made._kind = cell, kind
+        return made
+
+    @property
+    def _spec(self) -> Spec:
+        return self._views[-1].spec if self._views else self._cell.ref.value.spec
+
+    @property
+    def _recorder(self) -> Recorder:
+        """The one that this value belongs to."""
+        return self._cell.ref.recorder
+
+    def _ref(self) -> Ref:
+        """The value that this stands for now."""
+        base = self._cell.ref
+        if not self._views:
+            return base
+        viewed = self._viewed
+        ref = base.recorder.revive(viewed[1]) if viewed and viewed[0] is base.value else None
+        if ref is None:
+            ref = views.through(base, self._views)[-1]
+            self._viewed = (base.value, ref.value)
+        return ref
+
+    def _apply(self, name: str, *operands: Any, **given: Any) -> Any:
+        """Records an op, in the trace under way if there is one."""
+        return (current_trace.get() or self._cell.ref.recorder).apply(OPS[name], operands, given)
+
+    def _view(self, name: str, **given: Any) -> Self:
+        """Like `_apply` on this value alone, but the result shares its cell. Sparse values have no views."""
+        base = self._cell.ref.value
+        if base.spec.is_sparse:
+            copied: Self = self._apply(name, self, **given)
+            return copied
+        source = self._ref()
+        node = node_for(OPS[name], [source.value.spec], given, False, lambda: 0)
+        (result,) = source.recorder.record(node, [source], sites.caller())
+        view = self._of(self._cell, self._kind)
+        view._views, view._viewed = (*self._views, View(node, result.value.spec)), (base, result.value)
+        if name != "detach" and (current_trace.get() or source.recorder).is_without_gradients():
+            return view._view("detach")
+        return view
+
+    def _copy(self) -> Self:
+        """The same value in a cell of its own, which costs nothing until one of the two is written to."""
+        return self._of(Cell(self._ref()), self._kind)
+
+    def _reshape(self, shape: Any) -> Self:
+        """A view where NumPy and torch would give one, and otherwise a copy."""
+        view = self._view("reshape", shape=shape)
+        is_shared = not self._views or strides.strides_of(self._cell.ref.value.spec.shape, view._views) is not None
+        return view if is_shared else view._copy()
+
+    def _index(self, key: Any) -> Self:
+        """Python's basic indexing, as a view."""
+        starts, counts, steps, shape = read_key(key, self.shape)
+        sliced = self._view("slice", starts=starts, counts=counts, steps=steps)
+        return sliced if shape == counts else sliced._view("reshape", shape=shape)
+
+    def _item_or_view(self, key: Any) -> Self:
+        """NumPy copies a single element out of an array, where torch gives a view of it."""
+        found = self._index(key)
+        has_ellipsis = any(item is Ellipsis for item in (key if isinstance(key, tuple) else (key,)))
+        is_item = not found.shape and not has_ellipsis and self._kind.home.library is numpy_library.LIBRARY
+        return found._copy() if is_item else found
+
+    def _assign(self, source: Any) -> None:
+        """Writes a tensor or a number here, broadcast and cast to fit, so that every alias sees it."""
+        recorder, spec, chain = self._recorder, self._spec, self._views
+        if (current_trace.get() or recorder) is not recorder:
+            raise InvalidArgument(
+                "a traced function cannot write to a value from outside it; return the new value, or write to a copy"
+            )
+        if isinstance(source, Symbolic) and source._cell is self._cell and source._views == chain:
+            # Python ends `x[i] += 1` by assigning the view that it has just written through.
+            return
+        is_number = isinstance(source, bool | int | float | complex)
+        part = (recorder.lift_number(source) if is_number else recorder.lift(source))._ref()
+        if spec.is_sparse:
+            found = part.value.spec
+            if not found.is_sparse or found.shape != spec.shape:
+                raise InvalidArgument(f"{found} cannot be written to {spec}")
+            self._cell.ref = part if found.dtype is spec.dtype else recorder.op("to", part, dtype=spec.dtype)
+            return
+        if part.value.spec != spec:
+            whole = {"starts": (0,) * spec.ndim, "counts": spec.shape, "steps": (1,) * spec.ndim}
+            part = recorder.op("set_slice", self._ref(), part, **whole)
+        if recorder.is_without_gradients():
+            chain = (*chain, View(_DETACH, spec))
+        with recorder.journal.lock:
+            self._cell.ref = views.written(self._cell.ref, chain, part)
+
+    def _to_operand(self) -> Operand:
+        self._refuse("read")
+
+    def _refuse(self, use: str, function: str = "") -> NoReturn:
+        """`function` is the name of the library function that it was passed to, if it was."""
+        raise NotLocal(self._recorder.explain_no_data(self._cell.ref.value, use, function))
 
     @property
     def shape(self) -> Shape:
@@ -57,7 +150,7 @@ class Symbolic(ABC):
     @property
     def dtype(self) -> Any:
         """A torch type if this comes from a torch tensor, and otherwise a NumPy type."""
-        return dense.native_type(self._spec.dtype, self._kind)
+        return self._kind.home.library.native_type(self._spec.dtype)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._spec}>"
@@ -70,161 +163,8 @@ class Symbolic(ABC):
             raise TypeError("a 0-d tensor has no length")
         return self.shape[0]
 
-    def __iter__(self) -> Any:
-        return (self[position] for position in range(len(self)))
-
-    def _read(self, *args: Any, **kwargs: Any) -> NoReturn:
-        self._refuse("read")
-
-    __array__ = __bool__ = __int__ = __float__ = __complex__ = item = tolist = numpy = _read
-
-    @classmethod
-    def __torch_function__(cls, function: Any, *args: Any, **kwargs: Any) -> NoReturn:
-        cls._refuse(f"passed to torch's {getattr(function, '__name__', function)}")
-
-    def __array_function__(self, function: Any, *args: Any) -> NoReturn:
-        self._refuse(f"passed to NumPy's {function.__name__}")
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        if method != "__call__" or options or ufunc.__name__ not in _OPERATOR_UFUNCS:
-            self._refuse(f"passed to NumPy's {ufunc.__name__}")
-        return self._apply(_OPERATOR_UFUNCS[ufunc.__name__], *operands)
-
     def __getitem__(self, key: Any) -> Any:
-        starts, counts, steps, shape = read_key(key, self.shape)
-        sliced = self._apply("slice", self, starts=starts, counts=counts, steps=steps)
-        return sliced if shape == counts else sliced.reshape(shape)
+        return self._item_or_view(key)
 
-    def __pow__(self, p: Any) -> Any:
-        return self._apply("pow", self, p=p)
-
-    def __add__(self, other: Any) -> Any:
-        return self._apply("add", self, other)
-
-    def __radd__(self, other: Any) -> Any:
-        return self._apply("add", other, self)
-
-    def __sub__(self, other: Any) -> Any:
-        return self._apply("sub", self, other)
-
-    def __rsub__(self, other: Any) -> Any:
-        return self._apply("sub", other, self)
-
-    def __mul__(self, other: Any) -> Any:
-        return self._apply("mul", self, other)
-
-    def __rmul__(self, other: Any) -> Any:
-        return self._apply("mul", other, self)
-
-    def __truediv__(self, other: Any) -> Any:
-        return self._apply("div", self, other)
-
-    def __rtruediv__(self, other: Any) -> Any:
-        return self._apply("div", other, self)
-
-    def __matmul__(self, other: Any) -> Any:
-        return self._apply("matmul", self, other)
-
-    def __rmatmul__(self, other: Any) -> Any:
-        return self._apply("matmul", other, self)
-
-    def __and__(self, other: Any) -> Any:
-        return self._apply("bitwise_and", self, other)
-
-    def __rand__(self, other: Any) -> Any:
-        return self._apply("bitwise_and", other, self)
-
-    def __or__(self, other: Any) -> Any:
-        return self._apply("bitwise_or", self, other)
-
-    def __ror__(self, other: Any) -> Any:
-        return self._apply("bitwise_or", other, self)
-
-    def __eq__(self, other: Any) -> Any:
-        return self._apply("eq", self, other)
-
-    def __ne__(self, other: Any) -> Any:
-        return self._apply("ne", self, other)
-
-    def __lt__(self, other: Any) -> Any:
-        return self._apply("lt", self, other)
-
-    def __le__(self, other: Any) -> Any:
-        return self._apply("le", self, other)
-
-    def __gt__(self, other: Any) -> Any:
-        return self._apply("gt", self, other)
-
-    def __ge__(self, other: Any) -> Any:
-        return self._apply("ge", self, other)
-
-    def __neg__(self) -> Any:
-        return self._apply("neg", self)
-
-    def __abs__(self) -> Any:
-        return self._apply("abs", self)
-
-    def __invert__(self) -> Any:
-        return self._apply("bitwise_not", self)
-
-    def abs(self) -> Any:
-        return self._apply("abs", self)
-
-    def conj(self) -> Any:
-        return self._apply("conj", self)
-
-    def exp(self) -> Any:
-        return self._apply("exp", self)
-
-    def log(self) -> Any:
-        return self._apply("log", self)
-
-    def relu(self) -> Any:
-        return self._apply("relu", self)
-
-    def sqrt(self) -> Any:
-        return self._apply("sqrt", self)
-
-    def tanh(self) -> Any:
-        return self._apply("tanh", self)
-
-    def t(self) -> Any:
-        return self._apply("t", self)
-
-    def to_dense(self) -> Any:
-        return self._apply("to_dense", self)
-
-    def detach(self) -> Any:
-        return self._apply("detach", self)
-
-    @property
-    def real(self) -> Any:
-        return self._apply("real", self)
-
-    @property
-    def imag(self) -> Any:
-        return self._apply("imag", self)
-
-    def sum(self, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Any:
-        return self._apply("sum", self, dim=dim, keepdim=keepdim)
-
-    def mean(self, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Any:
-        return self._apply("mean", self, dim=dim, keepdim=keepdim)
-
-    @property
-    def T(self) -> Any:
-        return self.t() if self.ndim <= 2 else self.permute(*reversed(range(self.ndim)))
-
-    def transpose(self, dim0: int, dim1: int) -> Any:
-        return self._apply("transpose", self, dim0=dim0, dim1=dim1)
-
-    def reshape(self, *shape: Any) -> Any:
-        return self._apply("reshape", self, shape=shape[0] if len(shape) == 1 else shape)
-
-    def permute(self, *dims: Any) -> Any:
-        return self._apply("permute", self, dims=dims[0] if len(dims) == 1 else dims)
-
-    def to(self, dtype: Any) -> Any:
-        return self._apply("to", self, dtype=dense.read_dtype(dtype))
-
-    astype = to
+    def __iter__(self) -> Iterator[Any]:
+        return (self[position] for position in range(len(self)))

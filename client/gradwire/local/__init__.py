@@ -1,1 +1,1 @@
-"""The callers' array libraries. torch and SciPy are imported only once a caller has passed their types."""
+"""The caller's own tensors: taken apart into operands, and put together again from results."""

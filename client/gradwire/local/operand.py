@@ -1,51 +1,74 @@
 """A caller's tensor, whatever its library, taken apart into values and a pattern."""
 
-import sys
-from collections.abc import Hashable, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from gradwire.local import numpy_library
+from gradwire.local.library import Home
 from gradwire.local.pattern import Pattern
-from gradwire.transport.slots import Slot
+from gradwire.transport.handles import Handle
 from gradwire_protos.ir.indices import Index
 from gradwire_protos.ir.spec import Spec
+
+
+class SparseForm(NamedTuple):
+    """A class of sparse tensors that results can be given in."""
+
+    name: str
+    # The caller's tensor for a result, or None if the class cannot hold that result.
+    build: Callable[["Operand"], Any]
+    # For a class with autograd: reads a tensor padded with zeros to a wider pattern, which its gradient then has.
+    read_onto: Callable[[Any, Pattern], "Operand"] | None = None
 
 
 class Kind(NamedTuple):
     """What a caller passed, which decides what it gets back."""
 
-    # The torch device; None for NumPy.
-    device: str | None = None
-    # For a sparse tensor: "torch", "container", or the name of a SciPy class such as "csr_array".
-    form: str | None = None
+    home: Home = numpy_library.HOME
+    # None for a dense tensor.
+    form: SparseForm | None = None
     wide_index: bool = True
+
+    def at(self, home: Home) -> "Kind":
+        return self if home == self.home else Kind(home, self.form, self.wide_index)
+
+    def dense(self) -> "Kind":
+        return self if self.form is None else Kind(self.home)
 
 
 NUMPY = Kind()
 
 
 def joint_kind(kinds: Iterable[Kind]) -> Kind:
-    """One torch operand makes a result torch, and the first sparse operand gives it its form."""
-    device, sparse = None, NUMPY
+    """The highest library wins, on its first device that is not the CPU. The first sparse operand gives the form."""
+    joint = NUMPY
     for kind in kinds:
-        if device in (None, "cpu"):
-            device = kind.device or device
-        if sparse.form is None:
-            sparse = kind
-    return sparse if sparse.device == device else sparse._replace(device=device)
+        if kind is joint or kind is NUMPY:
+            continue
+        home, other = joint.home, kind.home
+        if other.library.rank > home.library.rank or (other.library is home.library and home.device == "cpu"):
+            home = other
+        joint = (kind if joint.form is None else joint).at(home)
+    return joint
 
 
 @dataclass(slots=True)
 class Operand:
     spec: Spec
-    # A NumPy array or a dense torch tensor. None stands for values that the call will not read.
+    # A dense array of any library. None stands for values that the call will not read.
     values: Any
     kind: Kind = NUMPY
     pattern: Pattern | None = None
-    slot: Slot | None = None
+    # Its place in the server's cache, if it has or is to get one.
+    handle: Handle | None = None
     is_pin: bool = False
-    # For pinned index arrays: the patterns that they have been part of.
+    # For a pinned array of column or COO indices: the checked patterns that it has been part of, by their
+    # shape and by the ids of their pins.
     patterns: dict[Hashable, Pattern] | None = None
+    # The physical unit that the caller's array had, and which the values have lost.
+    unit: str | None = None
 
     @property
     def index(self) -> Index:
@@ -55,10 +78,20 @@ class Operand:
     def requires_grad(self) -> bool:
         return bool(getattr(self.values, "requires_grad", False))
 
-    def with_values(self, values: Any, slot: Slot | None = None) -> "Operand":
-        return Operand(self.spec, values, self.kind, self.pattern, slot)
+    def with_values(self, values: Any, handle: Handle | None = None) -> "Operand":
+        return Operand(self.spec, values, self.kind, self.pattern, handle)
 
 
-def is_torch(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+class StandIn(ABC):
+    """Stands for a tensor whose data is not here, or need not be sent."""
+
+    __slots__ = ()
+    _kind: Kind
+
+    @property
+    @abstractmethod
+    def _spec(self) -> Spec: ...
+
+    @abstractmethod
+    def _to_operand(self) -> Operand:
+        """Raises unless the client holds the data."""

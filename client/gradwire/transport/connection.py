@@ -1,5 +1,6 @@
 """Makes calls, and makes them again when a server is lost or busy. Every call is pure, so that is safe."""
 
+import atexit
 import dataclasses
 import os
 import random
@@ -8,31 +9,36 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import grpc
 
 from gradwire.transport import headers
 from gradwire.transport.failures import Misconfigured, translate
 from gradwire.transport.forking import gate
+from gradwire.transport.handles import Handle, Handles
 from gradwire.transport.link import Link
 from gradwire.transport.private_server import PrivateServer
-from gradwire.transport.slots import Slot, Slots
 from gradwire.transport.stream import Stream
 from gradwire.transport.targets import Target
 from gradwire_protos import limits
 from gradwire_protos.errors import (
+    CacheMiss,
     DeadlineExceeded,
     Error,
     InvalidArgument,
     LimitExceeded,
+    ProgramMiss,
     ServerError,
     Unavailable,
 )
+from gradwire_protos.ir.indices import Array
 from gradwire_protos.ir.program import Program
 from gradwire_protos.ir.spec import Spec
+from gradwire_protos.v1.program_pb2 import Flush
 from gradwire_protos.v1.service_pb2 import InfoReply
 from gradwire_protos.wire import codec, framing
+from gradwire_protos.wire.arguments import TOO_OLD
 from gradwire_protos.wire.replies import Answer, read_reply
 
 T = TypeVar("T")
@@ -51,13 +57,31 @@ _EAGER_BYTES = 64 << 20
 _CLOSED = "this client has been closed"
 
 
+@dataclasses.dataclass
+class Traffic:
+    """Bytes are those of gradwire's messages, without what HTTP/2 and TLS add."""
+
+    round_trips: int = 0
+    bytes_sent: int = 0
+    bytes_received: int = 0
+
+
+class Reply(NamedTuple):
+    results: list[codec.HostTensor]
+    answer: Answer
+    # How long the attempt that succeeded took.
+    seconds: float
+
+
 class _Process:
     """What a connection has in one process. A forked child starts afresh."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.link: Link | None = None
-        self.slots = Slots()
+        self.handles = Handles()
+        # The hashes under which the server has said that it remembers programs.
+        self.hashes: weakref.WeakKeyDictionary[headers.Prepared, bytes] = weakref.WeakKeyDictionary()
 
 
 class Connection:
@@ -66,11 +90,16 @@ class Connection:
         self._eager_bytes = eager_bytes
         self.timeout = timeout
         self._private: PrivateServer | None = None
-        self._is_closed = False
+        self.is_closed = False
         self._processes: dict[int, _Process] = {}
+        self.traffic = Traffic()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Connection, (self._link().target, self.timeout, self._eager_bytes)
+        return Connection, self.settings()
+
+    def settings(self) -> tuple[Target, float, int]:
+        """The arguments for another connection to the same server."""
+        return self._link().target, self.timeout, self._eager_bytes
 
     def _here(self) -> _Process:
         # A parent's entry stays in its child: gRPC's objects must be neither used nor destroyed there.
@@ -81,10 +110,11 @@ class Connection:
         here = self._here()
         if here.link is None:
             with gate, here.lock:
-                if here.link is None and not self._is_closed:
-                    here.link = Link(self._resolve(), here.slots.released)
-                    weakref.finalize(self, here.link.abandon)
-        if self._is_closed or here.link is None:
+                if here.link is None and not self.is_closed:
+                    here.link = Link(self._resolve(), here.handles.released)
+                    weakref.finalize(self, here.link.abandon).atexit = False
+                    _linked.add(self)
+        if self.is_closed or here.link is None:
             raise Unavailable(_CLOSED)
         return here.link
 
@@ -98,20 +128,31 @@ class Connection:
     def close(self) -> None:
         here = self._here()
         with here.lock:
-            if self._is_closed:
+            if self.is_closed:
                 return
-            self._is_closed = True
-        here.slots.release_all()
+            self.is_closed = True
+        here.handles.release_all()
         if here.link:
             here.link.close()
         if self._private:
             self._private.stop()
 
-    def new_slot(self) -> Slot:
-        return Slot(self._here().slots)
+    def handles(self) -> Handles:
+        return self._here().handles
+
+    def new_handle(self) -> Handle:
+        return Handle(self.handles())
+
+    def sticky(self) -> "Connection":
+        """This connection, or a twin that keeps to one replica, as values that stay on the server need."""
+        if self.target.balance == "sticky" or not self.target.addresses:
+            return self
+        twin = Connection(dataclasses.replace(self.target, balance="sticky"), self.timeout, self._eager_bytes)
+        twin.traffic = self.traffic
+        return twin
 
     def send_releases(self) -> None:
-        if not self._is_closed and (link := self._here().link):
+        if not self.is_closed and (link := self._here().link):
             with gate:
                 link.send_releases(wait=True)
 
@@ -128,16 +169,47 @@ class Connection:
         return self._retry(_ask_info, self.timeout)
 
     def call(
-        self, program: Program, operands: Sequence[codec.HostTensor], allocate: codec.Allocate
-    ) -> tuple[list[codec.HostTensor], Sequence[int]]:
-        """The results, and the operands that the server declined to keep."""
-        rpc, arguments, expected = headers.prepare(program, tuple([operand.outline() for operand in operands]))
+        self,
+        program: Program,
+        operands: Sequence[codec.HostTensor],
+        allocate: codec.Allocate,
+        flush: Flush | None = None,
+    ) -> Reply:
+        """Names the program by its hash if the server has seen it before."""
+        prepared = headers.prepare(program, tuple([operand.spec for operand in operands]), flush is not None)
+        others, hashes = prepared.operands(operands, flush), self._here().hashes
         arrays = [array for operand in operands for array in operand.buffers()]
-        ask_first = sum([array.nbytes for array in arrays]) > self._eager_bytes
+        send = None if flush is None else tuple(flush.send)
+        if known := hashes.get(prepared):
+            try:
+                return self._call(prepared, headers.remembered_program(known) + others, arrays, allocate, send)
+            except (CacheMiss, ProgramMiss, InvalidArgument) as error:
+                # A replica from before there were hashes takes one for an op that it does not know.
+                if isinstance(error, InvalidArgument) and TOO_OLD not in str(error):
+                    raise
+                hashes.pop(prepared, None)
+                if isinstance(error, CacheMiss):
+                    raise
+        reply = self._call(prepared, prepared.program + others, arrays, allocate, send)
+        if reply.answer.program_hash:
+            hashes[prepared] = reply.answer.program_hash
+        return reply
 
-        def attempt(link: Link, deadline: float) -> tuple[list[codec.HostTensor], Sequence[int]]:
+    def _call(
+        self,
+        prepared: headers.Prepared,
+        arguments: bytes,
+        arrays: list[Array],
+        allocate: codec.Allocate,
+        send: tuple[int, ...] | None,
+    ) -> Reply:
+        rpc, nbytes = prepared.route.rpc.name, sum([array.nbytes for array in arrays])
+        ask_first = nbytes > self._eager_bytes
+
+        def attempt(link: Link, deadline: float) -> Reply:
+            began = time.monotonic()
             # Rounded, the time left is the same for every first attempt, and so is the header.
-            left = max(round(deadline - time.monotonic(), 2), 0.01)
+            left = max(round(deadline - began, 2), 0.01)
             header = arguments + headers.attempt_fields(left, link.take_released(), ask_first)
             if len(header) > limits.MAX_MESSAGE_BYTES:
                 raise LimitExceeded(
@@ -150,11 +222,13 @@ class Connection:
                     stream.send(header, [])
                     stream.next_message()
                 stream.send(b"" if ask_first else header, arrays)
+                self.traffic.round_trips += 1 + ask_first
+                self.traffic.bytes_sent += len(header) + nbytes
                 if not link.keeps_streams:
                     stream.finish_sending()
-                answer, results = _read_reply(stream, expected, allocate)
+                answer, results = _read_reply(stream, prepared.outputs, send, allocate)
                 reusable = link.keeps_streams and not answer.last
-                return results, answer.declined
+                return Reply(results, answer, time.monotonic() - began)
             except grpc.RpcError:
                 if stream.failures:
                     raise stream.failures[0] from None
@@ -162,6 +236,7 @@ class Connection:
                     raise DeadlineExceeded(f"{rpc} got no reply within {self.timeout:g} s") from None
                 raise
             finally:
+                self.traffic.bytes_received += stream.take_received()
                 link.give_back(rpc, stream, reusable=reusable)
 
         return self._retry(attempt, self.timeout)
@@ -178,10 +253,10 @@ class Connection:
                 error = translate(failure, link.target)
             except (Unavailable, ValueError) as failure:
                 # gRPC raises ValueError on a channel that another thread has just closed.
-                if not isinstance(failure, Unavailable) and not self._is_closed:
+                if not isinstance(failure, Unavailable) and not self.is_closed:
                     raise
                 error = Unavailable(str(failure))
-            if self._is_closed:
+            if self.is_closed:
                 raise Unavailable(_CLOSED)
             if not isinstance(error, Unavailable):
                 raise error
@@ -201,16 +276,27 @@ class Connection:
         raise AssertionError
 
 
+_linked: weakref.WeakSet[Connection] = weakref.WeakSet()
+
+
+@atexit.register
+def _free_entries() -> None:
+    """A script that ends without `close` leaves nothing in the server's cache."""
+    for connection in list(_linked):
+        connection.handles().release_all()
+        connection.send_releases()
+
+
 def _ask_info(link: Link, deadline: float) -> InfoReply:
     return link.info(deadline - time.monotonic())
 
 
 def _read_reply(
-    stream: Stream, expected: tuple[Spec, ...], allocate: codec.Allocate
+    stream: Stream, outputs: tuple[Spec, ...], send: tuple[int, ...] | None, allocate: codec.Allocate
 ) -> tuple[Answer, list[codec.HostTensor]]:
     try:
         chunk, header = framing.split(stream.next_message())
-        answer = read_reply(header, expected)
+        answer = read_reply(header, outputs, send)
         incoming = codec.Incoming(answer.results, allocate)
         return answer, incoming.receive(stream.next_message, memoryview(answer.chunk) or chunk)
     except InvalidArgument as error:

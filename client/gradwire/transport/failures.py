@@ -6,6 +6,8 @@ from grpc import StatusCode
 
 from gradwire.transport.targets import Target
 from gradwire_protos import errors
+from gradwire_protos.v1.service_pb2 import Failure
+from gradwire_protos.wire.failures import read_error
 
 _UNTRUSTED = ("certificate_verify_failed", "peer name", "hostname verification", "verification check failed")
 _HANDSHAKE = ("wrong_version_number", "handshake", "ssl")
@@ -24,13 +26,15 @@ def translate(failure: Any, target: Target) -> errors.Error:
         listed = trailers.get(errors.MISSING_TRAILER, "").split(",")
         return errors.CacheMiss(details, [int(position) for position in listed if position.isdecimal()])
     if kind:
-        return kind(details)
+        return read_error(kind.reason, details, Failure.FromString(trailers.get(errors.FAILURE_TRAILER, b"")))
     if code is StatusCode.DEADLINE_EXCEEDED:
         return errors.DeadlineExceeded(f"{target} did not answer in time")
     if code in (StatusCode.UNAUTHENTICATED, StatusCode.PERMISSION_DENIED):
         return errors.Unauthenticated(f"{target} refused the call: {details}")
     if code is StatusCode.UNIMPLEMENTED:
-        return errors.ServerError(f"{target} is not a gradwire server, or is too old for this call: {details}")
+        return errors.ServerError(
+            f"{target} is not a gradwire server, or this server is too old for this call: {details}"
+        )
     if code is StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
         return errors.LimitExceeded(f"a message is too large for {target}: {details}")
     return _connection_failure(details, target)

@@ -1,41 +1,77 @@
-"""The header of a call, written once for all the calls that differ only in their data."""
+"""The header of a call. All but its operands is written once for each program and specs.
 
+Protobuf merges messages that are written one after the other, so a header is a few cached pieces joined.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 from gradwire_protos.ir.planning import plan
 from gradwire_protos.ir.program import Program
 from gradwire_protos.ir.spec import Spec
 from gradwire_protos.v1.ops_pb2 import UnaryRequest
+from gradwire_protos.v1.program_pb2 import Flush, ProgramRequest
+from gradwire_protos.v1.tensor_pb2 import Tensor
 from gradwire_protos.wire import codec
-from gradwire_protos.wire.rpcs import route_of
+from gradwire_protos.wire.rpcs import FLUSH, Route, route_of
 
-_REMEMBERED_HEADERS = 64
-
-
-class Prepared(NamedTuple):
-    rpc: str
-    header: bytes
-    expected: tuple[Spec, ...]
+_REMEMBERED_PLANS = 64
+_REMEMBERED_OPERANDS = 4096
+# A shorter program is not worth a place in the server's memory.
+_HASHED_FROM_BYTES = 256
 
 
-@lru_cache(_REMEMBERED_HEADERS)
-def prepare(program: Program, operands: tuple[codec.Outline, ...]) -> Prepared:
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    route: Route
+    # The program, or the attributes of the RPC's own op.
+    program: bytes
+    outputs: tuple[Spec, ...]
+
+    def operands(self, tensors: Sequence[codec.HostTensor], flush: Flush | None) -> bytes:
+        request = self.route.rpc.request()
+        request.call.packed_reply = True
+        for field, tensor in zip(self.route.add_operands(request), tensors, strict=True):
+            field.MergeFromString(_operand(codec.Outline(*tensor.outline()[:4])))
+            if tensor.kept_as:
+                field.kept_as = tensor.kept_as
+            elif tensor.keep_as:
+                field.keep_as = tensor.keep_as
+        if flush is not None:
+            request.flush.CopyFrom(flush)
+        written: bytes = request.SerializeToString()
+        return written
+
+
+@lru_cache(_REMEMBERED_PLANS)
+def prepare(program: Program, specs: tuple[Spec, ...], is_flush: bool) -> Prepared:
     """Raises if the call has no meaning."""
-    expected = plan(program, [operand.spec for operand in operands]).outputs
-    route = route_of(program)
-    rpc, request = route.rpc, route.rpc.request()
+    outputs = plan(program, specs).outputs
+    route = Route(FLUSH, program) if is_flush else route_of(program)
+    request = route.rpc.request()
     route.write_program(request)
-    slots = route.add_operands(request)
-    request.call.packed_reply = True
-    for slot, operand in zip(slots, operands, strict=True):
-        codec.write_outline(slot, operand)
-    return Prepared(rpc.name, request.SerializeToString(), expected)
+    request.call.remember_program = route.rpc.op is None and request.ByteSize() >= _HASHED_FROM_BYTES
+    return Prepared(route, request.SerializeToString(), outputs)
 
 
-@lru_cache(_REMEMBERED_HEADERS)
+@lru_cache(_REMEMBERED_OPERANDS)
+def _operand(outline: codec.Outline) -> bytes:
+    message = Tensor()
+    codec.write_outline(message, outline)
+    return message.SerializeToString()
+
+
+def remembered_program(program_hash: bytes) -> bytes:
+    """What takes the place of `Prepared.program` once the server knows it."""
+    request = ProgramRequest()
+    request.program.nodes.add(remembered=program_hash)
+    return request.SerializeToString()
+
+
+@lru_cache(_REMEMBERED_PLANS)
 def attempt_fields(timeout: float, release: tuple[bytes, ...], ask_first: bool) -> bytes:
-    """To be appended to a header. Protobuf merges the two, and `call` is the same field in every request."""
+    """What differs from one attempt to the next. `call` is the same field in every kind of request."""
     request = UnaryRequest()
     request.call.timeout_seconds, request.call.ask_first = timeout, ask_first
     request.call.release.extend(release)

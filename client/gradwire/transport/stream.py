@@ -29,6 +29,7 @@ class Stream:
     def __init__(self, method: Any, metadata: Metadata) -> None:
         self.opened = self.last_used = time.monotonic()
         self.deadline = math.inf
+        self._received = 0
         # Why the request could not be written, if it could not.
         self.failures: list[Exception] = []
         self._outbox: queue.SimpleQueue[tuple[bytes, list[Array]] | None] = queue.SimpleQueue()
@@ -45,7 +46,13 @@ class Stream:
         message: bytes | None = next(self._replies, None)
         if message is None:
             raise Unavailable("the server ended the stream before its reply was complete")
+        self._received += len(message)
         return message
+
+    def take_received(self) -> int:
+        """The bytes that have arrived since this was last asked."""
+        received, self._received = self._received, 0
+        return received
 
     def cancel(self) -> None:
         self._replies.cancel()

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from gradwire.api.ops.base import OpGroup, T, Tensor, refusal
-from gradwire.local.convert import is_tensor
+from gradwire.local.readers import is_tensor
 from gradwire_protos.ir.dtypes import Number
 
 

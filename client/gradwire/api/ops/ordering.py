@@ -4,7 +4,7 @@ from math import prod
 from typing import Any, Generic, Literal, NamedTuple, TypeVar, overload
 
 from gradwire.api.ops.base import OpGroup, T, Tensor, composed, dim_argument, integer_argument, operand_spec, refusal
-from gradwire.local.convert import is_tensor
+from gradwire.local.readers import is_tensor
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ops.common import broadcast

@@ -1,16 +1,17 @@
 """SciPy's sparse matrices and arrays."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from gradwire.local import dense
-from gradwire.local.operand import Kind, Operand
+from gradwire.local import dense, readers
+from gradwire.local.operand import Kind, Operand, SparseForm
 from gradwire.local.pattern import Pattern
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.indices import coo_spec, csr_spec
-from gradwire_protos.ir.spec import Layout
+from gradwire_protos.ir.spec import Layout, Spec
 
 
 def to_operand(matrix: Any) -> Operand:
@@ -18,16 +19,16 @@ def to_operand(matrix: Any) -> Operand:
     if matrix.format == "coo" or matrix.ndim != 2:
         matrix = matrix.tocoo()
         indices = np.stack(getattr(matrix, "coords", None) or (matrix.row, matrix.col))
-        values = dense.to_operand(matrix.data)
+        values = readers.to_operand(matrix.data)
         spec = coo_spec(indices.shape, values.spec, tuple(map(int, matrix.shape)))
-        kind = Kind(None, f"coo_{family}", indices.itemsize == 8)
+        kind = Kind(form=form_of(f"coo_{family}"), wide_index=indices.itemsize == 8)
         return Operand(spec, values.values, kind, Pattern.snapshot(spec.shape, (indices,)))
     if matrix.format != "csc":
         matrix = matrix.tocsr()
-    kind = Kind(None, f"{matrix.format}_{family}", matrix.indices.itemsize == 8)
+    kind = Kind(form=form_of(f"{matrix.format}_{family}"), wide_index=matrix.indices.itemsize == 8)
     shape = tuple(map(int, matrix.shape[::-1] if matrix.format == "csc" else matrix.shape))
     # SciPy may leave spare room after the last entry.
-    col, values = matrix.indices[: matrix.indptr[-1]], dense.to_operand(matrix.data[: matrix.indptr[-1]])
+    col, values = matrix.indices[: matrix.indptr[-1]], readers.to_operand(matrix.data[: matrix.indptr[-1]])
     spec = csr_spec(matrix.indptr.shape, col.shape, values.spec, shape)
     pattern = Pattern.snapshot(shape, (matrix.indptr, col))
     if matrix.format == "csr":
@@ -36,18 +37,30 @@ def to_operand(matrix: Any) -> Operand:
     return Operand(spec._replace(shape=pattern.shape), values.values[order], kind, pattern)
 
 
-def can_hold(result: Operand) -> bool:
-    spec = result.spec
+def _stamp(matrix: Any) -> Hashable | None:
+    if matrix.format in ("csr", "csc"):
+        parts = (matrix.data, matrix.indptr, matrix.indices)
+    elif matrix.format == "coo":
+        parts = (matrix.data, *(getattr(matrix, "coords", None) or (matrix.row, matrix.col)))
+    else:
+        return None
+    return matrix.shape, matrix.dtype, *map(dense.fingerprint, parts)
+
+
+def _can_hold(spec: Spec, family: str) -> bool:
     if spec.dense_shape or spec.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16):
         return False
     # Arrays of any rank came with SciPy 1.15, for COO only.
-    has_any_rank = result.kind.form == "coo_array" and hasattr(scipy.sparse.coo_array, "tensordot")
+    has_any_rank = family == "array" and hasattr(scipy.sparse.coo_array, "tensordot")
     return spec.ndim == 2 or (has_any_rank and spec.ndim > 0 and spec.layout is Layout.COO)
 
 
-def from_operand(result: Operand, index: list[Any]) -> Any:
-    assert result.kind.form is not None
-    source_format, _, family = result.kind.form.partition("_")
+def _build(result: Operand) -> Any:
+    assert result.kind.form is not None and result.pattern is not None
+    source_format, _, family = result.kind.form.name.partition("_")
+    if not _can_hold(result.spec, family):
+        return None
+    index = [part.astype(result.pattern.index_type(result.kind.wide_index).storage) for part in result.pattern.index]
     if result.spec.layout is Layout.COO:
         matrix = getattr(scipy.sparse, f"coo_{family}")((result.values, tuple(index[0])), shape=result.spec.shape)
     else:
@@ -55,3 +68,10 @@ def from_operand(result: Operand, index: list[Any]) -> Any:
         matrix = matrix.tocsc() if source_format == "csc" else matrix
     matrix.has_canonical_format = True
     return matrix
+
+
+def form_of(class_name: str) -> SparseForm:
+    return SparseForm(class_name, _build)
+
+
+READER = readers.Reader(to_operand, _stamp)

@@ -11,32 +11,47 @@ from gradwire.frontends.torch import torch_dense
 from gradwire.graph.exchange import exchange
 from gradwire.graph.tape import Tape
 from gradwire.local import dense
+from gradwire.local.library import Home
 from gradwire.local.operand import Operand
 from gradwire.local.torch_modes import not_compiled
 from gradwire.transport.connection import Connection
-from gradwire.transport.slots import Slot
+from gradwire.transport.handles import Handle
 from gradwire_protos.ir.program import Program
+
+
+class _Lease(Tensor):
+    """An empty tensor that holds cache entries. Saved for backward, it frees them when autograd frees its tensors."""
+
+    handles: Sequence[Handle | None]
+
+    @classmethod
+    def of(cls, handles: Sequence[Handle | None]) -> "_Lease":
+        lease = torch.empty(0, device="cpu").as_subclass(cls)
+        lease.handles = handles
+        return lease
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # What a saved-tensor hook makes of a lease is a plain tensor.
+        return Tensor.__torch_function__(function, (), args, kwargs)
 
 
 class RemoteCall(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, tape: Tape, operands: Sequence[Operand], device: str, *values: Any) -> tuple[Tensor, ...]:
-        results, slots = tape.forward(operands, device)
+    def forward(ctx: Any, tape: Tape, operands: Sequence[Operand], home: Home, *values: Any) -> tuple[Tensor, ...]:
+        results, handles = tape.forward(operands, home)
         outputs = tuple([result.values for result in results])
-        ctx.tape, ctx.device = tape, device
+        ctx.tape, ctx.home = tape, home
         ctx.devices = [value.device if isinstance(value, Tensor) else None for value in values]
-        ctx.read = [position for position in tape.read if isinstance(values[position], Tensor)]
+        ctx.read = tape.left_to_caller(operands)
         # Version counters miss edits through `.data` or NumPy, after which a cache hit and a miss would differ.
-        ctx.fingerprints = {i: (weakref.ref(values[i]), dense.fingerprint(values[i])) for i in ctx.read if slots[i]}
+        ctx.fingerprints = {i: (weakref.ref(values[i]), dense.fingerprint(values[i])) for i in ctx.read if handles[i]}
         saved = [
             *(values[position] for position in ctx.read),
             *(outputs[position] for position in tape.saved),
         ]
-        if any(slots):
-            # Saved with the tensors, the cache entries are released when those are.
-            lease: Any = torch.empty(0, device="cpu")
-            lease.slots = slots
-            saved.append(lease)
+        if any(handles):
+            saved.append(_Lease.of(handles))
         if saved:
             ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)
@@ -57,15 +72,15 @@ class RemoteCall(torch.autograd.Function):
             saved = ctx.saved_tensors
             read_values = dict(zip(ctx.read, saved, strict=False))
             # A saved-tensor hook may have swapped the lease for a plain tensor.
-            slots = getattr(saved[-1] if saved else None, "slots", [None] * len(tape.operands))
+            handles = saved[-1].handles if saved and isinstance(saved[-1], _Lease) else [None] * len(tape.operands)
             program, operands = tape.backward(
                 wanted,
                 cotangents,
-                slots=_still_valid(slots, ctx.fingerprints, read_values),
+                handles=_still_valid(handles, ctx.fingerprints, read_values),
                 read_values=read_values,
                 saved_values=saved[len(ctx.read) : len(ctx.read) + len(tape.saved)],
             )
-            for position, gradient in zip(wanted, run(tape.connection, program, operands, ctx.device), strict=True):
+            for position, gradient in zip(wanted, run(tape.connection, program, operands, ctx.home), strict=True):
                 gradients[position] = gradient.values.to(ctx.devices[position])
         return None, None, None, *gradients
 
@@ -76,12 +91,14 @@ def _strided(cotangent: Tensor) -> Tensor:
 
 
 def _still_valid(
-    slots: Sequence[Slot | None], fingerprints: dict[int, tuple[weakref.ref[Tensor], int]], values: dict[int, Tensor]
-) -> list[Slot | None]:
-    """The slots that hold what backward would otherwise send."""
-    valid = list(slots)
+    handles: Sequence[Handle | None],
+    fingerprints: dict[int, tuple[weakref.ref[Tensor], int]],
+    values: dict[int, Tensor],
+) -> list[Handle | None]:
+    """The handles that hold what backward would otherwise send."""
+    valid = list(handles)
     for position, (original, fingerprint) in fingerprints.items():
-        if slots[position] is None or dense.fingerprint(values[position]) == fingerprint:
+        if handles[position] is None or dense.fingerprint(values[position]) == fingerprint:
             continue
         if values[position] is original():
             raise RuntimeError(
@@ -93,13 +110,13 @@ def _still_valid(
     return valid
 
 
-def run(connection: Connection, program: Program, operands: Sequence[Operand], device: str) -> list[Operand]:
+def run(connection: Connection, program: Program, operands: Sequence[Operand], home: Home) -> list[Operand]:
     """Runs a program, as a node of the autograd graph if a gradient may be asked of it."""
     wanted = [position for position, operand in enumerate(operands) if operand.requires_grad]
     if not wanted or not torch.is_grad_enabled():
-        return exchange(connection, program, operands, device)
+        return exchange(connection, program, operands, home)
     tape = Tape(connection, program, operands, wanted)
-    outputs = RemoteCall.apply(tape, operands, device, *[operand.values for operand in operands])
+    outputs = RemoteCall.apply(tape, operands, home, *[operand.values for operand in operands])
     return [
         result.with_values(values)
         for result, values in zip(tape.results, outputs[: len(program.outputs)], strict=False)

@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from gradwire.local import readers
+from gradwire.local.library import Home, Library
+from gradwire.local.operand import Kind, Operand
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import DType
@@ -18,13 +21,11 @@ from gradwire_protos.ir.spec import Shape
 
 _TYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.BY_NAME.items() if hasattr(torch, name)}
 _DTYPES = {native: dtype for dtype, native in _TYPES.items()}
-# As on the server: torch cannot add wide unsigned types, and a long sum in half precision stops growing.
+# torch cannot add its wide unsigned types, and a long sum in a narrow floating type drifts.
 _SUMMED_AS = {
-    torch.uint16: torch.int32,
-    torch.uint32: torch.int64,
-    torch.uint64: torch.int64,
-    torch.float16: torch.float32,
-    torch.bfloat16: torch.float32,
+    **dict.fromkeys((torch.uint16, torch.uint32, torch.uint64), torch.int64),
+    **dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64),
+    torch.complex64: torch.complex128,
 }
 _HOST = torch.device("cpu")
 _GRAPH_CAPTURE = torch._C._TorchDispatchModeKey.PROXY
@@ -34,11 +35,6 @@ _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 def dtype_of(dtype: torch.dtype) -> DType:
     return _DTYPES.get(dtype) or dtypes.by_name(str(dtype).removeprefix("torch."))
-
-
-def native_type(dtype: DType) -> torch.dtype:
-    native: torch.dtype = _TYPES[dtype]
-    return native
 
 
 def check_plain(tensor: Tensor) -> None:
@@ -92,27 +88,53 @@ def _empty(shape: Shape, dtype: DType) -> Tensor:
     return tensor
 
 
-def allocate(shape: Shape, dtype: DType) -> Array:
-    """An array in a new tensor's own memory, for `from_host` to hand over without a copy."""
-    return np.asarray(_Memory(_empty(shape, dtype))) if 0 not in shape else np.empty(shape, dtype.storage)
+class TorchLibrary(Library):
+    rank = 1
+    prefers_double = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # By way of the registry, which also gives it its autograd and its sparse tensors.
+        return readers.library_of_type, (torch.bool,)
+
+    def native_type(self, dtype: DType) -> torch.dtype:
+        native: torch.dtype = _TYPES[dtype]
+        return native
+
+    def to_host(self, values: Tensor) -> Array:
+        return to_host(values)
+
+    def allocate(self, shape: Shape, dtype: DType) -> Array:
+        return np.asarray(_Memory(_empty(shape, dtype))) if 0 not in shape else np.empty(shape, dtype.storage)
+
+    def from_host(self, array: Array, dtype: DType, device: str) -> Tensor:
+        memory: Any = array.base
+        if not isinstance(memory, _Memory):
+            return self.copy_of(array, dtype, device)
+        return memory.tensor if device == "cpu" else memory.tensor.to(device)
+
+    def copy_of(self, array: Array, dtype: DType, device: str) -> Tensor:
+        tensor = _empty(array.shape, dtype)
+        to_host(tensor)[...] = array
+        return tensor.to(device)
+
+    def cast(self, values: Tensor, dtype: DType) -> Tensor:
+        return values.detach().to(_TYPES[dtype])
+
+    def add_up(self, values: Tensor, rows: Array, count: int) -> Tensor:
+        used, places = (self.copy_of(x, dtypes.INT64, str(values.device)) for x in np.unique(rows, return_inverse=True))
+        # Apple's GPUs have no double precision.
+        terms = values if values.is_mps else values.to(_SUMMED_AS.get(values.dtype, values.dtype))
+        sums = terms.new_zeros(len(used), *values.shape[1:]).index_add_(0, places, terms)
+        narrow = values.dtype if values.is_floating_point() or values.is_complex() else terms.dtype
+        total = sums.new_zeros(count, *values.shape[1:], dtype=narrow)
+        return total.index_put_((used,), sums.to(narrow)).to(values.dtype)
 
 
-def from_host(array: Array, dtype: DType, device: str) -> Tensor:
-    """Takes over an array from `allocate`, or copies any other."""
-    memory: Any = array.base
-    if not isinstance(memory, _Memory):
-        return copy_of(array, dtype, device)
-    return memory.tensor if device == "cpu" else memory.tensor.to(device)
+LIBRARY = TorchLibrary()
+_ON_CPU = Kind(Home(LIBRARY))
 
 
-def copy_of(array: Array, dtype: DType, device: str) -> Tensor:
-    tensor = _empty(array.shape, dtype)
-    to_host(tensor)[...] = array
-    return tensor.to(device)
-
-
-def add_up(values: Tensor, slots: Array, count: int) -> Tensor:
-    """`count` rows, each the sum of the values that name it."""
-    terms = values.to(_SUMMED_AS.get(values.dtype, values.dtype))
-    total = terms.new_zeros(count, *values.shape[1:])
-    return total.index_add_(0, copy_of(slots, dtypes.INT64, str(values.device)), terms).to(values.dtype)
+def to_operand(x: Tensor) -> Operand:
+    check_plain(x)
+    kind = _ON_CPU if x.is_cpu else Kind(Home(LIBRARY, str(x.device)))
+    return Operand(readers.dense_spec(dtype_of(x.dtype), x.shape), x, kind)

@@ -6,15 +6,15 @@ at the first order.
 """
 
 import warnings
+import weakref
 from typing import Any
-from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 
 from gradwire.frontends.torch import torch_dense
-from gradwire.local import dense, matching
-from gradwire.local.operand import Kind, Operand
+from gradwire.local import matching
+from gradwire.local.operand import Kind, Operand, SparseForm
 from gradwire.local.pattern import Pattern
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
@@ -23,8 +23,6 @@ from gradwire_protos.ir.spec import Layout
 
 _CONSTRUCTORS = ("SparseCooTensorWithDimsAndTensorsBackward", "SparseCompressedTensorBackward")
 _NODES_SEARCHED = 64
-# For each CSC tensor in a live graph, where the gradients of all its uses meet.
-_junctions: WeakValueDictionary[tuple[Any, ...], Tensor] = WeakValueDictionary()
 
 
 def _read(x: Tensor) -> Operand:
@@ -32,12 +30,12 @@ def _read(x: Tensor) -> Operand:
     torch_dense.check_plain(x)
     x, shape = x.detach(), tuple(x.shape)
     if x.layout == torch.sparse_coo:
-        indices, values = torch_dense.to_host(x._indices()), dense.to_operand(x._values().detach())
+        indices, values = torch_dense.to_host(x._indices()), torch_dense.to_operand(x._values().detach())
         spec = coo_spec(indices.shape, values.spec, shape)
         return Operand(
             spec,
             values.values,
-            Kind(values.kind.device, "torch"),
+            Kind(values.kind.home, FORM),
             Pattern.snapshot(spec.sparse_shape, (indices,)),
         )
     if x.layout not in (torch.sparse_csr, torch.sparse_csc):
@@ -49,9 +47,9 @@ def _read(x: Tensor) -> Operand:
     is_csc = x.layout == torch.sparse_csc
     parts = (x.ccol_indices(), x.row_indices()) if is_csc else (x.crow_indices(), x.col_indices())
     crow, col = (torch_dense.to_host(part).reshape(-1) for part in parts)
-    values = dense.to_operand(x.values().reshape(-1).detach())
+    values = torch_dense.to_operand(x.values().reshape(-1).detach())
     spec = csr_spec(crow.shape, col.shape, values.spec, (*shape[:-2], shape[-1], shape[-2]) if is_csc else shape)
-    kind = Kind(values.kind.device, "torch", col.itemsize == 8)
+    kind = Kind(values.kind.home, FORM, col.itemsize == 8)
     pattern = Pattern.snapshot(spec.shape, (crow, col))
     if not is_csc:
         return Operand(spec, values.values, kind, pattern)
@@ -67,7 +65,7 @@ def _build(parts: Operand, values: Tensor, is_csc: bool) -> Tensor:
     device = str(values.device)
     # torch cannot hold batches of unequal length, and crashes when it adds batched CSR.
     if pattern.layout is Layout.COO or len(shape) > 2:
-        indices = torch_dense.copy_of(pattern.as_coo().index[0], dtypes.INT64, device)
+        indices = torch_dense.LIBRARY.copy_of(pattern.as_coo().index[0], dtypes.INT64, device)
         return torch.sparse_coo_tensor(
             indices, values, shape, device=values.device, is_coalesced=True, check_invariants=False
         )
@@ -75,7 +73,7 @@ def _build(parts: Operand, values: Tensor, is_csc: bool) -> Tensor:
         pattern, order = pattern.transposed()
         values = values[order]
     index_type = pattern.index_type(parts.kind.wide_index)
-    compressed, plain = (torch_dense.copy_of(part, index_type, device) for part in pattern.index)
+    compressed, plain = (torch_dense.LIBRARY.copy_of(part, index_type, device) for part in pattern.index)
     layout = torch.sparse_csc if is_csc else torch.sparse_csr
     return torch.sparse_compressed_tensor(
         compressed, plain, values, shape, layout=layout, device=values.device, check_invariants=False
@@ -117,7 +115,7 @@ class _Build(torch.autograd.Function):
     def backward(ctx: Any, cotangent: Tensor | None) -> tuple[Tensor | None, None, None]:
         if cotangent is None:
             return None, None, None
-        source = dense.to_operand(cotangent) if cotangent.layout == torch.strided else to_operand(cotangent)
+        source = torch_dense.to_operand(cotangent) if cotangent.layout == torch.strided else to_operand(cotangent)
         return matching.values_at(source, ctx.pattern), None, None
 
 
@@ -137,12 +135,18 @@ class _Join(torch.autograd.Function):
 
 
 def _take_csc_apart(x: Tensor, parts: Operand) -> Tensor:
-    """torch cannot add CSC tensors, so the gradients of several uses are added while they are still values."""
-    key = (x.grad_fn, x.output_nr)
-    junction: Any = _junctions.get(key)
+    """torch cannot add CSC tensors, so the gradients of several uses are added while they are still values.
+
+    They meet at a junction, which all uses find in the metadata of the node that made `x`.
+    """
+    node: Any = x.grad_fn
+    key = ("gradwire junction", x.output_nr)
+    junction = node.metadata[key]() if key in node.metadata else None
     if junction is None or not junction.grad_fn.parts.pattern.equals(parts.pattern):
         unread = parts.values.new_zeros(()).expand(parts.values.shape)
-        junction = _junctions[key] = _TakeApart.apply(x, parts.with_values(unread))
+        junction = _TakeApart.apply(x, parts.with_values(unread))
+        # Weakly, since the junction's own node points back to this one.
+        node.metadata[key] = weakref.ref(junction)
     values: Tensor = _Join.apply(junction, parts)
     return values
 
@@ -178,3 +182,6 @@ def from_operand(parts: Operand, *, is_csc: bool = False) -> Tensor:
         return _build(parts, parts.values, is_csc)
     built: Tensor = _Build.apply(parts.values, parts, is_csc)
     return built
+
+
+FORM = SparseForm("torch", from_operand, to_operand)

@@ -1,13 +1,13 @@
-"""The ids that a client holds in a server's cache."""
+"""The ids under which a client has tensors in a server's cache."""
 
-import secrets
+import os
 from collections import deque
 from typing import Any
 
 from gradwire_protos.wire.codec import ID_BYTES
 
 
-class Slots:
+class Handles:
     """The ids that one process has made. It takes no lock, because the garbage collector may call it anywhere."""
 
     def __init__(self) -> None:
@@ -25,24 +25,32 @@ class Slots:
             self.release(entry_id)
 
 
-class Slot:
+class Handle:
     """An id in the server's cache, released when this object goes away."""
 
-    def __init__(self, owner: Slots | None, entry_id: bytes = b"") -> None:
-        self.id = entry_id or secrets.token_bytes(ID_BYTES)
+    def __init__(self, owner: Handles | None, entry_id: bytes = b"") -> None:
+        self.id = entry_id or os.urandom(ID_BYTES)
+        self.owner = owner
+        # What the client believes. The server may have dropped the entry since.
         self.is_stored = owner is None
-        self.is_too_large = False
-        self._owner = owner
+        # How many calls in a row have found the entry gone, and whether the user has been told of its trouble.
+        self.misses = 0
+        self.has_warned = False
         if owner:
             owner.held.add(self.id)
 
     def release(self) -> None:
-        if self._owner:
-            self._owner.release(self.id)
+        if self.owner:
+            self.owner.release(self.id)
+
+    def disown(self) -> None:
+        """For an entry that the server has forgotten already."""
+        if self.owner:
+            self.owner.held.discard(self.id)
 
     def __del__(self) -> None:
         self.release()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy uses the same entry, and leaves releasing it to the original.
-        return Slot, (None, self.id)
+        return Handle, (None, self.id)

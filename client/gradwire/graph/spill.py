@@ -1,0 +1,75 @@
+"""The client's copies of values on the server. Large ones sit in unlinked temporary files, and not in memory."""
+
+import mmap
+import os
+import tempfile
+import weakref
+from typing import Any
+
+import numpy as np
+
+from gradwire.local import dense
+from gradwire_protos.errors import LimitExceeded
+from gradwire_protos.ir.indices import Array
+from gradwire_protos.sizes import format_size
+from gradwire_protos.wire import framing
+
+SPILLED_FROM_BYTES = 256 << 10
+# Copies share a file, to spare file descriptors. Its space comes back once all of them have gone.
+_FILE_BYTES = 64 << 20
+
+
+class _File:
+    def __init__(self) -> None:
+        self.stream = tempfile.TemporaryFile(prefix="gradwire-", buffering=0)  # noqa: SIM115
+        self.size = 0
+        # A forked child shares the file's contents, so it may read them but must not add to them.
+        self.writer = os.getpid()
+        weakref.finalize(self, self.stream.close)
+
+
+class Spilled:
+    def __init__(self, file: _File, offset: int, array: Array) -> None:
+        self._file, self._offset = file, offset
+        self._shape, self._dtype = array.shape, array.dtype.newbyteorder("<")
+        self.nbytes = array.nbytes
+
+    def load(self) -> Array:
+        """A read-only array, which takes memory only for as long as it is held."""
+        memory = mmap.mmap(self._file.stream.fileno(), self.nbytes, offset=self._offset, access=mmap.ACCESS_READ)
+        return np.frombuffer(memory, self._dtype).reshape(self._shape)
+
+
+def loaded(values: Any) -> Array:
+    array: Array = values.load() if isinstance(values, Spilled) else values
+    return array
+
+
+class Spill:
+    def __init__(self) -> None:
+        self._file: weakref.ref[_File] | None = None
+
+    def copy(self, values: Any) -> Array | Spilled:
+        array = dense.to_host(values)
+        if array.nbytes < SPILLED_FROM_BYTES:
+            return dense.snapshot(array)
+        try:
+            return self._write(array)
+        except OSError as error:
+            raise LimitExceeded(
+                f"a copy of {format_size(array.nbytes)} cannot be kept in {tempfile.gettempdir()}: {error.strerror}; "
+                "point TMPDIR at more room"
+            ) from None
+
+    def _write(self, array: Array) -> Spilled:
+        file = self._file and self._file()
+        if file is None or file.writer != os.getpid() or file.size + array.nbytes > _FILE_BYTES:
+            file = _File()
+            self._file = weakref.ref(file)
+        offset = file.size + -file.size % mmap.ALLOCATIONGRANULARITY
+        file.stream.seek(offset)
+        for piece in framing.pieces(array):
+            while piece:
+                piece = piece[file.stream.write(piece) :]
+        file.size = offset + array.nbytes
+        return Spilled(file, offset, array)

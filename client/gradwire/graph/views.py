@@ -1,0 +1,94 @@
+"""Views. A view is a cell and a chain of ops, and a write to it runs the chain backwards to make the cell's new value.
+
+An op can be in a chain once `writes_back` has registered its inverse. A chain with any other op is read-only.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+from gradwire.graph import sites
+from gradwire.graph.values import Ref
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir.program import Apply
+from gradwire_protos.ir.spec import Shape, Spec
+from gradwire_protos.ops.common import wrap_dims
+
+
+class View(NamedTuple):
+    node: Apply
+    # That of the result.
+    spec: Spec
+
+
+# From a base and new contents for its view, with the view's attributes by keyword, to the new base.
+WriteBack = Callable[..., Ref]
+W = TypeVar("W", bound=WriteBack)
+
+_WRITE_BACKS: dict[str, WriteBack] = {}
+
+
+def writes_back(*names: str) -> Callable[[W], W]:
+    def register(function: W) -> W:
+        _WRITE_BACKS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def through(base: Ref, views: Sequence[View]) -> list[Ref]:
+    """The base, and what each view in turn makes of it."""
+    refs = [base]
+    for view in views:
+        refs += base.recorder.record(view.node, refs[-1:], sites.caller())
+    return refs
+
+
+def written(base: Ref, views: Sequence[View], part: Ref) -> Ref:
+    """The base with `part` in the place that the views lead to."""
+    for view in views:
+        if view.node.name not in _WRITE_BACKS:
+            raise InvalidArgument(f"the result of {view.node.name} is read-only; write to a copy")
+    for view, viewed in zip(reversed(views), reversed(through(base, views[:-1])), strict=False):
+        part = _WRITE_BACKS[view.node.name](viewed, part, **view.node.params)
+    return part
+
+
+@writes_back("slice")
+def _slice(base: Ref, part: Ref, **slicing: Shape) -> Ref:
+    return base.recorder.op("set_slice", base, part, **slicing)
+
+
+@writes_back("reshape")
+def _reshape(base: Ref, part: Ref, shape: Shape) -> Ref:
+    return base.recorder.op("reshape", part, shape=base.value.spec.shape)
+
+
+@writes_back("permute")
+def _permute(base: Ref, part: Ref, dims: Shape) -> Ref:
+    order = wrap_dims(dims, len(dims))
+    return base.recorder.op("permute", part, dims=tuple(map(order.index, range(len(order)))))
+
+
+@writes_back("transpose")
+def _transpose(base: Ref, part: Ref, **dims: int) -> Ref:
+    return base.recorder.op("transpose", part, **dims)
+
+
+@writes_back("t")
+def _t(base: Ref, part: Ref) -> Ref:
+    return base.recorder.op("t", part)
+
+
+@writes_back("real")
+def _real(base: Ref, part: Ref) -> Ref:
+    return base.recorder.op("set_real", base, part) if base.value.spec.dtype.is_complex else part
+
+
+@writes_back("imag")
+def _imag(base: Ref, part: Ref) -> Ref:
+    return base.recorder.op("set_imag", base, part)
+
+
+@writes_back("detach")
+def _detach(base: Ref, part: Ref) -> Ref:
+    return base.recorder.op("set_data", base, part) if base.value.spec.dtype.is_inexact else part

@@ -1,0 +1,89 @@
+"""Whatever NumPy can make an array of, and what would be lost on the way: masks and units."""
+
+import array
+import sys
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir.indices import Array
+from gradwire_protos.limits import MAX_RANK
+
+_PLAIN = frozenset((bool, int, float, complex, np.ndarray))
+_TEXT = (str, bytes)
+
+
+def is_array_like(value: object) -> bool:
+    if isinstance(value, np.ndarray | array.array | memoryview):
+        return True
+    kind = type(value)
+    # A table's columns have names, which a function that takes one will want to use.
+    is_table = issubclass(kind, Mapping) or hasattr(kind, "columns") or hasattr(kind, "colnames")
+    is_convertible = hasattr(kind, "__array__") or hasattr(kind, "__array_interface__")
+    return is_convertible and not is_table and not issubclass(kind, np.generic)
+
+
+def _parts(value: Any, depth: int = 0) -> Iterator[Any]:
+    """`value`, or for nested lists their items, and the arrays that these wrap. Plain ones are left out."""
+    if type(value) in _PLAIN or isinstance(value, (np.generic, *_TEXT)) or depth > MAX_RANK:
+        return
+    if isinstance(value, Sequence) and not is_array_like(value):
+        if not _PLAIN.issuperset(map(type, value)):
+            for item in value:
+                yield from _parts(item, depth + 1)
+        return
+    yield value
+    if not isinstance(value, np.ndarray):
+        # dask keeps a sample of its chunks as `_meta`, and xarray its array as `variable.data`.
+        for wrapped in (getattr(value, "_meta", None), getattr(getattr(value, "variable", None), "data", None)):
+            if is_array_like(wrapped):
+                yield from _parts(wrapped, depth + 1)
+
+
+def _has_mask(part: Any) -> bool:
+    # pandas has a method of this name, and its missing values become NaN.
+    mask = getattr(part, "mask", None) if hasattr(type(part), "mask") else None
+    return mask is not None and not callable(mask)
+
+
+def unit_of(value: Any) -> str | None:
+    """astropy calls it `unit`, pint and unyt `units`."""
+    units = {
+        str(getattr(part, name, None) or "")
+        for part in _parts(value)
+        for name in ("unit", "units")
+        if hasattr(type(part), name)
+    } - {"", "dimensionless"}
+    if len(units) > 1:
+        raise InvalidArgument(mixed_units(units))
+    return units.pop() if units else None
+
+
+def mixed_units(units: set[str]) -> str:
+    return f"the units {' and '.join(sorted(units))} would be lost; convert to one of them, and pass .value"
+
+
+def warn_of_unit(unit: str) -> None:
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "gradwire":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(f"the unit {unit} is dropped, so the result has none; pass .value to say so", stacklevel=level)
+
+
+def as_array(value: Any) -> Array:
+    if type(value) is np.ndarray:
+        return value
+    if any(map(_has_mask, _parts(value))):
+        raise InvalidArgument("a masked array would lose its mask; pass x.filled(nan) instead")
+    try:
+        converted = np.asarray(value)
+    except InvalidArgument:
+        raise
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InvalidArgument(f"this {type(value).__name__} is not a tensor: {error}") from None
+    if converted.dtype.kind in "OUS":
+        raise InvalidArgument(f"this {type(value).__name__} is not a tensor of numbers")
+    return converted

@@ -1,0 +1,92 @@
+"""The types that count as tensors. Each array library registers a reader for its own."""
+
+import sys
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradwire.local import numpy_library
+from gradwire.local.array_likes import as_array, is_array_like, unit_of
+from gradwire.local.library import Library
+from gradwire.local.operand import NUMPY, Operand, StandIn
+from gradwire.local.torch_modes import not_compiled
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.dtypes import DType, Number
+from gradwire_protos.ir.spec import Layout, Shape, Spec, check_spec
+
+
+class Reader(NamedTuple):
+    to_operand: Callable[[Any], Operand]
+    # Changes whenever a tensor's contents do, and costs less than reading it. None: only reading tells.
+    stamp: Callable[[Any], Hashable | None] = lambda value: None
+    # For a class of dense arrays that results can be given in.
+    library: Library | None = None
+
+
+# The module and name of a class, and the module whose `READER` reads it.
+_registered: list[tuple[str, str, str]] = []
+
+
+def register(module: str, class_name: str, adapter: str) -> None:
+    """Nothing is imported until a caller passes an instance, which it cannot have without the module."""
+    _registered.append((module, class_name, adapter))
+    reader_of.cache_clear()
+
+
+@lru_cache(256)
+def reader_of(kind: type) -> Reader | None:
+    for module, class_name, adapter in _registered:
+        if issubclass(kind, getattr(sys.modules.get(module), class_name, ())):
+            reader: Reader = import_module(adapter).READER
+            return reader
+    return None
+
+
+def library_of(values: Any) -> Library:
+    reader = reader_of(values.__class__)
+    return (reader and reader.library) or numpy_library.LIBRARY
+
+
+def library_of_type(dtype: Any) -> Library:
+    """The library that a type such as `torch.float32` is from."""
+    package = type(dtype).__module__.partition(".")[0]
+    found = (import_module(adapter).READER.library for module, _, adapter in _registered if module == package)
+    return next(filter(None, found), numpy_library.LIBRARY)
+
+
+def is_tensor(value: object) -> bool:
+    """Lists and numbers are left out: ops read them as tensors, but they may as well be anything else."""
+    return isinstance(value, StandIn) or reader_of(value.__class__) is not None or is_array_like(value)
+
+
+@lru_cache(256)
+def dense_spec(dtype: DType, shape: Shape) -> Spec:
+    return check_spec(Spec(dtype, tuple(shape)))
+
+
+_NUMBER_SPECS = {dtype: Spec(dtype, (), Layout.SCALAR) for dtype in dtypes.BY_NAME.values()}
+
+
+def number_operand(number: Number) -> Operand:
+    dtype = dtypes.of_number(number)
+    return Operand(_NUMBER_SPECS[dtype], np.array(number, dtype.storage))
+
+
+def to_operand(value: Any) -> Operand:
+    if reader := reader_of(value.__class__):
+        return reader.to_operand(value)
+    if isinstance(value, Operand):
+        return value
+    if isinstance(value, StandIn):
+        return value._to_operand()
+    array = as_array(value)
+    return Operand(dense_spec(numpy_library.dtype_of(array.dtype), array.shape), array, NUMPY, unit=unit_of(value))
+
+
+@not_compiled
+def spec_of(value: Any) -> Spec:
+    spec: Spec | None = getattr(value, "_spec", None)
+    return spec if isinstance(spec, Spec) else to_operand(value).spec
