@@ -37,8 +37,7 @@ def main() -> NoReturn:
     try:
         status = _serve()
     except ConfigError as error:
-        print(f"gradwire-server: {error}", file=sys.stderr)
+        print(f"gradwire-server: {error}", file=sys.stderr, flush=True)
         status = 2
-    sys.stderr.flush()
     # A normal exit would wait for threads that are stuck in a kernel or on a broken device.
     os._exit(status)

@@ -15,7 +15,7 @@ from gradwire_protos.errors import (
     ProgramMiss,
 )
 from gradwire_protos.wire import codec, framing
-from gradwire_protos.wire.replies import read_reply
+from gradwire_protos.wire.replies import GO_AHEAD, read_reply
 from gradwire_protos.wire.rpcs import RPCS
 from gradwire_server import devices
 from gradwire_server.config import read_config
@@ -37,7 +37,7 @@ outcomes = Counter()
 _device = devices.open_device(DEVICE)
 _memory = Memory(read_config(["--memory-limit", "16MiB"]), _device, owners=1)
 _workers = Workers(1, owners=1)
-_metrics = Metrics(_memory, Streams(1, 1), _workers, Plans())
+_metrics = Metrics(_memory, Streams(1, 1, 1, 1), _workers, Plans())
 
 
 class _Caller:
@@ -65,13 +65,17 @@ def unpack(data):
 def serve(data):
     """Raises only for a bug."""
     rpc, messages = unpack(data)
-    plans, stream = Plans(), Stream(_Caller(), iter(messages), 1)
+    plans, replies = Plans(), []
+    stream = Stream(_Caller(), iter(messages), replies.append, 1)
     calls, outcome = Calls(_device, _memory, _workers, plans, _metrics), "answered"
     try:
         while (message := stream.next_message()) is not None:
             order = None
-            order = Headers(plans).read(rpc, framing.split(message)[1], b"")
-            _check_reply(order.request, calls.serve(rpc, message, stream, b"", last=False))
+            order = Headers(plans, 0).read(rpc, framing.split(message)[1], b"")
+            calls.serve(rpc, message, stream, b"", last=False)
+            _check_reply(order.request, replies)
+            replies.clear()
+            stream.end_call()
             outcome = "answered from the store" if order.stored else outcome
     except _REFUSALS as error:
         outcome = _refusal(error) if order else "refused at the header"
@@ -90,7 +94,7 @@ def _refusal(error):
 
 
 def _check_reply(request, replies):
-    messages = iter(list(replies)[request.call.ask_first :])
+    messages = (message for message in replies if message != GO_AHEAD)
     send = tuple(request.flush.send) if request.flush else None
     try:
         chunk, header = framing.split(next(messages))

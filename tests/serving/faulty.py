@@ -1,4 +1,4 @@
-"""The real server, with faults in place of four kernels. Run as `python -m tests.serving.faulty FLAGS`."""
+"""The real server, with faults in place of five kernels. Run as `python -m tests.serving.faulty FLAGS`."""
 
 import threading
 import time
@@ -32,6 +32,13 @@ def thread_id(context, x, dim):
     return torch.full_like(x, 0 if torch.autograd.is_multithreading_enabled() else threading.get_native_id())
 
 
+def slow_backward(context, x, dim):
+    result = x.view_as(x)
+    result.register_hook(lambda gradient: time.sleep(0.2))
+    return result
+
+
+KERNELS["fft.ifftshift"].forward = slow_backward
 for name, fault in (("relu", endless), ("sqrt", buggy), ("tanh", fatal), ("fft.fftshift", thread_id)):
     KERNELS[name].forward = fault
 cli.main()

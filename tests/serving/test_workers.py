@@ -76,3 +76,17 @@ def test_kernels_run_on_few_threads_and_keep_their_backward_pass_there(server):
         answers = [np.frombuffer(next(call.replies).results[0].dense.values.data, "float32")[0] for call in calls]
     assert 0 not in answers
     assert len(set(answers)) <= 8 + 3
+
+
+def test_a_timeout_stops_a_backward_pass_at_its_next_step(server):
+    # Forward takes no time, and backward a minute.
+    nodes = [
+        {"pad": {"x": {"ref": 0}, "pad": [0, 1 << 14]}},
+        *({"fft_ifftshift": {"x": {"ref": i}}} for i in range(1, 301)),
+    ]
+    nodes.append({"sum": {"x": {"ref": 301}}})
+    call = {"timeout_seconds": 1, "backward": {"cotangents": [raw.dense(1)]}}
+    header = ProgramRequest(inputs=[raw.dense([1])], program={"nodes": nodes, "outputs": [302]}, call=call)
+    began = time.monotonic()
+    assert raw.reason(raw.call(server.address, "ProgramBackward", header, token="modest")) == "deadline-exceeded"
+    assert time.monotonic() - began < 20

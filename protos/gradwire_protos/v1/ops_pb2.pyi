@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Call(_message.Message):
-    __slots__ = ("timeout_seconds", "release", "prefer_double", "backward", "ask_first", "packed_reply", "remember_program")
+    __slots__ = ("timeout_seconds", "release", "prefer_double", "backward", "ask_first", "packed_reply", "remember_program", "heartbeats", "short_chunks")
     TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     RELEASE_FIELD_NUMBER: _ClassVar[int]
     PREFER_DOUBLE_FIELD_NUMBER: _ClassVar[int]
@@ -15,6 +15,8 @@ class Call(_message.Message):
     ASK_FIRST_FIELD_NUMBER: _ClassVar[int]
     PACKED_REPLY_FIELD_NUMBER: _ClassVar[int]
     REMEMBER_PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEATS_FIELD_NUMBER: _ClassVar[int]
+    SHORT_CHUNKS_FIELD_NUMBER: _ClassVar[int]
     timeout_seconds: float
     release: _containers.RepeatedScalarFieldContainer[bytes]
     prefer_double: bool
@@ -22,7 +24,9 @@ class Call(_message.Message):
     ask_first: bool
     packed_reply: bool
     remember_program: bool
-    def __init__(self, timeout_seconds: _Optional[float] = ..., release: _Optional[_Iterable[bytes]] = ..., prefer_double: bool = ..., backward: _Optional[_Union[Backward, _Mapping]] = ..., ask_first: bool = ..., packed_reply: bool = ..., remember_program: bool = ...) -> None: ...
+    heartbeats: bool
+    short_chunks: bool
+    def __init__(self, timeout_seconds: _Optional[float] = ..., release: _Optional[_Iterable[bytes]] = ..., prefer_double: bool = ..., backward: _Optional[_Union[Backward, _Mapping]] = ..., ask_first: bool = ..., packed_reply: bool = ..., remember_program: bool = ..., heartbeats: bool = ..., short_chunks: bool = ...) -> None: ...
 
 class Backward(_message.Message):
     __slots__ = ("wanted", "cotangents", "seeded", "saved")

@@ -7,6 +7,7 @@ the indices.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from gradwire_protos.wire import framing
 
 INLINE_BYTES = 256 << 10
 ID_BYTES = 16
+_NUMBER_BYTES = 20
 
 Allocate = Callable[[Shape, DType], Array]
 
@@ -140,7 +142,7 @@ class Announced:
         self.buffers: list[tuple[bytes | None, Shape, DType]] = []
         try:
             self.outline = _read_outline(message)
-            if not self.outline.number:
+            if not (self.outline.number or self.outline.kept_as):
                 self._read_buffers(getattr(message, self.outline.spec.layout.name.lower()))
         except (InvalidArgument, LimitExceeded) as error:
             raise type(error)(f"{name}: {error}") from None
@@ -155,12 +157,20 @@ class Announced:
             self.buffers.append((None if streamed else data, shape, dtype))
 
 
+@lru_cache(1024)
+def _number_outline(scalar: bytes) -> Outline:
+    """An optimizer's step repeats the same few numbers for each parameter."""
+    number = read_number(tensor_pb2.Scalar.FromString(scalar))
+    dtype = dtypes.of_number(number)
+    return Outline(Spec(dtype, (), Layout.SCALAR), number=np.array(number, dtype.storage).tobytes())
+
+
 def _read_outline(message: tensor_pb2.Tensor) -> Outline:
     kind = message.WhichOneof("form")
     if kind == "scalar":
-        number = read_number(message.scalar)
-        dtype = dtypes.of_number(number)
-        return Outline(Spec(dtype, (), Layout.SCALAR), number=np.array(number, dtype.storage).tobytes())
+        scalar = message.scalar.SerializeToString()
+        # Unknown fields can make it any length.
+        return (_number_outline if len(scalar) <= _NUMBER_BYTES else _number_outline.__wrapped__)(scalar)
     if kind not in ("dense", "coo", "csr"):
         raise InvalidArgument(f"its form is {kind or 'unset'}; expected dense, coo, csr or scalar")
     form = getattr(message, kind)

@@ -18,6 +18,8 @@ CHUNK_BYTES = 1 << 20
 _SHORT_RUN_BYTES = 8 << 20
 # A short remainder joins the chunk before it, since each message has a cost of its own.
 SLACK_BYTES = 128 << 10
+# For a link so slow that a long chunk would look like a stall.
+_SHORT_CHUNK_BYTES = 32 << 10
 _CHUNK_TAG = 0x0A
 # NumPy copies without the interpreter lock, so that gRPC's threads keep reading. It is slower to start.
 _UNLOCKED_COPY_BYTES = 64 << 10
@@ -60,7 +62,7 @@ def pieces(array: Array, longest: int = CHUNK_BYTES) -> Iterator[memoryview]:
         yield from pieces(array[start : start + rows] if rows else array[start], longest)
 
 
-def messages(header: bytes, arrays: Sequence[Array]) -> Iterator[bytes]:
+def messages(header: bytes, arrays: Sequence[Array], short_chunks: bool = False) -> Iterator[bytes]:
     """The arrays as chunks. `header`, if there is one, shares a message with the first."""
     if len(header) > CHUNK_BYTES:
         yield header
@@ -68,9 +70,10 @@ def messages(header: bytes, arrays: Sequence[Array]) -> Iterator[bytes]:
     batch: list[memoryview] = []
     size = 0
     longest = CHUNK_BYTES if _total(arrays) > _SHORT_RUN_BYTES else CHUNK_BYTES // 2
+    longest, slack = (_SHORT_CHUNK_BYTES, 0) if short_chunks else (longest, SLACK_BYTES)
     for array in arrays:
         for piece in pieces(array, longest):
-            if size + len(piece) > longest + SLACK_BYTES:
+            if size + len(piece) > longest + slack:
                 yield b"".join((_prefix(size), *batch, header))
                 batch, size, header = [], 0, b""
             batch.append(piece)

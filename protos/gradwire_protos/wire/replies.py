@@ -9,6 +9,7 @@ from gradwire_protos.ir.spec import Spec
 from gradwire_protos.v1.service_pb2 import Failure, Reply
 from gradwire_protos.wire import codec, framing
 
+GO_AHEAD = Reply(go_ahead=True).SerializeToString()
 # A training loop gets the same few headers again and again.
 _REMEMBERED_HEADERS = 64
 
@@ -28,6 +29,7 @@ def write_reply(
     last: bool,
     packed: bool,
     others: Reply | None = None,
+    short_chunks: bool = False,
 ) -> Iterator[bytes]:
     """`others` has any further fields of the header."""
     if packed:
@@ -43,7 +45,7 @@ def write_reply(
     if not packed or not header:
         yield header
         header = b""
-    yield from framing.messages(header, streamed)
+    yield from framing.messages(header, streamed, short_chunks)
 
 
 class Answer(NamedTuple):

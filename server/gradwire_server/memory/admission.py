@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 
 from gradwire_protos.errors import LimitExceeded, Unavailable
 from gradwire_protos.sizes import format_size
@@ -18,71 +19,104 @@ _QUEUE_SHARE = 8
 _WAITER_BYTES = 512 << 10
 
 
-@dataclass(eq=False)
-class _Waiter:
-    since: float
-    held: int
-    buffered: int
+@dataclass(eq=False, slots=True)
+class Claim:
+    owner: bytes
+    nbytes: int
+    # What the call holds already.
+    held: int = 0
+    # What its request takes up for as long as it waits.
+    buffered: int = 0
+    since: float = 0.0
 
 
 class Admission:
-    def __init__(self, limit: int, queue_limit: int, what: str = "memory") -> None:
+    """Owners take turns, and each has an equal share of the queue that the others cannot fill.
+
+    `protected_from` gives the stored bytes of other owners, which an owner's calls must leave room for.
+    """
+
+    def __init__(
+        self, what: str, limit: int, queue_limit: int, owners: int, protected_from: Callable[[bytes], int]
+    ) -> None:
         self.limit = limit
         self.reserved = self.buffered = 0
         self._what = what
         self._queue_limit = queue_limit
-        self._waiters: list[_Waiter] = []
-        self._changed = threading.Condition()
+        self._owners = max(owners, 1)
+        self._protected_from = protected_from
+        self._waiters: list[Claim] = []
+        self._turns = count(1)
+        self._last_turn: dict[bytes, int] = {}
+        self._changed = threading.Condition(threading.Lock())
 
     @property
     def waiting(self) -> int:
         return len(self._waiters)
 
-    def check_fits(self, nbytes: int) -> None:
-        if nbytes > self.limit:
+    def room_for(self, owner: bytes) -> int:
+        return self.limit - self._protected_from(owner)
+
+    def check_fits(self, nbytes: int, owner: bytes, needer: str = "the call needs") -> None:
+        if nbytes > (room := self.room_for(owner)):
+            taken = f", of which other tokens' values take {format_size(self.limit - room)}" * (room < self.limit)
             raise LimitExceeded(
-                f"the call needs {format_size(nbytes)} of {self._what}, "
-                f"but the server's limit is {format_size(self.limit)}"
+                f"{needer} {format_size(nbytes)} of {self._what}, "
+                f"but the server's limit is {format_size(self.limit)}{taken}"
             )
 
-    def acquire(self, nbytes: int, held: int, check: Callable[[], None], buffered: int = 0) -> None:
-        """Reserves `nbytes` for a call that holds `held` already, and `buffered` more for as long as it waits.
-
-        `check` raises to end the wait.
-        """
-        self.check_fits(held + nbytes)
+    def acquire(self, claim: Claim, check: Callable[[], None]) -> None:
+        """`check` raises to end the wait."""
         with self._changed:
-            if self._waiters or self.reserved + nbytes > self.limit:
-                self._wait(_Waiter(time.monotonic(), held, buffered), nbytes, check)
-            self.reserved += nbytes
+            if self._waiters or self.reserved + claim.nbytes > self.room_for(claim.owner):
+                self._wait(claim, check)
+            self.reserved += claim.nbytes
 
-    def _wait(self, waiter: _Waiter, nbytes: int, check: Callable[[], None]) -> None:
-        ahead = len(self._waiters)
-        is_full = ahead >= self._queue_limit or (self.buffered + waiter.buffered) * _QUEUE_SHARE > self.limit
-        self._waiters.append(waiter)
-        self.buffered += waiter.buffered
+    def _wait(self, claim: Claim, check: Callable[[], None]) -> None:
+        ahead, is_turned_away = len(self._waiters), self._is_full_for(claim)
+        claim.since = time.monotonic()
+        self._waiters.append(claim)
+        self.buffered += claim.buffered
         try:
-            while not self._may_go(waiter, nbytes):
-                if is_full and ahead and not waiter.held:
+            while not self._may_go(claim):
+                self.check_fits(claim.held + claim.nbytes, claim.owner)
+                if is_turned_away:
                     raise Unavailable(f"the server is busy: its queue for {self._what} is full, with {ahead} waiting")
-                if waiter.held and self._held_by_waiters() >= self.reserved:
+                if claim.held and self._held_by_waiters() >= self.reserved:
                     # Every holder waits for more, so one must give way and start again.
                     raise Unavailable(f"the server is busy: its {self._what} is held by calls that need more")
                 self._changed.wait(_POLL_SECONDS)
                 check()
+            if claim is self._first():
+                self._last_turn[claim.owner] = next(self._turns)
         finally:
-            self._waiters.remove(waiter)
-            self.buffered -= waiter.buffered
+            self._waiters.remove(claim)
+            self.buffered -= claim.buffered
             self._changed.notify_all()
 
-    def _may_go(self, waiter: _Waiter, nbytes: int) -> bool:
+    def _is_full_for(self, claim: Claim) -> bool:
+        def fills(waiters: list[Claim], parts: int) -> bool:
+            buffered = claim.buffered + sum(waiter.buffered for waiter in waiters)
+            return len(waiters) * parts >= self._queue_limit or buffered * parts * _QUEUE_SHARE > self.limit
+
+        own = [waiter for waiter in self._waiters if waiter.owner == claim.owner]
+        return bool(own) and not claim.held and fills(self._waiters, 1) and fills(own, self._owners)
+
+    def _first(self) -> Claim:
+        """The oldest call of the owner whose last turn was longest ago."""
+        if self._owners == 1:
+            return self._waiters[0]
+        return min(self._waiters, key=lambda waiter: self._last_turn.get(waiter.owner, 0))
+
+    def _may_go(self, claim: Claim) -> bool:
+        needed, room = self.reserved + claim.nbytes, self.room_for(claim.owner)
+        queued = self.buffered - claim.buffered + _WAITER_BYTES * (len(self._waiters) - 1)
         # The queue's own memory cannot hold up a call when nothing else runs, or neither would ever move.
-        queued = self.buffered - waiter.buffered + _WAITER_BYTES * (len(self._waiters) - 1)
-        if self.reserved + nbytes + (queued if self.reserved > self._held_by_waiters() else 0) > self.limit:
+        if needed > room or (needed + queued > room and self.reserved > self._held_by_waiters()):
             return False
-        first = self._waiters[0]
-        may_pass = waiter.held > 0 or nbytes * _SMALL_SHARE <= self.limit
-        return waiter is first or may_pass or time.monotonic() - first.since < _PATIENCE_SECONDS
+        first = self._first()
+        may_pass = claim.held > 0 or claim.nbytes * _SMALL_SHARE <= self.limit
+        return claim is first or may_pass or time.monotonic() - first.since < _PATIENCE_SECONDS
 
     def _held_by_waiters(self) -> int:
         return sum(waiter.held for waiter in self._waiters)

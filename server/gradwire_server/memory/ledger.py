@@ -5,12 +5,10 @@ from collections.abc import Callable
 
 import torch
 
-from gradwire_protos.errors import LimitExceeded
-from gradwire_protos.sizes import format_size
 from gradwire_server import devices
 from gradwire_server.config import Config, ConfigError
 from gradwire_server.memory import heap
-from gradwire_server.memory.admission import Admission
+from gradwire_server.memory.admission import Admission, Claim
 from gradwire_server.memory.host import host_memory
 from gradwire_server.memory.prediction import Needs
 from gradwire_server.memory.store import Store
@@ -19,6 +17,10 @@ from gradwire_server.memory.store import Store
 _HOST_SHARE = 0.6
 _GPU_SHARE = 0.8
 _CACHE_SHARE = 0.5
+# An upload moves at most a window in each round trip, and gRPC opens it again only when half has been read.
+_WINDOW_SHARE = 32
+_LEAST_WINDOW = 4 << 20
+_MOST_WINDOW = 32 << 20
 # Claims must add up to this much before resident memory is worth measuring again.
 _MEASURED_CLAIM = 4 << 20
 _MEASURE_SECONDS = 0.005
@@ -31,11 +33,13 @@ class Memory:
         cache_limit = int(limit * _CACHE_SHARE) if config.cache_limit is None else config.cache_limit
         if cache_limit > limit:
             raise ConfigError(f"--cache-limit is {cache_limit} bytes, above the memory limit of {limit}")
-        self.device = Admission(limit, config.queue_limit)
+        self.store = Store(cache_limit, config.cache_idle, owners)
+        self.device = Admission("memory", limit, config.queue_limit, owners, self.store.protected_from)
         # Beside a GPU, the tensors on their way in and out fill a second memory.
         host_limit = int(host_memory() * _HOST_SHARE)
-        self.staging = None if on_cpu else Admission(host_limit, config.queue_limit, "host memory")
-        self.store = Store(cache_limit, config.cache_idle, owners)
+        self.staging = None if on_cpu else Admission("host memory", host_limit, config.queue_limit, owners, lambda _: 0)
+        # How much a client may send on a stream before the server reads any of it.
+        self.window = min(max((self.staging or self.device).limit // _WINDOW_SHARE, _LEAST_WINDOW), _MOST_WINDOW)
         self._idle_resident = heap.resident_bytes()
         self._used_since_tidy = self._is_tidy = False
         self._unmeasured = 0
@@ -102,9 +106,9 @@ class Reservation:
         # A call that can never fit the device must not wait for the host first.
         self._check_fits(needs.device)
         if self._memory.staging:
-            self._memory.staging.acquire(needs.host, 0, self._check, buffered)
+            self._memory.staging.acquire(Claim(self._owner, needs.host, 0, buffered), self._check)
             self._staged, buffered = needs.host, 0
-        self._memory.device.acquire(needs.device, 0, self._check, buffered)
+        self._memory.device.acquire(Claim(self._owner, needs.device, 0, buffered), self._check)
         self._held = needs.device
 
     def make_room(self) -> None:
@@ -113,18 +117,15 @@ class Reservation:
 
     def reserve(self, nbytes: int) -> None:
         self._check_fits(self._held + nbytes)
-        self._memory.device.acquire(nbytes, self._held, self._keep_waiting)
+        self._memory.device.acquire(Claim(self._owner, nbytes, self._held), self._keep_waiting)
         self._held += nbytes
         self._memory.make_room(nbytes, self._owner)
 
     def _check_fits(self, nbytes: int) -> None:
-        device = self._memory.device
-        device.check_fits(nbytes)
-        if nbytes + self._other_live > device.limit:
-            raise LimitExceeded(
-                f"the call and the client's other values need {format_size(nbytes + self._other_live)} of memory, "
-                f"but the server's limit is {format_size(device.limit)}"
-            )
+        self._memory.device.check_fits(nbytes, self._owner)
+        if self._other_live:
+            needer = "the call and the client's other values need"
+            self._memory.device.check_fits(nbytes + self._other_live, self._owner, needer)
 
     def _keep_waiting(self) -> None:
         self._check()

@@ -14,8 +14,8 @@ from gradwire_server.kernels import KERNELS
 # Keys, their sorted copy, the order and the slots: sorting is the costliest index work.
 _INDEX_WORK_PER_ENTRY = 48
 _CROW_WORK_PER_ROW = 32
-# gRPC's own copies of the messages on their way.
-_TRANSPORT_BYTES = 10 << 20
+# gRPC's own copies of the messages on their way, besides the window of those that it has received.
+_TRANSPORT_BYTES = 6 << 20
 # Python objects and autograd's records.
 _STEP_BYTES = 4 << 10
 _PRODUCTS = ("matmul", "einsum")
@@ -135,7 +135,8 @@ class Needs(NamedTuple):
     host: int
 
 
-def needs_of(footprint: Footprint, uploaded: Sequence[Spec], sent: Sequence[Spec]) -> Needs:
-    on_the_wire = sum(map(_on_the_wire, (*uploaded, *sent)))
-    buffers = min(3 * on_the_wire, _TRANSPORT_BYTES)
+def needs_of(footprint: Footprint, uploaded: Sequence[Spec], sent: Sequence[Spec], window: int) -> Needs:
+    incoming = sum(map(_on_the_wire, uploaded))
+    on_the_wire = incoming + sum(map(_on_the_wire, sent))
+    buffers = min(3 * on_the_wire, _TRANSPORT_BYTES + min(incoming, window))
     return Needs(footprint.device + buffers, footprint.host + on_the_wire + buffers)

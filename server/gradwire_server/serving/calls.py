@@ -1,15 +1,14 @@
 """One call, from its header to its last chunk."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import torch
 
 from gradwire_protos.errors import InvalidArgument, LimitExceeded
-from gradwire_protos.v1.service_pb2 import Reply
 from gradwire_protos.wire import codec, framing
-from gradwire_protos.wire.replies import write_reply
+from gradwire_protos.wire.replies import GO_AHEAD, write_reply
 from gradwire_protos.wire.requests import UnknownProgram
 from gradwire_protos.wire.rpcs import Rpc
 from gradwire_server import devices
@@ -21,11 +20,9 @@ from gradwire_server.serving import computing
 from gradwire_server.serving.headers import Headers, Order
 from gradwire_server.serving.loans import Loan, check_held
 from gradwire_server.serving.metrics import Metrics
-from gradwire_server.serving.streams import WINDOW_BYTES, Stream
+from gradwire_server.serving.streams import Stream
 
 T = TypeVar("T")
-
-_GO_AHEAD = Reply(go_ahead=True).SerializeToString()
 
 
 class _Admitted(NamedTuple):
@@ -44,11 +41,11 @@ class Calls:
         self._memory = memory
         self._store = memory.store
         self._workers = workers
-        self._headers = Headers(plans)
+        self._headers = Headers(plans, memory.window)
         self._metrics = metrics
 
-    def serve(self, rpc: Rpc, message: bytes, stream: Stream, owner: bytes, last: bool) -> Iterator[bytes]:
-        """Yields the messages of the reply to a call that starts with `message`."""
+    def serve(self, rpc: Rpc, message: bytes, stream: Stream, owner: bytes, last: bool) -> None:
+        """Answers the call that starts with `message`."""
         arrived = time.perf_counter()
         chunk, header = framing.split(message)
         if chunk and not header:
@@ -59,7 +56,7 @@ class Calls:
             check_held(self._store, owner, unknown.operands)
             raise
         request = order.request
-        stream.begin_call(request.call.timeout_seconds)
+        stream.begin_call(request.call.timeout_seconds, heartbeats=request.call.heartbeats)
         if request.call.release:
             self._store.release(owner, request.call.release)
         # A waiting call holds no entry, but a miss is refused before the wait.
@@ -67,7 +64,7 @@ class Calls:
             check_held(self._store, owner, request.operands)
         # The header exists as bytes and as a message, and gRPC takes a window of chunks without being asked.
         announced = 0 if request.call.ask_first else order.upload_bytes
-        buffered = len(message) + len(header) + min(max(announced - len(chunk), 0), WINDOW_BYTES)
+        buffered = len(message) + len(header) + min(max(announced - len(chunk), 0), self._memory.window)
         reservation = Reservation(self._memory, owner, stream.check, self._workers.note_starved)
         loan = Loan(self._store, owner)
         try:
@@ -78,20 +75,20 @@ class Calls:
                 computing.check_live_values_fit(order, request.flush, loan)
             reservation.make_room()
             call = _Admitted(rpc, order, memoryview(request.chunk) or chunk, owner, reservation, loan, arrived)
-            # The tensors belong to the inner generator, so they are gone before their room is given up.
-            yield from self._answer(call, stream, last)
+            # The tensors belong to the inner frame, so they are gone before their room is given up.
+            self._answer(call, stream, last)
         finally:
             reservation.release()
             loan.end()
 
-    def _answer(self, call: _Admitted, stream: Stream, last: bool) -> Iterator[bytes]:
+    def _answer(self, call: _Admitted, stream: Stream, last: bool) -> None:
         rpc, order, chunk, owner, reservation, loan, arrived = call
         request = order.request
         admitted = time.perf_counter()
 
         stream.expect_progress()
         if request.call.ask_first:
-            yield _GO_AHEAD
+            stream.send(GO_AHEAD)
         announced = [request.operands[position] for position in order.uploaded]
         incoming = self._with_room(lambda: codec.Incoming(announced, computing.aligned_array), owner)
         uploads = incoming.receive(stream.next_message, chunk)
@@ -111,21 +108,18 @@ class Calls:
         computed = time.perf_counter()
 
         stream.expect_progress()
-        sent = 0
+        packed, short = request.call.packed_reply, request.call.short_chunks
         try:
-            for message in write_reply(results, declined, last=last, packed=request.call.packed_reply, others=others):
-                sent += len(message)
-                yield message
-                stream.count_progress(len(message))
+            for message in write_reply(results, declined, last=last, packed=packed, others=others, short_chunks=short):
+                stream.send(message)
         finally:
-            # A client may hang up as soon as it has the last message, and then this is never resumed.
             self._metrics.record(
                 rpc.name,
                 queue=admitted - arrived + started - received,
                 compute=computed - started,
                 transfer=received - admitted + time.perf_counter() - computed,
                 received=stream.received,
-                sent=sent,
+                sent=stream.sent,
                 cache_hits=len(order.stored),
             )
 

@@ -28,7 +28,8 @@ class Order(NamedTuple):
 
 
 class Headers:
-    def __init__(self, plans: Plans) -> None:
+    def __init__(self, plans: Plans, window: int) -> None:
+        self._window = window
         self._plans = plans
         self._of_ops: dict[tuple[Rpc, bytes], Order] = {}
 
@@ -60,6 +61,6 @@ class Headers:
         plan, flush = request.plan, request.flush
         sent = [plan.outputs[position] for position in flush.send] if flush else plan.outputs
         footprint = found[0].footprint(frozenset(flush.donated) if flush else frozenset())
-        needs = prediction.needs_of(footprint, [plan.inputs[position] for position in uploaded], sent)
+        needs = prediction.needs_of(footprint, [plan.inputs[position] for position in uploaded], sent, self._window)
         upload_bytes = sum([request.operands[position].nbytes for position in uploaded])
         return Order(request, found[0].routine, needs, tuple(stored), tuple(numbers), tuple(uploaded), upload_bytes)

@@ -10,21 +10,22 @@ from gradwire_protos.wire import framing
 from gradwire_protos.wire.addresses import split_host_port
 from gradwire_server.config import ConfigError
 from gradwire_server.engine.workers import StreamThreads
-from gradwire_server.serving.streams import WINDOW_BYTES
 
 _OPTIONS = (
     # Without this, a second server would silently share a live port.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", limits.MAX_MESSAGE_BYTES),
-    # gRPC takes a window of data from every stream, admitted or not. Left to adapt, it grows to tens of MiB.
+    # gRPC takes a window of data from every stream, admitted or not, so admission must know its size.
     ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", WINDOW_BYTES),
     ("grpc.http2.max_frame_size", 2 * framing.CHUNK_BYTES),
     # Clients ping to notice a silent server, and the server pings to notice a silent client.
     ("grpc.http2.min_ping_interval_without_data_ms", 2_000),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.keepalive_time_ms", 60_000),
+    # A ping queues behind a reply on a slow link. The stall timeout is what frees a silent client's memory.
+    ("grpc.keepalive_timeout_ms", 30 * 60_000),
+    ("grpc.http2.ping_timeout_ms", 30 * 60_000),
     # Clients resolve DNS again only when a connection ends, and must do so to find new replicas.
     ("grpc.max_connection_age_ms", 30 * 60_000),
 )
@@ -36,13 +37,14 @@ def _is_in_use(path: str) -> bool:
 
 
 def bind(
-    flag: str, address: str, threads: int, credentials: grpc.ServerCredentials | None = None
+    flag: str, address: str, threads: int, window: int, credentials: grpc.ServerCredentials | None = None
 ) -> tuple[grpc.Server, str]:
     """A server that has yet to start, and the address that it got."""
     # gRPC would take a live socket over.
     if address.startswith("unix:") and _is_in_use(address.removeprefix("unix:")):
         raise ConfigError(f"{flag} {address!r}: another server listens there")
-    server = grpc.server(StreamThreads(threads), options=_OPTIONS, maximum_concurrent_rpcs=threads)
+    options = [*_OPTIONS, ("grpc.http2.lookahead_bytes", window)]
+    server = grpc.server(StreamThreads(threads), options=options, maximum_concurrent_rpcs=threads)
     try:
         port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
     except RuntimeError:

@@ -31,6 +31,7 @@ _KEPT_STREAMS = 192
 _MEMORY_PER_KEPT_STREAM = 16 << 20
 _RUNNING_CALLS = 192
 _HEALTH_THREADS = 16
+_HEALTH_WINDOW_BYTES = 64 << 10
 _TICK_SECONDS = 0.1
 _TIDY_SECONDS = 5.0
 _FATAL_GRACE_SECONDS = 1.0
@@ -48,14 +49,16 @@ class Server:
         self._device = devices.open_device(config.device)
         self._memory = Memory(config, self._device, len(tokens))
         kept = min(_KEPT_STREAMS, 2 + self._memory.device.limit // _MEMORY_PER_KEPT_STREAM)
-        self._streams = Streams(config.stall_timeout, kept)
+        streams = _KEPT_STREAMS + _RUNNING_CALLS + config.queue_limit
+        self._streams = Streams(config.stall_timeout, kept, streams, len(tokens))
         workers, plans = Workers(config.workers, len(tokens)), Plans()
         self._metrics = Metrics(self._memory, self._streams, workers, plans)
         self._health = health.HealthServicer()
         self._health.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
 
-        threads = _KEPT_STREAMS + _RUNNING_CALLS + config.queue_limit
-        self._main, address = listeners.bind("--listen", config.listen, threads, credentials)
+        # One token may have taken all the streams, and the others then still get their shares.
+        threads = streams * (2 if len(tokens) > 1 else 1)
+        self._main, address = listeners.bind("--listen", config.listen, threads, self._memory.window, credentials)
         calls = Calls(self._device, self._memory, workers, plans, self._metrics)
         service = Service(self._device, self._memory, calls, self._metrics, self._streams, tokens, self._fail)
         self._main.add_generic_rpc_handlers([service.handler()])
@@ -67,7 +70,9 @@ class Server:
         self._servers = [self._main]
         if config.health_listen:
             # Probes speak plaintext, and must get through when the main port is full.
-            probes, self._addresses["health"] = listeners.bind("--health-listen", config.health_listen, _HEALTH_THREADS)
+            probes, self._addresses["health"] = listeners.bind(
+                "--health-listen", config.health_listen, _HEALTH_THREADS, _HEALTH_WINDOW_BYTES
+            )
             health_pb2_grpc.add_HealthServicer_to_server(self._health, probes)
             reflection.enable_server_reflection([health.SERVICE_NAME, reflection.SERVICE_NAME], probes)
             self._servers.append(probes)
@@ -90,7 +95,8 @@ class Server:
         gc.freeze()
         for server in self._servers:
             server.start()
-        print("\n".join(f"{role} on {address}" for role, address in self._addresses.items()), flush=True)
+        with suppress(OSError):
+            print("\n".join(f"{role} on {address}" for role, address in self._addresses.items()), flush=True)
         limits = {"memory_limit": self._memory.device.limit, "cache_limit": self._memory.store.limit}
         log.info("started", device=str(self._device), **self._addresses, **limits)
         if self._config.exposes_tokens:

@@ -63,29 +63,37 @@ class Service:
 
     def handler(self) -> grpc.GenericRpcHandler:
         # Handlers take raw bytes, so that a malformed message gets our error and a chunk is never parsed.
-        methods: dict[str, Any] = {
-            rpc.name: grpc.stream_stream_rpc_method_handler(partial(self._serve_stream, rpc)) for rpc in RPCS.values()
-        }
+        methods: dict[str, Any] = {}
+        for rpc in RPCS.values():
+            serve: Any = partial(self._serve_stream, rpc)
+            # gRPC then passes a function that sends, as it does to its own health service. A generator could
+            # not send a heartbeat from within a read.
+            serve.experimental_non_blocking = True
+            methods[rpc.name] = grpc.stream_stream_rpc_method_handler(serve)
         for name, answer in (("Info", self._info), ("Release", self._release)):
             methods[name] = grpc.unary_unary_rpc_method_handler(partial(self._serve_unary, name, answer))
         return grpc.method_handlers_generic_handler(SERVICE.full_name, methods)
 
-    def _serve_stream(self, rpc: Rpc, messages: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+    def _serve_stream(
+        self, rpc: Rpc, messages: Iterator[bytes], context: grpc.ServicerContext, send: Callable[[bytes | None], None]
+    ) -> None:
         try:
             owner = self._tokens.owner_of(context)
-            with self._streams.watch(context, messages) as stream:
+            with self._streams.watch(context, messages, send, owner) as stream:
                 while (header := stream.next_message()) is not None:
                     self._metrics.count_call(rpc.name)
                     last = not self._streams.may_stay_open()
-                    yield from self._calls.serve(rpc, header, stream, owner, last)
+                    self._calls.serve(rpc, header, stream, owner, last)
                     if last:
-                        return
+                        break
                     del header
                     stream.end_call()
         except Gone:
             return
         except Exception as error:
             self._fail(rpc.name, error, context)
+        # This sends the status.
+        send(None)
 
     def _serve_unary(
         self,

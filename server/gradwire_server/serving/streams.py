@@ -3,19 +3,23 @@
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import grpc
 
-from gradwire_protos.errors import DeadlineExceeded
+from gradwire_protos.errors import DeadlineExceeded, Unavailable
+from gradwire_protos.wire.replies import GO_AHEAD
 
-# How much a client may send on a stream before the server reads any of it.
-WINDOW_BYTES = 4 << 20
 # Less than this between two stall checks is no progress, so a trickle cannot hold memory for ever.
 _PROGRESS_BYTES = 64 << 10
 # Leaves a call that is computing the time to report its own deadline.
 _DEADLINE_GRACE_SECONDS = 1.0
+_HEARTBEAT_SECONDS = 1.0
+# A reply counts as sent once it is in the network's buffers, which may hold this much, and drain this slowly.
+_UNDELIVERED_BYTES = 16 << 20
+_DRAINED_PER_STALL_TIMEOUT = 1 << 20
 
 
 class Gone(Exception):
@@ -23,13 +27,20 @@ class Gone(Exception):
 
 
 class Stream:
-    def __init__(self, context: grpc.ServicerContext, messages: Iterator[bytes], stall_seconds: float) -> None:
+    def __init__(
+        self,
+        context: grpc.ServicerContext,
+        messages: Iterator[bytes],
+        send: Callable[[bytes], None],
+        stall_seconds: float,
+    ) -> None:
         self.context = context
         self.is_idle = False
-        self.received = 0
+        self.received = self.sent = 0
         self._messages = messages
+        self._send = send
         self._stall_seconds = stall_seconds
-        self._timeout = self._deadline = math.inf
+        self._timeout = self._deadline = self._heartbeat_at = math.inf
         self.expect_progress()
 
     def expect_progress(self) -> None:
@@ -37,12 +48,16 @@ class Stream:
         self._moved = 0
         self.drop_at = min(time.monotonic() + self._stall_seconds, self._deadline + _DEADLINE_GRACE_SECONDS)
 
-    def count_progress(self, nbytes: int) -> None:
+    def _count_progress(self, nbytes: int) -> None:
         self._moved += nbytes
         if self._moved >= _PROGRESS_BYTES:
             self.expect_progress()
 
     def next_message(self) -> bytes | None:
+        # A client's pings queue behind its upload, so on a slow link it needs another sign that we are here.
+        if time.monotonic() > self._heartbeat_at:
+            self.send(GO_AHEAD)
+            self._heartbeat_at = time.monotonic() + _HEARTBEAT_SECONDS
         try:
             message = next(self._messages, None)
         except grpc.RpcError:
@@ -50,12 +65,21 @@ class Stream:
         self.is_idle = False
         if message is not None:
             self.received += len(message)
-            self.count_progress(len(message))
+            self._count_progress(len(message))
         return message
 
-    def begin_call(self, timeout: float) -> None:
+    def send(self, message: bytes) -> None:
+        if not self.context.is_active():
+            raise Gone
+        self._send(message)
+        self.sent += len(message)
+        self._count_progress(len(message))
+
+    def begin_call(self, timeout: float, *, heartbeats: bool) -> None:
+        now = time.monotonic()
         self._timeout = timeout or math.inf
-        self._deadline = time.monotonic() + self._timeout
+        self._deadline = now + self._timeout
+        self._heartbeat_at = now + _HEARTBEAT_SECONDS if heartbeats else math.inf
         self.pause_clock()
 
     def pause_clock(self) -> None:
@@ -63,9 +87,10 @@ class Stream:
         self.drop_at = math.inf
 
     def end_call(self) -> None:
-        self._deadline = math.inf
-        self.received = 0
+        self._deadline = self._heartbeat_at = math.inf
         self.expect_progress()
+        self.drop_at += self._stall_seconds * min(self.sent, _UNDELIVERED_BYTES) / _DRAINED_PER_STALL_TIMEOUT
+        self.received = self.sent = 0
         self.is_idle = True
 
     def check(self) -> None:
@@ -77,26 +102,40 @@ class Stream:
 
 
 class Streams:
-    def __init__(self, stall_seconds: float, crowded_at: int) -> None:
+    """From `crowded_at` streams on, none stays open between calls.
+
+    From `shared_from` on, an owner gets more only if it has less than an equal share of that many.
+    """
+
+    def __init__(self, stall_seconds: float, crowded_at: int, shared_from: int, owners: int) -> None:
         self.is_draining = False
         self._stall_seconds = stall_seconds
         self._crowded_at = crowded_at
+        self._shared_from = shared_from
+        self._share = max(shared_from // max(owners, 1), 1)
         self._open: set[Stream] = set()
+        self._count_of: Counter[bytes] = Counter()
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._open)
 
     @contextmanager
-    def watch(self, context: grpc.ServicerContext, messages: Iterator[bytes]) -> Iterator[Stream]:
-        stream = Stream(context, messages, self._stall_seconds)
+    def watch(
+        self, context: grpc.ServicerContext, messages: Iterator[bytes], send: Callable[[bytes], None], owner: bytes
+    ) -> Iterator[Stream]:
+        stream = Stream(context, messages, send, self._stall_seconds)
         with self._lock:
+            if len(self._open) >= self._shared_from and self._count_of[owner] >= self._share:
+                raise Unavailable(f"the server is busy: it has {len(self._open)} streams open")
             self._open.add(stream)
+            self._count_of[owner] += 1
         try:
             yield stream
         finally:
             with self._lock:
                 self._open.remove(stream)
+                self._count_of[owner] -= 1
 
     def may_stay_open(self) -> bool:
         return not self.is_draining and len(self._open) < self._crowded_at
