@@ -25,6 +25,7 @@ WORDS = {
     "approximate": ["none", "tanh"],
     "equation": ["ij,jk->ik", "ii", "ii->i", "...i,...i", "ij->", "i,j", "bij,bjk", "...->...", "i...j->j...", ","],
 }
+INDEX_OPERANDS = {"index", "indices", "crow", "col"}
 _OPS = list(OPS.values())
 _MOST_ELEMENTS = 512
 
@@ -89,6 +90,16 @@ def spec_of(random, lengths, dtype):
     return Spec(dtype, shape)
 
 
+def _operand(random, op, position, lengths, dtype):
+    """Mostly of a kind that the op takes."""
+    spec = spec_of(random, lengths, dtype)
+    if random.random() < 0.1:
+        return spec
+    if op.operands[min(position, len(op.operands) - 1)] in INDEX_OPERANDS:
+        return Spec(random.choice(dtypes.INDEX_TYPES), spec.shape)
+    return spec if op.sparse or not spec.is_sparse else Spec(spec.dtype, spec.shape)
+
+
 def _integers(random, name, x):
     if random.random() < 0.6:
         dims = random.sample(range(x.ndim), x.ndim)
@@ -101,12 +112,14 @@ def _integers(random, name, x):
             "counts": [min(length, 2) for length in x.shape],
             "steps": [random.choice((1, 1, 2, integer(random))) for _ in dims],
             "pad": [integer(random), integer(random)],
+            "shifts": [integer(random) for _ in dims],
         }
         return fitting.get(name, [])
     return [integer(random) for _ in range(random.choice((0, 1, 2, x.ndim)))]
 
 
-def _params(random, op, x):
+def _params(random, op, operands):
+    x = operands[0] if operands else Spec(dtypes.BOOL, (2, 3))
     makers = {
         int: integer,
         bool: lambda random: random.random() < 0.5,
@@ -136,9 +149,9 @@ def _program(random, op, tries):
     for _ in range(tries):
         lengths = random.choice(([3], [2], [2, 3], [2, 3], [1, 4], [0, 2], [2, random.choice(EXTREME_INTEGERS[3:])]))
         dtype = random.choice((*TYPES, dtypes.FLOAT32, dtypes.FLOAT64, dtypes.COMPLEX64))
-        specs = [spec_of(random, lengths, dtype) for _ in range(_arity(random, op))]
+        specs = [_operand(random, op, position, lengths, dtype) for position in range(_arity(random, op))]
         with suppress(InvalidArgument, LimitExceeded):
-            node = Apply(op, tuple(range(len(specs))), _params(random, op, specs[0]), random.random() < 0.5)
+            node = Apply(op, tuple(range(len(specs))), _params(random, op, specs), random.random() < 0.5)
             results = plan_step(node, tuple(map(check_spec, specs))).results
             inputs = [tensor(random, spec) for spec in specs]
             break
@@ -148,7 +161,7 @@ def _program(random, op, tries):
     for op in random.choices(_OPS, k=random.choice((0, 0, 3, 8))):
         refs = [random.choice((len(specs) - 1, random.randrange(len(specs)))) for _ in range(_arity(random, op))]
         with suppress(InvalidArgument, LimitExceeded):
-            node = Apply(op, tuple(refs), _params(random, op, specs[refs[0]]))
+            node = Apply(op, tuple(refs), _params(random, op, [specs[ref] for ref in refs]))
             results = plan_step(node, tuple(specs[ref] for ref in refs)).results
             nodes.append(node)
             specs += results

@@ -62,7 +62,8 @@ def test_the_signatures_are_torchs(remote):
     for stem, suffix in itertools.product(STEMS, ARGUMENTS):
         documented = getattr(torch.fft, stem + suffix).__doc__.strip().partition("(")[2].partition(", *")[0]
         parameters = inspect.signature(getattr(remote.fft, stem + suffix)).parameters.values()
-        ours = ", ".join(p.name if p.default is p.empty else f"{p.name}={p.default}" for p in parameters)
+        positional = [p for p in parameters if p.kind is not p.KEYWORD_ONLY]
+        ours = ", ".join(p.name if p.default is p.empty else f"{p.name}={p.default}" for p in positional)
         assert ours == documented
 
 

@@ -63,5 +63,6 @@ def diagonal(x: Spec, *, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Spec:
 @op("pad_edges", reads=LINEAR, sparse=False)
 def pad_edges(x: Spec, *, pad: Shape, mode: EdgeMode) -> Spec:
     padded = shaping.pad(x, pad=pad)
+    require(min(pad, default=0) >= 0, f"pad is {list(pad)}, but only the constant mode crops; slice x first")
     require(0 not in x.shape or 0 in padded.shape, "an empty dim has no values to pad with")
     return padded

@@ -92,7 +92,9 @@ def sampled_addmm(c: Spec, a: Spec, b: Spec, *, beta: Number = 1, alpha: Number 
     require_dense(b, "b")
     require(a.ndim > 1 and b.ndim > 1, "a and b must be matrices or batches of them")
     shape = product_shape(a, b)
-    require(c.shape == shape, f"c must have the product's shape {shape}")
+    if len(shape) == 3 and c.shape == shape[1:]:
+        c = c._replace(shape=shape, sparse_dim=c.sparse_dim + 1, nnz=c.nnz and c.nnz * shape[0])
+    require(c.shape == shape, f"c must have the product's shape {shape}, or that of one of its matrices")
     return c.with_dtype(_scaled_type(c, a, b, beta, alpha))
 
 

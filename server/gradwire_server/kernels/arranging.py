@@ -80,9 +80,7 @@ def _position_bytes(step: Step) -> int:
 @unless_empty
 def pad_edges(context: Context, x: Tensor, *, pad: Shape, mode: str) -> Tensor:
     padded = movable(x)
-    widths = [(before, after, x.ndim - d) for d, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True), 1)]
-    # Dims that shrink go first, so that no intermediate is larger than both the operand and the result.
-    for before, after, dim in sorted(widths, key=lambda each: each[0] + each[1]):
+    for dim, before, after in zip(reversed(range(x.ndim)), pad[::2], pad[1::2], strict=False):
         if before or after:
             positions = torch.arange(-before, x.shape[dim] + after, device=x.device)
             padded = take(padded, _sources(positions, x.shape[dim], mode), dim)

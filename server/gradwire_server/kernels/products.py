@@ -99,8 +99,18 @@ def sspaddmm(context: Context, c: Sparse, a: Sparse, b: Tensor, *, beta: Number,
     return _add_scaled(c, smm(context, a, b), beta, alpha)
 
 
+def _for_each_batch(x: Sparse, batches: int) -> Sparse:
+    keys, values = x.pattern.keys, x.values
+    if len(keys):
+        keys = (patterns.arange(batches, keys)[:, None] * prod(x.pattern.shape) + keys).reshape(-1)
+        values = values.expand(batches, *values.shape).flatten(0, 1)
+    return Sparse(patterns.Pattern((batches, *x.pattern.shape), keys), values)
+
+
 @kernel("sparse.sampled_addmm", workspace=2, extra_bytes=_repeated_dense_bytes)
 def sampled_addmm(context: Context, c: Sparse, a: Tensor, b: Tensor, *, beta: Number, alpha: Number) -> Value:
+    if len(c.shape) < context.result.ndim:
+        c = _for_each_batch(c, context.result.shape[0])
     values = torch.zeros_like(c.values)
     if a.numel() and b.numel():
         matrix = matrix_of(c.fully_sparse().pattern, diagonal=b.ndim == 3)

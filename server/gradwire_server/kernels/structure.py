@@ -114,5 +114,6 @@ def _listing_of(index: Sequence[Tensor], shape: Shape) -> listing.Listing:
 @kernel("coo", "csr", promotes=False, extra_bytes=_crow_bytes)
 def assemble(context: Context, *parts: Tensor, shape: Shape) -> Sparse:
     *index, values = parts
+    index = [workable(part) for part in index]
     pattern, slots = _listing_of(index, context.result.sparse_shape)
     return Sparse(pattern, values, slots)

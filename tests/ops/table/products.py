@@ -5,7 +5,7 @@ import torch
 
 from tests.ops import references
 from tests.ops.operands import D, S
-from tests.ops.table.row import INEXACT, Row, Sample, floating, kept, sparse_among
+from tests.ops.table.row import INEXACT, Row, Sample, floating, sparse_among
 
 
 def rows_used(a, b):
@@ -84,12 +84,13 @@ ROWS = [
         references.addmm,
         [
             Sample(S(3, 5), D(3, 4), D(4, 5)),
+            Sample(S(3, 5), D(2, 3, 4), D(2, 4, 5)),
             Sample(S(2, 3, 5), D(2, 3, 4), D(2, 4, 5), beta=2, alpha=3),
             Sample(S(2, 3, 5), D(3, 4), D(2, 4, 5), alpha=-0.5, only=INEXACT),
             Sample(S(2, 3, 5, values="with nan"), D(2, 3, 4), D(4, 5), beta=0),
         ],
         [(Sample(S(3, 5), S(3, 4), D(4, 5)), "a must be dense"), (Sample(S(3, 4), D(3, 4), D(4, 5)), "c must have")],
-        pattern=kept,
+        pattern=lambda c, a, b, **kwargs: np.broadcast_to(c, (a @ b).shape).copy(),
     ),
     Row(
         "sparse.cg",

@@ -34,7 +34,8 @@ class ArrangingOps(OpGroup):
     def flatten(self, x: T, start_dim: int = 0, end_dim: int = -1) -> T:
         """`x` with the dims from `start_dim` to `end_dim` merged into one."""
         shape = operand_spec("flatten", x).shape
-        first, last = dim_argument("flatten", x, start_dim), dim_argument("flatten", x, end_dim)
+        first = dim_argument("flatten", x, start_dim)
+        last = dim_argument("flatten", x, end_dim)
         if first > last:
             raise refusal("flatten", x, "start_dim comes after end_dim")
         return self._apply("reshape", x, shape=(*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :]))
@@ -49,7 +50,8 @@ class ArrangingOps(OpGroup):
 
     def unsqueeze(self, x: T, dim: int) -> T:
         """`x` with a new dim of length 1."""
-        shape, d = operand_spec("unsqueeze", x).shape, dim_argument("unsqueeze", x, dim, added=1)
+        shape = operand_spec("unsqueeze", x).shape
+        d = dim_argument("unsqueeze", x, dim, added=1)
         return self._apply("reshape", x, shape=(*shape[:d], 1, *shape[d:]))
 
     def permute(self, x: T, dims: Sequence[int]) -> T:
@@ -111,7 +113,7 @@ class ArrangingOps(OpGroup):
         mode: Literal["constant", "reflect", "replicate", "circular", "symmetric"] = "constant",
         value: Number | None = None,
     ) -> T:
-        """`x` padded by pairs of widths from the last dim backwards. Negative widths crop.
+        """`x` padded by pairs of widths from the last dim backwards. Negative widths of a constant crop.
 
         The modes are torch's, for any dims and widths. "symmetric" is NumPy's reflection that repeats the edge.
         """

@@ -1,0 +1,31 @@
+"""Serves random valid requests for every op, unmutated. Its arguments are how many, and optionally which ops."""
+
+import sys
+import traceback
+import warnings
+from random import Random
+
+import torch
+
+from gradwire_protos.ops import OPS
+from tests.fuzz import generate, target
+
+
+def faults_of(op, count):
+    random, before = Random(op.name), target.outcomes["answered"]
+    for _ in range(count):
+        try:
+            if data := generate.request(random, op, tries=300):
+                target.serve(data)
+        except Exception:
+            yield f"{op.name}: {traceback.format_exc(limit=-2)}input: {data.hex()}"
+            return
+    if target.outcomes["answered"] == before:
+        yield f"{op.name}: no request reached its kernel; give tests/fuzz/generate.py a hint"
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    faults = [fault for name in sys.argv[2:] or OPS for fault in faults_of(OPS[name], int(sys.argv[1]))]
+    sys.exit("\n\n".join(faults) or None)
