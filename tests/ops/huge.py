@@ -27,6 +27,7 @@ CALLS = {
     "sparse.mm": lambda r, a, b, x: r.sparse.mm(a, b),
     "sparse.mm by dense": lambda r, a, b, x: r.sparse.mm(a, x),
     "sparse.mm of dense": lambda r, a, b, x: r.sparse.mm(r.t(x), a),
+    "sparse.mm_reduce": lambda r, a, b, x: r._apply("sparse.mm_reduce", a, x, reduce="amax"),
     "sparse.addmm": lambda r, a, b, x: r.sparse.addmm(x, a, x),
     "sparse.sampled_addmm": lambda r, a, b, x: r.sparse.sampled_addmm(a, x, r.t(x)),
     "smm": lambda r, a, b, x: r.smm(a, x),

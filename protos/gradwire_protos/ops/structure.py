@@ -79,6 +79,12 @@ def values(x: Spec, *, count: int | None = None) -> Spec:
     return Spec(x.dtype, (count or 0, *x.dense_shape))
 
 
+@op("sparse.indices", entry_count="count")
+def indices(x: Spec, *, count: int | None = None) -> Spec:
+    """The positions of the entries, in the order of `sparse.values`."""
+    return Spec(dtypes.INT64, (x.sparse_dim, values(x, count=count).shape[0]))
+
+
 @op("sparse.with_values", reads=LINEAR, entries=Entries.KEPT)
 def with_values(x: Spec, values: Spec) -> Spec:
     require_sparse(x, "x")

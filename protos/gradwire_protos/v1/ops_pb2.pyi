@@ -122,6 +122,20 @@ class AddmmRequest(_message.Message):
     alpha: _tensor_pb2.Scalar
     def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., c: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., a: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., b: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., beta: _Optional[_Union[_tensor_pb2.Scalar, _Mapping]] = ..., alpha: _Optional[_Union[_tensor_pb2.Scalar, _Mapping]] = ...) -> None: ...
 
+class MmReduceRequest(_message.Message):
+    __slots__ = ("chunk", "call", "a", "b", "reduce")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    A_FIELD_NUMBER: _ClassVar[int]
+    B_FIELD_NUMBER: _ClassVar[int]
+    REDUCE_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    call: Call
+    a: _tensor_pb2.Tensor
+    b: _tensor_pb2.Tensor
+    reduce: str
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., a: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., b: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., reduce: _Optional[str] = ...) -> None: ...
+
 class CgRequest(_message.Message):
     __slots__ = ("chunk", "call", "a", "b", "rtol", "maxiter")
     CHUNK_FIELD_NUMBER: _ClassVar[int]

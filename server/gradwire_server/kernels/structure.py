@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
+import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
@@ -84,6 +85,14 @@ def stored_values(context: Context, x: Sparse, *, count: int | None) -> Tensor:
     if len(x.pattern) != context.result.shape[0]:
         raise InvalidArgument(f"count is {context.result.shape[0]}, but x stores {len(x.pattern)} positions")
     return x.values
+
+
+@kernel("sparse.indices", promotes=False)
+def stored_indices(context: Context, x: Sparse, *, count: int | None) -> Tensor:
+    if len(x.pattern) != context.result.shape[1]:
+        raise InvalidArgument(f"count is {context.result.shape[1]}, but x stores {len(x.pattern)} positions")
+    rows = [x.pattern.coordinate(dim) for dim in range(x.sparse_dim)]
+    return torch.stack(rows) if rows else x.pattern.keys.new_zeros(context.result.shape)
 
 
 @kernel("is_nonzero", promotes=False)

@@ -5,7 +5,7 @@ import torch
 
 from gradwire import Coo, Csr
 from tests.ops.operands import D, S
-from tests.ops.table.row import Row, Sample, boolean, kept, same
+from tests.ops.table.row import Row, Sample, applied, boolean, kept, same
 
 
 def swapped(x, dim0=0, dim1=-1):
@@ -35,6 +35,14 @@ ROWS = [
         [Sample(S(3, 4)), Sample(S(2, 3, 4))],
         [(Sample(D(3, 4)), "x must be sparse")],
         same,
+    ),
+    Row(
+        "sparse.indices",
+        lambda x: x.blocks.nonzero().T,
+        [Sample(S(3, 4)), Sample(S(2, 3, 4))],
+        [(Sample(D(3, 4)), "x must be sparse")],
+        lambda dtype: torch.int64,
+        method=applied("sparse.indices"),
     ),
     Row(
         "coalesce",

@@ -1,0 +1,51 @@
+"""Elements picked by strides."""
+
+from math import prod
+
+import torch
+from torch import Tensor
+
+from gradwire_protos.ir.spec import Shape
+from gradwire_protos.ops.strides import may_overlap
+from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.sparse.sums import take
+from gradwire_server.torch_types import cast, workable
+
+
+def _picked(x: Tensor, shape: Shape, strides: Shape, offset: int) -> Tensor:
+    flat = x.contiguous().view(-1)
+    # The rule puts no bound on the stride of a dim of length 1, and torch multiplies it.
+    steps = [stride if length > 1 else 0 for length, stride in zip(shape, strides, strict=True)]
+    return flat.as_strided(shape, steps, int(flat.storage_offset()) + offset)
+
+
+@kernel("as_strided", promotes=False, workspace=0.5)
+def as_strided(context: Context, x: Tensor, *, shape: Shape, strides: Shape, offset: int) -> Tensor:
+    if 0 in shape:
+        return x.new_zeros(shape)
+    if not (x.requires_grad and may_overlap(shape, strides)):
+        return _picked(x, shape, strides, offset)
+    # torch's gradient for overlapping strides adds atomically on CUDA.
+    context.budget.reserve(8 * x.numel() + 40 * prod(shape))
+    positions = _picked(torch.arange(x.numel(), device=x.device), shape, strides, offset)
+    return take(workable(x).reshape(-1), positions.reshape(-1)).reshape(shape)
+
+
+@kernel("set_strided", promotes=False, workspace=0.5)
+def set_strided(context: Context, x: Tensor, y: Tensor, *, strides: Shape, offset: int) -> Tensor:
+    if not y.numel():
+        return x
+    written = x.clone(memory_format=torch.contiguous_format)
+    _picked(written, tuple(y.shape), strides, offset).copy_(cast(y, x.dtype))
+    return written
+
+
+@kernel("view_as_real", promotes=False, workspace=0.5)
+def view_as_real(context: Context, x: Tensor) -> Tensor:
+    return torch.view_as_real(x.resolve_conj())
+
+
+@kernel("view_as_complex", promotes=False, workspace=0)
+def view_as_complex(context: Context, x: Tensor) -> Tensor:
+    # A view would need even strides and an even offset.
+    return torch.complex(*x.unbind(-1))

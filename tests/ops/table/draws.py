@@ -1,0 +1,37 @@
+"""Random numbers are those of torch's generator for the same seed. test_draws.py checks their distributions."""
+
+import torch
+
+from tests.ops.operands import TYPES, D
+from tests.ops.table.row import Row, Sample, applied
+from tests.support.servers import DEVICE
+
+SEEDS = (torch.int32, torch.int64)
+
+
+def draw(name, function, gives, sample):
+    def reference(seed, *args, **options):
+        generator = torch.Generator(DEVICE).manual_seed(int(seed))
+        return function(*args, **options, generator=generator, device=DEVICE).cpu()
+
+    others = tuple(dtype for dtype in TYPES if dtype not in SEEDS)
+    refusals = [(Sample(D(2), *sample.args[1:], **sample.kwargs), "seed must be one")]
+    return Row(name, reference, [sample], refusals, lambda _: gives, others, method=applied(name))
+
+
+def bernoulli(chance, shape, generator, device):
+    return torch.empty(shape, dtype=torch.bool, device=device).bernoulli_(chance, generator=generator)
+
+
+ROWS = [
+    draw("random.uniform", lambda shape, **how: torch.rand(shape, **how), torch.float32, Sample(D(), shape=(3, 4))),
+    draw("random.normal", lambda shape, **how: torch.randn(shape, **how), torch.float32, Sample(D(), shape=(3, 4))),
+    draw(
+        "random.integers",
+        lambda shape, low, high, **how: torch.randint(low, high, shape, **how),
+        torch.int64,
+        Sample(D(), shape=(9,), low=-3, high=50),
+    ),
+    draw("random.permutation", lambda length, **how: torch.randperm(length, **how), torch.int64, Sample(D(), length=9)),
+    draw("random.bernoulli", bernoulli, torch.bool, Sample(D(), 0.3, shape=(40,))),
+]
