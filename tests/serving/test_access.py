@@ -1,9 +1,13 @@
 """Tokens, TLS and mutual TLS."""
 
+import datetime
 import pickle
+import signal
+import subprocess
 import time
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import trustme
 
@@ -12,6 +16,8 @@ from gradwire.transport.targets import make_target
 from gradwire_protos.v1.ops_pb2 import UnaryRequest
 from tests.serving import raw
 from tests.serving.helpers import HEALTH, assert_serves, health_of, run_python
+from tests.support import needs
+from tests.support.relay import Relay
 from tests.support.servers import Server
 
 ALICE, BOB = "alice-4f1c9e", "bob_77/d0+A="
@@ -25,6 +31,8 @@ def files(tmp_path_factory):
     for name, signer, host in (("server", ca, "127.0.0.1"), ("client", ca, "a.test"), ("stranger", other_ca, "b.test")):
         leaf = signer.issue_cert(host)
         pems |= {name: leaf.cert_chain_pems[0], f"{name}_key": leaf.private_key_pem}
+    expired = ca.issue_cert("127.0.0.1", not_after=datetime.datetime(2020, 1, 1))
+    pems |= {"expired": expired.cert_chain_pems[0], "expired_key": expired.private_key_pem}
     for name, pem in pems.items():
         paths[name] = folder / f"{name}.pem"
         pem.write_to_path(paths[name])
@@ -172,3 +180,50 @@ def test_a_token_off_loopback_warns_unless_there_is_tls(files, recwarn):
     assert not recwarn
     with pytest.warns(UserWarning, match="without TLS"):
         assert ALICE not in repr(make_target("gpu-box.test:1", ALICE, None, "sticky"))
+
+
+@pytest.mark.parametrize(("encoding", "line_end"), [("utf-8-sig", "\r\n"), ("utf-16", " \r")])
+def test_pem_and_token_files_work_however_an_editor_saved_them(start_server, files, tmp_path, encoding, line_end):
+    def saved(name):
+        text = getattr(files, name).read_text(encoding="utf-8-sig").replace("\n", line_end).rstrip()
+        (tmp_path / name).write_bytes(text.encode(encoding))
+        return tmp_path / name
+
+    flags = {"--tls-cert": "server", "--tls-key": "server_key", "--tls-client-ca": "ca", "--token-file": "tokens"}
+    server = start_server(*[part for flag, name in flags.items() for part in (flag, saved(name))])
+    with server.connect(token=BOB, tls=gradwire.TLS(*map(saved, ("ca", "client", "client_key")))) as remote:
+        assert_serves(remote)
+
+
+def test_an_expired_certificate_gets_grpcs_reason_and_a_warning_while_a_call_tries_again(start_server, files):
+    server = start_server("--tls-cert", files.server, "--tls-key", files.server_key)
+    with server.connect(tls=files.ca, timeout=4) as remote:
+        server.kill()
+        start_server("--tls-cert", files.expired, "--tls-key", files.expired_key, listen=server.address)
+        with pytest.warns(UserWarning, match="certificate has expired") as seen, pytest.raises(gradwire.Unavailable):
+            assert_serves(remote)
+    assert len(seen) == 1
+    assert_fails_fast(server.address, gradwire.Unavailable, "does not accept its certificate .*expired", tls=files.ca)
+
+
+def test_an_ed25519_certificate_gets_facts_and_no_guess(start_server, tmp_path):
+    key, certificate = tmp_path / "key", tmp_path / "certificate"
+    options = "req -x509 -newkey ed25519 -nodes -subj /CN=x -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([needs.program("openssl"), *options.split(), "-keyout", key, "-out", certificate], check=True)
+    server = start_server("--tls-cert", certificate, "--tls-key", key)
+    assert_fails_fast(server.address, gradwire.Unavailable, "hung up and gave no reason", tls=certificate)
+
+
+def test_a_frozen_server_is_not_said_to_use_tls(start_server):
+    server = start_server()
+    server.process.send_signal(signal.SIGSTOP)
+    assert_fails_fast(server.address, gradwire.Unavailable, "^(?!.*(TLS|hung up)).*(timed out|does not answer)")
+
+
+def test_an_upload_cut_off_by_the_timeout_says_so(guarded):
+    with (
+        Relay(guarded.address, bits_per_second=1e6) as link,
+        gradwire.connect(link.address, token=BOB, timeout=3) as remote,
+        pytest.raises(gradwire.DeadlineExceeded, match="timeout of 3 s, .* an upload of 2 MiB"),
+    ):
+        remote.neg(np.ones(1 << 18))

@@ -86,7 +86,7 @@ def test_a_local_address_needs_no_guard(address):
     ("contents", "message"),
     [
         (b"\r\n# none yet\n", "holds no token"),
-        ("secret".encode("utf-16"), "save it as UTF-8"),
+        (b"secret\xff", "line 1"),
         (b'fine\n"secret"\n', "line 2"),
         (b"alice secret\n", "line 1"),
     ],

@@ -52,6 +52,7 @@ class Relay:
         self._client_spoke_last = False
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.traffic = Traffic()
+        self.connections = 0
         threading.Thread(target=self._accept, daemon=True).start()
 
     def count(self):
@@ -68,6 +69,7 @@ class Relay:
                 except OSError:
                     client.close()
                     continue
+                self.connections += 1
                 self._sockets += [client, server]
                 for source, sink in ((client, server), (server, client)):
                     sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

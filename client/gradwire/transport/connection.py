@@ -6,6 +6,7 @@ import os
 import random
 import threading
 import time
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from itertools import count
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import grpc
 
 from gradwire.transport import headers
-from gradwire.transport.failures import Misconfigured, translate
+from gradwire.transport.failures import Misconfigured, Untrusted, translate
 from gradwire.transport.forking import gate
 from gradwire.transport.handles import Handle, Handles
 from gradwire.transport.link import Link
@@ -35,6 +36,7 @@ from gradwire_protos.errors import (
 from gradwire_protos.ir.indices import Array
 from gradwire_protos.ir.program import Program
 from gradwire_protos.ir.spec import Spec
+from gradwire_protos.sizes import format_size
 from gradwire_protos.v1.program_pb2 import Flush
 from gradwire_protos.v1.service_pb2 import InfoReply
 from gradwire_protos.wire import codec, framing
@@ -54,6 +56,8 @@ _DEADLINE_GRACE_SECONDS = 0.05
 # An upload above one part in this many of the server's memory waits here, not there, until it is admitted.
 _EAGER_SHARE = 256
 _EAGER_BYTES = 64 << 20
+# An attempt that failed only after this long may have had chunks that were too long for its link.
+_SLOW_SECONDS = 15.0
 _CLOSED = "this client has been closed"
 
 
@@ -210,7 +214,8 @@ class Connection:
             began = time.monotonic()
             # Rounded, the time left is the same for every first attempt, and so is the header.
             left = max(round(deadline - began, 2), 0.01)
-            header = arguments + headers.attempt_fields(left, link.take_released(), ask_first)
+            is_slow = self.timeout - left > _SLOW_SECONDS
+            header = arguments + headers.attempt_fields(left, link.take_released(), ask_first, is_slow)
             if len(header) > limits.MAX_MESSAGE_BYTES:
                 raise LimitExceeded(
                     f"the call's header has {len(header)} bytes; the limit is {limits.MAX_MESSAGE_BYTES}"
@@ -219,9 +224,8 @@ class Connection:
             reusable = False
             try:
                 if ask_first:
-                    stream.send(header, [])
-                    stream.next_message()
-                stream.send(b"" if ask_first else header, arrays)
+                    stream.ask(header)
+                stream.send(b"" if ask_first else header, arrays, short_chunks=is_slow)
                 self.traffic.round_trips += 1 + ask_first
                 self.traffic.bytes_sent += len(header) + nbytes
                 if not link.keeps_streams:
@@ -230,10 +234,8 @@ class Connection:
                 reusable = link.keeps_streams and not answer.last
                 return Reply(results, answer, time.monotonic() - began)
             except grpc.RpcError:
-                if stream.failures:
-                    raise stream.failures[0] from None
                 if time.monotonic() > stream.deadline:
-                    raise DeadlineExceeded(f"{rpc} got no reply within {self.timeout:g} s") from None
+                    raise DeadlineExceeded(_out_of_time(rpc, self.timeout, nbytes)) from None
                 raise
             finally:
                 self.traffic.bytes_received += stream.take_received()
@@ -244,6 +246,7 @@ class Connection:
     def _retry(self, attempt: Callable[[Link, float], T], timeout: float, *, is_first: bool = False) -> T:
         link = self._link()
         began = time.monotonic()
+        has_warned = False
         for failures in count():
             error: Error
             try:
@@ -260,6 +263,9 @@ class Connection:
                 raise Unavailable(_CLOSED)
             if not isinstance(error, Unavailable):
                 raise error
+            if isinstance(error, Untrusted) and not (is_first or has_warned):
+                warnings.warn(f"{error}; trying again for up to {timeout:g} s", stacklevel=1)
+                has_warned = True
             patience = _MISCONFIGURED_SECONDS if isinstance(error, Misconfigured) else _REFUSED_SECONDS
             left = began + (min(patience, timeout) if is_first else timeout) - time.monotonic()
             # The first retry is immediate: most often, a kept stream had merely been closed.
@@ -285,6 +291,11 @@ def _free_entries() -> None:
     for connection in list(_linked):
         connection.handles().release_all()
         connection.send_releases()
+
+
+def _out_of_time(rpc: str, timeout: float, nbytes: int) -> str:
+    upload = f", which had to cover an upload of {format_size(nbytes)} too" if nbytes > codec.INLINE_BYTES else ""
+    return f"{rpc} got no reply within its timeout of {timeout:g} s{upload}"
 
 
 def _ask_info(link: Link, deadline: float) -> InfoReply:

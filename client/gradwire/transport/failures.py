@@ -9,13 +9,25 @@ from gradwire_protos import errors
 from gradwire_protos.v1.service_pb2 import Failure
 from gradwire_protos.wire.failures import read_error
 
-_UNTRUSTED = ("certificate_verify_failed", "peer name", "hostname verification", "verification check failed")
-_HANDSHAKE = ("wrong_version_number", "handshake", "ssl")
-_HUNG_UP = ("socket closed", "connection reset", "end of tcp stream", "broken pipe", "settings frame")
+# Reasons that OpenSSL and gRPC give, each of which has one meaning.
+_TLS_REASONS = {
+    "unable to get local issuer certificate": "its certificate is not signed by the CA that this client trusts",
+    "hostname verification check failed": "its certificate is for another name",
+    "is not in peer certificate": "its certificate is for another name",
+    "wrong_version_number": "this client uses TLS, and the answer did not use TLS",
+    "certificate_verify_failed": "this client does not accept its certificate",
+    "tls handshake failed": "the TLS handshake failed",
+}
+_SETTING_UP = "failed to connect to all addresses"
+_HUNG_UP = ("socket closed", "connection reset", "end of tcp stream", "broken pipe")
 
 
 class Misconfigured(errors.Unavailable):
     """Something answered, but not as this client is set up to expect."""
+
+
+class Untrusted(Misconfigured):
+    """TLS itself refused the server, which waiting will not cure unless somebody changes the server."""
 
 
 def translate(failure: Any, target: Target) -> errors.Error:
@@ -41,19 +53,18 @@ def translate(failure: Any, target: Target) -> errors.Error:
 
 
 def _connection_failure(details: str, target: Target) -> errors.Unavailable:
-    def mentions(signs: tuple[str, ...]) -> bool:
-        return any(sign in details.lower() for sign in signs)
-
-    if target.pems is None:
-        cause = mentions(_HUNG_UP) and "it hung up; if it uses TLS, pass tls="
-    elif mentions(_UNTRUSTED):
-        cause = "its certificate is not signed by the CA given, or is for another name"
-    elif target.pems[2] is None and ("certificate_required" in details.lower() or mentions(_HUNG_UP)):
-        cause = "it hung up; it may require a client certificate, or not use TLS"
-    else:
-        cause = (
-            mentions(_HANDSHAKE + _HUNG_UP) and "TLS failed; it may not use TLS, or not trust the client certificate"
-        )
-    if cause:
-        return Misconfigured(f"cannot reach {target}: {cause} ({details})")
+    reported = details.lower()
+    if reason := next((meaning for sign, meaning in _TLS_REASONS.items() if sign in reported), None):
+        return Untrusted(f"cannot reach {target}: {reason} ({details})")
+    if _SETTING_UP in reported and any(sign in reported for sign in _HUNG_UP):
+        return Misconfigured(f"cannot reach {target}: it hung up and gave no reason ({details}); {_set_up(target)}")
     return errors.Unavailable(f"cannot reach {target}: {details}")
+
+
+def _set_up(target: Target) -> str:
+    """What to compare with the server's flags."""
+    if target.pems is None:
+        return "this client has no TLS (for servers with --tls-cert, pass tls=)"
+    if target.pems[2] is None:
+        return "this client has TLS but no certificate (servers with --tls-client-ca require a client certificate)"
+    return "this client has TLS and a client certificate"

@@ -70,9 +70,10 @@ def remembered_program(program_hash: bytes) -> bytes:
 
 
 @lru_cache(_REMEMBERED_PLANS)
-def attempt_fields(timeout: float, release: tuple[bytes, ...], ask_first: bool) -> bytes:
+def attempt_fields(timeout: float, release: tuple[bytes, ...], ask_first: bool, short_chunks: bool) -> bytes:
     """What differs from one attempt to the next. `call` is the same field in every kind of request."""
     request = UnaryRequest()
     request.call.timeout_seconds, request.call.ask_first = timeout, ask_first
+    request.call.heartbeats, request.call.short_chunks = True, short_chunks
     request.call.release.extend(release)
     return request.SerializeToString()

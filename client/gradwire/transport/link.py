@@ -13,7 +13,8 @@ import grpc
 import numpy as np
 
 from gradwire.transport.forking import POLL_SECONDS, gate
-from gradwire.transport.stream import Metadata, Stream
+from gradwire.transport.grpc_call import GrpcCall, Metadata
+from gradwire.transport.stream import Stream
 from gradwire.transport.targets import Target
 from gradwire_protos.v1 import service_pb2
 from gradwire_protos.wire.rpcs import CLIENT_KEY_METADATA, SERVICE
@@ -48,7 +49,6 @@ class Link:
         self._metadata: Metadata = ((CLIENT_KEY_METADATA, secrets.token_hex(8)),)
         if target.token:
             self._metadata += (("authorization", f"Bearer {target.token}"),)
-        self._methods: dict[str, Any] = {}
         self._lock = threading.Lock()
         self._idle: list[tuple[str, Stream]] = []
         self._busy: set[Stream] = set()
@@ -62,9 +62,7 @@ class Link:
     def take_stream(self, name: str, deadline: float) -> Stream:
         stream = self._take_idle(name)
         if stream is None:
-            if name not in self._methods:
-                self._methods[name] = self._channel.stream_stream(f"/{SERVICE.full_name}/{name}")
-            stream = Stream(self._methods[name], self._metadata)
+            stream = Stream(GrpcCall(self._channel, f"/{SERVICE.full_name}/{name}", self._metadata))
         stream.deadline = deadline
         with self._lock:
             self._busy.add(stream)
@@ -84,7 +82,7 @@ class Link:
             if reusable and len(self._idle) < _IDLE_STREAMS and stream.last_used - stream.opened < _STREAM_SECONDS:
                 self._idle.append((name, stream))
                 return
-        stream.cancel()
+        stream.close()
 
     def close_idle(self, unused_for: float = 0.0) -> None:
         cutoff = time.monotonic() - unused_for
@@ -92,7 +90,7 @@ class Link:
             stale = [stream for _, stream in self._idle if stream.last_used <= cutoff]
             self._idle = [(name, stream) for name, stream in self._idle if stream.last_used > cutoff]
         for stream in stale:
-            stream.cancel()
+            stream.close()
 
     def take_released(self) -> tuple[bytes, ...]:
         ids: list[bytes] = []
@@ -141,7 +139,7 @@ class Link:
         self.close()
 
     def wait_until_quiet(self) -> None:
-        """gRPC polls on a thread of its own until it has seen the end of every stream, cancelled ones too."""
+        """gRPC polls on a thread of its own until it has seen the end of every release."""
         # It has no public way to ask.
         state = getattr(self._channel, "_call_state", None)
         deadline = time.monotonic() + 2 * _RELEASE_TIMEOUT

@@ -1,59 +1,64 @@
 """An open RPC, which carries one call after another."""
 
 import math
-import queue
 import time
-from collections.abc import Iterator
-from typing import Any
 
+import grpc
+
+from gradwire.transport.grpc_call import Ended, GrpcCall
 from gradwire_protos.errors import Unavailable
 from gradwire_protos.ir.indices import Array
 from gradwire_protos.wire import framing
-
-Metadata = tuple[tuple[str, str], ...]
-
-
-def _messages(
-    outbox: "queue.SimpleQueue[tuple[bytes, list[Array]] | None]", failures: list[Exception]
-) -> Iterator[bytes]:
-    """Runs on a thread of gRPC's, which would swallow an exception."""
-    try:
-        while call := outbox.get():
-            yield from framing.messages(*call)
-            del call
-    except Exception as failure:
-        failures.append(failure)
+from gradwire_protos.wire.replies import GO_AHEAD
 
 
 class Stream:
-    def __init__(self, method: Any, metadata: Metadata) -> None:
+    def __init__(self, call: GrpcCall) -> None:
         self.opened = self.last_used = time.monotonic()
         self.deadline = math.inf
+        # `cancel` is for any thread, and `close` for the one that has the stream.
+        self.cancel, self.close = call.cancel, call.close
+        self._call = call
         self._received = 0
-        # Why the request could not be written, if it could not.
-        self.failures: list[Exception] = []
-        self._outbox: queue.SimpleQueue[tuple[bytes, list[Array]] | None] = queue.SimpleQueue()
-        self._replies = method(_messages(self._outbox, self.failures), metadata=metadata)
+        # The end of a request goes out together with the first read of its reply.
+        self._unsent: bytes | None = None
+        self._ends_sending = False
 
-    def send(self, header: bytes, arrays: list[Array]) -> None:
-        """An empty header stands for one that has been sent already."""
-        self._outbox.put((header, arrays))
+    def ask(self, header: bytes) -> None:
+        """Sends a header that has `ask_first`, and waits until the call is admitted."""
+        self._unsent = header
+        self._receive()
+
+    def send(self, header: bytes, arrays: list[Array], *, short_chunks: bool = False) -> None:
+        """An empty header stands for one that has been sent already. If the RPC has ended, the next read says why."""
+        left = sum([array.nbytes for array in arrays])
+        for message in framing.messages(header, arrays, short_chunks):
+            left -= len(framing.split(message)[0])
+            if not left:
+                self._unsent = message
+            elif not self._call.send(message):
+                return
 
     def finish_sending(self) -> None:
-        self._outbox.put(None)
+        self._ends_sending = True
 
     def next_message(self) -> bytes:
-        message: bytes | None = next(self._replies, None)
-        if message is None:
-            raise Unavailable("the server ended the stream before its reply was complete")
+        # During a slow upload the server repeats its go-ahead, as a sign of life.
+        while (message := self._receive()) == GO_AHEAD:
+            pass
         self._received += len(message)
         return message
+
+    def _receive(self) -> bytes:
+        unsent, ends_sending, self._unsent, self._ends_sending = self._unsent, self._ends_sending, None, False
+        try:
+            return self._call.receive(unsent, ends_sending=ends_sending)
+        except Ended as ended:
+            if ended.code() is grpc.StatusCode.OK:
+                raise Unavailable("the server ended the stream before its reply was complete") from None
+            raise
 
     def take_received(self) -> int:
         """The bytes that have arrived since this was last asked."""
         received, self._received = self._received, 0
         return received
-
-    def cancel(self) -> None:
-        self._replies.cancel()
-        self.finish_sending()

@@ -13,6 +13,7 @@ import grpc
 
 from gradwire_protos.errors import InvalidArgument, Unavailable
 from gradwire_protos.wire.addresses import is_local, split_host_port
+from gradwire_protos.wire.secret_files import is_certificate_and_key, plain_pem
 from gradwire_protos.wire.tokens import check_token
 
 FilePath = str | os.PathLike[str]
@@ -24,9 +25,9 @@ _OPTIONS = (
     ("grpc.use_local_subchannel_pool", 1),
     # gRPC's own retries stop at 256 KiB, so we retry ourselves, and it need not keep copies.
     ("grpc.enable_retries", 0),
-    # A fixed window, enough for 1 Gbit/s over 130 ms, spares the pings with which gRPC would size its own.
+    # A fixed window, enough for 1 Gbit/s over 130 ms when half is free, spares the pings that would size it.
     ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", 16 << 20),
+    ("grpc.http2.lookahead_bytes", 32 << 20),
     ("grpc.http2.max_frame_size", 2 << 20),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1_000),
@@ -36,7 +37,8 @@ _OPTIONS = (
     # A server that has gone silent shows as a ping without an answer.
     ("grpc.keepalive_time_ms", 5_000),
     ("grpc.keepalive_timeout_ms", 15_000),
-    ("grpc.http2.ping_timeout_ms", 15_000),
+    # Anything that arrives counts as that answer. The real one may be stuck behind minutes of a slow upload.
+    ("grpc.http2.ping_timeout_ms", 300_000),
     ("grpc.http2.max_pings_without_data", 0),
 )
 
@@ -123,7 +125,7 @@ def _read_pem(name: str, path: FilePath | None) -> bytes | None:
     if path is None:
         return None
     try:
-        pem = Path(path).read_bytes()
+        pem = plain_pem(Path(path).read_bytes())
     except OSError as error:
         raise InvalidArgument(f"the TLS {name} {str(path)!r} cannot be read: {error.strerror}") from None
     if b"-----BEGIN " not in pem:
@@ -143,11 +145,8 @@ def _read_pems(tls: bool | FilePath | TLS) -> tuple[bytes | None, bytes | None, 
     # gRPC would report either of these only as a failure to connect.
     if roots and b"CERTIFICATE-----" not in roots:
         raise InvalidArgument(f"the TLS ca {str(ca)!r} holds no certificate")
-    try:
-        if files.cert:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(files.cert, files.key, password="")
-    except ssl.SSLError:
-        raise InvalidArgument("the TLS cert and key are not a PEM certificate and its unencrypted key") from None
+    if files.cert and files.key and not is_certificate_and_key(files.cert, files.key):
+        raise InvalidArgument("the TLS cert and key are not a PEM certificate and its unencrypted key")
     return roots, key, cert
 
 

@@ -2,12 +2,12 @@
 
 import hashlib
 import hmac
-import ssl
 from pathlib import Path
 
 import grpc
 
 from gradwire_protos.errors import InvalidArgument, Unauthenticated
+from gradwire_protos.wire.secret_files import holds_certificate, is_certificate_and_key, lines_of, plain_pem
 from gradwire_protos.wire.tokens import check_token
 from gradwire_server.config import Config, ConfigError
 
@@ -25,12 +25,8 @@ def _digest(token: str) -> bytes:
 
 def _read_tokens(path: Path) -> list[str]:
     where = f"--token-file {str(path)!r}"
-    try:
-        lines = _read("--token-file", path).decode("utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise ConfigError(f"{where} is not UTF-8 text; save it as UTF-8") from None
     tokens = []
-    for number, line in enumerate(map(str.strip, lines), 1):
+    for number, line in enumerate(lines_of(_read("--token-file", path)), 1):
         if line and not line.startswith("#"):
             try:
                 tokens.append(check_token(line))
@@ -66,17 +62,10 @@ class Tokens:
 def tls_credentials(config: Config) -> grpc.ServerCredentials | None:
     if config.tls_cert is None or config.tls_key is None:
         return None
-    certificate, key = _read("--tls-cert", config.tls_cert), _read("--tls-key", config.tls_key)
-    client_ca = _read("--tls-client-ca", config.tls_client_ca) if config.tls_client_ca else None
-    # gRPC would report a bad file only as a failure to bind.
-    checker = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        checker.load_cert_chain(config.tls_cert, config.tls_key, password="")
-    except ssl.SSLError:
-        raise ConfigError("--tls-cert and --tls-key are not a PEM certificate and its unencrypted key") from None
-    try:
-        if config.tls_client_ca:
-            checker.load_verify_locations(config.tls_client_ca)
-    except ssl.SSLError:
-        raise ConfigError(f"--tls-client-ca {str(config.tls_client_ca)!r} holds no PEM certificate") from None
+    certificate, key = plain_pem(_read("--tls-cert", config.tls_cert)), plain_pem(_read("--tls-key", config.tls_key))
+    client_ca = plain_pem(_read("--tls-client-ca", config.tls_client_ca)) if config.tls_client_ca else None
+    if not is_certificate_and_key(config.tls_cert, config.tls_key):
+        raise ConfigError("--tls-cert and --tls-key are not a PEM certificate and its unencrypted key")
+    if client_ca is not None and not holds_certificate(client_ca):
+        raise ConfigError(f"--tls-client-ca {str(config.tls_client_ca)!r} holds no PEM certificate")
     return grpc.ssl_server_credentials([(key, certificate)], client_ca, require_client_auth=bool(client_ca))

@@ -1,0 +1,35 @@
+"""A connection that is moving data is never ended as silent.
+
+The client's timers run five times as fast here, and so does the link: it stands for 3 MB at 60 KB/s.
+"""
+
+import numpy as np
+import pytest
+
+import gradwire
+from gradwire.transport import connection, targets
+from tests.support.relay import Relay
+
+SPEED_UP = 5
+
+
+@pytest.fixture(autouse=True)
+def hurried_timers(monkeypatch):
+    timers = ("grpc.keepalive_time_ms", "grpc.keepalive_timeout_ms", "grpc.http2.ping_timeout_ms")
+    options = [(name, value // SPEED_UP if name in timers else value) for name, value in targets._OPTIONS]
+    monkeypatch.setattr(targets, "_OPTIONS", options)
+
+
+def test_a_slow_upload_arrives_on_one_connection(server):
+    with Relay(server.address, bits_per_second=8 * 60e3 * SPEED_UP) as link:
+        with gradwire.connect(link.address, timeout=60) as remote:
+            assert remote.sum(np.ones(375_000)) == 375_000
+        assert (link.connections, link.traffic.sent // 10**6) == (1, 3)
+
+
+def test_a_link_too_slow_for_a_whole_chunk_gets_short_ones_on_the_next_attempt(start_server, monkeypatch):
+    monkeypatch.setattr(connection, "_SLOW_SECONDS", 1)
+    server, x = start_server("--stall-timeout", 1.5), np.arange(65_000.0)
+    with Relay(server.address, bits_per_second=8 * 250e3) as link, gradwire.connect(link.address, timeout=60) as remote:
+        assert np.array_equal(remote.neg(x), -x)
+    assert "stalled_calls_dropped" in server.log()
