@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import kernels, offload, plot, scaling, wire
+from benchmarks import kernels, links, offload, plot, scaling, wire
 from benchmarks.timing import HEADER, Row
 from tests.support.servers import ROOT, Server
 
@@ -17,6 +17,7 @@ _CONTESTS = {
     "ray": wire.beside_ray,
     "echo": wire.beside_tcp_echo,
     "local": wire.beside_no_offload,
+    "uploads": links.uploads,
     "products": kernels.products,
     "medians": kernels.medians,
     "patterns": kernels.patterns,

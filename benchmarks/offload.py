@@ -16,17 +16,19 @@ from examples.gcn import Graph, Network
 from tests.support.relay import Relay
 
 
-def _relay(address: str, parent: Connection) -> None:
-    with Relay(address, bits_per_second=1e9, round_trip=0.010) as relay:
+def _relay(address: str, round_trip: float, parent: Connection) -> None:
+    with Relay(address, bits_per_second=1e9, round_trip=round_trip) as relay:
         parent.send(relay.address)
         parent.recv()
 
 
 @contextmanager
-def _slow_link(address: str) -> Iterator[str]:
+def slow_link(address: str, round_trip: float = 0.010) -> Iterator[str]:
     """In a process of its own, the relay does not compete for the client's interpreter lock."""
     ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(target=_relay, args=(address, theirs), daemon=True)
+    process = multiprocessing.get_context("spawn").Process(
+        target=_relay, args=(address, round_trip, theirs), daemon=True
+    )
     process.start()
     yield ours.recv()
     ours.send(None)
@@ -62,7 +64,7 @@ def _rows(remote: gradwire.Client, name: str, graph: Graph, target: float | None
 
 
 def training_steps(address: str, cora: Path, rounds: int) -> Iterator[Row]:
-    with _slow_link(address) as slow, gradwire.connect(slow) as remote:
+    with slow_link(address) as slow, gradwire.connect(slow) as remote:
         if cora.exists():
             yield from _rows(remote, "Cora", Graph.load(cora), 5, rounds)
         else:

@@ -33,7 +33,7 @@ def _rfft_rows(
 
 def beside_torch_rpc(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:
     with torch_rpc.start(device) as step:
-        targets = {"4KiB": 1.5, "1MiB": 1.0, "16MiB": 2.0, "128MiB": 2.0}
+        targets = {"4KiB": 1.3, "1MiB": 1.3, "16MiB": 2.0, "128MiB": 2.0}
         yield from _rfft_rows(remote, "torch.distributed.rpc", step, targets, rounds)
 
 

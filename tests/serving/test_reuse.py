@@ -35,6 +35,15 @@ def ramp():
     return torch.arange(60_000.0, device=DEVICE).reshape(SHAPE).clone()
 
 
+def test_a_chain_stays_in_the_memory_of_a_donated_input():
+    inputs = [ramp(), ramp()]
+    address, other = inputs[0].data_ptr(), inputs[1]
+    result = execute(inputs, ("mul", 0, 1), ("sqrt", 2), ("sub", 1, 3), ("add", 4, 1), ("div", 5, 1))
+    assert result.data_ptr() == address
+    torch.testing.assert_close(result, (other - (other * other).sqrt() + other) / other, rtol=0, atol=0, equal_nan=True)
+    assert torch.equal(other, ramp())
+
+
 HOLDERS = {
     "itself": lambda x: x,
     "a view": lambda x: x.view(SHAPE),
