@@ -8,30 +8,24 @@ from gradwire_server import backend
 from gradwire_server.config import ConfigError
 from gradwire_server.kernels import choice
 from gradwire_server.memory.host import host_memory
+from gradwire_server.out_of_memory import is_out_of_memory as is_out_of_memory
 
 # Plans hold device memory that admission cannot see.
 _CUFFT_PLANS = 32
-_OUT_OF_MEMORY = (
-    "can't allocate memory",
-    "out of memory",
-    "bad_alloc",
-    "_ALLOC_FAILED",
-    "not enough memory",
-    # cuFFT says this when it has no room to make a plan.
-    "CUFFT_INTERNAL_ERROR",
-)
 
 
 def open_device(name: str) -> torch.device:
     """Makes this the device of the process, with the kernels that suit it."""
     device = _find(name)
     backend.activate(choice.choose(device))
+    if is_broken(device):
+        raise ConfigError(f"{device} failed while its kernels were tried; {choice.VARIABLE}=plain does without them")
     return device
 
 
 def kernels_in_use() -> dict[str, str]:
     """Which side serves, and which version of each kernel that has a hand-written one."""
-    return {"side": backend.active().name}
+    return {"side": backend.active().name, **backend.active().hand_written()}
 
 
 def _find(name: str) -> torch.device:
@@ -55,12 +49,6 @@ def describe(device: torch.device) -> str:
 
 def total_memory(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else host_memory()
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    if isinstance(error, MemoryError | torch.OutOfMemoryError):
-        return True
-    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in _OUT_OF_MEMORY)
 
 
 def release_cached_memory(device: torch.device) -> None:

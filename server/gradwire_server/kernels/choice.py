@@ -15,8 +15,10 @@ def choose(device: torch.device) -> Backend:
     """The device's own side, unless the environment names one. The CUDA side also runs on CPU tensors, for tests."""
     side = os.environ.get(VARIABLE) or "auto"
     side = device.type if side == "auto" else side
-    if side in ("cuda", "plain"):
+    if side == "cuda":
+        return cuda.with_triton(device)
+    if side == "plain":
         return cuda.PLAIN
     if side == device.type:
         return cpu.CPU
-    raise ConfigError(f"{VARIABLE} is {side!r}; on {device}, expected auto, cuda or plain")
+    raise ConfigError(f"{VARIABLE} is {side!r}; expected auto, cuda, plain, or on a CPU cpu")

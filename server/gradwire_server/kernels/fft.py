@@ -1,12 +1,15 @@
 """Fourier transforms. The gradient of each is a transform in the other direction."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from math import prod
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gradwire_protos.ir.planning import Step
+from gradwire_protos.ir.program import Apply
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims
 from gradwire_protos.ops.fft import halved, resized, signal_lengths
@@ -21,6 +24,11 @@ _SHORT_SIGNAL = 1 << 14
 # The adjoint of a transform has the other sign but the same scale.
 _ADJOINT_NORM = {"": "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
 
+# Both libraries have direct algorithms for lengths made of these factors.
+_SMALL_PRIMES = 2 * 3 * 5 * 7 * 11 * 13
+
+Map = Callable[[Tensor], Tensor]
+# The length of each transformed dim.
 Signal = dict[int, int]
 
 
@@ -36,37 +44,83 @@ def _resize(x: Tensor, shape: Shape) -> Tensor:
     return padded
 
 
+class _Linear(torch.autograd.Function):
+    """A linear map with a given adjoint. torch's own gradient would transform without the backend's lock."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, function: Map, adjoint: Map) -> Tensor:
+        ctx.adjoint = adjoint
+        return function(x.detach())
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
+        return ctx.adjoint(cotangent), None, None
+
+
+def _linear(x: Tensor, function: Map, adjoint: Map) -> Tensor:
+    with backend.active().fft_lock:
+        result: Tensor = _Linear.apply(x, function, adjoint) if x.requires_grad else function(x)
+    return result
+
+
 def _transform(x: Tensor, dims: list[int], norm: str, forward: bool) -> Tensor:
-    for start in range(0, len(dims), _DIMS_AT_ONCE):
+    is_complex = x.is_complex()
+
+    def transform(x: Tensor) -> Tensor:
         function = torch.fft.fftn if forward else torch.fft.ifftn
-        x = function(x, dim=dims[start : start + _DIMS_AT_ONCE], norm=norm or None)
-    return x
+        for start in range(0, len(dims), _DIMS_AT_ONCE):
+            x = function(x, dim=dims[start : start + _DIMS_AT_ONCE], norm=norm or None)
+        return x
+
+    def adjoint(cotangent: Tensor) -> Tensor:
+        gradient = _transform(cotangent, dims, _ADJOINT_NORM[norm], not forward)
+        return gradient if is_complex else gradient.real
+
+    return _linear(x, transform, adjoint) if dims else x
 
 
 def _to_half(x: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
+    """From real values to the bins of the last dim that are not mirror images of others."""
     *others, last = signal
-    half: Tensor
-    if not others:
-        half = (torch.fft.rfft if forward else torch.fft.ihfft)(x, None, last, norm or None)
-        return half
-    half = (torch.fft.rfftn if forward else torch.fft.ihfftn)(
-        x, dim=[*others[1 - _DIMS_AT_ONCE :], last], norm=norm or None
-    )
-    return _transform(half, others[: 1 - _DIMS_AT_ONCE], norm, forward)
+
+    def transform(x: Tensor) -> Tensor:
+        half: Tensor
+        if not others:
+            half = (torch.fft.rfft if forward else torch.fft.ihfft)(x, None, last, norm or None)
+            return half
+        function = torch.fft.rfftn if forward else torch.fft.ihfftn
+        half = function(x, dim=[*others[1 - _DIMS_AT_ONCE :], last], norm=norm or None)
+        return _transform(half, others[: 1 - _DIMS_AT_ONCE], norm, forward)
+
+    return _linear(x, transform, lambda cotangent: _to_half_adjoint(cotangent, signal, norm, forward))
+
+
+def _to_half_adjoint(cotangent: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
+    """A transform back to real values counts each bin with a mirror image twice, where the adjoint counts it once."""
+    return _from_half(_reweigh(cotangent, signal, 0.5), signal, _ADJOINT_NORM[norm], not forward)
+
+
+def _from_half(half: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
+    *others, last = signal
+
+    def transform(half: Tensor) -> Tensor:
+        half = _transform(half, others, norm, forward)
+        if backend.active().needs_hermitian_input:
+            half = _without_unpaired_imaginary_parts(half, last, signal[last])
+        result: Tensor = (torch.fft.hfft if forward else torch.fft.irfft)(half, signal[last], last, norm or None)
+        return result
+
+    return _linear(half, transform, lambda cotangent: _from_half_adjoint(cotangent, signal, norm, forward))
+
+
+def _from_half_adjoint(cotangent: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
+    """A bin with a mirror image was used twice, so its gradient is doubled."""
+    return _reweigh(_to_half(cotangent, signal, _ADJOINT_NORM[norm], not forward), signal, 2)
 
 
 def _unpaired_bins(length: int) -> slice:
     """The bins without a mirror image: the first, and for an even length the last."""
     return slice(0, 1) if length % 2 else slice(0, None, length // 2)
-
-
-def _from_half(half: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
-    *others, last = signal
-    half = _transform(half, others, norm, forward)
-    if backend.active().needs_hermitian_input:
-        half = _without_unpaired_imaginary_parts(half, last, signal[last])
-    result: Tensor = (torch.fft.hfft if forward else torch.fft.irfft)(half, signal[last], last, norm or None)
-    return result
 
 
 def _without_unpaired_imaginary_parts(half: Tensor, dim: int, length: int) -> Tensor:
@@ -92,13 +146,16 @@ def _reweigh(half: Tensor, signal: Signal, paired: float) -> Tensor:
     return half * make(length, paired, half.ndim - last - 1, half.dtype, half.device)
 
 
-def _plan_bytes(step: Step) -> int:
-    """A length with a large prime factor goes through Bluestein's convolution, several times as long."""
-    longest = 0
-    for length in {*step.operands[0].shape, *step.results[0].shape} - {0}:
-        if pow(2 * 3 * 5 * 7 * 11 * 13, 63, length):
-            longest = max(longest, length)
-    return 96 * longest if prod(step.results[0].shape) else 0
+def _library_bytes(step: Step, *, from_half: bool = False) -> int:
+    """What MKL or cuFFT takes for itself, which is far more at a length with a large prime factor."""
+    assert isinstance(step.node, Apply)
+    x, result, params = step.operands[0], step.results[0], step.node.params
+    if not prod(x.shape) or not prod(result.shape):
+        return 0
+    signal = signal_lengths(x.shape, params["dim"], params["lengths"], from_half=from_half)
+    awkward = max((length for length in signal.values() if pow(_SMALL_PRIMES, 63, length)), default=0)
+    itemsize = TORCH[result.dtype].to_complex().itemsize
+    return backend.active().fft_workspace(itemsize * max(prod(x.shape), prod(result.shape)), itemsize * awkward)
 
 
 def _empty(context: Context, x: Tensor) -> Tensor:
@@ -106,7 +163,7 @@ def _empty(context: Context, x: Tensor) -> Tensor:
     return x.new_zeros(context.result.shape, dtype=TORCH[context.result.dtype])
 
 
-@kernel("fft.c2c", extra_bytes=_plan_bytes)
+@kernel("fft.c2c", extra_bytes=_library_bytes)
 def c2c(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool) -> Tensor:
     if not x.numel():
         return _empty(context, x)
@@ -124,7 +181,7 @@ def c2c_backward(
     return (_resize(_transform(cotangent, dims, _ADJOINT_NORM[norm], not forward), x.shape),)
 
 
-@kernel("fft.r2c", promotes=False, workspace=2, extra_bytes=_plan_bytes)
+@kernel("fft.r2c", promotes=False, workspace=2, extra_bytes=_library_bytes)
 def r2c(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool, onesided: bool) -> Tensor:
     if not x.numel():
         return _empty(context, x)
@@ -148,11 +205,10 @@ def r2c_backward(
     if not onesided or not x.numel():
         return c2c_backward(context, cotangent, x, dim=dim, lengths=lengths, norm=norm, forward=forward)
     signal = signal_lengths(x.shape, dim, lengths)
-    full = _from_half(_reweigh(cotangent, signal, 0.5), signal, _ADJOINT_NORM[norm], not forward)
-    return (_resize(full, x.shape),)
+    return (_resize(_to_half_adjoint(cotangent, signal, norm, forward), x.shape),)
 
 
-@kernel("fft.c2r", promotes=False, workspace=2, extra_bytes=_plan_bytes)
+@kernel("fft.c2r", promotes=False, workspace=2, extra_bytes=partial(_library_bytes, from_half=True))
 def c2r(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool) -> Tensor:
     if not x.numel():
         return _empty(context, x)
@@ -169,8 +225,7 @@ def c2r_backward(
     if not x.numel():
         return (None,)
     signal = signal_lengths(x.shape, dim, lengths, from_half=True)
-    half = _to_half(cotangent, signal, _ADJOINT_NORM[norm], not forward)
-    return (_resize(_reweigh(half, signal, 2), x.shape),)
+    return (_resize(_from_half_adjoint(cotangent, signal, norm, forward), x.shape),)
 
 
 def _roll(x: Tensor, dim: Shape, sign: int) -> Tensor:

@@ -1,13 +1,14 @@
 """The median that ignores NaN."""
 
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.planning import Step
+from gradwire_protos.ir.program import Apply
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims
 from gradwire_server import backend
@@ -15,11 +16,27 @@ from gradwire_server.kernels.registry import Context, backward_of, kernel
 from gradwire_server.torch_types import TORCH, workable, working_type
 
 
-def _split_dims(shape: Shape, dim: Shape) -> tuple[list[int], int, int]:
-    """The dims with the reduced ones last, the number of slices, and their length."""
-    reduced = reduced_dims(dim, len(shape))
-    kept = [d for d in range(len(shape)) if d not in reduced]
-    return [*kept, *reduced], prod(shape[d] for d in kept), prod(shape[d] for d in reduced)
+class _Slicing(NamedTuple):
+    """How a tensor is seen as slices of shape (outer, length, inner). Neighbouring reduced dims need no copy."""
+
+    order: list[int]
+    permuted: Shape
+    shape: tuple[int, int, int]
+
+    @classmethod
+    def of(cls, shape: Shape, dim: Shape) -> "_Slicing":
+        reduced = reduced_dims(dim, len(shape))
+        last = max(reduced, default=-1)
+        groups = [d for d in range(last) if d not in reduced], reduced, range(last + 1, len(shape))
+        order = [d for group in groups for d in group]
+        outer, length, inner = (prod(shape[d] for d in group) for group in groups)
+        return cls(order, tuple(shape[d] for d in order), (outer, length, inner))
+
+    def apply(self, x: Tensor) -> Tensor:
+        return x.permute(self.order).reshape(self.shape)
+
+    def undo(self, slices: Tensor) -> Tensor:
+        return slices.reshape(self.permuted).permute([self.order.index(d) for d in range(len(self.order))])
 
 
 def _mean(low: Tensor, high: Tensor, dtype: torch.dtype) -> Tensor:
@@ -34,50 +51,64 @@ def _mean(low: Tensor, high: Tensor, dtype: torch.dtype) -> Tensor:
     return floor.double() + has_half / 2 if dtype.is_floating_point else floor + (has_half & (floor < 0))
 
 
-def _spread(cotangent: Tensor, positions: Tensor, length: int) -> Tensor:
-    """The gradient of the rows. A row with one middle names it twice, so that it gets both halves."""
-    rows = cotangent.new_zeros(len(positions), length)
-    if not length:
-        return rows
-    halves = torch.where(positions >= 0, cotangent.reshape(-1, 1) / 2, 0)
-    return rows.scatter_add_(1, positions.clamp(min=0), halves)
+def _spread(cotangent: Tensor, positions: Tensor, shape: Shape) -> Tensor:
+    """The gradient of the slices. A slice with one middle names it twice, so that it gets both halves."""
+    slices = cotangent.new_zeros(shape)
+    if not slices.numel():
+        return slices
+    outer, _, inner = shape
+    positions = positions.reshape(outer, inner, 2).mT
+    halves = torch.where(positions >= 0, cotangent.reshape(outer, 1, inner) / 2, 0)
+    # At most two equal terms meet, so their order cannot matter.
+    return slices.scatter_add_(1, positions.clamp(min=0), halves)
 
 
 class _Median(torch.autograd.Function):
     """Attaches the gradient to a median that was computed outside autograd."""
 
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, median: Tensor, positions: Tensor) -> Tensor:
-        ctx.positions, ctx.length = positions, rows.shape[1]
+    def forward(ctx: Any, slices: Tensor, median: Tensor, positions: Tensor) -> Tensor:
+        ctx.positions, ctx.shape = positions, tuple(slices.shape)
         return median.clone()
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-        return _spread(cotangent, ctx.positions, ctx.length), None, None
+        return _spread(cotangent, ctx.positions, ctx.shape), None, None
 
 
-def _sort_bytes(step: Step) -> int:
-    return 16 * prod(step.operands[0].shape) + 64 * prod(step.results[0].shape)
+def _selection_bytes(step: Step) -> int:
+    assert isinstance(step.node, Apply)
+    x = step.operands[0]
+    slicing, size = _Slicing.of(x.shape, step.node.params["dim"]), prod(x.shape)
+    if not size:
+        return 0
+    # Dims that are apart must be copied together. So may several neighbours, if the operand is a view.
+    groups = [length for length in slicing.shape if length > 1]
+    may_copy = sum(length > 1 for length in x.shape) > len(groups)
+    # The middles, their positions, and the steps of their mean.
+    per_slice = 16 + 6 * max(x.dtype.itemsize, step.results[0].dtype.itemsize, 4 if x.dtype.is_inexact else 8)
+    selecting = backend.active().middles_workspace(slicing.shape, x.dtype.itemsize, True)
+    return selecting + may_copy * size * x.dtype.itemsize + per_slice * prod(step.results[0].shape)
 
 
-@kernel("nanmedian", promotes=False, workspace=2, extra_bytes=_sort_bytes)
+@kernel("nanmedian", promotes=False, workspace=0, extra_bytes=_selection_bytes)
 def nanmedian(
     context: Context, x: Tensor, *, dim: Shape, mode: str, return_indices: bool, **params: object
 ) -> tuple[Tensor, ...]:
-    order, count, length = _split_dims(tuple(x.shape), dim)
     dtype, shape = working_type(TORCH[context.result.dtype]), context.result.shape
-    rows = (x.to(torch.uint8) if x.dtype == torch.bool else workable(x)).permute(order).reshape(count, length)
+    slices = _Slicing.of(tuple(x.shape), dim).apply(x.view(torch.uint8) if x.dtype == torch.bool else x)
     positions: Tensor | None
-    if rows.numel():
-        middles, positions = backend.active().find_middles(rows.detach()[..., None], return_indices or x.requires_grad)
-        median = middles[:, 0] if mode == "min" else _mean(middles[:, 0], middles[:, 1], dtype)
+    if slices.numel():
+        middles, positions = backend.active().find_middles(slices.detach(), return_indices or x.requires_grad)
+        low, high = workable(middles).unbind(1)
+        median = low.contiguous() if mode == "min" else _mean(low, high, dtype)
         if mode == "min" and positions is not None:
-            positions = positions[:, :1].expand(count, 2)
+            positions = positions[:, :1].expand(-1, 2)
     else:
-        median = torch.full((count,), torch.nan, device=x.device)
-        positions = torch.full((count, 2), -1, device=x.device)
+        median = torch.full((prod(shape),), torch.nan, device=x.device)
+        positions = torch.full((prod(shape), 2), -1, device=x.device)
     if x.requires_grad:
-        median = _Median.apply(rows, median, positions)
+        median = _Median.apply(slices, median, positions)
     if not return_indices:
         return (median.reshape(shape),)
     assert positions is not None
@@ -88,8 +119,10 @@ def nanmedian(
 def nanmedian_backward(
     context: Context, cotangent: Tensor, x: Tensor, positions: Tensor, *, dim: Shape, **params: object
 ) -> tuple[Tensor]:
-    order, count, length = _split_dims(tuple(x.shape), dim)
-    if bool(((positions < -1) | (positions >= length)).any()):
-        raise InvalidArgument(f"the saved indices must be -1 to {length - 1}")
-    rows = _spread(cotangent, positions.reshape(count, 2), length)
-    return (rows.reshape([x.shape[d] for d in order]).permute([order.index(d) for d in range(x.ndim)]),)
+    slicing = _Slicing.of(tuple(x.shape), dim)
+    last = slicing.shape[1] - 1
+    safe = positions.clamp(-1, last)
+    context.expectations.expect(
+        (safe == positions).all(), lambda: InvalidArgument(f"the saved indices must be -1 to {last}")
+    )
+    return (slicing.undo(_spread(cotangent, safe, slicing.shape)),)

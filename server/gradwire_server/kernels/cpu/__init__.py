@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 
 from gradwire_server.backend import Backend
-from gradwire_server.kernels.cpu import keys, middles
+from gradwire_server.kernels.cpu import descent, keys, middles, product
 from gradwire_server.kernels.plain import products
 
 CPU = Backend(
@@ -18,7 +18,12 @@ CPU = Backend(
     most_repeats=keys.most_repeats,
     multiply=products.multiply,
     sample=products.sample,
+    multiply_sparse=product.multiply_sparse,
+    descend=descent.descend,
     find_middles=middles.find_middles,
+    middles_workspace=middles.workspace,
     fft_lock=nullcontext(),
+    # Such a line goes through Bluestein's convolution, several times as long.
+    fft_workspace=lambda spectrum_bytes, awkward_line_bytes: 12 * awkward_line_bytes,
     needs_hermitian_input=False,
 )

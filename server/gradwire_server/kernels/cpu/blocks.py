@@ -9,7 +9,8 @@ import torch
 T = TypeVar("T")
 R = TypeVar("R")
 
-_pool = ThreadPoolExecutor(torch.get_num_threads(), thread_name_prefix="blocks")
+THREADS = torch.get_num_threads()
+_pool = ThreadPoolExecutor(THREADS, thread_name_prefix="blocks")
 
 
 def map_blocks(function: Callable[[T], R], blocks: Sequence[T]) -> list[R]:

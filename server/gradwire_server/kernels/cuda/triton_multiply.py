@@ -1,0 +1,118 @@
+"""A CSR matrix times a dense one. Unlike cuSPARSE's default, it adds in a fixed order, so runs give the same bits."""
+
+from math import isqrt
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from gradwire_server.backend import Csr
+from gradwire_server.kernels.cuda import launching
+
+_TILE = 512
+_TILE_WIDTHS = (1, 4, 16, 64)
+
+
+@launching.device_kernel
+def _multiply(
+    crow: tl.tensor,
+    col: tl.tensor,
+    values: tl.tensor,
+    dense: tl.tensor,
+    product: tl.tensor,
+    rows: tl.int64,
+    width: tl.int64,
+    ROWS: tl.constexpr,
+    LANES: tl.constexpr,
+    WIDTH: tl.constexpr,
+    PARTS: tl.constexpr,
+) -> None:
+    """A program makes one tile of the product, taking `LANES` entries of each of its rows at a time.
+
+    `PARTS` is 2 for complex numbers, which come as pairs of real ones.
+    """
+    program, tiles = tl.program_id(0).to(tl.int64), tl.cdiv(width, WIDTH)
+    row = program // tiles * ROWS + tl.arange(0, ROWS)[:, None, None]
+    column = program % tiles * WIDTH + tl.arange(0, WIDTH)[None, None, :]
+    start = tl.load(crow + row, mask=row < rows, other=0).to(tl.int64)
+    stop = tl.load(crow + row + 1, mask=row < rows, other=0).to(tl.int64)
+    entry = start + tl.arange(0, LANES)[None, :, None]
+    real = tl.zeros([ROWS, LANES, WIDTH], product.dtype.element_ty)
+    imaginary = tl.zeros([ROWS, LANES, WIDTH], product.dtype.element_ty)
+    left = tl.max(stop - start)
+    while left > 0:
+        is_stored = entry < stop
+        is_read = is_stored & (column < width)
+        inner = tl.load(col + entry, mask=is_stored, other=0).to(tl.int64)
+        factors = dense + inner * (width * PARTS) + column * PARTS
+        a, b = tl.load(values + entry * PARTS, mask=is_stored, other=0), tl.load(factors, mask=is_read, other=0)
+        real += a * b
+        if PARTS == 2:
+            a_imaginary = tl.load(values + entry * 2 + 1, mask=is_stored, other=0)
+            b_imaginary = tl.load(factors + 1, mask=is_read, other=0)
+            real -= a_imaginary * b_imaginary
+            imaginary += a * b_imaginary + a_imaginary * b
+        entry += LANES
+        left -= LANES
+    results, exists = product + (row * width + column) * PARTS, (row < rows) & (column < width)
+    tl.store(results, tl.sum(real, 1, keep_dims=True), mask=exists)
+    if PARTS == 2:
+        tl.store(results + 1, tl.sum(imaginary, 1, keep_dims=True), mask=exists)
+
+
+class Variant(NamedTuple):
+    dtype: torch.dtype
+    index_type: torch.dtype
+    tile_width: int
+
+
+FIRST = Variant(torch.float32, torch.int32, 64)
+
+
+def variant_of(a: Csr, dense: Tensor) -> Variant:
+    fitting = (width for width in _TILE_WIDTHS if width >= dense.shape[1])
+    return Variant(dense.dtype, a.col.dtype, next(fitting, _TILE_WIDTHS[-1]))
+
+
+def run(a: Csr, dense: Tensor) -> Tensor:
+    dtype, _, tile_width = variant_of(a, dense)
+    rows, width = a.shape[0], dense.shape[1]
+    product = dense.new_empty(rows, width)
+    lanes = (8 if tile_width == 1 else 2) * isqrt(launching.TILE_SCALE)
+    tile_rows = _TILE * launching.TILE_SCALE // (lanes * tile_width)
+    launching.launch(
+        _multiply,
+        triton.cdiv(rows, tile_rows) * triton.cdiv(width, tile_width),
+        *(a.crow, a.col, *(torch.view_as_real(x) if dtype.is_complex else x for x in (a.values, dense, product))),
+        *(rows, width),
+        ROWS=tile_rows,
+        LANES=lanes,
+        WIDTH=tile_width,
+        PARTS=1 + dtype.is_complex,
+        num_warps=4,
+    )
+    return product
+
+
+def trials(variant: Variant, device: torch.device) -> list[tuple[Csr, Tensor]]:
+    dtype, index_type, tile_width = variant
+    random = {"generator": torch.Generator().manual_seed(0), "device": "cpu"}
+    rows, columns = 150, 40
+    # Rows of every length from empty to full, in no order.
+    is_stored = torch.rand(rows, columns, **random) < 1.4 * torch.rand(rows, 1, **random) - 0.2
+    is_stored[:, 0] = False
+    crow = torch.nn.functional.pad(is_stored.sum(1).cumsum(0), (1, 0))
+    index = [part.to(device, index_type).contiguous() for part in (crow, is_stored.nonzero()[:, 1])]
+    a = Csr(*index, torch.randn(len(index[1]), dtype=dtype, **random).to(device), (rows, columns))
+    widths = {tile_width, 2 * tile_width + 3 if tile_width == _TILE_WIDTHS[-1] else max(tile_width - 1, 1)}
+    factors = [torch.randn(columns, width, dtype=dtype, **random) for width in widths]
+    for dense in factors:
+        # No entry meets this row, so it shows if padding is read.
+        dense[0] = torch.nan
+    return [(a, dense.to(device)) for dense in factors]
+
+
+def agree(found: Tensor, expected: Tensor) -> bool:
+    return torch.allclose(found, expected, rtol=0, atol=1000 * torch.finfo(found.dtype).eps)
