@@ -4,13 +4,18 @@ READY := .venv/ready
 DEVICE ?= cuda
 GPU_TESTS ?= tests/ops $(foreach name,limits memory failures,tests/serving/test_$(name)*.py)
 
-.PHONY: demo test test-packaging test-deploy test-gpu lint stubs methods bench
+.PHONY: demo test test-kernels test-packaging test-deploy test-gpu lint stubs methods bench
 
 demo: $(READY)
 	$(BIN)/gradwire demo
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# The CUDA side on CPU tensors, under Triton's interpreter.
+test-kernels: $(READY)
+	$(BIN)/pip install --quiet -r tests/kernels/requirements.txt
+	$(BIN)/pytest -n 2 --dist loadfile tests/kernels $(ARGS)
 
 # Installs into new environments, so it needs a package index.
 test-packaging: $(READY)

@@ -86,6 +86,59 @@ def test_refusals(remote, a, b, message):
         remote.sparse.cg(scipy.sparse.csr_array(np.array(a)), np.array(b))
 
 
+def relative_residual(a, x, b):
+    return np.linalg.norm(a @ x - b) / np.linalg.norm(b)
+
+
+@pytest.mark.parametrize("penalty", [1e12, 1e30, 1e200])
+@pytest.mark.parametrize("columns", [1, 2])
+def test_penalties_on_the_boundary_do_not_hide_the_interior(remote, penalty, columns):
+    a, b = laplacian(8).tolil(), np.zeros((8, columns))
+    a[0, 0] = a[7, 7] = b[0] = penalty
+    b[7] = 8 * penalty
+    np.testing.assert_allclose(remote.sparse.cg(a.tocsr(), b).T, [np.arange(1, 9)] * columns, rtol=1e-6)
+
+
+def test_a_small_residual_is_an_answer_when_the_steps_run_out(remote):
+    a, b = scipy.sparse.csr_array([[1e30, -1], [-1, 2]]), np.array([1e30, 0])
+    assert relative_residual(a, remote.sparse.cg(a, b, maxiter=1), b) <= 1e-6
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_a_singular_system_that_has_a_solution_is_solved(remote, columns):
+    a = laplacian(9).tolil()
+    a[0, 0] = a[8, 8] = 1
+    b = a @ np.random.default_rng(0).normal(size=(9, columns))
+    assert relative_residual(a, remote.sparse.cg(a.tocsr(), b, rtol=1e-10), b) <= 1e-10
+
+
+def test_rounding_does_not_make_a_matrix_unsymmetric(remote):
+    nearly = scipy.sparse.csr_array([[2, -1 + 1e-13], [-1, 2]])
+    np.testing.assert_allclose(remote.sparse.cg(nearly, np.ones(2)), [1, 1])
+    single = scipy.sparse.csr_array(np.array([[2, -1 + 3e-7], [-1, 2]], np.float32))
+    for a in (single, single.astype(np.float64)):
+        np.testing.assert_allclose(remote.sparse.cg(a, np.ones(2)), [1, 1], rtol=1e-5)
+    with pytest.raises(InvalidArgument, match=r"not Hermitian.*pass \(a \+ a.conj\(\).T\) / 2"):
+        remote.sparse.cg(scipy.sparse.csr_array([[2, -1.001], [-1, 2]]), np.ones(2))
+
+
+def test_a_stall_ends_early_and_names_a_residual_that_can_be_reached(remote):
+    a, b = scipy.sparse.csr_array(scipy.io.mmread(shared_data("bcsstk13.mtx"))), np.ones(2003)
+    with pytest.raises(NotConverged, match="raise rtol") as caught:
+        remote.sparse.cg(a, b, rtol=1e-12)
+    # The limit is 20,030 iterations, and the stall comes after about 1,600.
+    assert caught.value.iterations < 5000 and 1e-12 < caught.value.residual < 1e-8
+    rtol = 1.5 * caught.value.residual
+    assert relative_residual(a, remote.sparse.cg(a, b, rtol=rtol), b) <= 1.5 * rtol
+
+
+def test_a_pin_is_checked_once_and_serves_real_and_complex_columns(remote, bus):
+    pin, b = remote.pin(bus), np.ones(494)
+    for each in (b, b * (1 + 2j), b):
+        assert np.array_equal(remote.sparse.cg(pin, each), remote.sparse.cg(bus, each))
+        assert relative_residual(bus, remote.sparse.cg(pin, each), each) <= 1e-6
+
+
 def test_an_overflowed_cotangent_gives_nan_gradients(remote):
     b = torch.ones(5, requires_grad=True)
     remote.sparse.cg(laplacian(5), b).backward(torch.full((5,), torch.inf, dtype=torch.float64))
@@ -93,7 +146,7 @@ def test_an_overflowed_cotangent_gives_nan_gradients(remote):
 
 
 def test_the_loop_stops_when_its_caller_times_out_or_goes_away(quiet_server, client):
-    endless = {"a": laplacian(2000), "b": np.random.default_rng(0).random(2000), "rtol": 1e-300, "maxiter": 2**62}
+    endless = {"a": laplacian(200_000), "b": np.random.default_rng(0).random(200_000), "rtol": 1e-300, "maxiter": 2**62}
     with quiet_server.connect(timeout=1) as impatient, pytest.raises(gradwire.DeadlineExceeded):
         impatient.sparse.cg(**endless)
     wait_until(lambda: client.info().memory_reserved == 0)

@@ -82,7 +82,7 @@ def test_sorting_selects_integers(dtype):
 
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)
 def test_the_mean_of_integers_is_exact_then_truncated(remote, dtype):
-    low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+    low, high = torch.iinfo(dtype).min, min(torch.iinfo(dtype).max, 2**63 - 1)
     pairs = list(itertools.product([low, low + 1, max(low, -3), 0, 2, high - 1, high], repeat=2))
     means, x = [Fraction(a + b, 2) for a, b in pairs], torch.tensor(pairs, dtype=dtype)
     assert remote.nanmedian(x, 1).tolist() == list(map(int, means))

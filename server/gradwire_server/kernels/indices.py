@@ -3,6 +3,8 @@
 On CUDA an index out of range is a device-side assert, which only a restart cures.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -22,17 +24,17 @@ def in_range(context: Context, index: Tensor, length: int, *, wraps: bool = Fals
         return wide
     lowest = -length if wraps else 0
 
-    def failure() -> InvalidArgument:
-        outside = wide[(wide < lowest) | (wide >= length)]
-        return InvalidArgument(f"index holds {int(outside[0])}, out of range for a dim of length {length}")
+    def failure(value: int | Tensor) -> InvalidArgument:
+        return InvalidArgument(f"index holds {int(value)}, out of range for a dim of length {length}")
 
     if not length:
-        raise failure()
+        raise failure(wide.reshape(-1)[0])
     if memo := derived.memo_of(index):
         least, most = memo.derive("range", lambda: tuple(torch.stack(wide.aminmax()).tolist()))
-        if least < lowest or most >= length:
-            raise failure()
-        return wide.remainder(length) if least < 0 else wide
+        if lowest <= least and most < length:
+            return wide.remainder(length) if least < 0 else wide
     safe = wide.clamp(lowest, length - 1)
-    context.expectations.expect((safe == wide).all(), failure)
+    holds, at = (safe == wide).reshape(-1).min(0)
+    # The failure waits until the run ends, so it keeps this one value and not the whole index.
+    context.expectations.expect(holds, partial(failure, wide.take(at)))
     return safe.remainder_(length) if wraps else safe

@@ -11,8 +11,6 @@ import triton
 from torch import Tensor
 
 _IS_INTERPRETED = triton.knobs.runtime.interpret
-# The interpreter runs programs one by one, and its time goes by their number, so there each takes a larger share.
-TILE_SCALE = 64 if _IS_INTERPRETED else 1
 # The interpreter keeps the running program's number in a global.
 _turn = threading.Lock() if _IS_INTERPRETED else nullcontext()
 
@@ -25,6 +23,14 @@ def device_kernel(function: Callable[..., None]) -> Any:
     parameters = inspect.signature(function).parameters.values()
     names = [each.name for each in parameters if each.annotation is not triton.language.constexpr]
     return triton.jit(function, do_not_specialize=names, do_not_specialize_on_alignment=names)
+
+
+def share(on_a_gpu: int, total: int) -> int:
+    """How much of `total` one program takes. The interpreter's time goes by the number of programs, so it has few."""
+    if not _IS_INTERPRETED:
+        return on_a_gpu
+    # Small inputs, such as the trials, are still cut exactly as on a GPU.
+    return on_a_gpu * max(min(int(triton.next_power_of_2(total // on_a_gpu)) // 8, 256), 1)
 
 
 def launch(kernel: Any, programs: int, first: Tensor, *arguments: Tensor | int, **constants: Any) -> None:

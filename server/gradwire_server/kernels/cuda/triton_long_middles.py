@@ -175,7 +175,7 @@ def variant_of(slices: Tensor, with_positions: bool) -> torch.dtype:
 
 def run(slices: Tensor, with_positions: bool) -> Middles:
     outer, length, inner = slices.shape
-    count, passes, block = outer * inner, slices.dtype.itemsize, _BLOCK * launching.TILE_SCALE
+    count, passes, block = outer * inner, slices.dtype.itemsize, launching.share(_BLOCK, length // _BLOCKS_IN_A_CHUNK)
     chunk = block * max(_BLOCKS_IN_A_CHUNK, triton.cdiv(length, block * _MOST_CHUNKS))
     programs = count * triton.cdiv(length, chunk)
     x = as_integers(slices)

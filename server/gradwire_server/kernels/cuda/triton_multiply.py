@@ -1,6 +1,5 @@
 """A CSR matrix times a dense one. Unlike cuSPARSE's default, it adds in a fixed order, so runs give the same bits."""
 
-from math import isqrt
 from typing import NamedTuple
 
 import torch
@@ -80,8 +79,9 @@ def run(a: Csr, dense: Tensor) -> Tensor:
     dtype, _, tile_width = variant_of(a, dense)
     rows, width = a.shape[0], dense.shape[1]
     product = dense.new_empty(rows, width)
-    lanes = (8 if tile_width == 1 else 2) * isqrt(launching.TILE_SCALE)
-    tile_rows = _TILE * launching.TILE_SCALE // (lanes * tile_width)
+    lanes = 8 if tile_width == 1 else 2
+    tile_rows = launching.share(_TILE // (lanes * tile_width), rows)
+    lanes = launching.share(lanes, rows // 16)
     launching.launch(
         _multiply,
         triton.cdiv(rows, tile_rows) * triton.cdiv(width, tile_width),

@@ -93,9 +93,9 @@ def variant_of(slices: Tensor, with_positions: bool) -> Variant:
 def run(slices: Tensor, with_positions: bool) -> Middles:
     dtype, padded_length, side_by_side = variant_of(slices, with_positions)
     outer, _, inner = slices.shape
-    # A thread holds at most 16 keys.
-    warps = 4 if padded_length <= 16 else 8
-    tile = warps * _WARP * 16 // max(padded_length, 16) * launching.TILE_SCALE
+    # Up to a length of 32, a thread can have a slice to itself. Beyond that, several share one and hold 16 keys each.
+    warps, tile = (4, 4 * _WARP) if padded_length <= 32 else (8, 8 * _WARP * 16 // padded_length)
+    tile = launching.share(tile, inner if side_by_side else outer * inner)
     x = as_integers(slices)
     values, positions = x.new_empty(outer * inner, 2), x.new_empty(outer * inner, 2, dtype=torch.int64)
     launching.launch(

@@ -25,7 +25,8 @@ def descend(task: Descent, steps_per_look: int) -> Progress:
     steps = 0
     while steps < task.most_steps:
         task.check()
-        planned = min(steps_per_look, task.most_steps - steps)
+        # The first look comes sooner, for easy systems and for restarts.
+        planned = min(steps_per_look if steps else steps_per_look // 2, task.most_steps - steps)
         arrivals, curvatures = [], []
         for _ in range(planned):
             has_arrived = dot(judged, judged) <= goal
