@@ -67,6 +67,8 @@ class Backend:
     quotient: Callable[[Tensor, int], Tensor]
     # (keys, a bound on them): the keys in stable order, and where each came from.
     sort_keys: Callable[[Tensor, int], tuple[Tensor, Tensor]]
+    # (the length of a slice that torch is to sort): raises if the device cannot.
+    require_sortable: Callable[[int], None]
     # (sorted rows, the number of rows): CSR's crow.
     offsets: Callable[[Tensor, int], Tensor]
     # Its positions say where each operand's keys fall in the union.

@@ -27,17 +27,22 @@ from gradwire_server.kernels.cuda import triton_short_middles as short
 SIZES = (torch.uint8, torch.float16, torch.float32, torch.float64)
 INEXACT = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 LENGTHS = [1 << power for power in range(2, LONGEST_SHORT_SLICE.bit_length())]
+LAYOUTS = ((False, False), (True, False), (False, True))
 EVERY = {
-    short: list(itertools.starmap(short.Variant, itertools.product(SIZES, LENGTHS, (True, False)))),
+    short: [
+        short.Variant(dtype, length, *layout)
+        for dtype, length, layout in itertools.product(SIZES, LENGTHS, LAYOUTS)
+        if length > 32 or not layout[1]
+    ],
     long: SIZES,
     multiply: [multiply.Variant(*x) for x in itertools.product(INEXACT, (torch.int32, torch.int64), (1, 4, 16, 64))],
 }
 EXTREMES = {
     short: [
         short.FIRST,
-        short.Variant(torch.uint8, 4, False),
-        short.Variant(torch.float64, 32, True),
-        short.Variant(torch.float64, LONGEST_SHORT_SLICE, False),
+        short.Variant(torch.uint8, 4),
+        short.Variant(torch.float64, 32, side_by_side=True),
+        short.Variant(torch.float64, LONGEST_SHORT_SLICE, in_a_row=True),
     ],
     long: [torch.float16, torch.float64],
     multiply: [multiply.FIRST, multiply.Variant(torch.complex128, torch.int64, 1)],

@@ -28,7 +28,7 @@ def with_ties_and_gaps(*shape):
 
 # On either side of a tile's edge, of the longest short slice, and of a chunk's edge.
 @pytest.mark.parametrize(
-    "shape", [(1, 1, 2), (3, 16, 129), (2, 17, 33), (5, 4096, 2), (1, 4097, 3), (2, 8193, 1)], ids=str
+    "shape", [(1, 1, 2), (3, 16, 129), (2, 17, 33), (70, 33, 1), (5, 4096, 2), (1, 4097, 3), (2, 8193, 1)], ids=str
 )
 def test_slices_are_read_in_place(remote, shape):
     x = torch.tensor(with_ties_and_gaps(*shape), dtype=torch.float32)
@@ -45,8 +45,12 @@ def test_every_dim_of_a_view(remote, dim):
     assert np.array_equal(found.reshape(-1, 2), stable_middles(view.reshape(-1, view.shape[-1])))
 
 
-@pytest.mark.parametrize("length", [10, 4100])
-@pytest.mark.parametrize("dtype", [*FLOATS, *INTEGERS, torch.bool], ids=str)
+SHORT = [(dtype, 4) for dtype in (*FLOATS, *INTEGERS, torch.bool)]
+# One type of each size and of each kind, since the two kernels share the code that tells types apart.
+LONG = [(dtype, 4100) for dtype in (torch.int8, torch.uint16, torch.bfloat16, torch.float64)]
+
+
+@pytest.mark.parametrize(("dtype", "length"), SHORT + LONG, ids=str)
 def test_every_type(remote, dtype, length):
     if dtype.is_floating_point:
         x = torch.tensor(with_ties_and_gaps(length, 2)).to(dtype)

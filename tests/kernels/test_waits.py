@@ -22,9 +22,9 @@ def traced():
         def runs():
             return [json.loads(line)["trace"] for line in server.log().splitlines() if line.startswith('{"trace"')]
 
-        def trace(work):
-            """What the second call of `work` does."""
-            work()
+        def trace(work, warm_up=None):
+            """What `work` does once the kernels have been tried and the pins have been used."""
+            (warm_up or work)()
             before = len(runs())
             work()
             new = runs()[before:]
@@ -95,13 +95,13 @@ def test_a_sparse_product_waits_twice(traced):
 @pytest.mark.parametrize("columns", [1, 2])
 def test_cg_waits_less_than_once_in_16_iterations(traced, columns):
     remote, trace = traced
-    a = remote.pin(scipy.sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(400, 400), format="csr"))
+    a = remote.pin(scipy.sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(200, 200), format="csr"))
 
-    def solve():
-        with pytest.raises(gradwire.NotConverged, match="after 160 iterations"):
-            remote.sparse.cg(a, np.arange(400.0)[:, None].repeat(columns, 1), maxiter=160)
+    def solve(steps=160):
+        with pytest.raises(gradwire.NotConverged, match=f"after {steps} iterations"):
+            remote.sparse.cg(a, np.arange(200.0)[:, None].repeat(columns, 1), maxiter=steps)
 
-    found = trace(solve)
+    found = trace(solve, lambda: solve(1))
     assert len(found.waits) <= 160 // 16
     # A dot product of several columns takes two launches.
     assert len(found.launches) <= 160 * (14 if columns == 1 else 17)

@@ -96,7 +96,9 @@ def nanmedian(
     context: Context, x: Tensor, *, dim: Shape, mode: str, return_indices: bool, **params: object
 ) -> tuple[Tensor, ...]:
     dtype, shape = working_type(TORCH[context.result.dtype]), context.result.shape
-    slices = _Slicing.of(tuple(x.shape), dim).apply(x.view(torch.uint8) if x.dtype == torch.bool else x)
+    # Other types are read as they are. uint64 is worked on as int64, here as everywhere.
+    x = x.view(torch.uint8) if x.dtype == torch.bool else workable(x) if x.dtype == torch.uint64 else x
+    slices = _Slicing.of(tuple(x.shape), dim).apply(x)
     positions: Tensor | None
     if slices.numel():
         middles, positions = backend.active().find_middles(slices.detach(), return_indices or x.requires_grad)

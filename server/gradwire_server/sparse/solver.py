@@ -61,8 +61,8 @@ class Solver:
     maxiter: int
     check: Callable[[], None]
 
-    def solve(self, values: Tensor, b: Tensor) -> Tensor:
-        """Takes finite values in double precision, and `b` as contiguous columns.
+    def solve(self, values: Tensor, b: Tensor, start: Tensor | None = None) -> Tensor:
+        """Takes finite values in double precision, and `b` and any first guess as contiguous columns.
 
         The iteration's own residual drifts from the true one, so it is restarted until the true one is small.
         Rows with a huge diagonal, such as penalties for boundary values, can hide all the others from that norm.
@@ -74,6 +74,10 @@ class Solver:
         sizes = torch.stack([_norms(b), _norms(b * self.inverse_diagonal)]).clamp(min=_TINY)
         records = _Record(self.rtol), _Record(self.rtol)
         x, residual, steps, is_definite = torch.zeros_like(b), b, 0, True
+        if start is not None:
+            # Where b is zero so is the answer, and no other would ever be near enough to it.
+            x = torch.where(b.any(0), start / scale, 0)
+            residual = b - times_a(x)
         accepted = None
         while True:
             forms = residual, residual * self.inverse_diagonal

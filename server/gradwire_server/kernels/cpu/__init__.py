@@ -11,6 +11,7 @@ CPU = Backend(
     defers_checks=False,
     quotient=keys.quotient,
     sort_keys=keys.sort_keys,
+    require_sortable=lambda length: None,
     offsets=keys.offsets,
     union=keys.union,
     intersection=keys.intersection,

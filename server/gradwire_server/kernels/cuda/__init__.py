@@ -38,6 +38,7 @@ PLAIN = Backend(
     defers_checks=True,
     quotient=keys.quotient,
     sort_keys=keys.sort_keys,
+    require_sortable=keys.require_sortable,
     offsets=keys.offsets,
     union=keys.union,
     intersection=keys.intersection,

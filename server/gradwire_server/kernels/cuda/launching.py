@@ -25,12 +25,14 @@ def device_kernel(function: Callable[..., None]) -> Any:
     return triton.jit(function, do_not_specialize=names, do_not_specialize_on_alignment=names)
 
 
-def share(on_a_gpu: int, total: int) -> int:
-    """How much of `total` one program takes. The interpreter's time goes by the number of programs, so it has few."""
-    if not _IS_INTERPRETED:
+def share(on_a_gpu: int, total: int, *, most: int = 256) -> int:
+    """How much of `total` a program takes. The interpreter's time goes by their number, so there it takes more.
+
+    Inputs as small as the trials are still cut exactly as on a GPU.
+    """
+    if not _IS_INTERPRETED or total <= 3 * on_a_gpu:
         return on_a_gpu
-    # Small inputs, such as the trials, are still cut exactly as on a GPU.
-    return on_a_gpu * max(min(int(triton.next_power_of_2(total // on_a_gpu)) // 8, 256), 1)
+    return min(int(triton.next_power_of_2(total)), most * on_a_gpu)
 
 
 def launch(kernel: Any, programs: int, first: Tensor, *arguments: Tensor | int, **constants: Any) -> None:

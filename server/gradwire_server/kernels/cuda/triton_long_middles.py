@@ -15,7 +15,7 @@ from gradwire_server.kernels.cuda.triton_order import as_integers, encoding_of, 
 from gradwire_server.kernels.plain import middles
 
 _BLOCK = 1024
-_BLOCKS_IN_A_CHUNK = 8
+_BLOCKS_IN_A_CHUNK = 4
 _MOST_CHUNKS = 1024
 
 
@@ -194,7 +194,7 @@ def run(slices: Tensor, with_positions: bool) -> Middles:
 
 
 def trials(variant: torch.dtype, device: torch.device) -> list[tuple[Tensor, bool]]:
-    return [(middles.awkward_slices((2, 2 * _BLOCK * _BLOCKS_IN_A_CHUNK + 78, 3), variant).to(device), True)]
+    return [(middles.awkward_slices((2, _BLOCK * (_BLOCKS_IN_A_CHUNK + 1) + 78, 2), variant).to(device), True)]
 
 
 agree = middles.agree

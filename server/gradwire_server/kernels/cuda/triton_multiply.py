@@ -33,32 +33,36 @@ def _multiply(
     `PARTS` is 2 for complex numbers, which come as pairs of real ones.
     """
     program, tiles = tl.program_id(0).to(tl.int64), tl.cdiv(width, WIDTH)
-    row = program // tiles * ROWS + tl.arange(0, ROWS)[:, None, None]
-    column = program % tiles * WIDTH + tl.arange(0, WIDTH)[None, None, :]
+    first_row, first_column = program // tiles * ROWS, program % tiles * WIDTH
+    # The tile is kept flat. With a dim each, the loads get different layouts and the loop goes through shared memory.
+    place = tl.arange(0, ROWS * LANES * WIDTH)
+    row, column = first_row + place // (LANES * WIDTH), first_column + place % WIDTH
     start = tl.load(crow + row, mask=row < rows, other=0).to(tl.int64)
-    stop = tl.load(crow + row + 1, mask=row < rows, other=0).to(tl.int64)
-    entry = start + tl.arange(0, LANES)[None, :, None]
-    real = tl.zeros([ROWS, LANES, WIDTH], product.dtype.element_ty)
-    imaginary = tl.zeros([ROWS, LANES, WIDTH], product.dtype.element_ty)
+    stop = tl.load(crow + row + 1, mask=(row < rows) & (column < width), other=0).to(tl.int64)
+    entry = start + place // WIDTH % LANES
+    real = tl.zeros([ROWS * LANES * WIDTH], product.dtype.element_ty)
+    imaginary = tl.zeros([ROWS * LANES * WIDTH], product.dtype.element_ty)
+    dense_column = dense + column * PARTS
     left = tl.max(stop - start)
     while left > 0:
         is_stored = entry < stop
-        is_read = is_stored & (column < width)
         inner = tl.load(col + entry, mask=is_stored, other=0).to(tl.int64)
-        factors = dense + inner * (width * PARTS) + column * PARTS
-        a, b = tl.load(values + entry * PARTS, mask=is_stored, other=0), tl.load(factors, mask=is_read, other=0)
+        factors = dense_column + inner * (width * PARTS)
+        a, b = tl.load(values + entry * PARTS, mask=is_stored, other=0), tl.load(factors, mask=is_stored, other=0)
         real += a * b
         if PARTS == 2:
             a_imaginary = tl.load(values + entry * 2 + 1, mask=is_stored, other=0)
-            b_imaginary = tl.load(factors + 1, mask=is_read, other=0)
+            b_imaginary = tl.load(factors + 1, mask=is_stored, other=0)
             real -= a_imaginary * b_imaginary
             imaginary += a * b_imaginary + a_imaginary * b
         entry += LANES
         left -= LANES
-    results, exists = product + (row * width + column) * PARTS, (row < rows) & (column < width)
-    tl.store(results, tl.sum(real, 1, keep_dims=True), mask=exists)
+    result_row, result_column = first_row + tl.arange(0, ROWS)[:, None], first_column + tl.arange(0, WIDTH)[None, :]
+    results = product + (result_row * width + result_column) * PARTS
+    exists = (result_row < rows) & (result_column < width)
+    tl.store(results, tl.sum(tl.reshape(real, [ROWS, LANES, WIDTH]), 1), mask=exists)
     if PARTS == 2:
-        tl.store(results + 1, tl.sum(imaginary, 1, keep_dims=True), mask=exists)
+        tl.store(results + 1, tl.sum(tl.reshape(imaginary, [ROWS, LANES, WIDTH]), 1), mask=exists)
 
 
 class Variant(NamedTuple):
@@ -75,13 +79,18 @@ def variant_of(a: Csr, dense: Tensor) -> Variant:
     return Variant(dense.dtype, a.col.dtype, next(fitting, _TILE_WIDTHS[-1]))
 
 
+def _tile_of(tile_width: int) -> tuple[int, int]:
+    """Rows and lanes. Where a row's columns are too few to keep threads busy, they share its entries."""
+    lanes = 8 if tile_width == 1 else 2
+    return _TILE // (lanes * tile_width), lanes
+
+
 def run(a: Csr, dense: Tensor) -> Tensor:
     dtype, _, tile_width = variant_of(a, dense)
     rows, width = a.shape[0], dense.shape[1]
     product = dense.new_empty(rows, width)
-    lanes = 8 if tile_width == 1 else 2
-    tile_rows = launching.share(_TILE // (lanes * tile_width), rows)
-    lanes = launching.share(lanes, rows // 16)
+    tile_rows, lanes = _tile_of(tile_width)
+    tile_rows, lanes = launching.share(tile_rows, rows, most=16), launching.share(lanes, rows // 256, most=4)
     launching.launch(
         _multiply,
         triton.cdiv(rows, tile_rows) * triton.cdiv(width, tile_width),
@@ -99,9 +108,9 @@ def run(a: Csr, dense: Tensor) -> Tensor:
 def trials(variant: Variant, device: torch.device) -> list[tuple[Csr, Tensor]]:
     dtype, index_type, tile_width = variant
     random = {"generator": torch.Generator().manual_seed(0), "device": "cpu"}
-    rows, columns = 150, 40
+    rows, columns = 3 * _tile_of(tile_width)[0] - 1, 21
     # Rows of every length from empty to full, in no order.
-    is_stored = torch.rand(rows, columns, **random) < 1.4 * torch.rand(rows, 1, **random) - 0.2
+    is_stored = torch.rand(rows, columns, **random) < torch.randperm(rows, **random)[:, None] / (rows - 1)
     is_stored[:, 0] = False
     crow = torch.nn.functional.pad(is_stored.sum(1).cumsum(0), (1, 0))
     index = [part.to(device, index_type).contiguous() for part in (crow, is_stored.nonzero()[:, 1])]

@@ -13,6 +13,8 @@ from gradwire_server.kernels.cuda.triton_order import as_integers, encoding_of, 
 from gradwire_server.kernels.plain import middles
 
 _WARP = 32
+# Up to this length a thread has a slice to itself. Beyond it, several share one and hold 16 keys each.
+_LONGEST_FOR_ONE_THREAD = 32
 
 
 @launching.device_kernel
@@ -32,6 +34,7 @@ def _short_middles(
     SLICES: tl.constexpr,
     LENGTH: tl.constexpr,
     SIDE_BY_SIDE: tl.constexpr,
+    IN_A_ROW: tl.constexpr,
 ) -> None:
     program = tl.program_id(0).to(tl.int64)
     if SIDE_BY_SIDE:
@@ -46,7 +49,9 @@ def _short_middles(
         starts = x + number // inner * outer_stride + number % inner * inner_stride
     at = tl.arange(0, LENGTH)[None, :]
     inside = exists[:, None] & (at < length)
-    keys, is_number = load_keys(starts[:, None] + at.to(tl.int64) * stride, inside, infinity, flip, BITS)
+    # Where the compiler can see that a slice is one run of memory, it spreads the threads along it.
+    offsets = at if IN_A_ROW else at.to(tl.int64) * stride
+    keys, is_number = load_keys(starts[:, None] + offsets, inside, infinity, flip, BITS)
     count = tl.sum(is_number.to(tl.int32), 1)
     rank = tl.maximum(count - 1, 0) >> 1
 
@@ -79,22 +84,31 @@ def _short_middles(
 class Variant(NamedTuple):
     dtype: torch.dtype
     padded_length: int
-    side_by_side: bool
+    # Neighbouring slices start at neighbouring addresses.
+    side_by_side: bool = False
+    # Neighbouring values of a slice are at neighbouring addresses.
+    in_a_row: bool = False
 
 
-FIRST = Variant(torch.float32, 16, True)
+FIRST = Variant(torch.float32, 16, side_by_side=True)
 
 
 def variant_of(slices: Tensor, with_positions: bool) -> Variant:
     _, length, inner = slices.shape
-    return Variant(slices.dtype, max(triton.next_power_of_2(length), 4), inner >= _WARP and slices.stride(2) == 1)
+    in_a_row = length > _LONGEST_FOR_ONE_THREAD and slices.stride(1) == 1
+    side_by_side = inner >= _WARP and slices.stride(2) == 1 and not in_a_row
+    return Variant(slices.dtype, max(triton.next_power_of_2(length), 4), side_by_side, in_a_row)
+
+
+def _tile_of(padded_length: int) -> tuple[int, int]:
+    """The slices of one program, and its warps."""
+    return (4 * _WARP, 4) if padded_length <= _LONGEST_FOR_ONE_THREAD else (8 * _WARP * 16 // padded_length, 8)
 
 
 def run(slices: Tensor, with_positions: bool) -> Middles:
-    dtype, padded_length, side_by_side = variant_of(slices, with_positions)
+    dtype, padded_length, side_by_side, in_a_row = variant_of(slices, with_positions)
     outer, _, inner = slices.shape
-    # Up to a length of 32, a thread can have a slice to itself. Beyond that, several share one and hold 16 keys each.
-    warps, tile = (4, 4 * _WARP) if padded_length <= 32 else (8, 8 * _WARP * 16 // padded_length)
+    tile, warps = _tile_of(padded_length)
     tile = launching.share(tile, inner if side_by_side else outer * inner)
     x = as_integers(slices)
     values, positions = x.new_empty(outer * inner, 2), x.new_empty(outer * inner, 2, dtype=torch.int64)
@@ -106,18 +120,21 @@ def run(slices: Tensor, with_positions: bool) -> Middles:
         SLICES=tile,
         LENGTH=padded_length,
         SIDE_BY_SIDE=side_by_side,
+        IN_A_ROW=in_a_row,
         num_warps=warps,
     )
     return Middles(values.view(dtype), positions)
 
 
 def trials(variant: Variant, device: torch.device) -> list[tuple[Tensor, bool]]:
-    dtype, padded_length, side_by_side = variant
-    # Enough slices for several tiles and a part of one.
-    count = max(4500 // max(padded_length, 16), _WARP + 1)
-    shapes = [
-        (2, length, count) if side_by_side else (count, length, 2) for length in (padded_length, padded_length // 2 + 1)
-    ]
+    dtype, padded_length, side_by_side, in_a_row = variant
+    # Slices for a whole tile and a part of one, and enough of them to show every kind of awkwardness.
+    count = max(_tile_of(padded_length)[0], _WARP) + 3
+    lengths = padded_length, padded_length // 2 + 1
+    if side_by_side:
+        shapes = [(outer, length, count) for outer, length in enumerate(lengths, 1)]
+    else:
+        shapes = [(count, length, 1) if in_a_row else (count // 2, length, 2) for length in lengths]
     return [(middles.awkward_slices(shape, dtype).to(device), True) for shape in shapes]
 
 
