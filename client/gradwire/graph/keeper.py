@@ -31,6 +31,9 @@ T = TypeVar("T")
 _INPUT_BYTES = 600
 _NODE_BYTES = 200
 _REMEMBERED_PROGRAMS = 64
+# What the server needs beside the data: for each value, and for the forms that it derives from each sparse entry.
+_STORED_BYTES = 2 << 10
+_DERIVED_BYTES = 24
 # A checkpoint is downloaded in calls of about this size, which bounds the memory that it passes through.
 _CHECKPOINT_CALL_BYTES = 32 << 20
 _CHECKPOINT_CALL_VALUES = 2_000
@@ -68,7 +71,7 @@ def _mark(handle: Handle, spec: Spec | None) -> None:
     """Notes that the server holds a value of this spec under the handle, or with None that it does not."""
     handle.is_stored = spec is not None
     if isinstance(handle, _ValueHandle):
-        handle.weigh(size_of(spec) if spec else 0)
+        handle.weigh(size_of(spec) + _STORED_BYTES + _DERIVED_BYTES * (spec.nnz or 0) if spec else 0)
 
 
 def is_stored(value: Value) -> bool:

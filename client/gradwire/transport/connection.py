@@ -214,8 +214,8 @@ class Connection:
             began = time.monotonic()
             # Rounded, the time left is the same for every first attempt, and so is the header.
             left = max(round(deadline - began, 2), 0.01)
-            is_slow = self.timeout - left > _SLOW_SECONDS
-            header = arguments + headers.attempt_fields(left, link.take_released(), ask_first, is_slow)
+            is_slow, released = self.timeout - left > _SLOW_SECONDS, link.take_released()
+            header = arguments + headers.attempt_fields(left, released, ask_first, is_slow)
             if len(header) > limits.MAX_MESSAGE_BYTES:
                 raise LimitExceeded(
                     f"the call's header has {len(header)} bytes; the limit is {limits.MAX_MESSAGE_BYTES}"
@@ -232,12 +232,15 @@ class Connection:
                     stream.finish_sending()
                 answer, results = _read_reply(stream, prepared.outputs, send, allocate)
                 reusable = link.keeps_streams and not answer.last
+                released = ()
                 return Reply(results, answer, time.monotonic() - began)
             except grpc.RpcError:
                 if time.monotonic() > stream.deadline:
                     raise DeadlineExceeded(_out_of_time(rpc, self.timeout, nbytes)) from None
                 raise
             finally:
+                # A call that failed may not have got as far as its releases.
+                self.handles().released.extend(released)
                 self.traffic.bytes_received += stream.take_received()
                 link.give_back(rpc, stream, reusable=reusable)
 

@@ -1,0 +1,30 @@
+import pytest
+
+from gradwire.graph import checkpoints
+from tests.recovery.phoenix import Phoenix
+
+
+@pytest.fixture(scope="module")
+def phoenix():
+    with Phoenix() as running:
+        yield running
+
+
+@pytest.fixture
+def client(phoenix):
+    with phoenix.connect() as connected:
+        yield connected
+
+
+@pytest.fixture
+def checkpoint_every(monkeypatch):
+    """Takes the clock out of the schedule: a checkpoint falls due at every so many askings."""
+
+    def set_period(period):
+        def is_due(schedule, count_unsaved_bytes):
+            schedule.askings = getattr(schedule, "askings", 0) + 1
+            return schedule.askings % period == 0
+
+        monkeypatch.setattr(checkpoints.Schedule, "is_due", is_due)
+
+    return set_period
