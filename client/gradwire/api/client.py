@@ -169,6 +169,7 @@ def connect(
     timeout: float = 600.0,
     balance: str = "sticky",
     recover: bool = True,
+    progress: bool | None = None,
 ) -> Client:
     """Connects to a server, or fails within 10 s.
 
@@ -180,10 +181,13 @@ def connect(
         timeout: Seconds for one call, retries included.
         balance: "sticky" keeps to one replica until it fails; "round_robin" spreads calls.
         recover: False keeps no checkpoints or history of values on the server, so a lost one raises `StateLost`.
+        progress: Whether a transfer of over two seconds shows a bar. Left out, it does on a terminal or in a notebook.
     """
     if not isinstance(timeout, int | float) or math.isnan(timeout) or timeout <= 0:
         raise InvalidArgument(f"timeout is {timeout!r}; expected seconds above 0")
-    connection = Connection(make_target(address, token, tls, balance), min(timeout, _LONGEST_TIMEOUT))
+    connection = Connection(
+        make_target(address, token, tls, balance), min(timeout, _LONGEST_TIMEOUT), progress=progress
+    )
     if connection.target.addresses:
         try:
             connection.greet()

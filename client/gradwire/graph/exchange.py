@@ -3,12 +3,13 @@
 import warnings
 from collections.abc import Sequence
 
+from gradwire.graph.tiling import Tiling
 from gradwire.local import dense
 from gradwire.local.library import Home
 from gradwire.local.operand import Operand
 from gradwire.local.pattern import Pattern
 from gradwire.transport.connection import Connection
-from gradwire_protos.errors import CacheMiss, ServerError
+from gradwire_protos.errors import CacheMiss, LimitExceeded, ServerError
 from gradwire_protos.ir.program import Program
 from gradwire_protos.ir.spec import Spec
 from gradwire_protos.sizes import format_size
@@ -16,10 +17,38 @@ from gradwire_protos.wire import codec
 
 # One miss may be a restart, and two a restart and a move. This many in a row is a habit.
 _MISSES_BEFORE_WARNING = 3
+# From this size on, tiles are faster even where the whole call would fit.
+_TILED_FROM_BYTES = 16 << 20
+_UNCUT = (
+    "it cannot be cut into tiles, which takes dense elementwise ops, reductions or transforms with a dim that they "
+    "do not mix; give it such a dim, make smaller calls, or raise the server's --memory-limit"
+)
 
 
 def exchange(connection: Connection, program: Program, operands: Sequence[Operand], home: Home) -> list[Operand]:
     """The results, with their values at `home`. Nothing is recorded for autograd."""
+    tiling = None
+    # An operand with a handle is, or is to be, in the server's cache whole, which spares more than tiles would.
+    is_large = sum([x.values.nbytes for x in operands if x.values is not None]) >= _TILED_FROM_BYTES
+    if is_large and not any(operand.handle for operand in operands):
+        tiling = Tiling(connection, program, operands)
+        if tiling.is_thrifty and (results := tiling.run(home)) is not None:
+            return results
+    try:
+        return _exchange_whole(connection, program, operands, home)
+    except LimitExceeded as error:
+        if "memory" not in str(error):
+            raise
+        refusal = str(error)
+    tiling = tiling or Tiling(connection, program, operands)
+    if not tiling.is_possible:
+        raise LimitExceeded(f"{refusal}; {_UNCUT}")
+    if (results := tiling.run(home)) is None:
+        raise LimitExceeded(f"{refusal}; tiles would not help, since the client has no room for the result")
+    return results
+
+
+def _exchange_whole(connection: Connection, program: Program, operands: Sequence[Operand], home: Home) -> list[Operand]:
     believed = by_id = {i for i, operand in enumerate(operands) if operand.handle and operand.handle.is_stored}
     while True:
         tensors = [to_wire(operand, position in by_id) for position, operand in enumerate(operands)]

@@ -8,7 +8,6 @@ import warnings
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import count
-from math import prod
 from typing import NamedTuple, NoReturn, TypeVar
 
 from gradwire.graph import spill
@@ -42,7 +41,7 @@ _LOSSES_IN_A_ROW = 25
 
 
 def size_of(spec: Spec) -> int:
-    return prod(spec.values_shape) * spec.dtype.itemsize + 8 * (spec.nnz or 0)
+    return spec.values_bytes + 8 * (spec.nnz or 0)
 
 
 class _Tally:

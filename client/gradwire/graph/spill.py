@@ -1,9 +1,12 @@
-"""The client's copies of values on the server. Large ones sit in unlinked temporary files, and not in memory."""
+"""Large arrays in unlinked temporary files, and not in memory: copies of values on the server, and huge results."""
 
+import errno
 import mmap
 import os
+import shutil
 import tempfile
 import weakref
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -43,6 +46,21 @@ class Spilled:
 def loaded(values: Any) -> Array:
     array: Array = values.load() if isinstance(values, Spilled) else values
     return array
+
+
+def is_mapped(array: Any) -> bool:
+    while isinstance(array, np.ndarray | memoryview):
+        array = array.base if isinstance(array, np.ndarray) else array.obj
+    return isinstance(array, mmap.mmap)
+
+
+def mapped_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """An empty array in an unlinked temporary file."""
+    # Writing to a mapping that the disk has no room for would kill the process.
+    if shutil.disk_usage(tempfile.gettempdir()).free < prod(shape) * dtype.itemsize:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    with tempfile.TemporaryFile(prefix="gradwire-") as file:
+        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
 
 
 class Spill:

@@ -20,6 +20,7 @@ from gradwire.transport.forking import gate
 from gradwire.transport.handles import Handle, Handles
 from gradwire.transport.link import Link
 from gradwire.transport.private_server import PrivateServer
+from gradwire.transport.progress import WATCHED_FROM_BYTES, Progress
 from gradwire.transport.stream import Stream
 from gradwire.transport.targets import Target
 from gradwire_protos import limits
@@ -77,6 +78,17 @@ class Reply(NamedTuple):
     seconds: float
 
 
+class _Call(NamedTuple):
+    prepared: headers.Prepared
+    operands: bytes
+    arrays: list[Array]
+    allocate: codec.Allocate
+    # As in Flush.
+    send: tuple[int, ...] | None
+    timeout: float
+    progress: Progress | None = None
+
+
 class _Process:
     """What a connection has in one process. A forked child starts afresh."""
 
@@ -89,8 +101,12 @@ class _Process:
 
 
 class Connection:
-    def __init__(self, target: Target, timeout: float, eager_bytes: int = _EAGER_BYTES) -> None:
+    def __init__(
+        self, target: Target, timeout: float, eager_bytes: int = _EAGER_BYTES, progress: bool | None = None
+    ) -> None:
         self.target = target
+        self.progress = progress
+        self._memory_limit = 0
         self._eager_bytes = eager_bytes
         self.timeout = timeout
         self._private: PrivateServer | None = None
@@ -101,9 +117,9 @@ class Connection:
     def __reduce__(self) -> tuple[Any, ...]:
         return Connection, self.settings()
 
-    def settings(self) -> tuple[Target, float, int]:
+    def settings(self) -> tuple[Target, float, int, bool | None]:
         """The arguments for another connection to the same server."""
-        return self._link().target, self.timeout, self._eager_bytes
+        return self._link().target, self.timeout, self._eager_bytes, self.progress
 
     def _here(self) -> _Process:
         # A parent's entry stays in its child: gRPC's objects must be neither used nor destroyed there.
@@ -151,7 +167,9 @@ class Connection:
         """This connection, or a twin that keeps to one replica, as values that stay on the server need."""
         if self.target.balance == "sticky" or not self.target.addresses:
             return self
-        twin = Connection(dataclasses.replace(self.target, balance="sticky"), self.timeout, self._eager_bytes)
+        twin = Connection(
+            dataclasses.replace(self.target, balance="sticky"), self.timeout, self._eager_bytes, self.progress
+        )
         twin.traffic = self.traffic
         return twin
 
@@ -167,6 +185,12 @@ class Connection:
         except DeadlineExceeded as error:
             raise Unavailable(f"cannot reach {self.target}: it does not answer") from error
         self._eager_bytes = max(info.memory_limit // _EAGER_SHARE, codec.INLINE_BYTES)
+        self._memory_limit = info.memory_limit
+
+    def memory_limit(self) -> int:
+        """The server's, as of the first contact."""
+        self._memory_limit = self._memory_limit or self.info().memory_limit
+        return self._memory_limit
 
     def info(self) -> InfoReply:
         self.send_releases()
@@ -178,15 +202,28 @@ class Connection:
         operands: Sequence[codec.HostTensor],
         allocate: codec.Allocate,
         flush: Flush | None = None,
+        within: tuple[float, Progress] | None = None,
     ) -> Reply:
-        """Names the program by its hash if the server has seen it before."""
+        """`within` is for a tile: the deadline and the progress of the call that it is part of."""
         prepared = headers.prepare(program, tuple([operand.spec for operand in operands]), flush is not None)
-        others, hashes = prepared.operands(operands, flush), self._here().hashes
         arrays = [array for operand in operands for array in operand.buffers()]
         send = None if flush is None else tuple(flush.send)
+        call = _Call(prepared, prepared.operands(operands, flush), arrays, allocate, send, self.timeout)
+        if within:
+            return self._call_by_hash(call._replace(timeout=within[0] - time.monotonic(), progress=within[1]))
+        sizes = prepared.output_bytes if send is None else [prepared.output_bytes[position] for position in send]
+        nbytes = sum([array.nbytes for array in arrays]) + sum(sizes)
+        if nbytes < WATCHED_FROM_BYTES or self.progress is False:
+            return self._call_by_hash(call)
+        with Progress(self.progress, nbytes) as progress:
+            return self._call_by_hash(call._replace(progress=progress))
+
+    def _call_by_hash(self, call: _Call) -> Reply:
+        """Names the program by its hash if the server has seen it before."""
+        prepared, hashes = call.prepared, self._here().hashes
         if known := hashes.get(prepared):
             try:
-                return self._call(prepared, headers.remembered_program(known) + others, arrays, allocate, send)
+                return self._call(call, headers.remembered_program(known))
             except (CacheMiss, ProgramMiss, InvalidArgument) as error:
                 # A replica from before there were hashes takes one for an op that it does not know.
                 if isinstance(error, InvalidArgument) and TOO_OLD not in str(error):
@@ -194,19 +231,14 @@ class Connection:
                 hashes.pop(prepared, None)
                 if isinstance(error, CacheMiss):
                     raise
-        reply = self._call(prepared, prepared.program + others, arrays, allocate, send)
+        reply = self._call(call, prepared.program)
         if reply.answer.program_hash:
             hashes[prepared] = reply.answer.program_hash
         return reply
 
-    def _call(
-        self,
-        prepared: headers.Prepared,
-        arguments: bytes,
-        arrays: list[Array],
-        allocate: codec.Allocate,
-        send: tuple[int, ...] | None,
-    ) -> Reply:
+    def _call(self, call: _Call, program: bytes) -> Reply:
+        prepared, operands, arrays, allocate, send, timeout, progress = call
+        arguments = program + operands
         rpc, nbytes = prepared.route.rpc.name, sum([array.nbytes for array in arrays])
         ask_first = nbytes > self._eager_bytes
 
@@ -214,37 +246,41 @@ class Connection:
             began = time.monotonic()
             # Rounded, the time left is the same for every first attempt, and so is the header.
             left = max(round(deadline - began, 2), 0.01)
-            is_slow, released = self.timeout - left > _SLOW_SECONDS, link.take_released()
+            is_slow, released = timeout - left > _SLOW_SECONDS, link.take_released()
             header = arguments + headers.attempt_fields(left, released, ask_first, is_slow)
             if len(header) > limits.MAX_MESSAGE_BYTES:
                 raise LimitExceeded(
                     f"the call's header has {len(header)} bytes; the limit is {limits.MAX_MESSAGE_BYTES}"
                 )
             stream = link.take_stream(rpc, deadline + _DEADLINE_GRACE_SECONDS)
-            reusable = False
+            stream.begin_call(progress)
+            reusable = is_answered = False
             try:
                 if ask_first:
                     stream.ask(header)
                 stream.send(b"" if ask_first else header, arrays, short_chunks=is_slow)
                 self.traffic.round_trips += 1 + ask_first
-                self.traffic.bytes_sent += len(header) + nbytes
                 if not link.keeps_streams:
                     stream.finish_sending()
                 answer, results = _read_reply(stream, prepared.outputs, send, allocate)
                 reusable = link.keeps_streams and not answer.last
-                released = ()
+                is_answered = True
                 return Reply(results, answer, time.monotonic() - began)
             except grpc.RpcError:
                 if time.monotonic() > stream.deadline:
                     raise DeadlineExceeded(_out_of_time(rpc, self.timeout, nbytes)) from None
                 raise
             finally:
-                # A call that failed may not have got as far as its releases.
-                self.handles().released.extend(released)
-                self.traffic.bytes_received += stream.take_received()
+                self.traffic.bytes_sent += stream.sent
+                self.traffic.bytes_received += stream.received
+                if not is_answered:
+                    # A call that failed may not have got as far as its releases.
+                    self.handles().released.extend(released)
+                    if progress:
+                        progress.advance(-stream.sent - stream.received)
                 link.give_back(rpc, stream, reusable=reusable)
 
-        return self._retry(attempt, self.timeout)
+        return self._retry(attempt, timeout)
 
     def _retry(self, attempt: Callable[[Link, float], T], timeout: float, *, is_first: bool = False) -> T:
         link = self._link()

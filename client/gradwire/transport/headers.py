@@ -28,6 +28,8 @@ class Prepared:
     # The program, or the attributes of the RPC's own op.
     program: bytes
     outputs: tuple[Spec, ...]
+    # Those of their values, as far as the specs tell.
+    output_bytes: tuple[int, ...]
 
     def operands(self, tensors: Sequence[codec.HostTensor], flush: Flush | None) -> bytes:
         request = self.route.rpc.request()
@@ -52,7 +54,7 @@ def prepare(program: Program, specs: tuple[Spec, ...], is_flush: bool) -> Prepar
     request = route.rpc.request()
     route.write_program(request)
     request.call.remember_program = route.rpc.op is None and request.ByteSize() >= _HASHED_FROM_BYTES
-    return Prepared(route, request.SerializeToString(), outputs)
+    return Prepared(route, request.SerializeToString(), outputs, tuple(spec.values_bytes for spec in outputs))
 
 
 @lru_cache(_REMEMBERED_OPERANDS)

@@ -6,6 +6,7 @@ import time
 import grpc
 
 from gradwire.transport.grpc_call import Ended, GrpcCall
+from gradwire.transport.progress import Progress
 from gradwire_protos.errors import Unavailable
 from gradwire_protos.ir.indices import Array
 from gradwire_protos.wire import framing
@@ -19,14 +20,19 @@ class Stream:
         # `cancel` is for any thread, and `close` for the one that has the stream.
         self.cancel, self.close = call.cancel, call.close
         self._call = call
-        self._received = 0
+        self.begin_call(None)
         # The end of a request goes out together with the first read of its reply.
         self._unsent: bytes | None = None
         self._ends_sending = False
 
+    def begin_call(self, progress: Progress | None) -> None:
+        self.sent = self.received = 0
+        self._progress = progress
+
     def ask(self, header: bytes) -> None:
         """Sends a header that has `ask_first`, and waits until the call is admitted."""
         self._unsent = header
+        self._count(sent=len(header))
         self._receive()
 
     def send(self, header: bytes, arrays: list[Array], *, short_chunks: bool = False) -> None:
@@ -38,6 +44,7 @@ class Stream:
                 self._unsent = message
             elif not self._call.send(message):
                 return
+            self._count(sent=len(message))
 
     def finish_sending(self) -> None:
         self._ends_sending = True
@@ -46,7 +53,7 @@ class Stream:
         # During a slow upload the server repeats its go-ahead, as a sign of life.
         while (message := self._receive()) == GO_AHEAD:
             pass
-        self._received += len(message)
+        self._count(received=len(message))
         return message
 
     def _receive(self) -> bytes:
@@ -58,7 +65,8 @@ class Stream:
                 raise Unavailable("the server ended the stream before its reply was complete") from None
             raise
 
-    def take_received(self) -> int:
-        """The bytes that have arrived since this was last asked."""
-        received, self._received = self._received, 0
-        return received
+    def _count(self, sent: int = 0, received: int = 0) -> None:
+        self.sent += sent
+        self.received += received
+        if self._progress:
+            self._progress.advance(sent + received)

@@ -31,6 +31,18 @@ class Entries(Enum):
     KEPT = auto()
 
 
+class Mixing(Enum):
+    """Which dims of dense operands an op combines values along. A large call can be cut along the others."""
+
+    EVERYTHING = auto()
+    # It works value by value, on operands that broadcast.
+    NOTHING = auto()
+    # The dims of the first operand that the attribute `dim` names, or all if it names none.
+    NAMED_DIMS = auto()
+    # The same, and the results drop those dims unless `keepdim`. The dims of any other operands come first in them.
+    REDUCED_DIMS = auto()
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
     name: str
@@ -58,6 +70,7 @@ class Op:
     # The op that is recorded instead if an operand is sparse.
     for_sparse: str | None = None
     entries: Entries = Entries.NEW
+    mixes: Mixing = Mixing.EVERYTHING
     # An attribute that the client sets to the number of distinct positions in the first operand.
     entry_count: str | None = None
     # An attribute that, if true, asks for gradients on the union of two sparse operands' patterns.

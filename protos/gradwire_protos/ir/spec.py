@@ -52,6 +52,10 @@ class Spec(NamedTuple):
     def values_shape(self) -> Shape:
         return (self.nnz or 0, *self.dense_shape) if self.is_sparse else self.shape
 
+    @property
+    def values_bytes(self) -> int:
+        return prod(self.values_shape) * self.dtype.itemsize
+
     def values_spec(self) -> "Spec":
         return Spec(self.dtype, self.values_shape)
 

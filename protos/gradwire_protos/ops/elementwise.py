@@ -12,37 +12,37 @@ from gradwire_protos.ops.common import (
     require_factor,
     require_real,
 )
-from gradwire_protos.ops.registry import op
+from gradwire_protos.ops.registry import pointwise
 
 
-@op("abs", entries=Entries.KEPT)
+@pointwise("abs", entries=Entries.KEPT)
 def absolute(x: Spec) -> Spec:
     return x.with_dtype(dtypes.real_of(dtypes.widened(x.dtype)))
 
 
-@op("neg", reads=LINEAR, entries=Entries.KEPT)
+@pointwise("neg", reads=LINEAR, entries=Entries.KEPT)
 def neg(x: Spec) -> Spec:
     require(x.dtype is not dtypes.BOOL, "x is bool, which has no negative; ~ inverts it")
     return x.with_dtype(dtypes.widened(x.dtype))
 
 
-@op("sqrt", "tanh", entries=Entries.KEPT)
+@pointwise("sqrt", "tanh", entries=Entries.KEPT)
 def floating(x: Spec) -> Spec:
     return x.with_dtype(dtypes.inexact(x.dtype))
 
 
-@op("relu", entries=Entries.KEPT)
+@pointwise("relu", entries=Entries.KEPT)
 def relu(x: Spec) -> Spec:
     require_real(x)
     return x.with_dtype(dtypes.widened(x.dtype))
 
 
-@op("conj", reads=LINEAR, entries=Entries.KEPT)
+@pointwise("conj", reads=LINEAR, entries=Entries.KEPT)
 def conj(x: Spec) -> Spec:
     return x.with_dtype(dtypes.widened(x.dtype))
 
 
-@op("pow", entries=Entries.KEPT)
+@pointwise("pow", entries=Entries.KEPT)
 def power(x: Spec, *, p: Number) -> Spec:
     if x.is_sparse:
         require(not p.imag and p.real > 0, f"p is {p}; expected above 0, so that unstored zeros stay zero")
@@ -65,7 +65,7 @@ def _scaled(sparse: Spec, dense: Spec, dtype: DType) -> Spec:
     return sparse.with_dtype(dtype)
 
 
-@op("add", reads=LINEAR, numbers=True, widens="union")
+@pointwise("add", reads=LINEAR, numbers=True, widens="union")
 def add(x: Spec, y: Spec, *, alpha: Number = 1, union: bool = False) -> Spec:
     dtype = arithmetic_type(x, y)
     require_factor(alpha, "alpha", dtype)
@@ -74,7 +74,7 @@ def add(x: Spec, y: Spec, *, alpha: Number = 1, union: bool = False) -> Spec:
     return Spec(dtype, broadcast(x.shape, y.shape))
 
 
-@op("sub", reads=LINEAR, numbers=True, widens="union")
+@pointwise("sub", reads=LINEAR, numbers=True, widens="union")
 def sub(x: Spec, y: Spec, *, alpha: Number = 1, union: bool = False) -> Spec:
     result = add(x, y, alpha=alpha, union=union)
     require(result.dtype is not dtypes.BOOL, "x and y are both bool, which cannot be subtracted")
@@ -89,12 +89,12 @@ def _product(x: Spec, y: Spec, dtype: DType, *, union: bool) -> Spec:
     return Spec(dtype, broadcast(x.shape, y.shape))
 
 
-@op("mul", reads=BILINEAR, numbers=True, widens="union", entries=Entries.KEPT)
+@pointwise("mul", reads=BILINEAR, numbers=True, widens="union", entries=Entries.KEPT)
 def mul(x: Spec, y: Spec, *, union: bool = False) -> Spec:
     return _product(x, y, arithmetic_type(x, y), union=union)
 
 
-@op("div", reads={0: (1,), 1: (0, 1)}, numbers=True, widens="union", entries=Entries.KEPT)
+@pointwise("div", reads={0: (1,), 1: (0, 1)}, numbers=True, widens="union", entries=Entries.KEPT)
 def div(x: Spec, y: Spec, *, union: bool = False) -> Spec:
     require(x.is_sparse or not y.is_sparse, "y is sparse and x is not, so every unstored zero would divide")
     return _product(x, y, dtypes.inexact(arithmetic_type(x, y)), union=True)

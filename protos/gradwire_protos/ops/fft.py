@@ -7,7 +7,7 @@ from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.op import LINEAR
 from gradwire_protos.ir.spec import Shape, Spec
 from gradwire_protos.ops.common import require, wrap_dims
-from gradwire_protos.ops.registry import op
+from gradwire_protos.ops.registry import along_dims
 
 
 @lru_cache(64)
@@ -42,13 +42,13 @@ def _check_norm(norm: str) -> None:
         raise InvalidArgument(f"norm is {norm!r}; expected None, 'backward', 'forward' or 'ortho'")
 
 
-@op("fft.c2c", reads=LINEAR, sparse=False)
+@along_dims("fft.c2c", reads=LINEAR, sparse=False)
 def c2c(x: Spec, *, dim: Shape, lengths: Shape, norm: str = "", forward: bool = True) -> Spec:
     _check_norm(norm)
     return Spec(dtypes.complex_of(x.dtype), resized(x.shape, signal_lengths(x.shape, dim, lengths)))
 
 
-@op("fft.r2c", reads=LINEAR, sparse=False)
+@along_dims("fft.r2c", reads=LINEAR, sparse=False)
 def r2c(x: Spec, *, dim: Shape, lengths: Shape, norm: str = "", forward: bool = True, onesided: bool = True) -> Spec:
     _check_norm(norm)
     require(not x.dtype.is_complex, "x must be real; c2c transforms complex input")
@@ -56,14 +56,14 @@ def r2c(x: Spec, *, dim: Shape, lengths: Shape, norm: str = "", forward: bool = 
     return Spec(dtypes.complex_of(x.dtype), resized(x.shape, halved(signal) if onesided else signal))
 
 
-@op("fft.c2r", reads=LINEAR, sparse=False)
+@along_dims("fft.c2r", reads=LINEAR, sparse=False)
 def c2r(x: Spec, *, dim: Shape, lengths: Shape, norm: str = "", forward: bool = False) -> Spec:
     _check_norm(norm)
     signal = signal_lengths(x.shape, dim, lengths, from_half=True)
     return Spec(dtypes.real_of(dtypes.complex_of(x.dtype)), resized(x.shape, signal))
 
 
-@op("fft.fftshift", "fft.ifftshift", reads=LINEAR, sparse=False)
+@along_dims("fft.fftshift", "fft.ifftshift", reads=LINEAR, sparse=False)
 def shift(x: Spec, *, dim: Shape) -> Spec:
     wrap_dims(dim, x.ndim)
     return x

@@ -7,14 +7,14 @@ from gradwire_protos.ir.op import LINEAR, Rule
 from gradwire_protos.ir.spec import Spec
 from gradwire_protos.ops.common import arithmetic_type, broadcast, require, require_real
 from gradwire_protos.ops.elementwise import floating
-from gradwire_protos.ops.registry import op
+from gradwire_protos.ops.registry import pointwise
 from gradwire_protos.ops.shaping import bitwise, equality
 
 
 def _family(rule: Rule, docs: dict[str, str], *, is_direct: bool = True, **facts: Any) -> None:
     """Ops that share a rule. The kernel of a direct one is torch's function of the same name."""
     for name, doc in docs.items():
-        op(name, kernel=name if is_direct else None, doc=doc, sparse=False, **facts)(rule)
+        pointwise(name, kernel=name if is_direct else None, doc=doc, sparse=False, **facts)(rule)
 
 
 def real_floating(x: Spec) -> Spec:
@@ -142,45 +142,45 @@ _family(
     is_direct=False,
     numbers=True,
 )
-op("trunc_divide", numbers=True, sparse=False)(ordered_numbers)
+pointwise("trunc_divide", numbers=True, sparse=False)(ordered_numbers)
 _family(shifted, {"bitwise_left_shift": "`x << y`.", "bitwise_right_shift": "`x >> y`."}, numbers=True)
 _family(bitwise, {"bitwise_xor": "`x ^ y`."}, numbers=True)
 
 
-@op("nextafter", doc="The float next to `x` in the direction of `y`.", numbers=True, sparse=False)
+@pointwise("nextafter", doc="The float next to `x` in the direction of `y`.", numbers=True, sparse=False)
 def nextafter(x: Spec, y: Spec) -> Spec:
     return ordered_floating(x, y)
 
 
-@op("signbit", kernel="signbit", doc="Where the sign of `x` is negative, as that of -0.0 is.", sparse=False)
+@pointwise("signbit", kernel="signbit", doc="Where the sign of `x` is negative, as that of -0.0 is.", sparse=False)
 def signbit(x: Spec) -> Spec:
     require_real(x)
     return predicate(x)
 
 
-@op("sgn", doc="`x / abs(x)`, and 0 at 0.", sparse=False)
+@pointwise("sgn", doc="`x / abs(x)`, and 0 at 0.", sparse=False)
 def sgn(x: Spec) -> Spec:
     return x.with_dtype(dtypes.widened(x.dtype))
 
 
-@op("angle", kernel="angle", doc="The phase of each value, in radians.", sparse=False)
+@pointwise("angle", kernel="angle", doc="The phase of each value, in radians.", sparse=False)
 def angle(x: Spec) -> Spec:
     return x.with_dtype(dtypes.real_of(dtypes.inexact(x.dtype)))
 
 
-@op("round", doc="Each value rounded to `decimals` places, with halves to even.", reads=LINEAR, sparse=False)
+@pointwise("round", doc="Each value rounded to `decimals` places, with halves to even.", reads=LINEAR, sparse=False)
 def rounded(x: Spec, *, decimals: int = 0) -> Spec:
     fewest = -308 if x.dtype.is_inexact else 0
     require(fewest <= decimals <= 308, f"decimals is {decimals}; expected {fewest} to 308")
     return real_number(x)
 
 
-@op("power", numbers=True, sparse=False)
+@pointwise("power", numbers=True, sparse=False)
 def power(x: Spec, y: Spec) -> Spec:
     return number(Spec(arithmetic_type(x, y), broadcast(x.shape, y.shape)))
 
 
-@op("complex", doc="The complex numbers of these parts.", reads=LINEAR, numbers=True, sparse=False)
+@pointwise("complex", doc="The complex numbers of these parts.", reads=LINEAR, numbers=True, sparse=False)
 def from_parts(real: Spec, imag: Spec) -> Spec:
     require_real(real, "real")
     require_real(imag, "imag")

@@ -5,10 +5,10 @@ from math import prod
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.spec import Spec
 from gradwire_protos.ops.common import require, require_real, wrap_dim
-from gradwire_protos.ops.registry import op
+from gradwire_protos.ops.registry import along_dims, op
 
 
-@op("sort", results=2, sparse=False)
+@along_dims("sort", results=2, sparse=False)
 def sort(x: Spec, *, dim: int = -1, descending: bool = False) -> tuple[Spec, Spec]:
     """The values and where they came from. The sort is stable, and NaN counts as the largest."""
     require_real(x)

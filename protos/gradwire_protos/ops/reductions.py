@@ -5,17 +5,17 @@ from gradwire_protos.ir.dtypes import Category, DType
 from gradwire_protos.ir.op import LINEAR, Entries
 from gradwire_protos.ir.spec import Shape, Spec
 from gradwire_protos.ops.common import reduced_shape, require, require_real, require_sparse, wrap_dim
-from gradwire_protos.ops.registry import op
+from gradwire_protos.ops.registry import along_dims, op, reduction
 
 
-@op("sum", reads=LINEAR)
-@op("nansum", sparse=False)
+@reduction("sum", reads=LINEAR)
+@reduction("nansum", sparse=False)
 def total(x: Spec, *, dim: Shape, keepdim: bool = False) -> Spec:
     return Spec(x.dtype if x.dtype.is_inexact else dtypes.INT64, reduced_shape(x, dim, keepdim))
 
 
-@op("mean", reads=LINEAR, sparse=False)
-@op("nanmean", sparse=False)
+@reduction("mean", reads=LINEAR, sparse=False)
+@reduction("nanmean", sparse=False)
 def mean(x: Spec, *, dim: Shape, keepdim: bool = False) -> Spec:
     return Spec(dtypes.inexact(x.dtype), reduced_shape(x, dim, keepdim))
 
@@ -26,7 +26,7 @@ def norm(x: Spec, *, p: float = 2.0) -> Spec:
     return Spec(dtypes.real_of(dtypes.inexact(x.dtype)), ())
 
 
-@op("log_softmax", sparse=False)
+@along_dims("log_softmax", sparse=False)
 def softmax(x: Spec, *, dim: int) -> Spec:
     require_real(x)
     wrap_dim(dim, x.ndim)
@@ -39,7 +39,7 @@ def sparse_softmax(x: Spec, *, dim: int) -> Spec:
     return softmax(x, dim=dim)
 
 
-@op(
+@reduction(
     "nanmedian",
     reads=LINEAR,
     saves=(1,),

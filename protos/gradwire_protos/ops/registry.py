@@ -1,9 +1,10 @@
 """The table of ops."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
-from gradwire_protos.ir.op import Op, Rule
+from gradwire_protos.ir.op import Mixing, Op, Rule
 
 R = TypeVar("R", bound=Rule)
 
@@ -21,3 +22,8 @@ def op(*names: str, **facts: Any) -> Callable[[R], R]:
         return rule
 
     return register
+
+
+pointwise = partial(op, mixes=Mixing.NOTHING)
+along_dims = partial(op, mixes=Mixing.NAMED_DIMS)
+reduction = partial(op, mixes=Mixing.REDUCED_DIMS)

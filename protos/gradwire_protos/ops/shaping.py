@@ -18,7 +18,7 @@ from gradwire_protos.ops.common import (
     wrap_dim,
     wrap_dims,
 )
-from gradwire_protos.ops.registry import op
+from gradwire_protos.ops.registry import op, pointwise
 
 
 @op("matmul", reads=BILINEAR, sparse=False, for_sparse="sparse.mm")
@@ -103,74 +103,74 @@ def gather(x: Spec, index: Spec, *, dim: int) -> Spec:
     return Spec(x.dtype, index.shape)
 
 
-@op("exp", "log", sparse=False)
+@pointwise("exp", "log", sparse=False)
 def floating(x: Spec) -> Spec:
     return x.with_dtype(dtypes.inexact(x.dtype))
 
 
-@op("gelu", sparse=False)
+@pointwise("gelu", sparse=False)
 def gelu(x: Spec, *, approximate: str = "none") -> Spec:
     require_real(x)
     require(approximate in ("none", "tanh"), f"approximate is {approximate!r}; expected 'none' or 'tanh'")
     return floating(x)
 
 
-@op("leaky_relu", sparse=False)
+@pointwise("leaky_relu", sparse=False)
 def leaky_relu(x: Spec, *, negative_slope: float = 0.01) -> Spec:
     require_real(x)
     return floating(x)
 
 
-@op("real", reads=LINEAR, entries=Entries.KEPT)
+@pointwise("real", reads=LINEAR, entries=Entries.KEPT)
 def real(x: Spec) -> Spec:
     return x.with_dtype(dtypes.real_of(x.dtype))
 
 
-@op("imag", reads=LINEAR, entries=Entries.KEPT)
+@pointwise("imag", reads=LINEAR, entries=Entries.KEPT)
 def imag(x: Spec) -> Spec:
     require(x.dtype.is_complex, "x must be complex")
     return real(x)
 
 
-@op("to", reads=LINEAR, entries=Entries.KEPT)
+@pointwise("to", reads=LINEAR, entries=Entries.KEPT)
 def to(x: Spec, *, dtype: DType) -> Spec:
     return x.with_dtype(dtype)
 
 
-@op("detach", differentiable=False, reads=LINEAR, entries=Entries.KEPT)
+@pointwise("detach", differentiable=False, reads=LINEAR, entries=Entries.KEPT)
 def detach(x: Spec) -> Spec:
     return x
 
 
-@op("isnan", entries=Entries.KEPT)
+@pointwise("isnan", entries=Entries.KEPT)
 def isnan(x: Spec) -> Spec:
     return x.with_dtype(dtypes.BOOL)
 
 
-@op("eq", "ne", numbers=True, sparse=False)
+@pointwise("eq", "ne", numbers=True, sparse=False)
 def equality(x: Spec, y: Spec) -> Spec:
     return Spec(dtypes.BOOL, broadcast(x.shape, y.shape))
 
 
-@op("lt", "le", "gt", "ge", numbers=True, sparse=False)
+@pointwise("lt", "le", "gt", "ge", numbers=True, sparse=False)
 def ordering(x: Spec, y: Spec) -> Spec:
     require_real(x)
     require_real(y, "y")
     return equality(x, y)
 
 
-@op("bitwise_and", "bitwise_or", numbers=True, sparse=False)
+@pointwise("bitwise_and", "bitwise_or", numbers=True, sparse=False)
 def bitwise(x: Spec, y: Spec) -> Spec:
     require(not (x.dtype.is_inexact or y.dtype.is_inexact), "the operands must be bool or integer")
     return Spec(arithmetic_type(x, y), broadcast(x.shape, y.shape))
 
 
-@op("bitwise_not", numbers=True, sparse=False)
+@pointwise("bitwise_not", numbers=True, sparse=False)
 def bitwise_not(x: Spec) -> Spec:
     return bitwise(x, x)
 
 
-@op("where", reads={1: (0,), 2: (0,)}, numbers=True, sparse=False)
+@pointwise("where", reads={1: (0,), 2: (0,)}, numbers=True, sparse=False)
 def where(condition: Spec, x: Spec, y: Spec) -> Spec:
     require(condition.dtype is dtypes.BOOL, "condition must be bool")
     return Spec(common_type(x, y), broadcast(condition.shape, x.shape, y.shape))

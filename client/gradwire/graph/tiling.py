@@ -1,0 +1,234 @@
+"""Runs a large call as tiles: smaller calls of the same program, on parts of its operands.
+
+Several are under way at once, so uploads, kernels and downloads overlap. Each is retried by itself.
+"""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from itertools import cycle
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+
+from gradwire.graph import spill
+from gradwire.local import dense, numpy_library
+from gradwire.local.library import Home
+from gradwire.local.operand import Operand
+from gradwire.transport.connection import Connection
+from gradwire.transport.progress import Progress
+from gradwire_protos.errors import DeadlineExceeded, LimitExceeded
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.cuts import Cut, cuts_of
+from gradwire_protos.ir.dtypes import DType
+from gradwire_protos.ir.indices import Array
+from gradwire_protos.ir.planning import plan
+from gradwire_protos.ir.program import Program
+from gradwire_protos.ir.spec import Shape, Spec
+from gradwire_protos.wire import codec
+
+# Operands and results together. Smaller tiles fill the pipeline sooner, and larger ones pay for fewer calls.
+_TILE_BYTES = 8 << 20
+# A tile's work takes several times its bytes, and the server must hold all those under way beside other clients'.
+_TILE_SHARE = 32
+_TILES_AT_ONCE = 4
+# A tile that the server refuses is cut into this many.
+_SPLIT = 4
+_MAPPED_FROM_BYTES = 256 << 20
+
+
+def _bytes_of(specs: Sequence[Spec]) -> int:
+    return sum([spec.values_bytes for spec in specs])
+
+
+class _Part(NamedTuple):
+    """A view of an operand or a result. `array` is None for an operand whose values are not read."""
+
+    spec: Spec
+    array: Array | None
+
+    def narrowed(self, dim: int | None, start: int, stop: int) -> "_Part":
+        if dim is None:
+            return self
+        spec = self.spec._replace(shape=(*self.spec.shape[:dim], stop - start, *self.spec.shape[dim + 1 :]))
+        return _Part(spec, None if self.array is None else self.array[(*[slice(None)] * dim, slice(start, stop))])
+
+
+class _Tile(NamedTuple):
+    inputs: list[_Part]
+    outputs: list[_Part]
+
+    def nbytes(self) -> int:
+        return _bytes_of([part.spec for part in (*self.inputs, *self.outputs) if part.array is not None])
+
+    def length(self, cut: Cut) -> int:
+        return max(part.spec.shape[dim] for part, dim in zip(self.inputs, cut.inputs, strict=True) if dim is not None)
+
+    def split(self, cut: Cut, count: int) -> Iterator["_Tile"]:
+        length = self.length(cut)
+        step = ceil(length / count)
+        for start in range(0, length, step):
+            stop = min(start + step, length)
+            yield _Tile(
+                [part.narrowed(dim, start, stop) for part, dim in zip(self.inputs, cut.inputs, strict=True)],
+                [part.narrowed(dim, start, stop) for part, dim in zip(self.outputs, cut.outputs, strict=True)],
+            )
+
+
+class Tiling:
+    def __init__(self, connection: Connection, program: Program, operands: Sequence[Operand]) -> None:
+        self._connection = connection
+        self._program = program
+        self._operands = operands
+        self._plan = plan(program, [operand.spec for operand in operands])
+        self._cuts = [cut for cut in cuts_of(self._plan) if self._is_useful(cut)]
+        # Sums are kept in double precision until the last tile has been added.
+        self._is_summed = [any(cut.outputs[at] is None for cut in self._cuts) for at in range(len(self._plan.outputs))]
+        self._lock = threading.Lock()
+        self._error: BaseException | None = None
+
+    def _is_useful(self, cut: Cut) -> bool:
+        return any(dim is not None and x.shape[dim] > 1 for x, dim in zip(self._plan.inputs, cut.inputs, strict=True))
+
+    @property
+    def is_possible(self) -> bool:
+        return bool(self._cuts)
+
+    @property
+    def is_thrifty(self) -> bool:
+        """Whether tiles move little more than the whole call would. What is not cut travels with each of them."""
+        specs = (*self._plan.inputs, *self._plan.outputs)
+        repeated = [
+            spec for at, spec in enumerate(specs) if any((*cut.inputs, *cut.outputs)[at] is None for cut in self._cuts)
+        ]
+        return self.is_possible and _bytes_of(repeated) * 16 <= _TILE_BYTES
+
+    def run(self, home: Home) -> list[Operand] | None:
+        """None if the client itself has no room for the results."""
+        self._deadline = time.monotonic() + self._connection.timeout
+        self._tile_bytes = min(_TILE_BYTES, self._connection.memory_limit() // _TILE_SHARE)
+        inputs = [_Part(x.spec, None if x.values is None else dense.to_host(x.values)) for x in self._operands]
+        self._cuts.sort(key=lambda cut: _stride_of(cut, inputs), reverse=True)
+        is_mapped = home.library is numpy_library.LIBRARY and any(spill.is_mapped(part.array) for part in inputs)
+        try:
+            arrays = [
+                _allocate(*output, home, is_mapped) for output in zip(self._plan.outputs, self._is_summed, strict=True)
+            ]
+        except (MemoryError, OSError, RuntimeError, ValueError):
+            return None
+        whole = _Tile(inputs, list(map(_Part, self._plan.outputs, arrays)))
+        self._tiles = self._cut_to_size(whole)
+        with Progress(self._connection.progress, whole.nbytes()) as self._progress:
+            self._work_together()
+        return [
+            Operand(spec, home.from_host(_rounded(array, spec.dtype) if is_summed else array, spec.dtype))
+            for spec, array, is_summed in zip(self._plan.outputs, arrays, self._is_summed, strict=True)
+        ]
+
+    def _cut_for(self, tile: _Tile) -> Cut | None:
+        return next((cut for cut in self._cuts if tile.length(cut) > 1), None)
+
+    def _cut_to_size(self, tile: _Tile) -> Iterator[_Tile]:
+        cut, count = self._cut_for(tile), ceil(tile.nbytes() / self._tile_bytes)
+        if cut is None or count <= 1:
+            yield tile
+        elif count <= tile.length(cut):
+            yield from tile.split(cut, count)
+        else:
+            for part in tile.split(cut, count):
+                yield from self._cut_to_size(part)
+
+    def _work_together(self) -> None:
+        target = self._connection.target
+        count = _TILES_AT_ONCE * (1 if target.balance == "sticky" else max(len(target.addresses), 1))
+        helpers = [threading.Thread(target=self._work, name="gradwire-tiles", daemon=True) for _ in range(count - 1)]
+        for helper in helpers:
+            helper.start()
+        self._work()
+        if self._error is None:
+            try:
+                for helper in helpers:
+                    helper.join()
+            except BaseException as interrupt:
+                self._error = interrupt
+        # After an error, the tiles under way finish by themselves, into memory that nobody will read.
+        if self._error:
+            raise self._error
+
+    def _work(self) -> None:
+        try:
+            while self._error is None:
+                with self._lock:
+                    tile = next(self._tiles, None)
+                if tile is None:
+                    return
+                self._run_or_split(tile)
+        except BaseException as error:
+            self._error = self._error or error
+
+    def _run_or_split(self, tile: _Tile) -> None:
+        try:
+            self._run(tile)
+        except LimitExceeded as error:
+            cut = self._cut_for(tile)
+            if cut is None:
+                shapes = " and ".join(str(part.spec.shape) for part in tile.inputs if part.spec.shape)
+                raise LimitExceeded(
+                    f"{error}, even for the smallest tile, of shape {shapes}; "
+                    "work along fewer or shorter dims at once, or raise the server's --memory-limit"
+                ) from None
+            for part in tile.split(cut, _SPLIT):
+                if self._error is None:
+                    self._run_or_split(part)
+
+    def _run(self, tile: _Tile) -> None:
+        targets = [part.array for part in tile.outputs if part.array is not None]
+        # Results arrive in order, and a failed attempt has allocated either all of them or none.
+        places = cycle(zip(targets, self._is_summed, strict=True))
+
+        def allocate(shape: Shape, dtype: DType) -> Array:
+            target, is_summed = next(places)
+            return target if target.flags.c_contiguous and not is_summed else codec.empty(shape, dtype)
+
+        if time.monotonic() >= self._deadline:
+            raise DeadlineExceeded(f"the call's tiles were not done within {self._connection.timeout:g} s")
+        tensors = [codec.HostTensor(part.spec, part.array) for part in tile.inputs]
+        results = self._connection.call(
+            self._program, tensors, allocate, within=(self._deadline, self._progress)
+        ).results
+        for result, target, is_summed in zip(results, targets, self._is_summed, strict=True):
+            assert result.values is not None
+            if is_summed:
+                with self._lock:
+                    target += _widened(result.values, result.spec.dtype)
+            elif result.values is not target:
+                target[...] = result.values
+
+
+def _allocate(spec: Spec, is_summed: bool, home: Home, is_mapped: bool) -> Array:
+    """Operands that are mapped from files may be larger than memory, and so may their results."""
+    if is_summed:
+        return np.zeros(spec.shape, complex if spec.dtype.is_complex else float)
+    if is_mapped and spec.values_bytes >= _MAPPED_FROM_BYTES:
+        return spill.mapped_array(spec.shape, spec.dtype.storage)
+    return home.library.allocate(spec.shape, spec.dtype)
+
+
+def _stride_of(cut: Cut, inputs: Sequence[_Part]) -> int:
+    """Cutting where memory is farthest apart reads a mapped file in the longest runs."""
+    pairs = [(part.array, dim) for part, dim in zip(inputs, cut.inputs, strict=True) if part.array is not None]
+    largest, dim = max(pairs, key=lambda pair: pair[0].size, default=(None, None))
+    return -1 if largest is None or dim is None else int(abs(largest.strides[dim]))
+
+
+def _widened(array: Array, dtype: DType) -> Array:
+    """bfloat16 is held as its bits, which are the upper half of a float32's."""
+    return (array.astype(np.uint32) << 16).view(np.float32) if dtype is dtypes.BFLOAT16 else array
+
+
+def _rounded(total: Array, dtype: DType) -> Array:
+    if dtype is not dtypes.BFLOAT16:
+        return total.astype(dtype.storage)
+    bits = total.astype(np.float32).view(np.uint32)
+    return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)

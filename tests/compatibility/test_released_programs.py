@@ -1,0 +1,65 @@
+"""The release's own tests, examples and doc snippets, on today's client, today's server, or both."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.compatibility.conftest import python_path
+from tests.support.servers import ROOT, clean_environment
+
+# Each asserts a refusal that has since become a feature.
+OUTDATED = {
+    "tests/offload/test_fuse.py::test_a_placeholder_has_no_data[exp0]": "NumPy's functions take placeholders",
+    "tests/offload/test_fuse.py::test_a_placeholder_has_no_data[sum]": "NumPy's functions take placeholders",
+    "tests/ops/test_table.py::test_every_op_in_the_protocol_has_a_row": "the protocol has grown",
+}
+# The release's tests start their servers by this helper, so this is where the two sides can be given different trees.
+SERVER_FROM = """
+import os
+import tests.support.servers as servers
+
+def clean_environment(plain=servers.clean_environment, **extra):
+    return plain(**{"PYTHONPATH": os.environ["SERVER_PATH"], **extra})
+
+servers.Server.__init__.__globals__["clean_environment"] = clean_environment
+"""
+DOCS = "tests/test_docs.py::test_the_python_blocks_run"
+TODAY = [
+    "tests/ops/test_table.py",
+    "tests/offload",
+    " ".join(f"tests/ops/test_{name}.py" for name in ("autograd", "cases", "fft", "matrices", "properties", "union")),
+    f"tests/test_examples.py {DOCS} tests/ops/test_refusals.py tests/ops/test_tensors.py",
+]
+# Every op forward and backward, fused, with pins, and across a restart.
+PAIRED = "tests/ops/test_table.py::test_fused_between_other_ops tests/ops/test_table.py::test_an_op_calls_its_own_rpcs "
+PAIRED += "tests/offload/test_pins.py tests/offload/test_cache_loss.py tests/offload/test_gradients.py"
+
+
+def run_released_tests(release, tmp_path, selection, *, client, server):
+    (tmp_path / "server_from.py").write_text(SERVER_FROM)
+    environment = clean_environment(SERVER_PATH=python_path(server)["PYTHONPATH"], **python_path(client))
+    launch = f"import sys, pytest; sys.path += [{str(tmp_path)!r}]; import server_from; sys.exit(pytest.main())"
+    options = ["-q", "--tb=short", "-p", "no:cacheprovider", *(f"--deselect={test}" for test in OUTDATED)]
+    done = subprocess.run(
+        [sys.executable, "-c", launch, *options, *selection.split()],
+        cwd=release,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("selection", TODAY, ids=["table", "offload", "ops", "examples"])
+def test_on_todays_client_and_server(release, tmp_path, selection):
+    run_released_tests(release, tmp_path, selection, client=ROOT, server=ROOT)
+
+
+def test_the_released_client_with_todays_server(release, tmp_path):
+    run_released_tests(release, tmp_path, PAIRED, client=release, server=ROOT)
+
+
+def test_todays_client_with_the_released_server(release, tmp_path):
+    run_released_tests(release, tmp_path, PAIRED, client=ROOT, server=release)
