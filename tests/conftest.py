@@ -48,3 +48,9 @@ def start_server():
     """Starts servers that end with the test."""
     with ExitStack() as stack:
         yield lambda *flags, **options: stack.enter_context(Server(*flags, **options))
+
+
+@pytest.fixture
+def whole_calls(monkeypatch):
+    """For tests of what the server does with one large call, which the client would otherwise cut into tiles."""
+    monkeypatch.setattr("gradwire.graph.tiling.Tiling.is_possible", False)

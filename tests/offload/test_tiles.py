@@ -62,7 +62,9 @@ def test_tiles_give_torchs_values_and_two_orders_of_gradient(tiny, name):
         found, output = [result], result
         for _ in range(2):
             output = output * output.conj()
-            found += torch.autograd.grad(output, (x, y), torch.randn(output.shape, dtype=output.dtype), create_graph=True, allow_unused=True)
+            found += torch.autograd.grad(
+                output, (x, y), torch.randn(output.shape, dtype=output.dtype), create_graph=True, allow_unused=True
+            )
             output = found[-2]
         return found
 

@@ -15,6 +15,8 @@ from tests.serving import raw
 from tests.serving.helpers import METRICS, assert_serves, finish_upload, holding_memory
 from tests.support.servers import Server, wait_until
 
+pytestmark = pytest.mark.usefixtures("whole_calls")
+
 # A call on this many MiB needs more than half of the limit, so two cannot run together.
 HALF = 30
 

@@ -8,6 +8,8 @@ import gradwire
 from gradwire import Coo, Csr
 from tests.support.measured import MeasuredServer
 
+pytestmark = pytest.mark.usefixtures("whole_calls")
+
 LIMIT = 64 << 20
 
 

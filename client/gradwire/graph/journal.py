@@ -3,6 +3,7 @@
 import copy
 import os
 import threading
+import traceback
 import uuid
 import weakref
 from collections.abc import Hashable, Sequence
@@ -224,9 +225,12 @@ class Journal(Recorder):
                     break
                 except Lost:
                     self._drop_failed_records()
-                except LimitExceeded:
+                except Error as error:
+                    # The frames hold every reachable value, and the caller may want to free some and go on.
+                    traceback.clear_frames(error.__traceback__)
                     # What does not fit may be some other value, which must not make these unreadable.
-                    if not (is_whole and needed and (self._records or self._uploads)):
+                    could_do_less = is_whole and needed and (self._records or self._uploads)
+                    if not (isinstance(error, LimitExceeded) and could_do_less):
                         raise
                     is_whole = False
             self.keeper.checkpoint_if_due()
