@@ -135,8 +135,8 @@ class Coo(SparseContainer):
     def _smallest_shape(self) -> Shape:
         if _part_spec(self.indices, "indices").ndim != 2:
             raise InvalidArgument(f"indices has shape {tuple(self.indices.shape)}; expected (sparse dims, nnz)")
-        largest = dense.to_host(readers.to_operand(self.indices).values).max(axis=1, initial=-1)
-        return (*(int(index) + 1 for index in largest), *self.values.shape[1:])
+        rows = dense.to_host(readers.to_operand(self.indices).values)
+        return (*(max(int(row.max()) + 1, 0) if row.size else 0 for row in rows), *self.values.shape[1:])
 
     def _index(self) -> tuple[Any, ...]:
         return (self.indices,)

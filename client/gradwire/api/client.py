@@ -112,7 +112,7 @@ class Client(Ops):
         """
         journal = self._dispatcher.journal
         moved = trees.map_leaves(
-            lambda leaf: transfers.put_array(journal, leaf) if readers.is_tensor(leaf) else leaf, x
+            lambda leaf: transfers.put_array(journal, leaf) if readers.is_tensor(leaf, tables=True) else leaf, x
         )
         if journal.waiting_bytes >= _PUT_AT_ONCE_BYTES:
             journal.flush()

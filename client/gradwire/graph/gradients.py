@@ -50,7 +50,7 @@ class _Variable:
 
 def _is_variable(value: Any) -> bool:
     is_pin = isinstance(value, Symbolic) and value._is_constant
-    return not is_pin and (isinstance(value, float | complex | np.inexact) or readers.is_tensor(value))
+    return not is_pin and (isinstance(value, float | complex | np.inexact) or readers.is_tensor(value, tables=True))
 
 
 class _Differentiable:

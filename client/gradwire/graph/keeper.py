@@ -176,7 +176,8 @@ class Keeper:
         began, total = time.monotonic(), 0
         left = [value for value in values if value.saved is None]
         while left:
-            batch, nbytes = [], 0
+            batch: list[Value] = []
+            nbytes = 0
             while left and nbytes < _CHECKPOINT_CALL_BYTES and len(batch) < _CHECKPOINT_CALL_VALUES:
                 batch.append(left.pop())
                 nbytes += size_of(batch[-1].spec)

@@ -80,7 +80,7 @@ class Spill:
             ) from None
 
     def _write(self, array: Array) -> Spilled:
-        file = self._file and self._file()
+        file = self._file() if self._file else None
         if file is None or file.writer != os.getpid() or file.size + array.nbytes > _FILE_BYTES:
             file = _File()
             self._file = weakref.ref(file)

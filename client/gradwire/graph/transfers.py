@@ -25,7 +25,7 @@ def get(tree: Any) -> Any:
             if not isinstance(leaf._recorder, Journal):
                 leaf._refuse("read")
             by_journal.setdefault(leaf._recorder, {})[id(leaf)] = leaf
-    found = {}
+    found: dict[int, Any] = {}
     for journal, values in by_journal.items():
         results = journal.read([x._ref() for x in values.values()], [x._kind.home for x in values.values()])
         found |= {key: to_caller(result, x._kind) for (key, x), result in zip(values.items(), results, strict=True)}

@@ -16,14 +16,14 @@ _PLAIN = frozenset((bool, int, float, complex, np.ndarray))
 _TEXT = (str, bytes)
 
 
-def is_array_like(value: object) -> bool:
+def is_array_like(value: object, *, tables: bool = False) -> bool:
+    """A table's columns have names, which a function that takes one will want to use, so by default it is not."""
     if isinstance(value, np.ndarray | array.array | memoryview):
         return True
     kind = type(value)
-    # A table's columns have names, which a function that takes one will want to use.
-    is_table = issubclass(kind, Mapping) or hasattr(kind, "columns") or hasattr(kind, "colnames")
+    is_table = hasattr(kind, "columns") or hasattr(kind, "colnames")
     is_convertible = hasattr(kind, "__array__") or hasattr(kind, "__array_interface__")
-    return is_convertible and not is_table and not issubclass(kind, np.generic)
+    return is_convertible and (tables or not is_table) and not issubclass(kind, np.generic | Mapping)
 
 
 def _parts(value: Any, depth: int = 0) -> Iterator[Any]:

@@ -57,9 +57,9 @@ def library_of_type(dtype: Any) -> Library:
     return next(filter(None, found), numpy_library.LIBRARY)
 
 
-def is_tensor(value: object) -> bool:
+def is_tensor(value: Any, *, tables: bool = False) -> bool:
     """Lists and numbers are left out: ops read them as tensors, but they may as well be anything else."""
-    return isinstance(value, StandIn) or reader_of(value.__class__) is not None or is_array_like(value)
+    return isinstance(value, StandIn) or reader_of(value.__class__) is not None or is_array_like(value, tables=tables)
 
 
 @lru_cache(256)
