@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import kernels, links, offload, plot, scaling, wire
+from benchmarks import kernels, links, offload, plot, recording, scaling, wire
 from benchmarks.timing import HEADER, Row
 from tests.support.servers import ROOT, Server
 
@@ -18,12 +18,13 @@ _CONTESTS = {
     "echo": wire.beside_tcp_echo,
     "local": wire.beside_no_offload,
     "uploads": links.uploads,
+    "fused": recording.fused_functions,
     "products": kernels.products,
     "medians": kernels.medians,
     "patterns": kernels.patterns,
 }
 # Only "client" needs a network, to install the light client.
-_PARTS = [*_CONTESTS, "link", "clients", "growth", "client"]
+_PARTS = [*_CONTESTS, "link", "tiles", "recording", "checkpoints", "clients", "growth", "client"]
 
 
 def main() -> None:
@@ -46,10 +47,16 @@ def main() -> None:
         contests = [_CONTESTS[part](remote, options.device, options.rounds) for part in parts if part in _CONTESTS]
         if "link" in parts:
             contests.append(offload.training_steps(server.address, options.cora, options.rounds))
+        if "tiles" in parts:
+            contests.append(recording.tiles(server.address, options.rounds))
         for contest in contests:
             for row in contest:
                 print(row, flush=True)
                 rows.append(row)
+        if "recording" in parts:
+            recording.print_recording(server.address, options.rounds)
+        if "checkpoints" in parts:
+            recording.print_checkpoints(server.address)
         if "clients" in parts:
             scaling.print_throughput(server.address)
     if "growth" in parts:
