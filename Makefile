@@ -2,9 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 DEVICE ?= cuda
-GPU_TESTS ?= tests/ops $(foreach name,limits memory failures,tests/serving/test_$(name)*.py)
+GPU_TESTS ?= tests/ops tests/kernels $(foreach name,limits memory failures,tests/serving/test_$(name)*.py)
 
-.PHONY: demo test test-kernels test-packaging test-deploy test-gpu lint stubs methods bench
+.PHONY: demo test test-kernels test-packaging test-deploy test-gpu check-gpu lint stubs methods bench
 
 demo: $(READY)
 	$(BIN)/gradwire demo
@@ -31,8 +31,15 @@ test-deploy: $(READY)
 # Uses the packages of $(PYTHON), and no network. WHEELS names a folder with those that it lacks.
 test-gpu:
 	GRADWIRE_TEST_DEVICE=$(DEVICE) $(PYTHON) scripts/from_checkout.py --device $(DEVICE) \
-	  $(if $(WHEELS),--wheels $(WHEELS)) --needs hypothesis,ml_dtypes,pytest,pytest-timeout,scipy -- \
+	  $(if $(WHEELS),--wheels $(WHEELS)) --needs hypothesis,ml_dtypes,pytest,pytest-timeout -- \
 	  -m pytest $(GPU_TESTS) $(ARGS)
+
+# The short form: the op table, then our kernels beside torch's and CuPy's on the same device.
+check-gpu:
+	$(MAKE) --no-print-directory test-gpu ARGS='-q $(ARGS)' GPU_TESTS='tests/kernels/test_table.py \
+	  tests/kernels/test_medians.py tests/ops/test_table.py::test_every_sample_in_every_layout'
+	$(PYTHON) scripts/from_checkout.py --device $(DEVICE) $(if $(WHEELS),--wheels $(WHEELS)) -- \
+	  -m benchmarks.gpu --device $(DEVICE)
 
 # Needs buf on PATH.
 lint: $(READY)

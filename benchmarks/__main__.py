@@ -22,6 +22,7 @@ _CONTESTS = {
     "products": kernels.products,
     "medians": kernels.medians,
     "patterns": kernels.patterns,
+    "solves": kernels.solves,
 }
 # Only "client" needs a network, to install the light client.
 _PARTS = [*_CONTESTS, "link", "tiles", "recording", "checkpoints", "clients", "growth", "client"]

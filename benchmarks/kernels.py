@@ -1,59 +1,30 @@
-"""Sparse products and medians beside local libraries, with the wire and without it."""
+"""Sparse ops and medians beside local libraries, with the wire and without it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.io
+import scipy.sparse
+import scipy.sparse.linalg
 import torch
 from torch import Tensor
 
 import gradwire
+from benchmarks.in_process import kernel, op
 from benchmarks.timing import Row, interleave, is_installed
-from gradwire.local import dense, readers
-from gradwire_protos.ir.planning import plan
-from gradwire_protos.ir.program import Apply, Program, gradient_of, program_of
-from gradwire_protos.ops import OPS
-from gradwire_protos.wire.codec import HostTensor
-from gradwire_server.engine import executor, transfer
-from gradwire_server.sparse.tensor import Sparse
+from gradwire_protos.ir.program import gradient_of
+from tests.support.servers import ROOT
 
-
-class _Unlimited:
-    def reserve(self, nbytes: int) -> None: ...
-
-    def check(self) -> None: ...
-
-
-def _op(name: str, arity: int, **params: Any) -> Program:
-    return program_of(Apply(OPS[name], tuple(range(arity)), OPS[name].bind(params)))
-
-
-def _kernel(program: Program, arguments: Sequence[Any], device: str, *, pinned: bool = True) -> Callable[[], Any]:
-    """What the server does between receiving and sending. Unpinned, that includes building the patterns."""
-    operands = [readers.to_operand(x) for x in arguments]
-    hosted = [HostTensor(x.spec, dense.to_host(x.values), x.pattern.index if x.pattern else ()) for x in operands]
-    checked = plan(program, [x.spec for x in operands])
-
-    def load() -> list[Any]:
-        return [transfer.load(x, torch.device(device)) for x in hosted]
-
-    loaded = load()
-
-    def run() -> Any:
-        results = executor.run(checked, loaded if pinned else load(), _Unlimited())
-        if device != "cpu":
-            torch.cuda.synchronize(device)
-        return [(x.values if isinstance(x, Sparse) else x) for x in results]
-
-    return run
+RTOL = 1e-6
 
 
 def random_coo(rows: int, entries: int) -> Tensor:
     return torch.sparse_coo_tensor(torch.randint(rows, (2, entries)), torch.randn(entries), (rows, rows))
 
 
-def _agree(found: Any, expected: Any) -> None:
+def agree(found: Any, expected: Any) -> None:
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3, equal_nan=True, check_device=False)
 
 
@@ -75,17 +46,17 @@ def products(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]
 
         steps["torchsparsegradutils"] = partial(differentiate, sparse_mm, coo)
     for (name, step), target in zip(list(steps.items())[1:], (10, 2), strict=False):
-        _agree(steps["ours"](), step())
+        agree(steps["ours"](), step())
         times = interleave({"ours": steps["ours"], "theirs": step}, rounds)
         yield Row("sparse.mm and both gradients", f"local {name}", **times, target=target)
 
-    forward = _kernel(_op("sparse.mm", 2), (coo, b), device)
-    backward = _kernel(gradient_of(_op("sparse.mm", 2), (0, 1), (0,)), (coo, b, cotangent), device)
+    forward = kernel(op("sparse.mm", 2), (coo, b), device)
+    backward = kernel(gradient_of(op("sparse.mm", 2), (0, 1), (0,)), (coo, b, cotangent), device)
     steps = {
         "ours": lambda: forward() + backward(),
         "theirs": partial(differentiate, torch.sparse.mm, coo.to_sparse_csr()),
     }
-    _agree(steps["ours"](), steps["theirs"]())
+    agree(steps["ours"](), steps["theirs"]())
     yield Row("the same kernels, pinned, no wire", "local torch CSR", **interleave(steps, rounds), target=1.5)
 
 
@@ -97,7 +68,7 @@ def with_gaps(*shape: int) -> Any:
 def medians(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:
     frames = with_gaps(16, 512, 512)
     steps = {"ours": lambda: remote.nanmedian(frames, 0), "theirs": lambda: np.nanmedian(frames, 0)}
-    _agree(steps["ours"](), steps["theirs"]())
+    agree(steps["ours"](), steps["theirs"]())
     yield Row("nanmedian, 16 x 512 x 512", "local NumPy", **interleave(steps, rounds), target=2.5)
     if not is_installed("bottleneck"):
         return
@@ -105,19 +76,15 @@ def medians(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:
 
     for x, dim, target in ((frames, 0, 1.5), (with_gaps(4096, 1024), 1, 1.5), (with_gaps(1 << 23), 0, 1.2)):
         steps = {
-            "ours": _kernel(_op("nanmedian", 1, dim=dim), (x,), device),
+            "ours": kernel(op("nanmedian", 1, dim=dim), (x,), device),
             "theirs": partial(bottleneck.nanmedian, x, dim),
         }
-        _agree(steps["ours"]()[0], torch.as_tensor(steps["theirs"](), dtype=torch.float32))
+        agree(steps["ours"]()[0], torch.as_tensor(steps["theirs"](), dtype=torch.float32))
         work = f"nanmedian kernel, {' x '.join(map(str, x.shape))}"
         yield Row(work, "bottleneck", **interleave(steps, rounds), target=target)
 
 
 def patterns(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:
-    if not is_installed("scipy"):
-        return
-    import scipy.sparse
-
     raw = random_coo(100_000, 10**6)
     x = raw.coalesce()
     # Half of the second pattern is shared with the first.
@@ -136,8 +103,40 @@ def patterns(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]
     }
     for name, peers in contests.items():
         operands = (raw,) if name == "coalesce" else (x, y)
-        ours = _kernel(_op(name, len(operands)), operands, device, pinned=name != "coalesce")
-        _agree(ours()[0], torch.from_numpy(peers["SciPy"]().data))
+        ours = kernel(op(name, len(operands)), operands, device, pinned=name != "coalesce")
+        agree(ours()[0], torch.from_numpy(peers["SciPy"]().data))
         times = interleave({"ours": ours, **peers}, rounds)
         fastest = min(peers, key=lambda peer: times[peer].median)
-        yield Row(f"{name} kernel, 10^6 entries", fastest, times["ours"], times[fastest])
+        yield Row(
+            f"{name} kernel, 10^6 entries", fastest, times["ours"], times[fastest], 0.7 if name == "add" else None
+        )
+
+    steps = {"ours": kernel(op("sparse.mm", 2), (x_scipy, y_scipy), device), "theirs": lambda: x_scipy @ y_scipy}
+    agree(steps["ours"]()[0], torch.from_numpy(steps["theirs"]().sorted_indices().data))
+    yield Row("sparse x sparse kernel, 10^6 entries each", "SciPy", **interleave(steps, rounds), target=1)
+
+
+def poisson(side: int) -> Any:
+    line = scipy.sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(side, side))
+    return scipy.sparse.csr_array(scipy.sparse.kronsum(line, line))
+
+
+def check_solution(a: Any, x: Any, b: Any) -> None:
+    # A peer judges only its own running residual, which drifts from the true one.
+    assert np.linalg.norm(a @ x - b) <= 2 * RTOL * np.linalg.norm(b)
+
+
+def solves(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:
+    """Over the wire, with the matrix pinned. SciPy gets the same preconditioner."""
+    systems = {"300 x 300 Poisson grid": poisson(300)}
+    if (path := ROOT.parent / "shared" / "data" / "bcsstk13.mtx").exists():
+        systems[path.stem] = scipy.sparse.csr_array(scipy.io.mmread(path))
+    for name, a in systems.items():
+        b, jacobi = np.ones(a.shape[0]), scipy.sparse.diags_array(1 / a.diagonal())
+        steps = {
+            "ours": partial(remote.sparse.cg, remote.pin(a), b, rtol=RTOL),
+            "theirs": partial(scipy.sparse.linalg.cg, a, b, rtol=RTOL, M=jacobi),
+        }
+        check_solution(a, steps["ours"](), b)
+        check_solution(a, steps["theirs"]()[0], b)
+        yield Row(f"cg, {name}", "local SciPy", **interleave(steps, rounds), target=1)

@@ -27,6 +27,8 @@ try:
 except config.ConfigError as error:
     sys.exit(f"Cannot run on this machine: {error}")
 print(f"Python {sys.version.split()[0]}, torch {devices.torch.__version__}, {device} ({devices.describe(device)})")
+for name, state in devices.kernels_in_use().items():
+    print(f"  {name}: {state}")
 """
 
 

@@ -150,8 +150,8 @@ def _by_rows(context: Context, a: Sparse, b: Sparse, shape: Shape) -> Sparse | N
         return None
     is_compressed = context.result.layout is Layout.CSR and not (a.values.requires_grad or b.values.requires_grad)
     entry_bytes = (_BYTES_PER_COMPRESSED_ENTRY if is_compressed else _BYTES_PER_ENTRY) + 2 * a.values.element_size()
-    operands = (matrix_of(x.pattern).csr(x.values) for x in (a, b))
-    crow, col, values, _ = multiply(*operands, partial(_reserve, context.budget, entry_bytes), context.budget.check)
+    left, right = (matrix_of(x.pattern).csr(x.values) for x in (a, b))
+    crow, col, values, _ = multiply(left, right, partial(_reserve, context.budget, entry_bytes), context.budget.check)
     return Sparse(Pattern(shape, Compressed.narrowed(crow, col, shape[1])), values)
 
 

@@ -6,7 +6,7 @@ The public classes copy and check their arrays, and allocate results. These loop
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import _sparsetools  # type: ignore[attr-defined]
+from scipy.sparse import _sparsetools
 
 from gradwire_protos.ir.indices import Array
 

@@ -107,16 +107,18 @@ def run(a: Csr, dense: Tensor) -> Tensor:
 
 def trials(variant: Variant, device: torch.device) -> list[tuple[Csr, Tensor]]:
     dtype, index_type, tile_width = variant
-    random = {"generator": torch.Generator().manual_seed(0), "device": "cpu"}
+    random = torch.Generator().manual_seed(0)
     rows, columns = 3 * _tile_of(tile_width)[0] - 1, 21
     # Rows of every length from empty to full, in no order.
-    is_stored = torch.rand(rows, columns, **random) < torch.randperm(rows, **random)[:, None] / (rows - 1)
+    is_stored = torch.rand(rows, columns, generator=random) < torch.randperm(rows, generator=random)[:, None] / (
+        rows - 1
+    )
     is_stored[:, 0] = False
     crow = torch.nn.functional.pad(is_stored.sum(1).cumsum(0), (1, 0))
-    index = [part.to(device, index_type).contiguous() for part in (crow, is_stored.nonzero()[:, 1])]
-    a = Csr(*index, torch.randn(len(index[1]), dtype=dtype, **random).to(device), (rows, columns))
+    crow, col = (part.to(device, index_type).contiguous() for part in (crow, is_stored.nonzero()[:, 1]))
+    a = Csr(crow, col, torch.randn(len(col), dtype=dtype, generator=random).to(device), (rows, columns))
     widths = {tile_width, 2 * tile_width + 3 if tile_width == _TILE_WIDTHS[-1] else max(tile_width - 1, 1)}
-    factors = [torch.randn(columns, width, dtype=dtype, **random) for width in widths]
+    factors = [torch.randn(columns, width, dtype=dtype, generator=random) for width in widths]
     for dense in factors:
         # No entry meets this row, so it shows if padding is read.
         dense[0] = torch.nan

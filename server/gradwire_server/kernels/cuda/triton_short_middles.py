@@ -115,7 +115,8 @@ def run(slices: Tensor, with_positions: bool) -> Middles:
     launching.launch(
         _short_middles,
         outer * triton.cdiv(inner, tile) if side_by_side else triton.cdiv(outer * inner, tile),
-        *(x, values, positions, *x.shape, *x.stride(), *encoding_of(dtype)),
+        x,
+        *(values, positions, *x.shape, *x.stride(), *encoding_of(dtype)),
         BITS=8 * dtype.itemsize,
         SLICES=tile,
         LENGTH=padded_length,
