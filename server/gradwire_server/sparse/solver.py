@@ -19,6 +19,7 @@ _TINY = torch.finfo(torch.float64).tiny
 # A restart counts as progress if it brings the residual below this share of the least so far.
 _PROGRESS = 0.9
 _FRUITLESS_RESTARTS = 3
+_SHORT_RUN = 0.25
 # Rounding makes a stalled residual vary, so one within this factor of the goal is given far more restarts.
 _NEAR, _FRUITLESS_RESTARTS_WHEN_NEAR = 2, 100
 
@@ -40,11 +41,20 @@ class _Record:
     def __init__(self, goal: float) -> None:
         self.least = inf
         self._goal = goal
-        self._fruitless = 0
+        self._runs = self._fruitless = 0
 
     def note(self, residual: float) -> None:
         self._fruitless = 0 if residual < _PROGRESS * self.least else self._fruitless + 1
         self.least = min(self.least, residual)
+        self._runs += 1
+
+    @property
+    def aim(self) -> float:
+        """The least share of its residual that the next run aims for.
+
+        One restart removes the drift. If that was not enough, a stall is likely, and short runs show it sooner.
+        """
+        return _EPS if self._runs <= 2 else _SHORT_RUN
 
     @property
     def has_stalled(self) -> bool:
@@ -94,7 +104,7 @@ class Solver:
                 break
             unit = _largest(forms[judged])
             # Aiming a little past the goal keeps rounding from ending a restart before its first step.
-            goal = torch.maximum(sizes[judged] * (self.rtol * (1 - 1e-9)), norms[judged] * _EPS) / unit
+            goal = torch.maximum(sizes[judged] * (self.rtol * (1 - 1e-9)), norms[judged] * records[judged].aim) / unit
             task = Descent(
                 a=matrix.csr(values),
                 multiply=times_a,

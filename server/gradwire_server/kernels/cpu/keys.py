@@ -1,6 +1,7 @@
 """Sorting, merging and dividing keys, where NumPy and SciPy are several times as fast as torch."""
 
-from collections.abc import Callable
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from gradwire_server.kernels.cpu.blocks import map_blocks
 from gradwire_server.kernels.cpu.sparsetools import IN_FIRST, IN_SECOND
 
 # The temporaries of a block fit in a core's cache.
-_BLOCK_KEYS = 1 << 16
+_BLOCK_KEYS = 1 << 17
 
 
 def quotient(keys: Tensor, divisor: int) -> Tensor:
@@ -39,48 +40,53 @@ def offsets(sorted_rows: Tensor, count: int) -> Tensor:
     return torch.from_numpy(crow)
 
 
-def _unite(first: Array, second: Array) -> tuple[Array, Array, Array]:
-    keys, marks = sparsetools.merge(first, second)
-    return keys, np.flatnonzero(marks != IN_SECOND), np.flatnonzero(marks != IN_FIRST)
+class _Block(NamedTuple):
+    """The merge of a piece of each operand."""
+
+    keys: Array
+    marks: Array
+    # Where the pieces start in their operands.
+    starts: tuple[int, int]
 
 
-def _intersect(first: Array, second: Array) -> tuple[Array, Array, Array]:
-    _, marks = sparsetools.merge(first, second)
-    in_first, in_second = (
-        np.flatnonzero(marks.take(np.flatnonzero(marks != other)) == IN_FIRST + IN_SECOND)
-        for other in (IN_SECOND, IN_FIRST)
-    )
-    return first.take(in_first), in_first, in_second
+def _merge_in_blocks(first: Tensor, second: Tensor) -> list[_Block]:
+    """Cuts both arrays at the same keys, and merges the pieces on all cores."""
+    a, b = first.numpy(), second.numpy()
+    cuts = max(a, b, key=len)[_BLOCK_KEYS::_BLOCK_KEYS]
+    edges = zip(*([0, *keys.searchsorted(cuts).tolist(), len(keys)] for keys in (a, b)), strict=True)
 
+    def merge(span: tuple[tuple[int, ...], tuple[int, ...]]) -> _Block:
+        (a_start, b_start), (a_stop, b_stop) = span
+        return _Block(*sparsetools.merge(a[a_start:a_stop], b[b_start:b_stop]), (a_start, b_start))
 
-def _in_blocks(
-    first: Tensor, second: Tensor, combine: Callable[[Array, Array], tuple[Array, Array, Array]]
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Cuts both arrays at the same keys, and combines the pieces on all cores."""
-    keys = first.numpy(), second.numpy()
-    cuts = max(keys, key=len)[_BLOCK_KEYS::_BLOCK_KEYS]
-    pieces = [np.split(each, each.searchsorted(cuts)) for each in keys]
-    combined, *positions = zip(*map_blocks(lambda pair: combine(*pair), list(zip(*pieces, strict=True))), strict=True)
-    # Positions count from the start of their block: of the union, or else of their own operand.
-    of_first, of_second = map(_joined, positions, [combined] * 2 if combine is _unite else pieces)
-    return torch.from_numpy(np.concatenate(combined)), of_first, of_second
-
-
-def _joined(positions: tuple[Array, ...], within: list[Array] | tuple[Array, ...]) -> Tensor:
-    joined = np.empty(sum(map(len, positions)), np.int64)
-    filled = start = 0
-    for block, piece in zip(positions, within, strict=True):
-        np.add(block, start, out=joined[filled : filled + len(block)])
-        filled, start = filled + len(block), start + len(piece)
-    return torch.from_numpy(joined)
+    return map_blocks(merge, list(pairwise(edges)))
 
 
 def union(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    return _in_blocks(first, second, _unite)
+    blocks = _merge_in_blocks(first, second)
+    *offsets, count = accumulate((len(block.keys) for block in blocks), initial=0)
+    keys, of_first, of_second = (np.empty(length, np.int64) for length in (count, len(first), len(second)))
+
+    def place(placed: tuple[_Block, int]) -> None:
+        block, offset = placed
+        keys[offset : offset + len(block.keys)] = block.keys
+        for positions, start, other in zip((of_first, of_second), block.starts, (IN_SECOND, IN_FIRST), strict=True):
+            found = np.flatnonzero(block.marks != other)
+            np.add(found, offset, out=positions[start : start + len(found)])
+
+    map_blocks(place, list(zip(blocks, offsets, strict=True)))
+    return torch.from_numpy(keys), torch.from_numpy(of_first), torch.from_numpy(of_second)
 
 
 def intersection(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    return _in_blocks(first, second, _intersect)
+    def shared(block: _Block) -> list[Array]:
+        own_marks = (block.marks.take(np.flatnonzero(block.marks != other)) for other in (IN_SECOND, IN_FIRST))
+        pairs = zip(own_marks, block.starts, strict=True)
+        return [np.flatnonzero(marks == IN_FIRST + IN_SECOND) + start for marks, start in pairs]
+
+    found = zip(*map_blocks(shared, _merge_in_blocks(first, second)), strict=True)
+    in_first, in_second = (torch.from_numpy(np.concatenate(positions)) for positions in found)
+    return first.index_select(0, in_first), in_first, in_second
 
 
 def most_repeats(slots: Tensor) -> int:

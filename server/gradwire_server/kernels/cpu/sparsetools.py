@@ -55,3 +55,8 @@ def add_duplicates(matrix: Rows, columns: int) -> Rows:
     _sparsetools.csr_sum_duplicates(len(matrix.crow) - 1, columns, *matrix)
     count = matrix.crow[-1]
     return Rows(matrix.crow, matrix.col[:count], matrix.values[:count])
+
+
+def times_vector(matrix: Rows, vector: Array, out: Array) -> None:
+    out.fill(0)
+    _sparsetools.csr_matvec(len(out), len(vector), *matrix, vector, out)
