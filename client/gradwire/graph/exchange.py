@@ -17,7 +17,7 @@ from gradwire_protos.wire import codec
 
 # One miss may be a restart, and two a restart and a move. This many in a row is a habit.
 _MISSES_BEFORE_WARNING = 3
-# From this size on, tiles are faster even where the whole call would fit.
+# From this size on, tiles are faster even where the whole call would fit, unless both sides wait for the same cores.
 _TILED_FROM_BYTES = 16 << 20
 _UNCUT = (
     "it cannot be cut into tiles, which takes dense elementwise ops, reductions or transforms with a dim that they "
@@ -30,7 +30,7 @@ def exchange(connection: Connection, program: Program, operands: Sequence[Operan
     tiling = None
     # An operand with a handle is, or is to be, in the server's cache whole, which spares more than tiles would.
     is_large = sum([x.values.nbytes for x in operands if x.values is not None]) >= _TILED_FROM_BYTES
-    if is_large and not any(operand.handle for operand in operands):
+    if is_large and not connection.shares_cores and not any(operand.handle for operand in operands):
         tiling = Tiling(connection, program, operands)
         if tiling.is_thrifty and (results := tiling.run(home)) is not None:
             return results

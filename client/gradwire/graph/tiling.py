@@ -106,7 +106,8 @@ class Tiling:
 
     def run(self, home: Home) -> list[Operand] | None:
         """None if the client itself has no room for the results."""
-        self._deadline = time.monotonic() + self._connection.timeout
+        began = time.monotonic()
+        self._deadline = began + self._connection.timeout
         self._tile_bytes = min(_TILE_BYTES, self._connection.memory_limit() // _TILE_SHARE)
         inputs = [_Part(x.spec, None if x.values is None else dense.to_host(x.values)) for x in self._operands]
         self._cuts.sort(key=lambda cut: _stride_of(cut, inputs), reverse=True)
@@ -121,6 +122,7 @@ class Tiling:
         self._tiles = self._cut_to_size(whole)
         with Progress(self._connection.progress, whole.nbytes()) as self._progress:
             self._work_together()
+        self._connection.note_transfer(whole.nbytes(), time.monotonic() - began)
         return [
             Operand(spec, home.from_host(_rounded(array, spec.dtype) if is_summed else array, spec.dtype))
             for spec, array, is_summed in zip(self._plan.outputs, arrays, self._is_summed, strict=True)

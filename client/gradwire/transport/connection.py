@@ -59,6 +59,8 @@ _EAGER_SHARE = 256
 _EAGER_BYTES = 64 << 20
 # An attempt that failed only after this long may have had chunks that were too long for its link.
 _SLOW_SECONDS = 15.0
+# Above what 1 Gbit/s carries in both directions together.
+_LOOPBACK_BYTES_PER_SECOND = 280e6
 _CLOSED = "this client has been closed"
 
 
@@ -107,6 +109,7 @@ class Connection:
         self.target = target
         self.progress = progress
         self._memory_limit = 0
+        self._best_rate = 0.0
         self._eager_bytes = eager_bytes
         self.timeout = timeout
         self._private: PrivateServer | None = None
@@ -187,6 +190,14 @@ class Connection:
         self._eager_bytes = max(info.memory_limit // _EAGER_SHARE, codec.INLINE_BYTES)
         self._memory_limit = info.memory_limit
 
+    def note_transfer(self, nbytes: int, seconds: float) -> None:
+        self._best_rate = max(self._best_rate, nbytes / max(seconds, 1e-6))
+
+    @property
+    def shares_cores(self) -> bool:
+        """Whether the server is on this machine. A local address may be a tunnel, but no tunnel is this fast."""
+        return self._best_rate > _LOOPBACK_BYTES_PER_SECOND and self.target.is_local
+
     def memory_limit(self) -> int:
         """The server's, as of the first contact."""
         self._memory_limit = self._memory_limit or self.info().memory_limit
@@ -213,10 +224,12 @@ class Connection:
             return self._call_by_hash(call._replace(timeout=within[0] - time.monotonic(), progress=within[1]))
         sizes = prepared.output_bytes if send is None else [prepared.output_bytes[position] for position in send]
         nbytes = sum([array.nbytes for array in arrays]) + sum(sizes)
-        if nbytes < WATCHED_FROM_BYTES or self.progress is False:
+        if nbytes < WATCHED_FROM_BYTES:
             return self._call_by_hash(call)
         with Progress(self.progress, nbytes) as progress:
-            return self._call_by_hash(call._replace(progress=progress))
+            reply = self._call_by_hash(call._replace(progress=progress))
+        self.note_transfer(nbytes, reply.seconds)
+        return reply
 
     def _call_by_hash(self, call: _Call) -> Reply:
         """Names the program by its hash if the server has seen it before."""

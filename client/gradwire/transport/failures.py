@@ -37,6 +37,9 @@ def translate(failure: Any, target: Target) -> errors.Error:
     if kind is errors.CacheMiss:
         listed = trailers.get(errors.MISSING_TRAILER, "").split(",")
         return errors.CacheMiss(details, [int(position) for position in listed if position.isdecimal()])
+    if kind is errors.InvalidArgument and "unknown type code" in details:
+        # This client sends only types that it knows.
+        details += ": this server is too old for that type"
     if kind:
         return read_error(kind.reason, details, Failure.FromString(trailers.get(errors.FAILURE_TRAILER, b"")))
     if code is StatusCode.DEADLINE_EXCEEDED:
