@@ -4,7 +4,7 @@ READY := .venv/ready
 DEVICE ?= cuda
 GPU_TESTS ?= tests/ops tests/kernels $(foreach name,limits memory failures,tests/serving/test_$(name)*.py)
 
-.PHONY: demo test test-kernels test-packaging test-deploy test-gpu check-gpu lint stubs methods bench
+.PHONY: demo test test-kernels test-torch test-packaging test-deploy test-gpu check-gpu lint stubs methods bench
 
 demo: $(READY)
 	$(BIN)/gradwire demo
@@ -16,6 +16,11 @@ test: $(READY)
 test-kernels: $(READY)
 	$(BIN)/pip install --quiet -r tests/kernels/requirements.txt
 	$(BIN)/pytest -n 2 --dist loadfile tests/kernels $(ARGS)
+
+# The torch device on torch's own table of ops, torch_geometric, large models and dying replicas.
+test-torch: $(READY)
+	$(BIN)/pip install --quiet -r tests/torch_slow/requirements.txt
+	$(BIN)/pytest -n 2 --dist loadfile tests/torch_slow $(ARGS)
 
 # Installs into new environments, so it needs a package index.
 test-packaging: $(READY)

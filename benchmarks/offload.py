@@ -12,7 +12,7 @@ from torch import Tensor
 
 import gradwire
 from benchmarks.timing import Row, interleave
-from examples.gcn import Graph, Network
+from tests.support.fused_gcn import Graph, Network
 from tests.support.relay import Relay
 
 

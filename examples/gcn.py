@@ -1,93 +1,81 @@
-"""Trains a two-layer graph network on Cora, with one round trip for each step.
+"""Trains a two-layer graph network on Cora. It is plain torch, but for the line with `remote.put`.
 
-    python examples/gcn.py cora.npz [--attention] [--address HOST:PORT]
+    python examples/gcn.py cora.npz [--address HOST:PORT]
 
 The file holds `edges`, `features`, `labels`, and the node lists `train` and `test`.
 """
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
 import gradwire
 
-HIDDEN = 16
+
+class Graph(NamedTuple):
+    adjacency: Tensor
+    features: Tensor
+    labels: Tensor
+    train: Tensor
+    test: Tensor
 
 
-class Graph:
-    def __init__(self, edges: Tensor, features: Tensor, labels: Tensor, train: Tensor) -> None:
-        count = len(labels)
-        self.edges = torch.cat([edges.long(), torch.arange(count).expand(2, count)], dim=1)
-        scale = torch.bincount(self.edges[0]).float().rsqrt()
-        weights = scale[self.edges[0]] * scale[self.edges[1]]
-        self.adjacency = torch.sparse_coo_tensor(self.edges, weights, (count, count), check_invariants=True).coalesce()
-        self.features = (features / features.sum(1, keepdim=True).clamp(min=1)).to_sparse()
-        self.labels, self.train = labels.long(), train.long()
-
-    @classmethod
-    def load(cls, path: Path) -> "Graph":
-        data = np.load(path)
-        return cls(*(torch.from_numpy(data[name]) for name in ("edges", "features", "labels", "train")))
-
-    def initial_weights(self, attention: bool = False) -> list[Tensor]:
-        shapes = [(self.features.shape[1], HIDDEN), (HIDDEN, int(self.labels.max()) + 1)] + [(HIDDEN, 2)] * attention
-        return [torch.nn.init.xavier_uniform_(torch.empty(shape)).requires_grad_() for shape in shapes]
+def normalised(edges: Tensor, count: int) -> Tensor:
+    """The sparse adjacency matrix with self loops, scaled by the roots of the degrees at both ends."""
+    edges = torch.cat([edges, torch.arange(count).expand(2, count)], dim=1)
+    scale = torch.bincount(edges[0]).float().rsqrt()
+    weights = scale[edges[0]] * scale[edges[1]]
+    return torch.sparse_coo_tensor(edges, weights, (count, count), check_invariants=True).coalesce()
 
 
-class Network:
-    """The graph stays on the server. Only weights and their gradients cross the wire."""
+def load(path: Path) -> Graph:
+    data = {name: torch.from_numpy(array).long() for name, array in np.load(path).items()}
+    features = functional.normalize(data["features"].float(), p=1)
+    return Graph(normalised(data["edges"], len(features)), features, data["labels"], data["train"], data["test"])
 
-    def __init__(self, remote: gradwire.Client, graph: Graph) -> None:
-        self.remote = remote
-        self.edges, self.adjacency, self.features = map(remote.pin, (graph.edges, graph.adjacency, graph.features))
-        self.train, self.answers = remote.pin(graph.train), remote.pin(graph.labels[graph.train, None])
 
-    def attention(self, hidden: Any, weights: Any) -> Any:
-        """Each node weighs its neighbours by a softmax of learnt scores."""
-        remote, scores = self.remote, hidden @ weights / HIDDEN
-        on_edges = sum(remote.index_select(scores[:, end], 0, self.edges[end]) for end in (0, 1))
-        matrix = gradwire.Coo(self.edges, remote.leaky_relu(on_edges, 0.2), self.adjacency.shape)
-        return remote.sparse.softmax(matrix, dim=1)
+class GCN(nn.Module):
+    def __init__(self, features: int, classes: int, hidden: int = 16, dropout: float = 0.5) -> None:
+        super().__init__()
+        self.first, self.second = nn.Linear(features, hidden, bias=False), nn.Linear(hidden, classes, bias=False)
+        self.dropout = nn.Dropout(dropout)
 
-    def logits(self, weights: list[Any]) -> Any:
-        remote = self.remote
-        hidden = remote.sparse.mm(self.features, weights[0])
-        mixing = self.attention(hidden, weights[2]) if len(weights) > 2 else self.adjacency
-        hidden = remote.relu(remote.sparse.mm(mixing, hidden))
-        return remote.sparse.mm(self.adjacency, hidden @ weights[1])
+    def forward(self, features: Tensor, adjacency: Tensor) -> Tensor:
+        hidden = torch.sparse.mm(adjacency, self.first(features)).relu()
+        return torch.sparse.mm(adjacency, self.second(self.dropout(hidden)))
 
-    def loss(self, weights: list[Any]) -> Any:
-        remote = self.remote
-        scores = remote.log_softmax(remote.index_select(self.logits(weights), 0, self.train), dim=1)
-        return -remote.gather(scores, 1, self.answers).mean()
+
+def step(model: GCN, optimizer: torch.optim.Optimizer, graph: Graph) -> float:
+    optimizer.zero_grad()
+    logits = model(graph.features, graph.adjacency)
+    loss = functional.cross_entropy(logits[graph.train], graph.labels[graph.train])
+    loss.backward()
+    optimizer.step()
+    return loss.item()  # The step's one round trip.
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--attention", action="store_true", help="make the first layer a graph attention layer")
     parser.add_argument("--address")
     options = parser.parse_args()
     torch.manual_seed(0)
-    graph = Graph.load(options.data)
-    weights = graph.initial_weights(options.attention)
-    optimizer = torch.optim.Adam(weights, lr=0.01, weight_decay=5e-4)
+    graph = load(options.data)
+    model = GCN(graph.features.shape[1], int(graph.labels.max()) + 1)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
     with gradwire.connect(options.address) as remote:
-        network = Network(remote, graph)
-        for step in range(200):
-            loss, gradients = remote.value_and_grad(network.loss)(weights)
-            for weight, gradient in zip(weights, gradients, strict=True):
-                weight.grad = gradient
-            optimizer.step()
-            if step % 40 == 0:
-                print(f"step {step:3}  loss {loss:.3f}")
-        with torch.no_grad():
-            is_right = remote.fuse(network.logits)(weights).argmax(1) == graph.labels
-    print(f"test accuracy {is_right[np.load(options.data)['test'].astype(np.int64)].float().mean():.1%}")
+        model, graph = remote.put((model, graph))
+        for number in range(200):
+            loss = step(model, optimizer, graph)
+            if number % 40 == 0:
+                print(f"step {number:3}  loss {loss:.3f}")
+        is_right = model.eval()(graph.features, graph.adjacency).argmax(1) == graph.labels
+        print(f"test accuracy {is_right[graph.test].float().mean():.1%}")
 
 
 if __name__ == "__main__":

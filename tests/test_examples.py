@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.support.fused_gcn import accuracy_after_training
 from tests.support.needs import shared_data
 from tests.support.servers import ROOT
 
@@ -25,9 +26,13 @@ def figure(output, label):
     return float(re.findall(rf"{label} ([0-9.]+)", output)[-1])
 
 
-@pytest.mark.parametrize("flags", [[], ["--attention"]])
-def test_the_graph_network_learns_cora(server, flags):
-    assert figure(run(server, "gcn.py", shared_data("cora.npz"), *flags), "test accuracy") >= 78
+def test_the_graph_network_learns_cora(server):
+    assert figure(run(server, "gcn.py", shared_data("cora.npz")), "test accuracy") >= 78
+
+
+@pytest.mark.parametrize("attention", [False, True])
+def test_a_fused_graph_network_learns_cora(remote, attention):
+    assert accuracy_after_training(remote, shared_data("cora.npz"), attention) >= 0.78
 
 
 def test_co2_has_a_yearly_cycle(server):
@@ -36,8 +41,8 @@ def test_co2_has_a_yearly_cycle(server):
     assert figure(output, "strongest cycle") == pytest.approx(365.25, abs=1)
 
 
-def test_the_fourier_layer_learns_diffusion(server):
-    assert figure(run(server, "fourier_layer.py"), "relative error") < 0.06
+def test_the_fourier_operator_learns_darcy_flow(server):
+    assert figure(run(server, "fourier_operator.py", shared_data("darcy.npz"), "--epochs", "2"), "test error") < 0.3
 
 
 def test_clipping_removes_cosmic_rays(server):

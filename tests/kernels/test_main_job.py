@@ -5,8 +5,8 @@ import sys
 
 import torch
 
-from examples.gcn import Graph, Network
 from tests import test_examples as on_the_cpu
+from tests.support.fused_gcn import Graph, Network
 from tests.support.needs import shared_data
 from tests.support.servers import clean_environment
 

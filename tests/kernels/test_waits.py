@@ -9,8 +9,8 @@ import scipy.sparse
 import torch
 
 import gradwire
-from examples.gcn import Graph, Network
 from tests.kernels.sides import CUDA_SIDE
+from tests.support.fused_gcn import Graph, Network
 from tests.support.needs import shared_data
 from tests.support.servers import Server
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import gradwire
-from examples.gcn import HIDDEN, Graph, Network
+from tests.support.fused_gcn import HIDDEN, Graph, Network
 from tests.support.needs import shared_data
 
 # Headers, metadata, pings and window updates.

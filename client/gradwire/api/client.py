@@ -17,7 +17,6 @@ from gradwire.frontends.numpy.array import Array
 from gradwire.graph import gradients, transfers
 from gradwire.graph.dispatch import Dispatcher
 from gradwire.graph.journal import Journal
-from gradwire.local import readers, trees
 from gradwire.transport.connection import Connection, Traffic
 from gradwire.transport.targets import TLS, FilePath, make_target
 from gradwire_protos.errors import InvalidArgument
@@ -105,15 +104,21 @@ class Client(Ops):
         """Uploads a snapshot of a constant once. `release`, garbage collection or `close` frees it."""
         return x if isinstance(x, Pin) else Pin(self._dispatcher, x)
 
+    @property
+    def device(self) -> Any:
+        """The `torch.device` of tensors that live on this client's server."""
+        from gradwire.frontends.torch.device import device_of
+
+        return device_of(self._dispatcher.journal)
+
     def put(self, x: Any) -> Any:
         """A snapshot of `x` that lives on the server, where ops on it are recorded and their results stay.
 
-        NumPy and SciPy arrays, and a `Coo` or `Csr` of NumPy arrays, give an `Array`. Containers are mapped.
+        NumPy and SciPy arrays, and a `Coo` or `Csr` of NumPy arrays, give an `Array`. A torch tensor gives a torch
+        tensor on `device`, and an `nn.Module` is moved there in place. Containers are mapped.
         """
         journal = self._dispatcher.journal
-        moved = trees.map_leaves(
-            lambda leaf: transfers.put_array(journal, leaf) if readers.is_tensor(leaf, tables=True) else leaf, x
-        )
+        moved = transfers.put(journal, x)
         if journal.waiting_bytes >= _PUT_AT_ONCE_BYTES:
             journal.flush()
         return moved

@@ -11,7 +11,7 @@ from gradwire.graph.journal import Journal
 from gradwire.graph.recorder import current_trace
 from gradwire.graph.symbolic import Symbolic
 from gradwire.graph.trace import Input, Trace
-from gradwire.graph.values import Ref
+from gradwire.graph.values import Counted, Ref
 from gradwire.local import readers, trees
 from gradwire.local.library import Home
 from gradwire.local.operand import Operand, joint_kind
@@ -153,5 +153,6 @@ def _has_symbolic_parts(argument: Any) -> bool:
 
 
 def _count_entries(operand: Operand) -> int:
-    assert operand.pattern is not None
-    return operand.pattern.count_distinct()
+    """A sparse tensor that comes without a pattern lives on the server, and counts its own entries."""
+    counted: Counted = operand.values if operand.pattern is None else operand.pattern
+    return counted.count_distinct()

@@ -1,7 +1,7 @@
 """The nodes of the client's graph. A value never changes: writing in place makes a new one, and rebinds a cell."""
 
 import weakref
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from gradwire.graph.sites import Site
 from gradwire.local.operand import Operand
@@ -19,13 +19,17 @@ def _nothing() -> None:
     """Stands for a weak reference that has not been made."""
 
 
+class Counted(Protocol):
+    def count_distinct(self) -> int: ...
+
+
 class Value:
     """A tensor that an op gives or a caller sends. Records and history point here, and keep no server memory."""
 
     # The positions of a sparse value, up to order and duplicates, where the client knows them.
     pattern: Pattern | None = None
     # A pattern with as many distinct positions, which the client may know even where those have moved.
-    counted: Pattern | None = None
+    counted: Counted | None = None
     site: Site | None = None
     # Whether the op that gives it has yet to be sent.
     is_pending = False

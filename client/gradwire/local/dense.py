@@ -3,14 +3,12 @@
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from gradwire.local.readers import library_of
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import DType
 from gradwire_protos.ir.indices import Array
-from gradwire_protos.wire import framing
 
 
 def to_host(values: Any) -> Array:
@@ -27,10 +25,7 @@ def snapshot(values: Any) -> Array:
 
 
 def fingerprint(values: Any) -> int:
-    hasher = xxhash.xxh3_128()
-    for piece in framing.pieces(to_host(values)):
-        hasher.update(piece)
-    return hasher.intdigest()
+    return library_of(values).fingerprint(values)
 
 
 def read_dtype(dtype: Any) -> DType:

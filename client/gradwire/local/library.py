@@ -4,9 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import xxhash
+
 from gradwire_protos.ir.dtypes import DType
 from gradwire_protos.ir.indices import Array
 from gradwire_protos.ir.spec import Shape
+from gradwire_protos.wire import framing
 
 
 class Library(ABC):
@@ -45,6 +48,13 @@ class Library(ABC):
     @abstractmethod
     def add_up(self, values: Any, rows: Array, count: int) -> Any:
         """`count` rows, each the sum of the values for which `rows` names it."""
+
+    def fingerprint(self, values: Any) -> int:
+        """Differs whenever the values do."""
+        hasher = xxhash.xxh3_128()
+        for piece in framing.pieces(self.to_host(values)):
+            hasher.update(piece)
+        return hasher.intdigest()
 
 
 class Home(NamedTuple):

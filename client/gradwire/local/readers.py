@@ -28,21 +28,40 @@ class Reader(NamedTuple):
 
 # The module and name of a class, and the module whose `READER` reads it.
 _registered: list[tuple[str, str, str]] = []
+# Likewise, for the classes that `put` does not make into Arrays. The module has `put`, `held_by` and `local_form`.
+_movers: list[tuple[str, str, str]] = []
 
 
 def register(module: str, class_name: str, adapter: str) -> None:
-    """Nothing is imported until a caller passes an instance, which it cannot have without the module."""
+    """Nothing is imported until a caller passes an instance, which it cannot have without the module.
+
+    A subclass must be registered ahead of its base.
+    """
     _registered.append((module, class_name, adapter))
     reader_of.cache_clear()
 
 
+def register_mover(module: str, class_name: str, adapter: str) -> None:
+    _movers.append((module, class_name, adapter))
+    mover_of.cache_clear()
+
+
+def _adapter_of(kind: type, table: list[tuple[str, str, str]]) -> Any:
+    for module, class_name, adapter in table:
+        if issubclass(kind, getattr(sys.modules.get(module), class_name, ())):
+            return import_module(adapter)
+    return None
+
+
+@lru_cache(256)
+def mover_of(kind: type) -> Any:
+    return _adapter_of(kind, _movers)
+
+
 @lru_cache(256)
 def reader_of(kind: type) -> Reader | None:
-    for module, class_name, adapter in _registered:
-        if issubclass(kind, getattr(sys.modules.get(module), class_name, ())):
-            reader: Reader = import_module(adapter).READER
-            return reader
-    return None
+    adapter = _adapter_of(kind, _registered)
+    return adapter.READER if adapter else None
 
 
 def library_of(values: Any) -> Library:

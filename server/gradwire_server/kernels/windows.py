@@ -148,7 +148,7 @@ def avg_pool(
 def _even_means(x: Tensor, dim: int, count: int) -> Tensor:
     length = x.shape[dim]
     if length % count == 0:
-        return x.unflatten(dim, (count, length // count)).mean(dim)
+        return torch.unflatten(x, dim, (count, length // count)).mean(dim)
     numbers = torch.arange(count, device=x.device)[:, None]
     starts, ends = numbers * length // count, ((numbers + 1) * length + count - 1) // count
     positions = starts + torch.arange(length // count + 2, device=x.device)

@@ -1,0 +1,14 @@
+"""The torch device: real torch tensors whose values are those of the client's graph.
+
+torch hands each op on them to dispatch.py, which finds its lowering to our own ops. Importing this registers the
+device with torch, so that happens only once a program uses it.
+"""
+
+from gradwire.frontends.torch.device import dispatch, sparse
+from gradwire.frontends.torch.device.names import device_of
+from gradwire.frontends.torch.device.transfer import held_by, local_form, put
+
+dispatch.install()
+sparse.install()
+
+__all__ = ["device_of", "held_by", "local_form", "put"]

@@ -1,0 +1,133 @@
+"""Ops that give views or write in place. torch works out a view's strides, and a write is its pure twin, assigned."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradwire.frontends.torch.device import private
+from gradwire.frontends.torch.device.geometry import Geometry
+from gradwire.frontends.torch.device.lowerings.table import Ints, cast, lowers
+from gradwire.frontends.torch.device.private import Op
+from gradwire.frontends.torch.device.tensor import DeviceTensor, nbytes_of, view_of
+
+Handler = Callable[..., Any]
+# A factory's `out=` variant takes these from the tensor that it fills.
+_FACTORY_OPTIONS = ("dtype", "layout", "device", "pin_memory")
+
+
+@lru_cache(4096)
+def _viewed(op: Op, source: Geometry, nbytes: int, args: tuple[Any, ...], kwargs: tuple[Any, ...]) -> Any:
+    found = op(source.on_meta(nbytes), *args, **dict(kwargs))
+    return Geometry.of(found) if isinstance(found, Tensor) else [Geometry.of(each) for each in found]
+
+
+def viewing(op: Op) -> Handler:
+    def view(x: DeviceTensor, *args: Any, **kwargs: Any) -> Any:
+        if torch.is_inference_mode_enabled() and not x.is_inference():
+            # A view shares its base's count of writes, which a tensor made in inference mode cannot do.
+            with torch.inference_mode(False):
+                return view(x, *args, **kwargs)
+        args = tuple([tuple(each) if type(each) is list else each for each in args])
+        found = _viewed(op, x._geometry or Geometry.of(x), nbytes_of(x._memory_spec()), args, tuple(kwargs.items()))
+        if isinstance(found, Geometry):
+            return view_of(x._held._cell, found, x._root)
+        return [view_of(x._held._cell, each, x._root) for each in found]
+
+    return view
+
+
+def viewing_in_place(view: Handler) -> Handler:
+    def change(x: DeviceTensor, *args: Any, **kwargs: Any) -> Tensor:
+        x.become(view(x, *args, **kwargs))
+        return x
+
+    return change
+
+
+@lowers("resize_")
+def resize(x: DeviceTensor, shape: Ints, *, memory_format: Any = None) -> Tensor:
+    if x.shape == tuple(shape) and memory_format is None:
+        return x
+    made = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=memory_format)
+    offset = int(x.storage_offset())
+    room = nbytes_of(x._memory_spec()) // x.element_size() - offset
+    if made.numel() > room:
+        made.as_strided((room,), (1,)).copy_(x.as_strided((room,), (1,), offset))
+        x.become(made)
+    else:
+        x.become(x.as_strided(shape, made.stride(), offset))
+    return x
+
+
+lowers("resize_as_")(lambda x, other, **options: resize(x, other.shape, **options))
+
+
+@lowers("set_.source_Tensor")
+def set_to(x: DeviceTensor, source: Tensor) -> Tensor:
+    x.become(source)
+    return x
+
+
+def _write(target: Tensor, result: Tensor) -> None:
+    if not isinstance(target, DeviceTensor):
+        raise RuntimeError(f"a result on the server cannot be written to a tensor on {target.device}; use .cpu()")
+    if result.dtype is not target.dtype:
+        if not torch.can_cast(result.dtype, target.dtype):
+            raise RuntimeError(f"a result of {result.dtype} cannot be written to a tensor of {target.dtype}")
+        result = cast(result, target.dtype)
+    if result.shape != target.shape:
+        raise RuntimeError(f"a result of shape {tuple(result.shape)} does not fit one of {tuple(target.shape)}")
+    target.assign(result)
+
+
+def writing_in_place(pure: Handler) -> Handler:
+    def write(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        _write(x, pure(x, *args, **kwargs))
+        return x
+
+    return write
+
+
+def writing_out(op: Op, twin: Op, pure: Handler) -> Handler:
+    names = [each.name for each in private.schema_of(op).arguments if each.is_out]
+    takes = {each.name for each in private.schema_of(twin).arguments}
+
+    def write(*args: Any, **kwargs: Any) -> Any:
+        targets = [kwargs.pop(name) for name in names]
+        if "device" in takes:
+            kwargs["device"] = targets[0].device
+        if "dtype" in takes and kwargs.get("dtype") is None and not targets[0].is_complex():
+            kwargs["dtype"] = targets[0].dtype
+        results = pure(*args, **kwargs)
+        for target, result in zip(targets, [results] if len(names) == 1 else results, strict=True):
+            _write(resize(target, result.shape) if isinstance(target, DeviceTensor) else target, result)
+        return targets[0] if len(names) == 1 else tuple(targets)
+
+    return write
+
+
+def _signature(op: Op, left_out: Sequence[str] = ()) -> list[tuple[str, bool]]:
+    kept = [each for each in private.schema_of(op).arguments if not each.is_out and each.name not in left_out]
+    return [(str(each.type), each.kwarg_only) for each in kept]
+
+
+def pure_twin(op: Op) -> Op | None:
+    """The op that gives what this one writes. Overloads are not named alike, so it is found by its signature."""
+    schema = private.schema_of(op)
+    written = [each for each in schema.arguments if each.alias_info and each.alias_info.is_write]
+    is_out = all(each.is_out for each in written)
+    if any(str(each.type) != "Tensor" for each in written) or not (is_out or len(written) == 1):
+        return None
+    name = private.name_of(op)
+    pure_name = name if is_out else name.replace("__i", "__", 1) if name.startswith("__i") else name.removesuffix("_")
+    packet = getattr(torch.ops.aten, pure_name, None)
+    candidates = [getattr(packet, each) for each in packet.overloads()] if packet else []
+    for left_out in ((), _FACTORY_OPTIONS) if is_out else ((),):
+        for twin in candidates:
+            is_pure = not private.schema_of(twin).is_mutable and private.is_dispatched(twin)
+            if is_pure and _signature(twin, left_out) == _signature(op, left_out):
+                return twin
+    return None

@@ -1,0 +1,119 @@
+"""Programs of our own ops on device tensors, as nodes of torch's autograd.
+
+Sparse ops and `remote.*` calls come this way, so their gradients are ours: on the pattern, and of any order.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradwire.frontends.torch.device import private
+from gradwire.frontends.torch.device.recording import journal_among, node_on, ref_of
+from gradwire.frontends.torch.device.tensor import SparseTensor, wrap
+from gradwire.graph import sites
+from gradwire.graph.journal import Journal
+from gradwire.graph.values import Ref
+from gradwire.local.torch_modes import not_compiled
+from gradwire_protos.ir.attributes import Params
+from gradwire_protos.ir.program import Apply, Program, gradient_of, program_of, read_by_backward
+from gradwire_protos.ir.spec import Layout, Spec
+from gradwire_protos.ops import OPS
+
+_WITH_VALUES = Apply(OPS["sparse.with_values"], (), Params.of({}))
+
+
+def _record(journal: Journal, program: Program, operands: Sequence[Any]) -> tuple[Tensor, ...]:
+    refs = [x if isinstance(x, Ref) else ref_of(journal, x) for x in operands]
+    return tuple(map(wrap, journal.inline(program, refs, [sites.caller()] * len(program.nodes))))
+
+
+@lru_cache(256)
+def _by_values(program: Program, sparse: tuple[int, ...]) -> Program:
+    """The same program with a further input for each of these sparse ones, which gives it its values."""
+    arity, count = program.arity, len(sparse)
+
+    def renumbered(number: int) -> int:
+        if number in sparse:
+            return arity + count + sparse.index(number)
+        return number if number < arity else number + 2 * count
+
+    joined = [_WITH_VALUES.with_inputs((position, arity + i)) for i, position in enumerate(sparse)]
+    nodes = [node.with_inputs(tuple(map(renumbered, node.inputs))) for node in program.nodes]
+    return Program(arity + count, (*joined, *nodes), tuple(map(renumbered, program.outputs)))
+
+
+def _stand_in(journal: Journal, spec: Spec) -> Ref:
+    """For a dense operand whose values backward does not read. It takes no memory."""
+    return journal.op("expand", journal.op("full", dtype=spec.dtype), shape=spec.shape)
+
+
+class _Call(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, journal: Journal, program: Program, *operands: Any) -> tuple[Tensor, ...]:
+        wanted = [position for position, is_needed in enumerate(ctx.needs_input_grad[2:]) if is_needed]
+        refs = [x if isinstance(x, Ref) else ref_of(journal, x) for x in operands]
+        read = read_by_backward(program, wanted, ())
+        is_by_values = any(isinstance(operands[position], SparseTensor) for position in wanted)
+        ctx.saved = [i for i, x in enumerate(operands) if isinstance(x, Tensor) and (i in read or is_by_values)]
+        ctx.save_for_backward(*[operands[position] for position in ctx.saved])
+        # Of the other operands, backward needs the pattern of a sparse one, and only the spec of a dense one.
+        ctx.others = {
+            i: ref.value.spec if ref.value.spec.layout is Layout.DENSE and i not in read else ref
+            for i, ref in enumerate(refs)
+            if i not in ctx.saved
+        }
+        ctx.journal, ctx.program, ctx.wanted = journal, program, wanted
+        ctx.set_materialize_grads(False)
+        results = _record(journal, program, refs)
+        ctx.patterns = {i: x.detach() for i, x in enumerate(results) if isinstance(x, SparseTensor)}
+        return results
+
+    @staticmethod
+    @not_compiled
+    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        journal, program = ctx.journal, ctx.program
+        found: list[Tensor | None] = [None] * program.arity
+        cotangents = {i: _on_pattern(each, ctx.patterns.get(i)) for i, each in enumerate(given) if each is not None}
+        if not cotangents:
+            return None, None, *found
+        known = {**ctx.others, **dict(zip(ctx.saved, ctx.saved_tensors, strict=True))}
+        operands: list[Any] = [
+            _stand_in(journal, x) if isinstance(x := known[i], Spec) else x for i in range(program.arity)
+        ]
+        sparse = tuple([position for position in ctx.wanted if isinstance(operands[position], SparseTensor)])
+        values = [call("sparse.values", operands[position]) for position in sparse]
+        operands = [x.detach() if position in sparse else x for position, x in enumerate(operands)]
+        wanted = [program.arity + sparse.index(i) if i in sparse else i for i in ctx.wanted]
+        backward = gradient_of(_by_values(program, sparse) if sparse else program, wanted, list(cotangents))
+        gradients = call_program(journal, backward, [*operands, *values, *cotangents.values()])
+        for position, gradient in zip(ctx.wanted, gradients, strict=True):
+            found[position] = (
+                call("sparse.with_values", operands[position], gradient) if position in sparse else gradient
+            )
+        return None, None, *found
+
+
+def _on_pattern(cotangent: Tensor, result: Tensor | None) -> Tensor:
+    """To the server, a dense cotangent of a sparse result would be one value for each entry."""
+    return (
+        cotangent if result is None or isinstance(cotangent, SparseTensor) else call("sparse_mask", cotangent, result)
+    )
+
+
+def call_program(journal: Journal, program: Program, operands: Sequence[Any]) -> tuple[Tensor, ...]:
+    """Operands are tensors, numbers, or values of the journal."""
+    with private.without_torch_function():
+        is_recorded = torch.is_grad_enabled() and private.is_autograd_on()
+        if is_recorded and any(isinstance(x, Tensor) and x.requires_grad for x in operands):
+            results: tuple[Tensor, ...] = _Call.apply(journal, program, *operands)
+            return results
+        return _record(journal, program, operands)
+
+
+def call(name: str, /, *operands: Any, **attributes: Any) -> Tensor:
+    journal = journal_among(operands)
+    node = node_on(name, [ref_of(journal, x) for x in operands], attributes)
+    return call_program(journal, program_of(node.with_inputs(tuple(range(len(operands))))), operands)[0]

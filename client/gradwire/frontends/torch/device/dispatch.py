@@ -1,0 +1,85 @@
+"""Finds what to do for each op that torch sends to the device. Nothing here computes locally."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any, NoReturn
+
+from gradwire.frontends.torch.device import aliasing, private
+from gradwire.frontends.torch.device.aliasing import Handler
+from gradwire.frontends.torch.device.lowerings import FACTORIES, LOWERINGS, TRANSPARENT
+from gradwire.frontends.torch.device.private import Op
+from gradwire.frontends.torch.device.tensor import DeviceTensor
+from gradwire.local.torch_modes import not_compiled
+
+
+class Unsupported(NotImplementedError):
+    """An op that we have no lowering for."""
+
+
+class _UnderWay(threading.local):
+    def __init__(self) -> None:
+        self.ops: list[Op] = []
+
+
+_under_way = _UnderWay()
+
+
+def refuse(op: object, *args: Any, **kwargs: Any) -> NoReturn:
+    outer = _under_way.ops[0] if _under_way.ops else op
+    what = str(op) if outer is op else f"{outer}, which needs {op},"
+    raise Unsupported(f"{what} is not supported on the gradwire device; move its operands with .cpu() to run it here")
+
+
+def _by_other_ops(op: Op, function: Callable[..., Any], *, may_recurse: bool) -> Handler:
+    """Some of torch's definitions go round in a circle, and count on a device to have a kernel for one of them."""
+
+    def decomposed(*args: Any, **kwargs: Any) -> Any:
+        if not may_recurse and op in _under_way.ops:
+            refuse(_under_way.ops[0])
+        _under_way.ops.append(op)
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            _under_way.ops.pop()
+        if result is NotImplemented:
+            refuse(op)
+        return result.clone() if gives_new and any(result is each for each in args) else result
+
+    gives_new = not private.is_composite(op) and not any(each.alias_info for each in private.schema_of(op).returns)
+    return decomposed
+
+
+@cache
+def handler_of(op: Op) -> Handler:
+    if op in LOWERINGS:
+        return LOWERINGS[op]
+    if not private.is_dispatched(op):
+        return partial(refuse, op)
+    portable = private.portable_kernel(op)
+    if portable and private.is_composite(op):
+        return _by_other_ops(op, portable, may_recurse=True)
+    is_aten = op.namespace == "aten"
+    if is_aten and op.is_view:
+        return aliasing.viewing(op)
+    if is_aten and private.schema_of(op).is_mutable and (twin := aliasing.pure_twin(op)):
+        if any(each.is_out for each in private.schema_of(op).arguments):
+            return aliasing.writing_out(op, twin, handler_of(twin))
+        return (aliasing.viewing_in_place if twin.is_view else aliasing.writing_in_place)(handler_of(twin))
+    if op in private.DECOMPOSITIONS:
+        return _by_other_ops(op, private.DECOMPOSITIONS[op], may_recurse=True)
+    return _by_other_ops(op, portable, may_recurse=False) if portable else partial(refuse, op)
+
+
+@not_compiled
+def _dispatch(kind: type, op: Op, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Any:
+    return handler_of(op)(*args, **kwargs) if kwargs else handler_of(op)(*args)
+
+
+def install() -> None:
+    DeviceTensor.__torch_dispatch__ = classmethod(_dispatch)  # type: ignore[assignment]
+    for op in FACTORIES:
+        private.register_kernel(op, not_compiled(handler_of(op)), private.FOR_DENSE)
+    for op in TRANSPARENT:
+        private.register_kernel(op, not_compiled(LOWERINGS[op]), private.ABOVE_AUTOGRAD)
+    private.register_device_module()

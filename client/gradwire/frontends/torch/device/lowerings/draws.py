@@ -1,0 +1,130 @@
+"""Random ops. Each takes a seed from torch's CPU generator, so `manual_seed` and checkpointing work as usual."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+
+from gradwire.frontends.torch.device.lowerings.factories import check_options, constant
+from gradwire.frontends.torch.device.lowerings.table import Ints, Operand, cast, lowers
+from gradwire.frontends.torch.device.recording import make, run
+from gradwire.frontends.torch.torch_dense import dtype_of
+
+
+def _draw(device: torch.device, law: str, generator: Generator | None, *operands: Any, **attributes: Any) -> Tensor:
+    seed = int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))
+    return make(device, f"random.{law}", seed, *operands, **attributes)
+
+
+def _floats(
+    law: str, shape: Ints, *, device: Any, dtype: Any = None, generator: Generator | None = None, **options: Any
+) -> Tensor:
+    check_options(**options)
+    return _draw(device, law, generator, shape=tuple(shape), dtype=dtype_of(dtype or torch.get_default_dtype()))
+
+
+lowers("rand", "rand.generator", is_factory=True)(partial(_floats, "uniform"))
+lowers("randn", "randn.generator", is_factory=True)(partial(_floats, "normal"))
+
+
+def _like(law: str, x: Tensor, generator: Generator | None) -> Tensor:
+    return _floats(law, x.shape, device=x.device, dtype=x.dtype, generator=generator)
+
+
+@lowers("uniform")
+def uniform(x: Tensor, low: float = 0, high: float = 1, *, generator: Generator | None = None) -> Tensor:
+    if not low <= high:
+        raise RuntimeError(f"uniform_: from is {low}; expected at most to, which is {high}")
+    drawn = _like("uniform", x, generator)
+    return drawn if (low, high) == (0, 1) else drawn * (high - low) + low * (1 + 1j if x.is_complex() else 1)
+
+
+@lowers("normal_functional")
+def normal(x: Tensor, mean: Operand = 0, std: Operand = 1, *, generator: Generator | None = None) -> Tensor:
+    if not isinstance(std, Tensor) and not std.real >= 0:
+        raise RuntimeError(f"normal_: std is {std}; expected 0 or more")
+    return _like("normal", x, generator) * std + mean
+
+
+@lowers("normal_")
+def normal_in_place(x: Tensor, *moments: float, generator: Generator | None = None) -> Tensor:
+    return x.copy_(normal(x, *moments, generator=generator))
+
+
+@lowers("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor")
+def normal_around(mean: Operand, std: Operand = 1, *, generator: Generator | None = None) -> Tensor:
+    return normal(run("add", mean, std), mean, std, generator=generator)
+
+
+@lowers("exponential")
+def exponential(x: Tensor, rate: float = 1, *, generator: Generator | None = None) -> Tensor:
+    if not rate > 0:
+        raise RuntimeError(f"exponential_: lambd is {rate}; expected a number above 0")
+    # Callers divide by the result or take its logarithm, so it must not be 0.
+    return ((-_like("uniform", x, generator)).log1p() / -rate).clamp_min(torch.finfo(x.dtype).tiny)
+
+
+@lowers("random.from")
+def integers(x: Tensor, low: int, high: int | None, *, generator: Generator | None = None) -> Tensor:
+    if high is None:
+        high = int(2 / torch.finfo(x.dtype).eps) + 1 if x.is_floating_point() else _past_largest(x.dtype)
+    return cast(_draw(x.device, "integers", generator, shape=tuple(x.shape), low=low, high=high), x.dtype)
+
+
+def _past_largest(dtype: torch.dtype) -> int:
+    return 2 if dtype is torch.bool else min(torch.iinfo(dtype).max + 1, 2**63 - 1)
+
+
+lowers("random.to")(lambda x, high, *, generator=None: integers(x, 0, high, generator=generator))
+lowers("random")(lambda x, *, generator=None: integers(x, 0, None, generator=generator))
+
+
+@lowers("randperm", "randperm.generator", is_factory=True)
+def randperm(count: int, *, device: Any, dtype: Any = None, generator: Any = None, **options: Any) -> Tensor:
+    check_options(**options)
+    return cast(_draw(device, "permutation", generator, length=count), dtype)
+
+
+@lowers("bernoulli.p", "bernoulli.Tensor")
+def bernoulli(x: Tensor, chance: Any = 0.5, *, generator: Generator | None = None) -> Tensor:
+    chance = chance.to(x.device).expand(x.shape) if isinstance(chance, Tensor) else float(chance)
+    return _draw(x.device, "bernoulli", generator, chance, shape=tuple(x.shape), dtype=dtype_of(x.dtype))
+
+
+lowers("bernoulli")(lambda x, *, generator=None: bernoulli(x, x, generator=generator))
+
+
+@lowers("bernoulli_.float")
+def bernoulli_in_place(x: Tensor, chance: float = 0.5, *, generator: Generator | None = None) -> Tensor:
+    return x.copy_(bernoulli(x, chance, generator=generator))
+
+
+@lowers("native_dropout")
+def dropout(x: Tensor, chance: float, is_training: bool | None) -> tuple[Tensor, Tensor]:
+    if is_training is False:
+        return x.clone(), constant(x.device, x.shape, 1, torch.bool)
+    mask = _draw(x.device, "bernoulli", None, 1.0 - chance, shape=tuple(x.shape))
+    return masked_scale(x, mask, 1 / (1 - chance) if chance < 1 else 0), mask
+
+
+@lowers("native_dropout_backward")
+def masked_scale(x: Tensor, mask: Tensor, scale: float) -> Tensor:
+    return run("mul", run("mul", x, mask), scale)
+
+
+@lowers("multinomial")
+def multinomial(weights: Tensor, count: int, replacement: bool = False, *, generator: Any = None) -> Tensor:
+    if weights.ndim not in (1, 2) or count < 1 or (count > weights.shape[-1] and not replacement):
+        raise RuntimeError(f"multinomial: cannot draw {count} samples from weights of shape {tuple(weights.shape)}")
+    totals = cast(weights, torch.float64).cumsum(-1)
+    if replacement:
+        shares = _floats(
+            "uniform", (*weights.shape[:-1], count), device=weights.device, dtype=totals.dtype, generator=generator
+        )
+        drawn = run("searchsorted", totals, shares * totals[..., -1:], right=True)
+    else:
+        drawn = (weights / exponential(totals, generator=generator)).topk(count).indices
+    enough = (weights > 0).sum(-1) >= (1 if replacement else count)
+    is_valid = enough & (weights >= 0).all(-1) & totals[..., -1].isfinite()
+    return run("checked", drawn, is_valid, rule="multinomial's weights are finite, not negative, and enough above 0")

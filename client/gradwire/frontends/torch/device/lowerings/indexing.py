@@ -1,0 +1,197 @@
+"""Reading and writing at positions that a tensor lists."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradwire.frontends.torch.device import transfer
+from gradwire.frontends.torch.device.geometry import inverse
+from gradwire.frontends.torch.device.lowerings.table import Ints, Operand, cast, element, lowers, reshape
+from gradwire.frontends.torch.device.recording import remembered, run
+from gradwire_protos.ops.common import broadcast, wrap_dim
+
+Indices = Sequence[Tensor | None]
+_MASK_TYPES = (torch.bool, torch.uint8)
+
+
+@lowers("nonzero")
+def nonzero(x: Tensor) -> Tensor:
+    # A constant mask costs its round trip only once, and backward never pays it again.
+    count = remembered(x, "nonzeros", lambda: int(run("sum", cast(x, torch.bool))))
+    return run("nonzero", x, count=count)
+
+
+def _by_dim(x: Tensor, indices: Indices) -> dict[int, Tensor]:
+    """The integer index of each indexed dim. A mask stands for the positions at which it is true."""
+    found: dict[int, Tensor] = {}
+    dim = 0
+    for index in indices:
+        if index is None:
+            dim += 1
+        elif index.dtype in _MASK_TYPES:
+            if index.shape != x.shape[dim : dim + index.ndim]:
+                raise IndexError(f"a mask of shape {tuple(index.shape)} does not fit {tuple(x.shape)} at dim {dim}")
+            # A local mask is the caller's own data, so its positions are known without asking the server.
+            found.update(enumerate(transfer.beside(index.nonzero(), x).unbind(1), dim))
+            dim += index.ndim
+        else:
+            found[dim] = transfer.beside(index, x)
+            dim += 1
+    if dim > x.ndim:
+        raise IndexError(f"there are {dim} indices for {x.ndim} dims")
+    return found
+
+
+def _permuted(x: Tensor, dims: Ints) -> Tensor:
+    return x if list(dims) == list(range(len(dims))) else run("permute", x, dims=dims)
+
+
+def _arrangement(x: Tensor, indices: dict[int, Tensor]) -> tuple[list[int], list[int]]:
+    """Our ops index the leading dims. These are the orders that bring those there, and that give torch's result."""
+    dims = list(indices)
+    others = [d for d in range(x.ndim) if d not in indices]
+    rank = max(index.ndim for index in indices.values())
+    # The indexed dims' place in the result is their own if they are adjacent, and otherwise the front.
+    before = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0
+    return dims + others, [*range(rank, rank + before), *range(rank), *range(rank + before, rank + len(others))]
+
+
+@lowers("index.Tensor", "_unsafe_index.Tensor")
+def index(x: Tensor, given: Indices) -> Tensor:
+    if not (indices := _by_dim(x, given)):
+        return x.clone()
+    leading, placed = _arrangement(x, indices)
+    return _permuted(run("index", _permuted(x, leading), *indices.values()), placed)
+
+
+@lowers("index_put", "_unsafe_index_put")
+def index_put(x: Tensor, given: Indices, values: Tensor, accumulate: bool = False) -> Tensor:
+    values, mask = transfer.beside(values, x) if not values.ndim else values, given[-1]
+    is_one_mask = mask is not None and mask.dtype is torch.bool and all(each is None for each in given[:-1])
+    if mask is not None and is_one_mask and values.numel() == 1 and not accumulate:
+        start, stop = len(given) - 1, len(given) - 1 + mask.ndim
+        if mask.shape == x.shape[start:stop]:
+            spread = reshape(transfer.beside(mask, x), mask.shape + (1,) * (x.ndim - stop))
+            return run("where", spread, cast(reshape(values, ()), x.dtype), x)
+    indices = _by_dim(x, given)
+    leading, placed = _arrangement(x, indices)
+    if values.ndim != len(placed):
+        spare = max(values.ndim - len(placed), 0)
+        values = reshape(values, (1,) * (len(placed) - values.ndim) + values.shape[spare:])
+    operands = (_permuted(x, leading), _permuted(values, inverse(placed)), *indices.values())
+    return _permuted(run("index_put", *operands, accumulate=accumulate), inverse(leading))
+
+
+@lowers("_index_put_impl")
+def index_put_impl(x: Tensor, given: Indices, values: Tensor, accumulate: bool = False, unsafe: bool = False) -> Tensor:
+    """`unsafe` permits skipping the check of the indices, which we make regardless."""
+    return index_put(x, given, values, accumulate)
+
+
+def _as_vector(index: Tensor, dim: int, beside: Tensor) -> Tensor | None:
+    """The vector that an index only repeats along every other dim of `beside`, as those of graph libraries do."""
+    if index.ndim < 2 or index.ndim != beside.ndim or not index.numel():
+        return None
+    for d, (length, stride) in enumerate(zip(index.shape, index.stride(), strict=True)):
+        if d != dim and (length != beside.shape[d] or (stride and length > 1)):
+            return None
+    return index.as_strided((index.shape[dim],), (index.stride(dim),))
+
+
+lowers("index_select")(lambda x, dim, index: run("index_select", x, index, dim=dim))
+
+
+@lowers("gather")
+def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    """`sparse_grad` is a matter for autograd, which has seen it already."""
+    if not index.numel():
+        return x.new_zeros(index.shape)
+    vector = _as_vector(index, wrap_dim(dim, x.ndim), x)
+    return run("gather", x, index, dim=dim) if vector is None else run("index_select", x, vector, dim=dim)
+
+
+@lowers("index_add")
+def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
+    return run("index_add", x, index, source, dim=dim, alpha=element(alpha, x.dtype) if alpha != 1 else 1)
+
+
+@lowers("scatter_reduce.two")
+def scatter_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Operand, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    if not index.numel():
+        return x.clone()
+    return run("scatter_reduce", x, index, source, dim=dim, reduce=reduce, include_self=include_self)
+
+
+@lowers("scatter_add")
+def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    vector = _as_vector(index, wrap_dim(dim, x.ndim), x) if index.shape == source.shape else None
+    return scatter_reduce(x, dim, index, source, "sum") if vector is None else index_add(x, dim, vector, source)
+
+
+@lowers("scatter.src", "scatter.value", "scatter.reduce", "scatter.value_reduce")
+def scatter(x: Tensor, dim: int, index: Tensor, source: Operand, *, reduce: str | None = None) -> Tensor:
+    source = source if isinstance(source, Tensor) else element(source, x.dtype)
+    if reduce is not None:
+        return scatter_reduce(x, dim, index, source, {"add": "sum", "multiply": "prod"}.get(reduce, reduce))
+    return run("scatter", x, index, source, dim=dim) if index.numel() else x.clone()
+
+
+@lowers("index_reduce")
+def index_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    shape = [-1 if d == wrap_dim(dim, x.ndim) else 1 for d in range(source.ndim)]
+    return scatter_reduce(x, dim, reshape(index, shape).expand(source.shape), source, reduce, include_self=include_self)
+
+
+@lowers("take")
+def take(x: Tensor, index: Tensor) -> Tensor:
+    return run("index", reshape(x, (x.numel(),)), index)
+
+
+@lowers("put")
+def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    flat = [reshape(each, (each.numel(),)) for each in (x, source, index)]
+    return reshape(run("index_put", *flat, accumulate=accumulate), x.shape)
+
+
+def _masked_positions(mask: Tensor, shape: Ints) -> Tensor:
+    if mask.dtype is not torch.bool:
+        raise RuntimeError(f"mask is {mask.dtype}; expected bool")
+    return nonzero(mask.expand(shape).flatten())[:, 0]
+
+
+@lowers("masked_select")
+def masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    shape = broadcast(tuple(x.shape), tuple(mask.shape))
+    return take(x.expand(shape), _masked_positions(mask, shape))
+
+
+@lowers("masked_scatter")
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    shape = broadcast(tuple(x.shape), tuple(mask.shape))
+    positions = _masked_positions(mask, shape)
+    if len(positions) > source.numel():
+        raise RuntimeError(f"masked_scatter: mask selects {len(positions)} elements, but source has {source.numel()}")
+    return put(x.expand(shape), positions, source.flatten()[: len(positions)])
+
+
+@lowers("embedding")
+def embedding(
+    table: Tensor, index: Tensor, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False
+) -> Tensor:
+    """The options shape only the gradient, and autograd passes them on to that."""
+    return run("embedding", table, index)
+
+
+@lowers("embedding_dense_backward")
+def embedding_backward(cotangent: Tensor, index: Tensor, count: int, padding: int, scale_by_freq: bool) -> Tensor:
+    slots = reshape(index, (index.numel(),))
+    rows = reshape(cotangent, (len(slots), cotangent.shape[-1]))
+    if padding >= 0:
+        rows = rows.masked_fill((slots == padding).unsqueeze(1), 0)
+    return run("segment_reduce", rows, slots, count=count, reduce="mean" if scale_by_freq else "sum")

@@ -1,0 +1,94 @@
+"""Losses."""
+
+from torch import Tensor
+
+from gradwire.frontends.torch.device.lowerings.table import cast, lowers, reshape
+from gradwire.frontends.torch.device.recording import gradient, run
+
+# ATen's codes for `reduction=`. The third is the sum.
+_NONE, _MEAN = 0, 1
+
+
+def _reduced(losses: Tensor, reduction: int) -> Tensor:
+    return losses if reduction == _NONE else run("mean" if reduction == _MEAN else "sum", losses)
+
+
+def _spread(cotangent: Tensor, x: Tensor, reduction: int) -> Tensor:
+    """The cotangent of each term of a reduced loss, up to broadcasting."""
+    return cotangent / x.numel() if reduction == _MEAN else cotangent
+
+
+def _batched(scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    return (reshape(scores, (1, -1)), reshape(target, (1,))) if scores.ndim == 1 else (scores, target)
+
+
+def _target_weights(scores: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
+    counts = target != ignore_index
+    if weight is None:
+        return cast(counts, scores.dtype)
+    if weight.shape != scores.shape[1:2]:
+        raise RuntimeError(f"nll_loss: weight has shape {tuple(weight.shape)}; expected ({scores.shape[1]},)")
+    return run("where", counts, run("embedding", weight, target * counts), 0)
+
+
+@lowers("nll_loss_forward", "nll_loss2d_forward")
+def nll_loss(
+    x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int
+) -> tuple[Tensor, Tensor]:
+    scores, classes = _batched(x, target)
+    losses = run("nll_loss", scores, classes, ignore_index=ignore_index)
+    weights = _target_weights(scores, classes, weight, ignore_index)
+    losses, total = losses if weight is None else losses * weights, run("sum", weights)
+    if reduction == _NONE and x.ndim > 1:
+        return losses, total
+    return run("div", run("sum", losses), total) if reduction == _MEAN else run("sum", losses), total
+
+
+@lowers("nll_loss_backward", "nll_loss2d_backward")
+def nll_loss_backward(
+    cotangent: Tensor,
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignore_index: int,
+    total: Tensor,
+) -> Tensor:
+    scores, classes = _batched(x, target)
+    each = run(
+        "mul",
+        cotangent / total if reduction == _MEAN else cotangent,
+        _target_weights(scores, classes, weight, ignore_index),
+    )
+    found = gradient("nll_loss", each, scores, classes, ignore_index=ignore_index)
+    return found if x.ndim > 1 else reshape(found, x.shape)
+
+
+@lowers("mse_loss")
+def mse_loss(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
+    return _reduced(run("pow", run("sub", x, target), p=2), reduction)
+
+
+@lowers("mse_loss_backward")
+def mse_loss_backward(cotangent: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
+    return (x - target) * (2 * _spread(cotangent, x, reduction))
+
+
+@lowers("huber_loss")
+def huber_loss(x: Tensor, target: Tensor, reduction: int = _MEAN, delta: float = 1) -> Tensor:
+    return _reduced(run("huber_loss", x, target, delta=delta), reduction)
+
+
+@lowers("huber_loss_backward")
+def huber_loss_backward(cotangent: Tensor, x: Tensor, target: Tensor, reduction: int, delta: float) -> Tensor:
+    return (x - target).clamp(-delta, delta) * _spread(cotangent, x, reduction)
+
+
+@lowers("binary_cross_entropy_with_logits")
+def logit_cross_entropy(
+    x: Tensor, target: Tensor, weight: Tensor | None = None, pos_weight: Tensor | None = None, reduction: int = _MEAN
+) -> Tensor:
+    losses = run("logit_cross_entropy", x, target)
+    if pos_weight is not None:
+        losses = losses - (pos_weight - 1) * target * run("log_sigmoid", x)
+    return _reduced(losses if weight is None else losses * weight, reduction)

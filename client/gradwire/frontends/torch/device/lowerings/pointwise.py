@@ -1,0 +1,201 @@
+"""Ops that work value by value."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from gradwire.frontends.torch.device.lowerings.table import Operand, cast, element, lowers
+from gradwire.frontends.torch.device.recording import gradient, pointwise, run
+from gradwire_protos.ir.dtypes import Number
+
+_UNARY = """abs neg sqrt tanh relu exp log sin cos tan asin acos atan sinh cosh asinh acosh atanh exp2 expm1 log1p log2
+log10 sigmoid rsqrt reciprocal erf erfc erfinv lgamma digamma ceil floor trunc round sgn angle signbit isnan isinf
+logical_not bitwise_not silu"""
+_BINARY = "atan2 hypot logaddexp nextafter maximum minimum fmax fmin complex logical_and logical_or logical_xor"
+_WITH_NUMBERS = """mul div eq ne lt le gt ge copysign remainder fmod bitwise_and bitwise_or bitwise_xor"""
+
+
+def _unary(name: str) -> Callable[[Tensor], Tensor]:
+    return lambda x: pointwise(name, x)
+
+
+def _binary(name: str) -> Callable[[Operand, Operand], Tensor]:
+    return lambda x, y: pointwise(name, x, y)
+
+
+for _name in _UNARY.split():
+    lowers(_name)(_unary(_name))
+for _name in _BINARY.split():
+    lowers(_name)(_binary(_name))
+for _name in _WITH_NUMBERS.split():
+    lowers(f"{_name}.Tensor", f"{_name}.Scalar")(_binary(_name))
+for _name in ("clamp_min", "clamp_max"):
+    lowers(_name, f"{_name}.Tensor")(_binary(_name))
+for _name, _operator in (("bitwise_left_shift", "__lshift__"), ("bitwise_right_shift", "__rshift__")):
+    lowers(f"{_name}.Tensor", f"{_name}.Tensor_Scalar", f"{_operator}.Tensor", f"{_operator}.Scalar")(_binary(_name))
+lowers("floor_divide", "floor_divide.Scalar")(_binary("floor_divide"))
+lowers("remainder.Scalar_Tensor")(_binary("remainder"))
+lowers("pow.Tensor_Tensor", "pow.Scalar")(_binary("power"))
+lowers("_conj_physical")(_unary("conj"))
+
+
+def _is_inexact(x: Operand) -> bool:
+    return isinstance(x, Tensor) and (x.is_floating_point() or x.is_complex())
+
+
+@lowers("add.Tensor", "add.Scalar")
+def add(x: Operand, y: Operand, alpha: Number = 1) -> Tensor:
+    if alpha == 1:
+        return pointwise("add", x, y)
+    # A learning rate arrives as `alpha`. As an operand, it can change without changing the program.
+    return pointwise("add_scaled", x, y, alpha) if _is_inexact(x) else pointwise("add", x, y, alpha=alpha)
+
+
+@lowers("sub.Tensor", "sub.Scalar")
+def sub(x: Operand, y: Operand, alpha: Number = 1) -> Tensor:
+    return add(x, y, -alpha) if alpha != 1 and _is_inexact(x) else pointwise("sub", x, y, alpha=alpha)
+
+
+@lowers("rsub.Tensor", "rsub.Scalar")
+def rsub(x: Tensor, y: Operand, alpha: Number = 1) -> Tensor:
+    return sub(y, x, alpha)
+
+
+@lowers("div.Tensor_mode", "div.Scalar_mode")
+def div(x: Tensor, y: Operand, *, rounding_mode: str | None) -> Tensor:
+    names = {None: "div", "floor": "floor_divide", "trunc": "trunc_divide"}
+    if rounding_mode not in names:
+        raise RuntimeError(f"div: rounding_mode is {rounding_mode!r}; expected None, 'floor' or 'trunc'")
+    return pointwise(names[rounding_mode], x, y)
+
+
+@lowers("pow.Tensor_Scalar")
+def power(x: Tensor, exponent: Number) -> Tensor:
+    return pointwise("pow", x, p=exponent)
+
+
+@lowers("sign")
+def sign(x: Tensor) -> Tensor:
+    return pointwise("where", run("isnan", x), element(0, x.dtype), run("sgn", x))
+
+
+@lowers("round.decimals")
+def rounded(x: Tensor, *, decimals: int) -> Tensor:
+    return pointwise("round", x, decimals=decimals)
+
+
+@lowers("clamp", "clamp.Tensor")
+def clamp(x: Tensor, low: Operand | None = None, high: Operand | None = None) -> Tensor:
+    if low is None and high is None:
+        raise RuntimeError("clamp: at least one of min and max must be given")
+    x = x if low is None else pointwise("clamp_min", x, low)
+    return x if high is None else pointwise("clamp_max", x, high)
+
+
+@lowers("where.self")
+def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return run("where", condition, x, y)
+
+
+@lowers("masked_fill.Scalar", "masked_fill.Tensor")
+def masked_fill(x: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    if not isinstance(value, Tensor):
+        return run("where", mask, element(value, x.dtype), x)
+    if value.ndim:
+        raise RuntimeError(f"masked_fill: value has shape {tuple(value.shape)}; expected no dims")
+    return run("where", mask, value.to(x.dtype), x)
+
+
+@lowers("lerp.Scalar", "lerp.Tensor")
+def lerp(x: Tensor, y: Tensor, weight: Operand) -> Tensor:
+    return pointwise("lerp", x, y, weight)
+
+
+@lowers("addcmul")
+def addcmul(x: Tensor, y: Tensor, z: Tensor, *, value: Number = 1) -> Tensor:
+    return pointwise("addcmul", x, y, z, value) if _is_inexact(x) else add(x, y * z, value)
+
+
+@lowers("addcdiv")
+def addcdiv(x: Tensor, y: Tensor, z: Tensor, *, value: Number = 1) -> Tensor:
+    return pointwise("addcdiv", x, y, z, value)
+
+
+@lowers("polar")
+def polar(size: Tensor, angle: Tensor) -> Tensor:
+    return run("complex", size * angle.cos(), size * angle.sin())
+
+
+@lowers("threshold_backward")
+def threshold_backward(cotangent: Tensor, x: Tensor, threshold: float) -> Tensor:
+    return run("where", run("le", x, threshold), 0, cotangent)
+
+
+@lowers("hardshrink_backward", "softshrink_backward")
+def shrink_backward(cotangent: Tensor, x: Tensor, width: float) -> Tensor:
+    return run("where", x.abs() <= width, 0, cotangent)
+
+
+@lowers("sigmoid_backward")
+def sigmoid_backward(cotangent: Tensor, result: Tensor) -> Tensor:
+    return cotangent * (result * (1 - result)).conj()
+
+
+@lowers("tanh_backward")
+def tanh_backward(cotangent: Tensor, result: Tensor) -> Tensor:
+    return cotangent * (1 - result * result).conj()
+
+
+@lowers("gelu")
+def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+    return pointwise("gelu", x, approximate=approximate)
+
+
+@lowers("gelu_backward")
+def gelu_backward(cotangent: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
+    return gradient("gelu", cotangent, x, approximate=approximate)
+
+
+@lowers("silu_backward")
+def silu_backward(cotangent: Tensor, x: Tensor) -> Tensor:
+    return gradient("silu", cotangent, x)
+
+
+@lowers("leaky_relu")
+def leaky_relu(x: Tensor, slope: float = 0.01) -> Tensor:
+    return pointwise("leaky_relu", x, negative_slope=slope)
+
+
+@lowers("leaky_relu_backward")
+def leaky_relu_backward(cotangent: Tensor, x: Tensor, slope: float, is_result: bool) -> Tensor:
+    if is_result and slope < 0:
+        raise RuntimeError("leaky_relu_ with a negative slope has no gradient, since its result hides the sign of x")
+    return run("where", x > 0, cotangent, cotangent * slope)
+
+
+@lowers("softplus")
+def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
+    return pointwise("softplus", x, beta=beta, threshold=threshold)
+
+
+@lowers("softplus_backward")
+def softplus_backward(cotangent: Tensor, x: Tensor, beta: float, threshold: float) -> Tensor:
+    return gradient("softplus", cotangent, x, beta=beta, threshold=threshold)
+
+
+@lowers("log_sigmoid_forward")
+def log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The second result is scratch space for the CPU's backward, and is empty on CUDA too."""
+    return pointwise("log_sigmoid", x), x.new_zeros(0)
+
+
+@lowers("log_sigmoid_backward")
+def log_sigmoid_backward(cotangent: Tensor, x: Tensor, scratch: Tensor) -> Tensor:
+    return cotangent * run("sigmoid", -x)
+
+
+@lowers("equal")
+def equal(x: Tensor, y: Tensor) -> bool:
+    common = torch.promote_types(x.dtype, y.dtype)
+    return x.shape == y.shape and bool(run("all", run("eq", cast(x, common), cast(y, common))))

@@ -1,0 +1,60 @@
+"""Products of dense matrices."""
+
+from torch import Tensor
+
+from gradwire.frontends.torch.device.lowerings.table import Ints, by_autograd, lowers
+from gradwire.frontends.torch.device.recording import run
+from gradwire_protos.ir.dtypes import Number
+
+
+def _product(a: Tensor, b: Tensor, ranks: tuple[int, int]) -> Tensor:
+    if (a.ndim, b.ndim) != ranks or a.dtype is not b.dtype or a.shape[:-2] != b.shape[:-2]:
+        found = " and ".join(f"{x.dtype} of shape {tuple(x.shape)}" for x in (a, b))
+        raise RuntimeError(f"this product takes {ranks[0]} and {ranks[1]} dims, of one type and batch, but got {found}")
+    return run("matmul", a, b)
+
+
+def _added(c: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
+    product = product if alpha == 1 else product * alpha
+    if c.dtype is not product.dtype:
+        raise RuntimeError(f"the product is {product.dtype}, but the tensor added to it is {c.dtype}")
+    result = product if beta == 0 else run("add", product, c, alpha=beta)
+    if result.shape != product.shape:
+        raise RuntimeError(f"shape {tuple(c.shape)} does not broadcast to the product's {tuple(product.shape)}")
+    return result
+
+
+lowers("mm")(lambda a, b: _product(a, b, (2, 2)))
+lowers("bmm")(lambda a, b: _product(a, b, (3, 3)))
+lowers("mv")(lambda a, b: _product(a, b, (2, 1)))
+lowers("dot")(lambda a, b: _product(a, b, (1, 1)))
+lowers("vdot")(lambda a, b: _product(a.conj(), b, (1, 1)))
+lowers("addmm")(lambda c, a, b, *, beta=1, alpha=1: _added(c, _product(a, b, (2, 2)), beta, alpha))
+lowers("baddbmm")(lambda c, a, b, *, beta=1, alpha=1: _added(c, _product(a, b, (3, 3)), beta, alpha))
+lowers("addbmm")(lambda c, a, b, *, beta=1, alpha=1: _added(c, _product(a, b, (3, 3)).sum(0), beta, alpha))
+
+
+@lowers("_trilinear")
+def trilinear(
+    a: Tensor, b: Tensor, c: Tensor, new_a: Ints, new_b: Ints, new_c: Ints, summed: Ints, unrolled: int = 1
+) -> Tensor:
+    """`unrolled` names the dim over which torch's own kernel loops, which changes no result."""
+    letters = "abcdefghijklmnopqrstuvwxyz"[: a.ndim + len(new_a)]
+    terms = [
+        "".join(each for d, each in enumerate(letters) if d not in left_out)
+        for left_out in (new_a, new_b, new_c, summed)
+    ]
+    between = "".join(each for each in letters if each in terms[0] + terms[1] and each in terms[2] + terms[3])
+    partial = run("einsum", a, b, equation=f"{terms[0]},{terms[1]}->{between}")
+    return run("einsum", partial, c, equation=f"{between},{terms[2]}->{terms[3]}")
+
+
+@lowers("_cdist_forward")
+def distances(a: Tensor, b: Tensor, p: float, compute_mode: int | None = None) -> Tensor:
+    """torch has acted on `compute_mode` already: where that asks for matrix products, this op is not called."""
+    return run("vector_norm", a.unsqueeze(-2) - b.unsqueeze(-3), p=p, dim=-1)
+
+
+@lowers("_cdist_backward")
+def distances_backward(cotangent: Tensor, a: Tensor, b: Tensor, p: float, result: Tensor) -> Tensor:
+    return by_autograd(distances, cotangent, [a.expand(*result.shape[:-1], -1)], b, p)[0]

@@ -1,0 +1,69 @@
+"""The table of lowerings, and the helpers that the families share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from gradwire.frontends.torch.device import private
+from gradwire.frontends.torch.device.recording import run
+from gradwire.frontends.torch.torch_dense import dtype_of
+from gradwire_protos.ir.dtypes import Number
+
+F = TypeVar("F", bound=Callable[..., Any])
+Ints = Sequence[int]
+Operand = Tensor | Number
+
+LOWERINGS: dict[Any, Callable[..., Any]] = {}
+# The ops that torch sends to the device for their `device=` alone.
+FACTORIES: list[Any] = []
+# The ops whose lowerings autograd sees into, so that they need no backward op.
+TRANSPARENT: list[Any] = []
+
+
+def overload(name: str) -> Any:
+    packet, _, variant = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), variant or "default")
+
+
+def lowers(*names: str, is_factory: bool = False, above_autograd: bool = False) -> Callable[[F], F]:
+    """Registers a function for ATen overloads, named as in "add.Tensor" or "relu"."""
+
+    def register(lowering: F) -> F:
+        for each in map(overload, names):
+            LOWERINGS[each] = lowering
+            if is_factory:
+                FACTORIES.append(each)
+            if above_autograd:
+                TRANSPARENT.append(each)
+        return lowering
+
+    return register
+
+
+def cast(x: Tensor, dtype: torch.dtype | None) -> Tensor:
+    """`x` itself, if it has this type already or none is asked for."""
+    return x if dtype is None or x.dtype is dtype else run("to", x, dtype=dtype_of(dtype))
+
+
+def reshape(x: Tensor, shape: Ints) -> Tensor:
+    return run("reshape", x, shape=tuple(shape))
+
+
+def element(value: Number, dtype: torch.dtype) -> Number:
+    """A number as torch would store it in a tensor of this type."""
+    if dtype.is_floating_point and type(value) is float and abs(value) < 6e4:
+        return value
+    return torch.full((), value, dtype=dtype, device="cpu").item()
+
+
+def by_autograd(
+    forward: Callable[..., Tensor], cotangent: Tensor, operands: Sequence[Tensor], *args: Any
+) -> tuple[Tensor, ...]:
+    """The gradients of the operands, for a backward op whose forward pass is made of other ops."""
+    with private.autograd_within_dispatch():
+        leaves = [each.detach().requires_grad_() for each in operands]
+        return torch.autograd.grad(
+            forward(*leaves, *args), leaves, cotangent, allow_unused=True, materialize_grads=True
+        )

@@ -1,0 +1,125 @@
+"""All that the device uses of torch beyond its documented interface. tests/torch_device/test_private.py covers each."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from types import ModuleType
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch._tensor_str import printoptions
+
+T = TypeVar("T", bound=Tensor)
+Op = Any
+
+# A device registered from Python as PrivateUse1 aborts the process on an exception during backward. This one of
+# torch's own has autograd, and no kernels.
+DEVICE_TYPE = "lazy"
+DECOMPOSITIONS: dict[Op, Callable[..., Any]] = decomposition_table
+NO_TORCH_FUNCTION: Any = torch._C._disabled_torch_function_impl
+print_options: Callable[..., Any] = printoptions
+without_torch_function: Callable[[], Any] = torch._C.DisableTorchFunctionSubclass
+is_transformed: Callable[[], bool] = torch._C._are_functorch_transforms_active
+dense_wrapper: Callable[..., Any] = Tensor._make_wrapper_subclass
+
+_Key = torch._C.DispatchKey
+_library = torch.library.Library("aten", "IMPL")
+ABOVE_AUTOGRAD = (_Key.AutogradLazy,)
+FOR_DENSE = (_Key.Lazy,)
+FOR_SPARSE = (_Key.SparseLazy, _Key.SparseCsrLazy)
+
+
+def register_kernel(op: Op, kernel: Callable[..., Any], keys: Sequence[Any]) -> None:
+    for key in keys:
+        # `Library.impl` takes only a key's name, and cannot parse those of the sparse ones.
+        _library.m.impl(op.name(), key, kernel, False)  # type: ignore[union-attr]
+
+
+def register_device_module() -> None:
+    """Checkpointing looks for `torch.<device type>`. Ours has no state, since seeds come from the CPU's generator."""
+    if not hasattr(torch, DEVICE_TYPE):
+        setattr(torch, DEVICE_TYPE, ModuleType(f"torch.{DEVICE_TYPE}"))
+
+
+@lru_cache(256)
+def _sparse_template(layout: torch.layout, shape: tuple[int, ...], sparse_dim: int, dtype: torch.dtype) -> Tensor:
+    def empty(*lengths: int, dtype: torch.dtype = torch.int64) -> Tensor:
+        return torch.empty(lengths, dtype=dtype, device="meta")
+
+    if layout is torch.sparse_coo:
+        values = empty(0, *shape[sparse_dim:], dtype=dtype)
+        return torch.sparse_coo_tensor(empty(sparse_dim, 0), values, shape, check_invariants=False)
+    parts = empty(*shape[:-2], shape[-2] + 1), empty(*shape[:-2], 0), empty(*shape[:-2], 0, dtype=dtype)
+    return torch.sparse_csr_tensor(*parts, shape, device="meta", check_invariants=False)
+
+
+def sparse_wrapper(kind: type[T], device: torch.device, *form: Any) -> T:
+    """`form` is a layout, a shape, a number of sparse dims and a type. `dense_wrapper` cannot make CSR."""
+    with torch.inference_mode(False):
+        template = _sparse_template(*form)
+        return Tensor._make_subclass(kind, template, dispatch_device=True, device_for_backend_keys=device)
+
+
+def set_conjugate_and_negative(x: Tensor, is_conj: bool, is_neg: bool) -> None:
+    torch._C._set_conj(x, is_conj)
+    torch._C._set_neg(x, is_neg)
+
+
+def set_metadata(x: Tensor, like: Tensor) -> None:
+    """Gives `x` the shape, strides and type of another tensor, as assigning to `.data` does."""
+    torch._C.TensorBase.data.__set__(x, like)  # type: ignore[attr-defined]
+
+
+def swap(x: Tensor, y: Tensor) -> None:
+    """As `torch.utils.swap_tensors`, which refuses tensors that a graph or a weak reference still points to."""
+    x.__class__, y.__class__ = y.__class__, x.__class__
+    x.__dict__, y.__dict__ = y.__dict__, x.__dict__
+    torch._C._swap_tensor_impl(x, y)
+    # Hooks stay with the Python object, and assigning them installs them on its new tensor.
+    for name in ("_backward_hooks", "_post_accumulate_grad_hooks"):
+        if hooks := getattr(x, name):
+            setattr(x, name, hooks)
+
+
+def schema_of(op: Op) -> Any:
+    return op._schema
+
+
+def name_of(op: Op) -> str:
+    """Without the namespace and the overload."""
+    return str(op._schema.name.partition("::")[2])
+
+
+def is_composite(op: Op) -> bool:
+    """Whether torch defines the op, gradient included, by other ops."""
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _Key.CompositeImplicitAutograd))
+
+
+def portable_kernel(op: Op) -> Callable[..., Any] | None:
+    """The kernel that torch has for the op on any device, which calls other ops."""
+    for key in (_Key.CompositeImplicitAutograd, _Key.CompositeExplicitAutograd):
+        if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key):
+            return lambda *args, key=key, **kwargs: op._op_dk(key, *args, **kwargs)
+    return None
+
+
+@contextmanager
+def autograd_within_dispatch() -> Iterator[None]:
+    """torch turns autograd off while an op is being dispatched to Python."""
+    excluded = torch._C._dispatch_tls_local_exclude_set()
+    for key in (_Key.AutogradFunctionality, _Key.ADInplaceOrView, _Key.PythonTLSSnapshot):
+        excluded = excluded.remove(key)
+    with torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded), torch.enable_grad():
+        yield
+
+
+def is_dispatched(op: Op) -> bool:
+    """False for the overloads that exist only in TorchScript."""
+    return bool(torch._C._dispatch_has_kernel(op.name()))
+
+
+def is_autograd_on() -> bool:
+    """False while an op is being dispatched to Python, whatever the gradient mode."""
+    return not torch._C._dispatch_tls_is_dispatch_key_excluded(_Key.AutogradFunctionality)

@@ -1,0 +1,107 @@
+"""Records our ops on device tensors. Autograd knows nothing of these calls."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from gradwire.frontends.torch.device.names import device_of, journal_of
+from gradwire.frontends.torch.device.tensor import DeviceTensor, laid_out, strides_like, wrap
+from gradwire.graph import sites
+from gradwire.graph.arguments import node_for
+from gradwire.graph.journal import Journal
+from gradwire.graph.values import Ref
+from gradwire_protos.ir.program import Apply, Vjp, program_of
+from gradwire_protos.ops import OPS
+
+T = TypeVar("T")
+
+_remembered: WeakKeyDictionary[Ref, dict[Hashable, Any]] = WeakKeyDictionary()
+
+
+def journal_among(operands: Sequence[Any]) -> Journal:
+    for x in operands:
+        if isinstance(x, DeviceTensor):
+            return x._held._cell.ref.recorder  # type: ignore[return-value]
+    raise RuntimeError("expected all tensors to be on one device, but only some are on the server; use remote.put")
+
+
+def ref_of(journal: Journal, x: Any) -> Ref:
+    if isinstance(x, DeviceTensor):
+        return journal.own(x._held._ref())
+    if not isinstance(x, Tensor):
+        return journal.lift_number(x)._cell.ref
+    # As with CUDA, only a CPU tensor without dims may stand beside those of the device.
+    if x.ndim or not x.is_cpu:
+        raise RuntimeError(
+            f"expected all tensors to be on one device, but found {device_of(journal)} and {x.device}; "
+            "move them with remote.put or .to(remote.device)"
+        )
+    return journal.lift(x.detach())._ref()
+
+
+def node_on(name: str, refs: Sequence[Ref], attributes: Mapping[str, Any]) -> Apply:
+    if attributes:
+        # Tuples let the node be remembered.
+        attributes = {key: tuple(value) if type(value) is list else value for key, value in attributes.items()}
+    specs, prefers_double = [ref.value.spec for ref in refs], torch.get_default_dtype() is torch.float64
+    return node_for(OPS[name], specs, attributes, prefers_double, lambda: refs[0].recorder.count_entries(refs[0]))
+
+
+def _record(journal: Journal, name: str, operands: Sequence[Any], attributes: Mapping[str, Any]) -> list[Ref]:
+    refs = [ref_of(journal, x) for x in operands]
+    return journal.record(node_on(name, refs, attributes), refs, sites.caller())
+
+
+def run(name: str, /, *operands: Any, **attributes: Any) -> Tensor:
+    return wrap(_record(journal_among(operands), name, operands, attributes)[0])
+
+
+def run_all(name: str, /, *operands: Any, **attributes: Any) -> tuple[Tensor, ...]:
+    return tuple(map(wrap, _record(journal_among(operands), name, operands, attributes)))
+
+
+def make(device: torch.device, name: str, /, *operands: Any, **attributes: Any) -> Tensor:
+    """For an op that may have no tensor among its operands."""
+    return wrap(_record(journal_of(device), name, operands, attributes)[0])
+
+
+def pointwise(name: str, /, *operands: Any, **attributes: Any) -> Tensor:
+    """As in torch, the result lies in memory as the first operand does, so the same calls to `view` work on it."""
+    result, first = wrap(_record(journal_among(operands), name, operands, attributes)[0]), operands[0]
+    view = getattr(first, "_geometry", None)
+    if view and view.shape == result._spec.shape and 0 not in view.strides and (strides := strides_like(first)):
+        return laid_out(result, strides)
+    return result
+
+
+@lru_cache(1024)
+def _vjp(node: Apply, arity: int, wanted: tuple[int, ...]) -> Vjp:
+    return Vjp(program_of(node.with_inputs(tuple(range(arity)))), (), wanted, (0,))
+
+
+def gradients(
+    name: str, cotangent: Tensor, operands: Sequence[Any], wanted: tuple[int, ...], /, **attributes: Any
+) -> list[Tensor]:
+    """Those of the wanted operands of an op, given the cotangent of its first result."""
+    journal = journal_among((cotangent, *operands))
+    refs = [ref_of(journal, x) for x in operands]
+    node = _vjp(node_on(name, refs, attributes), len(refs), wanted)
+    return [wrap(ref) for ref in journal.record(node, [*refs, ref_of(journal, cotangent)], sites.caller())]
+
+
+def gradient(name: str, cotangent: Tensor, /, *operands: Any, **attributes: Any) -> Tensor:
+    return gradients(name, cotangent, operands, (0,), **attributes)[0]
+
+
+def remembered(x: Tensor, key: Hashable, compute: Callable[[], T]) -> T:
+    """What follows from the values of `x`, computed once for as long as those can be reached and stay the same."""
+    assert isinstance(x, DeviceTensor)
+    known, key = _remembered.setdefault(x._held._cell.ref, {}), (key, x._held._views)
+    if key not in known:
+        known[key] = compute()
+    found: T = known[key]
+    return found

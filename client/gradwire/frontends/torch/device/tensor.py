@@ -1,0 +1,199 @@
+"""The tensors of the device. torch knows their shapes, strides and types, and the graph holds their values."""
+
+import copy
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradwire.frontends.torch import torch_dense, torch_sparse
+from gradwire.frontends.torch.device import geometry, private
+from gradwire.frontends.torch.device.geometry import Geometry
+from gradwire.frontends.torch.device.names import device_of
+from gradwire.graph.journal import Journal
+from gradwire.graph.symbolic import Symbolic
+from gradwire.graph.values import Cell, Ref
+from gradwire.graph.views import View
+from gradwire.local.library import Home
+from gradwire.local.operand import Kind
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.spec import Layout, Shape, Spec
+
+# What reading a value gives.
+DENSE = Kind(Home(torch_dense.LIBRARY))
+SPARSE = Kind(DENSE.home, torch_sparse.FORM)
+_TYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.BY_NAME.items()}
+_LAYOUTS = {Layout.COO: torch.sparse_coo, Layout.CSR: torch.sparse_csr}
+_OWN_STATE = ("_held", "_geometry", "_root")
+# torch's defaults: a tensor of more elements than this prints only the ends of each dim.
+_PRINTED_WHOLE = 1000
+_PRINTED_ENDS = 3
+
+
+class DeviceTensor(Tensor):
+    _held: Symbolic
+    # None for a tensor that is just its cell's value, in row-major order.
+    _geometry: Geometry | None = None
+    # The views that lead from the cell to the memory that strides count in. Only a sparse tensor's values have any.
+    _root: tuple[View, ...] = ()
+
+    __torch_function__ = private.NO_TORCH_FUNCTION
+
+    @property
+    def _spec(self) -> Spec:
+        return self._held._spec
+
+    @property
+    def _journal(self) -> Journal:
+        return self._held._recorder.journal
+
+    def _memory_spec(self) -> Spec:
+        return self._root[-1].spec if self._root else self._held._cell.ref.value.spec
+
+    def assign(self, source: Tensor) -> None:
+        """Writes values of this tensor's own shape and type, so that every alias sees them."""
+        assert isinstance(source, DeviceTensor)
+        if self._geometry and any(not step and length > 1 for length, step in zip(*self._geometry[:2], strict=True)):
+            raise RuntimeError(
+                "this tensor is expanded, so several of its elements are one in memory; write to a clone"
+            )
+        self._held._assign(source._held)
+
+    def become(self, other: Tensor) -> None:
+        """From now on this is an alias of `other`, with its shape and type."""
+        if not isinstance(other, DeviceTensor):
+            raise RuntimeError(f"a tensor on {self.device} cannot take the data of one on {other.device}; use .to()")
+        private.set_metadata(self, other)
+        self._held, self._geometry, self._root = other._held, other._geometry, other._root
+
+    data = property(lambda self: Tensor.data.__get__(self), become)  # type: ignore[attr-defined]
+
+    def tolist(self) -> Any:
+        return self.detach().cpu().tolist()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        if not force:
+            raise TypeError("this tensor lives on the server, so NumPy cannot see it; use .cpu() or remote.get first")
+        return self.detach().cpu().numpy(force=True)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if not self.ndim else object.__format__(self, spec)
+
+    def _printed(self) -> str:
+        shown = self.detach()
+        if self.numel() <= _PRINTED_WHOLE:
+            return repr(shown.cpu())
+        # One element between the ends of each long dim makes torch print its dots.
+        for d, length in enumerate(self.shape):
+            if length > 2 * _PRINTED_ENDS:
+                ends = shown.narrow(d, 0, _PRINTED_ENDS + 1), shown.narrow(d, -_PRINTED_ENDS, _PRINTED_ENDS)
+                shown = torch.cat(ends, d)
+        with private.print_options(threshold=0, edgeitems=_PRINTED_ENDS):
+            return repr(shown.cpu())
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        gradient = f", grad_fn=<{type(self.grad_fn).__name__}>" if self.grad_fn else ", requires_grad=True"
+        return f"{self._printed()[:-1]}, device='{self.device}'{gradient if self.requires_grad else ''})"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        if not self.is_leaf:
+            raise RuntimeError("only tensors that are leaves of the autograd graph can be deep-copied")
+        made = memo[id(self)] = self.detach().clone().requires_grad_(self.requires_grad)
+        if not isinstance(self, torch.nn.Parameter):
+            made.grad = copy.deepcopy(self.grad, memo)
+        vars(made).update(copy.deepcopy(attributes_of(self), memo))
+        return made
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Pickles an ordinary CPU tensor, which loads without gradwire."""
+        return alike(self.detach().cpu(), self).__reduce_ex__(protocol)
+
+
+class SparseTensor(DeviceTensor):
+    """Always coalesced, since the server keeps sparse tensors that way."""
+
+    def count_distinct(self) -> int:
+        """The number of entries, which takes a round trip if it depends on data that has not been seen."""
+        return self._journal.count_entries(self._held._ref())
+
+    def _printed(self) -> str:
+        return f"tensor(size={tuple(self.shape)}, dtype={self.dtype}, layout={self.layout})"
+
+
+def attributes_of(x: Tensor) -> dict[str, Any]:
+    return {name: value for name, value in vars(x).items() if name not in _OWN_STATE}
+
+
+def alike(moved: Tensor, original: Tensor) -> Tensor:
+    """A leaf that needs a gradient, is a parameter, and has attributes, as the original does."""
+    attributes = attributes_of(original)
+    # torch marks a parameter of a subclass with this attribute.
+    attributes.pop("_is_param", None)
+    if isinstance(original, torch.nn.Parameter):
+        moved = torch.nn.Parameter(moved, original.requires_grad)
+    vars(moved).update(attributes)
+    return moved.requires_grad_(original.requires_grad)
+
+
+def wrap(ref: Ref) -> DeviceTensor:
+    """A new tensor in a cell of its own."""
+    spec, device = ref.value.spec, device_of(ref.recorder)  # type: ignore[arg-type]
+    if spec.layout is not Layout.DENSE:
+        return wrap_sparse(Symbolic._of(Cell(ref), SPARSE))
+    made: DeviceTensor = private.dense_wrapper(DeviceTensor, spec.shape, dtype=_TYPES[spec.dtype], device=device)
+    made._held = Symbolic._of(Cell(ref), DENSE)
+    return made
+
+
+def wrap_sparse(held: Symbolic) -> SparseTensor:
+    spec = held._spec
+    form = _LAYOUTS[spec.layout], spec.shape, spec.sparse_dim, _TYPES[spec.dtype]
+    made = private.sparse_wrapper(SparseTensor, device_of(held._recorder.journal), *form)
+    made._held = held
+    return made
+
+
+def nbytes_of(spec: Spec) -> int:
+    return prod(spec.shape) * spec.dtype.itemsize
+
+
+def view_of(cell: Cell, view: Geometry, root: tuple[View, ...] = ()) -> DeviceTensor:
+    memory = root[-1].spec if root else cell.ref.value.spec
+    device = device_of(cell.ref.recorder)  # type: ignore[arg-type]
+    made: DeviceTensor = private.dense_wrapper(
+        DeviceTensor, *view[:3], dtype=view.dtype, device=device, storage_size=nbytes_of(memory)
+    )
+    if view.is_conj or view.is_neg:
+        private.set_conjugate_and_negative(made, view.is_conj, view.is_neg)
+    held = made._held = Symbolic._of(cell, DENSE)
+    held._views, made._geometry, made._root = root + geometry.chain(memory, view), view, root
+    return made
+
+
+def laid_out(x: Tensor, strides: Shape | None) -> DeviceTensor:
+    """A copy with strides that leave no gaps, or in row-major order. It costs the server nothing yet."""
+    assert isinstance(x, DeviceTensor)
+    ref, shape = x._held._ref(), tuple(x.shape)
+    if strides is None:
+        return wrap(ref)
+    order = geometry.memory_order(shape, strides)
+    if list(order) != sorted(order):
+        ref = ref.recorder.op("permute", ref, dims=order)
+    return view_of(Cell(ref), Geometry(shape, strides, 0, x.dtype))
+
+
+@lru_cache(1024)
+def _strides_like(shape: Shape, strides: Shape, memory_format: Any) -> Shape | None:
+    found = torch.empty_like(torch.empty_strided(shape, strides, device="meta"), memory_format=memory_format).stride()
+    return None if found == geometry.row_major(shape) else found
+
+
+def strides_like(x: Tensor, memory_format: Any = None) -> Shape | None:
+    """Those that torch gives a copy of `x`, or None for row-major ones."""
+    if memory_format is torch.contiguous_format or (
+        memory_format in (None, torch.preserve_format) and x.is_contiguous()
+    ):
+        return None
+    return _strides_like(x.shape, x.stride(), memory_format or torch.preserve_format)

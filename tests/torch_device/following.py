@@ -1,0 +1,38 @@
+"""Runs a job locally and on the server, behind a relay."""
+
+from copy import copy
+
+import pytest
+import torch
+
+import gradwire
+from tests.support.relay import Relay
+from tests.torch_device.models import local
+
+# The first steps upload the data and make the optimizer's state, so they are other programs than the rest.
+WARM_UP = 3
+
+
+def losses_of(job, put, steps):
+    torch.manual_seed(0)
+    step = job(put)
+    return [step() for _ in range(steps)]
+
+
+def assert_follows(server, job, steps=8, round_trips=1, batch_bytes=0, rel=1e-3):
+    """The losses are the local ones, and a warm step takes these round trips and under 50 KB beyond its batch."""
+    expected = losses_of(job, local, steps)
+    with Relay(server.address) as relay, gradwire.connect(relay.address) as remote:
+        torch.manual_seed(0)
+        step, found, costs = job(remote.put), [], []
+        for _ in range(steps):
+            checkpoints, traffic = remote.stats().checkpoints, relay.count()
+            found.append(step())
+            if len(found) > WARM_UP and remote.stats().checkpoints == checkpoints:
+                costs.append(copy(traffic))
+    assert found == pytest.approx(expected, rel=rel)
+    assert found[-1] < found[0]
+    assert costs
+    for traffic in costs:
+        assert traffic.round_trips == round_trips, costs
+        assert traffic.sent + traffic.received < 50_000 + batch_bytes, costs

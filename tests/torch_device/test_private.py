@@ -1,0 +1,97 @@
+"""Each of torch's private calls that the device makes. A failure here says which one a new torch has changed."""
+
+import ast
+import weakref
+from pathlib import Path
+
+import torch
+
+from gradwire.frontends.torch.device import private
+
+aten = torch.ops.aten
+DEVICE = torch.device(private.DEVICE_TYPE, 100)
+
+
+class Probe(torch.Tensor):
+    __torch_function__ = private.NO_TORCH_FUNCTION
+    seen = ()
+
+    @classmethod
+    def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
+        if op is torch.ops.prim.device.default:
+            return DEVICE
+        outside = private.is_autograd_on()
+        with private.autograd_within_dispatch():
+            cls.seen = (op, outside, private.is_autograd_on(), torch.ones(1, requires_grad=True).sin().requires_grad)
+        return True if op is aten._has_compatible_shallow_copy_type.default else probe((1,))
+
+
+def probe(*geometry, **options):
+    return private.dense_wrapper(Probe, *geometry, dtype=torch.cfloat, device=DEVICE, **options)
+
+
+def test_a_wrapper_has_the_geometry_that_it_is_given():
+    x = probe((2, 3), (1, 2), 4, storage_size=800)
+    assert (x.device, x.stride(), x.storage_offset(), x.untyped_storage().nbytes()) == (DEVICE, (1, 2), 4, 800)
+    private.set_conjugate_and_negative(x, True, True)
+    assert x.is_conj() and x.is_neg()
+    y = probe((1,))
+    private.set_metadata(y, probe((5, 2), (1, 5)))
+    assert (y.shape, y.stride()) == ((5, 2), (1, 5))
+
+
+def test_autograd_is_off_within_dispatch_and_can_be_turned_on():
+    probe((1,)).sin()
+    assert private.is_autograd_on() and Probe.seen == (aten.sin.default, False, True, True)
+
+
+def test_a_sparse_wrapper_has_its_layout():
+    for layout in (torch.sparse_coo, torch.sparse_csr):
+        x = private.sparse_wrapper(Probe, DEVICE, layout, (3, 4), 2, torch.float64)
+        assert (x.device, x.layout, x.shape, x.dtype) == (DEVICE, layout, (3, 4), torch.float64)
+
+
+def test_kernels_are_registered_for_each_kind_of_key():
+    for op, keys in (
+        ("aten::zeros", private.FOR_DENSE),
+        ("aten::_to_copy", private.FOR_SPARSE),
+        ("aten::embedding_bag", private.ABOVE_AUTOGRAD),
+    ):
+        assert all(torch._C._dispatch_has_kernel_for_dispatch_key(op, key) for key in keys)
+
+
+def test_what_is_known_of_ops():
+    assert private.name_of(aten.add_.Tensor) == "add_" and private.schema_of(aten.add_.Tensor).is_mutable
+    assert private.is_composite(aten.linear.default) and not private.is_composite(aten.mm.default)
+    assert private.is_dispatched(aten.add.Tensor) and not private.is_dispatched(aten.add.int)
+    assert private.portable_kernel(aten.mm.default) is None
+    assert private.portable_kernel(aten.square.default)(torch.tensor(3)) == 9
+    assert private.DECOMPOSITIONS[aten.hardtanh.default](torch.tensor(3.0)) == 1
+
+
+def test_swapping_works_despite_references():
+    x, y = torch.nn.Parameter(torch.ones(1)), torch.zeros(2)
+    held = weakref.ref(x), x * 2
+    private.swap(x, y)
+    assert (type(x), x.shape, type(y)) == (torch.Tensor, (2,), torch.nn.Parameter) and held[0]() is x
+
+
+def test_the_modes():
+    seen = []
+    torch.func.grad(lambda x: seen.append(private.is_transformed()) or x)(torch.ones(()))
+    assert seen == [True] and not private.is_transformed()
+    with private.print_options(threshold=0):
+        assert "..." in repr(torch.ones(7))
+
+    class Refusing(torch.Tensor):
+        __torch_function__ = classmethod(lambda *args, **kwargs: NotImplemented)
+
+    with private.without_torch_function():
+        assert torch.ones(1).as_subclass(Refusing).sum() == 1
+
+
+def test_no_other_file_of_the_device_reaches_into_torch():
+    for path in set(Path(private.__file__).parent.rglob("*.py")) - {Path(private.__file__)}:
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute | ast.ImportFrom):
+                assert not ast.unparse(node).startswith(("torch._", "from torch._", "Tensor._")), path

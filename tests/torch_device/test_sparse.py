@@ -1,0 +1,131 @@
+"""Sparse tensors on the device, against the same computation on dense local ones."""
+
+import pytest
+import torch
+from torch import nn
+
+import gradwire
+
+# Each takes two sparse matrices and a dense one. The second function, if there is one, is the dense reference.
+CASES = {
+    "sparse.mm": (lambda a, b, x: torch.sparse.mm(a, x), lambda a, b, x: a @ x),
+    "spmm": (lambda a, b, x: torch.spmm(a, x),),
+    "@": (lambda a, b, x: x.t() @ a.t() @ (b @ x[:, 0]),),
+    "sparse @ sparse": (lambda a, b, x: a @ b,),
+    "linear": (lambda a, b, x: nn.functional.linear(a, x.t(), x[0]),),
+    "addmm": (lambda a, b, x: torch.addmm(x, a, x, beta=2, alpha=3),),
+    "arithmetic": (lambda a, b, x: (a + 2 * b - a * b) / 4,),
+    "with dense": (lambda a, b, x: x @ x.t() + a * x[:, :1],),
+    "unary": (lambda a, b, x: (-a.abs().tanh() + b**2).relu().transpose(0, 1),),
+    "sum": (
+        lambda a, b, x: a.sum() * torch.sparse.sum(a, 0).to_dense() + b.norm(),
+        lambda a, b, x: a.sum() * a.sum(0) + b.norm(),
+    ),
+    "smm": (lambda a, b, x: torch.smm(a, x).to_dense() + torch.hspmm(b, x), lambda a, b, x: (a + b) @ x),
+    "sspaddmm": (lambda a, b, x: torch.sspaddmm(a, b, x @ x.t(), beta=2), lambda a, b, x: 2 * a + b @ x @ x.t()),
+    "sampled_addmm": (
+        lambda a, b, x: torch.sparse.sampled_addmm(a, x, x.t()),
+        lambda a, b, x: a + x @ x.t() * (a != 0),
+    ),
+    "sparse_mask": (lambda a, b, x: (x @ x.t()).sparse_mask(a), lambda a, b, x: x @ x.t() * (a != 0)),
+    "softmax": (
+        lambda a, b, x: torch.sparse.softmax(a, 1),
+        lambda a, b, x: a.masked_fill(a == 0, -torch.inf).softmax(1),
+    ),
+    "mean": (lambda a, b, x: torch.sparse.mm(a, x, "mean"), lambda a, b, x: a @ x / (a != 0).sum(1, True)),
+    "amax": (
+        lambda a, b, x: torch.sparse.mm(a, x, "amax"),
+        lambda a, b, x: (a[..., None] * x).masked_fill(a[..., None] == 0, -torch.inf).amax(1),
+    ),
+    "conversions": (
+        lambda a, b, x: a.to_sparse_csr().to_sparse().coalesce().float().double().clone(),
+        lambda a, b, x: a.float().double(),
+    ),
+}
+INDICES = torch.tensor([[0, 1, 1, 2, 3, 3], [1, 0, 3, 2, 0, 1]]), torch.tensor([[0, 0, 2, 3], [1, 2, 2, 3]])
+
+
+def built(layout, indices, values):
+    if layout == "dense":
+        return values.new_zeros(4, 4).index_put(tuple(indices), values, accumulate=True)
+    if layout == "coo":
+        return torch.sparse_coo_tensor(indices, values, (4, 4))
+    crow = torch.searchsorted(indices[0], torch.arange(5, device=values.device))
+    return torch.sparse_csr_tensor(crow, indices[1], values, (4, 4))
+
+
+def derivatives(function, layout, indices, leaves):
+    """The result, and three orders of gradients."""
+    found = [function(*(built(layout, *parts) for parts in zip(indices, leaves, strict=False)), leaves[2]).to_dense()]
+    for _ in range(3):
+        loss = sum(each.sin().sum() for each in found[-3:])
+        found += torch.autograd.grad(loss, leaves, create_graph=True, allow_unused=True, materialize_grads=True)
+    return found
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr"])
+@pytest.mark.parametrize("name", CASES)
+def test_an_op_to_the_third_derivative(remote, name, layout):
+    leaves = [torch.randn(shape, dtype=torch.float64).div(2).requires_grad_() for shape in (6, 4, (4, 3))]
+    found = derivatives(CASES[name][0], layout, *remote.put((INDICES, leaves)))
+    torch.testing.assert_close(
+        remote.get(found), derivatives(CASES[name][-1], "dense", INDICES, leaves), rtol=1e-4, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_a_sparse_parameter_gets_a_gradient_on_its_pattern_and_trains(remote, layout):
+    weight = nn.Parameter(torch.tensor([[1.0, 0], [2, 3]]).to_sparse(layout=layout).to(remote.device))
+    x = remote.put(torch.tensor([[1.0], [10]]))
+    for _ in range(2):
+        (weight @ x + weight @ x).sum().backward()
+    assert weight.grad.layout is layout and weight.grad.to_dense().tolist() == [[4, 0], [4, 40]]
+    torch.optim.SGD([weight], 0.25).step()
+    assert remote.get(weight).layout is layout and weight.values().tolist() == [0, 1, -7]
+
+
+def test_the_parts_are_those_of_the_coalesced_tensor(remote):
+    x = torch.sparse_coo_tensor([[2, 0, 2], [1, 1, 1]], [1.0, 2, 3], (3, 2))
+    for moved in (
+        remote.put(x),
+        x.to(remote.device),
+        torch.sparse_coo_tensor(x._indices(), x._values(), device=remote.device),
+    ):
+        assert (moved.is_sparse, moved._nnz(), moved.sparse_dim(), moved.dense_dim()) == (True, 2, 2, 0)
+        assert (moved.indices().tolist(), moved.values().tolist()) == ([[0, 2], [1, 1]], [2, 4])
+        rows = moved.to_sparse_csr()
+        assert (rows.crow_indices().tolist(), rows.col_indices().tolist()) == ([0, 1, 1, 2], [1, 1])
+        moved.values()[1:].mul_(2)
+        assert moved.cpu().to_dense().tolist() == [[0, 2], [0, 0], [0, 8]]
+
+
+def test_trainable_values_on_constant_indices_take_one_round_trip(remote, round_trips):
+    indices, values, x = remote.put((INDICES[0].repeat(1, 2), torch.ones(12, requires_grad=True), torch.ones(4, 1)))
+    for expected in (2, 1, 1):
+        (gradient,) = torch.autograd.grad(torch.sparse.mm(built("coo", indices, values), x).square().sum(), values)
+        assert (gradient.tolist(), round_trips()) == ([4, 8, 8, 4, 8, 8] * 2, expected)
+
+
+@pytest.mark.parametrize("optimizer", [torch.optim.SGD, torch.optim.Adagrad, torch.optim.SparseAdam])
+def test_an_embedding_with_sparse_gradients(alike, optimizer):
+    def train(table, index):
+        stepper = optimizer(table.parameters(), lr=0.1)
+        for _ in range(2):
+            stepper.zero_grad()
+            table(index).square().sum().backward()
+            assert table.weight.grad.is_sparse
+            stepper.step()
+        return table.weight
+
+    alike(train, nn.Embedding(6, 3, sparse=True), torch.tensor([4, 1, 4]))
+
+
+def test_torch_func_sees_through_a_constant_sparse_matrix(alike):
+    alike(
+        lambda a, x: torch.func.grad(lambda x: (a @ x).square().sum())(x), torch.eye(3).to_sparse(), torch.randn(3, 2)
+    )
+
+
+def test_a_bad_index_in_a_constructor_is_an_error(remote):
+    with pytest.raises(gradwire.InvalidArgument, match="holds 4"):
+        built("coo", *remote.put((INDICES[1] + 1, torch.ones(4)))).to_dense().cpu()

@@ -1,0 +1,50 @@
+"""torch_geometric's layers, unchanged."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from examples import gcn
+from tests.support.needs import shared_data
+from tests.torch_device.following import assert_follows
+from tests.torch_device.models import stepping
+
+geometric = pytest.importorskip("torch_geometric", reason="needs tests/torch_slow/requirements.txt")
+
+LAYERS = {
+    "GCN": geometric.nn.GCNConv,
+    "SAGE": geometric.nn.SAGEConv,
+    "SAGE by max": lambda *widths: geometric.nn.SAGEConv(*widths, aggr="max"),
+    "GAT": lambda *widths: geometric.nn.GATConv(*widths, heads=2, concat=False),
+}
+# How often each layer's own code needs to see data, as it replaces the self loops. On `edge_index` that is the count
+# of a mask. On CSR it also expands row offsets without saying their total, and looks for duplicates.
+READS = {("GCN", "edge_index"): 1, ("GAT", "edge_index"): 1, ("GCN", "CSR"): 3, ("GAT", "CSR"): 4}
+
+
+class Network(torch.nn.Module):
+    def __init__(self, layer, features):
+        super().__init__()
+        self.first, self.second = layer(features, 16), layer(16, 7)
+
+    def forward(self, x, edges):
+        return self.second(self.first(x, edges).relu(), edges)
+
+
+@pytest.mark.parametrize("form", ["edge_index", "CSR"])
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_trains_as_it_does_locally(server, name, form):
+    graph = gcn.load(shared_data("cora.npz"))
+    edges = torch.from_numpy(np.load(shared_data("cora.npz"))["edges"]).long()
+    is_training = torch.zeros(len(graph.labels), dtype=torch.bool).index_fill(0, graph.train, True)
+    if form == "CSR":
+        edges = geometric.utils.to_torch_csr_tensor(edges, size=len(graph.labels))
+
+    def job(put):
+        model = Network(LAYERS[name], graph.features.shape[1])
+        model, x, links, y, mask = put((model, graph.features, edges, graph.labels, is_training))
+        optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+        return stepping(optimizer, lambda: functional.cross_entropy(model(x, links)[mask], y[mask]))
+
+    assert_follows(server, job, steps=6, round_trips=1 + 2 * READS.get((name, form), 0))
