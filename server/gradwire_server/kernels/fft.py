@@ -146,16 +146,26 @@ def _reweigh(half: Tensor, signal: Signal, paired: float) -> Tensor:
     return half * make(length, paired, half.ndim - last - 1, half.dtype, half.device)
 
 
-def _library_bytes(step: Step, *, from_half: bool = False) -> int:
-    """What MKL or cuFFT takes for itself, which is far more at a length with a large prime factor."""
+def _temporary_bytes(step: Step, *, from_half: bool = False) -> int:
+    """Copies of the spectrum, and what MKL or cuFFT takes for itself."""
     assert isinstance(step.node, Apply)
     x, result, params = step.operands[0], step.results[0], step.node.params
     if not prod(x.shape) or not prod(result.shape):
         return 0
-    signal = signal_lengths(x.shape, params["dim"], params["lengths"], from_half=from_half)
-    awkward = max((length for length in signal.values() if pow(_SMALL_PRIMES, 63, length)), default=0)
+    side, signal = backend.active(), signal_lengths(x.shape, params["dim"], params["lengths"], from_half=from_half)
+    fitted = resized(x.shape, halved(signal) if from_half else signal)
     itemsize = TORCH[result.dtype].to_complex().itemsize
-    return backend.active().fft_workspace(itemsize * max(prod(x.shape), prod(result.shape)), itemsize * awkward)
+    spectrum = itemsize * prod(fitted if from_half else result.shape)
+    # torch copies the operand if the dims that it does not transform cannot be seen as one.
+    is_gathered = x.ndim > 2 and sorted(signal) != list(range(x.ndim - len(signal), x.ndim))
+    # Each of these is a copy: padding, a second round of dims, and a conjugate that torch first only notes.
+    copies = is_gathered + (fitted != x.shape) + 2 * (len(signal) > _DIMS_AT_ONCE) + (params["forward"] == from_half)
+    if from_half:
+        # The other dims are transformed first, and the last transform overwrites a copy of its input.
+        copies += (len(signal) > 1) + 1 + side.needs_hermitian_input
+    awkward = max((length for length in signal.values() if pow(_SMALL_PRIMES, 63, length)), default=0)
+    twiddles = itemsize * max(signal.values(), default=0)
+    return int(copies) * spectrum + twiddles + side.fft_workspace(spectrum, itemsize * awkward)
 
 
 def _empty(context: Context, x: Tensor) -> Tensor:
@@ -163,7 +173,7 @@ def _empty(context: Context, x: Tensor) -> Tensor:
     return x.new_zeros(context.result.shape, dtype=TORCH[context.result.dtype])
 
 
-@kernel("fft.c2c", extra_bytes=_library_bytes)
+@kernel("fft.c2c", workspace=0, extra_bytes=_temporary_bytes)
 def c2c(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool) -> Tensor:
     if not x.numel():
         return _empty(context, x)
@@ -181,7 +191,7 @@ def c2c_backward(
     return (_resize(_transform(cotangent, dims, _ADJOINT_NORM[norm], not forward), x.shape),)
 
 
-@kernel("fft.r2c", promotes=False, workspace=2, extra_bytes=_library_bytes)
+@kernel("fft.r2c", promotes=False, workspace=0, extra_bytes=_temporary_bytes)
 def r2c(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool, onesided: bool) -> Tensor:
     if not x.numel():
         return _empty(context, x)
@@ -208,7 +218,7 @@ def r2c_backward(
     return (_resize(_to_half_adjoint(cotangent, signal, norm, forward), x.shape),)
 
 
-@kernel("fft.c2r", promotes=False, workspace=2, extra_bytes=partial(_library_bytes, from_half=True))
+@kernel("fft.c2r", promotes=False, workspace=0, extra_bytes=partial(_temporary_bytes, from_half=True))
 def c2r(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool) -> Tensor:
     if not x.numel():
         return _empty(context, x)

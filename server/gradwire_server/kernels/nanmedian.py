@@ -82,13 +82,12 @@ def _selection_bytes(step: Step) -> int:
     slicing, size = _Slicing.of(x.shape, step.node.params["dim"]), prod(x.shape)
     if not size:
         return 0
-    # Dims that are apart must be copied together. So may several neighbours, if the operand is a view.
-    groups = [length for length in slicing.shape if length > 1]
-    may_copy = sum(length > 1 for length in x.shape) > len(groups)
+    # Reduced dims that are apart are first copied together.
+    is_copied = slicing.order != sorted(slicing.order)
     # The middles, their positions, and the steps of their mean.
-    per_slice = 16 + 6 * max(x.dtype.itemsize, step.results[0].dtype.itemsize, 4 if x.dtype.is_inexact else 8)
+    per_slice = 16 + 5 * max(x.dtype.itemsize, step.results[0].dtype.itemsize, 4 if x.dtype.is_inexact else 8)
     selecting = backend.active().middles_workspace(slicing.shape, x.dtype.itemsize, True)
-    return selecting + may_copy * size * x.dtype.itemsize + per_slice * prod(step.results[0].shape)
+    return selecting + is_copied * size * x.dtype.itemsize + per_slice * prod(step.results[0].shape)
 
 
 @kernel("nanmedian", promotes=False, workspace=0, extra_bytes=_selection_bytes)

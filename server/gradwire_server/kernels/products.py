@@ -11,7 +11,7 @@ from gradwire_protos.ops.products import product_shape
 from gradwire_server.kernels.elementwise import combine
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.sparse import pattern as patterns
-from gradwire_server.sparse.matrix import Matrix, matrix_of, multiply, sample_product, stacked
+from gradwire_server.sparse.matrix import PIECE, Matrix, matrix_of, multiply, sample_product, stacked
 from gradwire_server.sparse.product import sparse_times_sparse
 from gradwire_server.sparse.tensor import Sparse, Value, map_values
 from gradwire_server.torch_types import scaled
@@ -54,7 +54,22 @@ def _repeated_dense_bytes(step: Step) -> int:
     return 16 * sum(shared) * step.results[0].shape[0] if is_needed else 0
 
 
-@kernel("sparse.mm", extra_bytes=_repeated_dense_bytes)
+def _piece_bytes(step: Step) -> int:
+    """A long row is multiplied in pieces, each of which gives a row as wide as the dense operand."""
+    a, b = step.operands[-2:]
+    sparse, dense = (a, b) if a.is_sparse else (b, a)
+    if dense.is_sparse or max(sparse.shape) <= PIECE:
+        return 0
+    inner = a.shape[-1] * (dense.shape[0] if sparse.ndim == dense.ndim == 3 else 1)
+    width = prod(dense.shape) // max(inner, 1)
+    return prod(sparse.values_shape) // PIECE * width * max(step.results[0].dtype.itemsize, 4)
+
+
+def _product_bytes(step: Step) -> int:
+    return _repeated_dense_bytes(step) + _piece_bytes(step)
+
+
+@kernel("sparse.mm", extra_bytes=_product_bytes)
 def mm(context: Context, a: Value, b: Value) -> Value:
     shape = product_shape(*context.operands[-2:])
     a, b = _as_matrix(a, 0), _as_matrix(b, 1)
@@ -73,12 +88,12 @@ def _add_scaled(c: Value, product: Value, beta: Number, alpha: Number) -> Value:
     return combine(c, map_values(product, lambda values: scaled(values, alpha)), torch.add)
 
 
-@kernel("sparse.addmm", workspace=2, extra_bytes=_repeated_dense_bytes)
+@kernel("sparse.addmm", workspace=2, extra_bytes=_product_bytes)
 def addmm(context: Context, c: Tensor, a: Value, b: Value, *, beta: Number, alpha: Number) -> Value:
     return _add_scaled(c, mm(context, a, b), beta, alpha)
 
 
-@kernel("hspmm")
+@kernel("hspmm", extra_bytes=_piece_bytes)
 def hspmm(context: Context, a: Sparse, b: Tensor) -> Sparse:
     a = a.fully_sparse()
     columns = tuple(b.shape[-1:]) if b.ndim > 1 else ()
@@ -89,12 +104,12 @@ def hspmm(context: Context, a: Sparse, b: Tensor) -> Sparse:
     return Sparse(used, values.reshape(len(used), *columns))
 
 
-@kernel("smm")
+@kernel("smm", extra_bytes=_piece_bytes)
 def smm(context: Context, a: Sparse, b: Tensor) -> Sparse:
     return hspmm(context, a, b).fully_sparse()
 
 
-@kernel("sspaddmm", workspace=2)
+@kernel("sspaddmm", workspace=2, extra_bytes=_piece_bytes)
 def sspaddmm(context: Context, c: Sparse, a: Sparse, b: Tensor, *, beta: Number, alpha: Number) -> Value:
     return _add_scaled(c, smm(context, a, b), beta, alpha)
 
@@ -107,7 +122,14 @@ def _for_each_batch(x: Sparse, batches: int) -> Sparse:
     return Sparse(patterns.Pattern((batches, *x.pattern.shape), keys), values)
 
 
-@kernel("sparse.sampled_addmm", workspace=2, extra_bytes=_repeated_dense_bytes)
+def _sampled_bytes(step: Step) -> int:
+    """The gradients are products with the mask, whose long rows are multiplied in pieces."""
+    c, a, _ = step.operands
+    pieces = prod(step.results[0].values_shape) // PIECE if max(c.shape) > PIECE else 0
+    return _repeated_dense_bytes(step) + pieces * a.shape[-1] * max(step.results[0].dtype.itemsize, 4)
+
+
+@kernel("sparse.sampled_addmm", workspace=2, extra_bytes=_sampled_bytes)
 def sampled_addmm(context: Context, c: Sparse, a: Tensor, b: Tensor, *, beta: Number, alpha: Number) -> Value:
     if len(c.shape) < context.result.ndim:
         c = _for_each_batch(c, context.result.shape[0])

@@ -26,11 +26,11 @@ from gradwire_server.sparse.tensor import Sparse
 from gradwire_server.torch_types import is_inexact
 
 _BLOCK_TERMS = 1 << 20
-_BYTES_PER_TERM = 128
+_BYTES_PER_TERM = 96
 # For an entry of the result: its key twice, its total, and its indices as they are sent.
 _BYTES_PER_ENTRY = 48
 # The same for a result that stays in compressed rows throughout.
-_BYTES_PER_COMPRESSED_ENTRY = 12
+_BYTES_PER_COMPRESSED_ENTRY = 8
 # Beyond this many rows or columns for each entry, compressed rows would cost more than the entries themselves.
 _LINES_PER_ENTRY = 4
 

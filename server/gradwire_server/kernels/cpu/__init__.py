@@ -25,6 +25,6 @@ CPU = Backend(
     middles_workspace=middles.workspace,
     fft_lock=nullcontext(),
     # Such a line goes through Bluestein's convolution, several times as long.
-    fft_workspace=lambda spectrum_bytes, awkward_line_bytes: 12 * awkward_line_bytes,
+    fft_workspace=lambda spectrum_bytes, awkward_line_bytes: 10 * awkward_line_bytes,
     needs_hermitian_input=False,
 )
