@@ -160,11 +160,13 @@ def _temporary_bytes(step: Step, *, from_half: bool = False) -> int:
     is_gathered = x.ndim > 2 and sorted(signal) != list(range(x.ndim - len(signal), x.ndim))
     # Each of these is a copy: padding, a second round of dims, and a conjugate that torch first only notes.
     copies = is_gathered + (fitted != x.shape) + 2 * (len(signal) > _DIMS_AT_ONCE) + (params["forward"] == from_half)
+    # A whole spectrum of real values is filled in from a half.
+    copies += not params.get("onesided", True)
     if from_half:
         # The other dims are transformed first, and the last transform overwrites a copy of its input.
         copies += (len(signal) > 1) + 1 + side.needs_hermitian_input
     awkward = max((length for length in signal.values() if pow(_SMALL_PRIMES, 63, length)), default=0)
-    twiddles = itemsize * max(signal.values(), default=0)
+    twiddles = 2 * itemsize * max(signal.values(), default=0)
     return int(copies) * spectrum + twiddles + side.fft_workspace(spectrum, itemsize * awkward)
 
 

@@ -4,7 +4,15 @@ from contextlib import nullcontext
 
 from gradwire_server.backend import Backend
 from gradwire_server.kernels.cpu import descent, keys, middles, product
+from gradwire_server.kernels.cpu.blocks import THREADS
 from gradwire_server.kernels.plain import products
+
+
+def _mkl_workspace(spectrum_bytes: int, awkward_line_bytes: int) -> int:
+    """A length with a large prime factor goes through Bluestein's longer convolution, in a buffer for each thread."""
+    threads = min(THREADS, 2 * spectrum_bytes // max(awkward_line_bytes, 1))
+    return (6 + 4 * threads) * awkward_line_bytes
+
 
 CPU = Backend(
     name="cpu",
@@ -24,7 +32,6 @@ CPU = Backend(
     find_middles=middles.find_middles,
     middles_workspace=middles.workspace,
     fft_lock=nullcontext(),
-    # Such a line goes through Bluestein's convolution, several times as long.
-    fft_workspace=lambda spectrum_bytes, awkward_line_bytes: 10 * awkward_line_bytes,
+    fft_workspace=_mkl_workspace,
     needs_hermitian_input=False,
 )
