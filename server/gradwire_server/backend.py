@@ -78,6 +78,8 @@ class Backend:
 
     # (totals, slots, terms): adds each term to its row of the totals, in the same order in every run.
     accumulate: Callable[[Tensor, Tensor, Tensor], object]
+    # The index work of `accumulate` for each term, in bytes.
+    accumulate_workspace: int
     # (slots): a bound on how often one slot occurs, as tight as can be had without waiting for a device.
     most_repeats: Callable[[Tensor], int]
 

@@ -24,6 +24,7 @@ CPU = Backend(
     union=keys.union,
     intersection=keys.intersection,
     accumulate=lambda totals, slots, terms: totals.index_add_(0, slots, terms),
+    accumulate_workspace=24,
     most_repeats=keys.most_repeats,
     multiply=products.multiply,
     sample=products.sample,

@@ -43,6 +43,7 @@ PLAIN = Backend(
     union=keys.union,
     intersection=keys.intersection,
     accumulate=_accumulate,
+    accumulate_workspace=56,
     most_repeats=len,
     multiply=cusparse.multiply,
     sample=cusparse.sample,
