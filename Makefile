@@ -4,12 +4,13 @@ READY := .venv/ready
 DEVICE ?= cuda
 GPU_TESTS ?= tests/ops tests/kernels $(foreach name,limits memory failures,tests/serving/test_$(name)*.py)
 
-.PHONY: demo test test-kernels test-torch test-packaging test-deploy test-gpu check-gpu lint stubs methods bench
+.PHONY: demo test test-kernels test-torch test-recovery test-compatibility test-packaging test-deploy test-gpu check-gpu lint stubs methods bench
 
 demo: $(READY)
 	$(BIN)/gradwire demo
 
 test: $(READY)
+	$(BIN)/pip install --quiet -r tests/requirements.txt
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 # The CUDA side on CPU tensors, under Triton's interpreter.
@@ -21,6 +22,14 @@ test-kernels: $(READY)
 test-torch: $(READY)
 	$(BIN)/pip install --quiet -r tests/torch_slow/requirements.txt
 	$(BIN)/pytest -n 2 --dist loadfile tests/torch_slow $(ARGS)
+
+# Servers killed at every phase of a run, and 100,000 steps.
+test-recovery: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile tests/recovery $(ARGS)
+
+# The release's own programs and pickles, and each of its sides beside today's other side. Needs the git history.
+test-compatibility: $(READY)
+	$(BIN)/pytest -n 2 tests/compatibility $(ARGS)
 
 # Installs into new environments, so it needs a package index.
 test-packaging: $(READY)

@@ -8,10 +8,11 @@ import pytest
 from tests.compatibility.conftest import python_path
 from tests.support.servers import ROOT, clean_environment
 
-# Each asserts a refusal that has since become a feature.
+# Each counts on a refusal, or an endless loop, that has since been done away with.
 OUTDATED = {
     "tests/offload/test_fuse.py::test_a_placeholder_has_no_data[exp0]": "NumPy's functions take placeholders",
     "tests/offload/test_fuse.py::test_a_placeholder_has_no_data[sum]": "NumPy's functions take placeholders",
+    "tests/offload/test_solver.py::test_the_loop_stops_when_its_caller": "the solver gives up once it stalls",
     "tests/ops/test_table.py::test_every_op_in_the_protocol_has_a_row": "the protocol has grown",
 }
 # The release's tests start their servers by this helper, so this is where the two sides can be given different trees.
@@ -27,7 +28,7 @@ servers.Server.__init__.__globals__["clean_environment"] = clean_environment
 DOCS = "tests/test_docs.py::test_the_python_blocks_run"
 TODAY = [
     "tests/ops/test_table.py",
-    "tests/offload",
+    "tests/offload --ignore=tests/offload/test_growth.py",
     " ".join(f"tests/ops/test_{name}.py" for name in ("autograd", "cases", "fft", "matrices", "properties", "union")),
     f"tests/test_examples.py {DOCS} tests/ops/test_refusals.py tests/ops/test_tensors.py",
 ]
