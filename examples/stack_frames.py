@@ -1,4 +1,4 @@
-"""Stacks uint16 camera frames with sigma clipping, in one call and without torch on the client.
+"""Stacks uint16 camera frames with sigma clipping, in NumPy on the server, and downloads only the result.
 
 python examples/stack_frames.py [--address HOST:PORT]
 """
@@ -15,11 +15,12 @@ SIGMAS = 4
 MAD_TO_SIGMA = 1.4826
 
 
-def clipped_mean(remote: gradwire.Client, frames: Any) -> Any:
-    values = frames.to(np.float32)
-    deviation = abs(values - remote.nanmedian(values, dim=0))
-    sigma = MAD_TO_SIGMA * remote.nanmedian(deviation, dim=0)
-    return remote.nanmean(remote.where(deviation > SIGMAS * sigma, np.nan, values), dim=0)
+def clipped_mean(frames: Any) -> Any:
+    """Plain NumPy, which runs wherever the frames are."""
+    values = frames.astype(np.float32)
+    deviation = abs(values - np.median(values, axis=0))
+    sigma = MAD_TO_SIGMA * np.median(deviation, axis=0)
+    return np.nanmean(np.where(deviation > SIGMAS * sigma, np.nan, values), axis=0)
 
 
 def main() -> None:
@@ -32,7 +33,7 @@ def main() -> None:
     # Cosmic rays saturate one pixel in two hundred.
     frames[random.random(frames.shape) < 0.005] = 65535
     with gradwire.connect(parser.parse_args().address) as remote:
-        stacked = remote.fuse(clipped_mean)(remote, frames)
+        stacked = remote.get(clipped_mean(remote.put(frames)))
     print(f"plain mean: error {np.std(frames.mean(0) - sky):.1f} counts")
     print(f"clipped mean: error {np.std(stacked - sky):.1f} counts")
 

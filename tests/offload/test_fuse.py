@@ -132,7 +132,7 @@ def test_a_shape_error_is_raised_at_the_users_line(remote):
 
 @pytest.mark.parametrize(
     "use",
-    [float, bool, np.asarray, np.exp, np.sum, torch.exp, torch.nn.functional.relu, lambda x: x.item()],
+    [float, bool, np.asarray, torch.exp, torch.nn.functional.relu, lambda x: x.item()],
 )
 def test_a_placeholder_has_no_data(remote, use):
     with pytest.raises(InvalidArgument, match="a placeholder has no data.*use the remote op"):
@@ -144,10 +144,7 @@ def test_a_placeholder_has_no_data(remote, use):
     [
         (lambda x: x[3], "index 3 is out of range"),
         (lambda x: x[0, 0], "too many indices"),
-        (lambda x: x[[0, 1]], "index_select"),
-        (lambda x: x[x > 0], "index_select"),
-        (lambda x: x[torch.tensor([1])], "index_select"),
-        (lambda x: x[torch.tensor(True)], "index_select"),
+        (lambda x: x[x > 0], "a placeholder has no data"),
         (lambda x: x[::0], "step other than 0"),
         (lambda x: None, "must return a tensor"),
     ],

@@ -1,5 +1,7 @@
 """The methods that are composed on the client, against torch's of the same name."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.fft
@@ -9,6 +11,9 @@ from torch.nn import functional
 
 import gradwire
 from gradwire import InvalidArgument
+from gradwire.api.ops import Ops
+from gradwire_protos.ops import OPS
+from tests.support.servers import ROOT
 
 X = torch.tensor(
     [[[3.0, -1, 0, 7], [2, 2.5, -4, 0], [9, 8, 0.5, -6]], [[1, 4, 5, -2], [6, -3, 0, 10], [3, 11, 12, 13]]]
@@ -163,3 +168,16 @@ def test_infinities_and_nan(remote):
 def test_sums_by_index_are_as_accurate_as_dense_ones(remote):
     terms = np.full(1 << 20, 0.1, np.float32)
     assert remote.index_add(np.float32([0]), 0, np.zeros(len(terms), np.int32), terms) == pytest.approx(104857.6)
+
+
+def test_a_good_start_spares_the_solver_its_iterations(remote):
+    a, x = scipy.sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(200, 200)), np.linspace(1, 2, 200)
+    np.testing.assert_allclose(remote.sparse.cg(a, a @ x, x0=x + 1e-12, maxiter=0), x)
+    with pytest.raises(gradwire.NotConverged):
+        remote.sparse.cg(a, a @ x, x0=-x, maxiter=5)
+
+
+def test_the_reference_names_every_op_and_every_method(remote):
+    named = set(re.findall(r"`([\w.]+)[`(]", (ROOT / "docs/ops.md").read_text()))
+    methods = {*dir(Ops), *(f"sparse.{name}" for name in dir(type(remote.sparse)) if name[0] != "_")}
+    assert not {name for name in (*methods, *OPS) if name[0] != "_"} - named

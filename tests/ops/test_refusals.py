@@ -78,8 +78,8 @@ def test_a_broken_or_foreign_tensor(remote, make, words):
         remote.abs(make())
 
 
-@pytest.mark.parametrize("key", [4, -5, (0, 0), (..., ...), [0], slice(None, None, 0), True, 1.0], ids=repr)
-def test_an_index_that_is_not_basic_or_in_range(remote, key):
+@pytest.mark.parametrize("key", [4, -5, (0, 0), (..., ...), [4], slice(None, None, 0), [True], 1.0], ids=repr)
+def test_an_index_that_is_not_valid_or_in_range(remote, key):
     with pytest.raises(InvalidArgument, match="ind(ex|ices)"):
         remote.fuse(lambda x: x[key])(torch.ones(4))
 

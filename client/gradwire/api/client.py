@@ -14,6 +14,7 @@ from gradwire.api.pins import Pin
 from gradwire.api.placeholders import Placeholder
 from gradwire.api.transforms import transformed
 from gradwire.frontends.numpy.array import Array
+from gradwire.frontends.numpy.namespace import namespace_of
 from gradwire.graph import gradients, transfers
 from gradwire.graph.dispatch import Dispatcher
 from gradwire.graph.journal import Journal
@@ -122,6 +123,11 @@ class Client(Ops):
         if journal.waiting_bytes >= _PUT_AT_ONCE_BYTES:
             journal.flush()
         return moved
+
+    @property
+    def xp(self) -> Any:
+        """The namespace of the Python array API standard, whose arrays are this client's `Array`s."""
+        return namespace_of(self._dispatcher.journal)
 
     def get(self, x: Any) -> Any:
         """The local value, in the types that were put. Tuples, lists and dicts take one round trip too."""

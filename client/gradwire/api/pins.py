@@ -1,6 +1,5 @@
 """Constants that stay on the server."""
 
-import warnings
 from typing import Any, NoReturn
 
 from gradwire.containers import SparseContainer
@@ -8,7 +7,7 @@ from gradwire.graph.arguments import check_units
 from gradwire.graph.dispatch import Dispatcher
 from gradwire.graph.exchange import exchange
 from gradwire.graph.indexing import read_key
-from gradwire.graph.operators import Operators
+from gradwire.graph.operators import LinearOperator, Operators, warn_of_matrix_class
 from gradwire.graph.recorder import current_trace
 from gradwire.graph.symbolic import NotLocal
 from gradwire.graph.values import Cell, Ref, Value
@@ -20,7 +19,7 @@ from gradwire_protos.ir.program import Program
 from gradwire_protos.ops import OPS
 
 
-class Pin(Operators):
+class Pin(Operators, LinearOperator):
     """A snapshot of a constant, made by `Client.pin`. It goes wherever a tensor does.
 
     The client keeps the snapshot, and sends it again if the server has lost its copy.
@@ -59,19 +58,10 @@ class Pin(Operators):
 
     def _apply(self, name: str, *operands: Any, **given: Any) -> Any:
         if name == "mul":
-            self._warn_of_matrix_class(operands)
+            warn_of_matrix_class(self, operands[operands[0] is self], "a pin", stacklevel=4)
         # A copied pin has a copy of its client, which need not know of the trace.
         trace = current_trace.get()
         return trace.apply(OPS[name], operands, given) if trace else self._dispatcher.apply(name, *operands, **given)
-
-    def _warn_of_matrix_class(self, operands: tuple[Any, ...]) -> None:
-        form = self._kind.form
-        if form and form.name.endswith("_matrix") and all(readers.spec_of(x).shape for x in operands):
-            warnings.warn(
-                f"* on a pin is elementwise, although on a {form.name} it multiplies matrices; "
-                "write @ for the matrix product, or remote.mul for the elementwise one",
-                stacklevel=4,
-            )
 
     def _view(self, name: str, **given: Any) -> Any:
         """A pin never changes, so a part of it is a result like any other."""

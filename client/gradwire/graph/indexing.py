@@ -7,6 +7,10 @@ from gradwire_protos.ir.attributes import as_integer
 from gradwire_protos.ir.spec import Shape
 
 
+class BadIndex(InvalidArgument, IndexError):
+    """An IndexError too, as Python's own containers raise."""
+
+
 class Slicing(NamedTuple):
     starts: Shape
     counts: Shape
@@ -21,11 +25,11 @@ def _positions(item: Any, length: int) -> range:
         # torch lets any tensor of one element pass for an integer, but indexes by it differently.
         position = range(length)[as_integer(item.tolist() if hasattr(item, "tolist") else item)]
     except IndexError:
-        raise InvalidArgument(f"the index {item} is out of range for a dim of length {length}") from None
+        raise BadIndex(f"the index {item} is out of range for a dim of length {length}") from None
     except (TypeError, ValueError):
-        raise InvalidArgument(
+        raise BadIndex(
             f"a {type(item).__name__} is no basic index: expected integers, slices with a step other than 0, "
-            "None and '...'; index_select, gather and where do the rest"
+            "None and '...'; for a pin, index_select, gather and where do the rest"
         ) from None
     return range(position, position + 1)
 
@@ -35,7 +39,7 @@ def read_key(key: Any, shape: Shape) -> Slicing:
     ellipses = [position for position, item in enumerate(items) if item is Ellipsis]
     spare = len(shape) - sum(item is not None and item is not Ellipsis for item in items)
     if spare < 0 or len(ellipses) > 1:
-        raise InvalidArgument(f"there are too many indices for shape {shape}")
+        raise BadIndex(f"there are too many indices for shape {shape}")
     at = ellipses[0] if ellipses else len(items)
     items[at : at + 1] = [slice(None)] * spare
     taken: list[range] = []

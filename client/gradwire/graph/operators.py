@@ -1,10 +1,11 @@
 """The operators and methods of pins and placeholders. Like `remote.*` ops, they promote types as torch does."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from gradwire.graph.symbolic import Symbolic
-from gradwire.local import dense, trees
+from gradwire.local import dense, readers, trees
 
 # The ufuncs that NumPy calls for `array + pin` and the like.
 OPERATOR_UFUNCS = {
@@ -22,6 +23,29 @@ OPERATOR_UFUNCS = {
     "greater": "gt",
     "greater_equal": "ge",
 }
+
+
+def warn_of_matrix_class(x: Symbolic, other: Any, what: str, stacklevel: int = 3) -> None:
+    form = x._kind.form
+    if form and form.name.endswith("_matrix") and readers.spec_of(other).shape:
+        warnings.warn(
+            f"* on {what} is elementwise, although on a {form.name} it multiplies matrices; "
+            "write @ for the matrix product, or remote.mul for the elementwise one",
+            stacklevel=stacklevel,
+        )
+
+
+class LinearOperator:
+    """What `scipy.sparse.linalg.aslinearoperator` looks for. Each product costs SciPy a round trip."""
+
+    def matvec(self: Any, x: Any) -> Any:
+        return self @ x
+
+    def rmatvec(self: Any, x: Any) -> Any:
+        """The product with the conjugate transpose, which is never built."""
+        return (x.conj().T @ self).conj().T
+
+    matmat, rmatmat = matvec, rmatvec
 
 
 class Operators(Symbolic):
@@ -47,7 +71,7 @@ class Operators(Symbolic):
         return self._apply(OPERATOR_UFUNCS[ufunc.__name__], *operands)
 
     def __pow__(self, p: Any) -> Any:
-        return self._apply("pow", self, p=p)
+        return self._apply("power", self, p) if readers.is_tensor(p) else self._apply("pow", self, p=p)
 
     def __add__(self, other: Any) -> Any:
         return self._apply("add", self, other)
@@ -189,9 +213,6 @@ class InPlaceOperators(Operators):
             return result
         self._assign(result)
         return self
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self._index(key)._assign(value)
 
     def __iadd__(self, other: Any) -> Any:
         return self._in_place(self + other)

@@ -32,6 +32,8 @@ class Symbolic(StandIn):
     _rank = 0
     # True of pins, which have no gradient.
     _is_constant = False
+    # True where NumPy would have given a scalar, which an in-place operator replaces instead of changing it.
+    _is_scalar = False
     _cell: Cell
     _views: tuple[View, ...] = ()
     # The cell's value when the views were last recorded, and what they gave.

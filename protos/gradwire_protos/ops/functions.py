@@ -61,7 +61,6 @@ _family(
         "cos": "The cosine of each value.",
         "tan": "The tangent of each value.",
         "asin": "The inverse sine of each value.",
-        "acos": "The inverse cosine of each value.",
         "atan": "The inverse tangent of each value.",
         "sinh": "The hyperbolic sine of each value.",
         "cosh": "The hyperbolic cosine of each value.",
@@ -69,14 +68,21 @@ _family(
         "acosh": "The inverse hyperbolic cosine of each value.",
         "atanh": "The inverse hyperbolic tangent of each value.",
         "exp2": "2 to the power of each value.",
-        "expm1": "`exp(x) - 1`, accurate near 0.",
-        "log1p": "`log(1 + x)`, accurate near 0.",
         "log2": "The logarithm of each value to base 2.",
         "log10": "The logarithm of each value to base 10.",
         "sigmoid": "`1 / (1 + exp(-x))`.",
         "rsqrt": "`1 / sqrt(x)`.",
         "reciprocal": "`1 / x`.",
     },
+)
+_family(
+    floating,
+    {
+        "acos": "The inverse cosine of each value.",
+        "expm1": "`exp(x) - 1`, accurate near 0.",
+        "log1p": "`log(1 + x)`, accurate near 0.",
+    },
+    is_direct=False,
 )
 _family(
     real_floating,

@@ -24,7 +24,6 @@ def product_shape(a: Spec, b: Spec) -> Shape:
     """Matrices or batches of them. A dense operand may be a vector, and one matrix may serve a whole batch."""
     for name, spec in (("a", a), ("b", b)):
         require(1 <= spec.ndim <= 3, f"{name} must be a vector, a matrix or a 3-D batch")
-    require(a.ndim > 1 or b.ndim > 1, "a or b must be a matrix")
     inner = b.shape[-2] if b.ndim > 1 else b.shape[0]
     require(a.shape[-1] == inner, f"a has {a.shape[-1]} columns but b has {inner} rows")
     if a.ndim == b.ndim == 3:
@@ -43,7 +42,7 @@ def _scaled_type(c: Spec, a: Spec, b: Spec, beta: Number, alpha: Number) -> DTyp
 def mm(a: Spec, b: Spec) -> Spec:
     require(a.is_sparse or b.is_sparse, "a or b must be sparse; matmul multiplies dense tensors")
     shape, dtype = product_shape(a, b), arithmetic_type(a, b)
-    if a.is_sparse and b.is_sparse:
+    if a.is_sparse and b.is_sparse and shape:
         return Spec(dtype, shape, a.layout if len(shape) > 1 else Layout.COO, len(shape))
     return Spec(dtype, shape)
 
@@ -107,3 +106,12 @@ def cg(a: Spec, b: Spec, *, rtol: float = 1e-6, maxiter: int | None = None) -> S
     require(0 < rtol < math.inf, f"rtol is {rtol}; expected a finite number above 0")
     require(maxiter is None or maxiter >= 0, f"maxiter is {maxiter}; expected 0 or more")
     return Spec(dtypes.inexact(arithmetic_type(a, b)), b.shape)
+
+
+@op("sparse.cg_from", reads={0: (0,), 1: (0,), 2: (0,)}, saves=(0,))
+def cg_from(a: Spec, b: Spec, x0: Spec, *, rtol: float = 1e-6, maxiter: int | None = None) -> Spec:
+    solution = cg(a, b, rtol=rtol, maxiter=maxiter)
+    require_dense(x0, "x0")
+    require(x0.shape == b.shape, "x0 must have the shape of b")
+    require(solution.dtype.is_complex or not x0.dtype.is_complex, "x0 must be real, as a and b are")
+    return solution

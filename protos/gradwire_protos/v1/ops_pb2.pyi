@@ -152,6 +152,24 @@ class CgRequest(_message.Message):
     maxiter: int
     def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., a: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., b: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., rtol: _Optional[float] = ..., maxiter: _Optional[int] = ...) -> None: ...
 
+class CgFromRequest(_message.Message):
+    __slots__ = ("chunk", "call", "a", "b", "x0", "rtol", "maxiter")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    A_FIELD_NUMBER: _ClassVar[int]
+    B_FIELD_NUMBER: _ClassVar[int]
+    X0_FIELD_NUMBER: _ClassVar[int]
+    RTOL_FIELD_NUMBER: _ClassVar[int]
+    MAXITER_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    call: Call
+    a: _tensor_pb2.Tensor
+    b: _tensor_pb2.Tensor
+    x0: _tensor_pb2.Tensor
+    rtol: float
+    maxiter: int
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., a: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., b: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., x0: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., rtol: _Optional[float] = ..., maxiter: _Optional[int] = ...) -> None: ...
+
 class SoftmaxRequest(_message.Message):
     __slots__ = ("chunk", "call", "x", "dim")
     CHUNK_FIELD_NUMBER: _ClassVar[int]

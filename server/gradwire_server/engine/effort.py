@@ -11,7 +11,7 @@ _SHORT_EFFORT = 1 << 22
 
 def of_step(step: Step) -> float:
     specs = (*step.operands, *step.results)
-    if step.node.name == "sparse.cg" or any(spec.is_sparse and spec.nnz is None for spec in specs):
+    if step.node.name.startswith("sparse.cg") or any(spec.is_sparse and spec.nnz is None for spec in specs):
         return inf
     # A gradient costs about twice its forward pass, which runs first.
     inner = 3 * sum(map(of_step, step.inner.steps)) if step.inner else 0

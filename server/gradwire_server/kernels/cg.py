@@ -23,11 +23,11 @@ _HERMITIAN_SLACK = 32
 
 class _Solve(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, solver: Solver, values: Tensor, b: Tensor) -> Tensor:
+    def forward(ctx: Any, solver: Solver, values: Tensor, b: Tensor, start: Tensor | None) -> Tensor:
         # Only a cotangent can have overflowed. Loss scaling finds that by the NaN that it leaves in the gradient.
         is_finite = b.isfinite().all()
         columns = torch.where(is_finite, b.detach(), 0).resolve_conj().contiguous()
-        x = solver.solve(values.detach().resolve_conj(), columns).masked_fill_(~is_finite, torch.nan)
+        x = solver.solve(values.detach().resolve_conj(), columns, start).masked_fill_(~is_finite, torch.nan)
         ctx.solver = solver
         ctx.save_for_backward(values, x)
         return x
@@ -35,12 +35,12 @@ class _Solve(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         values, x = ctx.saved_tensors
-        return None, *_gradients(ctx.solver, values, x, cotangent)
+        return None, *_gradients(ctx.solver, values, x, cotangent), None
 
 
 def _gradients(solver: Solver, values: Tensor, x: Tensor, cotangent: Tensor) -> tuple[Tensor, Tensor]:
     # The adjoint system has the matrix a^H. That equals a, but its derivative does not.
-    for_b = _Solve.apply(solver, _adjoint(Sparse(solver.pattern, values)).values, cotangent)
+    for_b = _Solve.apply(solver, _adjoint(Sparse(solver.pattern, values)).values, cotangent, None)
     return -sample_product(matrix_of(solver.pattern), for_b, x.conj()), for_b
 
 
@@ -122,15 +122,18 @@ def _iteration_bytes(step: Step) -> int:
     return 12 * itemsize * prod(b.shape) + 40 * a.shape[0] + (64 + 5 * itemsize) * prod(a.values_shape)
 
 
-@kernel("sparse.cg", promotes=False, workspace=0, extra_bytes=_iteration_bytes)
-def cg(context: Context, a: Sparse, b: Tensor, *, rtol: float, maxiter: int | None) -> Tensor:
+@kernel("sparse.cg", "sparse.cg_from", promotes=False, workspace=0, extra_bytes=_iteration_bytes)
+def cg(context: Context, a: Sparse, b: Tensor, x0: Tensor | None = None, *, rtol: float, maxiter: int | None) -> Tensor:
     if not b.numel():
         return b
     columns = _columns(context, b)
     if not bool(columns.isfinite().all()):
         raise InvalidArgument("b holds NaN or infinity")
+    start = None if x0 is None else _columns(context, x0.detach()).resolve_conj().contiguous()
+    if start is not None and not bool(start.isfinite().all()):
+        raise InvalidArgument("x0 holds NaN or infinity")
     solver, values = _prepare(context, a, rtol, maxiter)
-    x: Tensor = _Solve.apply(solver, values, columns)
+    x: Tensor = _Solve.apply(solver, values, columns, start)
     return x.reshape(b.shape)
 
 
@@ -144,3 +147,10 @@ def cg_backward(
     for_values, for_b = _gradients(solver, values, _columns(context, x), _columns(context, cotangent))
     for_a = Sparse(solver.pattern, for_values).values_on(a.fully_sparse().pattern)
     return for_a.reshape(a.values.shape), for_b.reshape(b.shape)
+
+
+@backward_of("sparse.cg_from")
+def cg_from_backward(
+    context: Context, cotangent: Tensor, a: Sparse, b: Tensor, x0: Tensor, x: Tensor, **limits: Any
+) -> tuple[Tensor | None, ...]:
+    return *cg_backward(context, cotangent, a, b, x, **limits), None

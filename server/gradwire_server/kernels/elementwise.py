@@ -43,7 +43,7 @@ def _reusing(function: Callable[..., Tensor], context: Context, x: Value) -> Val
 for _name, _function in _REUSING.items():
     kernel(_name, workspace=0)(partial(_reusing, _function))
 for _name, _function in _UNARY.items():
-    kernel(_name, workspace=0)(partial(_unary, _function))
+    kernel(_name, promotes=_name != "real", workspace=0)(partial(_unary, _function))
 
 
 @kernel("pow")

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 
 import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir.planning import Step
 from gradwire_server.kernels.direct import promoted
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.torch_types import TORCH, cast, is_inexact
@@ -28,10 +30,48 @@ def _divide(
     return torch.where(negates, -found, found) if is_quotient else found
 
 
+def _remainder(x: Tensor, y: Tensor) -> Tensor:
+    rest = torch.remainder(x, y)
+    if is_inexact(rest):
+        # A zero has the divisor's sign too, as in Python and NumPy.
+        rest.detach().copysign_(y.detach())
+    return rest
+
+
 for _name, _mode in (("floor_divide", "floor"), ("trunc_divide", "trunc")):
     kernel(_name, promotes=False, workspace=2)(partial(_divide, partial(torch.div, rounding_mode=_mode), True))
-for _name in ("remainder", "fmod"):
-    kernel(_name, promotes=False, workspace=2)(partial(_divide, getattr(torch, _name), False))
+for _name, _function in (("remainder", _remainder), ("fmod", torch.fmod)):
+    kernel(_name, promotes=False, workspace=2)(partial(_divide, _function, False))
+
+
+def _near_one(
+    function: Callable[..., Tensor], plainly: Callable[[Tensor], Tensor], context: Context, x: Tensor
+) -> Tensor:
+    """torch's complex `expm1` and `log1p` give NaN for infinities, where the plain formula has nothing to lose."""
+    if not x.is_complex():
+        return function(x, out=context.out)
+    is_finite = x.isfinite()
+    found = torch.where(is_finite, function(x.masked_fill(~is_finite, 0)), plainly(x.masked_fill(is_finite, 0)))
+    # Adding 0 clears -0, which C's complex functions never give here.
+    return torch.complex(found.real + 0.0, found.imag)
+
+
+def _complex_bytes(step: Step) -> int:
+    (x,) = step.operands
+    return 5 * prod(x.shape) * x.dtype.itemsize * x.dtype.is_complex
+
+
+kernel("expm1", workspace=0.5, extra_bytes=_complex_bytes)(partial(_near_one, torch.expm1, lambda x: x.exp() - 1))
+kernel("log1p", workspace=0.5, extra_bytes=_complex_bytes)(partial(_near_one, torch.log1p, lambda x: (x + 1).log()))
+
+
+@kernel("acos", workspace=0.5)
+def acos(context: Context, x: Tensor) -> Tensor:
+    angle = x.acos()
+    if x.is_complex():
+        # The sign of a zero picks the side of a branch cut in whatever follows, and torch loses it.
+        angle.detach().imag.copysign_(-x.detach().imag)
+    return angle
 
 
 @kernel("power", promotes=False)

@@ -79,7 +79,7 @@ def mm(context: Context, a: Value, b: Value) -> Value:
     if isinstance(b, Tensor):
         return _sparse_times_dense(a, b, transposed=False, skip=context.graph_only).reshape(shape)
     product = sparse_times_sparse(context, a, b, (*(a.shape[:-2] or b.shape[:-2]), a.shape[-2], b.shape[-1]))
-    return Sparse(product.pattern.reshaped(shape), product.values)
+    return Sparse(product.pattern.reshaped(shape), product.values) if shape else product.values.sum()
 
 
 def _add_scaled(c: Value, product: Value, beta: Number, alpha: Number) -> Value:

@@ -17,7 +17,7 @@ from gradwire_server.sparse import listing
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.pattern import Pattern
 from gradwire_server.sparse.tensor import Sparse, Value, dense_form, map_values, sample, values_of
-from gradwire_server.torch_types import TORCH, converted, workable
+from gradwire_server.torch_types import TORCH, converted, movable, workable
 
 _BYTES_PER_ENTRY = 48
 
@@ -38,14 +38,14 @@ def detach(context: Context, x: Value) -> Value:
     return map_values(x, Tensor.detach)
 
 
-@kernel("transpose", "t")
+@kernel("transpose", "t", promotes=False)
 def transpose(context: Context, x: Value, *, dim0: int = 0, dim1: int = -1) -> Value:
     first, second = sorted(wrap_dim(dim, context.result.ndim) for dim in (dim0, dim1))
     if first == second:
         return x
     if isinstance(x, Tensor):
         return x.transpose(first, second)
-    x = x.with_sparse_dim(context.result.sparse_dim)
+    x = x.with_values(movable(x.values)).with_sparse_dim(context.result.sparse_dim)
     if first >= x.sparse_dim:
         return x.with_values(x.values.transpose(first - x.sparse_dim + 1, second - x.sparse_dim + 1))
     dims = list(range(x.sparse_dim))

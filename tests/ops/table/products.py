@@ -38,6 +38,8 @@ ROWS = [
             Sample(S(3, 4), D(4)),
             Sample(D(3), S(3, 4)),
             Sample(S(3, 4), S(4)),
+            Sample(S(4), S(4)),
+            Sample(S(4), D(4)),
             Sample(S(2, 3, 4), D(2, 4, 5)),
             Sample(S(2, 3, 4), D(4, 5)),
             Sample(S(3, 4), D(2, 4, 5)),
@@ -49,7 +51,7 @@ ROWS = [
             Sample(S(2, 3, 4), S(4, 5)),
         ],
         [*PRODUCT_REFUSALS, (Sample(S(2, 2, 3, 4), D(4, 2)), "a must be")],
-        pattern=lambda a, b: a @ b if len(sparse_among((a, b))) == 2 else None,
+        pattern=lambda a, b: a @ b if len(sparse_among((a, b))) == 2 and a.ndim + b.ndim > 2 else None,
     ),
     Row(
         "sparse.addmm",
@@ -91,6 +93,14 @@ ROWS = [
         ],
         [(Sample(S(3, 5), S(3, 4), D(4, 5)), "a must be dense"), (Sample(S(3, 4), D(3, 4), D(4, 5)), "c must have")],
         pattern=lambda c, a, b, **kwargs: np.broadcast_to(c, (a @ b).shape).copy(),
+    ),
+    Row(
+        "sparse.cg_from",
+        lambda a, b, x0: torch.linalg.solve(a, b),
+        [Sample(SPD, D(5, 2), D(5, 2))],
+        [(Sample(SPD, D(5), D(4)), "x0 must have the shape of b")],
+        floating,
+        method=lambda remote, a, b, x0: remote.sparse.cg(a, b, x0=x0, rtol=1e-13),
     ),
     Row(
         "sparse.cg",

@@ -22,6 +22,7 @@ from gradwire.api.ops.base import (
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Number
+from gradwire_protos.ir.spec import Shape
 
 _PAD_MODES = ("constant", "reflect", "replicate", "circular", "symmetric")
 
@@ -33,9 +34,9 @@ class ArrangingOps(OpGroup):
 
     def flatten(self, x: T, start_dim: int = 0, end_dim: int = -1) -> T:
         """`x` with the dims from `start_dim` to `end_dim` merged into one."""
-        shape = operand_spec("flatten", x).shape
-        first = dim_argument("flatten", x, start_dim)
-        last = dim_argument("flatten", x, end_dim)
+        shape: Shape = operand_spec("flatten", x).shape
+        first: int = dim_argument("flatten", x, start_dim)
+        last: int = dim_argument("flatten", x, end_dim)
         if first > last:
             raise refusal("flatten", x, "start_dim comes after end_dim")
         return self._apply("reshape", x, shape=(*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :]))
@@ -50,8 +51,8 @@ class ArrangingOps(OpGroup):
 
     def unsqueeze(self, x: T, dim: int) -> T:
         """`x` with a new dim of length 1."""
-        shape = operand_spec("unsqueeze", x).shape
-        d = dim_argument("unsqueeze", x, dim, added=1)
+        shape: Shape = operand_spec("unsqueeze", x).shape
+        d: int = dim_argument("unsqueeze", x, dim, added=1)
         return self._apply("reshape", x, shape=(*shape[:d], 1, *shape[d:]))
 
     def permute(self, x: T, dims: Sequence[int]) -> T:

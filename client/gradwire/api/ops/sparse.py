@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from gradwire.api.ops.base import OpGroup, T
+from gradwire.api.ops.base import OpGroup, T, Tensor
 from gradwire_protos.ir.dtypes import Number
 
 
@@ -28,12 +28,14 @@ class SparseOps(OpGroup):
         """Softmax over the stored entries along `dim`."""
         return self._apply("sparse.softmax", x, dim=dim)
 
-    def cg(self, a: T, b: T, *, rtol: float = 1e-6, maxiter: int | None = None) -> T:
+    def cg(self, a: T, b: T, *, x0: Tensor = None, rtol: float = 1e-6, maxiter: int | None = None) -> T:
         """Solves `a x = b` for a Hermitian positive definite `a`, and one or many right-hand sides.
 
         Raises `NotConverged` if the true relative residual is above `rtol` after `maxiter` steps, by
-        default ten for each row. Gradients come from a second solve.
+        default ten for each row. It starts from `x0`, or from zero. Gradients come from a second solve.
         """
+        if x0 is not None:
+            return self._apply("sparse.cg_from", a, b, x0, rtol=rtol, maxiter=maxiter)
         return self._apply("sparse.cg", a, b, rtol=rtol, maxiter=maxiter)
 
     def values(self, x: T) -> T:

@@ -1,29 +1,71 @@
 """`gradwire.Array`."""
 
+import operator
 from typing import Any, Self
 
 import numpy as np
 
+from gradwire.frontends.numpy import printing
+from gradwire.frontends.numpy.methods import NumPyMethods
 from gradwire.graph import transfers
-from gradwire.graph.operators import InPlaceOperators
+from gradwire.graph.journal import Journal
+from gradwire.graph.operators import LinearOperator, warn_of_matrix_class
+from gradwire.graph.symbolic import NotLocal
+from gradwire_protos.errors import InvalidArgument
+
+_DLPACK_CPU = (1, 0)
 
 
-class Array(InPlaceOperators):
-    """An array that lives on the server, made by `Client.put`. Ops on it are recorded, and only reading it waits."""
+class Array(NumPyMethods, LinearOperator):
+    """An array that lives on the server, made by `Client.put`. Ops on it are recorded, and only reading it waits.
+
+    NumPy's functions, operators and indexing work on it, and `Client.xp` is its array API namespace.
+    """
 
     _rank = 1
 
+    def __mul__(self, other: Any) -> Any:
+        if self._kind.form:
+            warn_of_matrix_class(self, other, "an Array")
+        return super().__mul__(other)
+
+    def __rmul__(self, other: Any) -> Any:
+        if self._kind.form:
+            warn_of_matrix_class(self, other, "an Array")
+        return super().__rmul__(other)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if self._spec.is_sparse:
+            raise NotLocal("a sparse Array is no NumPy array; remote.get downloads it, and toarray() makes it dense")
+        if copy is False:
+            raise InvalidArgument("copy is False, but an Array has to be downloaded")
         return np.asarray(transfers.get(self), dtype)
 
-    def item(self) -> Any:
+    def __dlpack__(
+        self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        """Exports a downloaded copy."""
+        if copy is False or dl_device not in (None, _DLPACK_CPU):
+            raise BufferError("an Array can only be exported as a copy on the CPU")
+        options = {} if max_version is None else {"max_version": max_version}
+        return np.asarray(self).__dlpack__(stream=stream, **options)
+
+    def __dlpack_device__(self, /) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+    def item(self, *position: Any) -> Any:
+        if position:
+            key = position[0] if len(position) == 1 else position
+            return (self[key] if isinstance(key, tuple) else self.reshape(-1)[key]).item()
+        if self.size != 1:
+            raise InvalidArgument(f"an Array of shape {self.shape} is not one number; use any(), all() or an index")
         return np.asarray(self).item()
 
     def tolist(self) -> Any:
         return np.asarray(self).tolist()
 
     def __bool__(self) -> bool:
-        return bool(np.asarray(self))
+        return bool(self.item())
 
     def __int__(self) -> int:
         return int(self.item())
@@ -33,6 +75,32 @@ class Array(InPlaceOperators):
 
     def __complex__(self) -> complex:
         return complex(self.item())
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError(f"only one integer can be an index, but this is {self._spec}")
+        return operator.index(self.item())
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.item()) if ndigits is None else self.round(ndigits)
+
+    def _is_printable(self) -> bool:
+        return isinstance(self._recorder, Journal) and not self._spec.is_sparse
+
+    def __str__(self) -> str:
+        if not self._is_printable():
+            return super().__repr__()
+        return printing.values_as_text(self, " ") if self.ndim else str(np.asarray(self))
+
+    def __repr__(self) -> str:
+        if not self._is_printable():
+            return super().__repr__()
+        is_shape_shown = 0 < self.size <= np.get_printoptions()["threshold"]
+        shape = "" if is_shape_shown else f", shape={self.shape}"
+        return f"Array({printing.values_as_text(self, ', ', 'Array(', ')')}{shape}, dtype={self.dtype})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec and not self.ndim else super().__format__(spec)
 
     def __copy__(self) -> Self:
         return self._copy()

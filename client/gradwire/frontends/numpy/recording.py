@@ -1,0 +1,185 @@
+"""What NumPy's and the standard's functions share: reading their arguments, and recording ops on them."""
+
+import operator
+from collections.abc import Iterable
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gradwire.graph.recorder import Recorder, current_trace
+from gradwire.graph.symbolic import Symbolic
+from gradwire.local import numpy_library
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.dtypes import DType
+from gradwire_protos.ir.spec import Shape
+from gradwire_protos.ops import OPS
+
+# An Array, a placeholder, or anything local that NumPy can make an array of.
+ArrayLike = Any
+Axes = int | Iterable[int] | None
+
+NUMBERS = (bool, int, float, complex)
+_SIGN_BIT = -(2**63)
+
+
+class BadAxis(InvalidArgument, IndexError):
+    """NumPy's is a ValueError and an IndexError too."""
+
+
+def find_recorder(arguments: Iterable[Any]) -> Recorder | None:
+    for argument in arguments:
+        if isinstance(argument, Symbolic):
+            if not argument._is_constant:
+                return argument._cell.ref.recorder
+        elif isinstance(argument, list | tuple) and (found := find_recorder(argument)):
+            return found
+    return None
+
+
+def recorder_of(arguments: Iterable[Any]) -> Recorder:
+    """Where an op on these arguments goes."""
+    recorder = current_trace.get() or find_recorder(arguments)
+    if recorder is None:
+        raise TypeError("none of the arguments lives on the server; remote.put or xp.asarray moves one there")
+    return recorder
+
+
+def apply(name: str, *operands: ArrayLike, **attributes: Any) -> Symbolic:
+    """Records an op as it is, so with torch's promotion."""
+    result: Symbolic = recorder_of(operands).apply(OPS[name], operands, attributes)
+    return result
+
+
+def make(recorder: Recorder, name: str, **attributes: Any) -> Symbolic:
+    """Records an op that has no operands."""
+    result: Symbolic = (current_trace.get() or recorder).apply(OPS[name], (), attributes)
+    return result
+
+
+def lift(recorder: Recorder, x: ArrayLike) -> Symbolic:
+    """Any array as a value on the server. A list that holds such values is stacked there."""
+    if isinstance(x, Symbolic) and not x._is_constant:
+        return x
+    if isinstance(x, list | tuple) and find_recorder(x):
+        parts = in_common_type([lift(recorder, each) for each in x])
+        return apply("cat", *[reshaped(part, (1, *part.shape)) for part in parts])
+    # Equal local arrays share one snapshot, which a write must not change.
+    return (current_trace.get() or recorder).lift(x)._copy()
+
+
+def lifted(*arguments: ArrayLike) -> list[Symbolic]:
+    recorder = recorder_of(arguments)
+    return [lift(recorder, argument) for argument in arguments]
+
+
+def array(x: ArrayLike) -> Symbolic:
+    return x if isinstance(x, Symbolic) and not x._is_constant else lifted(x)[0]
+
+
+def is_number(x: Any) -> bool:
+    """A Python number adapts to the array beside it. A NumPy scalar has a type of its own."""
+    return type(x) in NUMBERS
+
+
+def numpy_type(dtype: DType) -> np.dtype[Any]:
+    return numpy_library.LIBRARY.native_type(dtype)
+
+
+def type_of(x: Symbolic) -> np.dtype[Any]:
+    return numpy_type(x._spec.dtype)
+
+
+def read_type(dtype: Any) -> DType:
+    return dtype if isinstance(dtype, DType) else numpy_library.dtype_of(np.dtype(dtype))
+
+
+def cast(x: Symbolic, dtype: Any) -> Symbolic:
+    """`x` itself if it has the type already."""
+    wanted = read_type(dtype)
+    return x if x._spec.dtype is wanted else apply("to", x, dtype=wanted)
+
+
+def floating(x: Symbolic) -> Symbolic:
+    return x if x._spec.dtype.is_inexact else cast(x, dtypes.FLOAT64)
+
+
+def in_common_type(arrays: list[Symbolic]) -> list[Symbolic]:
+    dtype = np.result_type(*{type_of(x) for x in arrays})
+    return [cast(x, dtype) for x in arrays]
+
+
+def promoted(*arguments: ArrayLike, beside: ArrayLike = None) -> list[Symbolic]:
+    """Arrays and numbers as arrays of the type that NumPy gives them together."""
+    recorder = recorder_of((*arguments, beside))
+    given = [x if is_number(x) else lift(recorder, x) for x in arguments]
+    dtype = np.result_type(*[type_of(x) if isinstance(x, Symbolic) else x for x in given])
+    return [cast(x, dtype) if isinstance(x, Symbolic) else lift(recorder, np.asarray(x, dtype)) for x in given]
+
+
+def summable(x: Symbolic) -> Symbolic:
+    """The server computes on uint64 only up to 2^63 - 1. As int64, sums and products have the same bits."""
+    return cast(x, dtypes.INT64) if x._spec.dtype is dtypes.UINT64 else x
+
+
+def comparable(x: Symbolic) -> Symbolic:
+    """As `summable`, but keeping the order."""
+    return apply("bitwise_xor", summable(x), _SIGN_BIT) if x._spec.dtype is dtypes.UINT64 else x
+
+
+def from_comparable(x: Symbolic, dtype: DType) -> Symbolic:
+    return cast(apply("bitwise_xor", x, _SIGN_BIT) if dtype is dtypes.UINT64 else x, dtype)
+
+
+def as_result(x: Symbolic) -> Symbolic:
+    """Where NumPy would give a scalar, which is immutable, `+=` must make a new value."""
+    if not x._spec.shape:
+        x._is_scalar = True
+    return x
+
+
+def reshaped(x: Symbolic, shape: Shape) -> Symbolic:
+    """For an intermediate, which need not be a view."""
+    return x if x.shape == shape else apply("reshape", x, shape=shape)
+
+
+def flattened(x: Symbolic) -> Symbolic:
+    return reshaped(x, (prod(x.shape),))
+
+
+def along(x: Symbolic, axis: int, part: slice) -> Symbolic:
+    return x._index((*[slice(None)] * axis, part))
+
+
+def read_axis(axis: int, ndim: int) -> int:
+    if not -ndim <= operator.index(axis) < ndim:
+        raise BadAxis(f"axis {axis} is out of bounds for an array of {ndim} dims")
+    return operator.index(axis) % ndim
+
+
+def read_integers(given: Any) -> Shape:
+    is_listed = isinstance(given, Iterable) and getattr(given, "ndim", None) != 0
+    return tuple(map(operator.index, given)) if is_listed else (operator.index(given),)
+
+
+def read_axes(axes: Axes, ndim: int) -> Shape:
+    """None means all."""
+    found = tuple(range(ndim)) if axes is None else tuple([read_axis(axis, ndim) for axis in read_integers(axes)])
+    if len(set(found)) != len(found):
+        raise InvalidArgument(f"{axes} names an axis twice")
+    return found
+
+
+def flat_unless(x: Symbolic, axis: int | None) -> tuple[Symbolic, int]:
+    """For the functions to which no axis means the flattened array."""
+    x = flattened(x) if axis is None or not x.ndim else x
+    return x, read_axis(axis or 0, x.ndim)
+
+
+def reduce(name: str, x: Symbolic, axis: Axes, keepdims: bool, *others: ArrayLike, **attributes: Any) -> Symbolic:
+    axes = read_axes(axis, x.ndim)
+    if x.ndim and not axes:
+        # To the server, no dims means all of them.
+        x, axes, keepdims = reshaped(x, (*x.shape, 1)), (-1,), False
+    return apply(name, x, *others, dim=axes, keepdim=bool(keepdims), **attributes)

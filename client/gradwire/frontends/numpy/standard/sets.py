@@ -1,0 +1,58 @@
+"""Set functions. Each costs a round trip, for the number of distinct values. They come in order."""
+
+from typing import NamedTuple
+
+from gradwire.frontends.numpy.recording import ArrayLike, apply, array, reshaped
+from gradwire.frontends.numpy.standard import elementwise, searching, sorting, utility
+from gradwire.graph.symbolic import Symbolic
+
+
+class UniqueAll(NamedTuple):
+    values: Symbolic
+    indices: Symbolic
+    inverse_indices: Symbolic
+    counts: Symbolic
+
+
+class UniqueCounts(NamedTuple):
+    values: Symbolic
+    counts: Symbolic
+
+
+class UniqueInverse(NamedTuple):
+    values: Symbolic
+    inverse_indices: Symbolic
+
+
+def distinct(x: ArrayLike, *, equal_nan: bool) -> UniqueAll:
+    """The parts that the caller drops are never computed."""
+    x = array(x)
+    values, order = sorting.ordered(x, None)
+    previous = apply("roll", values, shifts=1)
+    is_first = elementwise.not_equal(values, previous)
+    if equal_nan and x._spec.dtype.is_inexact:
+        is_repeated_nan = apply("bitwise_and", apply("isnan", values), apply("isnan", previous))
+        is_first = apply("where", is_repeated_nan, False, is_first)
+    is_first._index(slice(1))._assign(True)
+    (starts,) = searching.nonzero(is_first)
+    inverse = apply("scatter", order, order, apply("sub", apply("cumsum", is_first, dim=0), 1), dim=0)
+    counts = utility.diff(starts, append=len(values))
+    return UniqueAll(apply("index", values, starts), apply("index", order, starts), reshaped(inverse, x.shape), counts)
+
+
+def unique_all(x: ArrayLike, /) -> UniqueAll:
+    return distinct(x, equal_nan=False)
+
+
+def unique_counts(x: ArrayLike, /) -> UniqueCounts:
+    found = unique_all(x)
+    return UniqueCounts(found.values, found.counts)
+
+
+def unique_inverse(x: ArrayLike, /) -> UniqueInverse:
+    found = unique_all(x)
+    return UniqueInverse(found.values, found.inverse_indices)
+
+
+def unique_values(x: ArrayLike, /) -> Symbolic:
+    return unique_all(x).values

@@ -1,0 +1,129 @@
+"""Statistical functions."""
+
+from math import prod as product
+from typing import Any
+
+from gradwire.frontends.numpy.recording import (
+    ArrayLike,
+    Axes,
+    apply,
+    array,
+    as_result,
+    cast,
+    comparable,
+    flat_unless,
+    floating,
+    from_comparable,
+    read_axes,
+    read_type,
+    reduce,
+    summable,
+    type_of,
+)
+from gradwire.graph.symbolic import Symbolic
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.dtypes import DType
+
+
+def _terms(x: ArrayLike, dtype: Any) -> tuple[Symbolic, DType]:
+    """What a sum or product works on, and the type that it gives."""
+    x = array(x)
+    if dtype is not None:
+        return summable(cast(x, dtype)), read_type(dtype)
+    widest = {"b": dtypes.INT64, "i": dtypes.INT64, "u": dtypes.UINT64}
+    return summable(x), widest.get(type_of(x).kind, x._spec.dtype)
+
+
+def sum(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Symbolic:
+    terms, wanted = _terms(x, dtype)
+    return as_result(cast(reduce("sum", terms, axis, keepdims), wanted))
+
+
+def prod(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Symbolic:
+    terms, wanted = _terms(x, dtype)
+    return as_result(cast(reduce("prod", terms, axis, keepdims), wanted))
+
+
+def scan(name: str, x: ArrayLike, axis: int | None, dtype: Any) -> Symbolic:
+    terms, wanted = _terms(x, dtype)
+    terms, axis = flat_unless(terms, axis)
+    return cast(apply(name, terms, dim=axis), wanted)
+
+
+def _cumulative(name: str, x: ArrayLike, axis: int | None, dtype: Any, initial: int | None) -> Symbolic:
+    x = array(x)
+    if axis is None and x.ndim > 1:
+        raise InvalidArgument(f"an array of shape {x.shape} needs an axis")
+    running = scan(name, x, axis, dtype)
+    later_dims = running.ndim - 1 - (axis or 0) % running.ndim
+    return running if initial is None else apply("pad", running, pad=(0, 0) * later_dims + (1, 0), value=initial)
+
+
+def cumulative_sum(
+    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Symbolic:
+    return _cumulative("cumsum", x, axis, dtype, 0 if include_initial else None)
+
+
+def cumulative_prod(
+    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Symbolic:
+    return _cumulative("cumprod", x, axis, dtype, 1 if include_initial else None)
+
+
+def _extreme(name: str, x: Symbolic, axis: Axes, keepdims: bool) -> Symbolic:
+    return as_result(from_comparable(reduce(name, comparable(x), axis, keepdims), x._spec.dtype))
+
+
+def max(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Symbolic:
+    return _extreme("amax", array(x), axis, keepdims)
+
+
+def min(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Symbolic:
+    return _extreme("amin", array(x), axis, keepdims)
+
+
+def averaged(x: ArrayLike, dtype: Any) -> Symbolic:
+    return floating(array(x) if dtype is None else cast(array(x), dtype))
+
+
+def mean(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Symbolic:
+    x = averaged(x, dtype)
+    if x._spec.is_sparse:
+        count = product([x.shape[d] for d in read_axes(axis, x.ndim)])
+        return as_result(apply("div", reduce("sum", x, axis, keepdims), count))
+    means = reduce("mean", x, axis, keepdims)
+    return as_result(means if dtype is None else cast(means, dtype))
+
+
+def read_correction(correction: float, ddof: float) -> float:
+    if correction and ddof:
+        raise InvalidArgument("both correction and ddof are given")
+    return float(correction or ddof)
+
+
+def var(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    correction: float = 0.0,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Symbolic:
+    return as_result(reduce("var", averaged(x, dtype), axis, keepdims, correction=read_correction(correction, ddof)))
+
+
+def std(
+    x: ArrayLike,
+    /,
+    axis: Axes = None,
+    dtype: Any = None,
+    *,
+    correction: float = 0.0,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Symbolic:
+    return as_result(reduce("std", averaged(x, dtype), axis, keepdims, correction=read_correction(correction, ddof)))

@@ -1,0 +1,30 @@
+"""Utility functions."""
+
+from gradwire.frontends.numpy.recording import ArrayLike, Axes, along, array, as_result, lift, read_axis, reduce
+from gradwire.frontends.numpy.standard import elementwise, manipulation
+from gradwire.graph.symbolic import Symbolic
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir import dtypes
+
+
+def all(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Symbolic:
+    return as_result(reduce("all", array(x), axis, keepdims))
+
+
+def any(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Symbolic:
+    return as_result(reduce("any", array(x), axis, keepdims))
+
+
+def diff(x: ArrayLike, /, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None) -> Symbolic:
+    x = array(x)
+    axis = read_axis(axis, x.ndim)
+    if n < 0:
+        raise InvalidArgument(f"diff: n is {n}; expected 0 or more")
+    if n and (prepend is not None or append is not None):
+        edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+        parts = [lift(x._recorder, part) for part in (prepend, x, append) if part is not None]
+        x = manipulation.concat([part if part.ndim else manipulation.broadcast_to(part, edge) for part in parts], axis)
+    difference = elementwise.not_equal if x._spec.dtype is dtypes.BOOL else elementwise.subtract
+    for _ in range(min(n, x.shape[axis])):
+        x = difference(along(x, axis, slice(1, None)), along(x, axis, slice(-1)))
+    return x

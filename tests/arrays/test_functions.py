@@ -1,0 +1,163 @@
+"""NumPy's functions and methods on Arrays, against NumPy."""
+
+import numpy as np
+import pytest
+
+from gradwire import InvalidArgument
+from gradwire.frontends.numpy import protocols
+from tests.arrays.compare import assert_same, check, locally, sample
+
+# Each is evaluated with an `x` of shape (3, 4, 5), an `m` of shape (4, 5) and a `v` of length 5, of one type.
+ANY_TYPE = """
+np.sum(x), np.sum(x, (0, 2), keepdims=True), x.sum(axis=()), x.sum(1, dtype=complex), np.prod(m, 1), x[0, 0, 0].sum()
+np.mean(x, -1), x.mean(), np.var(x, 1), np.std(m), x.std(axis=(0, 1), ddof=1), np.average(m, 0, weights=[1, 2, 3, 4])
+np.cumsum(x, 1), m.cumsum(), np.cumprod(v), np.cumulative_sum(m, axis=0, include_initial=True), np.cumulative_prod(v)
+np.any(x, 1), np.all(x), np.count_nonzero(x, axis=0), np.diff(x, 2, 1), np.diff(m, prepend=m[:, :1], append=v[0])
+np.nansum(x, 0), np.nanmean(x, (1, 2)), np.nanvar(x, 1)
+np.nanstd(x, ddof=1), np.nanprod(m, 0), np.nancumsum(m), np.nancumprod(v)
+np.sort(x, 1), np.argsort(x, kind="stable"), np.sort(m, None)
+np.unique(x), *np.unique_all(m), np.sort(np.unique_values(v))
+*np.unique(m, True, True, True), *np.unique_counts(v), *np.unique_inverse(v)
+*np.nonzero(x), *np.where(m), np.argwhere(m), np.flatnonzero(x), np.where(v, x, m)
+np.reshape(x, (5, -1)), x.reshape(2, 30, order="F"), x.ravel()
+np.ravel(m.T), x.flatten(), x.T, x.mT, np.matrix_transpose(m)
+np.transpose(x, (1, 2, 0)), x.transpose(2, 0, 1), np.moveaxis(x, (0, 1), (2, 0)), np.swapaxes(x, 0, -1), np.copy(m)
+np.expand_dims(m, (0, -1)), np.squeeze(x[:1, :, :1]), np.atleast_1d(v[0]), np.atleast_2d(v), np.broadcast_to(v, (2, 5))
+np.concatenate([m, x[0], [np.arange(5)]]), np.concatenate([m, v], None), np.stack([v, v], -1), np.append(m, v)
+np.vstack([m, v]), np.hstack([v, v]), np.column_stack([v, m.T])
+*np.split(x, 2, 1), *np.split(v, [1, 3]), *np.unstack(m)
+np.flip(x), np.flip(m, 1), np.roll(x, 7), np.roll(x, (1, -2), (0, 2)), np.tile(m, (2, 1, 3)), *np.broadcast_arrays(v, m)
+np.repeat(m, 2), m.repeat([1, 0, 3, 2], axis=0), np.repeat(v, repeats=(v != 0) + 1), *np.meshgrid(v, m[:, 0], v[:2])
+np.take(x, [[1, -1]], 2), m.take(7), np.take_along_axis(x, np.argsort(m, 0)[None], 1), np.tril(x, -1), np.triu(v)
+np.diag(v, -1), np.diag(m, 1), np.diagonal(x, 1, 2, 0), np.trace(x), np.real(x), np.imag(x), x.conj()
+np.pad(m, 2), np.pad(x, ((1, 0), (2, 1), (0, 3)), constant_values=(1, 0)), np.pad(m, (1, 6), "edge")
+np.pad(m, 7, "reflect"), np.pad(m, ((5, 1), (0, 6)), "symmetric"), np.pad(v, 6, mode="wrap")
+np.dot(m, v), np.dot(m.T, x), np.dot(v[0], m), np.inner(x, m), np.outer(v, m), np.vdot(m, m), np.vecdot(x, v), x @ v
+np.tensordot(x, m), np.tensordot(x, m, ([2], [1])), np.einsum("ijk,jk->ki", x, m), np.einsum("...k,jk,k,jl", x, m, v, m)
+np.zeros_like(x), np.ones_like(m, float), np.full_like(v, 3)
+np.empty_like(m)[:0], np.astype(x, complex), x.astype(bool)
+np.linalg.norm(x), np.linalg.norm(m, 1), np.linalg.norm(x, np.inf, (2, 0), True)
+np.linalg.norm(x, 3, 1), np.linalg.vector_norm(x, axis=(0, 1))
+np.fft.fft(x), np.fft.ifft(m, 7, 0, "ortho"), np.fft.fft2(x)
+np.fft.ifft2(x, (3, 6)), np.fft.fftn(x, axes=(2, 0)), np.fft.ifftn(m)
+np.fft.irfft(x), np.fft.irfft2(x, (4, 9)), np.fft.irfftn(x)
+np.fft.hfft(m, 9), np.fft.fftshift(x), np.fft.ifftshift(x, axes=2)
+np.nan_to_num(x), np.nan_to_num(m, nan=2.0), np.isclose(x, m)
+np.isclose(m, m, equal_nan=True), np.angle(x), np.angle(m, deg=True)
+"""
+REAL_TYPES = """
+np.max(x), np.amax(x, 1), x.min((0, 2), keepdims=True), np.min(m), np.argmin(v)
+np.amin(m, 0), np.argmax(x), x.argmin(1), *np.unravel_index(x.argmax(), x.shape)
+np.nanmax(x, 0), np.nanmin(x), np.nanargmax(x, 2), np.nanargmin(m)
+np.clip(x, m, v), x.clip(max=v), np.searchsorted(np.sort(v), x, "right")
+np.median(x, 1), np.median(m), np.nanmedian(x, (0, 2), keepdims=True), np.nanmedian(x, axis=0)
+np.fft.rfft(x), np.fft.rfft2(x), np.fft.rfftn(x, (2, 8), (0, 1)), np.fft.ihfft(m)
+"""
+REAL_NUMBERS = """
+np.quantile(x, 0.3), np.percentile(x + 0.0 * m.astype(float), [16, 84], axis=0)
+np.nanpercentile(x, 25, (0, 2), keepdims=True), np.ptp(x, 1)
+np.nanquantile(x, [0.1, 0.7], 2, method="lower"), np.quantile(m, 0.5, 0, method="nearest"), np.round(x, 1), np.around(m)
+"""
+CASES = [
+    (line, types)
+    for lines, types in [
+        (ANY_TYPE, ("bool", "int8", "uint16", "uint64", "float32", "float64", "complex128")),
+        (REAL_TYPES, ("bool", "int8", "uint16", "uint64", "float32", "float64")),
+        (REAL_NUMBERS, ("uint16", "uint64", "float32", "float64")),
+    ]
+    for line in lines.strip().splitlines()
+]
+
+
+def arrays_of(dtype):
+    x, m, v = sample((3, 4, 5), dtype), sample((4, 5), dtype, 1), sample(5, dtype, 2)
+    if dtype == "float64":
+        x[1, 2, 3] = x[:, 0, 0] = m[1, 1] = np.nan
+    return x, m, v
+
+
+@pytest.mark.parametrize(("line", "types"), CASES, ids=[line[:30] for line, _ in CASES])
+def test_values_and_types(remote, line, types):
+    for dtype in types:
+        check(remote, eval(f"lambda x, m, v: [{line}]"), *arrays_of(dtype), label=dtype)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [line for line, _ in CASES if "unique" not in line and "repeats" not in line and "nonzero(x)" not in line],
+    ids=lambda line: line[:30],
+)
+def test_placeholders_take_the_same_functions(remote, line):
+    function, given = eval(f"lambda x, m, v: [{line}]"), arrays_of("float64")
+    assert_same(remote.fuse(function)(*given), locally(function, *given))
+
+
+def test_functions_that_answer_at_once(remote):
+    def answers(x):
+        shapes = np.shape(x), np.ndim(x), np.size(x), np.size(x, 1), x.size, x.nbytes, len(x)
+        types = np.result_type(x, np.int8), np.can_cast(x, "f2"), np.iscomplexobj(x), np.isrealobj(x)
+        read = np.allclose(x, x + 1e-9), np.array_equal(x, x.T), 4 in x, x.item(5), x.tolist(), [7, 8][x.argmin()]
+        return shapes, types, read, float(x[0, 1]), f"{x.mean():.2f}", round(x[1, 1])
+
+    x = np.arange(6.0).reshape(2, 3)
+    assert answers(remote.put(x)) == answers(x)
+
+
+def test_creation_with_like_and_writes_in_place(remote):
+    def made(x):
+        np.put_along_axis(x, np.argmax(x, 1)[:, None], -1, 1)
+        x[0].sort()
+        x[1].fill(2)
+        ranges = np.arange(1, 9, 3, like=x), np.arange(0.5, -2, -0.7, like=x), np.linspace(x[0], 4, 3)
+        return (
+            x,
+            *ranges,
+            np.eye(2, 3, 1, like=x),
+            np.zeros((2, 1), "u2", like=x),
+            np.full(2, 7, like=x),
+            np.ones(1, like=x),
+        )
+
+    check(remote, made, sample((3, 4), float))
+
+
+def test_every_function_of_ours_that_numpy_has_is_tried():
+    source = open(__file__).read()  # noqa: SIM115
+    functions = {
+        name: eval(f"getattr({'.'.join(['np', name]).rpartition('.')[0]}, {name.rpartition('.')[2]!r}, None)")
+        for name in protocols.FUNCTIONS
+    }
+    dispatched = {
+        name
+        for name, each in functions.items()
+        if isinstance(each, type(np.sum)) and each.__name__ == name.rpartition(".")[2]
+    }
+    assert not {name for name in dispatched if f"np.{name}(" not in source}
+
+
+def test_refusals_name_the_function_and_the_way_out(remote):
+    x = remote.put(np.eye(3))
+    for call, words in [
+        (lambda: np.linalg.inv(x), "numpy.linalg.inv"),
+        (lambda: np.sum(x, initial=1), "numpy.sum .*initial"),
+        (lambda: np.pad(x, 1, "mean"), "numpy.pad with mode='mean'"),
+        (lambda: np.linalg.norm(x, 2), "numpy.linalg.norm with ord=2"),
+    ]:
+        with pytest.raises(TypeError, match=f"{words}.*remote.get"):
+            call()
+    with pytest.raises(InvalidArgument, match="axis 2 is out of bounds"):
+        x.sum(2)
+    with pytest.raises(InvalidArgument, match="out of range"):
+        np.nanargmax(x * np.nan).item()
+
+
+@pytest.mark.parametrize("shape", [(), (0, 2), (2, 3), (2000,), (40, 3, 50)], ids=str)
+def test_printing_is_numpys_and_downloads_only_what_it_shows(remote, shape):
+    x = np.asarray(100 * sample(shape, np.float32))
+    moved = remote.put(x) + 0
+    before = remote.stats().bytes_received
+    assert str(moved) == str(x + 0)
+    assert remote.stats().bytes_received - before < 800
+    assert repr(moved).startswith(
+        "Array(" + np.array2string(np.asarray(x), separator=", ", prefix="Array(", suffix=")")
+    )
