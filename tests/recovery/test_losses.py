@@ -2,11 +2,13 @@
 
 import multiprocessing
 import pickle
+import resource
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 import scipy.sparse
 
@@ -198,3 +200,32 @@ def test_without_recovery_a_lost_value_says_so_and_new_ones_work(phoenix):
                 client.get(lost)
         assert fresh.tolist() == [2, 2]
         assert (client.stats().checkpoints, client.stats().replays) == (0, 0)
+
+
+def test_where_a_recording_is_cut_does_not_depend_on_checkpoints(client, checkpoint_every):
+    def flushes_of_a_run():
+        big = client.put(START) * 2
+        small = big.sum()
+        client.sync()
+        before, x = client.stats(), client.put(np.zeros(2))
+        for value in (big, small, big, small):
+            x = x + 1
+            client.get(value)
+            yield x._cell.ref.value.is_pending
+        assert client.stats().replays == before.replays
+
+    checkpoint_every(10**9)
+    without = list(flushes_of_a_run())
+    checkpoint_every(1)
+    assert list(flushes_of_a_run()) == without == [False, False, False, True]
+
+
+def test_more_large_values_come_back_than_the_client_has_file_descriptors(phoenix, client):
+    parts = client.put([np.full(1 << 15, 1.0 * number) for number in range(300)])
+    phoenix.strike()
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 100, limits[1]))
+    try:
+        assert float(sum(parts)[0]) == sum(range(300))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

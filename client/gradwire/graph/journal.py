@@ -6,15 +6,17 @@ import threading
 import traceback
 import uuid
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from gradwire.containers import CONTAINER, SparseContainer
 from gradwire.graph import assembly, recording, sites, spill
 from gradwire.graph.arguments import check_units
-from gradwire.graph.keeper import Keeper, Lost, is_stored, size_of
+from gradwire.graph.backlog import MOST_VALUES, Backlog
+from gradwire.graph.keeper import Keeper, Lost
 from gradwire.graph.recorder import Recorder
 from gradwire.graph.recording import Record
+from gradwire.graph.shelf import size_of
 from gradwire.graph.sites import Site
 from gradwire.graph.symbolic import Symbolic
 from gradwire.graph.values import Ref, Value
@@ -23,17 +25,12 @@ from gradwire.local.library import Home
 from gradwire.local.operand import NUMPY, Kind, Operand
 from gradwire.local.torch_modes import is_recording_gradients
 from gradwire.transport.connection import Connection
-from gradwire.transport.handles import Handle
 from gradwire_protos.errors import Error, InvalidArgument, LimitExceeded
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.program import Node
 from gradwire_protos.ir.spec import Layout
 from gradwire_protos.wire import codec, failures
 
-# A recording is sent on at this many nodes, inputs or results, well within the protocol's limits on each.
-_FLUSHED_AT = 4_000
-# It is also sent on once this much of the caller's data waits to go with it.
-_WAITING_BYTES = 64 << 20
 # A small result that has been read is copied, since that frees its history for next to nothing.
 _SAVED_READ_BYTES = 16 << 10
 
@@ -48,7 +45,7 @@ class Journal(Recorder):
         self.namespace: Any = None
         self._key = key or uuid.uuid4().hex
         self._first_error: Error | None = None
-        self._start_recording()
+        self._backlog = Backlog()
         _journals[self._key] = self
 
     @property
@@ -58,14 +55,10 @@ class Journal(Recorder):
     def __reduce__(self) -> tuple[Any, ...]:
         return _journal_copy, (self._key, self.keeper.connection.settings(), self.stand_in, self.keeper.recovers)
 
-    def _start_recording(self) -> None:
-        self._records: list[Record] = []
-        self._length = self._result_count = 0
-        # What the records read from before. Holding the handles keeps those values on the server until the flush.
-        self._inputs: dict[Value, Handle | None] = {}
-        self._snapshots: dict[Hashable, Symbolic] = {}
-        self._uploads: list[Value] = []
-        self.waiting_bytes = 0
+    @property
+    def waiting_bytes(self) -> int:
+        """Of the caller's data that is to go with the next flush."""
+        return self._backlog.waiting_bytes
 
     def explain_no_data(self, value: Value, use: str, function: str) -> str:
         return f"this value lives on the server, so it cannot be {use}; remote.get downloads it"
@@ -98,44 +91,49 @@ class Journal(Recorder):
         # A loop that uses the same local array at each turn sends it once.
         key = (operand.spec, *map(dense.fingerprint, (operand.values, *operand.index)))
         with self.lock:
-            found = self._snapshots.get(key)
+            found: Symbolic | None = self._backlog.snapshots.get(key)
             if found is None:
-                found = self._snapshots[key] = self.wrap(self._snapshot(operand), _as_numpy(operand.kind))
+                found = self._backlog.snapshots[key] = self.wrap(self._snapshot(operand), _as_numpy(operand.kind))
             return found
 
     def lift_number(self, number: Number) -> Symbolic:
         key = repr(number)
-        found = self._snapshots.get(key)
+        found: Symbolic | None = self._backlog.snapshots.get(key)
         if found is None:
             operand = readers.number_operand(number)
             value = Value(operand.spec)
             value.saved = operand
-            found = self._snapshots[key] = self.wrap(Ref(value, self), NUMPY)
+            found = self._backlog.snapshots[key] = self.wrap(Ref(value, self), NUMPY)
         return found
 
     def _lift_pin(self, operand: Operand) -> Symbolic:
-        value = Value.of(operand)
-        value.saved, ref = operand.with_values(operand.values), Ref(value, self)
-        if operand.handle:
-            ref.handle, value.handle = operand.handle, weakref.ref(operand.handle)
-        return self._snapshots.setdefault(operand.handle or id(ref), self.wrap(ref, _as_numpy(operand.kind)))
+        found: Symbolic | None = self._backlog.snapshots.get(operand.handle)
+        if found is None:
+            value = Value.of(operand)
+            value.saved, value.is_known, ref = operand.with_values(operand.values), True, Ref(value, self)
+            found = self.wrap(ref, _as_numpy(operand.kind))
+            if operand.handle:
+                ref.handle, value.handle = operand.handle, weakref.ref(operand.handle)
+                self._backlog.snapshots[operand.handle] = found
+        return found
 
     def _snapshot(self, operand: Operand) -> Ref:
         check_units([operand.unit])
-        if self.waiting_bytes >= _WAITING_BYTES or len(self._uploads) >= _FLUSHED_AT:
+        if not self._backlog.has_room_for_data():
             self.flush()
         value = Value.of(operand)
         self.keeper.save(value, operand)
         self.keeper.note_upload(value)
-        self.waiting_bytes += size_of(value.spec)
+        value.is_known = True
+        self._backlog.waiting_bytes += size_of(value.spec)
         return Ref(value, self)
 
     def put(self, operand: Operand) -> Ref:
         """A snapshot that stays on the server for as long as it can be reached. It goes with the next flush."""
         with self.lock:
             ref = self._snapshot(operand)
-            ref.handle = self.keeper.handle_for(ref.value)
-            self._uploads.append(ref.value)
+            ref.handle = self.keeper.shelf.handle_for(ref.value)
+            self._backlog.uploads.append(ref.value)
             return ref
 
     def put_if_tensor(self, argument: Any) -> Any:
@@ -146,17 +144,10 @@ class Journal(Recorder):
 
     def record(self, node: Node, operands: Sequence[Ref], site: Site) -> list[Ref]:
         with self.lock:
-            length = node.length
-            if max(self._length + length, self._result_count, len(self._inputs) + len(operands)) > _FLUSHED_AT:
+            if not self._backlog.has_room_for(node.length, len(operands)):
                 self.flush()
             record = recording.new_record(node, [ref.value for ref in operands], site)
-            if not _pass_on_failure(record):
-                for ref in operands:
-                    if not ref.value.is_pending:
-                        self._inputs[ref.value] = ref.handle
-                self._records.append(record)
-                self._length += length
-                self._result_count += len(record.results)
+            self._backlog.add(record)
             return [Ref(result, self) for result in record.results]
 
     def revive(self, value: Value) -> Ref | None:
@@ -176,14 +167,8 @@ class Journal(Recorder):
         """The data of these values, each at its home, in one round trip at most."""
         with self.lock:
             self._raise_failure(refs)
-            absent = {ref.value: ref for ref in refs if not _is_saved_as_result(ref.value)}
             libraries = {home.library for home in homes}
-            allocate = libraries.pop().allocate if len(libraries) == 1 else codec.empty
-            sent: dict[Value, Operand] = {}
-            wanted = list(absent.values())
-            for start in range(0, len(wanted), _FLUSHED_AT):
-                sent |= self.flush(needed=wanted[start : start + _FLUSHED_AT], send=True, allocate=allocate)
-            self._raise_failure(refs)
+            sent = self._download(refs, libraries.pop().allocate if len(libraries) == 1 else codec.empty)
             found: list[Operand] = []
             taken: set[Value] = set()
             for ref, home in zip(refs, homes, strict=True):
@@ -194,6 +179,21 @@ class Journal(Recorder):
                 taken.add(ref.value)
                 found.append(data.with_values(convert(spill.loaded(data.values), data.spec.dtype)))
             return found
+
+    def _download(self, refs: Sequence[Ref], allocate: codec.Allocate) -> dict[Value, Operand]:
+        """Those of these values that the client has no copy of."""
+        absent = list({ref.value: ref for ref in refs if not _is_saved_as_result(ref.value)}.values())
+        sent: dict[Value, Operand] = {}
+        for start in range(0, len(absent), MOST_VALUES):
+            sent |= self.flush(absent[start : start + MOST_VALUES], send=True, allocate=allocate)
+        if not absent and not all(ref.value.is_known for ref in refs):
+            # A checkpoint happens to have them. Where a recording is cut can change the last bits of a sum, so it
+            # must not depend on when checkpoints fall.
+            self.flush(refs)
+        self._raise_failure(refs)
+        for ref in refs:
+            ref.value.is_known |= self.keeper.recovers and size_of(ref.value.spec) <= _SAVED_READ_BYTES
+        return sent
 
     def sync(self) -> None:
         with self.lock:
@@ -224,12 +224,12 @@ class Journal(Recorder):
                     sent = self._flush(needed, send, allocate, is_whole)
                     break
                 except Lost:
-                    self._drop_failed_records()
+                    self._backlog = self._backlog.left_with(self._backlog.records, self._backlog.uploads)
                 except Error as error:
                     # The frames hold every reachable value, and the caller may want to free some and go on.
                     traceback.clear_frames(error.__traceback__)
                     # What does not fit may be some other value, which must not make these unreadable.
-                    could_do_less = is_whole and needed and (self._records or self._uploads)
+                    could_do_less = is_whole and needed and (self._backlog.records or self._backlog.uploads)
                     if not (isinstance(error, LimitExceeded) and could_do_less):
                         raise
                     is_whole = False
@@ -239,39 +239,28 @@ class Journal(Recorder):
     def _flush(
         self, needed: Sequence[Ref], send: bool, allocate: codec.Allocate, is_whole: bool
     ) -> dict[Value, Operand]:
-        self._snapshots = {}
         wanted = [ref.value for ref in needed if ref.value.failure is None]
-        reachable = {value: ref for record in self._records for value in record.results if (ref := value.ref())}
-        live = recording.needed_for(self._records, reachable)
-        records = live if is_whole else recording.needed_for(live, wanted)
-        chosen = set(map(id, records))
-        later = [] if is_whole else [record for record in live if id(record) not in chosen]
-        read_later = {value for record in later for value in record.operands}
-        keeps = [x for record in records for x in record.results if x in reachable or x in read_later]
-        outputs = list(dict.fromkeys([*keeps, *wanted] if send else keeps))
-        uploads = [x for x in self._uploads if x.ref() and not is_stored(x) and x.saved] if is_whole else []
-        program, inputs = recording.to_program(records, outputs, uploads)
-        for value in inputs:
+        plan, keeper = self._backlog.plan(wanted, send=send, is_whole=is_whole), self.keeper
+        for value in plan.inputs:
             # A local operand that the program can still reach, as after `x[...] = local`, is there to stay.
             if (ref := value.ref()) and ref.handle is None and value.spec.layout is not Layout.SCALAR:
-                ref.handle = self.keeper.handle_for(value)
-        handles = {value: self.keeper.handle_for(value) for value in keeps}
+                ref.handle = keeper.shelf.handle_for(value)
+        handles = {value: keeper.shelf.handle_for(value) for value in plan.kept}
         sent: dict[Value, Operand] = {}
-        if outputs or inputs:
-            kept, asked = dict(enumerate(keeps)), set(wanted if send else ())
-            positions = [position for position, value in enumerate(outputs) if value in asked]
-            finished = {value for value in inputs if not value.ref() and value not in read_later}
-            outcome = self.keeper.run(program, inputs, kept, positions, finished, allocate)
-            self._note_failures(outcome.answer.failures, records, outputs)
-            sent = {outputs[position]: data for position, data in outcome.sent.items()}
+        if plan.outputs or plan.inputs:
+            kept, asked = dict(enumerate(plan.kept)), set(wanted if send else ())
+            positions = [position for position, value in enumerate(plan.outputs) if value in asked]
+            outcome = keeper.run(plan.program, plan.inputs, kept, positions, plan.finished, allocate)
+            self._note_failures(outcome.answer.failures, plan.records, plan.outputs)
+            sent = {plan.outputs[position]: data for position, data in outcome.sent.items()}
             for value, data in sent.items():
-                if self.keeper.recovers and value.saved is None and size_of(value.spec) <= _SAVED_READ_BYTES:
-                    self.keeper.save(value, data)
-            self.keeper.remember(program, inputs, kept)
-        for value, ref in reachable.items():
+                if keeper.recovers and value.saved is None and size_of(value.spec) <= _SAVED_READ_BYTES:
+                    keeper.save(value, data)
+            keeper.remember(plan.program, plan.inputs, kept)
+        for value, ref in plan.reachable.items():
             if value in handles and value.failure is None:
                 ref.handle = handles[value]
-        self._carry_over(later, {**self._inputs, **handles}, [] if is_whole else self._uploads)
+        self._backlog = self._backlog.left_with(plan.later, [] if is_whole else self._backlog.uploads)
         return sent
 
     def _note_failures(self, found: Sequence[Any], records: Sequence[Record], outputs: Sequence[Value]) -> None:
@@ -281,34 +270,6 @@ class Journal(Recorder):
             self._first_error = self._first_error or error
             for position in failure.outputs:
                 outputs[position].failure = error
-
-    def _carry_over(self, later: list[Record], handles: dict[Value, Handle | None], uploads: list[Value]) -> None:
-        """Starts a new recording with the records that have yet to run."""
-        for record in self._records:
-            for value in record.results:
-                value.is_pending = False
-        self._start_recording()
-        self._records, self._uploads = later, uploads
-        for record in later:
-            self._inputs.update((value, handles.get(value)) for value in record.operands if not value.is_pending)
-            for value in record.results:
-                value.is_pending = True
-            self._length += record.node.length
-            self._result_count += len(record.results)
-        self._drop_failed_records()
-
-    def _drop_failed_records(self) -> None:
-        self._records = [record for record in self._records if not _pass_on_failure(record)]
-
-
-def _pass_on_failure(record: Record) -> bool:
-    """If an operand has failed, so do the results, and there is nothing to run."""
-    for operand in record.operands:
-        if operand.failure:
-            for result in record.results:
-                result.failure, result.is_pending = operand.failure, False
-            return True
-    return False
 
 
 def _is_saved_as_result(value: Value) -> bool:

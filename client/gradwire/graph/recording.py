@@ -18,21 +18,25 @@ class Record(NamedTuple):
     operands: Sequence[Value]
     results: Sequence[Value]
     site: Site
+    # Of the results.
+    nbytes: int
 
 
 @lru_cache(4096)
-def _result_specs(node: Node, operands: tuple[Spec, ...]) -> tuple[Spec, ...]:
-    return plan_step(node, operands).results
+def _result_specs(node: Node, operands: tuple[Spec, ...]) -> tuple[tuple[Spec, ...], int]:
+    results = plan_step(node, operands).results
+    return results, sum(spec.values_bytes for spec in results)
 
 
 def new_record(node: Node, operands: Sequence[Value], site: Site) -> Record:
     """Raises if the op does not take these operands."""
-    results = [Value(spec) for spec in _result_specs(node, tuple([operand.spec for operand in operands]))]
+    specs, nbytes = _result_specs(node, tuple([operand.spec for operand in operands]))
+    results = [Value(spec) for spec in specs]
     for result in results:
         result.site, result.is_pending = site, True
         if result.spec.is_sparse and isinstance(node, Apply) and node.op.entries is not Entries.NEW:
             _pass_on_pattern(operands, result, node.op.entries)
-    return Record(node, operands, results, site)
+    return Record(node, operands, results, site, nbytes)
 
 
 def _pass_on_pattern(operands: Sequence[Value], result: Value, entries: Entries) -> None:

@@ -28,7 +28,16 @@ class _File:
         self.size = 0
         # A forked child shares the file's contents, so it may read them but must not add to them.
         self.writer = os.getpid()
+        self._mapping: weakref.ref[mmap.mmap] | None = None
         weakref.finalize(self, self.stream.close)
+
+    def mapping(self) -> mmap.mmap:
+        """Shared by all who read at one time, because each mapping takes a file descriptor of its own."""
+        mapping = self._mapping() if self._mapping else None
+        if mapping is None or len(mapping) < self.size:
+            mapping = mmap.mmap(self.stream.fileno(), self.size, access=mmap.ACCESS_READ)
+            self._mapping = weakref.ref(mapping)
+        return mapping
 
 
 class Spilled:
@@ -39,8 +48,7 @@ class Spilled:
 
     def load(self) -> Array:
         """A read-only array, which takes memory only for as long as it is held."""
-        memory = mmap.mmap(self._file.stream.fileno(), self.nbytes, offset=self._offset, access=mmap.ACCESS_READ)
-        return np.frombuffer(memory, self._dtype).reshape(self._shape)
+        return np.ndarray(self._shape, self._dtype, self._file.mapping(), self._offset)
 
 
 def loaded(values: Any) -> Array:
@@ -84,7 +92,7 @@ class Spill:
         if file is None or file.writer != os.getpid() or file.size + array.nbytes > _FILE_BYTES:
             file = _File()
             self._file = weakref.ref(file)
-        offset = file.size + -file.size % mmap.ALLOCATIONGRANULARITY
+        offset = file.size + -file.size % mmap.PAGESIZE
         file.stream.seek(offset)
         for piece in framing.pieces(array):
             while piece:

@@ -36,6 +36,8 @@ class Value:
     # A value on the server can be rebuilt from the client's copy, or else by running its flush again.
     saved: Operand | None = None
     source: "tuple[Flushed, int] | None" = None
+    # Whether the program has had the data, having put or read it. A checkpoint saves it without that.
+    is_known = False
     # The error in the data that reading it raises.
     failure: Error | None = None
 
@@ -43,6 +45,9 @@ class Value:
         self.spec = spec
         self.ref: weakref.ref[Ref] = _nothing  # type: ignore[assignment]
         self.handle: weakref.ref[Handle] = _nothing  # type: ignore[assignment]
+
+    def forget_handle(self) -> None:
+        self.handle = _nothing  # type: ignore[assignment]
 
     @classmethod
     def of(cls, operand: Operand) -> "Value":
