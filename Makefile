@@ -2,9 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 DEVICE ?= cuda
-GPU_TESTS ?= tests/ops tests/kernels $(foreach name,limits memory failures,tests/serving/test_$(name)*.py)
+GPU_TESTS ?= tests/ops tests/kernels tests/memory $(foreach name,limits memory failures,tests/serving/test_$(name)*.py)
 
-.PHONY: demo test test-kernels test-torch test-recovery test-compatibility test-packaging test-deploy test-gpu check-gpu lint stubs methods bench
+.PHONY: demo test test-kernels test-memory test-torch test-recovery test-compatibility test-packaging test-deploy test-gpu check-gpu lint stubs methods bench
 
 demo: $(READY)
 	$(BIN)/gradwire demo
@@ -17,6 +17,10 @@ test: $(READY)
 test-kernels: $(READY)
 	$(BIN)/pip install --quiet -r tests/kernels/requirements.txt
 	$(BIN)/pytest -n 2 --dist loadfile tests/kernels $(ARGS)
+
+# Predicted memory beside measured peaks, and a crowd of clients under a small limit.
+test-memory: $(READY)
+	$(BIN)/pytest -n 2 tests/memory $(ARGS)
 
 # The torch device on torch's own table of ops, torch_geometric, large models and dying replicas.
 test-torch: $(READY)

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from gradwire_server.config import ConfigError, read_config
 
-_ENVIRONMENT = {
+ENVIRONMENT = {
     # gRPC's own lines would break the JSON log, and repeat what our errors say.
     "GRPC_VERBOSITY": "NONE",
     # Between kernels, spinning OpenMP threads would take the cores from the network.
@@ -32,7 +32,7 @@ def _serve() -> int:
 
 
 def main() -> NoReturn:
-    for name, value in _ENVIRONMENT.items():
+    for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     try:
         status = _serve()

@@ -7,7 +7,6 @@ import torch
 from gradwire_server import backend
 from gradwire_server.config import ConfigError
 from gradwire_server.kernels import choice
-from gradwire_server.memory.host import host_memory
 from gradwire_server.out_of_memory import is_out_of_memory as is_out_of_memory
 
 # Plans hold device memory that admission cannot see.
@@ -47,8 +46,8 @@ def describe(device: torch.device) -> str:
     return f"{platform.machine()}, {torch.get_num_threads()} threads"
 
 
-def total_memory(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else host_memory()
+def gpu_memory(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[1]
 
 
 def release_cached_memory(device: torch.device) -> None:

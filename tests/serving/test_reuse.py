@@ -23,11 +23,11 @@ class Unlimited:
     def check(self): ...
 
 
-def execute(inputs, *steps):
+def execute(inputs, *steps, **attributes):
     """Each step is an op's name and its operands. Like a server, this hands over the list of inputs."""
-    nodes = tuple(Apply(OPS[name], tuple(refs), OPS[name].bind({})) for name, *refs in steps)
-    program = Program(len(inputs), nodes, (len(inputs) + len(nodes) - 1,))
-    routine = routine_of(plan(program, [Spec(dtypes.FLOAT32, tuple(x.shape)) for x in inputs]))
+    nodes = tuple(Apply(OPS[name], tuple(refs), OPS[name].bind(attributes)) for name, *refs in steps)
+    specs = [Spec(dtypes.FLOAT32 if x.is_floating_point() else dtypes.INT64, tuple(x.shape)) for x in inputs]
+    routine = routine_of(plan(Program(len(inputs), nodes, (len(inputs) + len(nodes) - 1,)), specs))
     return executor.execute(routine, inputs, Unlimited(), devices.open_device(DEVICE))[0]
 
 
@@ -42,6 +42,24 @@ def test_a_chain_stays_in_the_memory_of_a_donated_input():
     assert result.data_ptr() == address
     torch.testing.assert_close(result, (other - (other * other).sqrt() + other) / other, rtol=0, atol=0, equal_nan=True)
     assert torch.equal(other, ramp())
+
+
+WRITES = {
+    "a slice": (("set_slice", 0, 1), {"starts": (5, 0), "counts": (3, 300), "steps": (-2, 1)}),
+    "rows": (("index_put", 0, 1, 2), {}),
+    "rows, adding up": (("index_put", 0, 1, 2), {"accumulate": True}),
+}
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_a_write_goes_into_a_donated_base_with_the_same_result(name):
+    step, attributes = WRITES[name]
+    held = [ramp(), torch.randn(3, 300, device=DEVICE), torch.tensor([7, -1, 7], device=DEVICE)]
+    inputs = [ramp(), *held[1:]]
+    address, result = inputs[0].data_ptr(), execute(inputs, step, **attributes)
+    assert result.data_ptr() == address
+    assert torch.equal(result, execute(held.copy(), step, **attributes))
+    assert torch.equal(held[0], ramp()) and not torch.equal(result, ramp())
 
 
 HOLDERS = {

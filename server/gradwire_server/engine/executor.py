@@ -103,6 +103,8 @@ class _Run:
                         self._apply(instruction, values, path, position, graph_only)
                     else:
                         self._differentiate(instruction, values, (*path, position))
+                    if instruction.is_trimmed:
+                        _trim_results(instruction, values)
                 except _DATA_ERRORS as error:
                     if errors is None:
                         raise _located((*path, position), instruction.step, error) from None
@@ -140,7 +142,7 @@ class _Run:
         return Context(step.operands, step.results[0], self, expectations, graph_only, self._device, step.results, out)
 
     def _apply(self, instruction: Instruction, values: list[Any], path: Path, position: int, graph_only: bool) -> None:
-        step, inputs, first_result, _, _, _, _, forward, params, conversions, dtype, reusable = instruction
+        step, inputs, first_result, _, _, _, _, _, forward, params, conversions, dtype, reusable = instruction
         out = reuse.spare_buffer(values, reusable, inputs) if reusable else None
         operands = [values[number] for number in inputs]
         for index, convert in conversions:
@@ -174,6 +176,13 @@ class _Run:
             check = None if instruction.inner.is_short else self.check
             results = differentiation.by_autograd(step, operands, forward, check)
         values[first : first + len(results)] = results
+
+
+def _trim_results(instruction: Instruction, values: list[Any]) -> None:
+    for number in range(instruction.first_result, instruction.first_result + len(instruction.step.results)):
+        result = values[number]
+        if isinstance(result, Tensor) and 8 * result.untyped_storage().nbytes() > 9 * result.nbytes:
+            values[number] = result.clone()
 
 
 def _as_promised(step: Step, results: Iterable[Value]) -> list[Value]:

@@ -11,6 +11,7 @@ from gradwire_protos.ir.program import Apply
 from gradwire_protos.ir.spec import Spec
 from gradwire_server.engine import effort, reuse
 from gradwire_server.kernels import KERNELS
+from gradwire_server.memory import costs, traits
 from gradwire_server.sparse.tensor import Sparse, Value, map_values, values_of
 from gradwire_server.torch_types import TORCH, cast, working_type
 
@@ -27,6 +28,8 @@ class Instruction(NamedTuple):
     checks_caller: bool
     # Whether the data decides how much memory it takes.
     is_uncounted: bool
+    # Whether a result may turn out to be a small part of a large block, which it must not keep alive.
+    is_trimmed: bool
     # For a Vjp, what it differentiates. The other fields are for an op.
     inner: "Routine | None" = None
     forward: Any = None
@@ -63,7 +66,7 @@ def routine_of(plan: Plan, *, is_differentiated: bool = False) -> Routine:
         checks = unchecked + cost >= _EFFORT_BETWEEN_CHECKS
         unchecked = cost + (0 if checks else unchecked)
         is_uncounted = step.has_uncounted_operand or any(x.is_sparse and x.nnz is None for x in step.results)
-        common = (step, step.node.inputs, made, tuple(finished), checks, is_uncounted)
+        common = (step, step.node.inputs, made, tuple(finished), checks, is_uncounted, _is_trimmed(step))
         if step.inner is not None:
             instructions.append(Instruction(*common, routine_of(step.inner, is_differentiated=True)))
         else:
@@ -71,6 +74,13 @@ def routine_of(plan: Plan, *, is_differentiated: bool = False) -> Routine:
             instructions.append(Instruction(*common, None, *_call_of(step), reusable))
         made += len(step.results)
     return Routine(plan, tuple(instructions), (None,) * (made - len(plan.inputs)), effort.is_short(plan))
+
+
+def _is_trimmed(step: Step) -> bool:
+    # A transform's gradient is cropped from the longer signal.
+    inner = step.inner.steps if step.inner else ()
+    specs = [spec for each in (step, *inner) for spec in (*each.operands, *each.results)]
+    return not traits.is_view(step) and max(map(costs.of_values, specs)) >= traits.LARGE_BYTES
 
 
 def _call_of(step: Step) -> tuple[Any, dict[str, Any], tuple[Any, ...], torch.dtype | None]:

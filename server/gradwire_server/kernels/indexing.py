@@ -42,10 +42,13 @@ def index(context: Context, x: Tensor, *indices: Tensor) -> Tensor:
     return take(movable(x).flatten(0, len(indices) - 1), positions).reshape(context.result.shape)
 
 
-def _overwritten(rows: Tensor, positions: Tensor, values: Tensor) -> Tensor:
+def _overwritten(rows: Tensor, positions: Tensor, values: Tensor, *, in_place: bool = False) -> Tensor:
     """On a GPU any of several writes to one row may win, so all but the last go to a spare row."""
     turns = torch.arange(len(positions), device=rows.device)
     last = positions.new_empty(len(rows)).index_fill_(0, positions, 0).scatter_reduce_(0, positions, turns, "amax")
+    if in_place:
+        # No gradient is needed, so the writes to one row can just as well all carry the last one's values.
+        return rows.index_copy_(0, positions, values.index_select(0, last[positions]))
     targets = positions.masked_fill(last[positions] != turns, len(rows))
     return torch.cat([rows, rows[:1]]).index_copy_(0, targets, values)[:-1]
 
@@ -64,8 +67,12 @@ def index_put(context: Context, x: Tensor, values: Tensor, *indices: Tensor, acc
     positions = _row_positions(context, x, indices)
     rows = movable(x).flatten(0, len(indices) - 1)
     values = movable(converted(values, x.dtype)).expand(shape).reshape(len(positions), *rows.shape[1:])
-    written = rows + add_up(values, positions, len(rows)) if accumulate else _overwritten(rows, positions, values)
-    return written.reshape(x.shape)
+    in_place = context.out is x
+    if accumulate:
+        written = torch.add(rows, add_up(values, positions, len(rows)), out=rows if in_place else None)
+    else:
+        written = _overwritten(rows, positions, values, in_place=in_place)
+    return x if in_place else written.reshape(x.shape)
 
 
 def _sum_bytes(step: Step) -> int:

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.planning import Step
+from gradwire_protos.ir.program import Apply
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims
 from gradwire_server.kernels.indices import in_range
@@ -53,11 +54,16 @@ def embedding(context: Context, table: Tensor, index: Tensor) -> Tensor:
 
 def _segment_bytes(step: Step) -> int:
     x, result = step.operands[0], step.results[0]
-    counts = 16 * result.shape[0]
-    return add_up_bytes(prod(x.shape), prod(result.shape), max(x.dtype.itemsize, 4)) + counts + _lookup_bytes(step)
+    assert isinstance(step.node, Apply)
+    # The mean divides its sums. The extremes compare each row with its segment's, and add up the winners.
+    copies = {"sum": 0, "mean": prod(result.shape)}.get(
+        step.node.params["reduce"], 3 * (prod(x.shape) + prod(result.shape))
+    )
+    others = 16 * result.shape[0] + copies * max(x.dtype.itemsize, 4)
+    return add_up_bytes(prod(x.shape), prod(result.shape), max(x.dtype.itemsize, 4)) + others + _lookup_bytes(step)
 
 
-@kernel("segment_reduce", promotes=False, workspace=2, extra_bytes=_segment_bytes)
+@kernel("segment_reduce", promotes=False, workspace=0, extra_bytes=_segment_bytes)
 def segment_reduce(context: Context, x: Tensor, segments: Tensor, *, count: int, reduce: str) -> Tensor:
     x, slots = workable(x), in_range(context, segments, count)
     if reduce == "sum":

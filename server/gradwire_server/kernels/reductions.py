@@ -48,7 +48,7 @@ def nanmean(context: Context, x: Tensor, *, dim: Shape, keepdim: bool) -> Tensor
     return torch.where(count > 0, nansum(context, x, dim=dim, keepdim=keepdim) / count.clamp(min=1), torch.nan)
 
 
-@kernel("norm", workspace=3)
+@kernel("norm", workspace=1.5)
 def norm(context: Context, x: Value, *, p: float) -> Tensor:
     values = values_of(x)
     if not values.numel():

@@ -45,7 +45,7 @@ for _name, _workspace in (("amax", 0.5), ("amin", 0.5), ("any", 0), ("all", 0), 
     kernel(_name, workspace=_workspace)(partial(_over_dims, function=getattr(torch, _name)))
 for _name in ("argmax", "argmin"):
     kernel(_name, promotes=False)(partial(_over_one_dim, function=getattr(torch, _name)))
-kernel("prod", workspace=3)(partial(_over_one_dim, function=torch.prod))
+kernel("prod", workspace=1.5)(partial(_over_one_dim, function=torch.prod))
 
 
 @kernel("var", workspace=3)
@@ -67,7 +67,7 @@ def deviation(context: Context, x: Tensor, *, dim: Shape, keepdim: bool, correct
     return squared.masked_fill(squared == 0, 1).sqrt().masked_fill(squared == 0, 0)
 
 
-@kernel("vector_norm", workspace=3)
+@kernel("vector_norm", workspace=1.5)
 @unless_empty
 def vector_norm(context: Context, x: Tensor, *, p: float, dim: Shape, keepdim: bool) -> Tensor:
     x, dims = _with_dims(x, dim)

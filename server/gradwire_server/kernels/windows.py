@@ -157,7 +157,13 @@ def _even_means(x: Tensor, dim: int, count: int) -> Tensor:
     return (sums / (ends - starts).flatten()).movedim(-1, dim)
 
 
-@kernel("adaptive_avg_pool", extra_bytes=lambda step: 80 * _between_passes(step))
+def _even_mean_bytes(step: Step) -> int:
+    """Windows of unequal lengths are gathered by their positions."""
+    pairs = zip(step.operands[0].shape, step.results[0].shape, strict=True)
+    return 80 * _between_passes(step) if any(count and length % count for length, count in pairs) else 0
+
+
+@kernel("adaptive_avg_pool", extra_bytes=_even_mean_bytes)
 def adaptive_avg_pool(context: Context, x: Tensor, *, counts: Shape) -> Tensor:
     if not x.numel():
         return x.new_zeros(context.result.shape)

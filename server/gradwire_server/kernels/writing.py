@@ -16,7 +16,8 @@ from gradwire_server.torch_types import cast, converted, movable
 @kernel("set_slice", promotes=False, workspace=0.5)
 def set_slice(context: Context, x: Tensor, y: Tensor, *, starts: Shape, counts: Shape, steps: Shape) -> Tensor:
     slices, reversed_dims = forward_slices(starts, counts, steps)
-    written, part = x.clone(memory_format=torch.contiguous_format), converted(y, x.dtype).expand(counts)
+    written = x if context.out is x else x.clone(memory_format=torch.contiguous_format)
+    part = converted(y, x.dtype).expand(counts)
     written[slices] = movable(part).flip(reversed_dims) if reversed_dims else part
     return written
 

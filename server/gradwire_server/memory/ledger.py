@@ -29,14 +29,14 @@ _MEASURE_SECONDS = 0.005
 class Memory:
     def __init__(self, config: Config, device: torch.device, owners: int) -> None:
         on_cpu = device.type == "cpu"
-        limit = config.memory_limit or int(devices.total_memory(device) * (_HOST_SHARE if on_cpu else _GPU_SHARE))
+        host_limit = int(host_memory() * _HOST_SHARE)
+        limit = config.memory_limit or (host_limit if on_cpu else int(devices.gpu_memory(device) * _GPU_SHARE))
         cache_limit = int(limit * _CACHE_SHARE) if config.cache_limit is None else config.cache_limit
         if cache_limit > limit:
             raise ConfigError(f"--cache-limit is {cache_limit} bytes, above the memory limit of {limit}")
         self.store = Store(cache_limit, config.cache_idle, owners)
         self.device = Admission("memory", limit, config.queue_limit, owners, self.store.protected_from)
         # Beside a GPU, the tensors on their way in and out fill a second memory.
-        host_limit = int(host_memory() * _HOST_SHARE)
         self.staging = None if on_cpu else Admission("host memory", host_limit, config.queue_limit, owners, lambda _: 0)
         # How much a client may send on a stream before the server reads any of it.
         self.window = min(max((self.staging or self.device).limit // _WINDOW_SHARE, _LEAST_WINDOW), _MOST_WINDOW)

@@ -1,0 +1,58 @@
+"""Runs a plan as a server would, and gives what was reserved for it beside the most that it held."""
+
+import ctypes
+import os
+import warnings
+
+import torch
+
+from gradwire_protos.ir.planning import plan
+from gradwire_server import devices
+from gradwire_server.engine import executor, transfer
+from gradwire_server.engine.routines import routine_of
+from gradwire_server.memory import heap, prediction
+from tests.memory.programs import upload
+from tests.support.servers import DEVICE, peak_resident_bytes, reset_peak_resident_bytes
+
+_M_MMAP_THRESHOLD = -3
+
+
+def prepare_process():
+    """Large blocks are then mapped on their own, so that resident memory follows what is alive."""
+    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 64 << 10)
+    warnings.simplefilter("ignore")
+    devices.open_device(DEVICE)
+
+
+class _Budget:
+    reserved = 0
+
+    def reserve(self, nbytes):
+        self.reserved += nbytes
+
+    def check(self): ...
+
+
+def _peak():
+    """Since it was last asked."""
+    if DEVICE != "cpu":
+        peak = torch.cuda.max_memory_allocated(DEVICE)
+        torch.cuda.reset_peak_memory_stats(DEVICE)
+        return peak
+    peak = peak_resident_bytes(os.getpid())
+    reset_peak_resident_bytes(os.getpid())
+    return peak
+
+
+def predicted_and_measured(program, specs):
+    checked, device, budget = plan(program, specs), torch.device(DEVICE), _Budget()
+    routine = routine_of(checked)
+    heap.trim()
+    _peak()
+    idle = _peak()
+    uploads = list(map(upload, specs))
+    _peak()
+    inputs = [transfer.load(tensor, device) for tensor in uploads]
+    outputs = executor.execute(routine, inputs.copy(), budget, device)
+    [transfer.unload(value, spec, inputs, specs) for value, spec in zip(outputs, checked.outputs, strict=True)]
+    return prediction.footprint_of(checked, frozenset()).device + budget.reserved, _peak() - idle

@@ -1,0 +1,145 @@
+"""Seeded random programs over every op, on tensors large enough for their memory to be measured."""
+
+from contextlib import suppress
+from math import prod
+
+import numpy as np
+
+from gradwire_protos.errors import InvalidArgument, LimitExceeded
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.attributes import REQUIRED
+from gradwire_protos.ir.planning import has_gradient, plan, plan_step
+from gradwire_protos.ir.program import Apply, Program, gradient_of
+from gradwire_protos.ir.spec import Layout, Spec
+from gradwire_protos.ops.indexing import selected_shape
+from gradwire_protos.wire.codec import HostTensor
+
+N = 512
+ENTRIES = N * N // 8
+_IMAGE = (N // 64, 16, N // 8, 32)
+# Values to try for an attribute of each name. The op's rule decides which fit.
+_ATTRIBUTES = {
+    "dim": [0, 1, -1, (0, 1)],
+    "lengths": [(N + 200,), (N // 2,), (N - 3, 2 * N)],
+    "dims": [(1, 0), (0, 1)],
+    "dim0": [0],
+    "dim1": [1],
+    "shifts": [(3, 5)],
+    "shape": [(N, N), (N // 2, 2 * N), (N // 2, N), _IMAGE],
+    "strides": [(N, 1), (1, N), (N // 2, 1)],
+    "offset": [0],
+    "starts": [(0, 0), (N - 1, 0)],
+    "counts": [(N, N), (N - 1, N), (1, N), (N // 2, N // 2), (16, 16)],
+    "steps": [(1, 1), (2, 2), (-1, 1)],
+    "pad": [(2, 2), (1, 1, 3, 3)],
+    "size": [(2, 2), (3, 3)],
+    "count": [N, N * N, ENTRIES],
+    "length": [N * N],
+    "low": [0],
+    "high": [N],
+    "p": [2, 3, 0.5],
+    "value": [1],
+    "equation": ["ij,jk->ik", "ij,ij->i", "ij->ji"],
+    "rule": ["any"],
+    "dtype": [dtypes.FLOAT32, dtypes.FLOAT64],
+}
+
+
+# These take only particular data, or only tiny operands. The tests of a whole server cover the first three.
+LEFT_OUT = {"sparse.cg", "coo", "csr", "is_nonzero"}
+
+
+def _inputs(dtype):
+    floats = [Spec(dtype, shape) for shape in ((N, N), (N, N), (N,), (N, 1), _IMAGE, (16, 16, 3, 3), (N, N // 2, 2))]
+    others = [Spec(dtypes.INT64, shape) for shape in ((N,), (N, N), (2, ENTRIES), (ENTRIES,))]
+    others += [Spec(dtypes.BOOL, (N, N)), Spec(dtypes.COMPLEX64, (N, N)), Spec(dtype, (ENTRIES,))]
+    numbers = [Spec(kind, (), Layout.SCALAR) for kind in (dtypes.FLOAT64, dtypes.INT64)]
+    sparse = [Spec(dtype, (N, N), layout, 2, ENTRIES, listed=True) for layout in (Layout.COO, Layout.CSR)]
+    return [*floats, *others, *numbers, *sparse]
+
+
+def _params(random, op):
+    given = {}
+    for name, attribute in op.attributes.items():
+        if attribute.choices:
+            given[name] = random.choice(attribute.choices)
+        elif name in _ATTRIBUTES and (attribute.default is REQUIRED or random.random() < 0.7):
+            given[name] = random.choice(_ATTRIBUTES[name])
+        elif attribute.type is bool and (attribute.default is REQUIRED or random.random() < 0.2):
+            given[name] = random.random() < 0.5
+    return op.bind(given)
+
+
+def _suits_the_data(step):
+    """What a rule cannot know: whether the values that `upload` makes will do, in reasonable time."""
+    name, operands, params = step.node.name, step.operands, step.node.params
+    if name == "index_put":
+        return prod(selected_shape(operands[0], operands[2:])) <= 3 * N * N
+    if name in ("quantile", "nanquantile"):
+        return operands[1].dtype.is_inexact
+    return params.get("count") == N * N if name == "nonzero" else True
+
+
+def _node(random, op, specs, usable):
+    """A node of this op on some of the usable values, and its results. Later values are likelier to be picked."""
+    for attempt in range(4000):
+        arity = len(op.operands) + op.is_variadic * random.randrange(2)
+        pool = usable[-3:] if attempt < 10 else usable
+        inputs = tuple(random.choice(random.choice((pool, usable))) for _ in range(arity))
+        with suppress(InvalidArgument, LimitExceeded):
+            step = plan_step(Apply(op, inputs, _params(random, op)), tuple(specs[number] for number in inputs))
+            largest = max(prod(spec.values_shape) for spec in (*step.operands, *step.results))
+            if ENTRIES <= largest <= 3 * N * N and _suits_the_data(step):
+                return step.node, step.results
+    raise LookupError(f"nothing here fits {op.name}: add operands or attributes for it")
+
+
+def program_of(random, ops, dtype, *, is_dense=False):
+    """These ops in turn, and the specs of the inputs. Every result that no later op reads is an output."""
+    offered = _inputs(dtype)
+    specs, nodes = offered.copy(), []
+    # The plain matrices are there several times, so that most ops get them.
+    usable = [number for number, spec in enumerate(specs) if not (is_dense and spec.is_sparse)] + [0, 1] * 5
+    for op in ops:
+        node, results = _node(random, op, specs, usable)
+        nodes.append(node)
+        # A computed integer would be out of range as an index.
+        usable += [n for n, spec in enumerate(results, len(specs)) if spec.dtype.is_inexact] * 2
+        specs += results
+    read = {number for node in nodes for number in node.inputs}
+    kept = [number for number in range(len(specs)) if number in read or number >= len(offered)]
+    renumbered = {old: new for new, old in enumerate(kept)}
+    nodes = [node.with_inputs(tuple(map(renumbered.get, node.inputs))) for node in nodes]
+    inputs = [specs[number] for number in kept if number < len(offered)]
+    outputs = tuple(renumbered[number] for number in kept if number not in read)
+    return Program(len(inputs), tuple(nodes), outputs), inputs
+
+
+def differentiated(program, inputs):
+    """Its gradient in every floating input, or None if it has none."""
+    outputs = plan(program, inputs).outputs
+    wanted = [position for position, spec in enumerate(inputs) if has_gradient(spec)]
+    seeded = [position for position, spec in enumerate(outputs) if spec.dtype.is_inexact]
+    if not (wanted and seeded):
+        return None
+    listed = {"nnz": ENTRIES, "listed": True, "layout": Layout.COO}
+    cotangents = [outputs[i]._replace(**listed) if outputs[i].is_sparse else outputs[i] for i in seeded]
+    return gradient_of(program, wanted, seeded), [*inputs, *cotangents]
+
+
+def upload(spec):
+    """Indices are in range for any op, and a sparse tensor has as many distinct positions as fit, out of order."""
+    if spec.layout is Layout.SCALAR:
+        return HostTensor(spec, np.array(0.5 if spec.dtype.is_inexact else 1))
+    count = prod(spec.values_shape)
+    if spec.dtype.is_inexact or spec.dtype is dtypes.BOOL:
+        values = np.resize(np.linspace(0.1, 0.9, 1009).astype(spec.dtype.storage), count)
+    else:
+        values = np.arange(count) * 7 % (N // 2)
+    values = values.reshape(spec.values_shape)
+    if not spec.is_sparse:
+        return HostTensor(spec, values)
+    keys = np.arange(spec.nnz)[::-1] * max(prod(spec.sparse_shape) // spec.nnz, 1) % prod(spec.sparse_shape)
+    if spec.layout is Layout.COO:
+        return HostTensor(spec, values, (np.stack(np.unravel_index(keys, spec.sparse_shape)),))
+    return HostTensor(spec, values, (np.arange(N + 1) * (ENTRIES // N), keys % N))
