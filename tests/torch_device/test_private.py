@@ -90,6 +90,16 @@ def test_the_modes():
         assert torch.ones(1).as_subclass(Refusing).sum() == 1
 
 
+def test_a_function_can_be_kept_from_the_compiler():
+    @private.never_compiled
+    def plain(x):
+        return x + 1
+
+    graphs = []
+    assert torch.compile(plain, backend=lambda graph, inputs: graphs.append(graph) or graph)(torch.ones(())) == 2
+    assert not graphs
+
+
 def test_no_other_file_of_the_device_reaches_into_torch():
     for path in set(Path(private.__file__).parent.rglob("*.py")) - {Path(private.__file__)}:
         for node in ast.walk(ast.parse(path.read_text())):

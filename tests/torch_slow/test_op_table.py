@@ -3,6 +3,7 @@
 import pytest
 
 from gradwire.frontends.torch.device import dispatch
+from gradwire.frontends.torch.device.lowerings.table import overload
 from tests.torch_slow.compare import judge
 
 pytest.importorskip("expecttest", reason="needs tests/torch_slow/requirements.txt")
@@ -42,6 +43,5 @@ def test_every_fft_median_and_sparse_entry_agrees(verdicts):
     ids=["an ignored argument", "a wrong gradient"],
 )
 def test_the_comparison_sees(remote, monkeypatch, name, op, faulty):
-    handler_of = dispatch.handler_of
-    monkeypatch.setattr(dispatch, "handler_of", lambda each: faulty if str(each) == f"aten.{op}" else handler_of(each))
+    monkeypatch.setitem(dispatch._handlers, id(overload(op)), faulty)
     assert judge(ENTRIES[name], remote).outcome == "wrong"

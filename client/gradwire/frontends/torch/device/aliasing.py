@@ -8,33 +8,37 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device import private
-from gradwire.frontends.torch.device.geometry import Geometry
+from gradwire.frontends.torch.device.geometry import Geometry, chain
 from gradwire.frontends.torch.device.lowerings.table import Ints, cast, lowers
 from gradwire.frontends.torch.device.private import Op
 from gradwire.frontends.torch.device.tensor import DeviceTensor, nbytes_of, view_of
+from gradwire_protos.ir.spec import Spec
 
 Handler = Callable[..., Any]
 # A factory's `out=` variant takes these from the tensor that it fills.
 _FACTORY_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 
 
-@lru_cache(4096)
-def _viewed(op: Op, source: Geometry, nbytes: int, args: tuple[Any, ...], kwargs: tuple[Any, ...]) -> Any:
-    found = op(source.on_meta(nbytes), *args, **dict(kwargs))
-    return Geometry.of(found) if isinstance(found, Tensor) else [Geometry.of(each) for each in found]
-
-
 def viewing(op: Op) -> Handler:
+    @lru_cache(1024)
+    def plan(memory: Spec, source: Geometry | None, args: tuple[Any, ...], kwargs: tuple[Any, ...]) -> Any:
+        """The geometry and the chain of the view, or a list of those."""
+        found = op((source or Geometry.whole(memory)).on_meta(nbytes_of(memory)), *args, **dict(kwargs))
+        views = [Geometry.of(each) for each in ([found] if isinstance(found, Tensor) else found)]
+        plans = [(each, chain(memory, each)) for each in views]
+        return plans[0] if isinstance(found, Tensor) else plans
+
     def view(x: DeviceTensor, *args: Any, **kwargs: Any) -> Any:
         if torch.is_inference_mode_enabled() and not x.is_inference():
             # A view shares its base's count of writes, which a tensor made in inference mode cannot do.
             with torch.inference_mode(False):
                 return view(x, *args, **kwargs)
-        args = tuple([tuple(each) if type(each) is list else each for each in args])
-        found = _viewed(op, x._geometry or Geometry.of(x), nbytes_of(x._memory_spec()), args, tuple(kwargs.items()))
-        if isinstance(found, Geometry):
-            return view_of(x._held._cell, found, x._root)
-        return [view_of(x._held._cell, each, x._root) for each in found]
+        args = args and tuple([tuple(each) if type(each) is list else each for each in args])
+        cell, root = x._held._cell, x._root
+        found = plan(x._memory_spec(), x._geometry, args, tuple(kwargs.items()))
+        if type(found) is tuple:
+            return view_of(cell, found[0], root, found[1])
+        return [view_of(cell, each, root, views) for each, views in found]
 
     return view
 

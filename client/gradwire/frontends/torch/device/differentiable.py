@@ -16,7 +16,6 @@ from gradwire.frontends.torch.device.tensor import SparseTensor, wrap
 from gradwire.graph import sites
 from gradwire.graph.journal import Journal
 from gradwire.graph.values import Ref
-from gradwire.local.torch_modes import not_compiled
 from gradwire_protos.ir.attributes import Params
 from gradwire_protos.ir.program import Apply, Program, gradient_of, program_of, read_by_backward
 from gradwire_protos.ir.spec import Layout, Spec
@@ -27,6 +26,8 @@ _WITH_VALUES = Apply(OPS["sparse.with_values"], (), Params.of({}))
 
 def _record(journal: Journal, program: Program, operands: Sequence[Any]) -> tuple[Tensor, ...]:
     refs = [x if isinstance(x, Ref) else ref_of(journal, x) for x in operands]
+    if node := program.sole_node():
+        return tuple(map(wrap, journal.record(node.with_inputs(()), refs, sites.caller())))
     return tuple(map(wrap, journal.inline(program, refs, [sites.caller()] * len(program.nodes))))
 
 
@@ -72,7 +73,7 @@ class _Call(torch.autograd.Function):
         return results
 
     @staticmethod
-    @not_compiled
+    @private.never_compiled
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         journal, program = ctx.journal, ctx.program
         found: list[Tensor | None] = [None] * program.arity

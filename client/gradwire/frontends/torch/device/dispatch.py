@@ -10,7 +10,6 @@ from gradwire.frontends.torch.device.aliasing import Handler
 from gradwire.frontends.torch.device.lowerings import FACTORIES, LOWERINGS, TRANSPARENT
 from gradwire.frontends.torch.device.private import Op
 from gradwire.frontends.torch.device.tensor import DeviceTensor
-from gradwire.local.torch_modes import not_compiled
 
 
 class Unsupported(NotImplementedError):
@@ -71,15 +70,25 @@ def handler_of(op: Op) -> Handler:
     return _by_other_ops(op, portable, may_recurse=False) if portable else partial(refuse, op)
 
 
-@not_compiled
+# By the op's id, because hashing an op runs Python code. `handler_of` keeps the ops alive.
+_handlers: dict[int, Handler] = {}
+
+
+@private.never_compiled
 def _dispatch(kind: type, op: Op, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Any:
-    return handler_of(op)(*args, **kwargs) if kwargs else handler_of(op)(*args)
+    handler = _handlers.get(id(op)) or _handlers.setdefault(id(op), handler_of(op))
+    return handler(*args, **kwargs) if kwargs else handler(*args)
+
+
+@private.never_compiled
+def _kernel(op: Op, /, *args: Any, **kwargs: Any) -> Any:
+    return _dispatch(DeviceTensor, op, (), args, kwargs)
 
 
 def install() -> None:
     DeviceTensor.__torch_dispatch__ = classmethod(_dispatch)  # type: ignore[assignment]
     for op in FACTORIES:
-        private.register_kernel(op, not_compiled(handler_of(op)), private.FOR_DENSE)
+        private.register_kernel(op, partial(_kernel, op), private.FOR_DENSE)
     for op in TRANSPARENT:
-        private.register_kernel(op, not_compiled(LOWERINGS[op]), private.ABOVE_AUTOGRAD)
+        private.register_kernel(op, partial(_kernel, op), private.ABOVE_AUTOGRAD)
     private.register_device_module()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.torch_dense import dtype_of
+from gradwire.frontends.torch.torch_dense import LIBRARY, dtype_of
 from gradwire.graph.values import Ref
 from gradwire.graph.views import View, writes_back
 from gradwire_protos.ir.program import Apply
@@ -32,6 +32,10 @@ class Geometry(NamedTuple):
     @classmethod
     def of(cls, x: Tensor) -> "Geometry":
         return cls(tuple(x.shape), x.stride(), int(x.storage_offset()), x.dtype, x.is_conj(), x.is_neg())
+
+    @classmethod
+    def whole(cls, spec: Spec) -> "Geometry":
+        return cls(spec.shape, row_major(spec.shape), 0, LIBRARY.native_type(spec.dtype))
 
     def on_meta(self, nbytes: int) -> Tensor:
         """A tensor without data, on which torch can work out the geometry of a view."""

@@ -12,6 +12,7 @@ from torch._decomp import decomposition_table
 from torch._tensor_str import printoptions
 
 T = TypeVar("T", bound=Tensor)
+F = TypeVar("F", bound=Callable[..., Any])
 Op = Any
 
 # A device registered from Python as PrivateUse1 aborts the process on an exception during backward. This one of
@@ -22,6 +23,7 @@ NO_TORCH_FUNCTION: Any = torch._C._disabled_torch_function_impl
 print_options: Callable[..., Any] = printoptions
 without_torch_function: Callable[[], Any] = torch._C.DisableTorchFunctionSubclass
 is_transformed: Callable[[], bool] = torch._C._are_functorch_transforms_active
+# Takes a class, shape, strides, offset, memory format, type, layout and device. Keywords would cost a microsecond.
 dense_wrapper: Callable[..., Any] = Tensor._make_wrapper_subclass
 
 _Key = torch._C.DispatchKey
@@ -35,6 +37,14 @@ def register_kernel(op: Op, kernel: Callable[..., Any], keys: Sequence[Any]) -> 
     for key in keys:
         # `Library.impl` takes only a key's name, and cannot parse those of the sparse ones.
         _library.m.impl(op.name(), key, kernel, False)  # type: ignore[union-attr]
+
+
+def never_compiled(function: F) -> F:
+    """Keeps `torch.compile` out of a function and all that it calls. Unlike `compiler.disable`, it costs nothing."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
 
 
 def register_device_module() -> None:

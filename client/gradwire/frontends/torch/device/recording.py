@@ -1,7 +1,7 @@
 """Records our ops on device tensors. Autograd knows nothing of these calls."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -51,9 +51,21 @@ def node_on(name: str, refs: Sequence[Ref], attributes: Mapping[str, Any]) -> Ap
     return node_for(OPS[name], specs, attributes, prefers_double, lambda: refs[0].recorder.count_entries(refs[0]))
 
 
+@cache
+def _plain_node(name: str, default_type: torch.dtype) -> Apply | None:
+    """That of an op without attributes, unless it depends on the operands."""
+    op = OPS[name]
+    return None if op.entry_count else Apply(op, (), op.bind({}), default_type is torch.float64)
+
+
 def _record(journal: Journal, name: str, operands: Sequence[Any], attributes: Mapping[str, Any]) -> list[Ref]:
-    refs = [ref_of(journal, x) for x in operands]
-    return journal.record(node_on(name, refs, attributes), refs, sites.caller())
+    refs = []
+    for x in operands:
+        # This is the path of nearly every operand, and spares it two calls.
+        is_plain = type(x) is DeviceTensor and not x._held._views and (ref := x._held._cell.ref).recorder is journal
+        refs.append(ref if is_plain else ref_of(journal, x))
+    node = None if attributes else _plain_node(name, torch.get_default_dtype())
+    return journal.record(node or node_on(name, refs, attributes), refs, sites.caller())
 
 
 def run(name: str, /, *operands: Any, **attributes: Any) -> Tensor:
@@ -73,7 +85,7 @@ def pointwise(name: str, /, *operands: Any, **attributes: Any) -> Tensor:
     """As in torch, the result lies in memory as the first operand does, so the same calls to `view` work on it."""
     result, first = wrap(_record(journal_among(operands), name, operands, attributes)[0]), operands[0]
     view = getattr(first, "_geometry", None)
-    if view and view.shape == result._spec.shape and 0 not in view.strides and (strides := strides_like(first)):
+    if view and 0 not in view.strides and (strides := strides_like(first)) and view.shape == result.shape:
         return laid_out(result, strides)
     return result
 

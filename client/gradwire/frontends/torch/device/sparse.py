@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device import aliasing, dispatch, geometry, private, transfer
+from gradwire.frontends.torch.device import aliasing, dispatch, private, transfer
 from gradwire.frontends.torch.device.differentiable import call
 from gradwire.frontends.torch.device.geometry import Geometry
 from gradwire.frontends.torch.device.lowerings.table import Ints, lowers, overload
@@ -21,7 +21,6 @@ from gradwire.frontends.torch.device.recording import node_on, remembered, run
 from gradwire.frontends.torch.device.tensor import SparseTensor, view_of, wrap_sparse
 from gradwire.frontends.torch.torch_dense import dtype_of
 from gradwire.graph.views import View
-from gradwire.local.torch_modes import not_compiled
 from gradwire_protos.ops.common import reduced_dims
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -185,7 +184,7 @@ def _values_view(x: SparseTensor) -> Tensor:
     ref = x._held._ref()
     node = node_on("sparse.values", [ref], {})
     (spec,) = node.op.infer([ref.value.spec], node.params, False)
-    return view_of(x._held._cell, Geometry(spec.shape, geometry.row_major(spec.shape), 0, x.dtype), (View(node, spec),))
+    return view_of(x._held._cell, Geometry.whole(spec), (View(node, spec),))
 
 
 def _by_batch(x: Tensor, listed: Tensor) -> Tensor:
@@ -320,7 +319,7 @@ def new(x: Tensor, indices: Tensor, values: Tensor, shape: Ints) -> Tensor:
     return _coo(indices, values, shape, None)
 
 
-@not_compiled
+@private.never_compiled
 def _function(kind: type, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
     if not all(issubclass(each, Tensor) for each in types):
         return NotImplemented
@@ -333,7 +332,7 @@ def _function(kind: type, function: Any, types: Any, args: Sequence[Any] = (), k
         return handler(*args, **{name: value for name, value in kwargs.items() if name != "out"})
 
 
-@not_compiled
+@private.never_compiled
 def _dispatch(kind: type, op: Op, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Any:
     name, schema = private.name_of(op), private.schema_of(op)
     handler = PLAIN.get(name) or DIFFERENTIABLE.get(name)

@@ -26,6 +26,7 @@ DENSE = Kind(Home(torch_dense.LIBRARY))
 SPARSE = Kind(DENSE.home, torch_sparse.FORM)
 _TYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.BY_NAME.items()}
 _LAYOUTS = {Layout.COO: torch.sparse_coo, Layout.CSR: torch.sparse_csr}
+_STRIDED = torch.strided
 _OWN_STATE = ("_held", "_geometry", "_root")
 # torch's defaults: a tensor of more elements than this prints only the ends of each dim.
 _PRINTED_WHOLE = 1000
@@ -55,11 +56,13 @@ class DeviceTensor(Tensor):
     def assign(self, source: Tensor) -> None:
         """Writes values of this tensor's own shape and type, so that every alias sees them."""
         assert isinstance(source, DeviceTensor)
-        if self._geometry and any(not step and length > 1 for length, step in zip(*self._geometry[:2], strict=True)):
-            raise RuntimeError(
-                "this tensor is expanded, so several of its elements are one in memory; write to a clone"
-            )
-        self._held._assign(source._held)
+        held = self._held
+        if not held._views and held._cell.ref.value.spec.layout is Layout.DENSE:
+            held._cell.ref = held._cell.ref.recorder.journal.own(source._held._ref())
+        elif any(view.node.name == "expand" for view in held._views):
+            raise RuntimeError("this tensor is expanded, so several of its elements are one; write to a clone")
+        else:
+            held._assign(source._held)
 
     def become(self, other: Tensor) -> None:
         """From now on this is an alias of `other`, with its shape and type."""
@@ -139,10 +142,11 @@ def alike(moved: Tensor, original: Tensor) -> Tensor:
 
 def wrap(ref: Ref) -> DeviceTensor:
     """A new tensor in a cell of its own."""
-    spec, device = ref.value.spec, device_of(ref.recorder)  # type: ignore[arg-type]
+    spec = ref.value.spec
     if spec.layout is not Layout.DENSE:
         return wrap_sparse(Symbolic._of(Cell(ref), SPARSE))
-    made: DeviceTensor = private.dense_wrapper(DeviceTensor, spec.shape, dtype=_TYPES[spec.dtype], device=device)
+    dtype, device = _TYPES[spec.dtype], device_of(ref.recorder)  # type: ignore[arg-type]
+    made: DeviceTensor = private.dense_wrapper(DeviceTensor, spec.shape, None, None, None, dtype, _STRIDED, device)
     made._held = Symbolic._of(Cell(ref), DENSE)
     return made
 
@@ -159,16 +163,21 @@ def nbytes_of(spec: Spec) -> int:
     return prod(spec.shape) * spec.dtype.itemsize
 
 
-def view_of(cell: Cell, view: Geometry, root: tuple[View, ...] = ()) -> DeviceTensor:
+def view_of(
+    cell: Cell, view: Geometry, root: tuple[View, ...] = (), chain: tuple[View, ...] | None = None
+) -> DeviceTensor:
+    """`chain` is that of the geometry, for a caller that has it at hand."""
     memory = root[-1].spec if root else cell.ref.value.spec
+    shape, strides, offset, dtype, is_conj, is_neg = view
     device = device_of(cell.ref.recorder)  # type: ignore[arg-type]
     made: DeviceTensor = private.dense_wrapper(
-        DeviceTensor, *view[:3], dtype=view.dtype, device=device, storage_size=nbytes_of(memory)
+        DeviceTensor, shape, strides, offset, None, dtype, _STRIDED, device, storage_size=nbytes_of(memory)
     )
-    if view.is_conj or view.is_neg:
-        private.set_conjugate_and_negative(made, view.is_conj, view.is_neg)
+    if is_conj or is_neg:
+        private.set_conjugate_and_negative(made, is_conj, is_neg)
     held = made._held = Symbolic._of(cell, DENSE)
-    held._views, made._geometry, made._root = root + geometry.chain(memory, view), view, root
+    held._views = root + (geometry.chain(memory, view) if chain is None else chain)
+    made._geometry, made._root = view, root
     return made
 
 

@@ -63,9 +63,21 @@ def scalar_tensor(value: Number, **options: Any) -> Tensor:
     return _filled(value)((), **options)
 
 
+# The same without a second pass through torch's dispatcher.
+_DIRECT: dict[Any, Callable[..., Tensor]] = {
+    torch.zeros: _filled(0),
+    torch.ones: _filled(1),
+    torch.full: full,
+    torch.empty_strided: empty_strided,
+}
+
+
 def _beside(factory: Callable[..., Tensor], x: Tensor, *args: Any, dtype: Any = None, **options: Any) -> Tensor:
     """Calls one of torch's factories, which finds the device, with the type and device of `x` as defaults."""
-    return factory(*args, dtype=dtype or x.dtype, device=options.pop("device", None) or x.device, **options)
+    device = options.pop("device", None) or x.device
+    return (_DIRECT[factory] if device == x.device else factory)(
+        *args, dtype=dtype or x.dtype, device=device, **options
+    )
 
 
 @lowers("full_like")

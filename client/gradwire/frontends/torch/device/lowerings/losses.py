@@ -23,7 +23,7 @@ def _batched(scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _target_weights(scores: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
-    counts = target != ignore_index
+    counts = run("ne", target, ignore_index)
     if weight is None:
         return cast(counts, scores.dtype)
     if weight.shape != scores.shape[1:2]:
@@ -55,11 +55,11 @@ def nll_loss_backward(
     total: Tensor,
 ) -> Tensor:
     scores, classes = _batched(x, target)
-    each = run(
-        "mul",
-        cotangent / total if reduction == _MEAN else cotangent,
-        _target_weights(scores, classes, weight, ignore_index),
-    )
+    each = run("div", cotangent, total) if reduction == _MEAN else cotangent
+    if weight is None:
+        each = run("expand", each, shape=tuple(classes.shape))
+    else:
+        each = run("mul", each, _target_weights(scores, classes, weight, ignore_index))
     found = gradient("nll_loss", each, scores, classes, ignore_index=ignore_index)
     return found if x.ndim > 1 else reshape(found, x.shape)
 

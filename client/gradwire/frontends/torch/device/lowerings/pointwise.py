@@ -54,7 +54,9 @@ def add(x: Operand, y: Operand, alpha: Number = 1) -> Tensor:
 
 @lowers("sub.Tensor", "sub.Scalar")
 def sub(x: Operand, y: Operand, alpha: Number = 1) -> Tensor:
-    return add(x, y, -alpha) if alpha != 1 and _is_inexact(x) else pointwise("sub", x, y, alpha=alpha)
+    if alpha == 1:
+        return pointwise("sub", x, y)
+    return add(x, y, -alpha) if _is_inexact(x) else pointwise("sub", x, y, alpha=alpha)
 
 
 @lowers("rsub.Tensor", "rsub.Scalar")
