@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import kernels, links, offload, plot, recording, scaling, wire
+from benchmarks import kernels, links, offload, plot, recording, scaling, training, wire
 from benchmarks.timing import HEADER, Row
 from tests.support.servers import ROOT, Server
 
@@ -25,7 +25,7 @@ _CONTESTS = {
     "solves": kernels.solves,
 }
 # Only "client" needs a network, to install the light client.
-_PARTS = [*_CONTESTS, "link", "tiles", "recording", "checkpoints", "clients", "growth", "client"]
+_PARTS = [*_CONTESTS, "link", "training", "aten", "tiles", "recording", "checkpoints", "clients", "growth", "client"]
 
 
 def main() -> None:
@@ -48,6 +48,8 @@ def main() -> None:
         contests = [_CONTESTS[part](remote, options.device, options.rounds) for part in parts if part in _CONTESTS]
         if "link" in parts:
             contests.append(offload.training_steps(server.address, options.cora, options.rounds))
+        if "training" in parts:
+            contests.append(training.steps(server.address, options.cora.parent, options.device, options.rounds))
         if "tiles" in parts:
             contests.append(recording.tiles(server.address, options.rounds))
         for contest in contests:
@@ -56,6 +58,8 @@ def main() -> None:
                 rows.append(row)
         if "recording" in parts:
             recording.print_recording(server.address, options.rounds)
+        if "aten" in parts:
+            training.print_client_time(remote, options.cora.parent, options.rounds)
         if "checkpoints" in parts:
             recording.print_checkpoints(server.address)
         if "clients" in parts:

@@ -27,6 +27,20 @@ def _work(port: int) -> None:
     rpc.shutdown()
 
 
+@contextmanager
+def worker_process() -> Iterator[None]:
+    """While this lasts, a process named "worker" takes calls."""
+    port = free_port()
+    worker = multiprocessing.get_context("spawn").Process(target=_work, args=(port,), daemon=True)
+    worker.start()
+    _join(0, port)
+    try:
+        yield
+    finally:
+        rpc.shutdown()
+        worker.join()
+
+
 def _rfft_on(device: str, x: Tensor) -> Tensor:
     return torch.fft.rfft(x.to(device)).cpu()
 
@@ -42,12 +56,5 @@ def start(device: str) -> Iterator[Callable[..., Any]]:
             autograd.backward(context, [GivenCotangent.apply(result, cotangent)])
             return result, autograd.get_gradients(context)[x]
 
-    port = free_port()
-    worker = multiprocessing.get_context("spawn").Process(target=_work, args=(port,), daemon=True)
-    worker.start()
-    _join(0, port)
-    try:
+    with worker_process():
         yield step
-    finally:
-        rpc.shutdown()
-        worker.join()

@@ -7,24 +7,27 @@ import torch
 
 import gradwire
 from tests.support.relay import Relay
-from tests.torch_device.models import local
 
 # The first steps upload the data and make the optimizer's state, so they are other programs than the rest.
 WARM_UP = 3
 
 
-def losses_of(job, put, steps):
+def started(make_job, *put):
+    """Every run of a job draws the same weights, data and batches."""
     torch.manual_seed(0)
-    step = job(put)
+    return make_job().start(*put)
+
+
+def losses_of(make_job, steps, *put):
+    step = started(make_job, *put)
     return [step() for _ in range(steps)]
 
 
-def assert_follows(server, job, steps=8, round_trips=1, batch_bytes=0, rel=1e-3):
+def assert_follows(server, make_job, steps=8, round_trips=1, batch_bytes=0, rel=1e-3):
     """The losses are the local ones, and a warm step takes these round trips and under 50 KB beyond its batch."""
-    expected = losses_of(job, local, steps)
+    expected = losses_of(make_job, steps)
     with Relay(server.address) as relay, gradwire.connect(relay.address) as remote:
-        torch.manual_seed(0)
-        step, found, costs = job(remote.put), [], []
+        step, found, costs = started(make_job, remote.put), [], []
         for _ in range(steps):
             checkpoints, traffic = remote.stats().checkpoints, relay.count()
             found.append(step())

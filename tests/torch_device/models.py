@@ -1,7 +1,7 @@
-"""Training jobs as their users would write them. Each takes `put`, which is `remote.put` or does nothing.
+"""Training jobs as their users would write them."""
 
-A job gives a function that runs one step and returns its loss.
-"""
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -10,42 +10,60 @@ from torch.nn import functional
 from examples import fourier_operator, gcn
 
 
-def local(tree):
-    return tree
+class Job(NamedTuple):
+    model: nn.Module
+    data: Any
+    # Takes the model, the data and a batch.
+    loss: Callable
+    # Draws a batch on the client.
+    batch: Callable = lambda: None
+    rate: float = 0.01
+
+    def start(self, put=lambda tree: tree):
+        """A function that runs one step and gives its loss. `put` is all that a run on the server adds."""
+        optimizer = torch.optim.Adam(self.model.parameters(), lr=self.rate)
+        model, data = put((self.model, self.data))
+
+        def step():
+            optimizer.zero_grad()
+            loss = self.loss(model, data, self.batch())
+            loss.backward()
+            optimizer.step()
+            return loss.item()
+
+        return step
 
 
-def stepping(optimizer, loss_of):
-    def step():
-        optimizer.zero_grad()
-        loss = loss_of()
-        loss.backward()
-        optimizer.step()
-        return loss.item()
+def graph_network(graph, **options):
+    def loss(model, graph, batch):
+        return functional.cross_entropy(model(graph.features, graph.adjacency)[graph.train], graph.labels[graph.train])
 
-    return step
+    return Job(gcn.GCN(graph.features.shape[1], int(graph.labels.max()) + 1, **options), graph, loss)
 
 
-def random_graph(nodes, edges, features=32, classes=7):
-    adjacency, train = gcn.normalised(torch.randint(nodes, (2, edges)), nodes), torch.arange(nodes // 20)
-    return gcn.Graph(adjacency, torch.randn(nodes, features), torch.randint(classes, (nodes,)), train, train)
+def graph_network_on_cora(path, **options):
+    return graph_network(gcn.load(path), **options)
 
 
-def graph_network(put, graph, **options):
-    model = gcn.GCN(graph.features.shape[1], int(graph.labels.max()) + 1, **options)
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
-    model, graph = put((model, graph))
-    return lambda: gcn.step(model, optimizer, graph)
+def graph_network_on_random_edges(nodes, edges, features=128, classes=7):
+    adjacency, train = (
+        gcn.normalised(torch.randint(nodes, (2, edges)), nodes).to_sparse_csr(),
+        torch.arange(nodes // 20),
+    )
+    return graph_network(
+        gcn.Graph(adjacency, torch.randn(nodes, features), torch.randint(classes, (nodes,)), train, train)
+    )
 
 
-def neural_operator(put, data):
-    model, x, y = put((fourier_operator.FourierOperator(), data["train_x"], data["train_y"]))
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.005)
+def neural_operator(path):
+    def loss(model, data, batch):
+        return fourier_operator.relative_error(model(data["train_x"][batch]), data["train_y"][batch])
 
-    def step():
-        batch = torch.randint(len(x), (fourier_operator.BATCH,))
-        return fourier_operator.step(model, optimizer, x[batch], y[batch])
-
-    return step
+    data = fourier_operator.load(path)
+    count = len(data["train_x"])
+    return Job(
+        fourier_operator.FourierOperator(), data, loss, lambda: torch.randint(count, (fourier_operator.BATCH,)), 0.005
+    )
 
 
 class SpectralLoss(nn.Module):
@@ -63,12 +81,13 @@ class SpectralLoss(nn.Module):
         return total / 3
 
 
-def denoiser(put):
+def denoiser():
+    def loss(model, data, batch):
+        return SpectralLoss()(model(data["noisy"][:, None])[:, 0], data["clean"])
+
     clean = torch.sin(torch.arange(4096) * torch.rand(4, 1)) + 0.1 * torch.randn(4, 4096)
     model = nn.Sequential(nn.Conv1d(1, 8, 9, padding=4), nn.PReLU(), nn.Conv1d(8, 1, 9, padding=4))
-    model, clean, noisy = put((model, clean, clean + 0.5 * torch.randn_like(clean)))
-    optimizer, criterion = torch.optim.Adam(model.parameters(), lr=0.003), SpectralLoss()
-    return stepping(optimizer, lambda: criterion(model(noisy[:, None])[:, 0], clean))
+    return Job(model, {"clean": clean, "noisy": clean + 0.5 * torch.randn_like(clean)}, loss, rate=0.003)
 
 
 class LightGCN(nn.Module):
@@ -87,18 +106,14 @@ class LightGCN(nn.Module):
         return functional.softplus(-margin).mean() + 1e-4 * self.embedding(triples).square().sum(2).mean()
 
 
-def interactions(nodes, count):
-    """Pairs of a user and an item, and their symmetric adjacency. The first half of the nodes are users."""
-    pairs = torch.randint(nodes // 2, (2, count)) + torch.tensor([[0], [nodes // 2]])
-    return pairs, gcn.normalised(torch.cat([pairs, pairs.flip(0)], 1), nodes).to_sparse_csr()
+def recommender(nodes, interactions, batch=2048):
+    """The first half of the nodes are users, and the rest items."""
+    pairs = torch.randint(nodes // 2, (2, interactions)) + torch.tensor([[0], [nodes // 2]])
+    adjacency = gcn.normalised(torch.cat([pairs, pairs.flip(0)], 1), nodes).to_sparse_csr()
 
+    def triples():
+        return torch.cat(
+            [pairs[:, torch.randint(interactions, (batch,))], torch.randint(nodes // 2, nodes, (1, batch))]
+        )
 
-def sample_triples(pairs, nodes, batch):
-    return torch.cat([pairs[:, torch.randint(pairs.shape[1], (batch,))], torch.randint(nodes // 2, nodes, (1, batch))])
-
-
-def recommender(put, pairs, adjacency, batch=2048):
-    nodes = len(adjacency)
-    model, adjacency = put((LightGCN(nodes), adjacency))
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-    return stepping(optimizer, lambda: model(adjacency, sample_triples(pairs, nodes, batch).to(adjacency.device)))
+    return Job(LightGCN(nodes), adjacency, lambda model, links, batch: model(links, batch.to(links.device)), triples)

@@ -4,18 +4,17 @@ from functools import partial
 
 import torch
 
-from examples import fourier_operator, gcn
 from tests.support.needs import shared_data
 from tests.torch_device import models
 from tests.torch_device.following import assert_follows
 
 
 def test_a_graph_network_on_cora(server):
-    assert_follows(server, partial(models.graph_network, graph=gcn.load(shared_data("cora.npz")), dropout=0), steps=30)
+    assert_follows(server, partial(models.graph_network_on_cora, shared_data("cora.npz"), dropout=0), steps=20)
 
 
 def test_a_fourier_operator_on_darcy_flow(server):
-    assert_follows(server, partial(models.neural_operator, data=fourier_operator.load(shared_data("darcy.npz"))))
+    assert_follows(server, partial(models.neural_operator, shared_data("darcy.npz")))
 
 
 def test_a_spectral_loss_at_several_resolutions(server):

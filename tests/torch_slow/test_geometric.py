@@ -8,7 +8,7 @@ from torch.nn import functional
 from examples import gcn
 from tests.support.needs import shared_data
 from tests.torch_device.following import assert_follows
-from tests.torch_device.models import stepping
+from tests.torch_device.models import Job
 
 geometric = pytest.importorskip("torch_geometric", reason="needs tests/torch_slow/requirements.txt")
 
@@ -41,10 +41,13 @@ def test_a_layer_trains_as_it_does_locally(server, name, form):
     if form == "CSR":
         edges = geometric.utils.to_torch_csr_tensor(edges, size=len(graph.labels))
 
-    def job(put):
-        model = Network(LAYERS[name], graph.features.shape[1])
-        model, x, links, y, mask = put((model, graph.features, edges, graph.labels, is_training))
-        optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-        return stepping(optimizer, lambda: functional.cross_entropy(model(x, links)[mask], y[mask]))
+    def loss(model, data, batch):
+        x, links, y, mask = data
+        return functional.cross_entropy(model(x, links)[mask], y[mask])
+
+    def job():
+        return Job(
+            Network(LAYERS[name], graph.features.shape[1]), (graph.features, edges, graph.labels, is_training), loss
+        )
 
     assert_follows(server, job, steps=6, round_trips=1 + 2 * READS.get((name, form), 0))

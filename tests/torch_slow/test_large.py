@@ -6,20 +6,16 @@ import time
 from contextlib import ExitStack
 from functools import partial
 
-import torch
-
 import gradwire
-from examples import gcn
 from tests.support import needs
 from tests.support.servers import DEVICE, ROOT, Server, clean_environment, peak_resident_bytes
 from tests.torch_device import models
-from tests.torch_device.following import assert_follows, losses_of
+from tests.torch_device.following import assert_follows, losses_of, started
 
 
 def test_a_recommender_with_100_000_embeddings(start_server):
     needs.free_memory(3)
-    pairs, adjacency = models.interactions(100_000, 300_000)
-    job = partial(models.recommender, pairs=pairs, adjacency=adjacency, batch=2048)
+    job = partial(models.recommender, 100_000, 300_000, batch=2048)
     assert_follows(start_server(), job, steps=6, batch_bytes=3 * 2048 * 8)
 
 
@@ -34,12 +30,11 @@ def test_the_second_derivative_of_a_million_squared_fits_in_2_gb(start_server):
 
 
 def test_three_replicas_that_are_killed_in_turn_give_the_same_losses():
-    job = partial(models.graph_network, graph=gcn.load(needs.shared_data("cora.npz")), dropout=0.5)
+    job = partial(models.graph_network_on_cora, needs.shared_data("cora.npz"), dropout=0.5)
     with ExitStack() as stack:
         replicas = [stack.enter_context(Server("--metrics-listen", "127.0.0.1:0")) for _ in range(3)]
         remote = stack.enter_context(gradwire.connect([replica.address for replica in replicas], timeout=120))
-        torch.manual_seed(0)
-        step, found, kills, last_kill = job(remote.put), [], 0, time.monotonic()
+        step, found, kills, last_kill = started(job, remote.put), [], 0, time.monotonic()
         while kills < 4:
             found.append(step())
             if time.monotonic() - last_kill > 2:
@@ -51,4 +46,4 @@ def test_three_replicas_that_are_killed_in_turn_give_the_same_losses():
                 kills, last_kill = kills + 1, time.monotonic()
         assert remote.stats().replays + remote.stats().checkpoints >= kills and remote.stats().replays
         with replicas[0].connect() as undisturbed:
-            assert found == losses_of(job, undisturbed.put, len(found))
+            assert found == losses_of(job, len(found), undisturbed.put)
