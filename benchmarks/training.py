@@ -91,18 +91,26 @@ class _Counter(TorchDispatchMode):
         return op(*args, **(kwargs or {}))
 
 
+def _processor_seconds(step: Callable[[], Any]) -> float:
+    began = time.thread_time()
+    step()
+    return time.thread_time() - began
+
+
 def print_client_time(remote: gradwire.Client, data: Path, rounds: int) -> None:
-    """The processor time of the script's own thread. It includes torch's share, and the sending of the step."""
-    print("\n| Step | ATen ops in a local step | Client's microseconds for each | Target |\n|---|---|---|---|")
+    """The processor time of the script's thread, torch's own share included, over the ops of a local step."""
+    print("\n| Step | ATen ops | Recording, microseconds each | Target | With the loss read at each step |")
+    print("|---|---|---|---|---|")
     for name, make_job in _small(data).items():
-        local, ours, taken = started(make_job), started(make_job, remote.put), []
+        local, ours = started(make_job), started(make_job, remote.put)
         local()
         with _Counter() as counter:
             local()
-        for _ in range(3 * rounds):
-            began = time.thread_time()
-            ours()
-            taken.append(time.thread_time() - began)
-        each = 1e6 * np.median(taken) / counter.count
+        recording, whole = [], []
+        for _ in range(rounds):
+            # Few enough steps that the recording is not sent on by itself.
+            recording += [_processor_seconds(partial(ours, is_read=False)) for _ in range(5)]
+            whole += [_processor_seconds(ours) for _ in range(3)][1:]
+        each, in_all = (1e6 * np.median(seconds) / counter.count for seconds in (recording, whole))
         verdict = "met" if each <= _TARGET_MICROSECONDS else "missed"
-        print(f"| {name} | {counter.count} | {each:.0f} | {_TARGET_MICROSECONDS}, {verdict} |")
+        print(f"| {name} | {counter.count} | {each:.0f} | {_TARGET_MICROSECONDS}, {verdict} | {in_all:.0f} |")

@@ -24,12 +24,12 @@ class Job(NamedTuple):
         optimizer = torch.optim.Adam(self.model.parameters(), lr=self.rate)
         model, data = put((self.model, self.data))
 
-        def step():
+        def step(is_read=True):
             optimizer.zero_grad()
             loss = self.loss(model, data, self.batch())
             loss.backward()
             optimizer.step()
-            return loss.item()
+            return loss.item() if is_read else loss
 
         return step
 

@@ -33,10 +33,8 @@ def test_a_shape_or_type_error_is_raised_at_once(remote, round_trips):
 
 def test_a_bad_index_is_raised_when_read_and_names_its_line(remote):
     x = remote.put(torch.ones(2, 3))
-    looked_up, line = (
-        torch.nn.functional.embedding(torch.tensor([7], device=x.device), x),
-        inspect.currentframe().f_lineno,
-    )
+    line = inspect.currentframe().f_lineno + 1
+    looked_up = torch.nn.functional.embedding(torch.tensor([7], device=x.device), x)
     with pytest.raises(gradwire.InvalidArgument, match=rf'embedding: index holds 7.*test_errors.py", line {line}'):
         looked_up.sum().item()
     assert x.sum().item() == 6

@@ -42,6 +42,8 @@ def _broadcast_bytes(step: Step) -> int:
 
 @kernel("matmul", workspace=0, extra_bytes=_broadcast_bytes)
 def matmul(context: Context, a: Tensor, b: Tensor) -> Tensor:
+    # For matrices with no unit stride, torch makes a BLAS call for each of a batch, and wakes its threads as often.
+    a, b = (x.contiguous() if x.ndim > 2 and 1 not in x.stride()[-2:] else x for x in (a, b))
     return _contract(torch.matmul, (a, b))
 
 

@@ -78,6 +78,8 @@ def set_to(x: DeviceTensor, source: Tensor) -> Tensor:
 def _write(target: Tensor, result: Tensor) -> None:
     if not isinstance(target, DeviceTensor):
         raise RuntimeError(f"a result on the server cannot be written to a tensor on {target.device}; use .cpu()")
+    if isinstance(result, DeviceTensor) and result._spec == target._spec:
+        return target.assign(result)
     if result.dtype is not target.dtype:
         if not torch.can_cast(result.dtype, target.dtype):
             raise RuntimeError(f"a result of {result.dtype} cannot be written to a tensor of {target.dtype}")

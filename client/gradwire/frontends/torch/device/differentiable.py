@@ -25,7 +25,7 @@ _WITH_VALUES = Apply(OPS["sparse.with_values"], (), Params.of({}))
 
 
 def _record(journal: Journal, program: Program, operands: Sequence[Any]) -> tuple[Tensor, ...]:
-    refs = [x if isinstance(x, Ref) else ref_of(journal, x) for x in operands]
+    refs = [ref_of(journal, x) for x in operands]
     if node := program.sole_node():
         return tuple(map(wrap, journal.record(node.with_inputs(()), refs, sites.caller())))
     return tuple(map(wrap, journal.inline(program, refs, [sites.caller()] * len(program.nodes))))
@@ -55,7 +55,7 @@ class _Call(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, journal: Journal, program: Program, *operands: Any) -> tuple[Tensor, ...]:
         wanted = [position for position, is_needed in enumerate(ctx.needs_input_grad[2:]) if is_needed]
-        refs = [x if isinstance(x, Ref) else ref_of(journal, x) for x in operands]
+        refs = [ref_of(journal, x) for x in operands]
         read = read_by_backward(program, wanted, ())
         is_by_values = any(isinstance(operands[position], SparseTensor) for position in wanted)
         ctx.saved = [i for i, x in enumerate(operands) if isinstance(x, Tensor) and (i in read or is_by_values)]

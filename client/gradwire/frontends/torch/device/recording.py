@@ -8,12 +8,15 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from gradwire.frontends.torch.device.geometry import Geometry
 from gradwire.frontends.torch.device.names import device_of, journal_of
-from gradwire.frontends.torch.device.tensor import DeviceTensor, laid_out, strides_like, wrap
+from gradwire.frontends.torch.device.tensor import DeviceTensor, laid_out, strides_like, view_of, wrap
+from gradwire.frontends.torch.torch_dense import LIBRARY
 from gradwire.graph import sites
 from gradwire.graph.arguments import node_for
 from gradwire.graph.journal import Journal
-from gradwire.graph.values import Ref
+from gradwire.graph.values import Cell, Ref
+from gradwire.graph.views import View
 from gradwire_protos.ir.program import Apply, Vjp, program_of
 from gradwire_protos.ops import OPS
 
@@ -32,6 +35,8 @@ def journal_among(operands: Sequence[Any]) -> Journal:
 def ref_of(journal: Journal, x: Any) -> Ref:
     if isinstance(x, DeviceTensor):
         return journal.own(x._held._ref())
+    if isinstance(x, Ref):
+        return journal.own(x)
     if not isinstance(x, Tensor):
         return journal.lift_number(x)._cell.ref
     # As with CUDA, only a CPU tensor without dims may stand beside those of the device.
@@ -81,13 +86,31 @@ def make(device: torch.device, name: str, /, *operands: Any, **attributes: Any) 
     return wrap(_record(journal_of(device), name, operands, attributes)[0])
 
 
+def _unpermuted(operands: Sequence[Any], views: tuple[View, ...]) -> list[Any] | None:
+    """If all operands with dims are the same permutation of their cells, the operands without that permutation."""
+    if len(views) != 1 or views[0].node.name != "permute":
+        return None
+    found = []
+    for x in operands:
+        if isinstance(x, DeviceTensor) and x._held._views == views:
+            x = x._held._cell.ref
+        elif isinstance(x, Tensor) and x.ndim:
+            return None
+        found.append(x)
+    return found
+
+
 def pointwise(name: str, /, *operands: Any, **attributes: Any) -> Tensor:
     """As in torch, the result lies in memory as the first operand does, so the same calls to `view` work on it."""
-    result, first = wrap(_record(journal_among(operands), name, operands, attributes)[0]), operands[0]
+    journal, first = journal_among(operands), operands[0]
     view = getattr(first, "_geometry", None)
-    if view and 0 not in view.strides and (strides := strides_like(first)) and view.shape == result.shape:
-        return laid_out(result, strides)
-    return result
+    if view is None or first.is_contiguous() or 0 in view.strides:
+        return wrap(_record(journal, name, operands, attributes)[0])
+    if unpermuted := _unpermuted(operands, first._held._views):
+        (ref,) = _record(journal, name, unpermuted, attributes)
+        return view_of(Cell(ref), Geometry(view.shape, view.strides, 0, LIBRARY.native_type(ref.value.spec.dtype)))
+    result = wrap(_record(journal, name, operands, attributes)[0])
+    return laid_out(result, strides_like(first)) if result.shape == view.shape else result
 
 
 @lru_cache(1024)

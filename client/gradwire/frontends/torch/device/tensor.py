@@ -188,9 +188,11 @@ def laid_out(x: Tensor, strides: Shape | None) -> DeviceTensor:
     if strides is None:
         return wrap(ref)
     order = geometry.memory_order(shape, strides)
-    if list(order) != sorted(order):
-        ref = ref.recorder.op("permute", ref, dims=order)
-    return view_of(Cell(ref), Geometry(shape, strides, 0, x.dtype))
+    stored = ref if list(order) == sorted(order) else ref.recorder.op("permute", ref, dims=order)
+    made = view_of(Cell(stored), Geometry(shape, strides, 0, x.dtype))
+    # Reading it back need not undo the permutation, which then may never have to run.
+    made._held._viewed = (stored.value, ref.value)
+    return made
 
 
 @lru_cache(1024)

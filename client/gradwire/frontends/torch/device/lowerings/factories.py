@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device import transfer
+from gradwire.frontends.torch.device import private, transfer
 from gradwire.frontends.torch.device.lowerings.table import FACTORIES, Ints, Operand, cast, element, lowers, overload
 from gradwire.frontends.torch.device.recording import make, run
 from gradwire.frontends.torch.device.tensor import DeviceTensor, laid_out, strides_like
@@ -118,6 +118,15 @@ def arange(start: Any, end: Any, step: Any = 1, *, device: torch.device, dtype: 
     count = len(range(start, end, step)) if is_whole else math.ceil((end - start) / step)
     values = cast(make(device, "arange", count=count), None if is_whole else torch.float64)
     return cast(values if (start, step) == (0, 1) else values * step + start, dtype)
+
+
+@lowers("linspace", is_factory=True)
+def linspace(start: Any, end: Any, count: int, *, dtype: Any = None, **options: Any) -> Tensor:
+    if count < 2 or isinstance(start + end, complex) or not (dtype or torch.float32).is_floating_point:
+        made: Tensor = private.DECOMPOSITIONS[overload("linspace")](start, end, count, dtype=dtype, **options)
+        return made
+    shares = run("div", arange(0, count, dtype=torch.float64, **options), count - 1)
+    return cast(run("lerp", start, end, shares), dtype or torch.get_default_dtype())
 
 
 lowers("arange", is_factory=True)(lambda end, **options: arange(0, end, **options))

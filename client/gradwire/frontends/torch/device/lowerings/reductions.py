@@ -77,6 +77,9 @@ def vector_norm(x: Tensor, p: float = 2, dim: Dims = None, keepdim: bool = False
     return run("vector_norm", cast(x, dtype), p=p, dim=dim, keepdim=keepdim)
 
 
+lowers("norm.Scalar", "norm.ScalarOpt_dim")(lambda x, p=2, *where: vector_norm(x, 2 if p is None else p, *where))
+
+
 def _softmax(name: str) -> Callable[..., Tensor]:
     return lambda x, dim, half_to_float: run(name, cast(x, torch.float32) if half_to_float else x, dim=dim)
 

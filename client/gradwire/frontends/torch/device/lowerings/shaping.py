@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device.geometry import Geometry
+from gradwire.frontends.torch.device.lowerings.factories import constant
 from gradwire.frontends.torch.device.lowerings.table import Ints, cast, element, lowers, reshape
 from gradwire.frontends.torch.device.recording import gradient, remembered, run
 from gradwire.frontends.torch.device.tensor import DeviceTensor, view_of
@@ -102,13 +103,26 @@ def _scatter_into(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return scatter
 
 
-def _backward_of(scatter: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda cotangent, shape, *args: scatter(cotangent.new_zeros(shape), cotangent, *args)
-
-
 for _name in ("slice", "select", "diagonal"):
-    _scatter = lowers(f"{_name}_scatter")(_scatter_into(getattr(torch.ops.aten, _name)))
-    lowers(f"{_name}_backward")(_backward_of(_scatter))
+    lowers(f"{_name}_scatter")(_scatter_into(getattr(torch.ops.aten, _name)))
+
+
+@lowers("slice_backward")
+def slice_backward(cotangent: Tensor, shape: Ints, dim: int, start: int, end: int, step: int) -> Tensor:
+    taken, starts, steps = range(shape[dim])[start:end:step], [0] * len(shape), [1] * len(shape)
+    starts[dim], steps[dim] = taken.start, step
+    zeros = constant(cotangent.device, shape, 0, cotangent.dtype)
+    return run("set_slice", zeros, cotangent, starts=starts, counts=tuple(cotangent.shape), steps=steps)
+
+
+@lowers("select_backward")
+def select_backward(cotangent: Tensor, shape: Ints, dim: int, index: int) -> Tensor:
+    return slice_backward(cotangent.unsqueeze(dim), shape, dim, index % shape[dim], index % shape[dim] + 1, 1)
+
+
+@lowers("diagonal_backward")
+def diagonal_backward(cotangent: Tensor, shape: Ints, *where: int) -> Tensor:
+    return cotangent.new_zeros(shape).diagonal_scatter(cotangent, *where)
 
 
 @lowers("as_strided_scatter")
