@@ -1,8 +1,13 @@
 """Sparse ops and medians beside local libraries, with the wire and without it."""
 
+import os
+import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import scipy.io
@@ -85,6 +90,19 @@ def medians(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:
 
 
 def patterns(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:
+    """In a process whose idle OpenMP threads sleep, as the server's do. Here they would spin on our kernels' cores."""
+    with patch.dict(os.environ, OMP_WAIT_POLICY="PASSIVE"), ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        rows = pool.submit(_listed_pattern_rows, device, rounds).result()
+    yield from rows
+
+
+def _listed_pattern_rows(device: str, rounds: int) -> list[Row]:
+    warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks are)")
+    torch.manual_seed(0)
+    return list(_pattern_rows(device, rounds))
+
+
+def _pattern_rows(device: str, rounds: int) -> Iterator[Row]:
     raw = random_coo(100_000, 10**6)
     x = raw.coalesce()
     # Half of the second pattern is shared with the first.

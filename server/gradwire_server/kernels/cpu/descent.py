@@ -1,82 +1,71 @@
-"""The iteration of conjugate gradients where reading a number costs nothing, so a lone column's are Python's."""
-
-from collections.abc import Callable
-from functools import partial
+"""The iteration of conjugate gradients for one column on one thread, where the cost of each call is what counts."""
 
 import numpy as np
 import torch
-from torch import Tensor
+from scipy.linalg.blas import daxpy, ddot
 
-from gradwire_server.backend import Csr, Descent, Progress
+from gradwire_protos.ir.indices import Array
+from gradwire_server.backend import Descent, Progress
 from gradwire_server.kernels.cpu import sparsetools
-from gradwire_server.kernels.plain import descent, products
+from gradwire_server.kernels.plain import descent
 
 _STEPS_PER_LOOK = 8
 # With fewer entries than this, waking other threads for each op of an iteration costs more than they save.
-_ENTRIES_FOR_THREADS = 1 << 21
-# The longest vectors that NumPy's dot product, and torch's elementwise ops, leave to one thread.
-_SERIAL_DOT, _SERIAL_OP = 8192, 32767
+_ENTRIES_FOR_THREADS = 1 << 22
+# BLAS leaves a vector of this length to one thread.
+_PART = 8192
 
 
 class _Vector:
-    """A column, and the views of it that an iteration needs, made once.
+    """Every coefficient is real, so all but the matrix product can treat a complex column as a longer real one."""
 
-    Every coefficient is real, so all but the matrix product can treat a complex column as a longer real one.
-    """
-
-    def __init__(self, like: Tensor, *, is_threaded: bool) -> None:
-        length = len(like) * (1 + like.is_complex())
-        width = min(length, _SERIAL_DOT)
-        self._real = like.new_zeros(length + -length % width, dtype=torch.float64)
-        self._rows = None if is_threaded else self._real.numpy().reshape(-1, width)
-        self.column = self._real[:length].view(like.dtype)
-        self.parts = (self._real,) if is_threaded else self._real.split(_SERIAL_OP)
+    def __init__(self, column: Array) -> None:
+        self.column = column
+        real = column.view(np.float64)
+        self.parts = np.split(real, range(_PART, len(real), _PART))
 
     def dot(self, other: "_Vector") -> float:
-        if self._rows is None or other._rows is None:
-            return self._real.dot(other._real).item()
-        return float(sum(map(np.dot, self._rows, other._rows)))
+        return float(sum(map(ddot, self.parts, other.parts)))
 
-
-def _product(a: Csr, x: Tensor, out: Tensor, *, is_threaded: bool) -> Callable[[], object]:
-    if is_threaded:
-        return partial(out.addmv_, products.for_torch(a), x, beta=0)
-    return partial(
-        sparsetools.times_vector, sparsetools.Rows(*(part.numpy() for part in a[:3])), x.numpy(), out.numpy()
-    )
+    def add(self, other: "_Vector", factor: float) -> None:
+        for part, out in zip(other.parts, self.parts, strict=True):
+            daxpy(part, out, a=factor)
 
 
 def descend(task: Descent) -> Progress:
-    if task.residual.shape[1] > 1:
+    if task.residual.shape[1] > 1 or len(task.a.col) >= _ENTRIES_FOR_THREADS:
         return descent.descend(task, _STEPS_PER_LOOK)
-    column, goal, is_threaded = task.residual.view(-1), float(task.goal), len(task.a.col) >= _ENTRIES_FOR_THREADS
-    x, residual, preconditioned, direction, image, inverse = (
-        _Vector(column, is_threaded=is_threaded) for _ in range(6)
-    )
-    residual.column.copy_(column)
-    inverse.column.view(torch.float64).view(len(column), -1).copy_(task.inverse_diagonal)
-    multiply = _product(task.a, direction.column, image.column, is_threaded=is_threaded)
-    least, most = map(float, task.inverse_diagonal.aminmax())
+    solution = torch.zeros_like(task.residual)
+    # As on a device, an overflow shows only in the numbers, which the solver then judges.
+    with np.errstate(all="ignore"):
+        return Progress(solution, *_improve(_Vector(solution.view(-1).numpy()), task))
+
+
+def _improve(x: _Vector, task: Descent) -> tuple[int, bool]:
+    """The steps taken, and whether the matrix was positive definite along them."""
+    a, goal = sparsetools.Rows(*(part.numpy() for part in task.a[:3])), float(task.goal)
+    residual = _Vector(task.residual.view(-1).numpy())
+    preconditioned, direction, image = (_Vector(np.zeros_like(x.column)) for _ in range(3))
+    inverse = task.inverse_diagonal.view(-1).numpy()
     # The judged norm is at least the energy times this, so it need not be computed until the energy is small.
-    judged, bound = (preconditioned, least) if task.judges_preconditioned else (residual, 1 / most)
-    previous = torch.inf
+    bound = float(inverse.min() if task.judges_preconditioned else 1 / inverse.max())
+    previous = np.inf
     for step in range(task.most_steps):
         if not step % _STEPS_PER_LOOK:
             task.check()
-        for part, weights, out in zip(residual.parts, inverse.parts, preconditioned.parts, strict=True):
-            torch.mul(part, weights, out=out)
+        np.multiply(residual.column, inverse, out=preconditioned.column)
         energy = residual.dot(preconditioned)
+        judged = preconditioned if task.judges_preconditioned else residual
         if not energy or (energy * bound <= 2 * goal and judged.dot(judged) <= goal):
-            return Progress(x.column[:, None], step, True)
-        for part, out in zip(preconditioned.parts, direction.parts, strict=True):
-            torch.add(part, out, alpha=energy / previous, out=out)
-        multiply()
+            return step, True
+        # The new direction is built in place of the preconditioned residual, so the two swap their memory.
+        preconditioned.add(direction, energy / previous)
+        direction, preconditioned = preconditioned, direction
+        sparsetools.times_vector(a, direction.column, image.column)
         curvature = direction.dot(image)
         if not curvature > 0:
-            return Progress(x.column[:, None], step, False)
-        for out, part in zip(x.parts, direction.parts, strict=True):
-            out.add_(part, alpha=energy / curvature)
-        for out, part in zip(residual.parts, image.parts, strict=True):
-            out.sub_(part, alpha=energy / curvature)
+            return step, False
+        x.add(direction, energy / curvature)
+        residual.add(image, -energy / curvature)
         previous = energy
-    return Progress(x.column[:, None], task.most_steps, True)
+    return task.most_steps, True

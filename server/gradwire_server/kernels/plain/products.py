@@ -6,7 +6,7 @@ from torch import Tensor
 from gradwire_server.backend import Csr
 
 
-def for_torch(a: Csr) -> Tensor:
+def _for_torch(a: Csr) -> Tensor:
     """For torch's kernels only. Its autograd would build the dense form."""
     return torch.sparse_csr_tensor(*a, device=a.values.device, check_invariants=False)
 
@@ -17,9 +17,9 @@ def _row_major(matrix: Tensor) -> Tensor:
 
 
 def multiply(a: Csr, dense: Tensor) -> Tensor:
-    return for_torch(a) @ _row_major(dense)
+    return _for_torch(a) @ _row_major(dense)
 
 
 def sample(zeros: Csr, left: Tensor, right: Tensor) -> Tensor:
-    sampled: Tensor = torch.sparse.sampled_addmm(for_torch(zeros), _row_major(left), _row_major(right).T, beta=0)
+    sampled: Tensor = torch.sparse.sampled_addmm(_for_torch(zeros), _row_major(left), _row_major(right).T, beta=0)
     return sampled.values().detach()
