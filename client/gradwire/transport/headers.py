@@ -32,18 +32,27 @@ class Prepared:
     output_bytes: tuple[int, ...]
 
     def operands(self, tensors: Sequence[codec.HostTensor], flush: Flush | None) -> bytes:
+        outlines = tuple([tensor.outline() for tensor in tensors])
+        # A loop sends an op the same few headers, and writing one is a good part of a small call.
+        is_repeated = self.route.rpc.op and not any(outline.keep_as for outline in outlines)
+        return _operands_of_op(self, outlines) if is_repeated else self.write_operands(outlines, flush)
+
+    def write_operands(self, outlines: Sequence[codec.Outline], flush: Flush | None = None) -> bytes:
         request = self.route.rpc.request()
         request.call.packed_reply = True
-        for field, tensor in zip(self.route.add_operands(request), tensors, strict=True):
-            field.MergeFromString(_operand(codec.Outline(*tensor.outline()[:4])))
-            if tensor.kept_as:
-                field.kept_as = tensor.kept_as
-            elif tensor.keep_as:
-                field.keep_as = tensor.keep_as
+        for field, outline in zip(self.route.add_operands(request), outlines, strict=True):
+            field.MergeFromString(_operand(codec.Outline(*outline[:4])))
+            if outline.kept_as:
+                field.kept_as = outline.kept_as
+            elif outline.keep_as:
+                field.keep_as = outline.keep_as
         if flush is not None:
             request.flush.CopyFrom(flush)
         written: bytes = request.SerializeToString()
         return written
+
+
+_operands_of_op = lru_cache(_REMEMBERED_PLANS)(Prepared.write_operands)
 
 
 @lru_cache(_REMEMBERED_PLANS)

@@ -69,7 +69,8 @@ def messages(header: bytes, arrays: Sequence[Array], short_chunks: bool = False)
         header = b""
     batch: list[memoryview] = []
     size = 0
-    longest = CHUNK_BYTES if _total(arrays) > _SHORT_RUN_BYTES else CHUNK_BYTES // 2
+    # What fits one message goes as one, since a second costs more than the overlap gains.
+    longest = CHUNK_BYTES // 2 if CHUNK_BYTES + SLACK_BYTES < _total(arrays) <= _SHORT_RUN_BYTES else CHUNK_BYTES
     longest, slack = (_SHORT_CHUNK_BYTES, 0) if short_chunks else (longest, SLACK_BYTES)
     for array in arrays:
         for piece in pieces(array, longest):

@@ -1,7 +1,7 @@
 """The few threads that compute.
 
 Each thread that runs a kernel gets a cuBLAS workspace, or an OpenMP team, and keeps it. So the hundreds of threads
-that serve streams hand their work to a fixed set, and only the first few of them may run a short call themselves.
+that serve streams hand their work to a fixed set, and only the first few of them may run a call themselves.
 """
 
 import threading
@@ -39,7 +39,7 @@ def _prepare_to_compute() -> None:
 
 
 class StreamThreads(ThreadPoolExecutor):
-    """gRPC's pool. It prefers the threads that may compute, so a server with few callers hands no short call over."""
+    """gRPC's pool. It prefers the threads that may compute, so a server with few callers hands no call over."""
 
     def __init__(self, count: int) -> None:
         super().__init__(count, thread_name_prefix="stream")
@@ -90,9 +90,9 @@ class _Job:
 
 
 class Workers:
-    """`count` threads for calls of any length, and one more that long calls cannot occupy.
+    """`count` long calls compute at once. There is one thread more than that, so a short call finds one free.
 
-    Where there are several owners, each leaves one of the `count` to the others.
+    Where there are several owners, each leaves one of the `count` places to the others.
     """
 
     def __init__(self, count: int, owners: int) -> None:
@@ -117,8 +117,14 @@ class Workers:
         job = _Job(work, owner, is_short)
         with self._changed:
             self._queue.append(job)
-            self._changed.notify()
+            runs_here = _this_thread.may_compute and self._next() is job
+            if runs_here:
+                self._start(job)
+            else:
+                self._changed.notify()
         try:
+            if runs_here:
+                self._finish(job)
             while not wait([job.outcome], _POLL_SECONDS).done:
                 with self._changed:
                     if job in self._queue:
@@ -165,14 +171,22 @@ class Workers:
         with self._changed:
             while not (job := self._next()):
                 self._changed.wait()
-            self._queue.remove(job)
-            self._running.append(job)
+            self._start(job)
+        self._finish(job)
+
+    def _start(self, job: _Job) -> None:
+        self._queue.remove(job)
+        self._running.append(job)
+
+    def _finish(self, job: _Job) -> None:
         _this_thread.job = job
         try:
             with self.busy:
                 job.outcome.set_result(job.work())
         except BaseException as error:
             job.outcome.set_exception(error)
+        _this_thread.job = None
         with self._changed:
             self._running.remove(job)
-            self._changed.notify()
+            if self._queue:
+                self._changed.notify()
