@@ -25,7 +25,7 @@ WORDS = {
     "approximate": ["none", "tanh"],
     "equation": ["ij,jk->ik", "ii", "ii->i", "...i,...i", "ij->", "i,j", "bij,bjk", "...->...", "i...j->j...", ","],
 }
-INDEX_OPERANDS = {"index", "indices", "crow", "col"}
+INDEX_OPERANDS = {"index", "indices", "crow", "col", "segments"}
 _OPS = list(OPS.values())
 _MOST_ELEMENTS = 512
 
@@ -100,6 +100,24 @@ def _operand(random, op, position, lengths, dtype):
     return spec if op.sparse or not spec.is_sparse else Spec(spec.dtype, spec.shape)
 
 
+def _fitted(random, op, specs):
+    """Operands that depend on each other in ways that chance would seldom hit."""
+    if not specs or random.random() < 0.2:
+        return specs
+    x = specs[0]
+    floats = Spec(random.choice((dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64)), x.shape)
+    if op.name == "convolution":
+        channels, rank = random.choice((1, 2)), random.randint(1, 3)
+        return [floats._replace(shape=(lead, channels, *random.choices((1, 2, 3), k=rank))) for lead in (2, channels)]
+    if op.name == "nll_loss":
+        return [floats, Spec(dtypes.INT64, x.shape[:1] + x.shape[2:])]
+    if op.name == "segment_reduce":
+        return [floats, Spec(dtypes.INT64, x.shape[:1])]
+    if op.operands[0] == "seed":
+        return [Spec(dtypes.INT64, ()), *[Spec(dtypes.FLOAT64, (), Layout.SCALAR)] * (len(specs) - 1)]
+    return [floats] if op.name.endswith("_pool") else specs
+
+
 def _integers(random, name, x):
     if random.random() < 0.6:
         dims = random.sample(range(x.ndim), x.ndim)
@@ -112,6 +130,9 @@ def _integers(random, name, x):
             "counts": [min(length, 2) for length in x.shape],
             "steps": [random.choice((1, 1, 2, integer(random))) for _ in dims],
             "pad": [integer(random), integer(random)],
+            **{name: [integer(random)] * random.randrange(2) for name in ("stride", "padding", "dilation")},
+            "size": [random.randint(1, 3) for _ in dims[: random.randint(1, 3)]],
+            "strides": [random.choice((0, 1, 2, integer(random))) for _ in dims],
             "shifts": [integer(random) for _ in dims],
         }
         return fitting.get(name, [])
@@ -150,6 +171,7 @@ def _program(random, op, tries):
         lengths = random.choice(([3], [2], [2, 3], [2, 3], [1, 4], [0, 2], [2, random.choice(EXTREME_INTEGERS[3:])]))
         dtype = random.choice((*TYPES, dtypes.FLOAT32, dtypes.FLOAT64, dtypes.COMPLEX64))
         specs = [_operand(random, op, position, lengths, dtype) for position in range(_arity(random, op))]
+        specs = _fitted(random, op, specs)
         with suppress(InvalidArgument, LimitExceeded):
             node = Apply(op, tuple(range(len(specs))), _params(random, op, specs), random.random() < 0.5)
             results = plan_step(node, tuple(map(check_spec, specs))).results

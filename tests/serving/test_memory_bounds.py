@@ -53,6 +53,23 @@ FAMILIES = {
     "cg": lambda r, n: r.sparse.cg(diagonal(n // 32), dense(n // 32, 8)),
     "to_sparse": lambda r, n: r.to_sparse(dense(n // 512, 8, 8)),
     "to_dense": lambda r, n: r.to_dense(coo(int(n**0.5), 100)),
+    "convolution": lambda r, n: r._apply("convolution", dense(n // 8192, 2, 32, 32), dense(4, 2, 5, 5), padding=2),
+    "transposed convolution": lambda r, n: r._apply(
+        "convolution",
+        *(dense(*x, dtype=torch.float64) for x in ((2, 3, n // 256), (3, 2, 9))),
+        transposed=True,
+        stride=2,
+    ),
+    "max_pool": lambda r, n: r._apply("max_pool", dense(n // 2048, 32, 32), size=(3, 3), stride=1)[0],
+    "adaptive_avg_pool": lambda r, n: r._apply("adaptive_avg_pool", dense(n // 8192, 32, 32), counts=(31, 33)),
+    "standardize": lambda r, n: r._apply("standardize", dense(n // 64, 64), dim=1)[0],
+    "segment_reduce": lambda r, n: r._apply(
+        "segment_reduce", dense(n // 32, 8), torch.arange(n // 32) % 9, count=9, reduce="amax"
+    ),
+    "overlapping frames": lambda r, n: r._apply(
+        "as_strided", dense(n // 16 + 64), shape=(n // 256, 64), strides=(16, 1)
+    ),
+    "sparse x dense by max": lambda r, n: r.sparse.mm(coo(n // 256, n // 32), dense(n // 256, 64), reduce="amax"),
     "rfft": lambda r, n: r.fft.rfft(dense(n // 1024, 1024)),
     "fft of an awkward length": lambda r, n: r.fft.fft(dense(n // 4 // 100_003 * 100_003 or 1009)),
     "irfft2": lambda r, n: r.fft.irfft2(dense(n // 1024, 513, dtype=torch.complex64)),

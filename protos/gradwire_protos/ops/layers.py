@@ -6,16 +6,16 @@ from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Category
 from gradwire_protos.ir.spec import Shape, Spec
 from gradwire_protos.ops.common import arithmetic_type, broadcast, reduced_dims, require, require_index, require_real
-from gradwire_protos.ops.registry import op
+from gradwire_protos.ops.registry import op, pointwise
 
 
-@op("silu", "log_sigmoid", sparse=False)
+@pointwise("silu", "log_sigmoid", sparse=False)
 def activation(x: Spec) -> Spec:
     require_real(x)
     return x.with_dtype(dtypes.inexact(x.dtype))
 
 
-@op("softplus", sparse=False)
+@pointwise("softplus", sparse=False)
 def softplus(x: Spec, *, beta: float = 1.0, threshold: float = 20.0) -> Spec:
     require(abs(beta) < 1e38 and abs(threshold) < 1e38, "beta and threshold must be finite in float32")
     return activation(x)
@@ -69,14 +69,14 @@ def nll_loss(scores: Spec, target: Spec, *, ignore_index: int = -100) -> Spec:
     return Spec(scores.dtype, target.shape)
 
 
-@op("logit_cross_entropy", sparse=False)
+@pointwise("logit_cross_entropy", sparse=False)
 def pointwise_loss(x: Spec, target: Spec) -> Spec:
     require_real(x)
     require_real(target, "target")
     return Spec(dtypes.inexact(arithmetic_type(x, target)), broadcast(x.shape, target.shape))
 
 
-@op("huber_loss", sparse=False)
+@pointwise("huber_loss", sparse=False)
 def huber_loss(x: Spec, target: Spec, *, delta: float = 1.0) -> Spec:
     require(0 < delta < 1e38, f"delta is {delta}; expected a finite number above 0")
     return pointwise_loss(x, target)

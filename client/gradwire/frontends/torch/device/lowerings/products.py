@@ -1,5 +1,6 @@
 """Products of dense matrices."""
 
+import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device.lowerings.table import Ints, by_autograd, lowers
@@ -52,7 +53,8 @@ def trilinear(
 @lowers("_cdist_forward")
 def distances(a: Tensor, b: Tensor, p: float, compute_mode: int | None = None) -> Tensor:
     """torch has acted on `compute_mode` already: where that asks for matrix products, this op is not called."""
-    return run("vector_norm", a.unsqueeze(-2) - b.unsqueeze(-3), p=p, dim=-1)
+    lengths: Tensor = torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
+    return lengths
 
 
 @lowers("_cdist_backward")
