@@ -7,7 +7,7 @@ call. This uses what grpcio builds its blocking unary calls from, which is priva
 from typing import Any
 
 import grpc
-from grpc._cython import cygrpc
+from grpc._cython import cygrpc  # type: ignore[attr-defined]
 
 Metadata = tuple[tuple[str, str], ...]
 

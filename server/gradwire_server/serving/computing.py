@@ -43,7 +43,8 @@ class Outcome(NamedTuple):
 
 def aligned_array(shape: Shape, dtype: DType) -> Array:
     memory = np.empty(prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype.storage, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % _ALIGNMENT)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
+    return np.ndarray(shape, dtype.storage, memory, -address % _ALIGNMENT)
 
 
 def shortened(error: Error, nbytes: int) -> str:
