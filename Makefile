@@ -4,7 +4,7 @@ READY := .venv/ready
 DEVICE ?= cuda
 GPU_TESTS ?= tests/ops tests/kernels tests/memory $(foreach name,limits memory failures,tests/serving/test_$(name)*.py)
 
-.PHONY: demo test test-kernels test-memory test-torch test-recovery test-compatibility test-packaging test-deploy test-gpu check-gpu lint stubs methods bench
+.PHONY: demo test test-kernels test-memory test-torch test-samples test-recovery test-compatibility test-packaging test-deploy test-gpu check-gpu lint stubs methods bench
 
 demo: $(READY)
 	$(BIN)/gradwire demo
@@ -30,6 +30,11 @@ test-torch: $(READY)
 # Servers killed at every phase of a run, and 100,000 steps.
 test-recovery: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile tests/recovery $(ARGS)
+
+# torch's own samples for every op that a method offers by name.
+test-samples: $(READY)
+	$(BIN)/pip install --quiet -r tests/samples/requirements.txt
+	$(BIN)/pytest -n 2 tests/samples $(ARGS)
 
 # The release's own programs and pickles, and each of its sides beside today's other side. Needs the git history.
 test-compatibility: $(READY)

@@ -63,6 +63,8 @@ def diagonal(x: Spec, *, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Spec:
 @op("pad_edges", reads=LINEAR, sparse=False)
 def pad_edges(x: Spec, *, pad: Shape, mode: EdgeMode) -> Spec:
     padded = shaping.pad(x, pad=pad)
-    require(min(pad, default=0) >= 0, f"pad is {list(pad)}, but only the constant mode crops; slice x first")
+    if mode == "circular":
+        # It wraps round what the crops leave.
+        x = shaping.pad(x, pad=tuple([min(width, 0) for width in pad]))
     require(0 not in x.shape or 0 in padded.shape, "an empty dim has no values to pad with")
     return padded

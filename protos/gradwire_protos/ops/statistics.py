@@ -14,7 +14,7 @@ from gradwire_protos.ops.registry import along_dims, reduction
 Interpolation = Literal["linear", "lower", "higher", "nearest", "midpoint"]
 
 along_dims("softmax", kernel="softmax", sparse=False)(softmax)
-reduction("prod", doc="The product over `dim`, or over everything.", sparse=False)(total)
+reduction("prod", sparse=False)(total)
 
 
 def _require_values(x: Spec, dim: Shape) -> None:
@@ -76,8 +76,8 @@ def quantile(x: Spec, q: Spec, *, dim: Shape, keepdim: bool = False, interpolati
     return Spec(dtypes.inexact(x.dtype), q.shape + reduced_shape(x, dim, keepdim))
 
 
-@along_dims("cumsum", kernel="cumsum", doc="The running sums along `dim`.", reads=LINEAR, sparse=False)
-@along_dims("cumprod", kernel="cumprod", doc="The running products along `dim`.", sparse=False)
+@along_dims("cumsum", kernel="cumsum", reads=LINEAR, sparse=False)
+@along_dims("cumprod", sparse=False)
 def scan(x: Spec, *, dim: int) -> Spec:
     wrap_dim(dim, x.ndim)
     return x if x.dtype.is_inexact else x.with_dtype(dtypes.INT64)

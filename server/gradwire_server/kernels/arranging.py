@@ -80,8 +80,13 @@ def _position_bytes(step: Step) -> int:
 @unless_empty
 def pad_edges(context: Context, x: Tensor, *, pad: Shape, mode: str) -> Tensor:
     padded = movable(x)
-    for dim, before, after in zip(reversed(range(x.ndim)), pad[::2], pad[1::2], strict=False):
+    widths = zip(reversed(range(x.ndim)), pad[::2], pad[1::2], strict=False)
+    # Dims that shrink go first, so that no intermediate is larger than both the operand and the result.
+    for dim, before, after in sorted(widths, key=lambda each: each[1] + each[2]):
+        if mode == "circular":
+            padded = padded.narrow(dim, max(-before, 0), x.shape[dim] + min(before, 0) + min(after, 0))
+            before, after = max(before, 0), max(after, 0)
         if before or after:
-            positions = torch.arange(-before, x.shape[dim] + after, device=x.device)
-            padded = take(padded, _sources(positions, x.shape[dim], mode), dim)
+            positions = torch.arange(-before, padded.shape[dim] + after, device=x.device)
+            padded = take(padded, _sources(positions, padded.shape[dim], mode), dim)
     return padded

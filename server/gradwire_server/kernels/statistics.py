@@ -45,7 +45,30 @@ for _name, _workspace in (("amax", 0.5), ("amin", 0.5), ("any", 0), ("all", 0), 
     kernel(_name, workspace=_workspace)(partial(_over_dims, function=getattr(torch, _name)))
 for _name in ("argmax", "argmin"):
     kernel(_name, promotes=False)(partial(_over_one_dim, function=getattr(torch, _name)))
-kernel("prod", workspace=1.5)(partial(_over_one_dim, function=torch.prod))
+
+
+def _running_products(x: Tensor) -> Tensor:
+    """Along the first dim, by pairs. Beside a zero, torch's own higher derivatives take quadratic time and memory."""
+    if len(x) < 2:
+        return x
+    firsts, seconds = x[::2], x[1::2]
+    to_seconds = _running_products(firsts[: len(seconds)] * seconds)
+    to_firsts = torch.cat([firsts[:1], to_seconds[: len(firsts) - 1] * firsts[1:]])
+    pairs = torch.stack([to_firsts[: len(seconds)], to_seconds], 1).flatten(0, 1)
+    return torch.cat([pairs, to_firsts[-1:]]) if len(x) % 2 else pairs
+
+
+def _product(x: Tensor, dim: int) -> Tensor:
+    return _running_products(x.movedim(dim, 0))[-1].clone() if x.requires_grad and x.numel() else x.prod(dim)
+
+
+kernel("prod", workspace=3)(partial(_over_one_dim, function=_product))
+
+
+@kernel("cumprod", workspace=2)
+@unless_empty
+def cumprod(context: Context, x: Tensor, *, dim: int) -> Tensor:
+    return _running_products(x.movedim(dim, 0)).movedim(0, dim) if x.requires_grad and x.ndim else x.cumprod(dim)
 
 
 @kernel("var", workspace=3)

@@ -69,7 +69,7 @@ def quantile(name, values):
 
 
 def scan(name, gives, **options):
-    samples = [Sample(D(3, 4), 0), Sample(D(3, 4), -1), Sample(D(), 0), Sample(D(0, 2), 1)]
+    samples = [Sample(D(3, 4), 0), Sample(D(2, 7), -1), Sample(D(), 0), Sample(D(0, 2), 1)]
     return Row(name, getattr(torch, name), samples, [(Sample(D(3), 1), "dim is 1")], gives, **options)
 
 

@@ -114,7 +114,7 @@ class ArrangingOps(OpGroup):
         mode: Literal["constant", "reflect", "replicate", "circular", "symmetric"] = "constant",
         value: Number | None = None,
     ) -> T:
-        """`x` padded by pairs of widths from the last dim backwards. Negative widths of a constant crop.
+        """`x` padded by pairs of widths from the last dim backwards. Negative widths crop.
 
         The modes are torch's, for any dims and widths. "symmetric" is NumPy's reflection that repeats the edge.
         """
@@ -128,8 +128,10 @@ class ArrangingOps(OpGroup):
         return self._apply("pad_edges", x, pad=pad, mode=mode)
 
     @composed
-    def diff(self, x: T, n: int = 1, dim: int = -1) -> T:
+    def diff(self, x: T, n: int = 1, dim: int = -1, prepend: T | None = None, append: T | None = None) -> T:
         """The differences between neighbours along `dim`, taken `n` times. Bools give whether they differ."""
+        if n and not (prepend is None and append is None):
+            x = self._apply("cat", *[part for part in (prepend, x, append) if part is not None], dim=dim)
         spec, d = operand_spec("diff", x), dim_argument("diff", x, dim)
         if integer_argument("diff", x, "n", n) < 0 or not spec.ndim:
             raise refusal("diff", x, f"n is {n}; expected 0 or more, and x to have a dim")

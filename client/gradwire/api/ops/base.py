@@ -101,11 +101,18 @@ class OpGroup:
         return self._dispatcher.call_fused(steps, (), {})
 
     def _in_type(self, op: str, x: Tensor, dtype: Any, **attributes: Any) -> Any:
-        """An op on `x`, converted first if there is a `dtype`."""
+        """An op on `x`. With a `dtype`, `x` is converted first, and the result has that type."""
         if dtype is None:
             return self._apply(op, x, **attributes)
         wanted = type_argument(op, x, dtype)
-        return self._fused(lambda: self._apply(op, self._apply("to", x, dtype=wanted), **attributes))
+
+        def steps() -> Any:
+            result = self._apply(op, self._apply("to", x, dtype=wanted), **attributes)
+            if spec_of(result).dtype.is_inexact and not wanted.is_inexact:
+                raise refusal(op, x, f"dtype is {wanted}; expected a floating type")
+            return self._apply("to", result, dtype=wanted)
+
+        return self._fused(steps)
 
     def _narrowed(self, x: Tensor, dim: int, start: int, count: int) -> Any:
         shape = spec_of(x).shape

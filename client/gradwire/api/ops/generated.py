@@ -113,14 +113,6 @@ class GeneratedOps(OpGroup):
         """The hyperbolic cosine of each value."""
         return self._apply("cosh", x)
 
-    def cumprod(self, x: T, dim: int) -> T:
-        """The running products along `dim`."""
-        return self._apply("cumprod", x, dim=dim)
-
-    def cumsum(self, x: T, dim: int) -> T:
-        """The running sums along `dim`."""
-        return self._apply("cumsum", x, dim=dim)
-
     def diagonal(self, x: T, offset: int = 0, dim1: int = 0, dim2: int = 1) -> T:
         """The diagonal of two dims, as a last dim."""
         return self._apply("diagonal", x, offset=offset, dim1=dim1, dim2=dim2)
@@ -234,12 +226,6 @@ class GeneratedOps(OpGroup):
     def nextafter(self, x: T | Number, y: T | Number) -> T:
         """The float next to `x` in the direction of `y`."""
         return self._apply("nextafter", x, y)
-
-    def prod(
-        self, x: T, dim: Dims | None = None, keepdim: bool = False, *, axis: Dims | None = None, keepdims: bool = False
-    ) -> T:
-        """The product over `dim`, or over everything."""
-        return self._apply("prod", x, **reduced("prod", x, dim, keepdim, axis, keepdims))
 
     def reciprocal(self, x: T) -> T:
         """`1 / x`."""

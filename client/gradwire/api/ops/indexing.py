@@ -33,9 +33,11 @@ class IndexingOps(OpGroup):
         if len(own) != len(listed):
             raise refusal("take_along_dim", x, f"indices has shape {listed}; expected as many dims as x")
         before, after = broadcast(own[:d], listed[:d]), broadcast(own[d + 1 :], listed[d + 1 :])
+        length = (own or (1,))[d]
+        wrapped = self._apply("where", self._apply("lt", indices, 0), self._apply("add", indices, length), indices)
         operands = (
             self._apply("expand", each, shape=before + shape[d : d + 1] + after)
-            for each, shape in ((x, own), (indices, listed))
+            for each, shape in ((x, own), (wrapped, listed))
         )
         return self._apply("gather", *operands, dim=d)
 

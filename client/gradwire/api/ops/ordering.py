@@ -73,13 +73,23 @@ class OrderingOps(OpGroup):
         """The smallest value; along a dim, `(values, indices)`; with a second tensor, `minimum`."""
         return self._extreme("min", x, dim, keepdim)
 
+    @composed
     def searchsorted(
-        self, sequence: T, values: T | Number, *, right: bool = False, side: Literal["left", "right"] | None = None
+        self,
+        sequence: T,
+        values: T | Number,
+        *,
+        out_int32: bool = False,
+        right: bool = False,
+        side: Literal["left", "right"] | None = None,
+        sorter: Tensor = None,
     ) -> T:
         """Where each value would go in the sorted last dim of `sequence`: before its equals, or after them."""
         if side not in (None, "left", "right") or (right and side == "left"):
             raise refusal("searchsorted", sequence, f"side is {side!r} and right is {right}")
-        return self._apply("searchsorted", sequence, values, right=right or side == "right")
+        ordered = sequence if sorter is None else self._apply("gather", sequence, sorter, dim=-1)
+        positions = self._apply("searchsorted", ordered, values, right=right or side == "right")
+        return self._apply("to", positions, dtype=dtypes.INT32) if out_int32 else positions
 
     def _count(self, x: Tensor) -> int:
         return int(self._fused(lambda: self._apply("sum", self._apply("to", x, dtype=dtypes.BOOL))))
@@ -123,8 +133,17 @@ class OrderingOps(OpGroup):
 
         return self._fused(steps)
 
-    def unique(self, x: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False) -> Any:
+    def unique(
+        self,
+        x: Tensor,
+        sorted: bool = True,
+        return_inverse: bool = False,
+        return_counts: bool = False,
+        dim: None = None,
+    ) -> Any:
         """The distinct values in order. If asked, also where each of `x` is among them, and how often each occurs."""
+        if dim is not None:
+            raise refusal("unique", x, f"dim is {dim}; only the distinct values of the whole tensor can be found")
         shape = operand_spec("unique", x).shape
         length = prod(shape)
 

@@ -1,4 +1,7 @@
-"""The reductions whose arguments are more than their op's. `axis` and `keepdims` are NumPy's names for two of them."""
+"""The reductions and scans that take more arguments than their ops do.
+
+`axis` and `keepdims` are NumPy's names for `dim` and `keepdim`. With a `dtype`, `x` is converted first.
+"""
 
 import math
 from typing import Any, Literal, overload
@@ -10,28 +13,77 @@ from gradwire_protos.ops.statistics import Interpolation
 
 class ReductionOps(OpGroup):
     def sum(
-        self, x: T, dim: Dims | None = None, keepdim: bool = False, *, axis: Dims | None = None, keepdims: bool = False
+        self,
+        x: T,
+        dim: Dims | None = None,
+        keepdim: bool = False,
+        *,
+        dtype: Any = None,
+        axis: Dims | None = None,
+        keepdims: bool = False,
     ) -> T:
         """The sum over `dim`, or over everything, as a dense tensor."""
-        return self._apply("sum", x, **reduced("sum", x, dim, keepdim, axis, keepdims))
+        return self._in_type("sum", x, dtype, **reduced("sum", x, dim, keepdim, axis, keepdims))
 
     def mean(
-        self, x: T, dim: Dims | None = None, keepdim: bool = False, *, axis: Dims | None = None, keepdims: bool = False
+        self,
+        x: T,
+        dim: Dims | None = None,
+        keepdim: bool = False,
+        *,
+        dtype: Any = None,
+        axis: Dims | None = None,
+        keepdims: bool = False,
     ) -> T:
         """The mean over `dim`, or over everything."""
-        return self._apply("mean", x, **reduced("mean", x, dim, keepdim, axis, keepdims))
+        return self._in_type("mean", x, dtype, **reduced("mean", x, dim, keepdim, axis, keepdims))
 
     def nansum(
-        self, x: T, dim: Dims | None = None, keepdim: bool = False, *, axis: Dims | None = None, keepdims: bool = False
+        self,
+        x: T,
+        dim: Dims | None = None,
+        keepdim: bool = False,
+        *,
+        dtype: Any = None,
+        axis: Dims | None = None,
+        keepdims: bool = False,
     ) -> T:
         """The sum of the values that are not NaN."""
-        return self._apply("nansum", x, **reduced("nansum", x, dim, keepdim, axis, keepdims))
+        return self._in_type("nansum", x, dtype, **reduced("nansum", x, dim, keepdim, axis, keepdims))
 
     def nanmean(
-        self, x: T, dim: Dims | None = None, keepdim: bool = False, *, axis: Dims | None = None, keepdims: bool = False
+        self,
+        x: T,
+        dim: Dims | None = None,
+        keepdim: bool = False,
+        *,
+        dtype: Any = None,
+        axis: Dims | None = None,
+        keepdims: bool = False,
     ) -> T:
         """The mean of the values that are not NaN."""
-        return self._apply("nanmean", x, **reduced("nanmean", x, dim, keepdim, axis, keepdims))
+        return self._in_type("nanmean", x, dtype, **reduced("nanmean", x, dim, keepdim, axis, keepdims))
+
+    def prod(
+        self,
+        x: T,
+        dim: Dims | None = None,
+        keepdim: bool = False,
+        *,
+        dtype: Any = None,
+        axis: Dims | None = None,
+        keepdims: bool = False,
+    ) -> T:
+        """The product over `dim`, or over everything."""
+        return self._in_type("prod", x, dtype, **reduced("prod", x, dim, keepdim, axis, keepdims))
+
+    def cumsum(self, x: T, dim: int, *, dtype: Any = None) -> T:
+        """The running sums along `dim`."""
+        return self._in_type("cumsum", x, dtype, dim=dim)
+
+    def cumprod(self, x: T, dim: int, *, dtype: Any = None) -> T:
+        """The running products along `dim`."""
+        return self._in_type("cumprod", x, dtype, dim=dim)
 
     def var(
         self,
