@@ -85,16 +85,23 @@ class _Call(torch.autograd.Function):
             _stand_in(journal, x) if isinstance(x := known[i], Spec) else x for i in range(program.arity)
         ]
         sparse = tuple([position for position in ctx.wanted if isinstance(operands[position], SparseTensor)])
-        values = [call("sparse.values", operands[position]) for position in sparse]
-        operands = [x.detach() if position in sparse else x for position, x in enumerate(operands)]
-        wanted = [program.arity + sparse.index(i) if i in sparse else i for i in ctx.wanted]
-        backward = gradient_of(_by_values(program, sparse) if sparse else program, wanted, list(cotangents))
+        # The server can differentiate by a sparse operand only if its spec counts its entries exactly.
+        uncounted = tuple([position for position in sparse if not _is_counted(operands[position])])
+        values = [call("sparse.values", operands[position]) for position in uncounted]
+        operands = [x.detach() if position in uncounted else x for position, x in enumerate(operands)]
+        wanted = [program.arity + uncounted.index(i) if i in uncounted else i for i in ctx.wanted]
+        backward = gradient_of(_by_values(program, uncounted) if uncounted else program, wanted, list(cotangents))
         gradients = call_program(journal, backward, [*operands, *values, *cotangents.values()])
         for position, gradient in zip(ctx.wanted, gradients, strict=True):
             found[position] = (
-                call("sparse.with_values", operands[position], gradient) if position in sparse else gradient
+                call("sparse.with_values", operands[position].detach(), gradient) if position in sparse else gradient
             )
         return None, None, *found
+
+
+def _is_counted(x: SparseTensor) -> bool:
+    count = x.count_distinct()
+    return x._spec.listed and x._spec.nnz == count
 
 
 def _on_pattern(cotangent: Tensor, result: Tensor | None) -> Tensor:
