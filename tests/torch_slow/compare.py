@@ -94,7 +94,8 @@ def _forms(found):
 def _fault(entry, sample, found, expected):
     if _forms(found) != _forms(expected):
         return f"{_forms(found)} is not {_forms(expected)}"
-    if entry.name in UNPREDICTABLE or sample.kwargs.get("dropout_p"):
+    dropout = sample.args[9] if "multi_head_attention" in entry.name else sample.kwargs.get("dropout_p")
+    if entry.name in UNPREDICTABLE or dropout:
         return None
     difference = _difference(found, expected)
     # Where the CPU's own rounding is the larger error, its answer in double precision decides.

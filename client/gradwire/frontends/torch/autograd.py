@@ -33,7 +33,7 @@ class _Lease(Tensor):
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # What a saved-tensor hook makes of a lease is a plain tensor.
-        return Tensor.__torch_function__(function, (), args, kwargs)
+        return Tensor.__torch_function__(function, (), args, kwargs)  # type: ignore[no-untyped-call]
 
 
 class RemoteCall(torch.autograd.Function):

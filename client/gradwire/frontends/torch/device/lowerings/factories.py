@@ -120,11 +120,15 @@ def arange(start: Any, end: Any, step: Any = 1, *, device: torch.device, dtype: 
     return cast(values if (start, step) == (0, 1) else values * step + start, dtype)
 
 
-@lowers("linspace", is_factory=True)
+@lowers("linspace", "linspace.Tensor_Tensor", "linspace.Tensor_Scalar", "linspace.Scalar_Tensor", is_factory=True)
 def linspace(start: Any, end: Any, count: int, *, dtype: Any = None, **options: Any) -> Tensor:
-    if count < 2 or isinstance(start + end, complex) or not (dtype or torch.float32).is_floating_point:
-        made: Tensor = private.DECOMPOSITIONS[overload("linspace")](start, end, count, dtype=dtype, **options)
-        return made
+    decomposed: Callable[..., Tensor] = private.DECOMPOSITIONS[overload("linspace")]
+    options["device"] = options.get("device") or (start if isinstance(start, Tensor) else end).device
+    if dtype and not (dtype.is_floating_point or dtype.is_complex):
+        # As torch does: whole ends, and steps in double precision, so that the same values are rounded down.
+        return cast(decomposed(int(start), int(end), count, dtype=torch.float64, **options), dtype)
+    if count < 2 or isinstance(start + end, complex | Tensor) or (dtype and dtype.is_complex):
+        return decomposed(start, end, count, dtype=dtype, **options)
     shares = run("div", arange(0, count, dtype=torch.float64, **options), count - 1)
     return cast(run("lerp", start, end, shares), dtype or torch.get_default_dtype())
 
