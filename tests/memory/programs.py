@@ -45,8 +45,8 @@ _ATTRIBUTES = {
 }
 
 
-# These take only particular data, or only tiny operands. The tests of a whole server cover the first three.
-LEFT_OUT = {"sparse.cg", "coo", "csr", "is_nonzero"}
+# These take only particular data, or only tiny operands. The tests of a whole server cover the solver.
+LEFT_OUT = {"sparse.cg", "sparse.cg_from", "coo", "csr", "is_nonzero"}
 
 
 def _inputs(dtype):

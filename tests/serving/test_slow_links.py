@@ -1,6 +1,6 @@
 """A connection that is moving data is never ended as silent.
 
-The client's timers run five times as fast here, and so does the link: it stands for 3 MB at 60 KB/s.
+The timers run three times as fast here, and so does the link: it stands for 3 MB at 60 KB/s.
 """
 
 import numpy as np
@@ -10,7 +10,13 @@ import gradwire
 from gradwire.transport import connection, targets
 from tests.support.relay import Relay
 
-SPEED_UP = 5
+SPEED_UP = 3
+HURRIED_SERVER = f"""
+from gradwire_server import cli
+from gradwire_server.serving import streams
+streams._SLOW_HEADER_SECONDS /= {SPEED_UP}
+cli.main()
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +26,8 @@ def hurried_timers(monkeypatch):
     monkeypatch.setattr(targets, "_OPTIONS", options)
 
 
-def test_a_slow_upload_arrives_on_one_connection(server):
+def test_a_slow_upload_arrives_on_one_connection(start_server):
+    server = start_server(launcher=("-c", HURRIED_SERVER))
     with Relay(server.address, bits_per_second=8 * 60e3 * SPEED_UP) as link:
         with gradwire.connect(link.address, timeout=60) as remote:
             assert remote.sum(np.ones(375_000)) == 375_000
@@ -29,7 +36,7 @@ def test_a_slow_upload_arrives_on_one_connection(server):
 
 def test_a_link_too_slow_for_a_whole_chunk_gets_short_ones_on_the_next_attempt(start_server, monkeypatch):
     monkeypatch.setattr(connection, "_SLOW_SECONDS", 1)
-    server, x = start_server("--stall-timeout", 1.5), np.arange(65_000.0)
-    with Relay(server.address, bits_per_second=8 * 250e3) as link, gradwire.connect(link.address, timeout=60) as remote:
+    server, x = start_server("--stall-timeout", 1.5), np.arange(120_000.0)
+    with Relay(server.address, bits_per_second=8 * 300e3) as link, gradwire.connect(link.address, timeout=60) as remote:
         assert np.array_equal(remote.neg(x), -x)
     assert "stalled_calls_dropped" in server.log()

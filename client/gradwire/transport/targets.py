@@ -34,11 +34,11 @@ _OPTIONS = (
     # Despite its name, this is the time that one attempt to connect gets.
     ("grpc.min_reconnect_backoff_ms", 5_000),
     ("grpc.dns_min_time_between_resolutions_ms", 1_000),
-    # A server that has gone silent shows as a ping without an answer.
-    ("grpc.keepalive_time_ms", 5_000),
+    # A server that has gone silent shows as a ping without an answer. A ping goes out only after this long with
+    # nothing received, so a slow upload, behind which it would be stuck, is kept alive by the server's heartbeats.
+    ("grpc.keepalive_time_ms", 12_000),
     ("grpc.keepalive_timeout_ms", 15_000),
-    # Anything that arrives counts as that answer. The real one may be stuck behind minutes of a slow upload.
-    ("grpc.http2.ping_timeout_ms", 300_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
     ("grpc.http2.max_pings_without_data", 0),
 )
 

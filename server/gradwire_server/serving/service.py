@@ -80,6 +80,8 @@ class Service:
         try:
             owner = self._tokens.owner_of(context)
             with self._streams.watch(context, messages, send, owner) as stream:
+                # The first sign of life. On a slow link, the next comes only after the first chunk.
+                context.send_initial_metadata(())
                 while (header := stream.next_message()) is not None:
                     self._metrics.count_call(rpc.name)
                     last = not self._streams.may_stay_open()

@@ -17,6 +17,8 @@ _PROGRESS_BYTES = 64 << 10
 # Leaves a call that is computing the time to report its own deadline.
 _DEADLINE_GRACE_SECONDS = 1.0
 _HEARTBEAT_SECONDS = 1.0
+# Our client keeps no stream idle for this long, so a header that took longer came over a slow link.
+_SLOW_HEADER_SECONDS = 2.5
 # A reply counts as sent once it is in the network's buffers, which may hold this much, and drain this slowly.
 _UNDELIVERED_BYTES = 16 << 20
 _DRAINED_PER_STALL_TIMEOUT = 1 << 20
@@ -41,6 +43,7 @@ class Stream:
         self._send = send
         self._stall_seconds = stall_seconds
         self._timeout = self._deadline = self._heartbeat_at = math.inf
+        self._quiet_since = time.monotonic()
         self.expect_progress()
 
     def expect_progress(self) -> None:
@@ -79,7 +82,8 @@ class Stream:
         now = time.monotonic()
         self._timeout = timeout or math.inf
         self._deadline = now + self._timeout
-        self._heartbeat_at = now + _HEARTBEAT_SECONDS if heartbeats else math.inf
+        if heartbeats:
+            self._heartbeat_at = 0 if now - self._quiet_since > _SLOW_HEADER_SECONDS else now + _HEARTBEAT_SECONDS
         self.pause_clock()
 
     def pause_clock(self) -> None:
@@ -91,6 +95,7 @@ class Stream:
         self.expect_progress()
         self.drop_at += self._stall_seconds * min(self.sent, _UNDELIVERED_BYTES) / _DRAINED_PER_STALL_TIMEOUT
         self.received = self.sent = 0
+        self._quiet_since = time.monotonic()
         self.is_idle = True
 
     def check(self) -> None:
