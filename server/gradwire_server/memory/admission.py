@@ -8,6 +8,7 @@ from itertools import count
 
 from gradwire_protos.errors import LimitExceeded, Unavailable
 from gradwire_protos.sizes import format_size
+from gradwire_server.memory.store import Store
 
 _POLL_SECONDS = 0.05
 # After this wait, a call is passed only by those that need less than a `_SMALL_SHARE` of the limit.
@@ -33,18 +34,16 @@ class Claim:
 class Admission:
     """Owners take turns, and each has an equal share of the queue that the others cannot fill.
 
-    `protected_from` gives the stored bytes of other owners, which an owner's calls must leave room for.
+    `store` is that of the values in this memory, if it has any.
     """
 
-    def __init__(
-        self, what: str, limit: int, queue_limit: int, owners: int, protected_from: Callable[[bytes], int]
-    ) -> None:
+    def __init__(self, what: str, limit: int, queue_limit: int, owners: int, store: Store | None = None) -> None:
         self.limit = limit
         self.reserved = self.buffered = 0
         self._what = what
         self._queue_limit = queue_limit
         self._owners = max(owners, 1)
-        self._protected_from = protected_from
+        self._store = store
         self._waiters: list[Claim] = []
         self._turns = count(1)
         self._last_turn: dict[bytes, int] = {}
@@ -54,8 +53,13 @@ class Admission:
     def waiting(self) -> int:
         return len(self._waiters)
 
+    @property
+    def unclaimed(self) -> int:
+        """What neither admitted calls nor waiting ones take up."""
+        return self.limit - self.reserved - self.buffered - _WAITER_BYTES * len(self._waiters)
+
     def room_for(self, owner: bytes) -> int:
-        return self.limit - self._protected_from(owner)
+        return self.limit - (self._store.protected_from(owner) if self._store else 0)
 
     def check_fits(self, nbytes: int, owner: bytes, needer: str = "the call needs") -> None:
         if nbytes > (room := self.room_for(owner)):
@@ -111,7 +115,9 @@ class Admission:
     def _may_go(self, claim: Claim) -> bool:
         needed, room = self.reserved + claim.nbytes, self.room_for(claim.owner)
         queued = self.buffered - claim.buffered + _WAITER_BYTES * (len(self._waiters) - 1)
-        # The queue's own memory cannot hold up a call when nothing else runs, or neither would ever move.
+        # In a crowd, calls would evict each client's values before its next call got its turn. So they wait instead.
+        queued += self._store.evictable_bytes if self._store else 0
+        # Neither can hold up a call when nothing else runs, or nothing would ever move.
         if needed > room or (needed + queued > room and self.reserved > self._held_by_waiters()):
             return False
         first = self._first()

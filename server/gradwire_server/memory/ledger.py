@@ -35,9 +35,9 @@ class Memory:
         if cache_limit > limit:
             raise ConfigError(f"--cache-limit is {cache_limit} bytes, above the memory limit of {limit}")
         self.store = Store(cache_limit, config.cache_idle, owners)
-        self.device = Admission("memory", limit, config.queue_limit, owners, self.store.protected_from)
+        self.device = Admission("memory", limit, config.queue_limit, owners, self.store)
         # Beside a GPU, the tensors on their way in and out fill a second memory.
-        self.staging = None if on_cpu else Admission("host memory", host_limit, config.queue_limit, owners, lambda _: 0)
+        self.staging = None if on_cpu else Admission("host memory", host_limit, config.queue_limit, owners)
         # How much a client may send on a stream before the server reads any of it.
         self.window = min(max((self.staging or self.device).limit // _WINDOW_SHARE, _LEAST_WINDOW), _MOST_WINDOW)
         self._idle_resident = heap.resident_bytes()
@@ -62,7 +62,7 @@ class Memory:
     def rein_in_heap(self) -> None:
         """The heap keeps freed memory, which is harmless only while every admitted call would fit on top of it."""
         host = self.staging or self.device
-        spare = host.limit - host.reserved - host.buffered - (heap.resident_bytes() - self._idle_resident)
+        spare = host.unclaimed - (heap.resident_bytes() - self._idle_resident)
         # Small blocks keep holes from merging, so a growing heap can reach several times what is in use.
         heap.allow_growth(spare > host.limit // 2)
         if spare < 0:

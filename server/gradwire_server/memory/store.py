@@ -47,6 +47,10 @@ class Store:
         self._bytes_of: Counter[bytes] = Counter()
         self._bytes = self._lent_bytes = 0
 
+    @property
+    def evictable_bytes(self) -> int:
+        return self._bytes - self._lent_bytes
+
     def holds(self, owner: bytes, entry_id: bytes, spec: Spec) -> bool:
         entry = self._entries.get((owner, entry_id))
         return entry is not None and entry.spec == spec
@@ -117,7 +121,7 @@ class Store:
             self._evict(nbytes, owner)
 
     def _evict(self, nbytes: int, owner: bytes) -> None:
-        while self._bytes - self._lent_bytes > max(nbytes, 0):
+        while self.evictable_bytes > max(nbytes, 0):
             oldest = [next(iter(entries.values())) for entries in self._evictable.values() if entries]
             # An entry within its owner's share goes only when memory is short regardless.
             victim = min(oldest, key=lambda entry: (self._is_protected(entry, owner), entry.used_at))
