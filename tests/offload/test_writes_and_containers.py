@@ -227,3 +227,12 @@ def test_the_version_is_in_the_package_and_the_command(capsys):
     with pytest.raises(SystemExit):
         main(["--version"])
     assert capsys.readouterr().out.strip() == gradwire.__version__
+
+
+def test_a_numpy_scalar_never_changes(remote):
+    def function(x):
+        total = before = x.sum()
+        total += 1
+        return total, before
+
+    assert remote.fuse(function)(np.ones(3)) == function(np.ones(3))

@@ -98,3 +98,14 @@ def test_an_error_within_a_gradient_names_the_line_in_the_function(client):
     for x in (client.put(X), X):
         with pytest.raises(InvalidArgument, match=rf'index holds 3.*test_gradients.py", line {line}$'):
             float(client.value_and_grad(loss)(x)[0])
+
+
+def test_a_copy_made_in_a_traced_function_can_be_written_to(client):
+    x, constant = client.put((X, X))
+
+    def loss(x):
+        mixed = constant.copy()
+        mixed[0] = x[2]
+        return (mixed**2).sum()
+
+    assert client.value_and_grad(loss)(x)[1].tolist() == [0, 0, 6]

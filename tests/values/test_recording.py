@@ -4,6 +4,7 @@ import collections
 import copy
 import inspect
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -205,3 +206,43 @@ def test_round_robin_keeps_values_on_one_replica(own_server, start_server):
             x = x * 2
             client.sync()
         assert (x[:1].tolist(), client.stats().replays) == ([64], 0)
+
+
+def test_an_array_can_be_its_own_index(client):
+    order = np.random.default_rng(0).permutation(20_000)
+    x = client.put(order) + 0
+    x[x] = np.arange(20_000)
+    assert (client.get(x) == order.argsort()).all()
+
+
+def test_threads_that_write_to_different_elements_lose_nothing(client):
+    counts, interval = client.put(np.zeros(4, int)), sys.getswitchinterval()
+
+    def count(position):
+        for _ in range(150):
+            counts[[position]] += 1
+
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(count, range(4)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert counts.tolist() == [150] * 4
+
+
+def test_a_smaller_put_works_while_a_refusal_is_being_handled(start_server):
+    with start_server("--cache-limit", "4MiB").connect() as client:
+        with pytest.raises(LimitExceeded) as refusal:
+            client.put(np.ones(1 << 20))
+        assert float(client.put(np.ones(1 << 18)).sum()) == 1 << 18, refusal
+
+
+def test_a_pin_that_is_released_before_its_op_runs_stays_released(own_server):
+    with own_server.connect() as client:
+        before, pin = client.info().cache_entries, client.pin(np.ones(3))
+        total = client.put(np.ones(3)) + pin
+        pin.release()
+        assert total.tolist() == [2] * 3
+        del total
+        assert client.info().cache_entries == before

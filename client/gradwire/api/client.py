@@ -120,9 +120,13 @@ class Client(Ops):
         """
         journal = self._dispatcher.journal
         moved = transfers.put(journal, x)
-        if journal.waiting_bytes >= _PUT_AT_ONCE_BYTES:
-            journal.flush()
-        return moved
+        try:
+            if journal.waiting_bytes >= _PUT_AT_ONCE_BYTES:
+                journal.flush()
+            return moved
+        finally:
+            # An error's traceback would keep a refused value reachable, and so have the next flush refused too.
+            del moved
 
     @property
     def xp(self) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from gradwire.graph.symbolic import Symbolic
-from gradwire.local import dense, readers, trees
+from gradwire.local import dense, numpy_library, readers, trees
 
 # The ufuncs that NumPy calls for `array + pin` and the like.
 OPERATOR_UFUNCS = {
@@ -210,6 +210,9 @@ class InPlaceOperators(Operators):
         """A result that could not be written here, for its shape or its kind of type, takes over the name instead."""
         own, new = self._spec, result._spec
         if (own.shape, own.is_sparse) != (new.shape, new.is_sparse) or new.dtype.category > own.dtype.category:
+            return result
+        if not (own.shape or self._views) and self._kind.home.library is numpy_library.LIBRARY:
+            # NumPy would have a scalar here, which never changes.
             return result
         self._assign(result)
         return self

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from gradwire.graph import spill
 from gradwire.graph.exchange import from_wire
@@ -53,6 +53,11 @@ def _mark(handle: Handle, spec: Spec | None) -> None:
     handle.is_stored = spec is not None
     if isinstance(handle, _ValueHandle):
         handle.weigh(size_of(spec) + _STORED_BYTES + _DERIVED_BYTES * (spec.nnz or 0) if spec else 0)
+
+
+def _is_held(handle: Handle | None) -> TypeGuard[Handle]:
+    """Nothing would release an entry that was stored again after its release."""
+    return handle is not None and (handle.owner is None or handle.id in handle.owner.held)
 
 
 def is_stored(value: Value) -> bool:
@@ -163,7 +168,10 @@ class Shelf:
                     flush.donated.append(position)
             else:
                 assert value.saved is not None
-                data, keep_as = spill.loaded(value.saved.values), handle.id if handle and not is_finished else b""
+                data, keep_as = (
+                    spill.loaded(value.saved.values),
+                    handle.id if _is_held(handle) and not is_finished else b"",
+                )
                 tensors.append(codec.HostTensor(value.spec, data, value.saved.index, keep_as))
         flush.other_live_bytes = max(others, 0)
         return tensors

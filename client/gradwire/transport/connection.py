@@ -314,7 +314,11 @@ class Connection:
             if self.is_closed:
                 raise Unavailable(_CLOSED)
             if not isinstance(error, Unavailable):
-                raise error
+                try:
+                    raise error
+                finally:
+                    # Its traceback holds this frame, and the cycle would keep the caller's values on the server.
+                    del error
             if isinstance(error, Untrusted) and not (is_first or has_warned):
                 warnings.warn(f"{error}; trying again for up to {timeout:g} s", stacklevel=1)
                 has_warned = True

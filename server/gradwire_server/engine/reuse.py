@@ -12,7 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradwire_protos.ir.op import Mixing
 from gradwire_protos.ir.planning import Step
+from gradwire_protos.ir.program import Apply
 from gradwire_server.torch_types import TORCH, working_type
 
 # Below this, the checks cost more than the memory.
@@ -28,7 +30,10 @@ def candidates(step: Step, finished: Sequence[int]) -> tuple[int, ...]:
     if prod(result.shape) * result.dtype.itemsize < _SMALLEST_BYTES or working_type(dtype) != dtype:
         return ()
     pairs = zip(step.node.inputs, step.operands, strict=True)
-    return tuple([value for value, spec in pairs if value in finished and spec == result])
+    # Only an op that works value by value can read a tensor in a second role while it overwrites it.
+    may_repeat = isinstance(step.node, Apply) and step.node.op.mixes is Mixing.NOTHING
+    fitting = [value for value, spec in pairs if value in finished and spec == result]
+    return tuple([value for value in fitting if may_repeat or step.node.inputs.count(value) == 1])
 
 
 def _references(values: Sequence[Any], number: int) -> tuple[int, int, int]:

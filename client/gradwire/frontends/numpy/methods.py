@@ -8,6 +8,7 @@ from gradwire.frontends.numpy.operators import NumPyOperators
 from gradwire.frontends.numpy.recording import apply, cast
 from gradwire.frontends.numpy.standard import creation, elementwise, linear_algebra, manipulation, sorting
 from gradwire.frontends.numpy.standard.inspection import Device
+from gradwire.graph.recorder import current_trace
 from gradwire.graph.symbolic import NotLocal
 from gradwire.local import dense, numpy_library
 from gradwire_protos.errors import InvalidArgument
@@ -113,8 +114,9 @@ class NumPyMethods(NumPyOperators):
         return converted._copy() if copy else converted
 
     def copy(self, order: Any = None) -> Any:
-        """Free until one of the two is written to."""
-        return self._copy()
+        """Free until one of the two is written to. One made in a traced function is that function's own."""
+        trace = current_trace.get()
+        return (trace.lift(self) if trace else self)._copy()
 
     def conj(self) -> Any:
         return elementwise.conj(self) if self._spec.dtype.is_complex else self

@@ -175,7 +175,12 @@ def _fill_under_mask(x: Symbolic, mask: Any, value: ArrayLike) -> bool:
 
 
 def write(x: Symbolic, key: Any, value: ArrayLike, *, accumulate: bool = False) -> None:
-    items = _items(key)
+    # The whole value is read and replaced, so another thread's write in between would be lost.
+    with x._recorder.journal.lock:
+        _write(x, _items(key), value, accumulate)
+
+
+def _write(x: Symbolic, items: list[Any], value: ArrayLike, accumulate: bool) -> None:
     if _BASIC.issuperset(map(type, items)):
         view = x._index(tuple(items))
         value = _fitted(x, value, view.ndim)
