@@ -7,6 +7,7 @@ from gradwire import InvalidArgument
 from gradwire.frontends.numpy import protocols
 from tests.arrays.compare import assert_same, check, locally, sample
 
+pytestmark = pytest.mark.usefixtures("no_checkpoints")
 # Each is evaluated with an `x` of shape (3, 4, 5), an `m` of shape (4, 5) and a `v` of length 5, of one type.
 ANY_TYPE = """
 np.sum(x), np.sum(x, (0, 2), keepdims=True), x.sum(axis=()), x.sum(1, dtype=complex), np.prod(m, 1), x[0, 0, 0].sum()

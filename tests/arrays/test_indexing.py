@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from gradwire import InvalidArgument
 from tests.arrays.compare import assert_same, check
 
+pytestmark = pytest.mark.usefixtures("no_checkpoints")
 X = np.arange(72.0).reshape(3, 4, 2, 3)
 bounds = st.none() | st.integers(-4, 4)
 items = st.one_of(

@@ -85,6 +85,8 @@ def test_arrays_move_between_clients_and_libraries(server, remote):
 
 SCIPY_PROGRAM = """
 import numpy as np, scipy.fft, scipy.signal, scipy.special, scipy.stats, gradwire
+
+pytestmark = pytest.mark.usefixtures("no_checkpoints")
 x = np.random.default_rng(0).random((50, 400))
 with gradwire.connect() as remote:
     moved = remote.put(x)

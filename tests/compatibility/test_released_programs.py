@@ -22,6 +22,8 @@ OUTDATED = {
     "tests/ops/test_refusals.py::test_arguments_with_no_meaning[isnan]": "isnan takes sparse tensors",
     "tests/ops/test_refusals.py::test_arguments_with_no_meaning[to]": "uint32 is a type",
     "tests/ops/test_table.py::test_every_op_in_the_protocol_has_a_row": "the protocol has grown",
+    "tests/ops/test_table.py::test_vjp_without_torch_operands[smm]": "SciPy holds a 1-D result, so it gets one",
+    "tests/ops/test_table.py::test_vjp_without_torch_operands[hspmm]": "likewise",
 }
 # The release's tests start their servers by this helper, so this is where the two sides can be given different trees.
 SERVER_FROM = """

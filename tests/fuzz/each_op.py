@@ -10,10 +10,15 @@ import torch
 from gradwire_protos.ops import OPS
 from tests.fuzz import generate, target
 
+# An op whose data must be consistent, as CSR's parts must, gets this many times as many tries to be answered once.
+_PATIENCE = 100
+
 
 def faults_of(op, count):
     random, before = Random(op.name), target.outcomes["answered"]
-    for _ in range(count):
+    for tried in range(_PATIENCE * count):
+        if tried >= count and target.outcomes["answered"] > before:
+            return
         try:
             if data := generate.request(random, op, tries=300):
                 target.serve(data)

@@ -165,8 +165,18 @@ def _arity(random, op):
     return len(op.operands) + (random.randint(0, 1) if op.is_variadic else 0)
 
 
+def _assembly(random, op):
+    """Random parts next to never make a CSR tensor, so these are taken from one."""
+    whole = tensor(random, Spec(random.choice(TYPES), (3, 4), Layout.CSR, 2, 3, listed=True))
+    parts = [codec.HostTensor(Spec(dtypes.by_name(part.dtype.name), part.shape), part) for part in whole.index]
+    node = Apply(op, (0, 1, 2), op.bind({"shape": whole.spec.shape}))
+    return Program(3, (node,), (3,)), [*parts, codec.HostTensor(whole.spec.values_spec(), whole.values)]
+
+
 def _program(random, op, tries):
     """`op` on fresh inputs, and now and then further ops on what there is by then."""
+    if op.name == "csr" and random.random() < 0.5:
+        return _assembly(random, op)
     for _ in range(tries):
         lengths = random.choice(([3], [2], [2, 3], [2, 3], [1, 4], [0, 2], [2, random.choice(EXTREME_INTEGERS[3:])]))
         dtype = random.choice((*TYPES, dtypes.FLOAT32, dtypes.FLOAT64, dtypes.COMPLEX64))

@@ -58,7 +58,7 @@ class Case:
         layout = layout if ndim in (2, 3) else "coo"
         if form.holder == "torch":
             return f"sparse_{layout if ndim == 2 else 'coo'}"
-        fits_scipy = ndim == 2 or (form.holder, form.layout, layout) == ("array", "coo", "coo")
+        fits_scipy = ndim == 2 or (form.holder, layout) == ("array", "coo")
         if form.holder != "container" and fits_scipy and not dense_dims and self.gives != torch.float16:
             return f"{layout}_{form.holder}"
         return "Coo" if layout == "coo" else "Csr"

@@ -18,12 +18,11 @@ def alike(remote):
 
 
 @pytest.fixture
-def round_trips(remote):
-    """Gives the number since it was last called. Checkpoints come when they will, so they are left out."""
+def round_trips(remote, no_checkpoints):
+    """Gives the number since it was last called."""
 
     def total():
-        stats = remote.stats()
-        return stats.round_trips - stats.checkpoints
+        return remote.stats().round_trips
 
     remote.sync()
     counts = [total()]

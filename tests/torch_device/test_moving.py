@@ -132,6 +132,8 @@ def test_what_is_saved_loads_without_gradwire(remote, tmp_path):
     )
     script = """
 import sys, torch
+
+pytestmark = pytest.mark.usefixtures("no_checkpoints")
 sys.modules["gradwire"] = None
 saved = torch.load(sys.argv[1], weights_only=False)
 print(saved["state"]["weight"], type(saved["model"].weight).__name__, saved["sparse"].to_dense().trace())

@@ -6,6 +6,7 @@ import scipy.sparse
 
 from gradwire import Array, InvalidArgument
 
+pytestmark = pytest.mark.usefixtures("no_checkpoints")
 X = np.array([1.0, 2, 3])
 
 

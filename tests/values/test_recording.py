@@ -16,6 +16,7 @@ import gradwire
 from gradwire import Array, Coo, Csr, InvalidArgument, LimitExceeded, NotConverged
 from tests.support.servers import wait_until
 
+pytestmark = pytest.mark.usefixtures("no_checkpoints")
 MATRIX = np.array([[0.0, 2, 0], [3, 0, -4]])
 
 

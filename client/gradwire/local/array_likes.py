@@ -68,7 +68,7 @@ def mixed_units(units: set[str]) -> str:
 
 def warn_of_unit(unit: str) -> None:
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "gradwire":
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("gradwire", "torch"):
         frame, level = frame.f_back, level + 1
     warnings.warn(f"the unit {unit} is dropped, so the result has none; pass .value to say so", stacklevel=level)
 

@@ -10,6 +10,7 @@ from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.indexing import selected_shape
+from gradwire_server import backend
 from gradwire_server.kernels.direct import unless_empty
 from gradwire_server.kernels.indices import in_range
 from gradwire_server.kernels.registry import Context, kernel
@@ -113,6 +114,7 @@ def scatter(context: Context, x: Tensor, index: Tensor, source: Tensor, *, dim: 
 
 def _products(values: Tensor, slots: Tensor, count: int) -> Tensor:
     """Multiplies neighbours of one slot in pairs until each slot has one value. Atomics would vary in order."""
+    backend.active().require_sortable(len(slots))
     slots, order = slots.sort(stable=True)
     values = take(values, order)
     while True:

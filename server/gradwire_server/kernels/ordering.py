@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.planning import Step
+from gradwire_server import backend
 from gradwire_server.kernels.direct import unless_empty
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.torch_types import cast, converted, workable
@@ -24,6 +25,7 @@ def sort_bytes(step: Step) -> int:
 def sort(context: Context, x: Tensor, *, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
     if not x.numel():
         return x, torch.empty_like(x, dtype=torch.int64)
+    backend.active().require_sortable(x.shape[dim] if x.ndim else 1)
     values, indices = workable(x).sort(dim=dim, descending=descending, stable=True)
     return values, indices
 

@@ -11,6 +11,7 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims
+from gradwire_server import backend
 from gradwire_server.kernels.direct import unless_empty
 from gradwire_server.kernels.ordering import sort_bytes
 from gradwire_server.kernels.registry import Context, kernel
@@ -130,7 +131,9 @@ def _quantile(
     x, along = _with_one_dim(workable(x) if x.is_floating_point() else x.double(), dim)
     if not x.numel():
         return x.new_full(context.result.shape, math.nan)
-    rows = x.movedim(along, -1).sort(stable=True).values
+    rows = x.movedim(along, -1)
+    backend.active().require_sortable(rows.shape[-1])
+    rows = rows.sort(stable=True).values
     count = rows.shape[-1] - rows.isnan().sum(-1, keepdim=True)
     has_answer = count > 0 if skips_nan else count == rows.shape[-1]
     rank = _ROUNDED_RANKS[interpolation](q.masked_fill(~is_valid, 0) * (count - 1).clamp(min=0))
