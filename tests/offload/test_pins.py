@@ -8,6 +8,7 @@ import torch
 
 import gradwire
 from gradwire import Coo, Csr, InvalidArgument
+from tests.serving.helpers import run_python
 from tests.support.servers import wait_until
 
 MATRIX = np.array([[0.0, 2, 0], [3, 0, -4]])
@@ -168,3 +169,23 @@ def test_a_pin_has_operators_but_no_local_data(client):
 def test_a_container_of_pins_goes_dense_in_the_library_that_was_pinned(remote, make):
     found = Coo(remote.pin(make([[2, 0]])), remote.pin(make([5.0, 7]))).to_dense()
     assert (type(found), found.tolist()) == (type(make([0])), [7, 0, 5])
+
+
+def test_a_pin_that_large_calls_keep_evicting_warns_once_and_names_the_limit(start_server):
+    server = start_server("--memory-limit", "64MiB", "--cache-limit", "48MiB")
+    with server.connect() as client, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        pin = client.pin(np.ones(5 << 20))
+        for _ in range(5):
+            assert client.sum(np.ones(4 << 20)) == 4 << 20
+            assert client.sum(pin) == 5 << 20
+        assert ["--memory-limit of 64 MiB" in str(warning.message) for warning in caught] == [True]
+
+
+def test_a_script_that_ends_without_close_leaves_nothing_behind(quiet_server, client):
+    script = "import sys, gradwire, numpy as np; r = gradwire.connect(sys.argv[1]); "
+    script += "held = r.pin(np.ones(9)), r.put(np.ones(9)) + 1; r.sync(); print(r.info().cache_entries)"
+    before = client.info().cache_entries
+    run = run_python("-c", script, quiet_server.address)
+    assert (run.stdout, run.stderr) == (f"{before + 2}\n", "")
+    assert client.info().cache_entries == before

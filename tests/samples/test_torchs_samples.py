@@ -67,6 +67,23 @@ def outcome(function, sample, is_differentiated):
     ]
 
 
+def gradients_by_dense_form(function, sample):
+    """torch's own sparse gradients are often missing or wrong, so these are the dense ones at the stored positions."""
+    arguments = (sample.input, sample.args, sample.kwargs)
+    first, args, kwargs = tree_map(lambda x: x.to_dense() if isinstance(x, torch.Tensor) else x, arguments)
+    gradients = outcome(function, SampleInput(first, args=args, kwargs=kwargs), True)[1]
+    leaves = [x for x in tree_leaves(arguments) if isinstance(x, torch.Tensor)]
+    leaves = [x for x in leaves if x.is_floating_point() or x.is_complex()]
+    return [torch.where(stored(x), gradient, 0) for x, gradient in zip(leaves, gradients, strict=bool(gradients))]
+
+
+def stored(x):
+    if x.layout == torch.strided:
+        return torch.tensor(True)
+    x = x.detach().to_sparse_coo().coalesce()
+    return torch.sparse_coo_tensor(x.indices(), torch.ones(x.values().shape), x.shape).to_dense() != 0
+
+
 @pytest.mark.parametrize("info", [info for info in op_db if name_of(info) in OFFERED], ids=lambda info: info.full_name)
 def test_values_and_gradients(remote, info):
     name, compared, faults = name_of(info), 0, []
@@ -84,6 +101,8 @@ def test_values_and_gradients(remote, info):
             try:
                 with warnings.catch_warnings(action="ignore"):
                     expected = outcome(theirs, sample, has_gradient and is_dense)
+                    if has_gradient and not is_dense:
+                        expected = expected[0], gradients_by_dense_form(theirs, sample)
             except (RuntimeError, IndexError):
                 continue
             try:
