@@ -11,6 +11,8 @@ import gradwire
 from tests.arrays.compare import assert_same
 from tests.support.servers import clean_environment
 
+pytestmark = pytest.mark.usefixtures("no_checkpoints")
+
 strict = pytest.importorskip("array_api_strict")
 
 # Its own settings, the extension that we lack, and what came after 2024.12.
@@ -85,8 +87,6 @@ def test_arrays_move_between_clients_and_libraries(server, remote):
 
 SCIPY_PROGRAM = """
 import numpy as np, scipy.fft, scipy.signal, scipy.special, scipy.stats, gradwire
-
-pytestmark = pytest.mark.usefixtures("no_checkpoints")
 x = np.random.default_rng(0).random((50, 400))
 with gradwire.connect() as remote:
     moved = remote.put(x)

@@ -15,6 +15,8 @@ from torch import nn
 import gradwire
 from tests.support.servers import clean_environment
 
+pytestmark = pytest.mark.usefixtures("no_checkpoints")
+
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int64, torch.bfloat16, torch.float64, torch.cfloat])
 def test_put_takes_a_snapshot_and_get_gives_it_back(remote, dtype):
@@ -132,8 +134,6 @@ def test_what_is_saved_loads_without_gradwire(remote, tmp_path):
     )
     script = """
 import sys, torch
-
-pytestmark = pytest.mark.usefixtures("no_checkpoints")
 sys.modules["gradwire"] = None
 saved = torch.load(sys.argv[1], weights_only=False)
 print(saved["state"]["weight"], type(saved["model"].weight).__name__, saved["sparse"].to_dense().trace())
