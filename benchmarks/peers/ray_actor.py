@@ -1,10 +1,13 @@
 """A Ray actor behind an autograd Function. On one machine, its large arrays go through shared memory."""
 
 import os
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -34,7 +37,11 @@ def start(device: str) -> Iterator[Callable[..., Any]]:
     import ray
 
     warnings.filterwarnings("ignore", _READ_ONLY)
-    ray.init(include_dashboard=False, log_to_driver=False, logging_level="ERROR", _node_ip_address="127.0.0.1")
+    # Unless it finds this file at home, Ray asks the clouds' metadata services where it runs, even with statistics off.
+    home = tempfile.TemporaryDirectory()
+    Path(home.name, "ray_bootstrap_config.yaml").write_text("{}")
+    with patch.dict(os.environ, HOME=home.name):
+        ray.init(include_dashboard=False, log_to_driver=False, logging_level="ERROR", _node_ip_address="127.0.0.1")
     actor = ray.remote(num_cpus=os.cpu_count(), num_gpus=int(device != "cpu"))(_Transformer).remote(device)
 
     class Remote(torch.autograd.Function):
@@ -50,3 +57,4 @@ def start(device: str) -> Iterator[Callable[..., Any]]:
         yield lambda x, cotangent: with_gradient(x, Remote.apply(x), cotangent)
     finally:
         ray.shutdown()
+        home.cleanup()
