@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 device=${DEVICE:-cpu}
 if [ -n "${OFFLINE:-}" ]; then
-  exec "${PYTHON:-python3}" scripts/from_checkout.py --device "$device" ${WHEELS:+--wheels "$WHEELS"} -- \
+  exec "${PYTHON:-python3}" scripts/from_checkout.py --device "$device" ${WHEELS:+--wheels "$WHEELS"} --needs pytest -- \
     -m benchmarks --device "$device" --skip client "$@"
 fi
 if [ benchmarks/requirements.txt -nt .venv-bench/ready ] || [ pyproject.toml -nt .venv-bench/ready ]; then

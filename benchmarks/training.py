@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import gradwire
 from benchmarks.offload import slow_link
-from benchmarks.peers import remote_parameters, torch_rpc
-from benchmarks.timing import Row, Times
+from benchmarks.peers import monarch_mesh, remote_parameters, torch_rpc
+from benchmarks.timing import Row, Times, is_installed
 from tests.torch_device import models
 from tests.torch_device.following import started
 
@@ -20,6 +21,10 @@ Jobs = dict[str, Callable[[], models.Job]]
 
 _ROUND_TRIP = 0.010
 _TARGET_MICROSECONDS = 40
+_TARGETS = {"the same script, local": 0.9, "torch.distributed.rpc": 1}
+# Long enough that checkpoints fall due within a run.
+_LARGE_TURN_SECONDS = 3
+_FOURIER_OPERATOR = "Fourier operator, Darcy"
 LARGE: Jobs = {
     "LightGCN, 100,000 x 64": partial(models.recommender, 100_000, 1_000_000),
     "GCN, 500,000 nodes": partial(models.graph_network_on_random_edges, 500_000, 5_000_000),
@@ -30,7 +35,7 @@ def _small(data: Path) -> Jobs:
     jobs: Jobs = {"STFT loss": models.denoiser}
     for name, make, file in (
         ("GCN, Cora", models.graph_network_on_cora, data / "cora.npz"),
-        ("Fourier operator, Darcy", models.neural_operator, data / "darcy.npz"),
+        (_FOURIER_OPERATOR, models.neural_operator, data / "darcy.npz"),
     ):
         if file.exists():
             jobs[name] = partial(make, file)
@@ -58,22 +63,26 @@ def _mean_times(steps: Mapping[str, Callable[[], float]], rounds: int, turn_seco
 
 
 def rows(remote: gradwire.Client, name: str, make_job: Any, device: str, rounds: int) -> Iterator[Row]:
-    starts = {
-        "ours": lambda: started(make_job, remote.put),
-        "the same script, local": lambda: started(make_job, partial(remote_parameters.on, device)),
-        "torch.distributed.rpc": lambda: remote_parameters.start(make_job, device, _ROUND_TRIP),
-    }
-    steps, losses = {}, []
-    for contestant, start in starts.items():
-        step = steps[contestant] = start()
-        losses.append([step() for _ in range(3)])
-    # Dropout draws other masks on each side.
-    np.testing.assert_allclose(losses[1:], losses[:1] * 2, rtol=0.02)
-    checkpoints, is_large = remote.stats().checkpoints, name in LARGE
-    times = _mean_times(steps, rounds, 1.5 if is_large else 0.2)
+    with ExitStack() as stack:
+        starts = {
+            "ours": lambda: started(make_job, remote.put),
+            "the same script, local": lambda: started(make_job, partial(remote_parameters.on, device)),
+            "torch.distributed.rpc": lambda: remote_parameters.start(make_job, device, _ROUND_TRIP),
+        }
+        # The other models need sparse tensors or the STFT, which Monarch lacks.
+        if name == _FOURIER_OPERATOR and is_installed("monarch"):
+            starts["Monarch"] = lambda: stack.enter_context(monarch_mesh.training(make_job, device, _ROUND_TRIP))
+        steps, losses = {}, []
+        for contestant, start in starts.items():
+            step = steps[contestant] = start()
+            losses.append([step() for _ in range(3)])
+        # Dropout draws other masks on each side.
+        np.testing.assert_allclose(losses, losses[:1] * len(losses), rtol=0.02)
+        checkpoints, is_large = remote.stats().checkpoints, name in LARGE
+        times = _mean_times(steps, rounds, _LARGE_TURN_SECONDS if is_large else 0.3)
     work = f"training step, {name}; checkpoints taken: {remote.stats().checkpoints - checkpoints}"
-    for beside, target in zip(list(steps)[1:], (0.9, 1), strict=True):
-        yield Row(work, beside, times["ours"], times[beside], target if is_large else None)
+    for beside in list(steps)[1:]:
+        yield Row(work, beside, times["ours"], times[beside], _TARGETS[beside] if is_large else None)
 
 
 def steps(address: str, data: Path, device: str, rounds: int) -> Iterator[Row]:
