@@ -10,8 +10,6 @@ from tests.support.measured import MeasuredServer
 
 LIMIT = 128 << 20
 CLIENTS = 64
-# As docs/operations.md says, the limit does not cover this. Callers may connect when admitted calls have all of it.
-CONNECTION_BYTES = 512 << 10
 # Rows of 1024 floats. The gradient and the stored values of the last size cannot fit.
 SIZES = (4, 100, 1000, 12_000)
 
@@ -60,6 +58,6 @@ def test_every_answer_is_right_or_a_clear_refusal_and_memory_stays_within_the_li
         idle = server.held_bytes()
         sizes = [SIZES if seed % 8 == 0 else SIZES[:-1] for seed in range(CLIENTS)]
         outcomes = sum(pool.map(client, [server] * CLIENTS, range(CLIENTS), sizes), Counter())
-        assert server.peak_bytes() - idle <= LIMIT + CLIENTS * CONNECTION_BYTES
+        assert server.peak_bytes() - idle <= LIMIT
     assert all(outcomes[kind, "right"] > CLIENTS // 2 for kind in KINDS)
     assert outcomes[fused_gradient, "refused"] + outcomes[values_on_the_server, "refused"] > 0

@@ -18,6 +18,8 @@ _SMALL_SHARE = 16
 _QUEUE_SHARE = 8
 # A waiting call also has a thread, and most often a connection with its read buffer.
 _WAITER_BYTES = 512 << 10
+# A crowd has gone once no call has had to wait for this long.
+_CROWD_SECONDS = 5.0
 
 
 @dataclass(eq=False, slots=True)
@@ -45,6 +47,9 @@ class Admission:
         self._owners = max(owners, 1)
         self._store = store
         self._waiters: list[Claim] = []
+        # The most calls that have waited at once in the present crowd, and when a call last had to wait.
+        self._crowd = 0
+        self._waited_at = 0.0
         self._turns = count(1)
         self._last_turn: dict[bytes, int] = {}
         self._changed = threading.Condition(threading.Lock())
@@ -55,8 +60,17 @@ class Admission:
 
     @property
     def unclaimed(self) -> int:
-        """What neither admitted calls nor waiting ones take up."""
-        return self.limit - self.reserved - self.buffered - _WAITER_BYTES * len(self._waiters)
+        """What is left beside the admitted calls and the crowd, whose connections stay open between their calls."""
+        return self.limit - self.reserved - self.buffered - _WAITER_BYTES * self._crowd
+
+    @property
+    def _queued_bytes(self) -> int:
+        return self.buffered + _WAITER_BYTES * len(self._waiters)
+
+    def forget_past_crowd(self) -> None:
+        with self._changed:
+            if time.monotonic() - self._waited_at > _CROWD_SECONDS:
+                self._crowd = len(self._waiters)
 
     def room_for(self, owner: bytes) -> int:
         return self.limit - (self._store.protected_from(owner) if self._store else 0)
@@ -80,6 +94,8 @@ class Admission:
         ahead, is_turned_away = len(self._waiters), self._is_full_for(claim)
         claim.since = time.monotonic()
         self._waiters.append(claim)
+        self._crowd = max(self._crowd, len(self._waiters))
+        self._waited_at = claim.since
         self.buffered += claim.buffered
         try:
             while not self._may_go(claim):
@@ -107,20 +123,28 @@ class Admission:
         return bool(own) and not claim.held and fills(self._waiters, 1) and fills(own, self._owners)
 
     def _first(self) -> Claim:
-        """The oldest call of the owner whose last turn was longest ago."""
+        """The oldest call of the owner whose last turn was longest ago.
+
+        A call that would not fit beside the queue itself comes after those that would, since they shorten the queue.
+        """
+        room = self.limit - self._queued_bytes + _WAITER_BYTES
+        fitting = (waiter for waiter in self._waiters if waiter.nbytes - waiter.buffered <= room)
         if self._owners == 1:
-            return self._waiters[0]
-        return min(self._waiters, key=lambda waiter: self._last_turn.get(waiter.owner, 0))
+            return next(fitting, self._waiters[0])
+        return min(list(fitting) or self._waiters, key=lambda waiter: self._last_turn.get(waiter.owner, 0))
 
     def _may_go(self, claim: Claim) -> bool:
         needed, room = self.reserved + claim.nbytes, self.room_for(claim.owner)
-        queued = self.buffered - claim.buffered + _WAITER_BYTES * (len(self._waiters) - 1)
-        # In a crowd, calls would evict each client's values before its next call got its turn. So they wait instead.
-        queued += self._store.evictable_bytes if self._store else 0
-        # Neither can hold up a call when nothing else runs, or nothing would ever move.
-        if needed > room or (needed + queued > room and self.reserved > self._held_by_waiters()):
+        if needed > room:
             return False
-        first = self._first()
+        first, others_run = self._first(), self.reserved > self._held_by_waiters()
+        spare = room - needed - (self._queued_bytes - claim.buffered - _WAITER_BYTES)
+        # While others run, a call waits rather than evict, or in a crowd no client's values would outlast a turn.
+        if others_run and spare < (self._store.evictable_bytes if self._store else 0):
+            return False
+        # With nothing running, the first call goes even if the queue leaves it no room, or nothing would ever move.
+        if spare < 0 and claim is not first and not claim.held:
+            return False
         may_pass = claim.held > 0 or claim.nbytes * _SMALL_SHARE <= self.limit
         return claim is first or may_pass or time.monotonic() - first.since < _PATIENCE_SECONDS
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 
@@ -12,6 +13,8 @@ from gradwire_server.memory.admission import Admission, Claim
 from gradwire_server.memory.host import host_memory
 from gradwire_server.memory.prediction import Needs
 from gradwire_server.memory.store import Store
+
+T = TypeVar("T")
 
 # The rest is for torch itself, fragmentation and whatever else runs on the machine.
 _HOST_SHARE = 0.6
@@ -24,6 +27,7 @@ _MOST_WINDOW = 32 << 20
 # Claims must add up to this much before resident memory is worth measuring again.
 _MEASURED_CLAIM = 4 << 20
 _MEASURE_SECONDS = 0.005
+_NEAR_LIMIT = 7 / 8
 
 
 class Memory:
@@ -51,8 +55,7 @@ class Memory:
     def make_room(self, claimed: int, owner: bytes) -> None:
         """Admitted calls come first: the cache and the allocator's spare memory give way."""
         self._used_since_tidy = True
-        room = self.device.limit - self.device.reserved - self.device.buffered
-        if room < self.store.limit:
+        if (room := self.device.unclaimed) < self.store.limit:
             self.store.shrink_to(room, owner)
         self._unmeasured += claimed
         if self._unmeasured >= _MEASURED_CLAIM:
@@ -68,9 +71,16 @@ class Memory:
         if spare < 0:
             heap.trim()
 
+    def trim_near_limit(self) -> None:
+        host = self.staging or self.device
+        if heap.resident_bytes() - self._idle_resident > host.limit * _NEAR_LIMIT:
+            heap.trim()
+
     def tidy(self) -> None:
         """Called now and then: expires idle entries, and gives spare memory back once calls have stopped."""
         self.store.expire()
+        for admission in filter(None, (self.device, self.staging)):
+            admission.forget_past_crowd()
         if self._used_since_tidy or self.device.reserved:
             self._used_since_tidy = self._is_tidy = False
         elif not self._is_tidy:
@@ -95,6 +105,12 @@ class Reservation:
         if self._held >= _MEASURED_CLAIM and time.monotonic() > self._measure_at:
             self._memory.rein_in_heap()
             self._measure_at = time.monotonic() + _MEASURE_SECONDS
+
+    def moved(self, chunk: T) -> T:
+        """Passes on a chunk of the call's data. Each may fall into another hole of the heap, and leave it resident."""
+        if self._held >= _MEASURED_CLAIM:
+            self._memory.trim_near_limit()
+        return chunk
 
     def admit(self, needs: Needs, buffered: int, other_live: int) -> None:
         """Waits until the call's memory is free, but evicts nothing before `make_room`.

@@ -78,8 +78,9 @@ class Calls:
             # The tensors belong to the inner frame, so they are gone before their room is given up.
             self._answer(call, stream, last)
         finally:
-            reservation.release()
+            # In this order, or the next call would be admitted while nothing counts the borrowed values.
             loan.end()
+            reservation.release()
 
     def _answer(self, call: _Admitted, stream: Stream, last: bool) -> None:
         rpc, order, chunk, owner, reservation, loan, arrived = call
@@ -91,7 +92,7 @@ class Calls:
             stream.send(GO_AHEAD)
         announced = [request.operands[position] for position in order.uploaded]
         incoming = self._with_room(lambda: codec.Incoming(announced, computing.aligned_array), owner)
-        uploads = incoming.receive(stream.next_message, chunk)
+        uploads = incoming.receive(lambda: reservation.moved(stream.next_message()), chunk)
         stream.pause_clock()
         received = time.perf_counter()
 
@@ -111,7 +112,7 @@ class Calls:
         packed, short = request.call.packed_reply, request.call.short_chunks
         try:
             for message in write_reply(results, declined, last=last, packed=packed, others=others, short_chunks=short):
-                stream.send(message)
+                stream.send(reservation.moved(message))
         finally:
             self._metrics.record(
                 rpc.name,
