@@ -45,9 +45,13 @@ class Backlog:
         # What the records read from before. Holding the handles keeps those values on the server until the flush.
         self._inputs: dict[Value, Handle | None] = {}
 
-    def has_room_for(self, length: int, operands: int) -> bool:
-        count = max(self._length + length, self._result_count, len(self._inputs) + operands)
-        return count <= MOST_VALUES and self._result_bytes < _MOST_RESULT_BYTES
+    def has_room_for(self, record: Record) -> bool:
+        return (
+            self._length + record.outline.length <= MOST_VALUES
+            and self._result_count <= MOST_VALUES
+            and len(self._inputs) + len(record.operands) <= MOST_VALUES
+            and self._result_bytes < _MOST_RESULT_BYTES
+        )
 
     def has_room_for_data(self) -> bool:
         return self.waiting_bytes < _MOST_WAITING_BYTES and len(self.uploads) < MOST_VALUES
@@ -62,9 +66,9 @@ class Backlog:
             if not operand.is_pending:
                 self._inputs[operand] = operand.handle()
         self.records.append(record)
-        self._length += record.node.length
+        self._length += record.outline.length
         self._result_count += len(record.results)
-        self._result_bytes += record.nbytes
+        self._result_bytes += record.outline.result_bytes
 
     def plan(self, wanted: Sequence[Value], *, send: bool, is_whole: bool) -> FlushPlan:
         """For all that the program can still reach, or unless `is_whole`, for what the `wanted` values need."""
@@ -73,8 +77,8 @@ class Backlog:
         records, later = recording.needed_for(self.records, reachable), []
         if not is_whole:
             live, records = records, recording.needed_for(records, wanted)
-            chosen = set(map(id, records))
-            later = [record for record in live if id(record) not in chosen]
+            chosen = set(records)
+            later = [record for record in live if record not in chosen]
         read_later = {value for record in later for value in record.operands}
         kept = [x for record in records for x in record.results if x in reachable or x in read_later]
         outputs = list(dict.fromkeys([*kept, *wanted] if send else kept))

@@ -19,7 +19,7 @@ from gradwire.graph.recording import Record
 from gradwire.graph.shelf import size_of
 from gradwire.graph.sites import Site
 from gradwire.graph.symbolic import Symbolic
-from gradwire.graph.values import Ref, Value
+from gradwire.graph.values import Cell, Ref, Value
 from gradwire.local import dense, numpy_library, readers
 from gradwire.local.library import Home
 from gradwire.local.operand import NUMPY, Kind, Operand
@@ -41,8 +41,9 @@ class Journal(Recorder):
         self.keeper = Keeper(connection, recovers=recovers)
         # Held while recording and for the length of a flush. The garbage collector never takes it.
         self.lock = threading.RLock()
-        # The array API namespace, which its front end makes on first use.
+        # The array API namespace and the `torch.device`, which their front ends make on first use.
         self.namespace: Any = None
+        self.device: Any = None
         self._key = key or uuid.uuid4().hex
         self._first_error: Error | None = None
         self._backlog = Backlog()
@@ -103,7 +104,7 @@ class Journal(Recorder):
             operand = readers.number_operand(number)
             value = Value(operand.spec)
             value.saved = operand
-            found = self._backlog.snapshots[key] = self.wrap(Ref(value, self), NUMPY)
+            found = self._backlog.snapshots[key] = self.stand_in._of(Cell(Ref(value, self)), NUMPY)
         return found
 
     def _lift_pin(self, operand: Operand) -> Symbolic:
@@ -144,11 +145,16 @@ class Journal(Recorder):
 
     def record(self, node: Node, operands: Sequence[Ref], site: Site) -> list[Ref]:
         with self.lock:
-            if not self._backlog.has_room_for(node.length, len(operands)):
+            record = recording.new_record(node, operands, site)
+            if not self._backlog.has_room_for(record):
                 self.flush()
-            record = recording.new_record(node, [ref.value for ref in operands], site)
+                # The flush has counted the entries of sparse operands, which the specs of the results depend on.
+                record = recording.new_record(node, operands, site)
             self._backlog.add(record)
-            return [Ref(result, self) for result in record.results]
+            refs = []
+            for result in record.results:
+                refs.append(Ref(result, self))
+            return refs
 
     def revive(self, value: Value) -> Ref | None:
         with self.lock:

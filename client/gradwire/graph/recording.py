@@ -1,42 +1,59 @@
 """Recorded ops, and the program that gives some of their results."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 from gradwire.graph.sites import Site
-from gradwire.graph.values import Value
+from gradwire.graph.values import Ref, Value
 from gradwire_protos.ir.op import Entries
 from gradwire_protos.ir.planning import plan_step
 from gradwire_protos.ir.program import Apply, Node, Program
 from gradwire_protos.ir.spec import Spec
 
 
-class Record(NamedTuple):
+class Outline(NamedTuple):
+    """All that follows from a node and the specs of its operands."""
+
+    results: tuple[Spec, ...]
+    result_bytes: int
+    length: int
+    # Whether a sparse result has the entries of its operand, in place or moved.
+    keeps_entries: bool
+
+
+@dataclass(slots=True, eq=False)
+class Record:
     # Its `inputs` are empty until it is given a place in a program.
     node: Node
     operands: Sequence[Value]
     results: Sequence[Value]
     site: Site
-    # Of the results.
-    nbytes: int
+    outline: Outline
 
 
 @lru_cache(4096)
-def _result_specs(node: Node, operands: tuple[Spec, ...]) -> tuple[tuple[Spec, ...], int]:
+def _outline(node: Node, *operands: Spec) -> Outline:
     results = plan_step(node, operands).results
-    return results, sum(spec.values_bytes for spec in results)
+    keeps_entries = isinstance(node, Apply) and node.op.entries is not Entries.NEW and results[0].is_sparse
+    return Outline(results, sum(spec.values_bytes for spec in results), node.length, keeps_entries)
 
 
-def new_record(node: Node, operands: Sequence[Value], site: Site) -> Record:
+def new_record(node: Node, refs: Sequence[Ref], site: Site) -> Record:
     """Raises if the op does not take these operands."""
-    specs, nbytes = _result_specs(node, tuple([operand.spec for operand in operands]))
-    results = [Value(spec) for spec in specs]
-    for result in results:
-        result.site, result.is_pending = site, True
-        if result.spec.is_sparse and isinstance(node, Apply) and node.op.entries is not Entries.NEW:
-            _pass_on_pattern(operands, result, node.op.entries)
-    return Record(node, operands, results, site, nbytes)
+    # Every op comes this way, and up to Python 3.11 each comprehension would cost a call.
+    operands, specs, results = [], [], []
+    for ref in refs:
+        operands.append(ref.value)
+        specs.append(ref.value.spec)
+    outline = _outline(node, *specs)
+    for spec in outline.results:
+        results.append(Value(spec, site))
+    if outline.keeps_entries:
+        assert isinstance(node, Apply)
+        _pass_on_pattern(operands, results[0], node.op.entries)
+    return Record(node, operands, results, site, outline)
 
 
 def _pass_on_pattern(operands: Sequence[Value], result: Value, entries: Entries) -> None:

@@ -3,38 +3,38 @@
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
 from types import CodeType
-from typing import NamedTuple
 
 from gradwire_protos.errors import Error
 
 # These record ops on the user's behalf, so the line that matters is the one that called them.
 _LIBRARIES = frozenset(("gradwire", "numpy", "scipy", "torch", "torch_geometric"))
-_is_library: dict[str, bool] = {}
 
 
-class Site(NamedTuple):
+@dataclass(slots=True)
+class Site:
     code: CodeType
     # Turning this into a line takes a search, which only an error needs.
     instruction: int
     # For a Vjp, the sites of its own program's nodes.
-    inner: Sequence["Site"] = ()
+    inner: Sequence["Site"]
 
     def __str__(self) -> str:
         line = next((line for start, end, line in self.code.co_lines() if start <= self.instruction < end), None)
         return f'"{os.fsdecode(self.code.co_filename)}", line {line}'
 
 
+@cache
+def _is_library(module: str | None) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
 def caller(inner: Sequence[Site] = ()) -> Site:
     frame = sys._getframe(2)
-    while frame.f_back:
-        file = frame.f_code.co_filename
-        skips = _is_library.get(file)
-        if skips is None:
-            skips = _is_library[file] = frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
-        if not skips:
-            break
-        frame = frame.f_back
+    while _is_library(frame.f_globals.get("__name__")) and (outer := frame.f_back):
+        frame = outer
     return Site(frame.f_code, frame.f_lasti, inner)
 
 

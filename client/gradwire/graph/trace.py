@@ -150,7 +150,7 @@ class Trace(Recorder):
                 f"the program's length is above the limit of {limits.MAX_PROGRAM_NODES} ops; "
                 "after remote.put, a loop of any length runs on the server"
             )
-        record = recording.new_record(node, [ref.value for ref in operands], site)
+        record = recording.new_record(node, operands, site)
         self._records.append(record)
         return [Ref(result, self) for result in record.results]
 

@@ -1,6 +1,7 @@
 """The nodes of the client's graph. A value never changes: writing in place makes a new one, and rebinds a cell."""
 
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from gradwire.graph.sites import Site
@@ -26,28 +27,42 @@ class Counted(Protocol):
 class Value:
     """A tensor that an op gives or a caller sends. Records and history point here, and keep no server memory."""
 
-    # The positions of a sparse value, up to order and duplicates, where the client knows them.
-    pattern: Pattern | None = None
-    # A pattern with as many distinct positions, which the client may know even where those have moved.
-    counted: Counted | None = None
-    site: Site | None = None
-    # Whether the op that gives it has yet to be sent.
-    is_pending = False
-    # A value on the server can be rebuilt from the client's copy, or else by running its flush again.
-    saved: Operand | None = None
-    source: "tuple[Flushed, int] | None" = None
-    # Whether the program has had the data, having put or read it. A checkpoint saves it without that.
-    is_known = False
-    # The error in the data that reading it raises.
-    failure: Error | None = None
+    __slots__ = (
+        "counted",
+        "failure",
+        "handle",
+        "is_known",
+        "is_pending",
+        "pattern",
+        "ref",
+        "saved",
+        "site",
+        "source",
+        "spec",
+    )
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, site: Site | None = None) -> None:
+        """An op's result has the `site` at which the op was recorded."""
         self.spec = spec
-        self.ref: weakref.ref[Ref] = _nothing  # type: ignore[assignment]
-        self.handle: weakref.ref[Handle] = _nothing  # type: ignore[assignment]
+        self.site = site
+        # Whether the op that gives it has yet to be sent.
+        self.is_pending = site is not None
+        self.ref: Callable[[], Ref | None] = _nothing
+        self.handle: Callable[[], Handle | None] = _nothing
+        # The positions of a sparse value, up to order and duplicates, where the client knows them.
+        self.pattern: Pattern | None = None
+        # Tells how many distinct positions it has. A transpose, say, passes this on, though it has another pattern.
+        self.counted: Counted | None = None
+        # A value on the server can be rebuilt from the client's copy, or else by running its flush again.
+        self.saved: Operand | None = None
+        self.source: tuple[Flushed, int] | None = None
+        # Whether the user's program has put or read the data. A copy that only a checkpoint made does not count.
+        self.is_known = False
+        # The error in the data that reading it raises.
+        self.failure: Error | None = None
 
     def forget_handle(self) -> None:
-        self.handle = _nothing  # type: ignore[assignment]
+        self.handle = _nothing
 
     @classmethod
     def of(cls, operand: Operand) -> "Value":

@@ -37,9 +37,9 @@ def writes_back(*names: str) -> Callable[[W], W]:
 
 def through(base: Ref, views: Sequence[View]) -> list[Ref]:
     """The base, and what each view in turn makes of it."""
-    refs = [base]
+    refs, site = [base], sites.caller()
     for view in views:
-        refs += base.recorder.record(view.node, refs[-1:], sites.caller())
+        refs += base.recorder.record(view.node, refs[-1:], site)
     return refs
 
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device import private
-from gradwire.frontends.torch.device.geometry import Geometry, chain
+from gradwire.frontends.torch.device.geometry import Geometry
 from gradwire.frontends.torch.device.lowerings.table import Ints, cast, lowers
 from gradwire.frontends.torch.device.private import Op
-from gradwire.frontends.torch.device.tensor import DeviceTensor, nbytes_of, view_of
+from gradwire.frontends.torch.device.tensor import DeviceTensor, ViewPlan, laid_out, planned_view
 from gradwire_protos.ir.spec import Spec
 
 Handler = Callable[..., Any]
@@ -21,25 +21,25 @@ _FACTORY_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 
 def viewing(op: Op) -> Handler:
     @lru_cache(1024)
-    def plan(memory: Spec, source: Geometry | None, args: tuple[Any, ...], kwargs: tuple[Any, ...]) -> Any:
-        """The geometry and the chain of the view, or a list of those."""
-        found = op((source or Geometry.whole(memory)).on_meta(nbytes_of(memory)), *args, **dict(kwargs))
-        views = [Geometry.of(each) for each in ([found] if isinstance(found, Tensor) else found)]
-        plans = [(each, chain(memory, each)) for each in views]
-        return plans[0] if isinstance(found, Tensor) else plans
+    def plan(memory: Spec, source: Geometry | None, /, *args: Any, **kwargs: Any) -> ViewPlan | list[ViewPlan]:
+        found = op((source or Geometry.whole(memory)).on_meta(memory.values_bytes), *args, **kwargs)
+        if isinstance(found, Tensor):
+            return ViewPlan.of(memory, Geometry.of(found))
+        return [ViewPlan.of(memory, Geometry.of(each)) for each in found]
 
     def view(x: DeviceTensor, *args: Any, **kwargs: Any) -> Any:
         if torch.is_inference_mode_enabled() and not x.is_inference():
             # A view shares its base's count of writes, which a tensor made in inference mode cannot do.
             with torch.inference_mode(False):
                 return view(x, *args, **kwargs)
-        args = args and tuple([tuple(each) if type(each) is list else each for each in args])
-        cell, root = x._held._cell, x._root
-        found = plan(x._memory_spec(), x._geometry, args, tuple(kwargs.items()))
-        if type(found) is tuple:
-            return view_of(cell, found[0], root, found[1])
-        return [view_of(cell, each, root, views) for each, views in found]
+        if takes_lists:
+            args = tuple([tuple(each) if type(each) is list else each for each in args])
+        found = plan(x._memory_spec(), x._geometry, *args, **kwargs)
+        if isinstance(found, list):
+            return [planned_view(x._held._cell, each, x._root) for each in found]
+        return planned_view(x._held._cell, found, x._root)
 
+    takes_lists = any("List" in str(each.type) for each in private.schema_of(op).arguments)
     return view
 
 
@@ -57,7 +57,7 @@ def resize(x: DeviceTensor, shape: Ints, *, memory_format: Any = None) -> Tensor
         return x
     made = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=memory_format)
     offset = int(x.storage_offset())
-    room = nbytes_of(x._memory_spec()) // x.element_size() - offset
+    room = x._memory_spec().values_bytes // x.element_size() - offset
     if made.numel() > room:
         made.as_strided((room,), (1,)).copy_(x.as_strided((room,), (1,), offset))
         x.become(made)
@@ -75,18 +75,31 @@ def set_to(x: DeviceTensor, source: Tensor) -> Tensor:
     return x
 
 
+def _as_type_of(target: Tensor, result: Tensor) -> Tensor:
+    if not torch.can_cast(result.dtype, target.dtype):
+        raise RuntimeError(f"a result of {result.dtype} cannot be written to a tensor of {target.dtype}")
+    return cast(result, target.dtype)
+
+
 def _write(target: Tensor, result: Tensor) -> None:
     if not isinstance(target, DeviceTensor):
         raise RuntimeError(f"a result on the server cannot be written to a tensor on {target.device}; use .cpu()")
-    if isinstance(result, DeviceTensor) and result._spec == target._spec:
+    if isinstance(result, DeviceTensor) and result._held._spec == target._held._spec:
         return target.assign(result)
-    if result.dtype is not target.dtype:
-        if not torch.can_cast(result.dtype, target.dtype):
-            raise RuntimeError(f"a result of {result.dtype} cannot be written to a tensor of {target.dtype}")
-        result = cast(result, target.dtype)
+    result = _as_type_of(target, result)
     if result.shape != target.shape:
         raise RuntimeError(f"a result of shape {tuple(result.shape)} does not fit one of {tuple(target.shape)}")
     target.assign(result)
+
+
+def _write_out(target: Tensor, result: Tensor) -> None:
+    if not isinstance(target, DeviceTensor):
+        _write(target, result)
+    elif not target._memory_spec().values_bytes and target.device == result.device:
+        # torch's factories fill an empty tensor. It has nothing to keep, so resizing it first would be wasted.
+        target.become(laid_out(_as_type_of(target, result), None))
+    else:
+        _write(resize(target, result.shape), result)
 
 
 def writing_in_place(pure: Handler) -> Handler:
@@ -109,7 +122,7 @@ def writing_out(op: Op, twin: Op, pure: Handler) -> Handler:
             kwargs["dtype"] = targets[0].dtype
         results = pure(*args, **kwargs)
         for target, result in zip(targets, [results] if len(names) == 1 else results, strict=True):
-            _write(resize(target, result.shape) if isinstance(target, DeviceTensor) else target, result)
+            _write_out(target, result)
         return targets[0] if len(names) == 1 else tuple(targets)
 
     return write

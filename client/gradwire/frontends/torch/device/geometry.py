@@ -45,10 +45,12 @@ class Geometry(NamedTuple):
         return torch.ops.aten._neg_view(x) if self.is_neg else x
 
 
+@lru_cache(1024)
 def row_major(shape: Shape) -> Shape:
     return tuple([prod(max(length, 1) for length in shape[d + 1 :]) for d in range(len(shape))])
 
 
+@lru_cache(1024)
 def memory_order(shape: Shape, strides: Shape) -> Shape:
     """The dims from the outermost in memory to the innermost. Those of length 1 keep their places."""
     moving = [d for d, length in enumerate(shape) if length > 1]
@@ -117,7 +119,6 @@ def _steps(base: Spec, view: Geometry) -> Iterator[Step]:
         yield "neg", {}
 
 
-@lru_cache(4096)
 def chain(base: Spec, view: Geometry) -> tuple[View, ...]:
     views, spec = [], base
     for name, given in _steps(base, view):

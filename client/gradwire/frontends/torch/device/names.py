@@ -2,7 +2,8 @@
 
 import gc
 import threading
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 
@@ -13,7 +14,6 @@ from gradwire_protos.errors import InvalidArgument, LimitExceeded
 # torch keeps a device's index in one signed byte.
 _MOST_DEVICES = 127
 _journals: WeakValueDictionary[int, Journal] = WeakValueDictionary()
-_devices: WeakKeyDictionary[Journal, torch.device] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 
@@ -22,17 +22,20 @@ def _open_journals() -> dict[int, Journal]:
 
 
 def device_of(journal: Journal) -> torch.device:
-    if (known := _devices.get(journal)) is not None:
-        return known
+    device: torch.device = journal.device or _assign_device(journal)
+    return device
+
+
+def _assign_device(journal: Journal) -> Any:
     if len(_open_journals()) == _MOST_DEVICES:
         gc.collect()
     with _lock:
-        if journal not in _devices:
+        if journal.device is None:
             free = set(range(_MOST_DEVICES)) - _open_journals().keys()
             if not free:
                 raise LimitExceeded(f"{_MOST_DEVICES} open clients have a torch device, which is the limit; close some")
-            _journals[min(free)], _devices[journal] = journal, torch.device(private.DEVICE_TYPE, min(free))
-        return _devices[journal]
+            _journals[min(free)], journal.device = journal, torch.device(private.DEVICE_TYPE, min(free))
+        return journal.device
 
 
 def journal_of(device: torch.device) -> Journal:

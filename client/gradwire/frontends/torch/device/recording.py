@@ -1,7 +1,7 @@
 """Records our ops on device tensors. Autograd knows nothing of these calls."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gradwire.frontends.torch.device.geometry import Geometry
 from gradwire.frontends.torch.device.names import device_of, journal_of
-from gradwire.frontends.torch.device.tensor import DeviceTensor, laid_out, strides_like, view_of, wrap
+from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor, laid_out, strides_like, view_of, wrap
 from gradwire.frontends.torch.torch_dense import LIBRARY
 from gradwire.graph import sites
 from gradwire.graph.arguments import node_for
@@ -22,6 +22,9 @@ from gradwire_protos.ops import OPS
 
 T = TypeVar("T")
 
+_REMEMBERED_NODES = 4096
+# On dense operands, an op's node depends only on its name, its attributes and torch's default type.
+_dense_nodes: dict[tuple[str, str, torch.dtype], Apply] = {}
 _remembered: WeakKeyDictionary[Ref, dict[Hashable, Any]] = WeakKeyDictionary()
 
 
@@ -35,10 +38,8 @@ def journal_among(operands: Sequence[Any]) -> Journal:
 def ref_of(journal: Journal, x: Any) -> Ref:
     if isinstance(x, DeviceTensor):
         return journal.own(x._held._ref())
-    if isinstance(x, Ref):
-        return journal.own(x)
     if not isinstance(x, Tensor):
-        return journal.lift_number(x)._cell.ref
+        return journal.own(x) if type(x) is Ref else journal.lift_number(x)._cell.ref
     # As with CUDA, only a CPU tensor without dims may stand beside those of the device.
     if x.ndim or not x.is_cpu:
         raise RuntimeError(
@@ -56,21 +57,23 @@ def node_on(name: str, refs: Sequence[Ref], attributes: Mapping[str, Any]) -> Ap
     return node_for(OPS[name], specs, attributes, prefers_double, lambda: refs[0].recorder.count_entries(refs[0]))
 
 
-@cache
-def _plain_node(name: str, default_type: torch.dtype) -> Apply | None:
-    """That of an op without attributes, unless it depends on the operands."""
-    op = OPS[name]
-    return None if op.entry_count else Apply(op, (), op.bind({}), default_type is torch.float64)
-
-
 def _record(journal: Journal, name: str, operands: Sequence[Any], attributes: Mapping[str, Any]) -> list[Ref]:
-    refs = []
+    refs, is_dense = [], True
     for x in operands:
-        # This is the path of nearly every operand, and spares it two calls.
-        is_plain = type(x) is DeviceTensor and not x._held._views and (ref := x._held._cell.ref).recorder is journal
-        refs.append(ref if is_plain else ref_of(journal, x))
-    node = None if attributes else _plain_node(name, torch.get_default_dtype())
-    return journal.record(node or node_on(name, refs, attributes), refs, sites.caller())
+        # This is the path of nearly every operand, and spares it three calls.
+        if type(x) is DeviceTensor and not (held := x._held)._views and (ref := held._cell.ref).recorder is journal:
+            refs.append(ref)
+        else:
+            refs.append(ref_of(journal, x))
+            is_dense = is_dense and type(x) is not SparseTensor
+    # Unlike equality, `repr` tells 1 from 1.0 and True, and 0.0 from -0.0.
+    key = name, repr(attributes) if attributes else "", torch.get_default_dtype()
+    node = _dense_nodes.get(key) if is_dense else node_on(name, refs, attributes)
+    if node is None:
+        if len(_dense_nodes) >= _REMEMBERED_NODES:
+            _dense_nodes.clear()
+        node = _dense_nodes[key] = node_on(name, refs, attributes)
+    return journal.record(node, refs, sites.caller())
 
 
 def run(name: str, /, *operands: Any, **attributes: Any) -> Tensor:

@@ -2,8 +2,7 @@
 
 import copy
 from functools import lru_cache
-from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -159,34 +158,43 @@ def wrap_sparse(held: Symbolic) -> SparseTensor:
     return made
 
 
-def nbytes_of(spec: Spec) -> int:
-    return prod(spec.shape) * spec.dtype.itemsize
+class ViewPlan(NamedTuple):
+    geometry: Geometry
+    # The views that lead from the memory that the strides count in to the tensor.
+    chain: tuple[View, ...]
+    memory_bytes: int
+
+    @staticmethod
+    @lru_cache(4096)
+    def of(memory: Spec, view: Geometry) -> "ViewPlan":
+        return ViewPlan(view, geometry.chain(memory, view), memory.values_bytes)
 
 
-def view_of(
-    cell: Cell, view: Geometry, root: tuple[View, ...] = (), chain: tuple[View, ...] | None = None
-) -> DeviceTensor:
-    """`chain` is that of the geometry, for a caller that has it at hand."""
-    memory = root[-1].spec if root else cell.ref.value.spec
+def planned_view(cell: Cell, plan: ViewPlan, root: tuple[View, ...]) -> DeviceTensor:
+    view, chain, nbytes = plan
     shape, strides, offset, dtype, is_conj, is_neg = view
     device = device_of(cell.ref.recorder)  # type: ignore[arg-type]
     made: DeviceTensor = private.dense_wrapper(
-        DeviceTensor, shape, strides, offset, None, dtype, _STRIDED, device, storage_size=nbytes_of(memory)
+        DeviceTensor, shape, strides, offset, None, dtype, _STRIDED, device, storage_size=nbytes
     )
     if is_conj or is_neg:
         private.set_conjugate_and_negative(made, is_conj, is_neg)
     held = made._held = Symbolic._of(cell, DENSE)
-    held._views = root + (geometry.chain(memory, view) if chain is None else chain)
-    made._geometry, made._root = view, root
+    held._views, made._geometry, made._root = root + chain, view, root
     return made
+
+
+def view_of(cell: Cell, view: Geometry, root: tuple[View, ...] = ()) -> DeviceTensor:
+    return planned_view(cell, ViewPlan.of(root[-1].spec if root else cell.ref.value.spec, view), root)
 
 
 def laid_out(x: Tensor, strides: Shape | None) -> DeviceTensor:
     """A copy with strides that leave no gaps, or in row-major order. It costs the server nothing yet."""
     assert isinstance(x, DeviceTensor)
-    ref, shape = x._held._ref(), tuple(x.shape)
+    ref = x._held._ref()
     if strides is None:
         return wrap(ref)
+    shape = ref.value.spec.shape
     order = geometry.memory_order(shape, strides)
     stored = ref if list(order) == sorted(order) else ref.recorder.op("permute", ref, dims=order)
     made = view_of(Cell(stored), Geometry(shape, strides, 0, x.dtype))

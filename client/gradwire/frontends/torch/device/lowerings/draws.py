@@ -13,7 +13,7 @@ from gradwire.frontends.torch.torch_dense import dtype_of
 
 
 def _draw(device: torch.device, law: str, generator: Generator | None, *operands: Any, **attributes: Any) -> Tensor:
-    seed = int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))
+    seed = torch.randint(2**63 - 1, (), generator=generator, device="cpu").item()
     return make(device, f"random.{law}", seed, *operands, **attributes)
 
 

@@ -1,6 +1,6 @@
 """Ops that work value by value."""
 
-from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -16,28 +16,19 @@ _BINARY = "atan2 hypot logaddexp nextafter maximum minimum fmax fmin complex log
 _WITH_NUMBERS = """mul div eq ne lt le gt ge copysign remainder fmod bitwise_and bitwise_or bitwise_xor"""
 
 
-def _unary(name: str) -> Callable[[Tensor], Tensor]:
-    return lambda x: pointwise(name, x)
-
-
-def _binary(name: str) -> Callable[[Operand, Operand], Tensor]:
-    return lambda x, y: pointwise(name, x, y)
-
-
-for _name in _UNARY.split():
-    lowers(_name)(_unary(_name))
-for _name in _BINARY.split():
-    lowers(_name)(_binary(_name))
+for _name in (*_UNARY.split(), *_BINARY.split()):
+    lowers(_name)(partial(pointwise, _name))
 for _name in _WITH_NUMBERS.split():
-    lowers(f"{_name}.Tensor", f"{_name}.Scalar")(_binary(_name))
+    lowers(f"{_name}.Tensor", f"{_name}.Scalar")(partial(pointwise, _name))
 for _name in ("clamp_min", "clamp_max"):
-    lowers(_name, f"{_name}.Tensor")(_binary(_name))
+    lowers(_name, f"{_name}.Tensor")(partial(pointwise, _name))
 for _name, _operator in (("bitwise_left_shift", "__lshift__"), ("bitwise_right_shift", "__rshift__")):
-    lowers(f"{_name}.Tensor", f"{_name}.Tensor_Scalar", f"{_operator}.Tensor", f"{_operator}.Scalar")(_binary(_name))
-lowers("floor_divide", "floor_divide.Scalar")(_binary("floor_divide"))
-lowers("remainder.Scalar_Tensor")(_binary("remainder"))
-lowers("pow.Tensor_Tensor", "pow.Scalar")(_binary("power"))
-lowers("_conj_physical")(_unary("conj"))
+    _overloads = f"{_name}.Tensor", f"{_name}.Tensor_Scalar", f"{_operator}.Tensor", f"{_operator}.Scalar"
+    lowers(*_overloads)(partial(pointwise, _name))
+lowers("floor_divide", "floor_divide.Scalar")(partial(pointwise, "floor_divide"))
+lowers("remainder.Scalar_Tensor")(partial(pointwise, "remainder"))
+lowers("pow.Tensor_Tensor", "pow.Scalar")(partial(pointwise, "power"))
+lowers("_conj_physical")(partial(pointwise, "conj"))
 
 
 def _is_inexact(x: Operand) -> bool:

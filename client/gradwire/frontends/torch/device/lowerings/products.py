@@ -9,7 +9,7 @@ from gradwire_protos.ir.dtypes import Number
 
 
 def _product(a: Tensor, b: Tensor, ranks: tuple[int, int]) -> Tensor:
-    if (a.ndim, b.ndim) != ranks or a.dtype is not b.dtype or a.shape[:-2] != b.shape[:-2]:
+    if (a.ndim, b.ndim) != ranks or a.dtype is not b.dtype or (a.ndim == 3 and a.size(0) != b.size(0)):
         found = " and ".join(f"{x.dtype} of shape {tuple(x.shape)}" for x in (a, b))
         raise RuntimeError(f"this product takes {ranks[0]} and {ranks[1]} dims, of one type and batch, but got {found}")
     return run("matmul", a, b)

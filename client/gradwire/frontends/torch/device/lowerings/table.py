@@ -15,6 +15,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 Ints = Sequence[int]
 Operand = Tensor | Number
 
+# Half precision ends at 65,504.
+_FITS_ANY_FLOAT = 6e4
+
 LOWERINGS: dict[Any, Callable[..., Any]] = {}
 # The ops that torch sends to the device for their `device=` alone.
 FACTORIES: list[Any] = []
@@ -53,8 +56,8 @@ def reshape(x: Tensor, shape: Ints) -> Tensor:
 
 def element(value: Number, dtype: torch.dtype) -> Number:
     """A number as torch would store it in a tensor of this type."""
-    if dtype.is_floating_point and type(value) is float and abs(value) < 6e4:
-        return value
+    if dtype.is_floating_point and type(value) in (int, float) and abs(value) < _FITS_ANY_FLOAT:
+        return float(value.real)
     return torch.full((), value, dtype=dtype, device="cpu").item()
 
 

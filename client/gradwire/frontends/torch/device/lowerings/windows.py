@@ -19,7 +19,7 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) 
     if any(each is not None and each.dtype is not x.dtype for each in (weight, bias)):
         raise RuntimeError(f"convolution: the input is {x.dtype}, and the weight and bias must be too")
     result = run("convolution", x, weight, **dict(zip(_GEOMETRY, geometry, strict=True)))
-    return result if bias is None else result + reshape(bias, (result.shape[1], *[1] * (x.ndim - 2)))
+    return result if bias is None else run("add", result, reshape(bias, (result.shape[1], *[1] * (x.ndim - 2))))
 
 
 @lowers("convolution_backward")
@@ -28,7 +28,7 @@ def convolution_backward(cotangent: Tensor, x: Tensor, weight: Tensor, bias_shap
     wanted = tuple(position for position in (0, 1) if asked[position])
     attributes = dict(zip(_GEOMETRY, geometry, strict=True))
     found = iter(gradients("convolution", cotangent, (x, weight), wanted, **attributes) if wanted else ())
-    for_bias = cotangent.sum([0, *range(2, x.ndim)]) if asked[2] else None
+    for_bias = run("sum", cotangent, dim=[0, *range(2, x.ndim)]) if asked[2] else None
     return [*(next(found) if is_asked else None for is_asked in asked[:2]), for_bias]
 
 
