@@ -9,8 +9,12 @@ import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
-from gradwire_server import derived
+from gradwire_server import backend, derived
 from gradwire_server.kernels.registry import Context
+
+
+def _range_of(index: Tensor) -> tuple[int, ...]:
+    return tuple(torch.stack(index.aminmax()).tolist())
 
 
 def in_range(context: Context, index: Tensor, length: int, *, wraps: bool = False) -> Tensor:
@@ -29,8 +33,9 @@ def in_range(context: Context, index: Tensor, length: int, *, wraps: bool = Fals
 
     if not length:
         raise failure(wide.reshape(-1)[0])
-    if memo := derived.memo_of(index):
-        least, most = memo.derive("range", lambda: tuple(torch.stack(wide.aminmax()).tolist()))
+    # Reading the range makes a GPU wait, so there it pays only for an index that remembers it.
+    if (memo := derived.memo_of(index)) or not backend.active().defers_checks:
+        least, most = memo.derive("range", partial(_range_of, wide)) if memo else _range_of(wide)
         if lowest <= least and most < length:
             return wide.remainder(length) if least < 0 else wide
     safe = wide.clamp(lowest, length - 1)

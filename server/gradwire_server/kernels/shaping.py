@@ -14,7 +14,7 @@ from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.spec import Layout, Shape
 from gradwire_protos.ops.common import broadcast, common_type
 from gradwire_server.kernels.indices import in_range
-from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.registry import Context, backward_of, kernel
 from gradwire_server.sparse.sums import take, take_along
 from gradwire_server.sparse.tensor import Value, map_values
 from gradwire_server.torch_types import TORCH, cast, is_inexact, movable, workable
@@ -112,6 +112,11 @@ def gather(context: Context, x: Tensor, index: Tensor, *, dim: int) -> Tensor:
 @kernel("gelu", workspace=0)
 def gelu(context: Context, x: Tensor, *, approximate: str) -> Tensor:
     return functional.gelu(x, approximate=approximate)
+
+
+@backward_of("gelu")
+def gelu_backward(context: Context, cotangent: Tensor, x: Tensor, *, approximate: str) -> tuple[Tensor]:
+    return (torch.ops.aten.gelu_backward(cotangent, cast(x, cotangent.dtype), approximate=approximate),)
 
 
 @kernel("leaky_relu")

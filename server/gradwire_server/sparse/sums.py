@@ -91,12 +91,19 @@ class _AddUp(torch.autograd.Function):
         return take(cotangent, *ctx.saved_tensors), None, None
 
 
+def _select(values: Tensor, positions: Tensor, dim: int) -> Tensor:
+    # Along the last of several dims, `index_select` makes a copy for each position, and takes ten times as long.
+    if values.ndim > 1 and dim % values.ndim == values.ndim - 1 and positions.dtype == torch.int64:
+        return values.gather(dim, positions.expand(*values.shape[:-1], -1))
+    return values.index_select(dim, positions)
+
+
 class _Take(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, positions: Tensor, dim: int) -> Tensor:
         ctx.save_for_backward(positions)
         ctx.dim, ctx.count = dim, values.shape[dim]
-        return values.index_select(dim, positions)
+        return _select(values, positions, dim)
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
@@ -123,7 +130,7 @@ def add_up_bytes(terms: int, totals: int, itemsize: int) -> int:
 
 def take(values: Tensor, positions: Tensor, dim: int = 0) -> Tensor:
     """`index_select`, for positions that may repeat."""
-    taken: Tensor = _Take.apply(values, positions, dim) if values.requires_grad else values.index_select(dim, positions)
+    taken: Tensor = _Take.apply(values, positions, dim) if values.requires_grad else _select(values, positions, dim)
     return taken
 
 
