@@ -75,6 +75,9 @@ class Backend:
     union: Merge
     # Its positions say which of each operand's keys are shared.
     intersection: Merge
+    # (keys and values, keys and values, whether to subtract): the keys of the union and the sums on it, zeros too.
+    # The values are vectors of float32 or float64. None where sums are made from `union`.
+    add_sparse: Callable[[tuple[Tensor, Tensor], tuple[Tensor, Tensor], bool], tuple[Tensor, Tensor]] | None
 
     # (totals, slots, terms): adds each term to its row of the totals, in the same order in every run.
     accumulate: Callable[[Tensor, Tensor, Tensor], object]

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -30,6 +31,42 @@ def test_both_ways_of_merging_patterns_match_numpy(sizes):
             (side.intersection, np.intersect1d(*keys, return_indices=True)),
         ):
             assert [x.tolist() for x in merge(*map(torch.from_numpy, keys))] == [x.tolist() for x in expected]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("sizes", [(0, 5), (40, 50), (200_000, 150_000)])
+def test_sums_in_one_pass_keep_zeros_and_special_values(sizes, dtype):
+    random = np.random.default_rng(0)
+    keys = [np.unique(random.integers(2 * max(sizes), size=size)) for size in sizes]
+    values = [random.choice(np.array([0, -0.0, 1, -1, 0.1, np.inf, np.nan], dtype), len(each)) for each in keys]
+    united, dense = np.union1d(*keys), torch.zeros(2, 2 * max(sizes), dtype=getattr(torch, dtype.__name__))
+    operands = [tuple(map(torch.from_numpy, pair)) for pair in zip(keys, values, strict=True)]
+    for row, (positions, stored) in zip(dense, operands, strict=True):
+        row[positions] = stored
+    for subtracts, expected in ((False, dense[0] + dense[1]), (True, dense[0] - dense[1])):
+        found_keys, found = CPU.add_sparse(*operands, subtracts)
+        np.testing.assert_array_equal(found_keys, united)
+        np.testing.assert_array_equal(found.numpy(), expected.numpy()[united], strict=True)
+        assert torch.equal(found.signbit()[found == 0], expected[united].signbit()[found == 0])
+
+
+def test_a_sort_on_all_cores_is_stable():
+    keys = np.random.default_rng(0).integers(1000, size=300_001)
+    ordered, order = CPU.sort_keys(torch.from_numpy(keys), 1000)
+    np.testing.assert_array_equal(order, keys.argsort(kind="stable"))
+    np.testing.assert_array_equal(ordered, np.sort(keys))
+
+
+@pytest.mark.parametrize("index_type", [torch.int32, torch.int64])
+@pytest.mark.parametrize("width", [15, 16, 67, 2048])
+def test_products_of_every_width_match_scipy(width, index_type):
+    """The rows are: empty, one with a stored zero that meets infinity, a full one, and empty again."""
+    crow, col, values = [0, 0, 1, 4, 4], [1, 0, 1, 2], np.array([0, 2, -3, 0.5], np.float32)
+    dense = torch.randn(3, width)
+    dense[1, -1] = torch.inf
+    a = backend.Csr(*(torch.tensor(part, dtype=index_type) for part in (crow, col)), torch.from_numpy(values), (4, 3))
+    expected = scipy.sparse.csr_array((values, col, crow)) @ dense.numpy()
+    np.testing.assert_allclose(CPU.multiply(a, dense), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("length", [1, 2, 7, 8])

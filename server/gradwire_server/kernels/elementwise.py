@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gradwire_protos.ir.dtypes import Number
 from gradwire_server.kernels.registry import Context, kernel
-from gradwire_server.sparse.tensor import Sparse, Value, align, dense_form, map_values, sample
+from gradwire_server.sparse.tensor import Sparse, Value, align, dense_form, map_values, merged_sum, sample
 from gradwire_server.torch_types import is_inexact, scaled
 
 
@@ -72,14 +72,16 @@ def _takes_alpha(x: Tensor, alpha: Number) -> bool:
 def add(context: Context, x: Value, y: Value, *, alpha: Number, union: bool) -> Value:
     if isinstance(x, Tensor) and isinstance(y, Tensor) and _takes_alpha(x, alpha):
         return torch.add(x, y, alpha=alpha, out=context.out)
-    return combine(x, y, lambda left, right: left + scaled(right, alpha))
+    merged = merged_sum(x, y, subtracts=False) if alpha == 1 else None
+    return merged or combine(x, y, lambda left, right: left + scaled(right, alpha))
 
 
 @kernel("sub")
 def sub(context: Context, x: Value, y: Value, *, alpha: Number, union: bool) -> Value:
     if isinstance(x, Tensor) and isinstance(y, Tensor) and _takes_alpha(x, alpha):
         return torch.sub(x, y, alpha=alpha, out=context.out)
-    return combine(x, y, lambda left, right: left - scaled(right, alpha))
+    merged = merged_sum(x, y, subtracts=True) if alpha == 1 else None
+    return merged or combine(x, y, lambda left, right: left - scaled(right, alpha))
 
 
 def _scale(x: Value, y: Value, function: Callable[[Tensor, Tensor], Tensor], *, union: bool) -> Value:

@@ -105,7 +105,7 @@ def ravel(coordinates: Sequence[Tensor], shape: Sequence[int], like: Tensor) -> 
         return torch.zeros(like.shape[-1], dtype=torch.int64, device=like.device)
     keys = coordinates[0].to(torch.int64, copy=True)
     for coordinate, length in zip(coordinates[1:], shape[1:], strict=True):
-        keys.mul_(length).add_(coordinate)
+        torch.add(coordinate, keys, alpha=length, out=keys)
     return keys
 
 
@@ -117,7 +117,8 @@ def sorted_out(keys: Tensor, shape: Shape) -> tuple[Pattern, Tensor]:
     """The pattern of keys that may repeat and come in any order, and the entry that each key falls on."""
     ordered, order = backend.active().sort_keys(keys, prod(shape))
     unique, runs = torch.unique_consecutive(ordered, return_inverse=True)
-    return Pattern(shape, unique), torch.empty_like(order).scatter_(0, order, runs)
+    # The ordered keys have served, so their memory takes the slots.
+    return Pattern(shape, unique), ordered.scatter_(0, order, runs)
 
 
 def grouped(keys: Tensor, shape: Shape) -> tuple[Pattern, Tensor]:

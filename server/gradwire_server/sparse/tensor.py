@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from math import prod
 
+import torch
 from torch import Tensor
 
 from gradwire_protos.ir.spec import Shape
-from gradwire_server import derived
+from gradwire_server import backend, derived
 from gradwire_server.derived import Memo
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.pattern import Pattern
@@ -99,7 +100,9 @@ def dense_form(value: Value) -> Tensor:
 
 def spread(values: Tensor, slots: Tensor, count: int) -> Tensor:
     """`count` rows of zeros, with the values at their distinct slots."""
-    return values.new_zeros(count, *values.shape[1:]).index_copy_(0, slots, values)
+    zeros = values.new_zeros(count, *values.shape[1:])
+    # `scatter_` is twice as fast where it applies.
+    return zeros.scatter_(0, slots, values) if values.ndim == 1 else zeros.index_copy_(0, slots, values)
 
 
 def sample(dense: Tensor, pattern: Pattern, ndim: int) -> Tensor:
@@ -121,3 +124,19 @@ def align(x: Sparse, y: Sparse, *, union: bool) -> tuple[Pattern, Tensor, Tensor
         return pattern, spread(x.values, of_x, len(pattern)), spread(y.values, of_y, len(pattern))
     pattern, in_x, in_y = patterns.intersection(x.pattern, y.pattern)
     return pattern, x.values.index_select(0, in_x), y.values.index_select(0, in_y)
+
+
+def merged_sum(x: Value, y: Value, *, subtracts: bool) -> Sparse | None:
+    """The sum or difference in one pass, if the backend has that kernel and these operands suit it.
+
+    It does not find where each operand's entries went, so autograd cannot follow it.
+    """
+    add = backend.active().add_sparse
+    if not (add and isinstance(x, Sparse) and isinstance(y, Sparse)):
+        return None
+    if x.values.dtype != y.values.dtype or x.values.dtype not in (torch.float32, torch.float64):
+        return None
+    if any(each.dense_shape or each.values.requires_grad for each in (x, y)) or patterns.same(x.pattern, y.pattern):
+        return None
+    keys, values = add((x.pattern.keys, x.values), (y.pattern.keys, y.values), subtracts)
+    return Sparse(Pattern(x.shape, keys), values)

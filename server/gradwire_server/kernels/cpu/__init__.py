@@ -2,10 +2,17 @@
 
 from contextlib import nullcontext
 
+from torch import Tensor
+
 from gradwire_server.backend import Backend
-from gradwire_server.kernels.cpu import descent, keys, middles, product
+from gradwire_server.kernels.cpu import descent, keys, merging, middles, multiply, product
 from gradwire_server.kernels.cpu.blocks import THREADS
 from gradwire_server.kernels.plain import products
+
+
+def _accumulate(totals: Tensor, slots: Tensor, terms: Tensor) -> None:
+    # Both add in order, and the first is twice as fast where it applies.
+    (totals.scatter_add_ if totals.ndim == 1 else totals.index_add_)(0, slots, terms)
 
 
 def _mkl_workspace(spectrum_bytes: int, awkward_line_bytes: int) -> int:
@@ -21,12 +28,13 @@ CPU = Backend(
     sort_keys=keys.sort_keys,
     require_sortable=lambda length: None,
     offsets=keys.offsets,
-    union=keys.union,
-    intersection=keys.intersection,
-    accumulate=lambda totals, slots, terms: totals.index_add_(0, slots, terms),
+    union=merging.union,
+    intersection=merging.intersection,
+    add_sparse=merging.add_sparse,
+    accumulate=_accumulate,
     accumulate_workspace=24,
     most_repeats=keys.most_repeats,
-    multiply=products.multiply,
+    multiply=multiply.multiply,
     sample=products.sample,
     multiply_sparse=product.multiply_sparse,
     descend=descent.descend,

@@ -13,7 +13,7 @@ import torch
 from gradwire_protos.ir.indices import Array
 from gradwire_server.backend import Csr
 from gradwire_server.kernels.cpu import sparsetools
-from gradwire_server.kernels.cpu.blocks import THREADS, map_blocks
+from gradwire_server.kernels.cpu.blocks import THREADS, joined, map_blocks
 from gradwire_server.kernels.cpu.sparsetools import Rows
 
 _BLOCK_TERMS = 1 << 17
@@ -58,9 +58,7 @@ def multiply_sparse(a: Csr, b: Csr, reserve: Callable[[int, int], None], check: 
             values = sums.values.astype(a_values.dtype, copy=has_shrunk)
         return Rows(np.diff(sums.crow), sums.col.copy() if has_shrunk else sums.col, values)
 
-    lengths, cols, values = zip(*map_blocks(multiply, list(pairwise(edges))), strict=True)
+    lengths, cols, sums = zip(*map_blocks(multiply, list(pairwise(edges))), strict=True)
     crow: Array = np.cumsum(np.concatenate([[0], *lengths]), dtype=index_type)
-    col, joined = map(
-        torch.from_numpy, map_blocks(np.concatenate, [cols, values]) if len(cols) > 1 else (*cols, *values)
-    )
-    return Csr(torch.from_numpy(crow), col, joined, (a.shape[0], columns))
+    col, values = (joined(parts) if len(parts) > 1 else torch.from_numpy(parts[0]) for parts in (cols, sums))
+    return Csr(torch.from_numpy(crow), col, values, (a.shape[0], columns))

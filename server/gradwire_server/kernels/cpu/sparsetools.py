@@ -3,6 +3,8 @@
 The public classes copy and check their arrays, and allocate results. These loops do neither, and free the interpreter.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,12 @@ from scipy.sparse import _sparsetools
 
 from gradwire_protos.ir.indices import Array
 
-IN_FIRST, IN_SECOND = 1, 2
+
+class Entries(NamedTuple):
+    """A sparse vector: increasing int64 keys, and a value for each."""
+
+    keys: Array
+    values: Array
 
 
 class Rows(NamedTuple):
@@ -21,17 +28,18 @@ class Rows(NamedTuple):
     values: Array
 
 
-def merge(first: Array, second: Array) -> tuple[Array, Array]:
-    """The union of increasing int64 keys, and for each key the sum of `IN_FIRST` and `IN_SECOND` as they apply."""
-    # Each operand is a matrix of one row, whose columns are its keys.
-    operands = [
-        (np.array([0, len(keys)]), keys, np.full(len(keys), mark, np.uint8))
-        for keys, mark in ((first, IN_FIRST), (second, IN_SECOND))
-    ]
-    most = len(first) + len(second)
-    crow, keys, marks = np.empty(2, np.int64), np.empty(most, np.int64), np.empty(most, np.uint8)
-    _sparsetools.csr_plus_csr(1, np.iinfo(np.int64).max, *operands[0], *operands[1], crow, keys, marks)
-    return keys[: crow[1]], marks[: crow[1]]
+def _combine(loop: Callable[..., None], first: Entries, second: Entries) -> Entries:
+    """Runs one of SciPy's elementwise loops on two matrices of one row. It drops the results that are zero."""
+    operands = [part for keys, values in (first, second) for part in (np.array([0, len(keys)]), keys, values)]
+    most = len(first.keys) + len(second.keys)
+    crow, keys, values = np.empty(2, np.int64), np.empty(most, np.int64), np.empty(most, first.values.dtype)
+    loop(1, np.iinfo(np.int64).max, *operands, crow, keys, values)
+    return Entries(keys[: crow[1]], values[: crow[1]])
+
+
+plus = partial(_combine, _sparsetools.csr_plus_csr)
+minus = partial(_combine, _sparsetools.csr_minus_csr)
+times = partial(_combine, _sparsetools.csr_elmul_csr)
 
 
 def scaled_rows(matrix: Rows, chosen: Array, factors: Array, crow: Array) -> Rows:

@@ -42,6 +42,7 @@ PLAIN = Backend(
     offsets=keys.offsets,
     union=keys.union,
     intersection=keys.intersection,
+    add_sparse=None,
     accumulate=_accumulate,
     accumulate_workspace=56,
     most_repeats=len,
