@@ -1,6 +1,7 @@
 """How the server holds up with more clients and larger tensors, and what the light client weighs."""
 
 import multiprocessing
+import operator
 import os
 import subprocess
 import sys
@@ -8,11 +9,14 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.fft
+import scipy.sparse
 import torch
 
 import gradwire
@@ -60,33 +64,64 @@ def _with_backward(op: Callable[..., Any], *operands: torch.Tensor) -> Callable[
     return step
 
 
-_WORKS: dict[str, Callable[[gradwire.Client, int], Callable[[], Any]]] = {
-    "rfft, 16 MiB": lambda remote, k: _with_backward(remote.fft.rfft, torch.randn(4096 * k, 1024)),
-    "sparse.mm, 200,000 entries": lambda remote, k: _with_backward(
-        remote.sparse.mm, random_coo(20_000 * k, 200_000 * k).coalesce(), torch.randn(20_000 * k, 64)
-    ),
-    "nanmedian, 16 x 512 x 512": lambda remote, k: _with_backward(
-        lambda x: remote.nanmedian(x, 0), torch.from_numpy(with_gaps(16, 512 * k, 512))
-    ),
-    "add, 10^6 entries": lambda remote, k: _with_backward(
-        remote.add, *(random_coo(100_000 * k, 10**6 * k).coalesce() for _ in range(2))
-    ),
+class _Job(NamedTuple):
+    """Our forward and backward pass, and the forward pass of a local library on the same operands."""
+
+    ours: Callable[[], Any]
+    local: Callable[[], Any]
+
+
+def _in_scipy(x: torch.Tensor) -> Any:
+    return scipy.sparse.csr_array((x.values().numpy(), tuple(x.indices().int().numpy())), shape=x.shape)
+
+
+def _rfft(remote: gradwire.Client, scale: int) -> _Job:
+    x = torch.randn(4096 * scale, 1024)
+    return _Job(_with_backward(remote.fft.rfft, x), partial(scipy.fft.rfft, x.numpy()))
+
+
+def _mm(remote: gradwire.Client, scale: int) -> _Job:
+    a, b = random_coo(20_000 * scale, 200_000 * scale).coalesce(), torch.randn(20_000 * scale, 64)
+    return _Job(_with_backward(remote.sparse.mm, a, b), partial(operator.matmul, _in_scipy(a), b.numpy()))
+
+
+def _nanmedian(remote: gradwire.Client, scale: int) -> _Job:
+    x = torch.from_numpy(with_gaps(16, 512 * scale, 512))
+    return _Job(_with_backward(partial(remote.nanmedian, dim=0), x), partial(torch.nanmedian, x, 0))
+
+
+def _add(remote: gradwire.Client, scale: int) -> _Job:
+    x, y = (random_coo(100_000 * scale, 10**6 * scale).coalesce() for _ in range(2))
+    return _Job(_with_backward(remote.add, x, y), partial(operator.add, _in_scipy(x), _in_scipy(y)))
+
+
+_JOBS = {
+    "rfft, 16 MiB": _rfft,
+    "sparse.mm, 200,000 entries": _mm,
+    "nanmedian, 16 x 512 x 512": _nanmedian,
+    "add, 10^6 entries": _add,
 }
 
 
 def print_growth(device: str) -> None:
-    print("\n| Forward and backward | ms | at ten times the size | Server's peak above idle, MB | at ten times |")
-    print("|---|---|---|---|---|")
-    for name, make in _WORKS.items():
+    """The local library shows how much of the growth is the machine's: larger operands no longer fit in its caches."""
+    print(
+        "\n| Forward and backward | ms | at ten times the size | Local forward op at ten times "
+        "| Server's peak above idle, MB | at ten times |\n|---|---|---|---|---|---|"
+    )
+    for name, make in _JOBS.items():
         with Server("--device", device) as server, server.connect() as remote:
             idle, peaks, steps = server.resident_bytes(), [], {}
             for scale in (1, 10):
-                steps[str(scale)] = make(remote, scale)
-                steps[str(scale)]()
+                job = make(remote, scale)
+                job.ours()
                 peaks.append(peak_resident_bytes(server.process.pid) - idle)
-            small, large = (times.median for times in interleave(steps, 3).values())
+                steps |= {f"ours at {scale}": job.ours, f"local at {scale}": job.local}
+            small, local_small, large, local_large = (times.median for times in interleave(steps, 3).values())
         print(
-            f"| {name} | {1e3 * small:.0f} | {large / small:.1f}x | {peaks[0] / 1e6:.0f} | {peaks[1] / peaks[0]:.1f}x |"
+            f"| {name} | {1e3 * small:.0f} | {large / small:.1f}x | {local_large / local_small:.1f}x "
+            f"| {peaks[0] / 1e6:.0f} | {peaks[1] / peaks[0]:.1f}x |",
+            flush=True,
         )
 
 
