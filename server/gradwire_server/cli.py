@@ -1,5 +1,6 @@
 """The `gradwire-server` command."""
 
+import gc
 import os
 import sys
 from typing import NoReturn
@@ -18,6 +19,8 @@ ENVIRONMENT = {
 
 def _serve() -> int:
     config = read_config()
+    # Imports make many objects and little garbage, so collecting it would only slow the start.
+    gc.disable()
     # These come late: they need the server extra, and must be set up before torch loads.
     try:
         from gradwire_server.memory import heap
@@ -28,7 +31,11 @@ def _serve() -> int:
         from gradwire_server.serving.server import Server
     except ModuleNotFoundError as error:
         raise ConfigError(f"{error.name} is missing; install gradwire with its server extra") from None
-    return Server(config).run()
+    server = Server(config)
+    # A full collection would otherwise walk all of torch's objects, for a tenth of a second, in some call.
+    gc.freeze()
+    gc.enable()
+    return server.run()
 
 
 def main() -> NoReturn:

@@ -5,6 +5,7 @@ store and no remembered program, so that it does the same when it is run again b
 """
 
 from collections import Counter
+from functools import partial
 
 from gradwire_protos.errors import (
     CacheMiss,
@@ -23,9 +24,10 @@ from gradwire_server.engine.plans import Plans
 from gradwire_server.engine.workers import Workers
 from gradwire_server.memory.ledger import Memory
 from gradwire_server.serving.calls import Calls
+from gradwire_server.serving.grpc_calls import Gone
 from gradwire_server.serving.headers import Headers
 from gradwire_server.serving.metrics import Metrics
-from gradwire_server.serving.streams import Gone, Stream, Streams
+from gradwire_server.serving.streams import Stream, Streams
 from tests.support.servers import DEVICE
 
 METHODS = list(RPCS.values())
@@ -41,8 +43,10 @@ _metrics = Metrics(_memory, Streams(1, 1, 1, 1), _workers, Plans())
 
 
 class _Caller:
-    def __init__(self):
+    def __init__(self, messages, replies):
         self._checks = 0
+        self.receive = partial(next, iter(messages), None)
+        self.send = replies.append
 
     def is_active(self):
         self._checks += 1
@@ -66,7 +70,7 @@ def serve(data):
     """Raises only for a bug."""
     rpc, messages = unpack(data)
     plans, replies = Plans(), []
-    stream = Stream(_Caller(), iter(messages), replies.append, 1)
+    stream = Stream(_Caller(messages, replies), 1)
     calls, outcome = Calls(_device, _memory, _workers, plans, _metrics), "answered"
     try:
         while (message := stream.next_message()) is not None:

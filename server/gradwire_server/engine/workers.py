@@ -39,7 +39,7 @@ def _prepare_to_compute() -> None:
 
 
 class StreamThreads(ThreadPoolExecutor):
-    """gRPC's pool. It prefers the threads that may compute, so a server with few callers hands no call over."""
+    """The streams' threads. It prefers those that may compute, so a server with few callers hands no call over."""
 
     def __init__(self, count: int) -> None:
         super().__init__(count, thread_name_prefix="stream")

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+from collections.abc import Iterable
 from pathlib import Path
 
 import grpc
@@ -44,11 +45,11 @@ class Tokens:
     def __len__(self) -> int:
         return len(set(self._digests))
 
-    def owner_of(self, context: grpc.ServicerContext) -> bytes:
+    def owner_of(self, metadata: Iterable[tuple[str, str | bytes]]) -> bytes:
         """Checks the caller's token, and returns what its cache entries are filed under."""
         if not self._digests:
             return b""
-        header = next((str(value) for key, value in context.invocation_metadata() if key == "authorization"), "")
+        header = next((str(value) for key, value in metadata if key == "authorization"), "")
         scheme, _, token = header.partition(" ")
         if scheme.lower() != "bearer":
             raise Unauthenticated("this server needs a token: pass token= or set GRADWIRE_TOKEN")

@@ -1,6 +1,5 @@
 """Puts the server together, and runs it until it is told to stop."""
 
-import gc
 import os
 import signal
 import time
@@ -16,11 +15,12 @@ from gradwire_protos.wire.rpcs import SERVICE
 from gradwire_server import devices
 from gradwire_server.config import Config
 from gradwire_server.engine.plans import Plans
-from gradwire_server.engine.workers import Workers
+from gradwire_server.engine.workers import StreamThreads, Workers
 from gradwire_server.memory.ledger import Memory
 from gradwire_server.serving import listeners
 from gradwire_server.serving.access import Tokens, tls_credentials
 from gradwire_server.serving.calls import Calls
+from gradwire_server.serving.grpc_calls import Acceptor
 from gradwire_server.serving.metrics import Metrics
 from gradwire_server.serving.service import Service
 from gradwire_server.serving.streams import Streams
@@ -61,7 +61,8 @@ class Server:
         self._main, address = listeners.bind("--listen", config.listen, threads, self._memory.window, credentials)
         calls = Calls(self._device, self._memory, workers, plans, self._metrics)
         service = Service(self._device, self._memory, calls, self._metrics, self._streams, tokens, self._fail)
-        self._main.add_generic_rpc_handlers([service.handler()])
+        self._acceptor = Acceptor(self._main, service.stream_handlers(), StreamThreads(threads), threads)
+        self._main.add_generic_rpc_handlers([service.unary_handler()])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._main)
         reflection.enable_server_reflection(
             [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], self._main
@@ -91,10 +92,9 @@ class Server:
         """Serves until a signal, a broken device or the parent's end, and returns the exit status."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
-        # A full collection would otherwise walk all of torch's objects, for a tenth of a second, in some call.
-        gc.freeze()
         for server in self._servers:
             server.start()
+        self._acceptor.start()
         with suppress(OSError):
             print("\n".join(f"{role} on {address}" for role, address in self._addresses.items()), flush=True)
         limits = {"memory_limit": self._memory.device.limit, "cache_limit": self._memory.store.limit}
@@ -104,7 +104,7 @@ class Server:
         tidied = time.monotonic()
         while self._exit_status is None:
             time.sleep(_TICK_SECONDS)
-            self._drop_stalled()
+            self._watch_streams()
             if time.monotonic() - tidied > _TIDY_SECONDS:
                 self._memory.tidy()
                 tidied = time.monotonic()
@@ -114,7 +114,8 @@ class Server:
         self._drain()
         return self._exit_status
 
-    def _drop_stalled(self) -> None:
+    def _watch_streams(self) -> None:
+        self._acceptor.tidy()
         if stalled := self._streams.drop_stalled():
             self._metrics.stalled.inc(stalled)
             log.warning("stalled_calls_dropped", count=stalled)
@@ -126,7 +127,7 @@ class Server:
         stopped = self._main.stop(_FATAL_GRACE_SECONDS if self._exit_status else self._config.drain_timeout)
         # A health watch never ends by itself, so this waits for our own streams and not for all RPCs.
         while not stopped.wait(_TICK_SECONDS) and len(self._streams):
-            self._drop_stalled()
+            self._watch_streams()
         # The last replies may still be in gRPC's buffers.
         stopped.wait(_FATAL_GRACE_SECONDS)
         log.info("stopped")

@@ -1,7 +1,7 @@
 """The gRPC face of the server: one handler for every op, and errors as statuses."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -30,8 +30,9 @@ from gradwire_server.memory.ledger import Memory
 from gradwire_server.serving.access import Tokens
 from gradwire_server.serving.calls import Calls
 from gradwire_server.serving.computing import shortened
+from gradwire_server.serving.grpc_calls import Gone, GrpcCall, Handler, Status
 from gradwire_server.serving.metrics import Metrics
-from gradwire_server.serving.streams import Gone, Streams
+from gradwire_server.serving.streams import Streams
 
 # Longer status text changes the code in gRPC, and makes nginx answer 502. Escaping can triple it.
 _STATUS_BYTES = 1000
@@ -61,27 +62,23 @@ class Service:
         self._version = version("gradwire")
         self._calls = calls
 
-    def handler(self) -> grpc.GenericRpcHandler:
-        # Handlers take raw bytes, so that a malformed message gets our error and a chunk is never parsed.
-        methods: dict[str, Any] = {}
-        for rpc in RPCS.values():
-            serve: Any = partial(self._serve_stream, rpc)
-            # gRPC then passes a function that sends, as it does to its own health service. A generator could
-            # not send a heartbeat from within a read.
-            serve.experimental_non_blocking = True
-            methods[rpc.name] = grpc.stream_stream_rpc_method_handler(serve)
-        for name, answer in (("Info", self._info), ("Release", self._release)):
-            methods[name] = grpc.unary_unary_rpc_method_handler(partial(self._serve_unary, name, answer))
+    def stream_handlers(self) -> dict[str, Handler]:
+        return {f"/{SERVICE.full_name}/{rpc.name}": partial(self._serve_stream, rpc) for rpc in RPCS.values()}
+
+    def unary_handler(self) -> grpc.GenericRpcHandler:
+        # These take raw bytes, so that a malformed message gets our error.
+        methods: dict[str, Any] = {
+            name: grpc.unary_unary_rpc_method_handler(partial(self._serve_unary, name, answer))
+            for name, answer in (("Info", self._info), ("Release", self._release))
+        }
         return grpc.method_handlers_generic_handler(SERVICE.full_name, methods)
 
-    def _serve_stream(
-        self, rpc: Rpc, messages: Iterator[bytes], context: grpc.ServicerContext, send: Callable[[bytes | None], None]
-    ) -> None:
+    def _serve_stream(self, rpc: Rpc, call: GrpcCall) -> Status:
         try:
-            owner = self._tokens.owner_of(context)
-            with self._streams.watch(context, messages, send, owner) as stream:
+            owner = self._tokens.owner_of(call.metadata)
+            with self._streams.watch(call, owner) as stream:
                 # The first sign of life. On a slow link, the next comes only after the first chunk.
-                context.send_initial_metadata(())
+                call.answer()
                 while (header := stream.next_message()) is not None:
                     self._metrics.count_call(rpc.name)
                     last = not self._streams.may_stay_open()
@@ -91,24 +88,20 @@ class Service:
                     del header
                     stream.end_call()
         except Gone:
-            return
+            return Status(grpc.StatusCode.CANCELLED)
         except Exception as error:
-            self._fail(rpc.name, error, context)
-        # This sends the status.
-        send(None)
+            return self._status_of(rpc.name, error, call.peer())
+        return Status()
 
     def _serve_unary(
-        self,
-        name: str,
-        answer: Callable[[bytes, bytes], bytes],
-        request: bytes,
-        context: grpc.ServicerContext,
+        self, name: str, answer: Callable[[bytes, bytes], bytes], request: bytes, context: grpc.ServicerContext
     ) -> bytes:
         try:
-            return answer(request, self._tokens.owner_of(context))
+            return answer(request, self._tokens.owner_of(context.invocation_metadata()))
         except Exception as error:
-            self._fail(name, error, context)
-            return b""
+            code, details, trailers = self._status_of(name, error, context.peer())
+        context.set_trailing_metadata(trailers)
+        context.abort(code, details)
 
     def _info(self, request: bytes, owner: bytes) -> bytes:
         cache_bytes, cache_entries = self._memory.store.usage()
@@ -138,11 +131,10 @@ class Service:
                 return Unavailable(f"{self._device} has failed, and the server is stopping")
         return ServerError(f"{name} failed on the server: {type(error).__name__}: {error}")
 
-    def _fail(self, name: str, error: Exception, context: grpc.ServicerContext) -> None:
+    def _status_of(self, name: str, error: Exception, peer: str) -> Status:
         if not isinstance(error, Error):
-            log.error("call_crashed", rpc=name, peer=context.peer(), exc_info=error)
+            log.error("call_crashed", rpc=name, peer=peer, exc_info=error)
             error = self._diagnose(name, error)
-        message = shortened(error, _STATUS_BYTES)
         trailers: list[tuple[str, Any]] = [(REASON_TRAILER, error.reason)]
         if facts := facts_of(error).SerializeToString():
             trailers.append((FAILURE_TRAILER, facts))
@@ -153,7 +145,5 @@ class Service:
         elif not isinstance(error, ProgramMiss):
             self._metrics.errors.labels(name, error.reason).inc()
             # The message goes to the caller alone, because it may quote the caller's data.
-            log.warning("call_failed", rpc=name, peer=context.peer(), reason=error.reason)
-        context.set_trailing_metadata(tuple(trailers))
-        context.set_code(error.status)
-        context.set_details(message)
+            log.warning("call_failed", rpc=name, peer=peer, reason=error.reason)
+        return Status(error.status, shortened(error, _STATUS_BYTES), tuple(trailers))

@@ -4,13 +4,12 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-
-import grpc
 
 from gradwire_protos.errors import DeadlineExceeded, Unavailable
 from gradwire_protos.wire.replies import GO_AHEAD
+from gradwire_server.serving.grpc_calls import Gone, GrpcCall
 
 # Less than this between two stall checks is no progress, so a trickle cannot hold memory for ever.
 _PROGRESS_BYTES = 64 << 10
@@ -24,23 +23,11 @@ _UNDELIVERED_BYTES = 16 << 20
 _DRAINED_PER_STALL_TIMEOUT = 1 << 20
 
 
-class Gone(Exception):
-    """The caller cancelled, or was dropped."""
-
-
 class Stream:
-    def __init__(
-        self,
-        context: grpc.ServicerContext,
-        messages: Iterator[bytes],
-        send: Callable[[bytes], None],
-        stall_seconds: float,
-    ) -> None:
-        self.context = context
+    def __init__(self, call: GrpcCall, stall_seconds: float) -> None:
+        self.call = call
         self.is_idle = False
         self.received = self.sent = 0
-        self._messages = messages
-        self._send = send
         self._stall_seconds = stall_seconds
         self._timeout = self._deadline = self._heartbeat_at = math.inf
         self._quiet_since = time.monotonic()
@@ -61,10 +48,7 @@ class Stream:
         if time.monotonic() > self._heartbeat_at:
             self.send(GO_AHEAD)
             self._heartbeat_at = time.monotonic() + _HEARTBEAT_SECONDS
-        try:
-            message = next(self._messages, None)
-        except grpc.RpcError:
-            raise Gone from None
+        message = self.call.receive()
         self.is_idle = False
         if message is not None:
             self.received += len(message)
@@ -72,9 +56,7 @@ class Stream:
         return message
 
     def send(self, message: bytes) -> None:
-        if not self.context.is_active():
-            raise Gone
-        self._send(message)
+        self.call.send(message)
         self.sent += len(message)
         self._count_progress(len(message))
 
@@ -100,7 +82,7 @@ class Stream:
 
     def check(self) -> None:
         # Cancelling an RPC does not stop its handler, so long work has to ask.
-        if not self.context.is_active():
+        if not self.call.is_active():
             raise Gone
         if time.monotonic() > self._deadline:
             raise DeadlineExceeded(f"the call was still waiting or computing after {self._timeout:.3g} s")
@@ -126,10 +108,8 @@ class Streams:
         return len(self._open)
 
     @contextmanager
-    def watch(
-        self, context: grpc.ServicerContext, messages: Iterator[bytes], send: Callable[[bytes], None], owner: bytes
-    ) -> Iterator[Stream]:
-        stream = Stream(context, messages, send, self._stall_seconds)
+    def watch(self, call: GrpcCall, owner: bytes) -> Iterator[Stream]:
+        stream = Stream(call, self._stall_seconds)
         with self._lock:
             if len(self._open) >= self._shared_from and self._count_of[owner] >= self._share:
                 raise Unavailable(f"the server is busy: it has {len(self._open)} streams open")
@@ -153,5 +133,5 @@ class Streams:
         stalled = sum(not stream.is_idle for stream in late)
         for stream in late:
             stream.pause_clock()
-            stream.context.cancel()
+            stream.call.cancel()
         return stalled
