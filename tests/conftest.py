@@ -1,11 +1,12 @@
 import os
+import sys
 from contextlib import ExitStack
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from tests.support.servers import Server
+from tests.support.servers import DEVICE, Server
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -13,6 +14,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 # The references are tiny, and spinning threads would take the cores from the servers.
 torch.set_num_threads(1)
+Server.may_fork = sys.platform == "linux" and DEVICE == "cpu"
 for _name in ("GRADWIRE_ADDRESS", "GRADWIRE_TOKEN"):
     os.environ.pop(_name, None)
 

@@ -68,7 +68,7 @@ def test_a_million_row_product_and_both_gradients_take_under_2_gb(start_server):
         rows, columns = a.detach().coalesce().indices()
         close(a.grad.values(), (cotangent[rows] * b[columns]).sum(1))
     """
-    server = start_server()
+    server = start_server(fresh=True)
     assert run_client(server, script) < 2e9
     assert peak_resident_bytes(server.process.pid) < 2e9
 
@@ -94,7 +94,7 @@ def test_sizes_round_the_message_limit(remote, nbytes):
 
 def test_intermediates_are_freed_once_nothing_needs_them(start_server):
     needs.linux()
-    server, x = start_server("--memory-limit", "128MiB"), np.zeros(1 << 20)
+    server, x = start_server("--memory-limit", "128MiB", fresh=True), np.zeros(1 << 20)
 
     def add_up(x):
         for _ in range(100):

@@ -27,7 +27,7 @@ def test_every_sparse_op_is_run_on_a_huge_matrix():
 
 def test_a_million_squared_within_a_memory_cap(start_server):
     needs.linux()
-    server = start_server("--memory-limit", "512MiB")
+    server = start_server("--memory-limit", "512MiB", fresh=True)
     idle = peak_resident_bytes(server.process.pid)
     command = [sys.executable, "-m", "tests.ops.huge", server.address]
     done = subprocess.run(command, cwd=ROOT, env=clean_environment(), capture_output=True, text=True)

@@ -18,7 +18,9 @@ from tests.support.servers import Server, free_port
 
 class Phoenix(Server):
     def __init__(self, *flags):
-        super().__init__(*flags, listen=f"127.0.0.1:{free_port()}", launcher=("-m", "tests.recovery.phoenix"))
+        super().__init__(
+            *flags, listen=f"127.0.0.1:{free_port()}", launcher=("-m", "tests.recovery.phoenix"), fresh=True
+        )
         self.deaths = 0
 
     def serving(self):

@@ -36,7 +36,7 @@ def test_running_out_of_memory_empties_the_cache_tries_again_and_then_refuses(st
     needs.linux()
     launcher = ("-c", WITHOUT_HOLES if DEVICE == "cpu" else CAPPED_GPU)
     # The limit promises more than there is, as when another program has taken the device's memory.
-    server = start_server("--memory-limit", "64GiB", *METRICS, launcher=launcher)
+    server = start_server("--memory-limit", "64GiB", *METRICS, launcher=launcher, fresh=True)
     with server.connect() as remote:
         total = remote.fuse(lambda n: remote.sum(remote.to_dense(Coo(np.zeros((1, 1), int), np.ones(1), (n // 8,)))))
         assert total(1 << 20) == 1

@@ -11,7 +11,7 @@ from tests.support.servers import DEVICE, Server, peak_resident_bytes, reset_pea
 class MeasuredServer(Server):
     def __init__(self, *flags, **options):
         needs.linux()
-        super().__init__(*flags, launcher=("-m", __name__), **options)
+        super().__init__(*flags, launcher=("-m", __name__), fresh=True, **options)
 
     def peak_bytes(self):
         """The peak since this was last asked."""

@@ -5,14 +5,17 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import urllib.request
+from functools import cache
 from pathlib import Path
 
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 import gradwire
+from tests.support.zygote import Forked, Zygote
 
 ROOT = Path(__file__).resolve().parents[2]
 DEVICE = os.environ.get("GRADWIRE_TEST_DEVICE", "cpu")
@@ -33,22 +36,47 @@ def free_port():
         return probe.getsockname()[1]
 
 
-class Server:
-    """`launcher` is what follows `python` on the command line, ahead of the flags."""
+@cache
+def _zygote_of(pid):
+    """A forked child of the tests must not share its parent's."""
+    return Zygote(clean_environment(), ROOT)
 
-    def __init__(self, *flags, listen="127.0.0.1:0", env=None, launcher=("-m", "gradwire_server")):
-        self._command = [sys.executable, *launcher, "--device", DEVICE, *map(str, flags)]
-        self._environment = clean_environment(**(env or {}))
+
+class Server:
+    """`launcher` is what follows `python` on the command line, ahead of the flags.
+
+    Under pytest, a server is forked from a process that has imported torch. A `fresh` one starts as a user's does,
+    which a test of its resident memory needs.
+    """
+
+    may_fork = False
+    _forking = threading.Lock()
+
+    def __init__(self, *flags, listen="127.0.0.1:0", env=None, launcher=("-m", "gradwire_server"), fresh=False):
+        self._arguments = [*launcher, "--device", DEVICE, *map(str, flags)]
+        self._variables = env or {}
+        # Other variables may be read as a library loads.
+        self._is_forked = self.may_fork and not fresh and all(k.startswith("GRADWIRE_SERVER_") for k in self._variables)
         self._log = tempfile.NamedTemporaryFile(prefix="gradwire-log-")  # noqa: SIM115
         self.address = listen
         self.start()
 
     def start(self):
         """Starts the process, on the same address as before if it has run already."""
-        command = [*self._command, "--listen", self.address, "--parent", str(os.getpid())]
-        self.process = subprocess.Popen(
-            command, env=self._environment, cwd=ROOT, stdout=subprocess.PIPE, stderr=self._log, text=True
-        )
+        command = [*self._arguments, "--listen", self.address, "--parent"]
+        if self._is_forked:
+            with self._forking:
+                zygote = _zygote_of(os.getpid())
+            self.process = Forked(zygote, [*command, str(zygote.pid)], self._variables, self._log)
+        else:
+            self.process = subprocess.Popen(
+                [sys.executable, *command, str(os.getpid())],
+                env=clean_environment(**self._variables),
+                cwd=ROOT,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                text=True,
+            )
         self.address = self._read_address("listening")
         self.health_address = self._read_address("health") if "--health-listen" in command else None
         self.metrics_address = self._read_address("metrics") if "--metrics-listen" in command else None

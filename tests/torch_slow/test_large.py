@@ -21,7 +21,7 @@ def test_a_recommender_with_100_000_embeddings(start_server):
 
 def test_the_second_derivative_of_a_million_squared_fits_in_2_gb(start_server):
     needs.free_memory(3)
-    server = start_server("--memory-limit", "1900MiB")
+    server = start_server("--memory-limit", "1900MiB", fresh=True)
     command = [sys.executable, "-m", "tests.torch_slow.million", server.address]
     done = subprocess.run(command, cwd=ROOT, env=clean_environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
