@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gradwire import InvalidArgument
-from gradwire.frontends.numpy import protocols
+from gradwire.frontends.numpy import functions as ours
 from tests.arrays.compare import assert_same, check, locally, sample
 
 pytestmark = pytest.mark.usefixtures("no_checkpoints")
@@ -45,8 +45,13 @@ np.fft.irfft(x), np.fft.irfft2(x, (4, 9)), np.fft.irfftn(x)
 np.fft.hfft(m, 9), np.fft.fftshift(x), np.fft.ifftshift(x, axes=2)
 np.nan_to_num(x), np.nan_to_num(m, nan=2.0), np.isclose(x, m)
 np.isclose(m, m, equal_nan=True), np.angle(x), np.angle(m, deg=True)
+np.sum(x, 1, where=m != 0, initial=2), np.prod(m, 0, where=v != 0), np.mean(x, 2, where=np.arange(5) > 1)
+np.any(x, 0, where=m != 0), x.all(where=v != 0), np.sum(x, 0, None, None, True), x.var(1, None, None, 1)
+np.flip(m=m), np.tile(A=v, reps=2), np.fft.fft(a=v), np.zeros_like(m, order="K"), np.take(v, 1, mode="raise")
+np.einsum("ijk->kij", x), np.einsum("...ji", x), np.einsum("iji->ji", x[:, :, :3]), np.einsum("ii", m[:, :4])
 """
 REAL_TYPES = """
+np.max(x, 1, initial=1), np.min(m, 0, where=v != 0, initial=1), np.max(x[:0], 0, initial=1), m.max(0, None, True)
 np.max(x), np.amax(x, 1), x.min((0, 2), keepdims=True), np.min(m), np.argmin(v)
 np.amin(m, 0), np.argmax(x), x.argmin(1), *np.unravel_index(x.argmax(), x.shape)
 np.nanmax(x, 0), np.nanmin(x), np.nanargmax(x, 2), np.nanargmin(m)
@@ -98,7 +103,8 @@ def test_functions_that_answer_at_once(remote):
         shapes = np.shape(x), np.ndim(x), np.size(x), np.size(x, 1), x.size, x.nbytes, len(x)
         types = np.result_type(x, np.int8), np.can_cast(x, "f2"), np.iscomplexobj(x), np.isrealobj(x)
         read = np.allclose(x, x + 1e-9), np.array_equal(x, x.T), 4 in x, x.item(5), x.tolist(), [7, 8][x.argmin()]
-        return shapes, types, read, float(x[0, 1]), f"{x.mean():.2f}", round(x[1, 1])
+        equal = [np.array_equal(x * np.nan, x * np.nan, equal_nan) for equal_nan in (False, True)]
+        return shapes, types, read, equal, float(x[0, 1]), f"{x.mean():.2f}", round(x[1, 1])
 
     x = np.arange(6.0).reshape(2, 3)
     assert answers(remote.put(x)) == answers(x)
@@ -122,11 +128,61 @@ def test_creation_with_like_and_writes_in_place(remote):
     check(remote, made, sample((3, 4), float))
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "np.sum(half, 0, out=x[0])",
+        "np.cumsum(x, 0, None, x)",
+        "np.clip(x, 0, 1, x)",
+        "np.einsum('ij->ji', x)[0] = 0",
+        "np.nan_to_num(x, copy=False)",
+        "np.put_along_axis(x, np.array([5, 0]), 9, None)",
+        "large[:] = [2**63 + 1, 5]",
+        "large[0] = 2**63 + 1",
+        "x[:, 1] = half[:, 0]",
+        "x[None, ::-1, -1] = x[:, 0].copy()[None]",
+        "x[: large[1]] = 3",
+        "half[...] = np.where(x > 0, half, 70_000)",
+    ],
+)
+def test_writes(remote, statement):
+    def written(x, half, large):
+        exec(statement, {"np": np, "x": x, "half": half, "large": large})
+        return x, half, large
+
+    check(remote, written, np.array([[1, -2, np.inf], [4, 5, 6]]), np.full((2, 3), 6e4, "f2"), np.uint64([0, 1]))
+
+
+@pytest.mark.parametrize(
+    ("expression", "words"),
+    [
+        ("np.sum(x, 0, out=x)", "out has shape"),
+        ("np.clip(x, 0, 1, out=i)", "cannot be written"),
+        ("np.concatenate([x, x], dtype=int)", "cannot be joined"),
+        ("np.max(x, where=x > 0)", "needs initial"),
+        ("np.sum(x, where=i)", "expected bools"),
+        ("np.add(x, x, out=x, where=i)", "expected bools"),
+        ("np.add(x, x, dtype=int)", "Cannot cast"),
+        ("np.add(x, i, casting='no')", "Cannot cast"),
+        ("np.searchsorted(x, x)", "expected a vector"),
+        ("np.split(x, 0)", "equal parts"),
+        ("np.unravel_index(i, (2, 0))", "no positions"),
+        ("np.einsum('ii->i', x[:2])", "einsum"),
+    ],
+)
+def test_what_numpy_refuses_is_refused(remote, expression, words):
+    arrays = {"x": np.eye(3), "i": np.eye(3, dtype=int)}
+    with pytest.raises((TypeError, ValueError, ZeroDivisionError)):
+        eval(expression, {"np": np, **arrays})
+    with pytest.raises((TypeError, InvalidArgument), match=words):
+        eval(expression, {"np": np, **remote.put(arrays)})
+
+
 def test_every_function_of_ours_that_numpy_has_is_tried():
     source = open(__file__).read()  # noqa: SIM115
     functions = {
         name: eval(f"getattr({'.'.join(['np', name]).rpartition('.')[0]}, {name.rpartition('.')[2]!r}, None)")
-        for name in protocols.FUNCTIONS
+        for name in ours.FUNCTIONS
     }
     dispatched = {
         name
@@ -140,7 +196,7 @@ def test_refusals_name_the_function_and_the_way_out(remote):
     x = remote.put(np.eye(3))
     for call, words in [
         (lambda: np.linalg.inv(x), "numpy.linalg.inv"),
-        (lambda: np.sum(x, initial=1), "numpy.sum .*initial"),
+        (lambda: np.unique(x, axis=0), "numpy.unique .*axis"),
         (lambda: np.pad(x, 1, "mean"), "numpy.pad with mode='mean'"),
         (lambda: np.linalg.norm(x, 2), "numpy.linalg.norm with ord=2"),
     ]:

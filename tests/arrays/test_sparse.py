@@ -38,9 +38,11 @@ def test_rows_of_a_huge_matrix_cost_what_their_entries_do(remote):
     assert (rows.shape, rows.data.tolist(), rows.indices.tolist(), a.nnz) == ((3, side), [2, 1], [7, side - 1], 2)
 
 
-def test_a_matrix_class_warns_that_star_is_elementwise(remote):
+def test_a_matrix_class_warns_that_products_and_powers_are_elementwise(remote):
     with pytest.warns(UserWarning, match="write @"):
         remote.put(scipy.sparse.csr_matrix(DENSE)) * np.ones(4)
+    with pytest.warns(UserWarning, match="write @"):
+        remote.put(scipy.sparse.csr_matrix(DENSE)) ** 2
 
 
 def test_a_matrix_times_a_sparse_vector(remote):

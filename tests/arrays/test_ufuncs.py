@@ -95,6 +95,14 @@ def test_methods_and_options(remote):
     check(remote, forms, sample((3, 4), float), np.array([1, 1, 3]))
 
 
+def test_dtype_is_that_of_the_result_and_not_of_the_operands(remote):
+    def forms(x, z):
+        tests = np.less(x, x[0], dtype=bool), np.isnan(x / (x > 0) * 0, dtype=bool)
+        return *tests, np.abs(z, dtype=float), np.add(9 * x, 1, dtype=int, casting="unsafe"), *divmod(2, x)
+
+    check(remote, forms, sample((3, 4), float), sample(3, complex))
+
+
 def test_a_scalar_is_immutable_and_an_array_without_dims_is_not(remote):
     def program(x, zero):
         total = same = x.sum()
@@ -114,6 +122,8 @@ def test_refusals(remote):
     with pytest.raises(TypeError, match="local array"):
         local += x
     assert not local.any()
+    with pytest.raises(TypeError, match="cannot add floats"):
+        np.add.at(x, [0, 0], 0.5)
     for call, name in [
         (lambda: np.gcd(x, x), "numpy.gcd"),
         (lambda: scipy.special.j0(x), "j0"),

@@ -1,6 +1,7 @@
 """`gradwire.Array`."""
 
 import operator
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -33,6 +34,16 @@ class Array(NumPyMethods, LinearOperator):
         if self._kind.form:
             warn_of_matrix_class(self, other, "an Array")
         return super().__rmul__(other)
+
+    def __pow__(self, other: Any) -> Any:
+        form = self._kind.form
+        if form and form.name.endswith("_matrix"):
+            warnings.warn(
+                f"** on an Array is elementwise, although on a {form.name} it multiplies matrices; "
+                "write @ for the matrix product, or .power() for the elementwise one",
+                stacklevel=2,
+            )
+        return super().__pow__(other)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if self._spec.is_sparse:

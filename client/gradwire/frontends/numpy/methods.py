@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from gradwire.frontends.numpy import namespace, protocols, routines
+import numpy as np
+
+from gradwire.frontends.numpy import functions, namespace, routines
 from gradwire.frontends.numpy.operators import NumPyOperators
 from gradwire.frontends.numpy.recording import apply, cast
 from gradwire.frontends.numpy.standard import creation, elementwise, linear_algebra, manipulation, sorting
@@ -18,7 +20,7 @@ def _method(name: str, *, differs_in_torch: bool = False) -> Callable[..., Any]:
     def method(self: "NumPyMethods", *args: Any, **kwargs: Any) -> Any:
         if differs_in_torch:
             self._require_numpy(name)
-        return protocols.run(f"the method {name}", protocols.FUNCTIONS[name], (self, *args), kwargs)
+        return functions.call(f"the method {name}", name, getattr(np, name), (self, *args), kwargs)
 
     method.__name__, method.__doc__ = name, f"`numpy.{name}` of this array."
     return method

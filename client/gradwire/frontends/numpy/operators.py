@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import protocols, sparse, subscripts, ufuncs
+from gradwire.frontends.numpy import functions, sparse, subscripts, ufunc_methods, ufuncs
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import readers
 from gradwire_protos.errors import InvalidArgument
@@ -14,7 +14,9 @@ Operator = Callable[[Any, Any], Any]
 
 
 def _is_operand(other: Any) -> bool:
-    return isinstance(other, Symbolic | int | float | complex | np.generic | list | tuple) or readers.is_tensor(other)
+    return isinstance(other, Symbolic | int | float | complex | np.generic | list | tuple | range) or readers.is_tensor(
+        other
+    )
 
 
 def _forward(ufunc: np.ufunc) -> Operator:
@@ -80,6 +82,9 @@ class NumPyOperators(Symbolic):
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other
 
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
     def __getitem__(self, key: Any) -> Any:
         return (sparse if self._spec.is_sparse else subscripts).read(self, key)
 
@@ -92,7 +97,7 @@ class NumPyOperators(Symbolic):
         return bool(np.any(self == value))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return protocols.array_function(self, function, args, kwargs)
+        return functions.array_function(self, function, args, kwargs)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return protocols.array_ufunc(ufunc, method, inputs, kwargs)
+        return ufunc_methods.array_ufunc(ufunc, method, inputs, kwargs)

@@ -44,20 +44,47 @@ def _labels(term: str) -> list[str]:
     return ["..."] * ("..." in term) + [letter for letter in term if letter != "."]
 
 
+def _sides(equation: str) -> tuple[list[str], str]:
+    """The operands' terms, and the output, which NumPy lets an equation leave out."""
+    listed, arrow, output = equation.partition("->")
+    if not arrow:
+        once = sorted(letter for letter in set(listed) if letter.isalpha() and listed.count(letter) == 1)
+        output = "..." * ("..." in listed) + "".join(once)
+    return listed.split(","), output
+
+
+def _rearranged(x: Symbolic, equation: str) -> Symbolic | None:
+    """A view, as NumPy gives for an equation of one operand that sums over nothing. None for any other."""
+    (term, *others), output = _sides(equation)
+    # Control characters stand for the dims of "...", since no label can be one.
+    unnamed = "".join(chr(dim) for dim in range(x.ndim - len(term.replace("...", ""))))
+    labels, wanted = list(term.replace("...", unnamed)), output.replace("...", unnamed)
+    if others or not wanted or x._spec.is_sparse or len(labels) != x.ndim or sorted(set(labels)) != sorted(wanted):
+        return None
+    if len(set(zip(labels, x.shape, strict=True))) != len(wanted):
+        # A repeated label has two lengths, which the op will report.
+        return None
+    for label in wanted:
+        while labels.count(label) > 1:
+            first = labels.index(label)
+            second = labels.index(label, first + 1)
+            x = x._view("diagonal", dim1=first, dim2=second)
+            labels = [*[each for dim, each in enumerate(labels) if dim not in (first, second)], label]
+    return x._view("permute", dims=tuple(map(labels.index, wanted)))
+
+
 def einsum(subscripts: str, *operands: ArrayLike, optimize: Any = False, dtype: Any = None) -> Symbolic:
     """The op takes two operands, so more are contracted in pairs, in the order that NumPy finds cheapest."""
     if not isinstance(subscripts, str):
         raise TypeError("numpy.einsum runs on the server only with its subscripts as a string")
     given = in_common_type([x if dtype is None else cast(x, dtype) for x in lifted(*operands)])
-    arrays = list(map(summable, given))
     equation = subscripts.replace(" ", "")
+    if len(given) == 1 and (view := _rearranged(given[0], equation)) is not None:
+        return view
+    arrays = list(map(summable, given))
     if len(arrays) > 2:
         path = np.einsum_path(equation, *[np.broadcast_to(0, x.shape) for x in arrays], optimize=("greedy", 2**62))[0]
-        listed, arrow, output = equation.partition("->")
-        terms = listed.split(",")
-        if not arrow:
-            once = sorted(letter for letter in set(listed) if letter.isalpha() and listed.count(letter) == 1)
-            output = "..." * ("..." in listed) + "".join(once)
+        terms, output = _sides(equation)
         for step in path[1:]:
             for pair in [sorted(step)[-2:], *([-1, position] for position in sorted(step)[-3::-1])]:
                 if len(arrays) > 2:

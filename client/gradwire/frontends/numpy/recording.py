@@ -25,7 +25,7 @@ _SIGN_BIT = -(2**63)
 
 
 class BadAxis(InvalidArgument, IndexError):
-    """NumPy's is a ValueError and an IndexError too."""
+    """Like NumPy's `AxisError`, it is both a ValueError and an IndexError."""
 
 
 def find_recorder(arguments: Iterable[Any]) -> Recorder | None:
@@ -97,8 +97,8 @@ def read_type(dtype: Any) -> DType:
 
 def cast(x: Symbolic, dtype: Any) -> Symbolic:
     """`x` itself if it has the type already."""
-    wanted = read_type(dtype)
-    return x if x._spec.dtype is wanted else apply("to", x, dtype=wanted)
+    own = x._spec.dtype
+    return x if own is dtype or own is read_type(dtype) else apply("to", x, dtype=read_type(dtype))
 
 
 def floating(x: Symbolic) -> Symbolic:
@@ -124,7 +124,7 @@ def summable(x: Symbolic) -> Symbolic:
 
 
 def comparable(x: Symbolic) -> Symbolic:
-    """As `summable`, but keeping the order."""
+    """uint64 as int64 in the same order, which flipping the top bit keeps. Other types stay as they are."""
     return apply("bitwise_xor", summable(x), _SIGN_BIT) if x._spec.dtype is dtypes.UINT64 else x
 
 
@@ -159,6 +159,8 @@ def read_axis(axis: int, ndim: int) -> int:
 
 
 def read_integers(given: Any) -> Shape:
+    if type(given) is int:
+        return (given,)
     is_listed = isinstance(given, Iterable) and getattr(given, "ndim", None) != 0
     return tuple(map(operator.index, given)) if is_listed else (operator.index(given),)
 

@@ -1,8 +1,7 @@
-"""NumPy's reductions that the standard lacks: medians, quantiles, norms, and those that pass over NaN."""
+"""NumPy's reductions that the standard lacks, and the options that NumPy adds to those that it has."""
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,72 +14,70 @@ from gradwire.frontends.numpy.recording import (
     as_result,
     cast,
     floating,
-    is_number,
     lifted,
-    make,
     read_axes,
     reduce,
     reshaped,
     type_of,
 )
-from gradwire.frontends.numpy.standard import elementwise, manipulation, searching, sorting, statistical
+from gradwire.frontends.numpy.standard import creation, elementwise, manipulation, searching, statistical, utility
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 
 
-def nanmedian(a: ArrayLike, axis: Axes = None, *, overwrite_input: bool = False, keepdims: bool = False) -> Symbolic:
-    a = array(a)
-    if a._spec.dtype in (dtypes.BOOL, dtypes.UINT64) or 0 in a.shape:
-        a = floating(a)
-    return as_result(reduce("nanmedian", a, axis, keepdims, dtype=None if a._spec.dtype.is_inexact else dtypes.FLOAT64))
+def _folding(
+    function: Callable[..., Symbolic], combine: Callable[[Any, Any], Symbolic], neutral: float | None
+) -> Callable[..., Symbolic]:
+    """Adds `where` and `initial` to a reduction. One that has no neutral value can only mask with `initial`."""
+
+    def fold(a: ArrayLike, /, *args: Any, initial: Any = None, where: ArrayLike = True, **options: Any) -> Symbolic:
+        if where is not True:
+            if neutral is None and initial is None:
+                raise InvalidArgument(
+                    f"{function.__name__}: where needs initial, for a slice in which it holds nowhere"
+                )
+            a = _masked(a, where, initial if neutral is None else neutral)
+        if initial is None:
+            return function(a, *args, **options)
+        a = array(a)
+        if neutral is None and 0 in a.shape:
+            # An empty slice has no extreme, but its sum has the right shape.
+            found = cast(statistical.sum(a, *args, **options), a._spec.dtype)
+            return as_result(creation.full_like(found, initial))
+        found = function(a, *args, **options)
+        return combine(found, creation.full_like(found, initial, shape=()))
+
+    return fold
 
 
-def median(a: ArrayLike, axis: Axes = None, *, overwrite_input: bool = False, keepdims: bool = False) -> Symbolic:
-    a, middles = array(a), nanmedian(a, axis, keepdims=keepdims)
-    if not a._spec.dtype.is_inexact:
-        return middles
-    return as_result(apply("where", reduce("any", apply("isnan", a), axis, keepdims), math.nan, middles))
+def _masked(a: ArrayLike, mask: ArrayLike, filler: Any) -> Symbolic:
+    a, mask = lifted(a, mask)
+    holds = manipulation.broadcast_to(checked_mask(mask), a.shape)
+    return searching.where(holds, a, creation.full_like(a, filler, shape=()))
 
 
-def _quantile(
-    name: str,
-    a: ArrayLike,
-    q: ArrayLike,
-    axis: Axes = None,
-    *,
-    overwrite_input: bool = False,
-    method: Any = "linear",
-    keepdims: bool = False,
-) -> Symbolic:
-    whole = 100 if "percentile" in name else 1
-    if isinstance(q, Symbolic):
-        a, q = lifted(a, q)
-        sample, fractions = np.zeros(1, type_of(q)), elementwise.divide(cast(q, float), whole)
-    else:
-        a, sample = array(a), q
-        fractions = float(q) / whole if is_number(q) else np.divide(q, whole, dtype=float)  # type: ignore[assignment]
-    # NumPy itself checks a local q and the method, and says what the type is.
-    dtype = getattr(np, name)(np.zeros(1, type_of(a)), sample, method=method).dtype
-    op = "nanquantile" if name.startswith("nan") else "quantile"
-    if dtype.kind == "f":
-        return as_result(reduce(op, cast(a, dtype), axis, keepdims, fractions, interpolation=method))
-    return as_result(_integer_quantile(a, fractions, axis, keepdims, method))
+def checked_mask(mask: Symbolic) -> Symbolic:
+    if mask._spec.dtype is not dtypes.BOOL:
+        raise TypeError(f"where is {mask._spec}; expected bools")
+    return mask
 
 
-def _integer_quantile(a: Symbolic, fractions: Any, axis: Axes, keepdims: bool, method: str) -> Symbolic:
-    """Picks from the sorted values, which as floats would lose their last bits."""
-    axes = read_axes(axis, a.ndim)
-    kept = tuple([1 if d in axes else length for d, length in enumerate(a.shape) if keepdims or d not in axes])
-    count = math.prod([a.shape[d] for d in axes])
-    rows = reshaped(manipulation.moveaxis(a, axes, range(len(axes))), (count, *kept))
-    turns = cast(make(a._recorder, "arange", count=count), float)
-    ranks = apply("quantile", turns, fractions, interpolation=method if method != "linear" else "lower")
-    return apply("index", sorting.sort(rows, 0), cast(ranks, int))
+sum, prod = _folding(statistical.sum, elementwise.add, 0), _folding(statistical.prod, elementwise.multiply, 1)
+max, min = _folding(statistical.max, elementwise.maximum, None), _folding(statistical.min, elementwise.minimum, None)
+all, any = _folding(utility.all, elementwise.logical_and, 1), _folding(utility.any, elementwise.logical_or, 0)
+amax, amin = max, min
 
 
-quantile, nanquantile = partial(_quantile, "quantile"), partial(_quantile, "nanquantile")
-percentile, nanpercentile = partial(_quantile, "percentile"), partial(_quantile, "nanpercentile")
+def mean(a: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Symbolic:
+    if where is True:
+        return statistical.mean(a, axis, dtype, keepdims=keepdims)
+    a, where = lifted(a, where)
+    a = statistical.averaged(a, dtype)
+    # In half precision the sum and the count would overflow.
+    total = sum(a, axis, np.result_type(type_of(a), np.float32), keepdims=keepdims, where=where)
+    count = statistical.sum(manipulation.broadcast_to(where, a.shape), axis, keepdims=keepdims)
+    return as_result(cast(elementwise.divide(total, count), a._spec.dtype if dtype is None else dtype))
 
 
 def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None) -> Symbolic:
@@ -89,78 +86,6 @@ def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None) -> Symbolic
 
 def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None) -> Symbolic:
     return statistical.scan("cumprod", a, axis, dtype)
-
-
-def _filled(a: Symbolic, filler: float) -> Symbolic:
-    return apply("where", apply("isnan", a), filler, a) if a._spec.dtype.is_inexact else a
-
-
-def _passing_over_nan(
-    function: Callable[..., Symbolic], neutral: float, a: ArrayLike, *args: Any, **kwargs: Any
-) -> Any:
-    return function(_filled(array(a), neutral), *args, **kwargs)
-
-
-nansum, nanprod = partial(_passing_over_nan, statistical.sum, 0), partial(_passing_over_nan, statistical.prod, 1)
-nancumsum, nancumprod = partial(_passing_over_nan, cumsum, 0), partial(_passing_over_nan, cumprod, 1)
-
-
-def _nan_extreme(
-    function: Callable[..., Symbolic], neutral: float, a: ArrayLike, axis: Axes = None, *, keepdims: bool = False
-) -> Symbolic:
-    a = array(a)
-    found = function(_filled(a, neutral), axis, keepdims=keepdims)
-    if not a._spec.dtype.is_inexact:
-        return found
-    return as_result(apply("where", reduce("all", apply("isnan", a), axis, keepdims), math.nan, found))
-
-
-nanmax, nanmin = partial(_nan_extreme, statistical.max, -math.inf), partial(_nan_extreme, statistical.min, math.inf)
-
-
-def _nan_position(
-    extreme: Callable[..., Symbolic], a: ArrayLike, axis: int | None = None, *, keepdims: bool = False
-) -> Symbolic:
-    a = array(a)
-    is_extreme = elementwise.equal(a, extreme(a, axis, keepdims=True))
-    count = math.prod([a.shape[d] for d in read_axes(axis, a.ndim)])
-    # NumPy raises for a slice of NaN alone. Here it gets a position out of range, which fails when it is read.
-    found = apply(
-        "where", reduce("any", is_extreme, axis, keepdims), searching.argmax(is_extreme, axis, keepdims=keepdims), count
-    )
-    return as_result(apply("index", make(a._recorder, "arange", count=count), found))
-
-
-nanargmax, nanargmin = partial(_nan_position, nanmax), partial(_nan_position, nanmin)
-
-
-def nanmean(a: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Symbolic:
-    return as_result(reduce("nanmean", statistical.averaged(a, dtype), axis, keepdims))
-
-
-def nanvar(
-    a: ArrayLike,
-    axis: Axes = None,
-    dtype: Any = None,
-    *,
-    ddof: float = 0,
-    correction: float = 0,
-    keepdims: bool = False,
-) -> Symbolic:
-    given = statistical.averaged(a, dtype)
-    # In half precision the squares and the count would overflow.
-    a = cast(given, np.result_type(type_of(given), np.float32))
-    is_missing = apply("isnan", a)
-    centred = apply("abs", apply("where", is_missing, 0, apply("sub", a, nanmean(a, axis, keepdims=True))))
-    total = reduce("sum", apply("mul", centred, centred), axis, keepdims)
-    count = cast(reduce("sum", apply("bitwise_not", is_missing), axis, keepdims), total._spec.dtype)
-    freedom = apply("sub", count, statistical.read_correction(correction, ddof))
-    found = apply("div", total, apply("where", apply("gt", freedom, 0), freedom, math.nan))
-    return as_result(cast(found, dtypes.real_of(given._spec.dtype)))
-
-
-def nanstd(*args: Any, **kwargs: Any) -> Symbolic:
-    return elementwise.sqrt(nanvar(*args, **kwargs))
 
 
 def ptp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Symbolic:

@@ -10,6 +10,7 @@ import numpy as np
 from gradwire.frontends.numpy import sparse, subscripts
 from gradwire.frontends.numpy.recording import (
     ArrayLike,
+    Axes,
     along,
     apply,
     array,
@@ -20,6 +21,7 @@ from gradwire.frontends.numpy.recording import (
     lifted,
     make,
     promoted,
+    read_axes,
     read_axis,
     read_integers,
     type_of,
@@ -51,8 +53,8 @@ def ndim(a: Symbolic) -> int:
     return a.ndim
 
 
-def size(a: Symbolic, axis: int | None = None) -> int:
-    return math.prod(a.shape) if axis is None else a.shape[axis]
+def size(a: Symbolic, axis: Axes = None) -> int:
+    return math.prod(a.shape if axis is None else [a.shape[d] for d in read_axes(axis, a.ndim)])
 
 
 def iscomplexobj(x: Symbolic) -> bool:
@@ -110,10 +112,9 @@ def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Symbol
 def split(ary: Symbolic, indices_or_sections: Any, axis: int = 0) -> list[Symbolic]:
     axis, cuts = read_axis(axis, ary.ndim), indices_or_sections
     if np.ndim(cuts) == 0:
-        length, rest = divmod(ary.shape[axis], cuts)
-        if rest:
+        if cuts < 1 or ary.shape[axis] % cuts:
             raise InvalidArgument(f"split: a length of {ary.shape[axis]} has no {cuts} equal parts")
-        cuts = [length * part for part in range(1, cuts)]
+        cuts = [ary.shape[axis] // cuts * part for part in range(1, cuts)]
     return [along(ary, axis, slice(start, stop)) for start, stop in pairwise([None, *cuts, None])]
 
 
@@ -168,7 +169,12 @@ def clip(
     return elementwise.bounded(a, min if a_min is None else a_min, max if a_max is None else a_max)
 
 
-def nan_to_num(x: Symbolic, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Symbolic:
+def nan_to_num(
+    x: Symbolic, *, copy: bool = True, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Symbolic:
+    if not copy:
+        x._assign(nan_to_num(x, nan=nan, posinf=posinf, neginf=neginf))
+        return x
     if x._spec.dtype.is_complex:
         parts = (nan_to_num(apply(part, x), nan=nan, posinf=posinf, neginf=neginf) for part in ("real", "imag"))
         return as_result(apply("complex", *parts))
@@ -192,9 +198,14 @@ def allclose(*args: Any, **kwargs: Any) -> bool:
     return bool(transfers.get(utility.all(isclose(*args, **kwargs))))
 
 
-def array_equal(a1: ArrayLike, a2: ArrayLike) -> bool:
+def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> bool:
     a1, a2 = lifted(a1, a2)
-    return a1.shape == a2.shape and bool(transfers.get(utility.all(elementwise.equal(a1, a2))))
+    if a1.shape != a2.shape:
+        return False
+    is_equal = elementwise.equal(a1, a2)
+    if equal_nan:
+        is_equal = elementwise.logical_or(is_equal, elementwise.logical_and(*map(elementwise.isnan, (a1, a2))))
+    return bool(transfers.get(utility.all(is_equal)))
 
 
 def where(condition: ArrayLike, /, *choices: ArrayLike) -> Any:
@@ -220,6 +231,8 @@ def unique(
 
 def unravel_index(indices: Symbolic, shape: Any) -> tuple[Symbolic, ...]:
     first, *others = read_integers(shape)
+    if min(others, default=1) < 1:
+        raise InvalidArgument(f"unravel_index: shape {shape} has no positions")
     rest, found = cast(subscripts.as_index_array(indices), dtypes.INT64), []
     for length in reversed(others):
         found.append(elementwise.remainder(rest, length))
@@ -229,8 +242,10 @@ def unravel_index(indices: Symbolic, shape: Any) -> tuple[Symbolic, ...]:
     return as_result(apply("reshape", checked, shape=rest.shape)), *reversed(found)
 
 
-def put_along_axis(arr: Symbolic, indices: ArrayLike, values: ArrayLike, axis: int) -> None:
+def put_along_axis(arr: Symbolic, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
     target, indices = lifted(arr, indices)
     if target is not arr:
         raise TypeError("numpy.put_along_axis would change a local array; remote.put it first")
+    if axis is None:
+        arr, axis = arr._view("reshape", shape=(size(arr),)), 0
     subscripts.write(arr, indexing.along_axis(arr, indices, read_axis(axis, arr.ndim)), values)

@@ -1,10 +1,12 @@
 """`x[key]` and `x[key] = value`, as NumPy means them."""
 
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradwire.frontends.numpy import direct
 from gradwire.frontends.numpy.recording import (
     ArrayLike,
     apply,
@@ -17,13 +19,14 @@ from gradwire.frontends.numpy.recording import (
     reshaped,
     type_of,
 )
-from gradwire.frontends.numpy.standard import manipulation, searching
-from gradwire.graph.indexing import BadIndex
+from gradwire.frontends.numpy.standard import creation, manipulation, searching
+from gradwire.graph.indexing import BadIndex, Slicing, read_key
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import numpy_library, readers
 from gradwire.local.array_likes import as_array
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.program import Apply
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import broadcast
 
@@ -150,11 +153,14 @@ def read(x: Symbolic, key: Any) -> Symbolic:
 def _fitted(x: Symbolic, value: ArrayLike, ndim: int) -> Any:
     """A value to write, without the leading dims of length 1 that NumPy ignores."""
     if is_number(value):
-        if x._spec.dtype is dtypes.BFLOAT16:
+        if x._spec.dtype is dtypes.BFLOAT16 or (type(value) is float and x._spec.dtype is dtypes.FLOAT64):
             return value
         # NumPy refuses a number that the type cannot hold.
         held = np.asarray(value, type_of(x))
         return lift(x._recorder, held) if x._spec.dtype is dtypes.UINT64 else held.item()
+    if isinstance(value, list | tuple) and _is_numpy(x) and not find_recorder(value):
+        # Read in the array's own type, since by way of float64 a large integer would lose its last bits.
+        value = creation.from_python(value, type_of(x))
     found = lift(x._recorder, value)
     extra = max(found.ndim - ndim, 0)
     return reshaped(found, found.shape[extra:]) if prod(found.shape[:extra]) == 1 else found
@@ -180,8 +186,39 @@ def write(x: Symbolic, key: Any, value: ArrayLike, *, accumulate: bool = False) 
         _write(x, _items(key), value, accumulate)
 
 
+@lru_cache(1024)
+def _slice_writer(key: tuple[Any, ...], shape: Shape) -> tuple[Apply, Slicing]:
+    """`key` has a tuple in place of each slice, since slices have no hash before Python 3.12."""
+    slicing = read_key(tuple([slice(*item) if type(item) is tuple else item for item in key]), shape)
+    return direct.node_of("set_slice", starts=slicing.starts, counts=slicing.counts, steps=slicing.steps), slicing
+
+
+def _write_without_view(x: Symbolic, items: list[Any], value: ArrayLike) -> bool:
+    """Writes a number, or an Array of just the selected shape, to a basic key. False if it takes more than that."""
+    journal = direct.journal_for((x, value))
+    if not journal or x._views:
+        return False
+    key = []
+    for item in items:
+        key.append((item.start, item.stop, item.step) if type(item) is slice else item)
+        if type(item) is slice and not _BASIC.issuperset(map(type, key[-1])):
+            return False
+    node, (_, counts, _, shape) = _slice_writer(tuple(key), x._spec.shape)
+    if is_number(value):
+        value = _fitted(x, value, 0)
+    elif value._spec.shape != shape or value._cell is x._cell:
+        # `x[i] += 1` ends by assigning a view of x to itself, which the general way sees and skips.
+        return False
+    elif counts != (1,) * (len(counts) - len(shape)) + shape:
+        value = reshaped(value, counts)
+    x._cell.ref = direct.record(journal, node, (x, value))._cell.ref
+    return True
+
+
 def _write(x: Symbolic, items: list[Any], value: ArrayLike, accumulate: bool) -> None:
     if _BASIC.issuperset(map(type, items)):
+        if not accumulate and _write_without_view(x, items, value):
+            return
         view = x._index(tuple(items))
         value = _fitted(x, value, view.ndim)
         view._assign(apply("add", view, value) if accumulate else value)

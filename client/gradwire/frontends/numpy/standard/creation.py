@@ -48,13 +48,13 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
     if isinstance(obj, Symbolic) and not obj._is_constant:
         obj = transfers.get(obj)
     if not readers.is_tensor(obj) and not find_recorder([obj]):
-        obj = _from_python(obj, dtype)
+        obj = from_python(obj, dtype)
     is_plain = readers.is_tensor(obj) and not current_trace.get()
     moved = transfers.put_array(journal, obj) if is_plain else lift(journal, obj)
     return moved if dtype is None else cast(moved, dtype)
 
 
-def _from_python(numbers: Any, dtype: Any) -> Any:
+def from_python(numbers: Any, dtype: Any) -> Any:
     checked = as_array(numbers) if dtype is None or not is_number(numbers) else None
     # Read again in the wanted type, since large integers may have passed through float64.
     return checked if dtype is None else np.asarray(numbers, dtype)

@@ -23,6 +23,7 @@ from gradwire.frontends.numpy.recording import (
     read_axis,
     read_integers,
     reshaped,
+    type_of,
 )
 from gradwire.graph import transfers
 from gradwire.graph.symbolic import Symbolic
@@ -43,7 +44,12 @@ def broadcast_arrays(*arrays: ArrayLike) -> list[Symbolic]:
 
 def _joinable(arrays: Sequence[ArrayLike], dtype: Any) -> list[Symbolic]:
     given = lifted(*arrays)
-    return in_common_type(given) if dtype is None else [cast(x, dtype) for x in given]
+    if dtype is None:
+        return in_common_type(given)
+    for x in given:
+        if not np.can_cast(type_of(x), dtype, "same_kind"):
+            raise TypeError(f"an array of {x._spec.dtype} cannot be joined into one of {np.dtype(dtype)}; use astype")
+    return [cast(x, dtype) for x in given]
 
 
 def concat(arrays: Sequence[ArrayLike], /, axis: int | None = 0, *, dtype: Any = None) -> Symbolic:

@@ -1,5 +1,6 @@
 """Searching functions."""
 
+from gradwire.frontends.numpy import direct
 from gradwire.frontends.numpy.recording import (
     ArrayLike,
     Axes,
@@ -12,12 +13,15 @@ from gradwire.frontends.numpy.recording import (
     lift,
     lifted,
     promoted,
+    recorder_of,
     reduce,
 )
 from gradwire.graph import transfers
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
+
+_WHERE = direct.node_of("where")
 
 
 def argmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Symbolic:
@@ -49,15 +53,24 @@ def searchsorted(x1: ArrayLike, x2: ArrayLike, /, side: str = "left", sorter: Ar
     if side not in ("left", "right"):
         raise InvalidArgument(f"side is {side!r}; expected 'left' or 'right'")
     sequence, values = map(comparable, promoted(*lifted(x1, x2)))
+    if sequence.ndim != 1:
+        raise InvalidArgument(f"searchsorted: the sorted array has shape {sequence.shape}; expected a vector")
     sequence = sequence if sorter is None else apply("index", sequence, sorter)
     return as_result(apply("searchsorted", sequence, values, right=side == "right"))
 
 
+def _needs_no_promotion(x: ArrayLike, beside: ArrayLike) -> bool:
+    """Whether `x` is a real number beside a floating array, or an array of the other's type."""
+    if not isinstance(beside, Symbolic):
+        return False
+    if type(x) is float or (type(x) is int and abs(x) < 2**24):
+        return beside._spec.dtype.is_inexact
+    return isinstance(x, Symbolic) and x._spec.dtype is beside._spec.dtype
+
+
 def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Symbolic:
-    if is_number(x1) != is_number(x2):
-        # Beside a floating array, a real number needs no array of its own.
-        number, other = (x1, x2) if is_number(x1) else (x2, x1)
-        if isinstance(other, Symbolic) and other._spec.dtype.is_inexact and type(number) is float:
-            return apply("where", cast(lifted(condition, other)[0], dtypes.BOOL), x1, x2)
-    first, second = promoted(x1, x2, beside=condition)
-    return apply("where", cast(lift(first._recorder, condition), dtypes.BOOL), first, second)
+    if not _needs_no_promotion(*((x1, x2) if is_number(x1) else (x2, x1))):
+        x1, x2 = promoted(x1, x2, beside=condition)
+    if not is_number(condition) and (journal := direct.journal_for((condition, x1, x2))):
+        return direct.record(journal, _WHERE, (cast(condition, dtypes.BOOL), x1, x2))
+    return apply("where", cast(lift(recorder_of((condition, x1, x2)), condition), dtypes.BOOL), x1, x2)

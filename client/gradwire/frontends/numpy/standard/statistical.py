@@ -1,5 +1,7 @@
 """Statistical functions."""
 
+from collections.abc import Callable
+from functools import partial
 from math import prod as product
 from typing import Any
 
@@ -31,8 +33,9 @@ def _terms(x: ArrayLike, dtype: Any) -> tuple[Symbolic, DType]:
     x = array(x)
     if dtype is not None:
         return summable(cast(x, dtype)), read_type(dtype)
-    widest = {"b": dtypes.INT64, "i": dtypes.INT64, "u": dtypes.UINT64}
-    return summable(x), widest.get(type_of(x).kind, x._spec.dtype)
+    if x._spec.dtype.is_inexact:
+        return x, x._spec.dtype
+    return summable(x), dtypes.UINT64 if type_of(x).kind == "u" else dtypes.INT64
 
 
 def sum(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Symbolic:
@@ -97,33 +100,28 @@ def mean(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: boo
     return as_result(means if dtype is None else cast(means, dtype))
 
 
-def read_correction(correction: float, ddof: float) -> float:
-    if correction and ddof:
-        raise InvalidArgument("both correction and ddof are given")
-    return float(correction or ddof)
+def spread(name: str, compute: Callable[..., Symbolic]) -> Callable[..., Symbolic]:
+    """A function with the arguments of `var`. `compute` takes a floating array, axis, keepdims and correction."""
+
+    def function(
+        x: ArrayLike,
+        /,
+        axis: Axes = None,
+        dtype: Any = None,
+        *,
+        correction: float = 0.0,
+        ddof: float = 0,
+        keepdims: bool = False,
+    ) -> Symbolic:
+        if correction and ddof:
+            raise InvalidArgument("both correction and ddof are given")
+        if dtype is not None and not read_type(dtype).is_inexact:
+            raise TypeError(f"{name}: dtype is {read_type(dtype)}; expected a floating type")
+        found = compute(averaged(x, dtype), axis, keepdims, correction=float(correction or ddof))
+        return as_result(found if dtype is None else cast(found, dtype))
+
+    function.__name__ = name
+    return function
 
 
-def var(
-    x: ArrayLike,
-    /,
-    axis: Axes = None,
-    dtype: Any = None,
-    *,
-    correction: float = 0.0,
-    ddof: float = 0,
-    keepdims: bool = False,
-) -> Symbolic:
-    return as_result(reduce("var", averaged(x, dtype), axis, keepdims, correction=read_correction(correction, ddof)))
-
-
-def std(
-    x: ArrayLike,
-    /,
-    axis: Axes = None,
-    dtype: Any = None,
-    *,
-    correction: float = 0.0,
-    ddof: float = 0,
-    keepdims: bool = False,
-) -> Symbolic:
-    return as_result(reduce("std", averaged(x, dtype), axis, keepdims, correction=read_correction(correction, ddof)))
+var, std = spread("var", partial(reduce, "var")), spread("std", partial(reduce, "std"))

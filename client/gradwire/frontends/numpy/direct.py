@@ -1,0 +1,38 @@
+"""A short way to record the commonest ops, for arguments that need no reading, lifting or conversion."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gradwire.frontends.numpy.recording import NUMBERS
+from gradwire.graph import sites
+from gradwire.graph.journal import Journal
+from gradwire.graph.recorder import current_trace
+from gradwire.graph.symbolic import Symbolic
+from gradwire.local.operand import NUMPY
+from gradwire_protos.ir.program import Apply
+from gradwire_protos.ops import OPS
+
+
+def journal_for(arguments: Sequence[Any]) -> Journal | None:
+    """The journal, if the arguments are its own dense Arrays and Python numbers, and no trace is under way."""
+    journal = None
+    for x in arguments:
+        if (kind := type(x)) not in NUMBERS:
+            # `isinstance` is several times as slow on an abstract class.
+            if Symbolic not in kind.__mro__:
+                return None
+            ref = x._cell.ref
+            if type(ref.recorder) is not Journal or journal not in (None, ref.recorder) or ref.value.spec.is_sparse:
+                return None
+            journal = ref.recorder
+    return None if current_trace.get() else journal
+
+
+def node_of(name: str, **attributes: Any) -> Apply:
+    return Apply(OPS[name], (), OPS[name].bind(attributes), True)
+
+
+def record(journal: Journal, node: Apply, arguments: Sequence[Any]) -> Symbolic:
+    """For arguments that `journal_for` has accepted."""
+    refs = [(journal.lift_number(x) if type(x) in NUMBERS else x)._ref() for x in arguments]
+    return journal.wrap(journal.record(node, refs, sites.caller())[0], NUMPY)

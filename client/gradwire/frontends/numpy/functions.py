@@ -1,0 +1,100 @@
+"""Where NumPy's own functions go when one of their arguments lives on the server."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradwire.frontends.numpy import namespace, nan_reductions, options, products, quantiles, reductions, routines
+from gradwire.frontends.numpy.recording import cast, lifted, type_of
+from gradwire.frontends.numpy.standard import creation, elementwise, fft, manipulation, searching
+from gradwire.graph.symbolic import Symbolic
+
+_OWN = {
+    fft: "fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2",
+    products: "dot einsum inner outer vdot",
+    quantiles: "median nanmedian nanpercentile nanquantile percentile quantile",
+    nan_reductions: "nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd nansum nanvar",
+    reductions: "all amax amin any average cumprod cumsum max mean min prod ptp sum linalg.norm linalg.vector_norm",
+    routines: """allclose angle append array_equal atleast_1d atleast_2d clip column_stack copy diag diagonal
+        flatnonzero hstack isclose iscomplexobj isrealobj nan_to_num ndim pad put_along_axis ravel shape size split
+        swapaxes trace unique unravel_index vstack where""",
+    searching: "argwhere",
+}
+# By their names within `numpy`.
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **namespace.FUNCTIONS,
+    **{f"fft.{name}": function for name, function in namespace.FFT_FUNCTIONS.items()},
+    **{name: getattr(module, name.rpartition(".")[2]) for module, names in _OWN.items() for name in names.split()},
+    "eye": lambda n, M=None, **options: creation.eye(n, M, **options),
+    "around": elementwise.round,
+    "concatenate": manipulation.concat,
+    "transpose": manipulation.permute_dims,
+    "broadcast_arrays": lambda *arrays: tuple(manipulation.broadcast_arrays(*arrays)),
+    "meshgrid": lambda *arrays, **options: tuple(creation.meshgrid(*arrays, **options)),
+}
+# These refuse an `out` of a lower kind of type, where the others convert to it.
+_WRITE_SAME_KIND = frozenset(("clip", "concatenate", "dot", "einsum", "outer", "round", "around", "stack"))
+# These add up in the type of `out`, if that is the wider.
+_ACCUMULATING = frozenset("cumprod cumsum mean nancumprod nancumsum nanmean nanprod nansum prod sum".split())  # noqa: SIM905
+
+
+class _Signature(NamedTuple):
+    """The parameters of one of NumPy's functions."""
+
+    required: tuple[str, ...] = ()
+    # Those that follow the required ones, and can be given by position or by name.
+    optional: tuple[str, ...] = ()
+    defaults: Mapping[str, Any] = {}
+
+
+@cache
+def _signature_of(function: Any) -> _Signature:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        # Before NumPy 2.4, compiled functions have none.
+        return _Signature()
+    positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    required = tuple([each.name for each in positional if each.default is each.empty])
+    rest = positional[len(required) :]
+    optional = () if any(each.kind is each.POSITIONAL_ONLY for each in rest) else tuple([each.name for each in rest])
+    return _Signature(required, optional, {each.name: each.default for each in parameters})
+
+
+def _normalised(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """The required arguments by position, and by name the others that are not at their defaults.
+
+    So our functions need not share NumPy's names for the former, nor its order of the latter.
+    """
+    required, optional, defaults = _signature_of(function)
+    listed, named = list(args), dict(kwargs)
+    if len(required) < len(listed) <= len(required) + len(optional):
+        for key, value in zip(optional, listed[len(required) :], strict=False):
+            if named.setdefault(key, value) is not value:
+                raise TypeError(f"{function.__name__} got two values for {key}")
+        del listed[len(required) :]
+    while len(listed) < len(required) and required[len(listed)] in named:
+        listed.append(named.pop(required[len(listed)]))
+    return listed, {key: value for key, value in named.items() if not options.is_default(value, defaults.get(key, ...))}
+
+
+def call(label: str, name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Runs ours in place of NumPy's `function`. `label` is what errors call it."""
+    listed, named = _normalised(function, args, kwargs)
+    if name in _ACCUMULATING and "dtype" not in named and isinstance(out := named.get("out"), Symbolic):
+        terms = lifted(listed[0], out)[0]
+        listed[0] = cast(terms, np.result_type(type_of(terms), type_of(out))) if out._spec.dtype.is_inexact else terms
+    return options.run(label, FUNCTIONS[name], listed, named, "same_kind" if name in _WRITE_SAME_KIND else "unsafe")
+
+
+def array_function(x: Symbolic, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    qualified = f"{function.__module__}.{function.__name__}"
+    name = qualified.removeprefix("numpy.")
+    if name not in FUNCTIONS:
+        raise options.refusal(qualified)
+    if name in namespace.FACTORIES:
+        kwargs = {**kwargs, "device": creation.device_of(x)}
+    return call(qualified, name, function, args, kwargs)

@@ -1,0 +1,76 @@
+"""Where NumPy's ufuncs go when an argument lives on the server: calls with options, `reduce` and the like."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gradwire.frontends.numpy import nan_reductions, reductions, subscripts, ufuncs
+from gradwire.frontends.numpy.options import refusal, run, target
+from gradwire.frontends.numpy.recording import ArrayLike, find_recorder, is_number, lifted, reshaped
+from gradwire.frontends.numpy.standard import linear_algebra, searching
+from gradwire.graph.symbolic import Symbolic
+
+_FOLDS: dict[tuple[str, str], Callable[..., Symbolic]] = {
+    ("add", "reduce"): reductions.sum,
+    ("multiply", "reduce"): reductions.prod,
+    ("maximum", "reduce"): reductions.max,
+    ("minimum", "reduce"): reductions.min,
+    ("fmax", "reduce"): nan_reductions.nanmax,
+    ("fmin", "reduce"): nan_reductions.nanmin,
+    ("logical_and", "reduce"): reductions.all,
+    ("logical_or", "reduce"): reductions.any,
+    ("add", "accumulate"): reductions.cumsum,
+    ("multiply", "accumulate"): reductions.cumprod,
+}
+
+
+def _add_at(x: Any, key: Any, terms: ArrayLike) -> None:
+    target(x, "numpy.add.at")
+    is_inexact = type(terms) in (float, complex) if is_number(terms) else lifted(terms, x)[0]._spec.dtype.is_inexact
+    if is_inexact and not x._spec.dtype.is_inexact:
+        # NumPy would round after each term, which no sum of them all can match.
+        raise TypeError(f"numpy.add.at cannot add floats to an array of {x._spec.dtype}; astype converts either")
+    subscripts.write(x, key, terms, accumulate=True)
+
+
+def _call(ufunc: np.ufunc, name: str, inputs: Sequence[Any], options: dict[str, Any], out: Symbolic | None) -> Any:
+    mask = options.pop("where", True)
+    # An array on the server has no layout to choose.
+    options.pop("order", None)
+    if out is not None and not find_recorder(inputs):
+        inputs = (lifted(inputs[0], out)[0], *inputs[1:])
+    result = run(name, partial(ufuncs.call_with_options, ufunc), inputs, options)
+    if out is None:
+        # Where the mask does not hold, NumPy leaves the result undefined.
+        return result
+    casting = options.get("casting", "same_kind")
+    if mask is not True:
+        ufuncs.write(changed := out._copy(), result, casting)
+        result = searching.where(reductions.checked_mask(lifted(mask, out)[0]), changed, out)
+    return ufuncs.write(out, result, casting)
+
+
+def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if method == "__call__" and not kwargs and ufuncs.is_known(ufunc):
+        return ufuncs.call(ufunc, *inputs)
+    name, options = ufunc.__name__, dict(kwargs)
+    qualified = f"numpy.{name}" if getattr(np, name, None) is ufunc else name
+    qualified += "" if method == "__call__" else f".{method}"
+    out = target(options.pop("out", (None,))[0], qualified)
+    if qualified == "numpy.vecdot":
+        return run(qualified, linear_algebra.vecdot, inputs, {**options, "out": out}, "same_kind")
+    if qualified == "numpy.divmod" and not kwargs:
+        return ufuncs.call(np.floor_divide, *inputs), ufuncs.call(np.remainder, *inputs)
+    if qualified == "numpy.add.at":
+        return _add_at(*inputs)
+    if ufuncs.is_known(ufunc):
+        if (name, method) in _FOLDS:
+            return run(qualified, _FOLDS[name, method], inputs, {"axis": 0, **options, "out": out})
+        if method == "outer":
+            a, b = lifted(*inputs)
+            inputs = (reshaped(a, a.shape + (1,) * b.ndim), b)
+        if method in ("outer", "__call__"):
+            return _call(ufunc, qualified, inputs, options, out)
+    raise refusal(qualified)

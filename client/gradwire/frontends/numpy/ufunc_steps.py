@@ -1,0 +1,83 @@
+"""The ops that each of NumPy's ufuncs comes to, once its operands have been given one type."""
+
+from collections.abc import Callable
+from functools import partial
+from math import pi
+from typing import Any
+
+from gradwire.frontends.numpy.recording import apply
+from gradwire.graph.operators import OPERATOR_UFUNCS
+from gradwire.graph.symbolic import Symbolic
+from gradwire_protos.ir.dtypes import Category, DType
+
+# Records a ufunc. Its operands are arrays of one type, and numbers that fit that type. At least one is an array.
+Steps = Callable[..., Symbolic]
+
+_SAME_NAME = """sin cos tan sinh cosh tanh exp exp2 expm1 log log1p log2 log10 sqrt hypot copysign logaddexp
+    nextafter maximum minimum fmax fmin isnan isinf isfinite signbit logical_and logical_or logical_xor logical_not
+    bitwise_xor"""
+COMPARISONS = frozenset(("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"))
+# The ufuncs that are one op, by NumPy's name.
+OP_NAMES = {
+    **OPERATOR_UFUNCS,
+    **{name: name for name in _SAME_NAME.split()},
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
+    "negative": "neg",
+    "absolute": "abs",
+    "fabs": "abs",
+    "conjugate": "conj",
+    "invert": "bitwise_not",
+    "left_shift": "bitwise_left_shift",
+    "right_shift": "bitwise_right_shift",
+}
+# Other functions of a sparse array would have to store every position.
+KEEP_ZERO = frozenset("sin tan arcsin arctan sinh arcsinh arctanh expm1 log1p sign ceil floor trunc rint".split())  # noqa: SIM905
+
+
+def _type_among(*operands: Any) -> DType:
+    return next(x._spec.dtype for x in operands if isinstance(x, Symbolic))
+
+
+def _rounded(name: str, x: Symbolic) -> Symbolic:
+    if x._spec.dtype.is_complex:
+        return apply("complex", apply(name, apply("real", x)), apply(name, apply("imag", x)))
+    return apply(name, x) if x._spec.dtype.is_inexact else x._copy()
+
+
+def _sign(x: Symbolic) -> Symbolic:
+    signs = apply("sgn", x)
+    return apply("where", apply("isnan", x), x, signs) if x._spec.dtype.category is Category.FLOAT else signs
+
+
+def _power(x: Any, y: Any) -> Symbolic:
+    return apply("power", x, y) if isinstance(y, Symbolic) else apply("pow", x, p=y)
+
+
+def divided(name: str, x: Any, y: Any) -> Symbolic:
+    """An integer divided by 0 gives 0 in NumPy, where the op would refuse."""
+    if _type_among(x, y).is_inexact:
+        return apply(name, x, y)
+    if not isinstance(y, Symbolic):
+        return apply(name, x, y) if y else apply("mul", x, 0)
+    is_zero = apply("eq", y, 0)
+    return apply("where", is_zero, 0, apply(name, x, apply("where", is_zero, 1, y)))
+
+
+def _reciprocal(x: Symbolic) -> Symbolic:
+    return apply("reciprocal", x) if x._spec.dtype.is_inexact else divided("trunc_divide", 1, x)
+
+
+STEPS: dict[str, Steps] = {
+    **{name: partial(apply, op) for name, op in OP_NAMES.items()},
+    **{name: partial(_rounded, name) for name in ("ceil", "floor", "trunc")},
+    **{name: partial(divided, name) for name in ("floor_divide", "remainder", "fmod")},
+    **dict.fromkeys(("radians", "deg2rad"), lambda x: apply("mul", x, pi / 180)),
+    **dict.fromkeys(("degrees", "rad2deg"), lambda x: apply("mul", x, 180 / pi)),
+    **dict.fromkeys(("power", "float_power"), _power),
+    "rint": partial(_rounded, "round"),
+    "positive": Symbolic._copy,
+    "square": lambda x: apply("mul", x, x),
+    "sign": _sign,
+    "reciprocal": _reciprocal,
+    "cbrt": lambda x: apply("copysign", apply("pow", apply("abs", x), p=1 / 3), x),
+}
