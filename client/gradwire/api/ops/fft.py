@@ -6,10 +6,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gradwire.api.ops.base import Dims, OpGroup, T, Tensor, operand_spec, refusal
-from gradwire_protos.ir.attributes import as_integers
+from gradwire.api.ops.base import Dims, OpGroup, T, Tensor, integers_argument, operand_spec, refusal
 
 Norm = Literal["", "backward", "forward", "ortho"] | None
+
+# For each family of transforms: its primitive, and whether the exponent is negative.
+_FAMILIES = {
+    "fft": ("fft.c2c", True),
+    "ifft": ("fft.c2c", False),
+    "rfft": ("fft.r2c", True),
+    "ihfft": ("fft.r2c", False),
+    "hfft": ("fft.c2r", True),
+    "irfft": ("fft.c2r", False),
+}
 
 
 def _one_length(x: Tensor, n: int | None, op: str = "fft", name: str = "n") -> list[int] | None:
@@ -17,13 +26,6 @@ def _one_length(x: Tensor, n: int | None, op: str = "fft", name: str = "n") -> l
     if n == -1:
         raise refusal(op, x, f"{name} is -1; expected at least 1")
     return None if n is None else [n]
-
-
-def _count(op: str, x: Tensor, name: str, value: Any) -> int:
-    try:
-        return len(as_integers(value))
-    except TypeError:
-        raise refusal(op, x, f"{name} is {value!r}; expected an integer or a list of integers") from None
 
 
 def _either(x: Tensor, dim: Any, default: Any, axes: Any) -> Any:
@@ -68,32 +70,26 @@ class FftOps(OpGroup):
     ) -> T:
         """`m` bins to `last_dim_size` reals, by default `2 * (m - 1)`. Bins are cropped or zero-padded to fit."""
         last = _one_length(x, last_dim_size or None, "fft.c2r", "last_dim_size")
-        lengths = last and [-1] * (_count("fft.c2r", x, "dim", dim) - 1) + last
+        lengths = last and [-1] * (len(integers_argument("fft.c2r", x, "dim", dim)) - 1) + last
         return self._apply("fft.c2r", x, dim=dim, lengths=lengths, norm=norm, forward=forward)
 
-    def _transform(
-        self,
-        name: str,
-        x: Tensor,
-        lengths: Any,
-        dim: Any,
-        norm: Norm,
-        *,
-        forward: bool,
-        **onesided: bool,
-    ) -> Tensor:
-        if dim is None:
-            dim = range(operand_spec(name, x).ndim) if lengths is None else range(-_count(name, x, "s", lengths), 0)
-        return self._apply(name, x, dim=dim, lengths=lengths, norm=norm, forward=forward, **onesided)
+    def _along_one(self, family: str, x: Tensor, n: int | None, dim: int, norm: Norm, axis: int | None) -> Tensor:
+        return self._over(family, x, _one_length(x, n), _either(x, dim, -1, axis), norm)
 
-    def _two_sided(self, x: Tensor, lengths: Any, dim: Any, norm: Norm, *, forward: bool) -> Tensor:
-        if operand_spec("fft", x).dtype.is_complex:
-            return self._transform("fft.c2c", x, lengths, dim, norm, forward=forward)
-        return self._transform("fft.r2c", x, lengths, dim, norm, forward=forward, onesided=False)
+    def _over(self, family: str, x: Tensor, lengths: Any, dim: Any, norm: Norm) -> Tensor:
+        name, forward = _FAMILIES[family]
+        options = {"lengths": lengths, "norm": norm, "forward": forward}
+        if name == "fft.c2c" and not operand_spec("fft", x).dtype.is_complex:
+            name, options["onesided"] = "fft.r2c", False
+        if dim is None and lengths is None:
+            dim = range(operand_spec(name, x).ndim)
+        elif dim is None:
+            dim = range(-len(integers_argument(name, x, "s", lengths)), 0)
+        return self._apply(name, x, dim=dim, **options)
 
     def fft(self, input: T, n: int | None = None, dim: int = -1, norm: Norm = None, *, axis: int | None = None) -> T:
         """The Fourier transform, along one dim."""
-        return self._two_sided(input, _one_length(input, n), _either(input, dim, -1, axis), norm, forward=True)
+        return self._along_one("fft", input, n, dim, norm, axis)
 
     def fft2(
         self,
@@ -105,7 +101,7 @@ class FftOps(OpGroup):
         axes: Dims | None = None,
     ) -> T:
         """The Fourier transform, over two dims."""
-        return self._two_sided(input, s, _either(input, dim, (-2, -1), axes), norm, forward=True)
+        return self._over("fft", input, s, _either(input, dim, (-2, -1), axes), norm)
 
     def fftn(
         self,
@@ -117,11 +113,11 @@ class FftOps(OpGroup):
         axes: Dims | None = None,
     ) -> T:
         """The Fourier transform, over `dim`, else the last `len(s)` dims, else all."""
-        return self._two_sided(input, s, _either(input, dim, None, axes), norm, forward=True)
+        return self._over("fft", input, s, _either(input, dim, None, axes), norm)
 
     def ifft(self, input: T, n: int | None = None, dim: int = -1, norm: Norm = None, *, axis: int | None = None) -> T:
         """The inverse Fourier transform, along one dim."""
-        return self._two_sided(input, _one_length(input, n), _either(input, dim, -1, axis), norm, forward=False)
+        return self._along_one("ifft", input, n, dim, norm, axis)
 
     def ifft2(
         self,
@@ -133,7 +129,7 @@ class FftOps(OpGroup):
         axes: Dims | None = None,
     ) -> T:
         """The inverse Fourier transform, over two dims."""
-        return self._two_sided(input, s, _either(input, dim, (-2, -1), axes), norm, forward=False)
+        return self._over("ifft", input, s, _either(input, dim, (-2, -1), axes), norm)
 
     def ifftn(
         self,
@@ -145,13 +141,11 @@ class FftOps(OpGroup):
         axes: Dims | None = None,
     ) -> T:
         """The inverse Fourier transform, over `dim`, else the last `len(s)` dims, else all."""
-        return self._two_sided(input, s, _either(input, dim, None, axes), norm, forward=False)
+        return self._over("ifft", input, s, _either(input, dim, None, axes), norm)
 
     def rfft(self, input: T, n: int | None = None, dim: int = -1, norm: Norm = None, *, axis: int | None = None) -> T:
         """The one-sided transform of real input, along one dim."""
-        return self._transform(
-            "fft.r2c", input, _one_length(input, n), _either(input, dim, -1, axis), norm, forward=True
-        )
+        return self._along_one("rfft", input, n, dim, norm, axis)
 
     def rfft2(
         self,
@@ -163,7 +157,7 @@ class FftOps(OpGroup):
         axes: Dims | None = None,
     ) -> T:
         """The one-sided transform of real input, over two dims."""
-        return self._transform("fft.r2c", input, s, _either(input, dim, (-2, -1), axes), norm, forward=True)
+        return self._over("rfft", input, s, _either(input, dim, (-2, -1), axes), norm)
 
     def rfftn(
         self,
@@ -175,13 +169,11 @@ class FftOps(OpGroup):
         axes: Dims | None = None,
     ) -> T:
         """The one-sided transform of real input, over `dim`, else the last `len(s)` dims, else all."""
-        return self._transform("fft.r2c", input, s, _either(input, dim, None, axes), norm, forward=True)
+        return self._over("rfft", input, s, _either(input, dim, None, axes), norm)
 
     def irfft(self, input: T, n: int | None = None, dim: int = -1, norm: Norm = None, *, axis: int | None = None) -> T:
         """The real signal of a one-sided spectrum, along one dim."""
-        return self._transform(
-            "fft.c2r", input, _one_length(input, n), _either(input, dim, -1, axis), norm, forward=False
-        )
+        return self._along_one("irfft", input, n, dim, norm, axis)
 
     def irfft2(
         self,
@@ -193,7 +185,7 @@ class FftOps(OpGroup):
         axes: Dims | None = None,
     ) -> T:
         """The real signal of a one-sided spectrum, over two dims."""
-        return self._transform("fft.c2r", input, s, _either(input, dim, (-2, -1), axes), norm, forward=False)
+        return self._over("irfft", input, s, _either(input, dim, (-2, -1), axes), norm)
 
     def irfftn(
         self,
@@ -205,13 +197,11 @@ class FftOps(OpGroup):
         axes: Dims | None = None,
     ) -> T:
         """The real signal of a one-sided spectrum, over `dim`, else the last `len(s)` dims, else all."""
-        return self._transform("fft.c2r", input, s, _either(input, dim, None, axes), norm, forward=False)
+        return self._over("irfft", input, s, _either(input, dim, None, axes), norm)
 
     def hfft(self, input: T, n: int | None = None, dim: int = -1, norm: Norm = None, *, axis: int | None = None) -> T:
         """The real spectrum of a one-sided Hermitian signal, along one dim."""
-        return self._transform(
-            "fft.c2r", input, _one_length(input, n), _either(input, dim, -1, axis), norm, forward=True
-        )
+        return self._along_one("hfft", input, n, dim, norm, axis)
 
     def hfft2(
         self,
@@ -223,7 +213,7 @@ class FftOps(OpGroup):
         axes: Dims | None = None,
     ) -> T:
         """The real spectrum of a one-sided Hermitian signal, over two dims."""
-        return self._transform("fft.c2r", input, s, _either(input, dim, (-2, -1), axes), norm, forward=True)
+        return self._over("hfft", input, s, _either(input, dim, (-2, -1), axes), norm)
 
     def hfftn(
         self,
@@ -235,13 +225,11 @@ class FftOps(OpGroup):
         axes: Dims | None = None,
     ) -> T:
         """The real spectrum of a one-sided Hermitian signal, over `dim`, else the last `len(s)` dims, else all."""
-        return self._transform("fft.c2r", input, s, _either(input, dim, None, axes), norm, forward=True)
+        return self._over("hfft", input, s, _either(input, dim, None, axes), norm)
 
     def ihfft(self, input: T, n: int | None = None, dim: int = -1, norm: Norm = None, *, axis: int | None = None) -> T:
         """The one-sided inverse transform of real input, along one dim."""
-        return self._transform(
-            "fft.r2c", input, _one_length(input, n), _either(input, dim, -1, axis), norm, forward=False
-        )
+        return self._along_one("ihfft", input, n, dim, norm, axis)
 
     def ihfft2(
         self,
@@ -253,7 +241,7 @@ class FftOps(OpGroup):
         axes: Dims | None = None,
     ) -> T:
         """The one-sided inverse transform of real input, over two dims."""
-        return self._transform("fft.r2c", input, s, _either(input, dim, (-2, -1), axes), norm, forward=False)
+        return self._over("ihfft", input, s, _either(input, dim, (-2, -1), axes), norm)
 
     def ihfftn(
         self,
@@ -265,7 +253,7 @@ class FftOps(OpGroup):
         axes: Dims | None = None,
     ) -> T:
         """The one-sided inverse transform of real input, over `dim`, else the last `len(s)` dims, else all."""
-        return self._transform("fft.r2c", input, s, _either(input, dim, None, axes), norm, forward=False)
+        return self._over("ihfft", input, s, _either(input, dim, None, axes), norm)
 
     def fftshift(self, input: T, dim: Dims | None = None, *, axes: Dims | None = None) -> T:
         """Moves the zero frequency to the middle of `dim`, or of every dim."""

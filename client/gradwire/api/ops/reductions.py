@@ -12,6 +12,9 @@ from gradwire_protos.ops.statistics import Interpolation
 
 
 class ReductionOps(OpGroup):
+    def _reduce_in_type(self, op: str, x: Tensor, dim: Any, keepdim: Any, dtype: Any, axis: Any, keepdims: Any) -> Any:
+        return self._in_type(op, x, dtype, **reduced(op, x, dim, keepdim, axis, keepdims))
+
     def sum(
         self,
         x: T,
@@ -23,7 +26,7 @@ class ReductionOps(OpGroup):
         keepdims: bool = False,
     ) -> T:
         """The sum over `dim`, or over everything, as a dense tensor."""
-        return self._in_type("sum", x, dtype, **reduced("sum", x, dim, keepdim, axis, keepdims))
+        return self._reduce_in_type("sum", x, dim, keepdim, dtype, axis, keepdims)
 
     def mean(
         self,
@@ -36,7 +39,7 @@ class ReductionOps(OpGroup):
         keepdims: bool = False,
     ) -> T:
         """The mean over `dim`, or over everything."""
-        return self._in_type("mean", x, dtype, **reduced("mean", x, dim, keepdim, axis, keepdims))
+        return self._reduce_in_type("mean", x, dim, keepdim, dtype, axis, keepdims)
 
     def nansum(
         self,
@@ -49,7 +52,7 @@ class ReductionOps(OpGroup):
         keepdims: bool = False,
     ) -> T:
         """The sum of the values that are not NaN."""
-        return self._in_type("nansum", x, dtype, **reduced("nansum", x, dim, keepdim, axis, keepdims))
+        return self._reduce_in_type("nansum", x, dim, keepdim, dtype, axis, keepdims)
 
     def nanmean(
         self,
@@ -62,7 +65,7 @@ class ReductionOps(OpGroup):
         keepdims: bool = False,
     ) -> T:
         """The mean of the values that are not NaN."""
-        return self._in_type("nanmean", x, dtype, **reduced("nanmean", x, dim, keepdim, axis, keepdims))
+        return self._reduce_in_type("nanmean", x, dim, keepdim, dtype, axis, keepdims)
 
     def prod(
         self,
@@ -75,7 +78,7 @@ class ReductionOps(OpGroup):
         keepdims: bool = False,
     ) -> T:
         """The product over `dim`, or over everything."""
-        return self._in_type("prod", x, dtype, **reduced("prod", x, dim, keepdim, axis, keepdims))
+        return self._reduce_in_type("prod", x, dim, keepdim, dtype, axis, keepdims)
 
     def cumsum(self, x: T, dim: int, *, dtype: Any = None) -> T:
         """The running sums along `dim`."""
