@@ -31,6 +31,11 @@ class LimitExceeded(Error):
     reason = "limit-exceeded"
     status = StatusCode.RESOURCE_EXHAUSTED
 
+    def __init__(self, *message: object, lacks_memory: bool = False) -> None:
+        super().__init__(*message)
+        # Whether it is the call's own size that was refused, so that smaller calls might fit.
+        self.lacks_memory = lacks_memory
+
 
 class Unavailable(Error, ConnectionError):
     """No server could be reached, or none had room."""

@@ -7,7 +7,7 @@ import torch
 from gradwire_server import backend
 from gradwire_server.config import ConfigError
 from gradwire_server.kernels import choice
-from gradwire_server.out_of_memory import is_out_of_memory as is_out_of_memory
+from gradwire_server.out_of_memory import is_out_of_memory
 
 # Plans hold device memory that admission cannot see.
 _CUFFT_PLANS = 32

@@ -12,7 +12,12 @@ import pytest
 import torch
 
 import gradwire
+from gradwire_protos.errors import FAILURE_TRAILER
+from gradwire_protos.v1.ops_pb2 import UnaryRequest
+from gradwire_protos.v1.service_pb2 import Failure
+from gradwire_protos.wire.failures import read_error
 from tests.recovery.phoenix import Phoenix, cut_at
+from tests.serving import raw
 from tests.serving.helpers import METRICS, run_python
 from tests.support import needs
 from tests.support.relay import Relay
@@ -102,6 +107,15 @@ def test_a_summed_gradient_keeps_its_type(tiny):
 def test_where_no_cut_helps_the_refusal_says_what_would(tiny, call, advice):
     with tiny.connect() as remote, pytest.raises(gradwire.LimitExceeded, match=f"needs .*MiB.*4 MiB.*{advice}"):
         call(remote, np.ones(10**6))
+
+
+def test_only_a_refusal_for_want_of_memory_says_so(tiny):
+    too_deep = raw.call(tiny.address, "AbsForward", UnaryRequest(x=raw.dense([1], shape=[1] * 25)))
+    too_large = raw.call(tiny.address, "AbsForward", UnaryRequest(x=raw.announced(1 << 30)))
+    facts = [Failure.FromString(dict(error.trailing_metadata())[FAILURE_TRAILER]) for error in (too_deep, too_large)]
+    # The words count only from a server that sends no facts.
+    assert [read_error("limit-exceeded", "memory", each).lacks_memory for each in facts] == [False, True]
+    assert read_error("limit-exceeded", "the call needs 2 GiB of memory", Failure()).lacks_memory
 
 
 def test_an_error_in_one_tile_is_the_calls(tiny):

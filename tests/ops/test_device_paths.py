@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gradwire import LimitExceeded
-from gradwire_server import backend, derived, devices
+from gradwire_server import backend, derived, out_of_memory
 from gradwire_server.kernels import fft
 from gradwire_server.kernels.cpu import CPU
 from gradwire_server.kernels.cuda import PLAIN, cusparse
@@ -96,8 +96,8 @@ def test_every_transform_of_a_gradient_holds_the_lock_of_the_plan_cache(monkeypa
 
 
 def test_cuffts_internal_error_counts_as_out_of_memory():
-    assert devices.is_out_of_memory(RuntimeError("cuFFT error: CUFFT_INTERNAL_ERROR"))
-    assert not devices.is_out_of_memory(RuntimeError("cuFFT error: CUFFT_INVALID_SIZE"))
+    assert out_of_memory.is_out_of_memory(RuntimeError("cuFFT error: CUFFT_INTERNAL_ERROR"))
+    assert not out_of_memory.is_out_of_memory(RuntimeError("cuFFT error: CUFFT_INVALID_SIZE"))
 
 
 def test_cusparse_never_sees_a_million_columns(monkeypatch):

@@ -93,7 +93,10 @@ def test_a_buffer_of_any_other_length_is_refused(tensor, extra):
 @given(st.sampled_from([1, 127, 128, 16_383, 16_384, 2**20 - 1, 2**20, 2**20 + 1, 9 * 2**20]), st.sampled_from(VIEWS))
 def test_chunks_are_what_protobuf_itself_would_write(size, view):
     array = np.arange(size).astype(np.uint8)
-    chunks = list(framing.messages(Reply(last=True).SerializeToString(), [view(array)]))
+    chunks, ends = map(
+        list, zip(*framing.messages(Reply(last=True).SerializeToString(), [view(array)], size), strict=True)
+    )
+    assert ends == [False] * (len(chunks) - 1) + [True]
     payloads = [Reply.FromString(chunk).chunk for chunk in chunks]
     assert chunks == [Reply(chunk=payload, last=i == 0).SerializeToString() for i, payload in enumerate(payloads)]
     assert b"".join(payloads) == array.tobytes()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gradwire
-from gradwire.transport import connection, targets
+from gradwire.transport import attempts, targets
 from tests.support.relay import Relay
 
 SPEED_UP = 3
@@ -35,7 +35,7 @@ def test_a_slow_upload_arrives_on_one_connection(start_server):
 
 
 def test_a_link_too_slow_for_a_whole_chunk_gets_short_ones_on_the_next_attempt(start_server, monkeypatch):
-    monkeypatch.setattr(connection, "_SLOW_SECONDS", 1)
+    monkeypatch.setattr(attempts, "_SLOW_SECONDS", 1)
     server, x = start_server("--stall-timeout", 1.5), np.arange(120_000.0)
     with Relay(server.address, bits_per_second=8 * 300e3) as link, gradwire.connect(link.address, timeout=60) as remote:
         assert np.array_equal(remote.neg(x), -x)

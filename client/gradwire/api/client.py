@@ -18,7 +18,8 @@ from gradwire.frontends.numpy.namespace import namespace_of
 from gradwire.graph import gradients, transfers
 from gradwire.graph.dispatch import Dispatcher
 from gradwire.graph.journal import Journal
-from gradwire.transport.connection import Connection, Traffic
+from gradwire.transport.attempts import Traffic
+from gradwire.transport.connection import Connection
 from gradwire.transport.targets import TLS, FilePath, make_target
 from gradwire_protos.errors import InvalidArgument
 

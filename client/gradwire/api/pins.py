@@ -6,7 +6,6 @@ from gradwire.containers import SparseContainer
 from gradwire.graph.arguments import check_units
 from gradwire.graph.dispatch import Dispatcher
 from gradwire.graph.exchange import exchange
-from gradwire.graph.indexing import read_key
 from gradwire.graph.operators import LinearOperator, Operators, warn_of_matrix_class
 from gradwire.graph.recorder import current_trace
 from gradwire.graph.symbolic import NotLocal
@@ -58,7 +57,7 @@ class Pin(Operators, LinearOperator):
 
     def _apply(self, name: str, *operands: Any, **given: Any) -> Any:
         if name == "mul":
-            warn_of_matrix_class(self, operands[operands[0] is self], "a pin", stacklevel=4)
+            warn_of_matrix_class(self, operands[operands[0] is self], "a pin")
         # A copied pin has a copy of its client, which need not know of the trace.
         trace = current_trace.get()
         return trace.apply(OPS[name], operands, given) if trace else self._dispatcher.apply(name, *operands, **given)
@@ -71,9 +70,9 @@ class Pin(Operators, LinearOperator):
         return self._view("reshape", shape=shape)
 
     def __getitem__(self, key: Any) -> Any:
-        starts, counts, steps, shape = read_key(key, self.shape)
-        sliced = self._view("slice", starts=starts, counts=counts, steps=steps)
-        return sliced if shape == counts else sliced.reshape(shape)
+        # Outside a trace, the slice is already a local tensor.
+        sliced, shape = self._slice(key)
+        return sliced if shape is None else sliced.reshape(shape)
 
     def _to_operand(self) -> Operand:
         if self._operand is None:

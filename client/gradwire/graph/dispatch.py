@@ -1,6 +1,8 @@
 """Decides where an op goes: into the trace under way, into the journal, or to the server at once."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from gradwire.containers import SparseContainer
@@ -20,8 +22,10 @@ from gradwire.local.torch_modes import not_compiled
 from gradwire.transport.connection import Connection
 from gradwire_protos.errors import Error, InvalidArgument
 from gradwire_protos.ir.op import Op
-from gradwire_protos.ir.program import Program, program_of
+from gradwire_protos.ir.program import Apply, Program, program_of
 from gradwire_protos.ops import OPS
+
+_TRAITS = attrgetter("spec", "kind", "unit")
 
 
 class Dispatcher:
@@ -39,7 +43,7 @@ class Dispatcher:
     def trace(self) -> Trace | None:
         """The trace under way, if it is this client's."""
         trace = current_trace.get()
-        return trace if isinstance(trace, Trace) and trace.journal is self.journal else None
+        return trace if trace and isinstance(trace, Trace) and trace.journal is self.journal else None
 
     def new_trace(self, arguments: Any) -> Trace:
         """A function that is called on Arrays sees Arrays."""
@@ -54,17 +58,19 @@ class Dispatcher:
         op = OPS[name]
         if recorder := self.trace() or journal_of(arguments):
             return recorder.apply(op, arguments, given)
-        # Either takes more than the op's own node.
+        # Widening an operand, or assembling one from pins, adds nodes of its own, so those calls are traced.
         if (op.widens and given.get(op.widens)) or any(map(_has_symbolic_parts, arguments)):
             return self.call_fused(lambda: self.apply(name, *arguments, **given), (), {})
         return self._apply_now(op, arguments, given)
 
     def _apply_now(self, op: Op, arguments: Sequence[Any], given: Mapping[str, Any]) -> Any:
         operands = read_operands(op, arguments, readers.to_operand, readers.number_operand)
-        check_units([operand.unit for operand in operands], op)
-        kind, specs = joint_kind([operand.kind for operand in operands]), [operand.spec for operand in operands]
+        specs, kinds, units = zip(*map(_TRAITS, operands), strict=True) if operands else ((), (), ())
+        if any(units):
+            check_units(units, op)
+        kind = joint_kind(kinds)
         node = node_for(op, specs, given, kind.home.library.prefers_double, lambda: _count_entries(operands[0]))
-        program = program_of(node.with_inputs(tuple(range(len(operands)))))
+        program = _lone_program(node, len(operands))
         results = [to_caller(result, kind) for result in self._run(program, operands, kind.home)]
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -146,6 +152,11 @@ def journal_behind(inputs: Sequence[Input]) -> Journal | None:
 
 def refs_in(journal: Journal, inputs: Sequence[Input]) -> list[Ref]:
     return [journal.own(each.outer) if each.outer else journal.lift(each.operand)._ref() for each in inputs]
+
+
+@lru_cache(256)
+def _lone_program(node: Apply, arity: int) -> Program:
+    return program_of(node.with_inputs(tuple(range(arity))))
 
 
 def _has_symbolic_parts(argument: Any) -> bool:

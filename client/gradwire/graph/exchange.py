@@ -1,8 +1,8 @@
 """Runs one program on the server and downloads its results, sending again whatever the server's cache has lost."""
 
-import warnings
 from collections.abc import Sequence
 
+from gradwire.callers import warn_caller
 from gradwire.graph.tiling import Tiling
 from gradwire.local import dense
 from gradwire.local.library import Home
@@ -27,28 +27,38 @@ _UNCUT = (
 
 def exchange(connection: Connection, program: Program, operands: Sequence[Operand], home: Home) -> list[Operand]:
     """The results, with their values at `home`. Nothing is recorded for autograd."""
-    tiling = None
+    tiling, nbytes, is_cached = None, 0, False
+    for operand in operands:
+        nbytes += 0 if operand.values is None else operand.values.nbytes
+        is_cached |= operand.handle is not None
     # An operand with a handle is, or is to be, in the server's cache whole, which spares more than tiles would.
-    is_large = sum([x.values.nbytes for x in operands if x.values is not None]) >= _TILED_FROM_BYTES
-    if is_large and not connection.shares_cores and not any(operand.handle for operand in operands):
+    if nbytes >= _TILED_FROM_BYTES and not is_cached and not connection.shares_cores:
         tiling = Tiling(connection, program, operands)
-        if tiling.is_thrifty and (results := tiling.run(home)) is not None:
-            return results
+        if tiling.is_thrifty and (joined := tiling.run(home)) is not None:
+            return joined
     try:
-        return _exchange_whole(connection, program, operands, home)
+        if is_cached:
+            results = _call_with_cache(connection, program, operands, home)
+        else:
+            tensors = [to_wire(operand, False) for operand in operands]
+            results = connection.call(program, tensors, home.library.allocate).results
+        return [from_wire(result, operands, home) for result in results]
     except LimitExceeded as error:
-        if "memory" not in str(error):
+        if not error.lacks_memory:
             raise
         refusal = str(error)
     tiling = tiling or Tiling(connection, program, operands)
     if not tiling.is_possible:
         raise LimitExceeded(f"{refusal}; {_UNCUT}")
-    if (results := tiling.run(home)) is None:
+    if (joined := tiling.run(home)) is None:
         raise LimitExceeded(f"{refusal}; tiles would not help, since the client has no room for the result")
-    return results
+    return joined
 
 
-def _exchange_whole(connection: Connection, program: Program, operands: Sequence[Operand], home: Home) -> list[Operand]:
+def _call_with_cache(
+    connection: Connection, program: Program, operands: Sequence[Operand], home: Home
+) -> list[codec.HostTensor]:
+    """Names by id the operands that the server is believed to hold, and notes in their handles what it holds now."""
     believed = by_id = {i for i, operand in enumerate(operands) if operand.handle and operand.handle.is_stored}
     while True:
         tensors = [to_wire(operand, position in by_id) for position, operand in enumerate(operands)]
@@ -66,7 +76,7 @@ def _exchange_whole(connection: Connection, program: Program, operands: Sequence
             handle.misses = handle.misses + 1 if position in believed and position not in by_id else 0
             if operand.is_pin and not handle.has_warned:
                 handle.has_warned = _warn_of_pin(connection, operand, handle.misses, position in answer.declined)
-    return [from_wire(result, operands, home) for result in results]
+    return results
 
 
 def to_wire(operand: Operand, by_id: bool) -> codec.HostTensor:
@@ -90,7 +100,7 @@ def _warn_of_pin(connection: Connection, pin: Operand, misses: int, was_declined
         )
     else:
         return False
-    warnings.warn(f"a pin ({pin.spec}) {trouble}", stacklevel=1)
+    warn_caller(f"a pin ({pin.spec}) {trouble}")
     return True
 
 

@@ -1,9 +1,9 @@
 """The operators and methods of pins and placeholders. Like `remote.*` ops, they promote types as torch does."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from gradwire.callers import warn_caller
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import dense, numpy_library, readers, trees
 
@@ -25,13 +25,12 @@ OPERATOR_UFUNCS = {
 }
 
 
-def warn_of_matrix_class(x: Symbolic, other: Any, what: str, stacklevel: int = 3) -> None:
+def warn_of_matrix_class(x: Symbolic, other: Any, what: str) -> None:
     form = x._kind.form
     if form and form.name.endswith("_matrix") and readers.spec_of(other).shape:
-        warnings.warn(
+        warn_caller(
             f"* on {what} is elementwise, although on a {form.name} it multiplies matrices; "
             "write @ for the matrix product, or remote.mul for the elementwise one",
-            stacklevel=stacklevel,
         )
 
 

@@ -1,16 +1,12 @@
 """The line of the user's program that recorded an op, for errors that only the server can find."""
 
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from types import CodeType
 
+from gradwire.callers import user_frame
 from gradwire_protos.errors import Error
-
-# These record ops on the user's behalf, so the line that matters is the one that called them.
-_LIBRARIES = frozenset(("gradwire", "numpy", "scipy", "torch", "torch_geometric"))
 
 
 @dataclass(slots=True)
@@ -26,15 +22,8 @@ class Site:
         return f'"{os.fsdecode(self.code.co_filename)}", line {line}'
 
 
-@cache
-def _is_library(module: str | None) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
-
-
 def caller(inner: Sequence[Site] = ()) -> Site:
-    frame = sys._getframe(2)
-    while _is_library(frame.f_globals.get("__name__")) and (outer := frame.f_back):
-        frame = outer
+    frame = user_frame()
     return Site(frame.f_code, frame.f_lasti, inner)
 
 

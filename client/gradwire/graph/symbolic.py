@@ -97,9 +97,13 @@ class Symbolic(StandIn):
 
     def _index(self, key: Any) -> Self:
         """Python's basic indexing, as a view."""
+        sliced, shape = self._slice(key)
+        return sliced if shape is None else sliced._view("reshape", shape=shape)
+
+    def _slice(self, key: Any) -> tuple[Self, Shape | None]:
+        """The elements that a basic index selects, and the shape to give them if it drops or adds dims."""
         starts, counts, steps, shape = read_key(key, self.shape)
-        sliced = self._view("slice", starts=starts, counts=counts, steps=steps)
-        return sliced if shape == counts else sliced._view("reshape", shape=shape)
+        return self._view("slice", starts=starts, counts=counts, steps=steps), None if shape == counts else shape
 
     def _item_or_view(self, key: Any) -> Self:
         """NumPy copies a single element out of an array, where torch gives a view of it."""

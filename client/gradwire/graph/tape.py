@@ -40,13 +40,12 @@ def _study(
     return program, saved, read_by_backward(program, wanted, saved), _inputs_behind(program, specs)
 
 
+_gradient_of = lru_cache(64)(gradient_of)
+
+
 def _has_autograd(operand: Operand) -> bool:
     """Such a library keeps the values that backward reads, and notices if they change."""
     return readers.library_of(operand.values).run_recorded is not None
-
-
-def _dense_operand(spec: Spec, values: Any) -> Operand:
-    return Operand(spec.values_spec(), values)
 
 
 class Tape:
@@ -109,5 +108,6 @@ class Tape:
             for position, operand in enumerate(self.operands)
         ]
         for position, values in (*zip(self.saved, saved_values, strict=True), *cotangents.items()):
-            operands.append(_dense_operand(self.results[position].spec, values))
-        return gradient_of(self.program, wanted, list(cotangents), self.saved), operands
+            spec = self.results[position].spec
+            operands.append(Operand(spec.values_spec() if spec.is_sparse else spec, values))
+        return _gradient_of(self.program, tuple(wanted), tuple(cotangents), self.saved), operands

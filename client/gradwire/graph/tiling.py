@@ -108,7 +108,7 @@ class Tiling:
         """None if the client itself has no room for the results."""
         began = time.monotonic()
         self._deadline = began + self._connection.timeout
-        self._tile_bytes = min(_TILE_BYTES, self._connection.memory_limit() // _TILE_SHARE)
+        self._tile_bytes = min(_TILE_BYTES, ceil(self._connection.memory_limit() / _TILE_SHARE))
         inputs = [_Part(x.spec, None if x.values is None else dense.to_host(x.values)) for x in self._operands]
         self._cuts.sort(key=lambda cut: _stride_of(cut, inputs), reverse=True)
         is_mapped = home.library is numpy_library.LIBRARY and any(spill.is_mapped(part.array) for part in inputs)
@@ -173,6 +173,8 @@ class Tiling:
         try:
             self._run(tile)
         except LimitExceeded as error:
+            if not error.lacks_memory:
+                raise
             cut = self._cut_for(tile)
             if cut is None:
                 shapes = " and ".join(str(part.spec.shape) for part in tile.inputs if part.spec.shape)

@@ -1,13 +1,12 @@
 """Whatever NumPy can make an array of, and what would be lost on the way: masks and units."""
 
 import array
-import sys
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from gradwire.callers import warn_caller
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.indices import Array
 from gradwire_protos.limits import MAX_RANK
@@ -67,10 +66,7 @@ def mixed_units(units: set[str]) -> str:
 
 
 def warn_of_unit(unit: str) -> None:
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("gradwire", "torch"):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(f"the unit {unit} is dropped, so the result has none; pass .value to say so", stacklevel=level)
+    warn_caller(f"the unit {unit} is dropped, so the result has none; pass .value to say so")
 
 
 def as_array(value: Any) -> Array:

@@ -1,7 +1,7 @@
 """A streaming RPC that its caller's own thread drives.
 
 grpcio's public streams send on one helper thread and receive on another, and those hand-overs are a quarter of a small
-call. This uses what grpcio builds its blocking unary calls from, which is private, so no other file touches it.
+call. This uses what grpcio builds its blocking unary calls from, which is private, so it is kept to this file.
 """
 
 from typing import Any
@@ -68,7 +68,8 @@ class GrpcCall:
         raise Ended(self._status)
 
     def _start(self, name: str, batch: list[Any]) -> bool:
-        self._wait_for("sending")
+        if "sending" in self._due:
+            self._wait_for("sending")
         if "status" not in self._due or not self._call.operate(batch, name):
             return False
         self._due.add(name)

@@ -6,6 +6,7 @@ Protobuf merges messages that are written one after the other, so a header is a 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
 
 from gradwire_protos.ir.planning import plan
 from gradwire_protos.ir.program import Program
@@ -20,6 +21,7 @@ _REMEMBERED_PLANS = 64
 _REMEMBERED_OPERANDS = 4096
 # A shorter program is not worth a place in the server's memory.
 _HASHED_FROM_BYTES = 256
+_KEEP_AS = attrgetter("keep_as")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,19 +30,24 @@ class Prepared:
     # The program, or the attributes of the RPC's own op.
     program: bytes
     outputs: tuple[Spec, ...]
-    # Those of their values, as far as the specs tell.
+    # The size of each output's values, as far as its spec tells.
     output_bytes: tuple[int, ...]
+    rpc_name: str
+    may_be_remembered: bool
 
-    def operands(self, tensors: Sequence[codec.HostTensor], flush: Flush | None) -> bytes:
-        outlines = tuple([tensor.outline() for tensor in tensors])
+    def download_bytes(self, send: tuple[int, ...] | None) -> int:
+        return sum(self.output_bytes if send is None else [self.output_bytes[position] for position in send])
+
+    def operands(self, outlines: tuple[codec.Outline, ...], flush: Flush | None) -> bytes:
         # A loop sends an op the same few headers, and writing one is a good part of a small call.
-        is_repeated = self.route.rpc.op and not any(outline.keep_as for outline in outlines)
+        is_repeated = self.route.rpc.op and not any(map(_KEEP_AS, outlines))
         return _operands_of_op(self, outlines) if is_repeated else self.write_operands(outlines, flush)
 
     def write_operands(self, outlines: Sequence[codec.Outline], flush: Flush | None = None) -> bytes:
         request = self.route.rpc.request()
         request.call.packed_reply = True
         for field, outline in zip(self.route.add_operands(request), outlines, strict=True):
+            # Ids differ from call to call, so they are left out of what is cached.
             field.MergeFromString(_operand(codec.Outline(*outline[:4])))
             if outline.kept_as:
                 field.kept_as = outline.kept_as
@@ -63,7 +70,8 @@ def prepare(program: Program, specs: tuple[Spec, ...], is_flush: bool) -> Prepar
     request = route.rpc.request()
     route.write_program(request)
     request.call.remember_program = route.rpc.op is None and request.ByteSize() >= _HASHED_FROM_BYTES
-    return Prepared(route, request.SerializeToString(), outputs, tuple(spec.values_bytes for spec in outputs))
+    sizes = tuple(spec.values_bytes for spec in outputs)
+    return Prepared(route, request.SerializeToString(), outputs, sizes, route.rpc.name, request.call.remember_program)
 
 
 @lru_cache(_REMEMBERED_OPERANDS)

@@ -4,7 +4,7 @@ import secrets
 import threading
 import time
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 
 from gradwire.transport.forking import POLL_SECONDS, gate
 from gradwire.transport.grpc_call import GrpcCall, Metadata
+from gradwire.transport.progress import Progress
 from gradwire.transport.stream import Stream
 from gradwire.transport.targets import Target
 from gradwire_protos.v1 import service_pb2
@@ -44,13 +45,14 @@ class Link:
         self.target = target
         # An open stream stays on one replica, which would defeat any other policy.
         self.keeps_streams = target.balance == "sticky"
-        self._released = released
+        self.released = released
         self._channel = target.open_channel()
         self._metadata: Metadata = ((CLIENT_KEY_METADATA, secrets.token_hex(8)),)
         if target.token:
             self._metadata += (("authorization", f"Bearer {target.token}"),)
         self._lock = threading.Lock()
-        self._idle: list[tuple[str, Stream]] = []
+        # By the name of their RPC.
+        self._idle: defaultdict[str, list[Stream]] = defaultdict(list)
         self._busy: set[Stream] = set()
         self._last_call = time.monotonic()
         self._releasing: list[Any] = []
@@ -59,47 +61,44 @@ class Link:
         _encourage_memory_reuse()
         threading.Thread(target=self._keep_house, name="gradwire-link", daemon=True).start()
 
-    def take_stream(self, name: str, deadline: float) -> Stream:
-        stream = self._take_idle(name)
-        if stream is None:
-            stream = Stream(GrpcCall(self._channel, f"/{SERVICE.full_name}/{name}", self._metadata))
-        stream.deadline = deadline
+    def take_stream(self, name: str, deadline: float, progress: Progress | None) -> Stream:
         with self._lock:
+            if idle := self._idle[name]:
+                stream = idle.pop()
+            else:
+                stream = Stream(name, GrpcCall(self._channel, f"/{SERVICE.full_name}/{name}", self._metadata))
+            stream.begin_call(deadline, progress)
             self._busy.add(stream)
         return stream
 
-    def _take_idle(self, name: str) -> Stream | None:
-        with self._lock:
-            for position in reversed(range(len(self._idle))):
-                if self._idle[position][0] == name:
-                    return self._idle.pop(position)[1]
-        return None
-
-    def give_back(self, name: str, stream: Stream, *, reusable: bool) -> None:
+    def give_back(self, stream: Stream, *, reusable: bool) -> None:
         stream.last_used = self._last_call = time.monotonic()
+        is_kept = reusable and self.keeps_streams and stream.last_used - stream.opened < _STREAM_SECONDS
         with self._lock:
             self._busy.discard(stream)
-            if reusable and len(self._idle) < _IDLE_STREAMS and stream.last_used - stream.opened < _STREAM_SECONDS:
-                self._idle.append((name, stream))
+            if is_kept and sum(map(len, self._idle.values())) < _IDLE_STREAMS:
+                self._idle[stream.name].append(stream)
                 return
         stream.close()
 
     def close_idle(self, unused_for: float = 0.0) -> None:
         cutoff = time.monotonic() - unused_for
         with self._lock:
-            stale = [stream for _, stream in self._idle if stream.last_used <= cutoff]
-            self._idle = [(name, stream) for name, stream in self._idle if stream.last_used > cutoff]
+            stale = [stream for idle in self._idle.values() for stream in idle if stream.last_used <= cutoff]
+            for stream in stale:
+                self._idle[stream.name].remove(stream)
         for stream in stale:
             stream.close()
 
     def take_released(self) -> tuple[bytes, ...]:
         ids: list[bytes] = []
-        while self._released and len(ids) < _RELEASES_AT_ONCE:
+        while self.released and len(ids) < _RELEASES_AT_ONCE:
             with suppress(IndexError):
-                ids.append(self._released.popleft())
+                ids.append(self.released.popleft())
         return tuple(ids)
 
-    def info(self, timeout: float) -> service_pb2.InfoReply:
+    def info(self, deadline: float) -> service_pb2.InfoReply:
+        timeout = deadline - time.monotonic()
         method: Any = self._channel.unary_unary(f"/{SERVICE.full_name}/Info")
         return service_pb2.InfoReply.FromString(method(b"", timeout=timeout, metadata=self._metadata))
 
@@ -140,7 +139,7 @@ class Link:
 
     def wait_until_quiet(self) -> None:
         """gRPC polls on a thread of its own until it has seen the end of every release."""
-        # It has no public way to ask.
+        # grpcio has no public way to ask whether that thread is done.
         state = getattr(self._channel, "_call_state", None)
         deadline = time.monotonic() + 2 * _RELEASE_TIMEOUT
         while getattr(state, "managed_calls", 0) and time.monotonic() < deadline:

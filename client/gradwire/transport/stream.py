@@ -1,6 +1,5 @@
 """An open RPC, which carries one call after another."""
 
-import math
 import time
 
 import grpc
@@ -14,46 +13,43 @@ from gradwire_protos.wire.replies import GO_AHEAD
 
 
 class Stream:
-    def __init__(self, call: GrpcCall) -> None:
+    def __init__(self, name: str, call: GrpcCall) -> None:
+        self.name = name
         self.opened = self.last_used = time.monotonic()
-        self.deadline = math.inf
         # `cancel` is for any thread, and `close` for the one that has the stream.
         self.cancel, self.close = call.cancel, call.close
         self._call = call
-        self.begin_call(None)
         # The end of a request goes out together with the first read of its reply.
         self._unsent: bytes | None = None
         self._ends_sending = False
 
-    def begin_call(self, progress: Progress | None) -> None:
+    def begin_call(self, deadline: float, progress: Progress | None) -> None:
+        self.deadline = deadline
         self.sent = self.received = 0
         self._progress = progress
 
     def ask(self, header: bytes) -> None:
         """Sends a header that has `ask_first`, and waits until the call is admitted."""
         self._unsent = header
-        self._count(sent=len(header))
+        self._count_sent(header)
         self._receive()
 
-    def send(self, header: bytes, arrays: list[Array], *, short_chunks: bool = False) -> None:
+    def send(self, header: bytes, arrays: list[Array], nbytes: int, short_chunks: bool, *, is_last: bool) -> None:
         """An empty header stands for one that has been sent already. If the RPC has ended, the next read says why."""
-        left = sum([array.nbytes for array in arrays])
-        for message in framing.messages(header, arrays, short_chunks):
-            left -= len(framing.split(message)[0])
-            if not left:
-                self._unsent = message
+        for message, is_complete in framing.messages(header, arrays, nbytes, short_chunks):
+            if is_complete:
+                self._unsent, self._ends_sending = message, is_last
             elif not self._call.send(message):
                 return
-            self._count(sent=len(message))
-
-    def finish_sending(self) -> None:
-        self._ends_sending = True
+            self._count_sent(message)
 
     def next_message(self) -> bytes:
         # During a slow upload the server repeats its go-ahead, as a sign of life.
         while (message := self._receive()) == GO_AHEAD:
             pass
-        self._count(received=len(message))
+        self.received += len(message)
+        if self._progress:
+            self._progress.advance(len(message))
         return message
 
     def _receive(self) -> bytes:
@@ -65,8 +61,7 @@ class Stream:
                 raise Unavailable("the server ended the stream before its reply was complete") from None
             raise
 
-    def _count(self, sent: int = 0, received: int = 0) -> None:
-        self.sent += sent
-        self.received += received
+    def _count_sent(self, message: bytes) -> None:
+        self.sent += len(message)
         if self._progress:
-            self._progress.advance(sent + received)
+            self._progress.advance(len(message))

@@ -4,13 +4,13 @@ import json
 import os
 import socket
 import ssl
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import grpc
 
+from gradwire.callers import warn_caller
 from gradwire_protos.errors import InvalidArgument, Unavailable
 from gradwire_protos.wire.addresses import is_local, split_host_port
 from gradwire_protos.wire.secret_files import is_certificate_and_key, plain_pem
@@ -168,5 +168,5 @@ def make_target(
         token = check_token(token.removeprefix("\ufeff").strip())
     target = Target(_read_addresses(address), balance, token, None if tls in (None, False) else _read_pems(tls))
     if token and target.pems is None and not target.is_local:
-        warnings.warn(f"the token goes to {target} without TLS, so the network can read it", stacklevel=3)
+        warn_caller(f"the token goes to {target} without TLS, so the network can read it")
     return target

@@ -29,20 +29,22 @@ class Reply(_message.Message):
     def __init__(self, chunk: _Optional[bytes] = ..., results: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., declined: _Optional[_Iterable[int]] = ..., last: bool = ..., go_ahead: bool = ..., program_hash: _Optional[bytes] = ..., failures: _Optional[_Iterable[_Union[Failure, _Mapping]]] = ..., entry_counts: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Failure(_message.Message):
-    __slots__ = ("reason", "message", "node_path", "outputs", "residual", "iterations")
+    __slots__ = ("reason", "message", "node_path", "outputs", "residual", "iterations", "lacks_memory")
     REASON_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     NODE_PATH_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     RESIDUAL_FIELD_NUMBER: _ClassVar[int]
     ITERATIONS_FIELD_NUMBER: _ClassVar[int]
+    LACKS_MEMORY_FIELD_NUMBER: _ClassVar[int]
     reason: str
     message: str
     node_path: _containers.RepeatedScalarFieldContainer[int]
     outputs: _containers.RepeatedScalarFieldContainer[int]
     residual: float
     iterations: int
-    def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ..., node_path: _Optional[_Iterable[int]] = ..., outputs: _Optional[_Iterable[int]] = ..., residual: _Optional[float] = ..., iterations: _Optional[int] = ...) -> None: ...
+    lacks_memory: bool
+    def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ..., node_path: _Optional[_Iterable[int]] = ..., outputs: _Optional[_Iterable[int]] = ..., residual: _Optional[float] = ..., iterations: _Optional[int] = ..., lacks_memory: bool = ...) -> None: ...
 
 class InfoRequest(_message.Message):
     __slots__ = ()

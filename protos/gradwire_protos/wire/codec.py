@@ -63,6 +63,17 @@ class HostTensor:
         return self.index if self.values is None or self.spec.layout is Layout.SCALAR else (*self.index, self.values)
 
 
+def take_apart(tensors: Sequence[HostTensor]) -> tuple[tuple[Outline, ...], list[Array], int]:
+    """What the header says of the tensors, the arrays that follow it, and how many bytes those hold."""
+    outlines, arrays, nbytes = [], [], 0
+    for tensor in tensors:
+        outlines.append(tensor.outline())
+        for array in tensor.buffers():
+            arrays.append(array)
+            nbytes += array.nbytes
+    return tuple(outlines), arrays, nbytes
+
+
 def write_number(message: tensor_pb2.Scalar, number: Number) -> None:
     if isinstance(number, bool):
         message.boolean = number
@@ -138,8 +149,8 @@ class Announced:
     def __init__(self, name: str, message: tensor_pb2.Tensor) -> None:
         self.name = name
         self.nbytes = 0
-        # The inline data of each buffer, or None if it is streamed.
-        self.buffers: list[tuple[bytes | None, Shape, DType]] = []
+        # For each buffer: its inline data or None if it is streamed, its shape and type, and whether it is the values.
+        self.buffers: list[tuple[bytes | None, Shape, DType, bool]] = []
         try:
             self.outline = _read_outline(message)
             if not (self.outline.number or self.outline.kept_as):
@@ -154,7 +165,7 @@ class Announced:
             if found != expected:
                 raise InvalidArgument(f"{name} has {found} bytes; expected {expected} for {dtype} of shape {shape}")
             self.nbytes += expected
-            self.buffers.append((None if streamed else data, shape, dtype))
+            self.buffers.append((None if streamed else data, shape, dtype, name == "values"))
 
 
 @lru_cache(1024)
@@ -217,13 +228,13 @@ class Incoming:
         if number:
             return HostTensor(spec, np.frombuffer(number, spec.dtype.storage).reshape(()).copy())
         arrays: list[Array] = []
-        for data, shape, dtype in announced.buffers:
-            is_values = has_values and len(arrays) + 1 == len(announced.buffers)
-            arrays.append(allocate_values(shape, dtype) if is_values else empty(shape, dtype))
+        for data, shape, dtype, is_values in announced.buffers:
+            array = allocate_values(shape, dtype) if is_values else empty(shape, dtype)
+            arrays.append(array)
             if data is None:
-                self._streamed.append(arrays[-1])
+                self._streamed.append(array)
             elif data:
-                framing.bytes_of(arrays[-1])[:] = data
+                framing.bytes_of(array)[:] = data
         values = arrays.pop() if has_values else None
         return HostTensor(spec, values, tuple(arrays), keep_as, kept_as, pattern_of)
 

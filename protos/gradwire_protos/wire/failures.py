@@ -1,6 +1,6 @@
 """The facts of an error to and from a Failure message."""
 
-from gradwire_protos.errors import BY_REASON, Error, NotConverged, ServerError
+from gradwire_protos.errors import BY_REASON, Error, LimitExceeded, NotConverged, ServerError
 from gradwire_protos.v1.service_pb2 import Failure
 
 
@@ -9,6 +9,8 @@ def facts_of(error: Error) -> Failure:
     failure = Failure(node_path=error.node_path)
     if isinstance(error, NotConverged) and error.residual is not None:
         failure.residual, failure.iterations = error.residual, error.iterations or 0
+    if isinstance(error, LimitExceeded):
+        failure.lacks_memory = error.lacks_memory
     return failure
 
 
@@ -17,4 +19,7 @@ def read_error(reason: str, message: str, facts: Failure) -> Error:
     error.node_path = tuple(facts.node_path)
     if isinstance(error, NotConverged) and facts.HasField("residual"):
         error.residual, error.iterations = facts.residual, facts.iterations
+    if isinstance(error, LimitExceeded):
+        # A server of version 0.1 sends no facts.
+        error.lacks_memory = facts.lacks_memory if facts.HasField("lacks_memory") else "memory" in message
     return error

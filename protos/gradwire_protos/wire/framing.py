@@ -4,7 +4,8 @@ A chunk is field 1 of any request or reply. Writing its tag and length by hand g
 without the two copies that the protobuf runtime would make.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -23,6 +24,7 @@ _SHORT_CHUNK_BYTES = 32 << 10
 _CHUNK_TAG = 0x0A
 # NumPy copies without the interpreter lock, so that gRPC's threads keep reading. It is slower to start.
 _UNLOCKED_COPY_BYTES = 64 << 10
+_NOTHING = memoryview(b"")
 
 M = TypeVar("M", bound=Message)
 
@@ -34,6 +36,7 @@ def parse(kind: type[M], message: bytes) -> M:
         raise InvalidArgument(f"the message is not valid protobuf: {error}") from None
 
 
+@lru_cache(256)
 def _prefix(length: int) -> bytes:
     prefix = bytearray([_CHUNK_TAG])
     while length > 0x7F:
@@ -45,12 +48,17 @@ def _prefix(length: int) -> bytes:
 
 def bytes_of(array: Array) -> memoryview:
     """The memory of a contiguous array."""
-    return array.reshape(-1).view(np.uint8).data
+    return array.data.cast("B") if array.size else _NOTHING
+
+
+def _is_plain(array: Array) -> bool:
+    """Whether its memory holds just what the wire does."""
+    return array.flags.c_contiguous and array.dtype.str[0] != ">"
 
 
 def pieces(array: Array, longest: int = CHUNK_BYTES) -> Iterator[memoryview]:
     """The little-endian, row-major bytes of any array, a piece at a time."""
-    is_plain = array.flags.c_contiguous and array.dtype.str[0] != ">"
+    is_plain = _is_plain(array)
     if is_plain or array.nbytes <= longest:
         memory = bytes_of(array if is_plain else np.ascontiguousarray(array, array.dtype.newbyteorder("<")))
         for start in range(0, len(memory), longest):
@@ -62,38 +70,49 @@ def pieces(array: Array, longest: int = CHUNK_BYTES) -> Iterator[memoryview]:
         yield from pieces(array[start : start + rows] if rows else array[start], longest)
 
 
-def messages(header: bytes, arrays: Sequence[Array], short_chunks: bool = False) -> Iterator[bytes]:
-    """The arrays as chunks. `header`, if there is one, shares a message with the first."""
-    if len(header) > CHUNK_BYTES:
-        yield header
-        header = b""
+def messages(
+    header: bytes, arrays: Sequence[Array], nbytes: int, short_chunks: bool = False
+) -> Iterable[tuple[bytes, bool]]:
+    """The arrays, which hold `nbytes`, as chunks, each with whether it is the last. `header` joins the first."""
+    longest, slack = (_SHORT_CHUNK_BYTES, 0) if short_chunks else (CHUNK_BYTES, SLACK_BYTES)
+    # What fits one message goes as one, since a second costs more than the overlap gains.
+    if nbytes <= longest + slack:
+        if nbytes and len(header) <= CHUNK_BYTES and all(map(_is_plain, arrays)):
+            return ((b"".join((_prefix(nbytes), *arrays, header)), True),)  # type: ignore[arg-type]
+    elif nbytes <= _SHORT_RUN_BYTES:
+        longest = min(longest, CHUNK_BYTES // 2)
+    return _in_pieces(header, arrays, longest, slack)
+
+
+def _in_pieces(header: bytes, arrays: Sequence[Array], longest: int, slack: int) -> Iterator[tuple[bytes, bool]]:
     batch: list[memoryview] = []
     size = 0
-    # What fits one message goes as one, since a second costs more than the overlap gains.
-    longest = CHUNK_BYTES // 2 if CHUNK_BYTES + SLACK_BYTES < _total(arrays) <= _SHORT_RUN_BYTES else CHUNK_BYTES
-    longest, slack = (_SHORT_CHUNK_BYTES, 0) if short_chunks else (longest, SLACK_BYTES)
     for array in arrays:
         for piece in pieces(array, longest):
+            if len(header) > CHUNK_BYTES:
+                yield header, False
+                header = b""
             if size + len(piece) > longest + slack:
-                yield b"".join((_prefix(size), *batch, header))
+                yield b"".join((_prefix(size), *batch, header)), False
                 batch, size, header = [], 0, b""
             batch.append(piece)
             size += len(piece)
     if size or header:
-        yield b"".join((_prefix(size), *batch, header)) if size else header
+        yield b"".join((_prefix(size), *batch, header)) if size else header, True
 
 
 def split(message: bytes) -> tuple[memoryview, bytes]:
     """The chunk that a message starts with, if any, and its other fields."""
-    length = 0
     if message and message[0] == _CHUNK_TAG:
-        for start, byte in enumerate(message[1:6], 2):
-            length |= (byte & 0x7F) << 7 * (start - 2)
+        length, start = 0, 1
+        for byte in message[1:6]:
+            length |= (byte & 0x7F) << 7 * (start - 1)
+            start += 1
             if byte < 0x80:
-                if start + length > len(message):
-                    break
-                return memoryview(message)[start : start + length], message[start + length :]
-    return memoryview(b""), message
+                if (end := start + length) <= len(message):
+                    return memoryview(message)[start:end], message[end:]
+                break
+    return _NOTHING, message
 
 
 def fill(arrays: list[Array], next_message: Callable[[], bytes | None], payload: memoryview) -> None:

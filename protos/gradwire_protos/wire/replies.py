@@ -31,21 +31,22 @@ def write_reply(
     others: Reply | None = None,
     short_chunks: bool = False,
 ) -> Iterator[bytes]:
-    """`others` has any further fields of the header."""
+    """`others` has any further fields of the header. A `packed` header shares a message with the first chunk."""
     if packed:
-        header = _packed_header(tuple([result.outline() for result in results]), declined, last)
-        streamed = [array for result in results for array in result.buffers()]
+        outlines, streamed, nbytes = codec.take_apart(results)
+        header = _packed_header(outlines, declined, last)
     else:
         reply = Reply(declined=declined, last=last)
         streamed = codec.write_inline([reply.results.add() for _ in results], results)
-        header = reply.SerializeToString()
+        header, nbytes = reply.SerializeToString(), sum([array.nbytes for array in streamed])
     if others is not None:
         # Protobuf merges two messages that are written one after the other.
         header += others.SerializeToString()
     if not packed or not header:
         yield header
         header = b""
-    yield from framing.messages(header, streamed, short_chunks)
+    for message, _ in framing.messages(header, streamed, nbytes, short_chunks):
+        yield message
 
 
 class Answer(NamedTuple):
@@ -54,7 +55,7 @@ class Answer(NamedTuple):
     results: list[codec.Announced]
     declined: tuple[int, ...]
     last: bool
-    # As in Request.
+    # A first chunk that was not at the front of the message, where `framing.split` would have taken it.
     chunk: bytes
     program_hash: bytes
     failures: tuple[Failure, ...]

@@ -80,7 +80,8 @@ class Admission:
             taken = f", of which other tokens' values take {format_size(self.limit - room)}" * (room < self.limit)
             raise LimitExceeded(
                 f"{needer} {format_size(nbytes)} of {self._what}, "
-                f"but the server's limit is {format_size(self.limit)}{taken}"
+                f"but the server's limit is {format_size(self.limit)}{taken}",
+                lacks_memory=True,
             )
 
     def acquire(self, claim: Claim, check: Callable[[], None]) -> None:

@@ -16,10 +16,11 @@ from gradwire_server.engine.plans import Plans
 from gradwire_server.engine.workers import Workers
 from gradwire_server.memory import heap
 from gradwire_server.memory.ledger import Memory, Reservation
+from gradwire_server.out_of_memory import is_out_of_memory
 from gradwire_server.serving import computing
 from gradwire_server.serving.headers import Headers, Order
 from gradwire_server.serving.loans import Loan, check_held
-from gradwire_server.serving.metrics import Metrics
+from gradwire_server.serving.metrics import Answered, Metrics
 from gradwire_server.serving.streams import Stream
 
 T = TypeVar("T")
@@ -74,7 +75,8 @@ class Calls:
             if request.flush:
                 computing.check_live_values_fit(order, request.flush, loan)
             reservation.make_room()
-            call = _Admitted(rpc, order, memoryview(request.chunk) or chunk, owner, reservation, loan, arrived)
+            chunk = memoryview(request.chunk) if request.chunk else chunk
+            call = _Admitted(rpc, order, chunk, owner, reservation, loan, arrived)
             # The tensors belong to the inner frame, so they are gone before their room is given up.
             self._answer(call, stream, last)
         finally:
@@ -114,14 +116,10 @@ class Calls:
             for message in write_reply(results, declined, last=last, packed=packed, others=others, short_chunks=short):
                 stream.send(reservation.moved(message))
         finally:
+            queued = admitted - arrived + started - received
+            moving = received - admitted + time.perf_counter() - computed
             self._metrics.record(
-                rpc.name,
-                queue=admitted - arrived + started - received,
-                compute=computed - started,
-                transfer=received - admitted + time.perf_counter() - computed,
-                received=stream.received,
-                sent=stream.sent,
-                cache_hits=len(order.stored),
+                Answered(rpc.name, queued, computed - started, moving, stream.received, stream.sent, len(order.stored))
             )
 
     def _with_room(self, work: Callable[[], T], owner: bytes, attempts: int = 2) -> T:
@@ -130,7 +128,7 @@ class Calls:
             try:
                 return work()
             except (MemoryError, RuntimeError) as error:
-                if not devices.is_out_of_memory(error):
+                if not is_out_of_memory(error):
                     raise
             # Outside the handler, whose traceback would keep the failed attempt's tensors alive.
             self._metrics.out_of_memory.inc()
@@ -138,4 +136,4 @@ class Calls:
             devices.release_cached_memory(self._device)
             heap.trim()
         emptied = "even with the cache emptied" if attempts > 1 else "although the call was within its limit"
-        raise LimitExceeded(f"{self._device} ran out of memory, {emptied}")
+        raise LimitExceeded(f"{self._device} ran out of memory, {emptied}", lacks_memory=True)

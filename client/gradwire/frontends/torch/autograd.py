@@ -43,13 +43,14 @@ class RemoteCall(torch.autograd.Function):
         outputs = tuple([result.values for result in results])
         ctx.tape, ctx.home = tape, home
         ctx.devices = [value.device if isinstance(value, Tensor) else None for value in values]
-        ctx.read = tape.left_to_caller(operands)
-        # Version counters miss edits through `.data` or NumPy, after which a cache hit and a miss would differ.
-        ctx.fingerprints = {i: (weakref.ref(values[i]), dense.fingerprint(values[i])) for i in ctx.read if handles[i]}
-        saved = [
-            *(values[position] for position in ctx.read),
-            *(outputs[position] for position in tape.saved),
-        ]
+        ctx.read, ctx.fingerprints, saved = tape.left_to_caller(operands), {}, []
+        for position in ctx.read:
+            saved.append(values[position])
+            if handles[position]:
+                # Version counters miss edits through `.data` or NumPy, after which a cache hit and a miss would differ.
+                ctx.fingerprints[position] = weakref.ref(values[position]), dense.fingerprint(values[position])
+        for position in tape.saved:
+            saved.append(outputs[position])
         if any(handles):
             saved.append(_Lease.of(handles))
         if saved:
@@ -65,7 +66,7 @@ class RemoteCall(torch.autograd.Function):
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         tape: Tape = ctx.tape
         cotangents = {position: _strided(each) for position, each in enumerate(given) if each is not None}
-        reached = set().union(*(tape.sources[position] for position in cotangents))
+        reached = set().union(*map(tape.sources.__getitem__, cotangents))
         wanted = [position for position in tape.wanted if position in reached]
         gradients: list[Tensor | None] = [None] * len(tape.operands)
         if wanted:
@@ -112,8 +113,8 @@ def _still_valid(
 
 def run(connection: Connection, program: Program, operands: Sequence[Operand], home: Home) -> list[Operand]:
     """Runs a program, as a node of the autograd graph if a gradient may be asked of it."""
-    wanted = [position for position, operand in enumerate(operands) if operand.requires_grad]
-    if not wanted or not torch.is_grad_enabled():
+    wanted = [i for i, operand in enumerate(operands) if operand.requires_grad] if torch.is_grad_enabled() else None
+    if not wanted:
         return exchange(connection, program, operands, home)
     tape = Tape(connection, program, operands, wanted)
     outputs = RemoteCall.apply(tape, operands, home, *[operand.values for operand in operands])

@@ -58,15 +58,13 @@ def check_plain(tensor: Tensor) -> None:
 class _Memory:
     """Lends a tensor's memory to NumPy. `Tensor.numpy` would stop the tensor from ever being resized."""
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: Tensor, shape: Shape, dtype: DType, strides: Shape | None = None) -> None:
         self.tensor = tensor
-        storage = _DTYPES[tensor.dtype].storage
-        strides = None if tensor.is_contiguous() else tuple(step * storage.itemsize for step in tensor.stride())
         self.__array_interface__ = {
             "version": 3,
             "data": (tensor.data_ptr(), False),
-            "typestr": storage.str,
-            "shape": tuple(tensor.shape),
+            "typestr": dtype.storage.str,
+            "shape": shape,
             "strides": strides,
         }
 
@@ -74,9 +72,11 @@ class _Memory:
 def to_host(tensor: Tensor) -> Array:
     if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
         tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
-    if not tensor.numel() or tensor._is_zerotensor():
-        return np.zeros(tensor.shape, _DTYPES[tensor.dtype].storage)
-    return np.asarray(_Memory(tensor))
+    shape, dtype = tensor.shape, _DTYPES[tensor.dtype]
+    if 0 in shape or tensor._is_zerotensor():
+        return np.zeros(shape, dtype.storage)
+    strides = None if tensor.is_contiguous() else tuple(step * dtype.itemsize for step in tensor.stride())
+    return np.asarray(_Memory(tensor, shape, dtype, strides))
 
 
 def _empty(shape: Shape, dtype: DType) -> Tensor:
@@ -104,7 +104,9 @@ class TorchLibrary(Library):
         return to_host(values)
 
     def allocate(self, shape: Shape, dtype: DType) -> Array:
-        return np.asarray(_Memory(_empty(shape, dtype))) if 0 not in shape else np.empty(shape, dtype.storage)
+        if 0 in shape:
+            return np.empty(shape, dtype.storage)
+        return np.asarray(_Memory(_empty(shape, dtype), shape, dtype))
 
     def from_host(self, array: Array, dtype: DType, device: str) -> Tensor:
         memory: Any = array.base

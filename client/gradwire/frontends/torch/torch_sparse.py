@@ -5,13 +5,13 @@ steps are each other's derivative, and stand in for torch's own, whose gradients
 at the first order.
 """
 
-import warnings
 import weakref
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from gradwire.callers import warn_caller
 from gradwire.frontends.torch import torch_dense
 from gradwire.local import matching
 from gradwire.local.operand import Kind, Operand, SparseForm
@@ -156,10 +156,9 @@ def _warn_of_constructor(node: Any) -> None:
     found = [earlier for earlier, _ in node.next_functions if earlier]
     for position, earlier in enumerate(found):
         if earlier.name().startswith(_CONSTRUCTORS):
-            warnings.warn(
+            warn_caller(
                 "torch's sparse tensor constructors silently cut second derivatives; "
-                "pass gradwire.Coo(indices, values, shape) or gradwire.Csr instead",
-                stacklevel=1,
+                "pass gradwire.Coo(indices, values, shape) or gradwire.Csr instead"
             )
             return
         if position < _NODES_SEARCHED and not isinstance(earlier, torch.autograd.function.BackwardCFunction):

@@ -1,0 +1,27 @@
+"""The line of the user's program on whose behalf gradwire is at work."""
+
+import sys
+import warnings
+from functools import cache
+from types import FrameType
+
+# These call gradwire for the user, so the line that matters is the one that called them.
+_LIBRARIES = frozenset(("gradwire", "numpy", "scipy", "torch", "torch_geometric"))
+
+
+@cache
+def _is_library(module: str | None) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
+def user_frame() -> FrameType:
+    frame = sys._getframe(2)
+    while _is_library(frame.f_globals.get("__name__")) and (outer := frame.f_back):
+        frame = outer
+    return frame
+
+
+def warn_caller(message: str) -> None:
+    frame = user_frame()
+    module, registry = frame.f_globals.get("__name__", "?"), frame.f_globals.setdefault("__warningregistry__", {})
+    warnings.warn_explicit(message, UserWarning, frame.f_code.co_filename, frame.f_lineno, module, registry)
