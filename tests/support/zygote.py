@@ -17,7 +17,15 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle, send_handle
 
-_PRELOADED = ("gradwire_server.devices", "gradwire_protos.wire.rpcs", "prometheus_client", "psutil", "structlog")
+_PRELOADED = (
+    "gradwire_server.devices",
+    "gradwire_protos.wire.rpcs",
+    "prometheus_client",
+    "psutil",
+    "structlog",
+    # Autograd imports this, and with it SymPy, on first use.
+    "torch.fx.experimental.symbolic_shapes",
+)
 
 
 class Zygote:
