@@ -6,6 +6,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+import gradwire
+from tests.support.relay import Relay
 from tests.support.servers import DEVICE, Server
 
 settings.register_profile(
@@ -43,6 +45,31 @@ def server():
 def remote(server):
     with server.connect() as client:
         yield client
+
+
+@pytest.fixture(scope="module")
+def own_server():
+    """A server that a module's tests may restart, and whose cache holds only their values."""
+    with Server("--metrics-listen", "127.0.0.1:0") as running:
+        yield running
+
+
+@pytest.fixture
+def client(own_server):
+    with own_server.connect() as connected:
+        yield connected
+
+
+@pytest.fixture
+def relay(server):
+    with Relay(server.address) as running:
+        yield running
+
+
+@pytest.fixture
+def relayed(relay):
+    with gradwire.connect(relay.address) as connected:
+        yield connected
 
 
 @pytest.fixture

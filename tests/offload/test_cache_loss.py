@@ -29,9 +29,9 @@ def check_two_orders(x, losses, disturb):
         torch.testing.assert_close(*(torch.autograd.grad(first.square().sum(), x) for first in (found, expected)))
 
 
-def test_a_server_killed_between_forward_and_backward(quiet_server, client):
-    check_two_orders(*start_losses(client), quiet_server.restart)
-    assert quiet_server.metric("gradwire_cache_misses_total") > 0
+def test_a_server_killed_between_forward_and_backward(own_server, client):
+    check_two_orders(*start_losses(client), own_server.restart)
+    assert own_server.metric("gradwire_cache_misses_total") > 0
 
 
 def test_a_cache_too_small_for_anything(start_server):
@@ -59,12 +59,12 @@ def test_a_change_that_torch_cannot_see_is_an_error_too(client):
         total.backward()
 
 
-def test_numpy_operands_and_those_of_vjp_are_copied(quiet_server, client):
+def test_numpy_operands_and_those_of_vjp_are_copied(own_server, client):
     array, tensor, x = np.full(10_000, 3.0), torch.full((10_000,), 3.0), torch.ones(10_000, requires_grad=True)
     total = client.mul(x, array).sum()
     pullbacks = [client.vjp(lambda x: x**2, operand)[1] for operand in (array, tensor)]
     array[:], tensor[:] = 0, 0
-    quiet_server.restart()
+    own_server.restart()
     total.backward()
     assert set(x.grad.tolist()) == {3}
     for pullback in pullbacks:

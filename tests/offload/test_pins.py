@@ -36,12 +36,12 @@ def test_a_pin_counts_as_what_was_pinned(client, make):
     assert client.to_dense(result).tolist() == (-MATRIX).tolist()
 
 
-def test_a_pin_is_a_snapshot_even_when_it_is_sent_again(quiet_server, client):
+def test_a_pin_is_a_snapshot_even_when_it_is_sent_again(own_server, client):
     dense, sparse = torch.tensor(MATRIX), scipy.sparse.csr_array(MATRIX)
     pins = client.pin(dense), client.pin(sparse)
     dense.zero_()
     sparse.data[:], sparse.indices[:] = 0, 0
-    quiet_server.restart()
+    own_server.restart()
     assert client.add(*pins).tolist() == (2 * MATRIX).tolist()
     assert client.info().cache_entries == 2
 
@@ -52,23 +52,23 @@ def test_a_trainable_tensor_cannot_be_pinned(client, make):
         client.pin(make(torch.ones(2, requires_grad=True)))
 
 
-def test_release_collection_and_close_each_free_the_entry(quiet_server, client):
-    other = quiet_server.connect()
+def test_release_collection_and_close_each_free_the_entry(own_server, client):
+    other = own_server.connect()
     released, collected, closed = client.pin(MATRIX), client.pin(MATRIX), other.pin(MATRIX)
-    assert quiet_server.metric("gradwire_cache_entries") == 3
+    assert own_server.metric("gradwire_cache_entries") == 3
     released.release()
-    assert quiet_server.metric("gradwire_cache_entries") == 2
+    assert own_server.metric("gradwire_cache_entries") == 2
     with pytest.raises(InvalidArgument, match="released"):
         client.neg(released)
     del collected
-    wait_until(lambda: quiet_server.metric("gradwire_cache_entries") == 1)
+    wait_until(lambda: own_server.metric("gradwire_cache_entries") == 1)
     other.close()
-    assert quiet_server.metric("gradwire_cache_entries") == 0
+    assert own_server.metric("gradwire_cache_entries") == 0
     assert client.neg(closed).tolist() == (-MATRIX).tolist()
 
 
-def test_backward_outlives_the_release_of_its_pin(quiet_server):
-    with quiet_server.connect() as client:
+def test_backward_outlives_the_release_of_its_pin(own_server):
+    with own_server.connect() as client:
         before = client.info().cache_entries
         pin, x = client.pin(MATRIX), torch.ones(2, 3, dtype=torch.float64, requires_grad=True)
         product = client.mul(pin, x)
@@ -101,8 +101,8 @@ def test_the_least_recently_used_goes_first_and_idle_entries_expire(start_server
         assert client.sum(first) == 1e5
 
 
-def test_what_forward_kept_is_freed_with_the_graph(quiet_server):
-    with quiet_server.connect() as client:
+def test_what_forward_kept_is_freed_with_the_graph(own_server):
+    with own_server.connect() as client:
         before = client.info().cache_entries
         x = torch.rand(10_000, requires_grad=True)
         gc.disable()
@@ -182,10 +182,10 @@ def test_a_pin_that_large_calls_keep_evicting_warns_once_and_names_the_limit(sta
         assert ["--memory-limit of 64 MiB" in str(warning.message) for warning in caught] == [True]
 
 
-def test_a_script_that_ends_without_close_leaves_nothing_behind(quiet_server, client):
+def test_a_script_that_ends_without_close_leaves_nothing_behind(own_server, client):
     script = "import sys, gradwire, numpy as np; r = gradwire.connect(sys.argv[1]); "
     script += "held = r.pin(np.ones(9)), r.put(np.ones(9)) + 1; r.sync(); print(r.info().cache_entries)"
     before = client.info().cache_entries
-    run = run_python("-c", script, quiet_server.address)
+    run = run_python("-c", script, own_server.address)
     assert (run.stdout, run.stderr) == (f"{before + 2}\n", "")
     assert client.info().cache_entries == before

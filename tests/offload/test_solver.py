@@ -145,12 +145,12 @@ def test_an_overflowed_cotangent_gives_nan_gradients(remote):
     assert b.grad.isnan().all()
 
 
-def test_the_loop_stops_when_its_caller_times_out_or_goes_away(quiet_server, client):
+def test_the_loop_stops_when_its_caller_times_out_or_goes_away(own_server, client):
     endless = {"a": laplacian(200_000), "b": np.random.default_rng(0).random(200_000), "rtol": 1e-300, "maxiter": 2**62}
-    with quiet_server.connect(timeout=1) as impatient, pytest.raises(gradwire.DeadlineExceeded):
+    with own_server.connect(timeout=1) as impatient, pytest.raises(gradwire.DeadlineExceeded):
         impatient.sparse.cg(**endless)
     wait_until(lambda: client.info().memory_reserved == 0)
-    with ThreadPoolExecutor(1) as pool, quiet_server.connect() as leaving:
+    with ThreadPoolExecutor(1) as pool, own_server.connect() as leaving:
         solving = pool.submit(leaving.sparse.cg, **endless)
         wait_until(lambda: client.info().memory_reserved > 0)
         leaving.close()

@@ -13,12 +13,6 @@ OVERHEAD = 4_000
 
 
 @pytest.fixture
-def relayed(relay):
-    with gradwire.connect(relay.address) as connected:
-        yield connected
-
-
-@pytest.fixture
 def cora():
     return Graph.load(shared_data("cora.npz"))
 

@@ -200,8 +200,8 @@ def test_a_closed_over_matrix_is_converted_once_for_each_call(remote, monkeypatc
     assert (remote.fuse(products)(np.arange(3.0)).tolist(), len(conversions)) == ([2, 1, 0], 1)
 
 
-def test_a_training_loop_with_large_operands_plans_once_and_sends_its_program_once(quiet_server):
-    with quiet_server.connect() as remote:
+def test_a_training_loop_with_large_operands_plans_once_and_sends_its_program_once(own_server):
+    with own_server.connect() as remote:
         w = torch.randn(5_000, requires_grad=True)
 
         @remote.fuse
@@ -215,7 +215,7 @@ def test_a_training_loop_with_large_operands_plans_once_and_sends_its_program_on
             before = remote.stats().bytes_sent
             loss(w, 0.5 / (step + 1)).backward()
             sent.append(remote.stats().bytes_sent - before - w.nbytes)
-            server_side = [quiet_server.metric(f"gradwire_plan_{name}_total") for name in ("hits", "misses")]
+            server_side = [own_server.metric(f"gradwire_plan_{name}_total") for name in ("hits", "misses")]
             counts.append(np.array([*headers.prepare.cache_info()[:2], *server_side]))
     assert (counts[-1] - counts[0]).tolist() == [38, 0, 38, 0]
     assert sent[0] > 5_000 and max(sent[1:]) < 600

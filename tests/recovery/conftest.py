@@ -10,10 +10,9 @@ def phoenix():
         yield running
 
 
-@pytest.fixture
-def client(phoenix):
-    with phoenix.connect() as connected:
-        yield connected
+@pytest.fixture(scope="module")
+def own_server(phoenix):
+    return phoenix
 
 
 @pytest.fixture

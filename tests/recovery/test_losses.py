@@ -14,6 +14,7 @@ import scipy.sparse
 
 import gradwire
 from tests.recovery.phoenix import Phoenix, cut_at
+from tests.support.servers import wait_until
 
 RANDOM = np.random.default_rng(0)
 GRAPH = scipy.sparse.random_array((400, 400), density=0.02, dtype=np.float32, rng=0, format="csr")
@@ -106,7 +107,10 @@ def test_values_that_another_client_evicts_come_back(start_server):
         for _ in range(4):
             x = x * 2
             client.sync()
-            crowd.pin(np.ones(520_000))
+            pin = crowd.pin(np.ones(520_000))
+            # The server evicts only after it has replied.
+            wait_until(lambda: crowd.info().cache_entries == 1)
+            pin.release()
         assert (client.get(x) == 16 * START).all()
         assert client.stats().replays >= 3
         assert train(client) == expected
