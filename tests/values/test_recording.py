@@ -247,3 +247,21 @@ def test_a_pin_that_is_released_before_its_op_runs_stays_released(own_server):
         assert total.tolist() == [2] * 3
         del total
         assert client.info().cache_entries == before
+
+
+@pytest.mark.parametrize("make", [np.arange, torch.arange])
+@pytest.mark.parametrize("key", [..., slice(None)])
+def test_overwriting_a_failed_value_clears_its_error(client, make, key):
+    x = client.put(make(3))
+    bad = client.index_select(x, 0, x + 1)
+    with pytest.raises(InvalidArgument, match="holds 3"):
+        client.get(bad)
+    tail = bad[1:]
+    bad[key] = 5
+    assert tail.tolist() == [5, 5]
+
+
+def test_without_recovery_a_value_can_be_read_with_the_flush_that_uploads_it(own_server):
+    with own_server.connect(recover=False) as client:
+        x = client.put(np.ones(2))
+        assert [each.tolist() for each in client.get((x, x + 1))] == [[1, 1], [2, 2]]

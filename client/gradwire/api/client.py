@@ -122,8 +122,8 @@ class Client(Ops):
         journal = self._dispatcher.journal
         moved = transfers.put(journal, x)
         try:
-            if journal.waiting_bytes >= _PUT_AT_ONCE_BYTES:
-                journal.flush()
+            if journal.flusher.backlog.waiting_bytes >= _PUT_AT_ONCE_BYTES:
+                journal.flusher.flush()
             return moved
         finally:
             # An error's traceback would keep a refused value reachable, and so have the next flush refused too.
@@ -140,7 +140,7 @@ class Client(Ops):
 
     def sync(self) -> None:
         """Runs what is recorded, and raises its first error."""
-        self._dispatcher.journal.sync()
+        self._dispatcher.journal.flusher.sync()
 
     def stats(self) -> Stats:
         """This client's totals so far."""

@@ -1,4 +1,4 @@
-"""The ops that a journal has recorded and not yet run, and the flush that runs them."""
+"""The ops that a journal has recorded and not yet run, and the plan of a flush that runs them."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -25,12 +25,15 @@ class FlushPlan(NamedTuple):
     outputs: list[Value]
     # The outputs that stay on the server, which come first.
     kept: list[Value]
+    # The positions of the outputs to download.
+    send: list[int]
     # The inputs that nothing will use again.
     finished: set[Value]
     # Held so that no result becomes unreachable, and loses its handle, while the flush is under way.
     reachable: dict[Value, Ref]
-    # The records that are left for a later flush.
+    # What is left for a later flush.
     later: list[Record]
+    later_uploads: list[Value]
 
 
 class Backlog:
@@ -40,7 +43,11 @@ class Backlog:
         self.uploads: list[Value] = []
         # The local operands so far, by their contents.
         self.snapshots: dict[Hashable, Any] = {}
+        # Of the caller's data that is to go with the next flush.
         self.waiting_bytes = 0
+        # The records of flushes that ran out of time or made the server fail, and how many of them the next may take.
+        self.stalled: set[Record] = set()
+        self._portion = 0
         self._length = self._result_count = self._result_bytes = 0
         # What the records read from before. Holding the handles keeps those values on the server until the flush.
         self._inputs: dict[Value, Handle | None] = {}
@@ -73,7 +80,7 @@ class Backlog:
     def plan(self, wanted: Sequence[Value], *, send: bool, is_whole: bool) -> FlushPlan:
         """For all that the program can still reach, or unless `is_whole`, for what the `wanted` values need."""
         self.snapshots = {}
-        reachable = {value: ref for record in self.records for value in record.results if (ref := value.ref())}
+        reachable, wanted = self._reachable(), [value for value in wanted if value.failure is None]
         records, later = recording.needed_for(self.records, reachable), []
         if not is_whole:
             live, records = records, recording.needed_for(records, wanted)
@@ -85,7 +92,27 @@ class Backlog:
         uploads = [x for x in self.uploads if is_whole and x.ref() and x.saved and not is_stored(x)]
         program, inputs = recording.to_program(records, outputs, uploads)
         finished = {value for value in inputs if not value.ref() and value not in read_later}
-        return FlushPlan(records, program, inputs, outputs, kept, finished, reachable, later)
+        asked = set(wanted if send else ())
+        positions = [position for position, value in enumerate(outputs) if value in asked]
+        left = later, [] if is_whole else self.uploads
+        return FlushPlan(records, program, inputs, outputs, kept, positions, finished, reachable, *left)
+
+    def _reachable(self) -> dict[Value, Ref]:
+        return {value: ref for record in self.records for value in record.results if (ref := value.ref())}
+
+    def stall(self, records: Sequence[Record]) -> None:
+        """A flush of these has failed as a whole, and would do so again. The next ones take half as many."""
+        self.stalled.update(records)
+        self._portion = max(len(records) // 2, 1)
+
+    def next_portion(self, wanted: Sequence[Value], *, is_whole: bool) -> list[Value]:
+        """The values to compute first, for as long as the flush would have too many stalled records."""
+        if not self.stalled:
+            return []
+        needed = recording.needed_for(self.records, self._reachable() if is_whole else wanted)
+        stalled = [record for record in needed if record in self.stalled]
+        first = stalled[: self._portion] if len(stalled) > self._portion else []
+        return [value for record in first for value in record.results]
 
     def left_with(self, records: Sequence[Record], uploads: list[Value]) -> "Backlog":
         """A backlog of some of these records. The others have run, or never will."""
@@ -93,7 +120,7 @@ class Backlog:
             for value in record.results:
                 value.is_pending = False
         left = Backlog()
-        left.uploads = uploads
+        left.uploads, left.stalled, left._portion = uploads, self.stalled.intersection(records), self._portion
         for record in records:
             for value in record.results:
                 value.is_pending = True

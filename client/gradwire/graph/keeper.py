@@ -6,20 +6,19 @@ A replay runs the very programs that ran before, cut at the same places, so it g
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 from gradwire.graph import spill
 from gradwire.graph.checkpoints import Schedule
-from gradwire.graph.shelf import Missed, Outcome, Shelf, is_stored, size_of
+from gradwire.graph.shelf import Job, Missed, Outcome, Shelf, is_stored, size_of
 from gradwire.graph.values import Flushed, Ref, Value
 from gradwire.local.operand import Operand
 from gradwire.transport.connection import Connection
 from gradwire.transport.handles import Handle
-from gradwire_protos.errors import LimitExceeded, StateLost, Unavailable
+from gradwire_protos.errors import DeadlineExceeded, LimitExceeded, StateLost, Unavailable
 from gradwire_protos.ir.program import Program
-from gradwire_protos.wire import codec
 from gradwire_protos.wire.replies import Answer
 
 T = TypeVar("T")
@@ -52,20 +51,13 @@ class Keeper:
         self._unsaved: weakref.WeakSet[Ref] = weakref.WeakSet()
         self._programs: dict[Program, Program] = {}
 
-    def run(
-        self,
-        program: Program,
-        inputs: Sequence[Value],
-        kept: Mapping[int, Value],
-        send: Sequence[int] = (),
-        finished: Collection[Value] = (),
-        allocate: codec.Allocate = codec.empty,
-    ) -> Outcome:
+    def run(self, job: Job) -> Outcome:
         """As `Shelf.send`, whatever the server has lost."""
-        return self._persist(inputs, lambda: self._send(program, inputs, kept, send, finished, allocate))
+        return self._persist(job.inputs, lambda: self._send(job))
 
-    def remember(self, program: Program, inputs: tuple[Value, ...], kept: Mapping[int, Value]) -> None:
+    def remember(self, job: Job) -> None:
         """Adds a flush that has run to the history of its outputs."""
+        program, inputs, kept = job.program, job.inputs, job.kept
         if not self.recovers or not kept:
             return
         # A loop's programs are equal, so its history holds one of them.
@@ -105,7 +97,7 @@ class Keeper:
             except Lost:
                 # Each lost value raises when it is read.
                 return
-            except LimitExceeded as error:
+            except (LimitExceeded, DeadlineExceeded) as error:
                 # The caller's own work has succeeded, and the history still protects it.
                 warnings.warn(f"a checkpoint was put off, so its history stays in memory: {error}", stacklevel=1)
                 self._schedule.start_over()
@@ -120,7 +112,7 @@ class Keeper:
                 batch.append(left.pop())
                 nbytes += size_of(batch[-1].spec)
             positions = tuple(range(len(batch)))
-            outcome = self._send(Program(len(batch), (), positions), batch, {}, positions)
+            outcome = self._send(Job(Program(len(batch), (), positions), tuple(batch), {}, positions))
             for position, value in enumerate(batch):
                 self.save(value, outcome.sent[position])
             total += nbytes
@@ -168,7 +160,7 @@ class Keeper:
             reused = [x for x in flushed.inputs if x not in finished and x.spec.shape]
             held.update((value, self.shelf.handle_for(value)) for value in (*kept.values(), *reused))
             donated = [x for x in finished if x in held and not x.ref()]
-            outcome = self._send(flushed.program, flushed.inputs, kept, (), donated)
+            outcome = self._send(Job(flushed.program, flushed.inputs, kept, finished=donated))
             if difference := _difference(kept, outcome.answer):
                 self.shelf.forget(kept.values())
                 self._give_up(targets, f"its replay went differently: {difference}")
@@ -186,8 +178,8 @@ class Keeper:
                     self._unsaved.discard(ref)
         raise Lost
 
-    def _send(self, *arguments: Any, **options: Any) -> Outcome:
-        outcome = self.shelf.send(*arguments, **options)
+    def _send(self, job: Job) -> Outcome:
+        outcome = self.shelf.send(job)
         self._schedule.replay_seconds += outcome.seconds
         return outcome
 

@@ -28,6 +28,9 @@ class Recorder(ABC):
     stand_in: "type[Symbolic]"
     # That of the client.
     journal: "Journal"
+    # Whether the recording may be differentiated. Then a value that is overwritten stays an operand of the write, and
+    # gets a gradient of zeros. Otherwise it is let go, along with any error in its data.
+    has_gradients: bool
 
     @abstractmethod
     def lift(self, argument: Any) -> "Symbolic":

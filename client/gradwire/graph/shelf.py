@@ -56,13 +56,27 @@ def _mark(handle: Handle, spec: Spec | None) -> None:
 
 
 def _is_held(handle: Handle | None) -> TypeGuard[Handle]:
-    """Nothing would release an entry that was stored again after its release."""
+    """False once the handle has been released. A value stored under it after that would never be freed."""
     return handle is not None and (handle.owner is None or handle.id in handle.owner.held)
 
 
 def is_stored(value: Value) -> bool:
     handle = value.handle()
     return handle is not None and handle.is_stored
+
+
+class Job(NamedTuple):
+    """A program to run on values, and what to do with its outputs."""
+
+    program: Program
+    inputs: tuple[Value, ...]
+    # The outputs that stay on the server, by position.
+    kept: Mapping[int, Value]
+    # The positions of the outputs to download.
+    send: Sequence[int] = ()
+    # The inputs that nothing will use again.
+    finished: Collection[Value] = ()
+    allocate: codec.Allocate = codec.empty
 
 
 class Outcome(NamedTuple):
@@ -106,19 +120,9 @@ class Shelf:
         for handle in self._handles:
             _mark(handle, None)
 
-    def send(
-        self,
-        program: Program,
-        inputs: Sequence[Value],
-        kept: Mapping[int, Value],
-        send: Sequence[int] = (),
-        finished: Collection[Value] = (),
-        allocate: codec.Allocate = codec.empty,
-    ) -> Outcome:
-        """Runs a program on inputs that are each stored or saved. The caller holds a handle for each `kept` output.
-
-        `send` has the positions of the outputs to download, and `finished` the inputs that nothing will use again.
-        """
+    def send(self, job: Job) -> Outcome:
+        """Each input must be stored or saved, and the caller must hold a handle for each kept output."""
+        program, inputs, kept, send, finished, allocate = job
         flush = Flush(send=send)
         handles = [value.handle() for value in inputs]
         tensors = self._name_inputs(inputs, handles, finished, flush)
@@ -158,20 +162,19 @@ class Shelf:
         """Each by its id or with its data. Also tells `flush` which are donated, and how much else is live."""
         tensors, ours, others = [], self._connection.handles(), self._tally.nbytes
         for position, (value, handle) in enumerate(zip(inputs, handles, strict=True)):
-            # A pin outlives the value that stands for it here.
+            # A pin is never finished, since it outlives the value that stands for it in this flush.
             is_finished = value in finished and isinstance(handle, _ValueHandle)
             if handle and handle.is_stored:
                 tensors.append(codec.HostTensor(value.spec, kept_as=handle.id))
                 others -= handle.nbytes if isinstance(handle, _ValueHandle) else 0
-                # Without history, a retry could not do without it. After a fork, the parent still needs it.
+                # The server may overwrite a donated input, so a retry needs history to rebuild it. A forked child
+                # must not donate what its parent still needs.
                 if is_finished and self._recovers and handle.owner is ours:
                     flush.donated.append(position)
             else:
                 assert value.saved is not None
-                data, keep_as = (
-                    spill.loaded(value.saved.values),
-                    handle.id if _is_held(handle) and not is_finished else b"",
-                )
+                keep_as = handle.id if _is_held(handle) and not is_finished else b""
+                data = spill.loaded(value.saved.values)
                 tensors.append(codec.HostTensor(value.spec, data, value.saved.index, keep_as))
         flush.other_live_bytes = max(others, 0)
         return tensors

@@ -132,7 +132,8 @@ class Symbolic(StandIn):
             return
         if part.value.spec != spec:
             whole = {"starts": (0,) * spec.ndim, "counts": spec.shape, "steps": (1,) * spec.ndim}
-            part = recorder.op("set_slice", self._ref(), part, **whole)
+            old = self._ref() if recorder.has_gradients else recorder.op("full", shape=spec.shape, dtype=spec.dtype)
+            part = recorder.op("set_slice", old, part, **whole)
         if recorder.is_without_gradients():
             chain = (*chain, View(_DETACH, spec))
         with recorder.journal.lock:

@@ -57,6 +57,8 @@ class Traced(NamedTuple):
 
 
 class Trace(Recorder):
+    has_gradients = True
+
     def __init__(self, journal: Journal, stand_in: type[Symbolic], parent: "Trace | None" = None) -> None:
         self.journal = journal
         self.stand_in = stand_in

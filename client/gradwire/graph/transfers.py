@@ -44,7 +44,7 @@ def get(tree: Any) -> Any:
             by_journal.setdefault(held._recorder, {})[id(held)] = held
     found: dict[int, Any] = {}
     for journal, values in by_journal.items():
-        results = journal.read([x._ref() for x in values.values()], [x._kind.home for x in values.values()])
+        results = journal.flusher.read([x._ref() for x in values.values()], [x._kind.home for x in values.values()])
         found |= {key: to_caller(result, x._kind) for (key, x), result in zip(values.items(), results, strict=True)}
 
     def local_form(leaf: Any) -> Any:

@@ -55,7 +55,10 @@ def written(base: Ref, views: Sequence[View], part: Ref) -> Ref:
 
 @writes_back("slice")
 def _slice(base: Ref, part: Ref, **slicing: Shape) -> Ref:
-    return base.recorder.op("set_slice", base, part, **slicing)
+    is_whole = slicing["counts"] == base.value.spec.shape and all(step == 1 for step in slicing["steps"])
+    return (
+        part if is_whole and not base.recorder.has_gradients else base.recorder.op("set_slice", base, part, **slicing)
+    )
 
 
 @writes_back("reshape")
