@@ -23,7 +23,8 @@ _MOST_CHUNKS = 1024
 def _settled(histograms: tl.tensor, passes: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """The lower middle's leading bytes after these passes, its rank among the keys that share them, and the count."""
     digits = tl.arange(0, 256)
-    count = tl.sum(tl.load(histograms + digits, mask=passes > 0, other=0), 0)
+    # The first histogram is complete only after a pass. Triton 3.9's interpreter cannot take a scalar as the mask.
+    count = tl.sum(tl.load(histograms + digits, mask=digits < 256 * passes, other=0), 0)
     rank = tl.maximum(count - 1, 0) >> 1
     prefix = tl.full([], 0, tl.int64)
     done = tl.full([], 0, tl.int64)
