@@ -38,7 +38,7 @@ def use(remote: gradwire.Client, t: torch.Tensor, p: torch.nn.Parameter, a: NDAr
 def test_results_have_their_operands_types_and_misspelt_strings_are_found(tmp_path):
     pytest.importorskip("mypy")
     (tmp_path / "sample.py").write_text(SAMPLE)
-    # The project's own settings and cache apply, so this is quick once `make lint` has run.
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "sample.py"]
+    # With no option beyond the project's own, this shares the cache of `make lint`, and is quick once that has run.
+    command = [sys.executable, "-m", "mypy", tmp_path / "sample.py"]
     done = subprocess.run(command, cwd=ROOT, env={**os.environ, "PYTHONPATH": ""}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
