@@ -136,7 +136,7 @@ class Op:
 
 
 def _settle(spec: Spec, prefer_double: bool) -> Spec:
-    """A rule may return an operand's spec, but a result is always a tensor that no client has listed."""
+    """Gives a default type its width. A rule may return an operand's spec, but no result is a number or `listed`."""
     if spec.dtype in dtypes.DEFAULTS:
         spec = spec.with_dtype(dtypes.DEFAULTS[spec.dtype][prefer_double])
     if spec.layout is Layout.SCALAR:

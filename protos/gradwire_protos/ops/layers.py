@@ -6,19 +6,16 @@ from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Category
 from gradwire_protos.ir.spec import Shape, Spec
 from gradwire_protos.ops.common import arithmetic_type, broadcast, reduced_dims, require, require_index, require_real
+from gradwire_protos.ops.functions import real_floating
 from gradwire_protos.ops.registry import op, pointwise
 
-
-@pointwise("silu", "log_sigmoid", sparse=False)
-def activation(x: Spec) -> Spec:
-    require_real(x)
-    return x.with_dtype(dtypes.inexact(x.dtype))
+pointwise("silu", "log_sigmoid", sparse=False)(real_floating)
 
 
 @pointwise("softplus", sparse=False)
 def softplus(x: Spec, *, beta: float = 1.0, threshold: float = 20.0) -> Spec:
     require(abs(beta) < 1e38 and abs(threshold) < 1e38, "beta and threshold must be finite in float32")
-    return activation(x)
+    return real_floating(x)
 
 
 @op("standardize", results=3, sparse=False)
@@ -28,7 +25,7 @@ def standardize(x: Spec, *, dim: Shape, eps: float = 1e-5) -> tuple[Spec, Spec, 
     Layer, batch, group and instance normalisation differ only in the dims.
     """
     require(x.dtype.category is Category.FLOAT, "x must be real and floating")
-    require(0 <= abs(eps) < 1e38, f"eps is {eps}; expected a finite number")
+    require(abs(eps) < 1e38, f"eps is {eps}; expected a finite number")
     dims = reduced_dims(dim, x.ndim)
     moment = Spec(x.dtype, tuple(1 if d in dims else length for d, length in enumerate(x.shape)))
     return x, moment, moment
@@ -37,7 +34,7 @@ def standardize(x: Spec, *, dim: Shape, eps: float = 1e-5) -> tuple[Spec, Spec, 
 @op("embedding", reads={0: (1,)}, sparse=False)
 def embedding(table: Spec, index: Spec) -> Spec:
     """The row of `table` for each element of `index`."""
-    require_index(index, "index")
+    require_index(index)
     require(table.ndim, "table must have a dim")
     return Spec(table.dtype, index.shape + table.shape[1:])
 

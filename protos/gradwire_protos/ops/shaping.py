@@ -18,6 +18,7 @@ from gradwire_protos.ops.common import (
     wrap_dim,
     wrap_dims,
 )
+from gradwire_protos.ops.elementwise import floating
 from gradwire_protos.ops.registry import op, pointwise
 
 
@@ -103,9 +104,7 @@ def gather(x: Spec, index: Spec, *, dim: int) -> Spec:
     return Spec(x.dtype, index.shape)
 
 
-@pointwise("exp", "log", sparse=False)
-def floating(x: Spec) -> Spec:
-    return x.with_dtype(dtypes.inexact(x.dtype))
+pointwise("exp", "log", sparse=False)(floating)
 
 
 @pointwise("gelu", sparse=False)

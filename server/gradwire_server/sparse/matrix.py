@@ -86,7 +86,7 @@ def _plain(tensor: Tensor) -> Tensor:
 
 
 def unread(like: Tensor, *shape: int) -> Tensor:
-    """Zeros that take no memory."""
+    """Zeros that take no memory, to stand for a result that only autograd's graph needs."""
     return like.new_zeros(()).expand(shape)
 
 
@@ -131,7 +131,10 @@ def _sample(matrix: Matrix, left: Tensor, right: Tensor) -> Tensor:
 
 
 def _transposed(matrix: Matrix, values: Tensor) -> tuple[Matrix, Tensor]:
-    """The transpose with its values, outside autograd. A pin remembers them for the last matrix that it served."""
+    """The transpose with its values, outside autograd.
+
+    Values that are kept on the server remember their transposed order, for the latest pattern that they were used with.
+    """
     transpose, order = matrix.transposed()
     memo = derived.memo_of(values)
     known = memo.peek("transposed") if memo else None
@@ -160,7 +163,8 @@ class _Multiply(torch.autograd.Function):
             left, right = (dense.conj(), cotangent) if ctx.transposed else (cotangent, dense.conj())
             for_values = sample_product(ctx.matrix, left, right)
         if ctx.needs_input_grad[2]:
-            # The conjugates are not put on the values, which would hide from a pin that they are its own.
+            # conj(A)^T g is computed as conj(A^T conj(g)). Conjugating the values would make a new tensor,
+            # which lacks the transposed order that kept values remember.
             for_dense = multiply(ctx.matrix, values, cotangent.conj(), transposed=not ctx.transposed).conj()
         return None, for_values, for_dense, None, None
 

@@ -79,6 +79,7 @@ class _Terms:
         self._edges = sorted(edges)
 
     def find_keys(self) -> Tensor:
+        """The result's keys. If all terms fit in one block, that is kept, so that they are listed only once."""
         found = [self._a_row[:0]]
         for of_a, of_b, keys in self._list():
             pattern, of_result = patterns.sorted_out(keys, self._shape)

@@ -33,7 +33,8 @@ class Totals:
         real = _real(like[:0])
         wide = torch.float64 if is_inexact(like) else torch.int64
         self._leading = real.new_zeros(count, *real.shape[1:], dtype=wide)
-        # Nothing is wider than a double, so its leading bits and the rest are summed apart. Both have bits to spare.
+        # Nothing is wider than a double, so each is split into its leading bits and the rest. Each part is short
+        # enough for a double to hold many of them added up, nearly without rounding.
         self._trailing = torch.zeros_like(self._leading) if real.dtype == torch.float64 else None
 
     def add(self, slots: Tensor, values: Tensor) -> None:
@@ -42,7 +43,7 @@ class Totals:
         for start in range(0, len(slots), step):
             where, terms = slots[start : start + step], _real(values[start : start + step]).to(self._leading.dtype)
             if self._trailing is not None:
-                # A NaN whose payload is all in the last bits leaves infinity here, and NaN in the difference.
+                # A NaN whose payload is all in the last bits becomes infinity here, but stays NaN in the rest.
                 leading = (terms.view(torch.int64) & _LEADING_BITS).view(torch.float64)
                 accumulate(self._trailing, where, (terms - leading).masked_fill_(terms == leading, 0))
                 terms = leading

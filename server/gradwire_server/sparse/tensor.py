@@ -15,9 +15,8 @@ from gradwire_server.sparse.sums import add_up, take
 
 
 class Sparse(Memo):
-    """`slots` is set while the values are still as the client listed them: the entry that each adds to.
-
-    Kernels never see that form, because the executor hands them `coalesced()`.
+    """If a client listed its entries out of order or with duplicates, `values` stays as listed, and `slots` gives the
+    entry of the pattern that each value adds to. Kernels never see that form: the executor hands them `coalesced()`.
     """
 
     def __init__(self, pattern: Pattern, values: Tensor, slots: Tensor | None = None) -> None:
