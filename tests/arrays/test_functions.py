@@ -14,7 +14,7 @@ np.sum(x), np.sum(x, (0, 2), keepdims=True), x.sum(axis=()), x.sum(1, dtype=comp
 np.mean(x, -1), x.mean(), np.var(x, 1), np.std(m), x.std(axis=(0, 1), ddof=1), np.average(m, 0, weights=[1, 2, 3, 4])
 np.cumsum(x, 1), m.cumsum(), np.cumprod(v), np.cumulative_sum(m, axis=0, include_initial=True), np.cumulative_prod(v)
 np.any(x, 1), np.all(x), np.count_nonzero(x, axis=0), np.diff(x, 2, 1), np.diff(m, prepend=m[:, :1], append=v[0])
-np.nansum(x, 0), np.nanmean(x, (1, 2)), np.nanvar(x, 1)
+np.nansum(x, 0), np.nansum(m, where=v != 0), np.nanmean(x, (1, 2)), np.nanvar(x, 1)
 np.nanstd(x, ddof=1), np.nanprod(m, 0), np.nancumsum(m), np.nancumprod(v)
 np.sort(x, 1), np.argsort(x, kind="stable"), np.sort(m, None)
 np.unique(x), *np.unique_all(m), np.sort(np.unique_values(v))
@@ -133,7 +133,7 @@ def test_creation_with_like_and_writes_in_place(remote):
     [
         "np.sum(half, 0, out=x[0])",
         "np.cumsum(x, 0, None, x)",
-        "np.clip(x, 0, 1, x)",
+        "np.clip(x[0], 0, 1, x)",
         "np.einsum('ij->ji', x)[0] = 0",
         "np.nan_to_num(x, copy=False)",
         "np.put_along_axis(x, np.array([5, 0]), 9, None)",

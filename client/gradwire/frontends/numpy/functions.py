@@ -84,9 +84,13 @@ def _normalised(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
 def call(label: str, name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Runs ours in place of NumPy's `function`. `label` is what errors call it."""
     listed, named = _normalised(function, args, kwargs)
-    if name in _ACCUMULATING and "dtype" not in named and isinstance(out := named.get("out"), Symbolic):
-        terms = lifted(listed[0], out)[0]
-        listed[0] = cast(terms, np.result_type(type_of(terms), type_of(out))) if out._spec.dtype.is_inexact else terms
+    if isinstance(out := named.get("out"), Symbolic):
+        if name in _ACCUMULATING and "dtype" not in named and out._spec.dtype.is_inexact:
+            terms = lifted(listed[0], out)[0]
+            listed[0] = cast(terms, np.result_type(type_of(terms), type_of(out)))
+        elif name == "clip":
+            # As in a ufunc, `out` takes part in broadcasting.
+            listed[0] = manipulation.broadcast_arrays(listed[0], out)[0]
     return options.run(label, FUNCTIONS[name], listed, named, "same_kind" if name in _WRITE_SAME_KIND else "unsafe")
 
 

@@ -35,7 +35,7 @@ def _passing_over_nan(
     return function(_filled(array(a), neutral), *args, **kwargs)
 
 
-nansum, nanprod = partial(_passing_over_nan, statistical.sum, 0), partial(_passing_over_nan, statistical.prod, 1)
+nansum, nanprod = partial(_passing_over_nan, reductions.sum, 0), partial(_passing_over_nan, reductions.prod, 1)
 nancumsum, nancumprod = (
     partial(_passing_over_nan, reductions.cumsum, 0),
     partial(_passing_over_nan, reductions.cumprod, 1),

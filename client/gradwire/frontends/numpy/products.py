@@ -59,7 +59,8 @@ def _rearranged(x: Symbolic, equation: str) -> Symbolic | None:
     # Control characters stand for the dims of "...", since no label can be one.
     unnamed = "".join(chr(dim) for dim in range(x.ndim - len(term.replace("...", ""))))
     labels, wanted = list(term.replace("...", unnamed)), output.replace("...", unnamed)
-    if others or not wanted or x._spec.is_sparse or len(labels) != x.ndim or sorted(set(labels)) != sorted(wanted):
+    is_valid = not others and term.replace("...", "a").isalpha() and term.isascii() and len(labels) == x.ndim
+    if not is_valid or not wanted or x._spec.is_sparse or sorted(set(labels)) != sorted(wanted):
         return None
     if len(set(zip(labels, x.shape, strict=True))) != len(wanted):
         # A repeated label has two lengths, which the op will report.

@@ -120,7 +120,7 @@ def spread(name: str, compute: Callable[..., Symbolic]) -> Callable[..., Symboli
         found = compute(averaged(x, dtype), axis, keepdims, correction=float(correction or ddof))
         return as_result(found if dtype is None else cast(found, dtype))
 
-    function.__name__ = name
+    function.__name__ = function.__qualname__ = name
     return function
 
 
