@@ -202,3 +202,29 @@ def test_a_layer_with_its_gradients_and_state(alike, name):
         return output, [parameter.grad for parameter in layer.parameters()], layer.state_dict()
 
     alike(run, *(make() for make in LAYERS[name]))
+
+
+@pytest.mark.parametrize(
+    "normalise",
+    [
+        lambda x: torch.nn.functional.layer_norm(x, (4,)),
+        lambda x: torch.nn.functional.group_norm(x, 1),
+        lambda x: torch.nn.functional.batch_norm(x, None, None, training=True),
+    ],
+    ids=["layer", "group", "batch"],
+)
+def test_a_norm_in_half_precision_has_a_gradient_though_its_variance_overflows(remote, normalise):
+    def gradient(x, weights):
+        return torch.autograd.grad((normalise(x.requires_grad_()) * weights).sum(), x)[0]
+
+    x, weights = (1000 * torch.randn(2, 5, 4)).half()
+    found = remote.get(gradient(*remote.put((x, weights))))
+    torch.testing.assert_close(found, gradient(x.double(), weights.double()).half(), rtol=2e-3, atol=1e-4)
+
+
+def test_the_first_of_a_bags_equal_maxima_gets_the_gradient(alike):
+    def run(table, index, offsets):
+        bags = torch.nn.functional.embedding_bag(index, table, offsets, mode="max")
+        return bags, torch.autograd.grad(bags.sum(), table)
+
+    alike(run, torch.ones(3, 2, requires_grad=True), torch.tensor([1, 0, 2]), torch.tensor([0, 0, 2]))

@@ -46,6 +46,10 @@ def test_data_that_breaks_an_ops_rule_is_an_error(remote):
         torch.repeat_interleave(x, output_size=1).cpu()
     with pytest.raises(gradwire.InvalidArgument, match="multinomial"):
         torch.multinomial(x.float(), 1).cpu()
+    with pytest.raises(gradwire.InvalidArgument, match="std is not negative"):
+        torch.normal(0, x.float()).cpu()
+    with pytest.raises(gradwire.InvalidArgument, match="offsets start at 0"):
+        torch.nn.functional.embedding_bag(x * 0, x.float()[None], x[:1]).cpu()
 
 
 def test_torchs_functions_keep_torchs_meaning_and_ours_keep_ours(remote):

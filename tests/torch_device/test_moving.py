@@ -222,3 +222,8 @@ def test_gradients_cross_to_local_cuda(remote):
     x = torch.ones(2, device="cuda", requires_grad=True)
     (x.to(remote.device) * 3).cuda().sum().backward()
     assert x.grad.is_cuda and x.grad.tolist() == [3, 3]
+
+
+def test_a_list_of_results_makes_a_tensor(remote):
+    x = remote.put(torch.arange(3.0))
+    assert torch.tensor([x.sum(), x[1]]).tolist() == [3, 1]

@@ -13,6 +13,9 @@ CALLS = {
     "cg": lambda r, a, x: r.sparse.cg(a, x, rtol=1e-12),
     "values": lambda r, a, x: r.sparse.values(r.mul(a, r.sum(x, 1))),
     "sparse result": lambda r, a, x: r.to_dense(r.sparse.sampled_addmm(a, x, r.t(x))),
+    "Coo": lambda r, a, x: r.to_dense(gradwire.Coo([[0, 2, 2, 1]], x[:, 0] ** 2)),
+    "Csr": lambda r, a, x: r.sparse.mm(gradwire.Csr([0, 1, 4], [3, 2, 0, 1], x[:, 0] ** 2, (2, 4)), x),
+    "fused Coo": lambda r, a, x: r.fuse(r.to_dense)(gradwire.Coo([[0, 2, 2, 1]], x[:, 0] ** 2)),
     "composed": lambda r, a, x: r.stack([r.sort(x, 0)[0], r.clamp(x, -0.5, 0.5)]),
     "beside local ones": lambda r, a, x: r.add(r.mul(x, np.arange(3.0)), r.pin(np.ones(3))),
     "fused": lambda r, a, x: r.fuse(lambda x: r.tanh(a @ x) * x.sum())(x),
@@ -45,3 +48,10 @@ def test_a_call_that_would_download_in_silence_is_refused(remote):
         remote.value_and_grad(remote.sum)(x)
     with pytest.raises(gradwire.InvalidArgument, match="lives on the server"):
         remote.pin(x)
+
+
+def test_a_gradient_on_the_union_is_refused(remote):
+    x, y = remote.put((torch.eye(2).to_sparse().requires_grad_(), torch.ones(2, 2).to_sparse()))
+    with pytest.raises(gradwire.InvalidArgument, match="gradient on the union"):
+        remote.mul(x, y, union=True)
+    assert remote.mul(x.detach(), y, union=True).values().tolist() == [1, 0, 0, 1]

@@ -32,6 +32,14 @@ CASES = {
         lambda a, b, x: torch.sparse.softmax(a, 1),
         lambda a, b, x: a.masked_fill(a == 0, -torch.inf).softmax(1),
     ),
+    "log_softmax": (
+        lambda a, b, x: torch.sparse.log_softmax(a, 1),
+        lambda a, b, x: a.masked_fill(a == 0, -torch.inf).log_softmax(1).masked_fill(a == 0, 0),
+    ),
+    "keywords": (
+        lambda a, b, x: torch.sparse.mm(sparse=nn.functional.relu(a.T), dense=x) * b.sum(axis=(0, 1)),
+        lambda a, b, x: a.T.relu() @ x * b.sum(),
+    ),
     "mean": (lambda a, b, x: torch.sparse.mm(a, x, "mean"), lambda a, b, x: a @ x / (a != 0).sum(1, True)),
     "amax": (
         lambda a, b, x: torch.sparse.mm(a, x, "amax"),
@@ -129,3 +137,9 @@ def test_torch_func_sees_through_a_constant_sparse_matrix(alike):
 def test_a_bad_index_in_a_constructor_is_an_error(remote):
     with pytest.raises(gradwire.InvalidArgument, match="holds 4"):
         built("coo", *remote.put((INDICES[1] + 1, torch.ones(4)))).to_dense().cpu()
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_log_softmax_is_finite_where_softmax_underflows(alike, dim):
+    scores = torch.tensor([[[1.0, 300], [500, -400]], [[0, 0], [-300, 2]]]).to_sparse(2)
+    alike(lambda x: torch.sparse.log_softmax(x, dim).to_dense(), scores)

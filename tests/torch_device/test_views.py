@@ -54,6 +54,13 @@ def test_shapes_change_in_place(alike):
     alike(run, torch.randn(2, 3))
 
 
+def test_a_result_lies_in_memory_as_its_largest_operand_does(alike):
+    def run(x):
+        return [each.t().view(-1) for each in (1 - x.t(), x[:, 0] * x.t(), torch.where(x.t() > 0, x.t(), 0))]
+
+    alike(run, torch.randn(3, 4))
+
+
 def test_memory_formats(alike):
     def run(x):
         last = x.contiguous(memory_format=torch.channels_last)

@@ -110,3 +110,9 @@ def test_a_copy_made_in_a_traced_function_can_be_written_to(client):
         return (mixed**2).sum()
 
     assert client.value_and_grad(loss)(x)[1].tolist() == [0, 0, 6]
+
+
+def test_a_gradient_on_the_union_is_refused(client):
+    x, y = client.put((scipy.sparse.eye_array(2), scipy.sparse.coo_array(np.ones((2, 2)))))
+    with pytest.raises(InvalidArgument, match="gradient on the union"):
+        client.value_and_grad(lambda x: client.sum(client.mul(x, y, union=True)))(x)

@@ -46,6 +46,8 @@ class _Variable:
         self.input.is_differentiated = has_gradient(self.input.value.spec)
         if self.sparse is not None:
             self.placeholder = self.sparse._apply("sparse.with_values", self.sparse, self.placeholder)
+            if self.input.is_differentiated:
+                trace.sparse_variables.add(self.placeholder._ref().value)
 
 
 def _is_variable(value: Any) -> bool:

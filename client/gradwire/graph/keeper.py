@@ -137,6 +137,7 @@ class Keeper:
                 )
 
     def _note_loss(self, missing: Sequence[Value], *, is_first: bool) -> None:
+        # Values that can simply be sent again may have been evicted from a server that still has the rest.
         is_eviction = is_first and all(value.saved for value in missing)
         if self.recovers and not is_eviction:
             # Most likely the server is a new one, and finding each loss by itself would take a replay for each.

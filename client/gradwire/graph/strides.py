@@ -1,20 +1,22 @@
 """The strides that a view would have locally. They decide whether a reshape shares memory, and so sees writes."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 
 from gradwire.graph.views import View
 from gradwire_protos.ir.spec import Shape
 
 
-def _row_major(shape: Shape) -> Shape:
-    return tuple(prod(shape[dim + 1 :]) for dim in range(len(shape)))
+@lru_cache(1024)
+def row_major(shape: Shape) -> Shape:
+    return tuple(prod(max(length, 1) for length in shape[dim + 1 :]) for dim in range(len(shape)))
 
 
 def reshaped(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:
     """The strides after a reshape, or None if it has to copy."""
     if 0 in shape:
-        return _row_major(new_shape)
+        return row_major(new_shape)
     # Dims that follow each other in memory make one run, which can be cut into any dims that divide it.
     runs: list[tuple[int, int]] = []
     for length, stride in zip(shape, strides, strict=True):
@@ -35,7 +37,7 @@ def reshaped(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:
 
 def strides_of(shape: Shape, views: Sequence[View]) -> Shape | None:
     """In elements, for a row-major base of this shape. None after a view whose effect is not known here."""
-    strides: Shape | None = _row_major(shape)
+    strides: Shape | None = row_major(shape)
     for view in views:
         if strides is None:
             break

@@ -19,8 +19,8 @@ from gradwire_protos.ir.dtypes import DType
 from gradwire_protos.ir.indices import Array
 from gradwire_protos.ir.spec import Shape
 
-_TYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.BY_NAME.items() if hasattr(torch, name)}
-_DTYPES = {native: dtype for dtype, native in _TYPES.items()}
+NATIVE_TYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.BY_NAME.items() if hasattr(torch, name)}
+_DTYPES = {native: dtype for dtype, native in NATIVE_TYPES.items()}
 # torch cannot add its wide unsigned types, and a long sum in a narrow floating type drifts.
 _SUMMED_AS = {
     **dict.fromkeys((torch.uint16, torch.uint32, torch.uint64), torch.int64),
@@ -80,7 +80,7 @@ def to_host(tensor: Tensor) -> Array:
 
 
 def _empty(shape: Shape, dtype: DType) -> Tensor:
-    tensor = torch.empty(shape, dtype=_TYPES[dtype], device=_HOST)
+    tensor = torch.empty(shape, dtype=NATIVE_TYPES[dtype], device=_HOST)
     if _libc and tensor.nbytes >= _HUGE_PAGES_FROM:
         # As NumPy does: faulting in small pages would cost more than receiving the data.
         start = tensor.data_ptr() & -mmap.PAGESIZE
@@ -97,7 +97,7 @@ class TorchLibrary(Library):
         return readers.library_of_type, (torch.bool,)
 
     def native_type(self, dtype: DType) -> torch.dtype:
-        native: torch.dtype = _TYPES[dtype]
+        native: torch.dtype = NATIVE_TYPES[dtype]
         return native
 
     def to_host(self, values: Tensor) -> Array:
@@ -120,7 +120,7 @@ class TorchLibrary(Library):
         return tensor.to(device)
 
     def cast(self, values: Tensor, dtype: DType) -> Tensor:
-        return values.detach().to(_TYPES[dtype])
+        return values.detach().to(NATIVE_TYPES[dtype])
 
     def add_up(self, values: Tensor, rows: Array, count: int) -> Tensor:
         used, places = (self.copy_of(x, dtypes.INT64, str(values.device)) for x in np.unique(rows, return_inverse=True))

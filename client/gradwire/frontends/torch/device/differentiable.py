@@ -57,6 +57,7 @@ class _Call(torch.autograd.Function):
         wanted = [position for position, is_needed in enumerate(ctx.needs_input_grad[2:]) if is_needed]
         refs = [ref_of(journal, x) for x in operands]
         read = read_by_backward(program, wanted, ())
+        # The gradient of a sparse operand may be taken by way of its values, in a program that reads every operand.
         is_by_values = any(isinstance(operands[position], SparseTensor) for position in wanted)
         ctx.saved = [i for i, x in enumerate(operands) if isinstance(x, Tensor) and (i in read or is_by_values)]
         ctx.save_for_backward(*[operands[position] for position in ctx.saved])
@@ -105,7 +106,7 @@ def _is_counted(x: SparseTensor) -> bool:
 
 
 def _on_pattern(cotangent: Tensor, result: Tensor | None) -> Tensor:
-    """To the server, a dense cotangent of a sparse result would be one value for each entry."""
+    """Masks a dense cotangent of a sparse result, which the server would mistake for a list of the entries' values."""
     return (
         cotangent if result is None or isinstance(cotangent, SparseTensor) else call("sparse_mask", cotangent, result)
     )

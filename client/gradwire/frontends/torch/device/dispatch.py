@@ -31,7 +31,11 @@ def refuse(op: object, *args: Any, **kwargs: Any) -> NoReturn:
 
 
 def _by_other_ops(op: Op, function: Callable[..., Any], *, may_recurse: bool) -> Handler:
-    """Some of torch's definitions go round in a circle, and count on a device to have a kernel for one of them."""
+    """Runs torch's definition of an op by other ops.
+
+    Some portable kernels call each other in a circle, and count on a device to implement one of them. Without
+    `may_recurse`, an op that comes back to itself is therefore refused.
+    """
 
     def decomposed(*args: Any, **kwargs: Any) -> Any:
         if not may_recurse and op in _under_way.ops:
@@ -45,6 +49,7 @@ def _by_other_ops(op: Op, function: Callable[..., Any], *, may_recurse: bool) ->
             refuse(op)
         return result.clone() if gives_new and any(result is each for each in args) else result
 
+    # A decomposition may return its operand where the op promises a new tensor.
     gives_new = not private.is_composite(op) and not any(each.alias_info for each in private.schema_of(op).returns)
     return decomposed
 

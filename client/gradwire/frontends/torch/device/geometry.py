@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.torch_dense import LIBRARY, dtype_of
+from gradwire.graph.strides import row_major
 from gradwire.graph.values import Ref
 from gradwire.graph.views import View, writes_back
 from gradwire_protos.ir.program import Apply
@@ -46,11 +47,6 @@ class Geometry(NamedTuple):
 
 
 @lru_cache(1024)
-def row_major(shape: Shape) -> Shape:
-    return tuple([prod(max(length, 1) for length in shape[d + 1 :]) for d in range(len(shape))])
-
-
-@lru_cache(1024)
 def memory_order(shape: Shape, strides: Shape) -> Shape:
     """The dims from the outermost in memory to the innermost. Those of length 1 keep their places."""
     moving = [d for d, length in enumerate(shape) if length > 1]
@@ -79,7 +75,10 @@ def _as_slice(base: Shape, shape: Shape, strides: Shape, offset: int) -> dict[st
 
 
 def _picking(base: Shape, shape: Shape, strides: Shape, offset: int) -> Iterator[Step]:
-    """`as_strided` would always do, but it has to copy a base that the server does not hold in row-major order."""
+    """The ops that give these elements of `base`.
+
+    `as_strided` is the last resort, because it has to copy a base that the server does not hold in row-major order.
+    """
     compact = tuple([length if stride else min(length, 1) for length, stride in zip(shape, strides, strict=True)])
     order = memory_order(compact, strides)
     lengths, steps = tuple([compact[d] for d in order]), tuple([strides[d] for d in order])

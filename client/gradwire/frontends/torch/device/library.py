@@ -6,22 +6,33 @@ from typing import Any
 from torch import Tensor
 
 from gradwire.frontends.torch import torch_dense
-from gradwire.frontends.torch.device.differentiable import call_program
+from gradwire.frontends.torch.device.differentiable import call, call_program
 from gradwire.frontends.torch.device.recording import journal_among
 from gradwire.frontends.torch.device.tensor import DeviceTensor
 from gradwire.graph.journal import Journal
 from gradwire.graph.symbolic import NotLocal
 from gradwire.local.library import Home
 from gradwire.local.operand import Kind, Operand
+from gradwire.local.pattern import Pattern
 from gradwire.local.readers import Reader
 from gradwire.transport.connection import Connection
 from gradwire_protos.ir.indices import Array
 from gradwire_protos.ir.program import Program
+from gradwire_protos.ir.spec import Layout
+
+
+def _assembled(journal: Journal, operand: Operand, pattern: Pattern) -> Tensor:
+    """The sparse tensor for a `Coo` or `Csr` whose indices are local and whose values are on the device."""
+    index = [journal.lift(part)._ref() for part in pattern.index]
+    made = call("coo" if pattern.layout is Layout.COO else "csr", *index, operand.values, shape=operand.spec.shape)
+    assert isinstance(made, DeviceTensor)
+    made._held._ref().value.counted = pattern
+    return made
 
 
 def _on_server(journal: Journal, operand: Operand, device: str) -> Any:
     if isinstance(operand.values, DeviceTensor):
-        return operand.values
+        return operand.values if operand.pattern is None else _assembled(journal, operand, operand.pattern)
     if operand.requires_grad and not operand.spec.is_sparse:
         return operand.values.to(device)
     return journal.lift(operand)._ref()
@@ -39,8 +50,9 @@ class DeviceLibrary(torch_dense.TorchLibrary):
 
     def to_host(self, values: Tensor) -> Array:
         raise NotLocal(
-            "this call needs the data of a tensor that lives on the server; "
-            "use torch's own autograd and sparse constructors for such tensors, or download it with remote.get"
+            "this call needs the data of a tensor that lives on the server. Such a tensor needs no pin, takes its "
+            "gradients from torch.autograd or torch.func and not from value_and_grad or vjp, does not mix with "
+            "Arrays, and is an index only for torch's own sparse constructors; remote.get downloads it"
         )
 
     def fingerprint(self, values: DeviceTensor) -> int:

@@ -103,17 +103,28 @@ def _unpermuted(operands: Sequence[Any], views: tuple[View, ...]) -> list[Any] |
     return found
 
 
+def _leader(operands: Sequence[Any]) -> DeviceTensor | None:
+    """The operand whose order in memory torch gives to the result, unless that order is row-major."""
+    unexpanded = [x for x in operands if isinstance(x, DeviceTensor) and 0 not in x.stride()]
+    leader = max(unexpanded, key=Tensor.numel, default=None)
+    return None if leader is None or leader.is_contiguous() else leader
+
+
 def pointwise(name: str, /, *operands: Any, **attributes: Any) -> Tensor:
-    """As in torch, the result lies in memory as the first operand does, so the same calls to `view` work on it."""
-    journal, first = journal_among(operands), operands[0]
-    view = getattr(first, "_geometry", None)
-    if view is None or first.is_contiguous() or 0 in view.strides:
+    """The result lies in memory as it would in torch, so the same calls to `view` work on it."""
+    journal, leader = journal_among(operands), None
+    for x in operands:
+        if type(x) is DeviceTensor and x._geometry and not x.is_contiguous():
+            leader = _leader(operands)
+            break
+    if leader is None:
         return wrap(_record(journal, name, operands, attributes)[0])
-    if unpermuted := _unpermuted(operands, first._held._views):
+    if unpermuted := _unpermuted(operands, leader._held._views):
         (ref,) = _record(journal, name, unpermuted, attributes)
-        return view_of(Cell(ref), Geometry(view.shape, view.strides, 0, LIBRARY.native_type(ref.value.spec.dtype)))
+        dtype = LIBRARY.native_type(ref.value.spec.dtype)
+        return view_of(Cell(ref), Geometry(tuple(leader.shape), leader.stride(), 0, dtype))
     result = wrap(_record(journal, name, operands, attributes)[0])
-    return laid_out(result, strides_like(first)) if result.shape == view.shape else result
+    return laid_out(result, strides_like(leader)) if result.shape == leader.shape else result
 
 
 @lru_cache(1024)

@@ -11,19 +11,19 @@ from gradwire.frontends.torch import torch_dense, torch_sparse
 from gradwire.frontends.torch.device import geometry, private
 from gradwire.frontends.torch.device.geometry import Geometry
 from gradwire.frontends.torch.device.names import device_of
+from gradwire.frontends.torch.torch_dense import NATIVE_TYPES
 from gradwire.graph.journal import Journal
+from gradwire.graph.strides import row_major
 from gradwire.graph.symbolic import Symbolic
 from gradwire.graph.values import Cell, Ref
 from gradwire.graph.views import View
 from gradwire.local.library import Home
 from gradwire.local.operand import Kind
-from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.spec import Layout, Shape, Spec
 
-# What reading a value gives.
+# Reading a value gives a local torch tensor of one of these kinds.
 DENSE = Kind(Home(torch_dense.LIBRARY))
 SPARSE = Kind(DENSE.home, torch_sparse.FORM)
-_TYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.BY_NAME.items()}
 _LAYOUTS = {Layout.COO: torch.sparse_coo, Layout.CSR: torch.sparse_csr}
 _STRIDED = torch.strided
 _OWN_STATE = ("_held", "_geometry", "_root")
@@ -144,7 +144,7 @@ def wrap(ref: Ref) -> DeviceTensor:
     spec = ref.value.spec
     if spec.layout is not Layout.DENSE:
         return wrap_sparse(Symbolic._of(Cell(ref), SPARSE))
-    dtype, device = _TYPES[spec.dtype], device_of(ref.recorder)  # type: ignore[arg-type]
+    dtype, device = NATIVE_TYPES[spec.dtype], device_of(ref.recorder)  # type: ignore[arg-type]
     made: DeviceTensor = private.dense_wrapper(DeviceTensor, spec.shape, None, None, None, dtype, _STRIDED, device)
     made._held = Symbolic._of(Cell(ref), DENSE)
     return made
@@ -152,7 +152,7 @@ def wrap(ref: Ref) -> DeviceTensor:
 
 def wrap_sparse(held: Symbolic) -> SparseTensor:
     spec = held._spec
-    form = _LAYOUTS[spec.layout], spec.shape, spec.sparse_dim, _TYPES[spec.dtype]
+    form = _LAYOUTS[spec.layout], spec.shape, spec.sparse_dim, NATIVE_TYPES[spec.dtype]
     made = private.sparse_wrapper(SparseTensor, device_of(held._recorder.journal), *form)
     made._held = held
     return made
@@ -189,7 +189,7 @@ def view_of(cell: Cell, view: Geometry, root: tuple[View, ...] = ()) -> DeviceTe
 
 
 def laid_out(x: Tensor, strides: Shape | None) -> DeviceTensor:
-    """A copy with strides that leave no gaps, or in row-major order. It costs the server nothing yet."""
+    """A copy with these strides, which leave no gaps, or row-major for None. No data moves until it is needed."""
     assert isinstance(x, DeviceTensor)
     ref = x._held._ref()
     if strides is None:
@@ -198,7 +198,7 @@ def laid_out(x: Tensor, strides: Shape | None) -> DeviceTensor:
     order = geometry.memory_order(shape, strides)
     stored = ref if list(order) == sorted(order) else ref.recorder.op("permute", ref, dims=order)
     made = view_of(Cell(stored), Geometry(shape, strides, 0, x.dtype))
-    # Reading it back need not undo the permutation, which then may never have to run.
+    # The view's value is known to be `ref`, so ops read that directly, and the permutation may never have to run.
     made._held._viewed = (stored.value, ref.value)
     return made
 
@@ -206,7 +206,7 @@ def laid_out(x: Tensor, strides: Shape | None) -> DeviceTensor:
 @lru_cache(1024)
 def _strides_like(shape: Shape, strides: Shape, memory_format: Any) -> Shape | None:
     found = torch.empty_like(torch.empty_strided(shape, strides, device="meta"), memory_format=memory_format).stride()
-    return None if found == geometry.row_major(shape) else found
+    return None if found == row_major(shape) else found
 
 
 def strides_like(x: Tensor, memory_format: Any = None) -> Shape | None:

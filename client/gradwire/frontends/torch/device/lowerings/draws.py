@@ -54,7 +54,8 @@ def normal_in_place(x: Tensor, *moments: float, generator: Generator | None = No
 
 @lowers("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor")
 def normal_around(mean: Operand, std: Operand = 1, *, generator: Generator | None = None) -> Tensor:
-    return normal(run("add", mean, std), mean, std, generator=generator)
+    drawn = normal(run("add", mean, std), mean, std, generator=generator)
+    return run("checked", drawn, (std >= 0).all(), rule="std is not negative") if isinstance(std, Tensor) else drawn
 
 
 @lowers("exponential")

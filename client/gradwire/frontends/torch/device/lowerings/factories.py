@@ -63,7 +63,7 @@ def scalar_tensor(value: Number, **options: Any) -> Tensor:
     return _filled(value)((), **options)
 
 
-# The same without a second pass through torch's dispatcher.
+# Our lowerings of torch's factories. Calling them directly spares a second pass through torch's dispatcher.
 _DIRECT: dict[Any, Callable[..., Tensor]] = {
     torch.zeros: _filled(0),
     torch.ones: _filled(1),
@@ -181,6 +181,7 @@ def copy_into(x: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
 
 
 lowers("_copy_from", is_factory=True)(lambda source, x, non_blocking=False: copy_into(x, source))
-lowers("_local_scalar_dense")(lambda x: transfer.download(x).item())
+# `torch.tensor` reads the elements of a list by way of the device's kernel alone.
+lowers("_local_scalar_dense", is_factory=True)(lambda x: transfer.download(x).item())
 lowers("lift_fresh")(lambda x: x)
 lowers("is_pinned")(lambda x, device=None: False)

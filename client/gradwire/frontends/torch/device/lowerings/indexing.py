@@ -39,6 +39,8 @@ def _by_dim(x: Tensor, indices: Indices) -> dict[int, Tensor]:
         else:
             found[dim] = transfer.beside(index, x)
             dim += 1
+    if not found:
+        raise IndexError("there is no index, or only a mask without dims; give that mask a dim of length 1")
     if dim > x.ndim:
         raise IndexError(f"there are {dim} indices for {x.ndim} dims")
     return found
@@ -60,21 +62,27 @@ def _arrangement(x: Tensor, indices: dict[int, Tensor]) -> tuple[list[int], list
 
 @lowers("index.Tensor", "_unsafe_index.Tensor")
 def index(x: Tensor, given: Indices) -> Tensor:
-    if not (indices := _by_dim(x, given)):
-        return x.clone()
+    indices = _by_dim(x, given)
     leading, placed = _arrangement(x, indices)
     return _permuted(run("index", _permuted(x, leading), *indices.values()), placed)
 
 
+def _sole_mask(x: Tensor, given: Indices) -> Tensor | None:
+    """If the only index is a mask, that mask in a shape that broadcasts to `x`."""
+    *before, mask = given
+    if mask is None or mask.dtype is not torch.bool or any(each is not None for each in before):
+        return None
+    stop = len(before) + mask.ndim
+    fits = mask.shape == x.shape[len(before) : stop]
+    return reshape(transfer.beside(mask, x), mask.shape + (1,) * (x.ndim - stop)) if fits else None
+
+
 @lowers("index_put", "_unsafe_index_put")
 def index_put(x: Tensor, given: Indices, values: Tensor, accumulate: bool = False) -> Tensor:
-    values, mask = transfer.beside(values, x) if not values.ndim else values, given[-1]
-    is_one_mask = mask is not None and mask.dtype is torch.bool and all(each is None for each in given[:-1])
-    if mask is not None and is_one_mask and values.numel() == 1 and not accumulate:
-        start, stop = len(given) - 1, len(given) - 1 + mask.ndim
-        if mask.shape == x.shape[start:stop]:
-            spread = reshape(transfer.beside(mask, x), mask.shape + (1,) * (x.ndim - stop))
-            return run("where", spread, cast(reshape(values, ()), x.dtype), x)
+    values = values if values.ndim else transfer.beside(values, x)
+    if values.numel() == 1 and not accumulate and (mask := _sole_mask(x, given)) is not None:
+        # One value fills all that the mask selects, so no round trip has to count that.
+        return run("where", mask, cast(reshape(values, ()), x.dtype), x)
     indices = _by_dim(x, given)
     leading, placed = _arrangement(x, indices)
     if values.ndim != len(placed):

@@ -7,15 +7,20 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device.lowerings.table import Ints, cast, lowers, reshape
-from gradwire.frontends.torch.device.recording import run_all
+from gradwire.frontends.torch.device.recording import run, run_all
 
 MaybeTensor = Tensor | None
+
+
+def _wide(x: Tensor) -> Tensor:
+    """Moments are kept in single precision at least, as on CUDA. In half, a deviation of 256 has no variance."""
+    return cast(x, torch.promote_types(x.dtype, torch.float32)) if x.is_floating_point() else x
 
 
 def _affine(x: Tensor, weight: MaybeTensor, bias: MaybeTensor, shape: Ints) -> Tensor:
     """`shape` is that in which the weight and the bias broadcast."""
     scaled = x if weight is None else x * reshape(weight, shape)
-    return cast(scaled if bias is None else scaled + reshape(bias, shape), x.dtype)
+    return scaled if bias is None else scaled + reshape(bias, shape)
 
 
 def _gradients(
@@ -27,8 +32,12 @@ def _gradients(
     dims: list[int] | None,
     wanted: Sequence[bool],
 ) -> list[MaybeTensor]:
-    """Those of x, weight and bias. `unit` is x standardized, by its own moments over `dims` or else by fixed ones."""
+    """Those of x, weight and bias, which autograd casts to their types.
+
+    `unit` is x standardized: by its own moments over `dims`, or if that is None, by the running ones.
+    """
     found: list[MaybeTensor] = [None, None, None]
+    cotangent = _wide(cotangent)
     if wanted[0]:
         inner = _affine(cotangent, weight, None, shape)
         if dims is not None:
@@ -51,8 +60,8 @@ def layer_norm(x: Tensor, shape: Ints, weight: MaybeTensor, bias: MaybeTensor, e
     shapes = [x.shape[-len(shape) :], *(each.shape for each in (weight, bias) if each is not None)]
     if not shape or any(each != tuple(shape) for each in shapes):
         raise RuntimeError(f"layer_norm: normalized_shape is {list(shape)}, but the operands end in {shapes}")
-    unit, mean, variance = run_all("standardize", x, dim=list(range(-len(shape), 0)), eps=eps)
-    return _affine(unit, weight, bias, shape), mean, (variance + eps).rsqrt()
+    unit, mean, variance = run_all("standardize", _wide(x), dim=list(range(-len(shape), 0)), eps=eps)
+    return cast(_affine(unit, weight, bias, shape), x.dtype), mean, (variance + eps).rsqrt()
 
 
 @lowers("native_layer_norm_backward")
@@ -74,8 +83,8 @@ def group_norm(
     x: Tensor, weight: MaybeTensor, bias: MaybeTensor, batch: int, channels: int, places: int, groups: int, eps: float
 ) -> tuple[Tensor, ...]:
     grouped = reshape(x, (batch, groups, channels // groups, places))
-    unit, mean, variance = run_all("standardize", grouped, dim=(2, 3), eps=eps)
-    result = _affine(unit, weight, bias, (groups, channels // groups, 1))
+    unit, mean, variance = run_all("standardize", _wide(grouped), dim=(2, 3), eps=eps)
+    result = cast(_affine(unit, weight, bias, (groups, channels // groups, 1)), x.dtype)
     return reshape(result, x.shape), reshape(mean, (batch, groups)), reshape((variance + eps).rsqrt(), (batch, groups))
 
 
@@ -119,15 +128,15 @@ def batch_norm(
     if not is_training:
         if running_mean is None or running_variance is None:
             raise RuntimeError("batch_norm needs running_mean and running_var when it is not training")
-        unit = (x - reshape(running_mean, shape)) * reshape((running_variance + eps).rsqrt(), shape)
-        return _affine(cast(unit, x.dtype), weight, bias, shape), x.new_zeros(0), x.new_zeros(0)
-    unit, mean, variance = run_all("standardize", x, dim=dims, eps=eps)
+        unit = (_wide(x) - reshape(running_mean, shape)) * reshape((_wide(running_variance) + eps).rsqrt(), shape)
+        return cast(_affine(unit, weight, bias, shape), x.dtype), x.new_zeros(0), x.new_zeros(0)
+    unit, mean, variance = run_all("standardize", _wide(x), dim=dims, eps=eps)
     mean, variance = reshape(mean, shape[:1]), reshape(variance, shape[:1])
     count = prod(x.shape[d] for d in dims)
     for running, moment in ((running_mean, mean), (running_variance, variance * count / (count - 1))):
         if running is not None:
-            running.lerp_(moment, momentum)
-    return _affine(unit, weight, bias, shape), mean, (variance + eps).rsqrt()
+            running.copy_(run("lerp", running, moment, momentum))
+    return cast(_affine(unit, weight, bias, shape), x.dtype), mean, (variance + eps).rsqrt()
 
 
 @lowers("native_batch_norm_backward")
@@ -144,7 +153,7 @@ def batch_norm_backward(
     wanted: list[bool],
 ) -> list[MaybeTensor]:
     dims, shape = _by_channel(x)
-    moments = (mean, rstd) if is_training else (running_mean, (running_variance + eps).rsqrt())
+    moments = (mean, rstd) if is_training else (_wide(running_mean), (_wide(running_variance) + eps).rsqrt())
     mean, rstd = (reshape(each, shape) for each in moments)
     found = _gradients(cotangent, (x - mean) * rstd, rstd, weight, shape, dims if is_training else None, wanted)
     return _shaped(found, x, shape[:1])

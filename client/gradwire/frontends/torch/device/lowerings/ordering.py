@@ -135,9 +135,8 @@ def unique_dim(
     for column in reversed(rows.reshape(len(rows), rows.shape[1:].numel()).unbind(1)):
         order = order[sort(column[order])[1]]
     values, runs, counts = _runs(rows[order])
-    found = (values.movedim(0, dim).contiguous(), runs.scatter(0, order, runs), counts)
     # torch gives the inverse and the counts here whether or not they were asked for.
-    return list(found)
+    return [values.movedim(0, dim).contiguous(), runs.scatter(0, order, runs), counts]
 
 
 @lowers("bincount")

@@ -27,7 +27,9 @@ for _name, _operator in (("bitwise_left_shift", "__lshift__"), ("bitwise_right_s
     lowers(*_overloads)(partial(pointwise, _name))
 lowers("floor_divide", "floor_divide.Scalar")(partial(pointwise, "floor_divide"))
 lowers("remainder.Scalar_Tensor")(partial(pointwise, "remainder"))
-lowers("pow.Tensor_Tensor", "pow.Scalar")(partial(pointwise, "power"))
+lowers("pow.Tensor_Tensor")(partial(pointwise, "power"))
+# torch makes this one's result row-major, whatever the exponent's strides.
+lowers("pow.Scalar")(partial(run, "power"))
 lowers("_conj_physical")(partial(pointwise, "conj"))
 
 
@@ -88,7 +90,7 @@ def clamp(x: Tensor, low: Operand | None = None, high: Operand | None = None) ->
 
 @lowers("where.self")
 def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return run("where", condition, x, y)
+    return pointwise("where", condition, x, y)
 
 
 @lowers("masked_fill.Scalar", "masked_fill.Tensor")

@@ -45,12 +45,10 @@ def _offsets(x: Tensor, lengths: Tensor | None, offsets: Tensor | None, axis: in
     if lengths is None:
         raise RuntimeError("segment_reduce needs lengths or offsets")
     offsets = torch.nn.functional.pad(lengths.cumsum(-1), (1, 0))
+    if not is_checked:
+        return offsets
     is_valid = (lengths >= 0).all() & (offsets[..., -1] == x.shape[axis]).all()
-    return (
-        run("checked", offsets, is_valid, rule="lengths are not negative, and cover the data")
-        if is_checked
-        else offsets
-    )
+    return run("checked", offsets, is_valid, rule="lengths are not negative, and cover the data")
 
 
 @lowers("segment_reduce")
@@ -100,19 +98,29 @@ def embedding_bag(
     if scale_grad_by_freq:
         raise NotImplementedError("aten.embedding_bag with scale_grad_by_freq is not supported on the gradwire device")
     count = len(offsets) - include_last_offset
+    is_valid = (offsets[:1] == 0).all() & (offsets <= len(index)).all()
+    offsets = run("checked", offsets, is_valid, rule="offsets start at 0, and lie within the input")
+    # Rows outside every bag go to a further one, which is dropped.
     owners = _owners(offsets, len(index)).remainder(count + 1)
     if padding_idx is not None:
         owners = owners.masked_fill(index == padding_idx % len(table), count)
     rows = torch.nn.functional.embedding(index, table, sparse=sparse)
     rows = rows if weights is None else rows * weights.unsqueeze(1)
-    bags, spread = rows.new_zeros(count + 1, rows.shape[1]), owners.unsqueeze(1).expand_as(rows)
     if mode == _MAX:
-        bags = bags.fill_(torch.nan).scatter_reduce(0, spread, rows, "amax", include_self=False)
-        bags = bags.masked_fill(torch.ones_like(bags, dtype=torch.bool).scatter(0, spread, False), 0)
+        bags = _first_maxima(rows, owners, count + 1)
     else:
-        bags = bags.scatter_add(0, spread, rows)
+        bags = rows.new_zeros(count + 1, rows.shape[1]).index_add(0, owners, rows)
     if mode == _MEAN:
-        bags = bags / owners.new_zeros(count + 1).index_add(0, owners, torch.ones_like(owners)).clamp_min(1).unsqueeze(
-            1
-        )
+        sizes = owners.new_zeros(count + 1).index_add(0, owners, torch.ones_like(owners))
+        bags = bags / sizes.clamp_min(1).unsqueeze(1)
     return [bags[:count].clone(), *(index.new_zeros(0) for _ in range(3))]
+
+
+def _first_maxima(rows: Tensor, owners: Tensor, count: int) -> Tensor:
+    """As in torch, an empty bag is zero, and among equal maxima the first gets all of the gradient."""
+    values, spread, shape = rows.detach(), owners.unsqueeze(1).expand_as(rows), (count, rows.shape[1])
+    maxima = values.new_zeros(shape).scatter_reduce(0, spread, values, "amax", include_self=False)
+    loses = (values != maxima[owners]) & ~values.isnan()
+    positions = torch.arange(len(rows), device=rows.device).unsqueeze(1).expand_as(rows).masked_fill(loses, len(rows))
+    firsts = owners.new_full(shape, len(rows)).scatter_reduce(0, spread, positions, "amin")
+    return torch.nn.functional.pad(rows, (0, 0, 0, 1)).gather(0, firsts)

@@ -19,7 +19,7 @@ Operand = Tensor | Number
 _FITS_ANY_FLOAT = 6e4
 
 LOWERINGS: dict[Any, Callable[..., Any]] = {}
-# The ops that torch sends to the device for their `device=` alone.
+# The ops that torch may send to the device's own kernels and not to the tensors' class, as for `device=` alone.
 FACTORIES: list[Any] = []
 # The ops whose lowerings autograd sees into, so that they need no backward op.
 TRANSPARENT: list[Any] = []

@@ -1,0 +1,52 @@
+"""Catches torch's calls on sparse tensors, and finds their handlers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from gradwire.frontends.torch.device import aliasing, private
+from gradwire.frontends.torch.device.dispatch import refuse
+from gradwire.frontends.torch.device.lowerings.table import overload
+from gradwire.frontends.torch.device.private import Op
+from gradwire.frontends.torch.device.sparse.conversions import to_copy
+from gradwire.frontends.torch.device.sparse.table import DIFFERENTIABLE, PLAIN
+from gradwire.frontends.torch.device.tensor import SparseTensor
+
+# torch's functions accept these keywords too.
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+
+
+@private.never_compiled
+def _function(kind: type, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+    if not all(issubclass(each, Tensor) for each in types):
+        return NotImplemented
+    kwargs = kwargs or {}
+    name = getattr(function, "__name__", "")
+    # A property arrives as the `__get__` of its descriptor.
+    handler = DIFFERENTIABLE.get(getattr(function.__self__, "__name__", "") if name == "__get__" else name)
+    with private.without_torch_function():
+        # torch.func wraps the dense operands, which only torch's own dispatch can unwrap.
+        if handler is None or kwargs.get("out") is not None or private.is_transformed():
+            return function(*args, **kwargs)
+        return handler(*args, **{_NUMPY_NAMES.get(key, key): value for key, value in kwargs.items() if key != "out"})
+
+
+@private.never_compiled
+def _dispatch(kind: type, op: Op, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Any:
+    name, schema = private.name_of(op), private.schema_of(op)
+    handler = PLAIN.get(name) or DIFFERENTIABLE.get(name)
+    if handler is None and name.endswith("_") and (pure := PLAIN.get(name[:-1]) or DIFFERENTIABLE.get(name[:-1])):
+        handler = aliasing.writing_in_place(pure)
+    if handler is None and private.is_composite(op):
+        handler = private.portable_kernel(op)
+    if handler is None or any(each.is_out for each in schema.arguments):
+        refuse(f"{op}, for a sparse tensor,")
+    with private.without_torch_function():
+        return handler(*args, **(kwargs or {}))
+
+
+def install() -> None:
+    SparseTensor.__torch_function__ = classmethod(_function)
+    SparseTensor.__torch_dispatch__ = classmethod(_dispatch)  # type: ignore[assignment]
+    private.register_kernel(overload("_to_copy"), to_copy, private.FOR_SPARSE)

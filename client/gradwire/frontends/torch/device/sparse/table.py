@@ -1,0 +1,22 @@
+"""The handlers of torch's functions of sparse tensors, by name.
+
+A handler's parameters have the names of torch's own, since callers may pass them by keyword.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# These are built from differentiable calls of our ops, and replace torch's function along with its gradient.
+DIFFERENTIABLE: dict[str, Callable[..., Any]] = {}
+# These run below autograd, because torch's own gradient is right or there is none.
+PLAIN: dict[str, Callable[..., Any]] = {}
+
+
+def handles(*names: str, table: dict[str, Callable[..., Any]] = DIFFERENTIABLE) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        table.update(dict.fromkeys(names, function))
+        return function
+
+    return register
