@@ -9,6 +9,8 @@ from tests.torch_slow.compare import judge
 pytest.importorskip("expecttest", reason="needs tests/torch_slow/requirements.txt")
 from torch.testing._internal.common_methods_invocations import op_db
 
+# The first test judges the whole table, which takes minutes.
+pytestmark = pytest.mark.timeout(900)
 ENTRIES = {entry.full_name: entry for entry in op_db}
 
 
