@@ -173,6 +173,12 @@ def test_a_ca_file_without_a_certificate_is_named(tls, files):
     assert_fails_fast(tls.address, gradwire.InvalidArgument, "holds no certificate", tls=files.server_key)
 
 
+def test_a_ca_file_that_lost_a_line_is_named(tls, files, tmp_path):
+    lines = files.ca.read_text().splitlines(keepends=True)
+    (tmp_path / "ca").write_text("".join(lines[:2] + lines[3:]))
+    assert_fails_fast(tls.address, gradwire.InvalidArgument, "holds no certificate", tls=tmp_path / "ca")
+
+
 def test_a_token_off_loopback_warns_unless_there_is_tls(files, recwarn):
     # Making a target opens no connection.
     make_target("127.0.0.1:1", ALICE, None, "sticky")

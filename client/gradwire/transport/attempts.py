@@ -102,7 +102,7 @@ class Call:
         return Reply(results, answer, time.monotonic() - began)
 
     def _out_of_time(self) -> DeadlineExceeded:
-        message = f"{self.prepared.rpc_name} got no reply within its timeout of {self.timeout:.3g} s"
+        message = f"{self.prepared.rpc_name} got no reply within its timeout of {round(self.timeout, 3):g} s"
         if self.upload_bytes > codec.INLINE_BYTES:
             message += f", which had to cover an upload of {format_size(self.upload_bytes)} too"
         return DeadlineExceeded(message)

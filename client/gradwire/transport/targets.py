@@ -13,7 +13,7 @@ import grpc
 from gradwire.callers import warn_caller
 from gradwire_protos.errors import InvalidArgument, Unavailable
 from gradwire_protos.wire.addresses import is_local, split_host_port
-from gradwire_protos.wire.secret_files import is_certificate_and_key, plain_pem
+from gradwire_protos.wire.secret_files import holds_certificate, is_certificate_and_key, plain_pem
 from gradwire_protos.wire.tokens import check_token
 
 FilePath = str | os.PathLike[str]
@@ -124,6 +124,8 @@ def _read_addresses(address: str | Sequence[str]) -> tuple[str, ...]:
 def _read_pem(name: str, path: FilePath | None) -> bytes | None:
     if path is None:
         return None
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidArgument(f"the TLS {name} is of type {type(path).__name__}; expected the path of a PEM file")
     try:
         pem = plain_pem(Path(path).read_bytes())
     except OSError as error:
@@ -143,7 +145,7 @@ def _read_pems(tls: bool | FilePath | TLS) -> tuple[bytes | None, bytes | None, 
     ca = files.ca or os.environ.get("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH") or ssl.get_default_verify_paths().cafile
     roots, key, cert = _read_pem("ca", ca), _read_pem("key", files.key), _read_pem("cert", files.cert)
     # gRPC would report either of these only as a failure to connect.
-    if roots and b"CERTIFICATE-----" not in roots:
+    if files.ca and roots and not holds_certificate(roots):
         raise InvalidArgument(f"the TLS ca {str(ca)!r} holds no certificate")
     if files.cert and files.key and not is_certificate_and_key(files.cert, files.key):
         raise InvalidArgument("the TLS cert and key are not a PEM certificate and its unencrypted key")
