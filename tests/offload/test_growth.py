@@ -1,15 +1,15 @@
 """Memory, measured in processes of their own."""
 
 import json
-import subprocess
-import sys
+import signal
 import textwrap
 
 import numpy as np
 import pytest
 
-from tests.support import needs
-from tests.support.servers import ROOT, peak_resident_bytes
+from tests.serving.helpers import run_python, script
+from tests.support import allocated, needs
+from tests.support.servers import peak_resident_bytes
 
 PRELUDE = """
 import json, os, sys, psutil, torch, gradwire
@@ -17,42 +17,57 @@ from tests.support.servers import peak_resident_bytes
 torch.set_num_threads(1)
 remote = gradwire.connect(sys.argv[1])
 remote.neg(torch.ones(1))
-resident = lambda pid=None: psutil.Process(pid).memory_info().rss
+resident = lambda: psutil.Process().memory_info().rss
 peak = lambda: peak_resident_bytes(os.getpid())
 """
 
 
-def run_client(server, script):
-    """The value of `report` after the script."""
-    source = PRELUDE + textwrap.dedent(script) + "print(json.dumps(report))"
-    command = [sys.executable, "-c", source, server.address, str(server.process.pid)]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+def run_client(server, program):
+    """The value of `report` after the program."""
+    done = run_python("-c", PRELUDE + textwrap.dedent(program) + "print(json.dumps(report))", server.address)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
 
-def test_ten_thousand_steps_leave_only_the_pins(start_server):
-    script = """
-        matrix, x = remote.pin(torch.eye(512).to_sparse_csr()), torch.randn(512, 8, requires_grad=True)
-        fused = remote.fuse(lambda x: remote.tanh(matrix @ x).sum())
-        def train(steps):
-            for step in range(steps):
-                loss = fused(x) if step % 4 < 2 else remote.norm(x)
-                if step % 2:
-                    loss.backward()
-            return [resident(), resident(int(sys.argv[2]))]
-        before, after = train(500), train(10_000)
-        report = [after[0] - before[0], after[1] - before[1], remote.info().cache_entries]
+TRAINING = (
     """
-    client_growth, server_growth, entries = run_client(start_server(), script)
+import signal
+from tests.support.allocated import allocated_bytes
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+"""
+    + PRELUDE
+    + """
+matrix, x = remote.pin(torch.eye(512).to_sparse_csr()), torch.randn(512, 8, requires_grad=True)
+fused = remote.fuse(lambda x: remote.tanh(matrix @ x).sum())
+for steps in (200, 1_000):
+    for step in range(steps):
+        loss = fused(x) if step % 4 < 2 else remote.norm(x)
+        if step % 2:
+            loss.backward()
+    del loss
+    print(remote.info().cache_entries, allocated_bytes())
+    signal.sigwait([signal.SIGUSR1])
+"""
+)
+
+
+@pytest.mark.skipif(not allocated.is_measurable(), reason="needs glibc 2.33")
+def test_training_leaves_only_the_pins(start_server):
+    server, readings = start_server(launcher=("-m", allocated.__name__), env=allocated.ENVIRONMENT), []
+    with script(TRAINING, server.address, **allocated.ENVIRONMENT) as client:
+        for _ in range(2):
+            entries, in_client = map(int, client.stdout.readline().split())
+            server.process.send_signal(signal.SIGUSR1)
+            readings.append((in_client, int(server.process.stdout.readline())))
+            assert entries == 1
+            client.send_signal(signal.SIGUSR1)
     # Each step handles 16 KiB tensors, and even 400 bytes left behind by each would show.
-    assert max(client_growth, server_growth) < 4e6
-    assert entries == 1
+    assert np.diff(readings, axis=0).max() < 400 * 1_000
 
 
 def test_a_million_row_product_and_both_gradients_take_under_2_gb(start_server):
     needs.free_memory(4)
-    script = """
+    program = """
         import scipy.sparse
         n = 10**6
         indices, values = torch.randint(n, (2, n)), torch.randn(n)
@@ -69,21 +84,21 @@ def test_a_million_row_product_and_both_gradients_take_under_2_gb(start_server):
         close(a.grad.values(), (cotangent[rows] * b[columns]).sum(1))
     """
     server = start_server(fresh=True)
-    assert run_client(server, script) < 2e9
+    assert run_client(server, program) < 2e9
     assert peak_resident_bytes(server.process.pid) < 2e9
 
 
-def test_a_tensor_of_2_5_gib_goes_out_and_comes_back_without_spare_copies(start_server):
-    needs.free_memory(12)
-    script = """
-        import numpy
+def test_a_tensor_of_over_2_gib_goes_out_and_comes_back_without_spare_copies(start_server):
+    needs.free_memory(6)
+    program = """
+        # Each row starts one value after the last, so the operand takes no memory unless somebody copies it.
+        x = torch.arange((1 << 20) + 512, dtype=torch.int32).unfold(0, 1 << 20, 1)
         idle = resident()
-        x = torch.from_numpy(numpy.arange(5 << 27, dtype=numpy.int32))
         negated = remote.neg(x)
-        report = (peak() - idle) / (x.nbytes + negated.nbytes)
-        assert not negated.add_(x).count_nonzero()
+        report = (peak() - idle) / negated.nbytes
+        assert negated.nbytes > 2 << 30 and all(torch.equal(-row, found) for row, found in zip(x, negated, strict=True))
     """
-    assert run_client(start_server("--memory-limit", "6GiB"), script) < 1.15
+    assert run_client(start_server("--memory-limit", "6GiB"), program) < 1.15
 
 
 @pytest.mark.parametrize("nbytes", [(4 << 20) - 1, 4 << 20, (4 << 20) + 1])

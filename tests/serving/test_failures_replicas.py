@@ -1,5 +1,6 @@
 """Retries, balancing and failing over."""
 
+import random
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -85,8 +86,9 @@ def test_a_large_call_cut_half_way_is_made_again(replicas, direction):
         assert spare.traffic.sent > x.nbytes
 
 
-def test_a_replica_gone_silent_is_noticed_and_left(replicas):
-    with connect(replicas) as remote:
+def test_a_replica_gone_silent_is_noticed_and_left(replicas, hurry_pings):
+    hurry_pings(6)
+    with connect(replicas, timeout=20) as remote:
         silent = serving(replicas, remote)
         silent.process.send_signal(signal.SIGSTOP)
         try:
@@ -137,5 +139,7 @@ def test_training_is_undisturbed_by_replicas_killed_under_it(replicas):
 def test_when_every_replica_stays_down_the_timeout_ends_the_call(replicas):
     with Relay(replicas[0].address) as relay, gradwire.connect(relay.address, timeout=2) as remote:
         relay.__exit__()
+        state = random.getstate()
         with pytest.raises(gradwire.Unavailable, match=f"{relay.address}.*gave up after"):
             assert_serves(remote)
+    assert random.getstate() == state, "retries must not change what a seeded program draws next"

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import grpc
 import numpy as np
@@ -150,3 +151,23 @@ def test_a_client_outlives_its_idle_stream_and_its_expired_pin(impatient):
         time.sleep(1.4)
         assert remote.info().cache_entries == 0
         assert remote.sum(pin) == 3
+
+
+FEW_THREADS = """
+from gradwire_server import cli
+from gradwire_server.serving import server
+server._KEPT_STREAMS, server._RUNNING_CALLS = 1, 2
+cli.main()
+"""
+
+
+def test_a_stream_beyond_the_last_thread_is_busy_and_the_threads_come_back(start_server):
+    server = start_server("--queue-limit", 1, *METRICS, launcher=("-c", FEW_THREADS))
+    with server.connect() as remote, ExitStack() as stack:
+        for _ in range(4):
+            stack.enter_context(raw.Call(server.address, "NegForward"))
+        wait_until(lambda: server.metric("gradwire_open_streams") == 4)
+        assert raw.reason(raw.call(server.address, "NegForward")) == "busy"
+        assert remote.info().memory_reserved == 0
+        stack.close()
+        assert_serves(remote)

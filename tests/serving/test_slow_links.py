@@ -1,13 +1,14 @@
 """A connection that is moving data is never ended as silent.
 
-The timers run three times as fast here, and so does the link: it stands for 3 MB at 60 KB/s.
+The timers run three times as fast here, and so does the link: it stands for 2 MB at 60 KB/s. A ping sent after 12 s
+would be stuck behind that upload for twice as long as it may take.
 """
 
 import numpy as np
 import pytest
 
 import gradwire
-from gradwire.transport import attempts, targets
+from gradwire.transport import attempts
 from tests.support.relay import Relay
 
 SPEED_UP = 3
@@ -20,18 +21,16 @@ cli.main()
 
 
 @pytest.fixture(autouse=True)
-def hurried_timers(monkeypatch):
-    timers = ("grpc.keepalive_time_ms", "grpc.keepalive_timeout_ms", "grpc.http2.ping_timeout_ms")
-    options = [(name, value // SPEED_UP if name in timers else value) for name, value in targets._OPTIONS]
-    monkeypatch.setattr(targets, "_OPTIONS", options)
+def hurried_timers(hurry_pings):
+    hurry_pings(SPEED_UP)
 
 
 def test_a_slow_upload_arrives_on_one_connection(start_server):
     server = start_server(launcher=("-c", HURRIED_SERVER))
     with Relay(server.address, bits_per_second=8 * 60e3 * SPEED_UP) as link:
         with gradwire.connect(link.address, timeout=60) as remote:
-            assert remote.sum(np.ones(375_000)) == 375_000
-        assert (link.connections, link.traffic.sent // 10**6) == (1, 3)
+            assert remote.sum(np.ones(250_000)) == 250_000
+        assert (link.connections, link.traffic.sent // 10**6) == (1, 2)
 
 
 def test_a_link_too_slow_for_a_whole_chunk_gets_short_ones_on_the_next_attempt(start_server, monkeypatch):

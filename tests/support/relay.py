@@ -47,6 +47,8 @@ class Relay:
         host, _, port = address.rpartition(":")
         self._upstream = (host, int(port))
         self._rate, self._delay = bits_per_second / 8, round_trip / 2
+        # A block arrives all at once, so on a slow link a long one would look like a silence.
+        self._block_bytes = int(min(1 << 18, self._rate / 20 + 1))
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._sockets = [self._listener]
         self._client_spoke_last = False
@@ -80,7 +82,7 @@ class Relay:
     def _read(self, source, in_flight, from_client):
         frames, link_free_at = _Frames(_PREFACE_BYTES if from_client else 0), 0.0
         with suppress(OSError):
-            while block := source.recv(1 << 18):
+            while block := source.recv(self._block_bytes):
                 if from_client:
                     self.traffic.sent += len(block)
                 else:
