@@ -32,6 +32,9 @@ def node_of(name: str, **attributes: Any) -> Apply:
     return Apply(OPS[name], (), OPS[name].bind(attributes), True)
 
 
+WHERE = node_of("where")
+
+
 def record(journal: Journal, node: Apply, arguments: Sequence[Any]) -> Symbolic:
     """For arguments that `journal_for` has accepted."""
     refs = [(journal.lift_number(x) if type(x) in NUMBERS else x)._ref() for x in arguments]

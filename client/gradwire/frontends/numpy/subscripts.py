@@ -180,10 +180,20 @@ def _fill_under_mask(x: Symbolic, mask: Any, value: ArrayLike) -> bool:
     return True
 
 
+def _fill_under_whole_mask(x: Symbolic, key: Any, value: ArrayLike) -> bool:
+    """The short way for `x[x < 0] = 0`. False unless the key is a mask of the same shape, and the value a number."""
+    journal = is_number(value) and not is_number(key) and direct.journal_for((x, key))
+    if not journal or key._spec.dtype is not dtypes.BOOL or key._spec.shape != x._spec.shape:
+        return False
+    x._assign(direct.record(journal, direct.WHERE, (key, _fitted(x, value, 0), x)))
+    return True
+
+
 def write(x: Symbolic, key: Any, value: ArrayLike, *, accumulate: bool = False) -> None:
     # The whole value is read and replaced, so another thread's write in between would be lost.
     with x._recorder.journal.lock:
-        _write(x, _items(key), value, accumulate)
+        if accumulate or not _fill_under_whole_mask(x, key, value):
+            _write(x, _items(key), value, accumulate)
 
 
 @lru_cache(1024)

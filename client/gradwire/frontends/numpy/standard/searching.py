@@ -21,8 +21,6 @@ from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 
-_WHERE = direct.node_of("where")
-
 
 def argmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Symbolic:
     return as_result(reduce("argmax", comparable(array(x)), axis, keepdims))
@@ -72,5 +70,5 @@ def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Symbolic:
     if not _needs_no_promotion(*((x1, x2) if is_number(x1) else (x2, x1))):
         x1, x2 = promoted(x1, x2, beside=condition)
     if not is_number(condition) and (journal := direct.journal_for((condition, x1, x2))):
-        return direct.record(journal, _WHERE, (cast(condition, dtypes.BOOL), x1, x2))
+        return direct.record(journal, direct.WHERE, (cast(condition, dtypes.BOOL), x1, x2))
     return apply("where", cast(lift(recorder_of((condition, x1, x2)), condition), dtypes.BOOL), x1, x2)
