@@ -1,4 +1,4 @@
-"""A process that has imported torch and the kernels, and forks a server on request, in a fifth of the time of a start.
+"""A process that has imported torch and the kernels, and forks a server on request, in a twentieth of a start's time.
 
 `multiprocessing`'s fork server would do the same, but its children outlive a test run that is killed.
 """
