@@ -67,6 +67,8 @@ class Backend:
     quotient: Callable[[Tensor, int], Tensor]
     # (keys, a bound on them): the keys in stable order, and where each came from.
     sort_keys: Callable[[Tensor, int], tuple[Tensor, Tensor]]
+    # (values, the length of a slice, the size of a value): the bytes that a stable sort takes besides its results.
+    sort_workspace: Callable[[int, int, int], int]
     # (the length of a slice that torch is to sort): raises if the device cannot.
     require_sortable: Callable[[int], None]
     # (sorted rows, the number of rows): CSR's crow.

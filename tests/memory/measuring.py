@@ -15,6 +15,11 @@ from tests.memory.programs import upload
 from tests.support.servers import DEVICE, peak_resident_bytes, reset_peak_resident_bytes
 
 _M_MMAP_THRESHOLD = -3
+FLOOR = 2 << 20
+
+
+def is_tight(run):
+    return run["predicted"] <= 2 * run["measured"] + FLOOR
 
 
 def prepare_process():
@@ -44,13 +49,13 @@ def _peak():
     return peak
 
 
-def predicted_and_measured(program, specs):
+def predicted_and_measured(program, specs, data):
     checked, device, budget = plan(program, specs), torch.device(DEVICE), _Budget()
     routine = routine_of(checked)
     heap.trim()
     _peak()
     idle = _peak()
-    uploads = list(map(upload, specs))
+    uploads = [upload(spec, data) for spec in specs]
     _peak()
     inputs = [transfer.load(tensor, device) for tensor in uploads]
     outputs = executor.execute(routine, inputs.copy(), budget, device)

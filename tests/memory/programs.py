@@ -11,6 +11,7 @@ from gradwire_protos.ir.attributes import REQUIRED
 from gradwire_protos.ir.planning import has_gradient, plan, plan_step
 from gradwire_protos.ir.program import Apply, Program, gradient_of
 from gradwire_protos.ir.spec import Layout, Spec
+from gradwire_protos.ops import OPS
 from gradwire_protos.ops.indexing import selected_shape
 from gradwire_protos.wire.codec import HostTensor
 
@@ -32,6 +33,9 @@ _ATTRIBUTES = {
     "counts": [(N, N), (N - 1, N), (1, N), (N // 2, N // 2), (16, 16)],
     "steps": [(1, 1), (2, 2), (-1, 1)],
     "pad": [(2, 2), (1, 1, 3, 3)],
+    "stride": [(1, 1), (2, 2)],
+    "padding": [(0, 0), (1, 1)],
+    "groups": [1, 16],
     "size": [(2, 2), (3, 3)],
     "count": [N, N * N, ENTRIES],
     "length": [N * N],
@@ -44,13 +48,25 @@ _ATTRIBUTES = {
     "dtype": [dtypes.FLOAT32, dtypes.FLOAT64],
 }
 
+_UNKNOWNS = ENTRIES // 2
 
-# These take only particular data, or only tiny operands. The tests of a whole server cover the solver.
-LEFT_OUT = {"sparse.cg", "sparse.cg_from", "coo", "csr", "is_nonzero"}
+
+def _particular_operands(name, dtype):
+    """For the ops that random operands would not suit. `upload` knows these by their shapes."""
+    system = Spec(dtype, (_UNKNOWNS, _UNKNOWNS), Layout.COO, 2, 3 * _UNKNOWNS - 2, listed=True)
+    columns, values = Spec(dtype, (_UNKNOWNS, 8)), Spec(dtype, (ENTRIES,))
+    return {
+        "sparse.cg": [system, columns],
+        "sparse.cg_from": [system, columns, columns],
+        "coo": [Spec(dtypes.INT64, (2, ENTRIES)), values],
+        "csr": [Spec(dtypes.INT64, (N + 1,)), Spec(dtypes.INT64, (ENTRIES,)), values],
+        "is_nonzero": [Spec(dtype, (1, 1), Layout.COO, 2, ENTRIES, listed=True)],
+    }.get(name, [])
 
 
 def _inputs(dtype):
-    floats = [Spec(dtype, shape) for shape in ((N, N), (N, N), (N,), (N, 1), _IMAGE, (16, 16, 3, 3), (N, N // 2, 2))]
+    shapes = ((N, N), (N, N), (N,), (N, 1), _IMAGE, (16, 16, 3, 3), (16, 1, 3, 3), (N, N // 2, 2), (2, N * N // 2))
+    floats = [Spec(dtype, shape) for shape in shapes]
     others = [Spec(dtypes.INT64, shape) for shape in ((N,), (N, N), (2, ENTRIES), (ENTRIES,))]
     others += [Spec(dtypes.BOOL, (N, N)), Spec(dtypes.COMPLEX64, (N, N)), Spec(dtype, (ENTRIES,))]
     numbers = [Spec(kind, (), Layout.SCALAR) for kind in (dtypes.FLOAT64, dtypes.INT64)]
@@ -77,15 +93,17 @@ def _suits_the_data(step):
         return prod(selected_shape(operands[0], operands[2:])) <= 3 * N * N
     if name in ("quantile", "nanquantile"):
         return operands[1].dtype.is_inexact
+    if name in ("coo", "csr"):
+        return params["shape"] == (N, N)
     return params.get("count") == N * N if name == "nonzero" else True
 
 
-def _node(random, op, specs, usable):
+def _node(random, op, specs, usable, particular):
     """A node of this op on some of the usable values, and its results. Later values are likelier to be picked."""
     for attempt in range(4000):
         arity = len(op.operands) + op.is_variadic * random.randrange(2)
         pool = usable[-3:] if attempt < 10 else usable
-        inputs = tuple(random.choice(random.choice((pool, usable))) for _ in range(arity))
+        inputs = particular or tuple(random.choice(random.choice((pool, usable))) for _ in range(arity))
         with suppress(InvalidArgument, LimitExceeded):
             step = plan_step(Apply(op, inputs, _params(random, op)), tuple(specs[number] for number in inputs))
             largest = max(prod(spec.values_shape) for spec in (*step.operands, *step.results))
@@ -94,23 +112,35 @@ def _node(random, op, specs, usable):
     raise LookupError(f"nothing here fits {op.name}: add operands or attributes for it")
 
 
-def program_of(random, ops, dtype, *, is_dense=False):
+def program_of(random, ops, dtype):
     """These ops in turn, and the specs of the inputs. Every result that no later op reads is an output."""
-    offered = _inputs(dtype)
-    specs, nodes = offered.copy(), []
+    specs = _inputs(dtype)
     # The plain matrices are there several times, so that most ops get them.
-    usable = [number for number, spec in enumerate(specs) if not (is_dense and spec.is_sparse)] + [0, 1] * 5
+    usable, particular = [*range(len(specs))] + [0, 1] * 5, []
     for op in ops:
-        node, results = _node(random, op, specs, usable)
+        added = _particular_operands(op.name, dtype)
+        particular.append(tuple(range(len(specs), len(specs) + len(added))))
+        specs += added
+    arity = len(specs)
+    # Transposes stand in for strided operands.
+    turned = [number for number in range(arity) if specs[number].shape == (N, N) and not specs[number].is_sparse]
+    nodes = [Apply(OPS["t"], (number,), OPS["t"].bind({})) for number in turned]
+    usable += range(arity, arity + len(turned))
+    specs += [specs[number] for number in turned]
+    offered = len(specs)
+    for op, operands in zip(ops, particular, strict=True):
+        node, results = _node(random, op, specs, usable, operands)
         nodes.append(node)
         # A computed integer would be out of range as an index.
         usable += [n for n, spec in enumerate(results, len(specs)) if spec.dtype.is_inexact] * 2
         specs += results
-    read = {number for node in nodes for number in node.inputs}
-    kept = [number for number in range(len(specs)) if number in read or number >= len(offered)]
+    read = {number for node in nodes[len(turned) :] for number in node.inputs}
+    nodes = [node for number, node in enumerate(nodes, arity) if number in read or number >= offered]
+    read |= {number for node in nodes for number in node.inputs}
+    kept = [number for number in range(len(specs)) if number in read or number >= offered]
     renumbered = {old: new for new, old in enumerate(kept)}
     nodes = [node.with_inputs(tuple(map(renumbered.get, node.inputs))) for node in nodes]
-    inputs = [specs[number] for number in kept if number < len(offered)]
+    inputs = [specs[number] for number in kept if number < arity]
     outputs = tuple(renumbered[number] for number in kept if number not in read)
     return Program(len(inputs), tuple(nodes), outputs), inputs
 
@@ -127,19 +157,39 @@ def differentiated(program, inputs):
     return gradient_of(program, wanted, seeded), [*inputs, *cotangents]
 
 
-def upload(spec):
-    """Indices are in range for any op, and a sparse tensor has as many distinct positions as fit, out of order."""
+def _system(spec):
+    """A tridiagonal matrix that is positive definite, out of order."""
+    diagonal = np.arange(_UNKNOWNS)
+    rows, columns = np.r_[diagonal, diagonal[1:], diagonal[:-1]], np.r_[diagonal, diagonal[:-1], diagonal[1:]]
+    values = np.where(rows == columns, 100, -1).astype(spec.dtype.storage)
+    return HostTensor(spec, values, (np.stack([rows, columns]),))
+
+
+def _values(spec, data):
+    count = prod(spec.values_shape)
+    if spec.shape == (N + 1,):
+        return np.arange(N + 1) * (ENTRIES // N)
+    if not spec.dtype.is_inexact and spec.dtype is not dtypes.BOOL:
+        return np.arange(count) * 7 % (N // 2) if data == "distinct" else np.full(count, 1)
+    cycle = {"distinct": np.linspace(0.1, 0.9, 1009), "ties": [0.5] * 1009, "nans": [0.5, np.nan, 0.5] * 337}[data]
+    return np.resize(np.array(cycle).astype(spec.dtype.storage), count)
+
+
+def upload(spec, data):
+    """Indices are in range for any op, and a sparse tensor has as many distinct positions as fit, out of order.
+
+    Unless `data` is "distinct", all indices and values are equal, or else NaN, and one sparse position is repeated.
+    """
     if spec.layout is Layout.SCALAR:
         return HostTensor(spec, np.array(0.5 if spec.dtype.is_inexact else 1))
-    count = prod(spec.values_shape)
-    if spec.dtype.is_inexact or spec.dtype is dtypes.BOOL:
-        values = np.resize(np.linspace(0.1, 0.9, 1009).astype(spec.dtype.storage), count)
-    else:
-        values = np.arange(count) * 7 % (N // 2)
-    values = values.reshape(spec.values_shape)
+    if spec.shape == (_UNKNOWNS, _UNKNOWNS):
+        return _system(spec)
+    values = _values(spec, data).reshape(spec.values_shape)
     if not spec.is_sparse:
         return HostTensor(spec, values)
     keys = np.arange(spec.nnz)[::-1] * max(prod(spec.sparse_shape) // spec.nnz, 1) % prod(spec.sparse_shape)
+    if data != "distinct":
+        keys[:32] = keys[0]
     if spec.layout is Layout.COO:
         return HostTensor(spec, values, (np.stack(np.unravel_index(keys, spec.sparse_shape)),))
     return HostTensor(spec, values, (np.arange(N + 1) * (ENTRIES // N), keys % N))

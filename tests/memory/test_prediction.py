@@ -3,34 +3,50 @@
 import json
 
 from gradwire_protos.ops import OPS
-from tests.memory.programs import LEFT_OUT
+from tests.memory.measuring import FLOOR
 from tests.serving.helpers import run_python
 from tests.support import needs
 from tests.support.servers import DEVICE
 
 # The kernel counts resident pages in batches. Each matrix here has 1 MiB or more.
 NOISE = 512 << 10
-FLOOR = 4 << 20
+# With one of these, the prediction may be this many times the peak.
+# MKL's buffers for a length with a large prime factor are allowed for in full, but not always used.
+LOOSER_OPS = {"fft.c2r": 7}
+# These ask for memory as they run, on top of the program's predicted peak, which may lie at another step.
+LOOSER = LOOSER_OPS | {"to_sparse": 4, "to_sparse_csr": 4}
 
 
 def survey(kind, seeds):
     needs.linux()
     run = run_python("-m", "tests.memory.survey", kind, 0, seeds, GRADWIRE_TEST_DEVICE=DEVICE)
     assert run.returncode == 0, run.stderr
-    rows = [json.loads(line) for line in run.stdout.splitlines()]
-    assert [row for row in rows if row["measured"] > row["predicted"] + NOISE] == []
-    return rows
+    return [json.loads(line) for line in run.stdout.splitlines()]
 
 
-def test_no_op_or_gradient_takes_more_than_predicted():
-    assert {row["ops"][0] for row in survey("each-op", 1)} == OPS.keys() - LEFT_OUT
+def too_low(rows):
+    return [row for row in rows if any(run["measured"] > run["predicted"] + NOISE for run in row["runs"])]
 
 
-def test_no_program_or_second_derivative_takes_more_than_predicted():
-    assert sum(row["order"] == 2 for row in survey("any-ops", 12)) >= 8
+def too_high(rows, looser):
+    """A prediction comes from specs alone, so it is held to the data that takes most. A GPU's are left high."""
+
+    def is_near(row):
+        factor = max(looser.get(name, 2) for name in row["ops"])
+        return any(run["predicted"] <= factor * run["measured"] + FLOOR for run in row["runs"])
+
+    return [row for row in rows if DEVICE == "cpu" and not is_near(row)]
 
 
-def test_programs_of_common_ops_and_their_gradients_take_at_least_half_the_prediction():
-    rows = survey("common-ops", 25)
-    assert [row for row in rows if row["predicted"] > 2 * row["measured"] + FLOOR] == []
-    assert sum(row["measured"] > 2 * FLOOR for row in rows) >= 25
+def test_every_op_and_its_two_derivatives_take_between_half_the_prediction_and_all_of_it():
+    rows = survey("each-op", 1)
+    assert {row["ops"][0] for row in rows} == OPS.keys()
+    assert too_low(rows) == []
+    assert too_high(rows, LOOSER_OPS) == []
+
+
+def test_so_do_random_programs_of_any_ops():
+    rows = survey("any-ops", 20)
+    assert sum(row["order"] == 2 and row["runs"][-1]["measured"] > 4 * FLOOR for row in rows) >= 15
+    assert too_low(rows) == []
+    assert too_high(rows, LOOSER) == []

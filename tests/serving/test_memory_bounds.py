@@ -56,7 +56,7 @@ FAMILIES = {
     "convolution": lambda r, n: r._apply("convolution", dense(n // 8192, 2, 32, 32), dense(4, 2, 5, 5), padding=2),
     "transposed convolution": lambda r, n: r._apply(
         "convolution",
-        *(dense(*x, dtype=torch.float64) for x in ((2, 3, n // 256), (3, 2, 9))),
+        *(dense(*x, dtype=torch.float64) for x in ((2, 3, n // 32), (3, 2, 9))),
         transposed=True,
         stride=2,
     ),

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.planning import Step
-from gradwire_protos.ir.program import Apply, Vjp
+from gradwire_protos.ir.program import Vjp
 from gradwire_server.engine.routines import coalesced
 from gradwire_server.kernels import KERNELS
-from gradwire_server.kernels.registry import Context
+from gradwire_server.kernels.registry import Context, lone_op
 from gradwire_server.sparse.sums import take
 from gradwire_server.sparse.tensor import Sparse, Value, dense_form, map_values, values_of
 from gradwire_server.torch_types import cast, workable
@@ -22,22 +22,10 @@ def _vjp_of(step: Step) -> Vjp:
     return step.node
 
 
-def _lone_op(node: Vjp) -> Apply | None:
-    """The one op that is differentiated, if nobody asked for its results."""
-    sole = node.program.sole_node()
-    return sole if isinstance(sole, Apply) and not node.with_outputs else None
-
-
 def _split(node: Vjp, operands: list[Value]) -> tuple[list[Value], list[Value], list[Value]]:
     """The program's inputs, its saved results, and the cotangents."""
     arity, seeds_from = node.program.arity, node.program.arity + len(node.saved)
     return operands[:arity], operands[arity:seeds_from], operands[seeds_from:]
-
-
-def has_rule(step: Step) -> bool:
-    node = _vjp_of(step)
-    sole = _lone_op(node)
-    return bool(sole and KERNELS[sole.name].backward and node.saved == sole.op.saves and node.seeded == (0,))
 
 
 def by_rule(step: Step, operands: list[Value], context: Context) -> list[Value]:
@@ -68,7 +56,7 @@ def by_autograd(
     for position in node.wanted:
         inputs[position] = map_values(inputs[position], _variable)
     variables = [values_of(inputs[position]) for position in node.wanted]
-    outputs = forward(inputs, graph_only=_lone_op(node) is not None)
+    outputs = forward(inputs, graph_only=lone_op(node) is not None)
     seeds = [
         (values_of(outputs[i]), _matched(given, outputs[i])) for i, given in zip(node.seeded, cotangents, strict=True)
     ]

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from gradwire_protos.errors import Error, InvalidArgument, LimitExceeded, NotConverged
 from gradwire_protos.ir.planning import Plan, Step
-from gradwire_protos.ir.program import Apply
+from gradwire_protos.ir.program import Apply, Vjp
 from gradwire_server import backend
 from gradwire_server.engine import differentiation, reuse
 from gradwire_server.engine.routines import Instruction, Routine, cast_value, coalesced, routine_of
+from gradwire_server.kernels import has_rule
 from gradwire_server.kernels.expectations import Expectations
 from gradwire_server.kernels.registry import Budget, Context
 from gradwire_server.memory import prediction
@@ -98,7 +99,7 @@ class _Run:
                 claimed = self._claimed
                 try:
                     if instruction.is_uncounted and instruction.step.has_uncounted_operand:
-                        self._reserve_for_counted(instruction, values)
+                        self._reserve_for_counted(instruction, values, len(path))
                     if instruction.inner is None:
                         self._apply(instruction, values, path, position, graph_only)
                     else:
@@ -121,11 +122,11 @@ class _Run:
                     self._claimed -= claims.pop(number, 0)
         return [coalesced(values[number]) for number in routine.plan.program.outputs]
 
-    def _reserve_for_counted(self, instruction: Instruction, values: list[Any]) -> None:
+    def _reserve_for_counted(self, instruction: Instruction, values: list[Any], derivatives: int) -> None:
         """Admits a step again, now that the number of entries in its operands is known."""
         operands = [values[number] for number in instruction.inputs]
         counts = [len(values_of(x)) if isinstance(x, Sparse) else None for x in operands]
-        self.reserve(prediction.of_counted_step(instruction.step, counts))
+        self.reserve(prediction.of_counted_step(instruction.step, counts, derivatives))
 
     def _keep_claims_of_results(
         self, instruction: Instruction, values: list[Any], claimed_before: int, claims: dict[int, int]
@@ -165,7 +166,7 @@ class _Run:
         assert instruction.inner is not None
         operands = [values[number] for number in instruction.inputs]
         step, first = instruction.step, instruction.first_result
-        if differentiation.has_rule(step):
+        if isinstance(step.node, Vjp) and has_rule(step.node):
             op_step, op_path = instruction.inner.plan.steps[0], (*path, 0)
             try:
                 results = differentiation.by_rule(step, operands, self.context_for(op_step, op_path))

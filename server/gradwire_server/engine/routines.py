@@ -11,7 +11,7 @@ from gradwire_protos.ir.program import Apply
 from gradwire_protos.ir.spec import Spec
 from gradwire_server.engine import effort, reuse
 from gradwire_server.kernels import KERNELS
-from gradwire_server.memory import costs, traits
+from gradwire_server.memory import costs
 from gradwire_server.sparse.tensor import Sparse, Value, map_values, values_of
 from gradwire_server.torch_types import TORCH, cast, working_type
 
@@ -80,7 +80,8 @@ def _is_trimmed(step: Step) -> bool:
     # A transform's gradient is cropped from the longer signal.
     inner = step.inner.steps if step.inner else ()
     specs = [spec for each in (step, *inner) for spec in (*each.operands, *each.results)]
-    return not traits.is_view(step) and max(map(costs.of_values, specs)) >= traits.LARGE_BYTES
+    is_large = max([spec.values_bytes for spec in specs]) >= costs.LARGE_BYTES
+    return is_large and (step.inner is not None or not costs.Costs(step).is_view)
 
 
 def _call_of(step: Step) -> tuple[Any, dict[str, Any], tuple[Any, ...], torch.dtype | None]:

@@ -8,31 +8,36 @@ from torch import Tensor
 
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import DType, Number
-from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.spec import Shape
 from gradwire_server.kernels.direct import unless_empty
 from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.usage import Form, Sizes, Use, elements, one_pass, view
 from gradwire_server.sparse.sums import take
 from gradwire_server.torch_types import TORCH, converted, movable
 
 
-@kernel("full", workspace=0)
+@kernel("full", usage=one_pass(casts=0))
 def full(context: Context, *, shape: Shape, value: Number, dtype: DType) -> Tensor:
     fill = torch.full((), value, dtype=TORCH[dtypes.of_number(value)], device=context.device)
     return converted(fill, TORCH[dtype]).expand(shape).contiguous()
 
 
-@kernel("arange", workspace=0)
+@kernel("arange", usage=one_pass())
 def arange(context: Context, *, count: int) -> Tensor:
     return torch.arange(count, device=context.device)
 
 
-@kernel("expand", promotes=False, workspace=0)
+@kernel("expand", promotes=False, usage=view(Form.STRIDED_VIEW))
 def expand(context: Context, x: Tensor, *, shape: Shape) -> Tensor:
     return x.expand(shape)
 
 
-@kernel("roll", promotes=False)
+def _roll_use(sizes: Sizes) -> Use:
+    between = sizes.result * (len(sizes.params["shifts"]) > 1)
+    return Use(between, between, form=Form.ROW_MAJOR, casts=sizes.moving_casts())
+
+
+@kernel("roll", promotes=False, usage=_roll_use)
 @unless_empty
 def roll(context: Context, x: Tensor, *, shifts: Shape, dims: Shape) -> Tensor:
     rolled = movable(x) if dims and x.ndim else movable(x).reshape(-1)
@@ -50,11 +55,15 @@ def _triangle(context: Context, x: Tensor, *, function: Callable[[Tensor, int], 
     return function(movable(x), min(max(diagonal, -x.shape[-2]), x.shape[-1]))
 
 
-kernel("tril", promotes=False, workspace=0.5)(partial(_triangle, function=torch.tril))
-kernel("triu", promotes=False, workspace=0.5)(partial(_triangle, function=torch.triu))
+def _triangle_use(sizes: Sizes) -> Use:
+    return Use(form=Form.ROW_MAJOR, casts=0 if sizes.dtype.is_inexact else sizes.moving_casts())
 
 
-@kernel("diagonal", promotes=False, workspace=0)
+kernel("tril", promotes=False, usage=_triangle_use)(partial(_triangle, function=torch.tril))
+kernel("triu", promotes=False, usage=_triangle_use)(partial(_triangle, function=torch.triu))
+
+
+@kernel("diagonal", promotes=False, usage=one_pass(casts=0))
 @unless_empty
 def diagonal(context: Context, x: Tensor, *, offset: int, dim1: int, dim2: int) -> Tensor:
     # A view would keep the whole matrix alive.
@@ -72,11 +81,23 @@ def _sources(positions: Tensor, length: int, mode: str) -> Tensor:
     return torch.minimum(positions.remainder_(period), period - repeats_edge - positions)
 
 
-def _position_bytes(step: Step) -> int:
-    return 0 if 0 in step.results[0].shape else 32 * sum(step.results[0].shape)
+def _edges_use(sizes: Sizes) -> Use:
+    """Each padded dim is gathered in turn, by a vector of positions."""
+    result, pad = sizes.results[0], sizes.params["pad"]
+    if 0 in result.shape:
+        return Use()
+    between = sizes.largest * min(len(pad) // 2 - 1, 2) if pad else 0
+    positions = sum(result.shape[result.ndim - len(pad) // 2 :])
+    adding = sizes.adding(positions, elements(result), elements(sizes.x), repeats=1 + 2 * max(pad, default=0))
+    # Cropping has a gradient of its own.
+    crops = min(pad, default=0) < 0
+    cropping, form = sizes.largest * crops, Form.UNKNOWN if crops else Form.ROW_MAJOR
+    return Use(
+        between + 32 * positions, between + adding + cropping, 8 * positions, form=form, casts=sizes.moving_casts()
+    )
 
 
-@kernel("pad_edges", promotes=False, extra_bytes=_position_bytes)
+@kernel("pad_edges", promotes=False, usage=_edges_use)
 @unless_empty
 def pad_edges(context: Context, x: Tensor, *, pad: Shape, mode: str) -> Tensor:
     padded = movable(x)

@@ -1,15 +1,14 @@
 """Conjugate gradients with a Jacobi preconditioner, differentiated by a second solve."""
 
-from math import prod
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.ir.planning import Step
 from gradwire_server import derived
 from gradwire_server.kernels.registry import Context, backward_of, kernel
+from gradwire_server.kernels.usage import Keeps, Sizes, Use, elements, sorting
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.matrix import matrix_of, sample_product
 from gradwire_server.sparse.pattern import Pattern
@@ -115,14 +114,17 @@ def _columns(context: Context, b: Tensor) -> Tensor:
     return _double(context, b).reshape(len(b), -1)
 
 
-def _iteration_bytes(step: Step) -> int:
-    """A dozen vectors for each column, and the index work of comparing `a` with its adjoint."""
-    a, b = step.operands[:2]
-    itemsize = 16 if step.results[0].dtype.is_complex else 8
-    return 12 * itemsize * prod(b.shape) + 40 * a.shape[0] + (64 + 5 * itemsize) * prod(a.values_shape)
+def _iteration_use(sizes: Sizes) -> Use:
+    """Ten vectors for each column, and the index work of comparing `a` with its adjoint."""
+    a, b = sizes.operands[:2]
+    itemsize, entries = 16 if sizes.dtype.is_complex else 8, elements(a)
+    solving = 10 * itemsize * elements(b) + 40 * a.shape[0] + (48 + 5 * itemsize) * entries + sorting(entries)
+    kept = itemsize * (elements(b) + entries) + 48 * entries
+    backward = solving + 2 * itemsize * elements(b)
+    return Use(solving, backward, kept, Keeps.NOTHING, kept, backward, casts=0, derives_forms=True)
 
 
-@kernel("sparse.cg", "sparse.cg_from", promotes=False, workspace=0, extra_bytes=_iteration_bytes)
+@kernel("sparse.cg", "sparse.cg_from", promotes=False, usage=_iteration_use)
 def cg(context: Context, a: Sparse, b: Tensor, x0: Tensor | None = None, *, rtol: float, maxiter: int | None) -> Tensor:
     if not b.numel():
         return b

@@ -12,6 +12,18 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ops import OPS
 from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.usage import (
+    UNMEASURED,
+    Form,
+    Keeps,
+    Sizes,
+    Usage,
+    Use,
+    by_type,
+    copies,
+    elements,
+    one_pass,
+)
 from gradwire_server.sparse.tensor import Value, map_values
 from gradwire_server.torch_types import TORCH, cast, is_inexact, workable, working_type
 
@@ -59,7 +71,46 @@ def _call(
     return map_values(x, lambda values: function(*(promoted(context, each) for each in (values, *others)), **params))
 
 
+def _logical_use(sizes: Sizes) -> Use:
+    """torch converts both operands to their common type, though the result is a mask."""
+    common = torch.promote_types(*(working_type(TORCH[spec.dtype]) for spec in sizes.operands))
+    others = [spec for spec in sizes.operands if working_type(TORCH[spec.dtype]) != common]
+    return Use(common.itemsize * sum(map(elements, others)), form=Form.ONE_PASS)
+
+
+def _test_use(sizes: Sizes) -> Use:
+    """torch first makes the magnitudes, and a mask for each condition."""
+    return Use(sizes.largest + 2 * elements(sizes.x), form=Form.ONE_PASS)
+
+
+# For the functions that have been measured. A one-pass function's number is the temporaries of its gradient formula.
+_USAGES: dict[str, Usage] = {
+    name: usage
+    for names, usage in (
+        ("ceil floor trunc", one_pass()),
+        ("sigmoid", one_pass(0, Keeps.RESULTS)),
+        ("exp2", one_pass(1, Keeps.RESULTS)),
+        ("tan rsqrt reciprocal", one_pass(2, Keeps.RESULTS)),
+        ("fmax fmin clamp_min clamp_max", one_pass(0.5, Keeps.OPERANDS)),
+        ("sin sinh cosh log2 log10 lgamma digamma", one_pass(1, Keeps.OPERANDS)),
+        ("maximum minimum", one_pass(1.5, Keeps.OPERANDS)),
+        ("cos atan", one_pass(2, Keeps.OPERANDS)),
+        ("asinh atanh logaddexp", one_pass(3, Keeps.OPERANDS)),
+        ("acosh", by_type(one_pass(3, Keeps.OPERANDS), complex=one_pass(5, Keeps.OPERANDS, graph=3))),
+        ("asin erf erfc erfinv", one_pass(4, Keeps.OPERANDS, graph=3)),
+        ("atan2", one_pass(5, Keeps.OPERANDS, graph=5.5)),
+        ("hypot copysign", one_pass(1, Keeps.BOTH)),
+        ("angle", by_type(one_pass(0, Keeps.OPERANDS), complex=copies(1, 3.25, keeps=Keeps.OPERANDS, second=3.5))),
+        ("logical_and logical_or logical_xor", _logical_use),
+        ("signbit logical_not bitwise_xor bitwise_left_shift bitwise_right_shift", one_pass()),
+        ("isinf isfinite", _test_use),
+        ("softmax", copies(0, 0.25, keeps=Keeps.RESULTS, second=7.5, form=Form.ROW_MAJOR)),
+        ("cumsum", copies(0, 2, form=Form.ROW_MAJOR)),
+    )
+    for name in names.split()
+}
+
 for _op in OPS.values():
     if _op.kernel:
         _forward = partial(_call, attrgetter(_op.kernel)(torch), _works_in_place(_op.kernel))
-        kernel(_op.name, promotes=False, workspace=0.5)(_forward)
+        kernel(_op.name, promotes=False, usage=_USAGES.get(_op.name, UNMEASURED))(_forward)

@@ -2,14 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import prod
 
 import torch
 from torch import Tensor
 
+from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Number
+from gradwire_protos.ir.spec import Spec
+from gradwire_protos.ops.common import entries_with
 from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.usage import Form, Keeps, Sizes, Usage, Use, by_type, copies, elements, merging, one_pass
 from gradwire_server.sparse.tensor import Sparse, Value, align, dense_form, map_values, merged_sum, sample
 from gradwire_server.torch_types import is_inexact, scaled
+
+_LARGEST_ALPHA = 1e38
 
 
 def _abs(x: Tensor) -> Tensor:
@@ -19,16 +26,31 @@ def _abs(x: Tensor) -> Tensor:
     return x if x.dtype == torch.bool else x.abs()
 
 
+def _abs_use(sizes: Sizes) -> Use:
+    if sizes.is_complex:
+        return copies(1, 1, keeps=Keeps.OPERANDS, second=5.5, form=Form.ONE_PASS)(sizes)
+    # Under autograd, it is a product with the signs.
+    return copies(2 * sizes.is_differentiated, 0, kept=1, form=Form.ONE_PASS)(sizes)
+
+
+def _part_use(sizes: Sizes) -> Use:
+    return Use(form=Form.STRIDED_VIEW, casts=None if sizes.x.dtype.itemsize < 4 else 0)
+
+
 # These can write over an operand that is no longer needed.
-_REUSING: dict[str, Callable[..., Tensor]] = {
-    name: getattr(torch, name) for name in ("neg", "sqrt", "tanh", "exp", "log")
+_REUSING: dict[str, Usage] = {
+    "neg": one_pass(),
+    "sqrt": one_pass(1, Keeps.RESULTS),
+    "tanh": one_pass(0, Keeps.RESULTS),
+    "exp": one_pass(0, Keeps.RESULTS),
+    "log": one_pass(0, Keeps.OPERANDS),
 }
-_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
-    "abs": _abs,
-    "relu": lambda x: x if x.dtype == torch.bool else x.relu(),
-    "conj": torch.conj_physical,
-    "real": torch.real,
-    "imag": torch.imag,
+_UNARY: dict[str, tuple[Callable[[Tensor], Tensor], Usage]] = {
+    "abs": (_abs, _abs_use),
+    "relu": (lambda x: x if x.dtype == torch.bool else x.relu(), one_pass(0, Keeps.RESULTS)),
+    "conj": (torch.conj_physical, by_type(copies(form=Form.ALIAS, passes_cotangent=True), complex=one_pass())),
+    "real": (torch.real, _part_use),
+    "imag": (torch.imag, _part_use),
 }
 
 
@@ -40,13 +62,17 @@ def _reusing(function: Callable[..., Tensor], context: Context, x: Value) -> Val
     return function(x, out=context.out) if isinstance(x, Tensor) else map_values(x, function)
 
 
-for _name, _function in _REUSING.items():
-    kernel(_name, workspace=0)(partial(_reusing, _function))
-for _name, _function in _UNARY.items():
-    kernel(_name, promotes=_name != "real", workspace=0)(partial(_unary, _function))
+for _name, _usage in _REUSING.items():
+    kernel(_name, usage=_usage)(partial(_reusing, getattr(torch, _name)))
+for _name, (_function, _usage) in _UNARY.items():
+    kernel(_name, promotes=_name != "real", usage=_usage)(partial(_unary, _function))
 
 
-@kernel("pow")
+def _integer_power_use(sizes: Sizes) -> Use:
+    return Use(16 * elements(sizes.x) * (sizes.dtype is not dtypes.INT64), form=Form.ONE_PASS)
+
+
+@kernel("pow", usage=by_type(one_pass(2, Keeps.OPERANDS), integer=_integer_power_use))
 def power(context: Context, x: Value, *, p: Number) -> Value:
     # torch refuses an exponent that a narrow integer type cannot hold.
     exponent = int(p) if isinstance(p, bool) else p
@@ -65,10 +91,29 @@ def combine(x: Value, y: Value, function: Callable[[Tensor, Tensor], Tensor]) ->
 
 def _takes_alpha(x: Tensor, alpha: Number) -> bool:
     """torch's own `alpha` must fit the operands' type."""
-    return x.is_floating_point() and type(alpha) in (int, float) and abs(alpha) < 1e38
+    return x.is_floating_point() and type(alpha) in (int, float) and abs(alpha) < _LARGEST_ALPHA
 
 
-@kernel("add")
+def combining_bytes(sizes: Sizes, *operands: Spec) -> int:
+    """The temporaries of `combine` or `align`: both operands in the result's form, and the merge of their patterns."""
+    result = sizes.results[0]
+    if not result.is_sparse:
+        return sum([prod(spec.shape) * sizes.itemsize for spec in operands if spec.is_sparse])
+    entries = sum([entries_with(spec, result.sparse_dim) or 0 for spec in operands])
+    return 2 * sizes.result + 8 * entries + merging(entries)
+
+
+def _sum_use(sizes: Sizes, *, negates: bool = False) -> Use:
+    alpha = sizes.params["alpha"]
+    is_fused = sizes.dtype.is_inexact and not sizes.is_complex and not sizes.is_sparse and type(alpha) in (int, float)
+    scaling = sizes.result * (alpha != 1 and not (is_fused and abs(alpha) < _LARGEST_ALPHA))
+    if not sizes.is_sparse:
+        return Use(scaling, form=Form.ONE_PASS, passes_cotangent=alpha == 1 and not negates)
+    positions = 8 * sum([spec.nnz or 0 for spec in sizes.operands])
+    return Use(combining_bytes(sizes, *sizes.operands) + scaling, sizes.result, positions, form=Form.ONE_PASS)
+
+
+@kernel("add", usage=_sum_use)
 def add(context: Context, x: Value, y: Value, *, alpha: Number, union: bool) -> Value:
     if isinstance(x, Tensor) and isinstance(y, Tensor) and _takes_alpha(x, alpha):
         return torch.add(x, y, alpha=alpha, out=context.out)
@@ -76,7 +121,7 @@ def add(context: Context, x: Value, y: Value, *, alpha: Number, union: bool) -> 
     return merged or combine(x, y, lambda left, right: left + scaled(right, alpha))
 
 
-@kernel("sub")
+@kernel("sub", usage=partial(_sum_use, negates=True))
 def sub(context: Context, x: Value, y: Value, *, alpha: Number, union: bool) -> Value:
     if isinstance(x, Tensor) and isinstance(y, Tensor) and _takes_alpha(x, alpha):
         return torch.sub(x, y, alpha=alpha, out=context.out)
@@ -94,14 +139,39 @@ def _scale(x: Value, y: Value, function: Callable[[Tensor, Tensor], Tensor], *, 
     return y.with_values(function(sample(x, y.pattern, len(y.shape)), y.values))
 
 
-@kernel("mul")
+def sampling_use(sizes: Sizes, dense: Spec, sparse: Spec) -> Use:
+    """That of `sample`."""
+    count, made = sparse.nnz or 0, elements(sparse)
+    is_whole = dense.shape[: sparse.sparse_dim] == sparse.sparse_shape and dense.ndim == sparse.ndim
+    adding = sizes.adding(count, made, elements(dense), repeats=1 if is_whole else None)
+    return Use((0 if is_whole else 24) * count, adding, 8 * count)
+
+
+def _scale_use(sizes: Sizes, *, formula: int) -> Use:
+    """`formula` is how many temporaries the gradients of the dense op have."""
+    x, y = sizes.operands
+    if not sizes.is_sparse:
+        # A product's second derivative is two more products.
+        return one_pass(formula, Keeps.OPERANDS, **({} if formula else {"graph": 0, "second": 1}))(sizes)
+    if x.is_sparse and y.is_sparse:
+        aligned = 2 * (sizes.of(x) + sizes.of(y) if sizes.params["union"] or formula else sizes.result)
+        kept = aligned + 8 * ((x.nnz or 0) + (y.nnz or 0))
+        return Use(combining_bytes(sizes, x, y), (1 + formula / 2) * aligned, kept, Keeps.NOTHING)
+    sampling = sampling_use(sizes, *((y, x) if x.is_sparse else (x, y)))
+    own = (1 + formula) * sizes.result
+    backward, factors = sampling.backward + own, 2 * sizes.result
+    forward = sampling.forward + sizes.result
+    return Use(forward, backward, sampling.kept + factors, Keeps.NOTHING, graph=own, second=backward + factors)
+
+
+@kernel("mul", usage=partial(_scale_use, formula=0))
 def mul(context: Context, x: Value, y: Value, *, union: bool) -> Value:
     if isinstance(x, Tensor) and isinstance(y, Tensor):
         return torch.mul(x, y, out=context.out)
     return _scale(x, y, torch.mul, union=union)
 
 
-@kernel("div")
+@kernel("div", usage=partial(_scale_use, formula=2))
 def div(context: Context, x: Value, y: Value, *, union: bool) -> Value:
     if isinstance(x, Tensor) and isinstance(y, Tensor):
         return torch.div(x, y, out=context.out)

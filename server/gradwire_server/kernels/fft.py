@@ -8,13 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwire_protos.ir.planning import Step
-from gradwire_protos.ir.program import Apply
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims
 from gradwire_protos.ops.fft import halved, resized, signal_lengths
 from gradwire_server import backend
 from gradwire_server.kernels.registry import Context, backward_of, kernel
+from gradwire_server.kernels.usage import Form, Sizes, Use, elements
 from gradwire_server.torch_types import TORCH, cast
 
 # cuFFT transforms at most three dims at once.
@@ -146,12 +145,11 @@ def _reweigh(half: Tensor, signal: Signal, paired: float) -> Tensor:
     return half * make(length, paired, half.ndim - last - 1, half.dtype, half.device)
 
 
-def _temporary_bytes(step: Step, *, from_half: bool = False) -> int:
+def _transform_use(sizes: Sizes, *, from_half: bool = False) -> Use:
     """Copies of the spectrum, and what MKL or cuFFT takes for itself."""
-    assert isinstance(step.node, Apply)
-    x, result, params = step.operands[0], step.results[0], step.node.params
+    x, result, params = sizes.x, sizes.results[0], sizes.params
     if not prod(x.shape) or not prod(result.shape):
-        return 0
+        return Use()
     side, signal = backend.active(), signal_lengths(x.shape, params["dim"], params["lengths"], from_half=from_half)
     fitted = resized(x.shape, halved(signal) if from_half else signal)
     itemsize = TORCH[result.dtype].to_complex().itemsize
@@ -167,7 +165,18 @@ def _temporary_bytes(step: Step, *, from_half: bool = False) -> int:
         copies += (len(signal) > 1) + 1 + side.needs_hermitian_input
     awkward = max((length for length in signal.values() if pow(_SMALL_PRIMES, 63, length)), default=0)
     twiddles = 2 * itemsize * max(signal.values(), default=0)
-    return int(copies) * spectrum + twiddles + side.fft_workspace(spectrum, itemsize * awkward)
+    forward = int(copies) * spectrum + twiddles + side.fft_workspace(spectrum, itemsize * awkward)
+    # A real operand of a real transform needs only the precision of the result.
+    is_real = "onesided" in params
+    needed = itemsize // 2 if is_real else itemsize
+    casts = (
+        (prod(fitted) if from_half else elements(x))
+        * needed
+        * (x.dtype.itemsize != needed or x.dtype.is_complex == is_real)
+    )
+    # The adjoint weighs the bins and transforms them back, and its result is cropped or padded.
+    backward = forward + spectrum * (1 + is_real * (1 + (len(signal) > 1) + side.needs_hermitian_input))
+    return Use(forward, backward, casts=casts + sizes.casts(result))
 
 
 def _empty(context: Context, x: Tensor) -> Tensor:
@@ -175,7 +184,7 @@ def _empty(context: Context, x: Tensor) -> Tensor:
     return x.new_zeros(context.result.shape, dtype=TORCH[context.result.dtype])
 
 
-@kernel("fft.c2c", workspace=0, extra_bytes=_temporary_bytes)
+@kernel("fft.c2c", usage=_transform_use)
 def c2c(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool) -> Tensor:
     if not x.numel():
         return _empty(context, x)
@@ -193,7 +202,7 @@ def c2c_backward(
     return (_resize(_transform(cotangent, dims, _ADJOINT_NORM[norm], not forward), x.shape),)
 
 
-@kernel("fft.r2c", promotes=False, workspace=0, extra_bytes=_temporary_bytes)
+@kernel("fft.r2c", promotes=False, usage=_transform_use)
 def r2c(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool, onesided: bool) -> Tensor:
     if not x.numel():
         return _empty(context, x)
@@ -220,7 +229,7 @@ def r2c_backward(
     return (_resize(_to_half_adjoint(cotangent, signal, norm, forward), x.shape),)
 
 
-@kernel("fft.c2r", promotes=False, workspace=0, extra_bytes=partial(_temporary_bytes, from_half=True))
+@kernel("fft.c2r", promotes=False, usage=partial(_transform_use, from_half=True))
 def c2r(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool) -> Tensor:
     if not x.numel():
         return _empty(context, x)
@@ -245,11 +254,16 @@ def _roll(x: Tensor, dim: Shape, sign: int) -> Tensor:
     return x.roll([sign * (x.shape[d] // 2) for d in dims], dims) if dims else x
 
 
-@kernel("fft.fftshift")
+def _shift_use(sizes: Sizes) -> Use:
+    between = sizes.result * (len(reduced_dims(sizes.params["dim"], sizes.x.ndim)) > 1)
+    return Use(between, between, form=Form.ROW_MAJOR)
+
+
+@kernel("fft.fftshift", usage=_shift_use)
 def fftshift(context: Context, x: Tensor, *, dim: Shape) -> Tensor:
     return _roll(x, dim, 1)
 
 
-@kernel("fft.ifftshift")
+@kernel("fft.ifftshift", usage=_shift_use)
 def ifftshift(context: Context, x: Tensor, *, dim: Shape) -> Tensor:
     return _roll(x, dim, -1)

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import prod
 
 import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.ir.planning import Step
 from gradwire_server.kernels.direct import promoted
 from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.usage import Form, Keeps, Sizes, Usage, Use, by_type, copies, elements, one_pass
 from gradwire_server.torch_types import TORCH, cast, is_inexact
 
 
@@ -38,10 +37,22 @@ def _remainder(x: Tensor, y: Tensor) -> Tensor:
     return rest
 
 
+def _rest_use(sizes: Sizes) -> Use:
+    if 1 in sizes.wanted:
+        return one_pass(1, Keeps.OPERANDS)(sizes)
+    # torch keeps the operands, though the dividend's gradient is the cotangent.
+    return Use(kept=sum(map(sizes.of, sizes.operands)), form=Form.ONE_PASS, passes_cotangent=True)
+
+
+# Integers are checked, with masks and a copy of the divisor.
+_INTEGER_DIVISION = copies(4, form=Form.ONE_PASS)
+_QUOTIENT = by_type(one_pass(kept=2), integer=_INTEGER_DIVISION)
 for _name, _mode in (("floor_divide", "floor"), ("trunc_divide", "trunc")):
-    kernel(_name, promotes=False, workspace=2)(partial(_divide, partial(torch.div, rounding_mode=_mode), True))
+    kernel(_name, promotes=False, usage=_QUOTIENT)(partial(_divide, partial(torch.div, rounding_mode=_mode), True))
 for _name, _function in (("remainder", _remainder), ("fmod", torch.fmod)):
-    kernel(_name, promotes=False, workspace=2)(partial(_divide, _function, False))
+    kernel(_name, promotes=False, usage=by_type(_rest_use, integer=_INTEGER_DIVISION))(
+        partial(_divide, _function, False)
+    )
 
 
 def _near_one(
@@ -56,16 +67,15 @@ def _near_one(
     return torch.complex(found.real + 0.0, found.imag)
 
 
-def _complex_bytes(step: Step) -> int:
-    (x,) = step.operands
-    return 5 * prod(x.shape) * x.dtype.itemsize * x.dtype.is_complex
+def _near_one_usage(keeps: Keeps) -> Usage:
+    return by_type(one_pass(1, keeps), complex=copies(4.25, 1, kept=3.75, keeps=Keeps.OPERANDS, graph=3))
 
 
-kernel("expm1", workspace=0.5, extra_bytes=_complex_bytes)(partial(_near_one, torch.expm1, lambda x: x.exp() - 1))
-kernel("log1p", workspace=0.5, extra_bytes=_complex_bytes)(partial(_near_one, torch.log1p, lambda x: (x + 1).log()))
+kernel("expm1", usage=_near_one_usage(Keeps.RESULTS))(partial(_near_one, torch.expm1, lambda x: x.exp() - 1))
+kernel("log1p", usage=_near_one_usage(Keeps.OPERANDS))(partial(_near_one, torch.log1p, lambda x: (x + 1).log()))
 
 
-@kernel("acos", workspace=0.5)
+@kernel("acos", usage=by_type(one_pass(5, Keeps.OPERANDS), complex=copies(0.5, 4, keeps=Keeps.OPERANDS)))
 def acos(context: Context, x: Tensor) -> Tensor:
     angle = x.acos()
     if x.is_complex():
@@ -74,7 +84,14 @@ def acos(context: Context, x: Tensor) -> Tensor:
     return angle
 
 
-@kernel("power", promotes=False)
+_POWER = by_type(
+    one_pass(4.25, Keeps.BOTH, graph=5.5, second=5),
+    complex=copies(1.25, 3.25, kept=1.25, keeps=Keeps.BOTH, graph=5.5, second=5, form=Form.ONE_PASS),
+    integer=copies(1, form=Form.ONE_PASS),
+)
+
+
+@kernel("power", promotes=False, usage=_POWER)
 def power(context: Context, x: Tensor, y: Tensor) -> Tensor:
     x, y = promoted(context, x), promoted(context, y)
     if not is_inexact(y):
@@ -83,25 +100,33 @@ def power(context: Context, x: Tensor, y: Tensor) -> Tensor:
     return torch.pow(x.masked_fill((x == 0) & (y == 0), 1) if x.is_complex() else x, y)
 
 
-@kernel("nextafter", promotes=False, workspace=0)
+@kernel("nextafter", promotes=False, usage=one_pass(0.25, Keeps.OPERANDS))
 def nextafter(context: Context, x: Tensor, y: Tensor) -> Tensor:
     # The step is that of the result's own type, not of a wider working one.
     dtype = TORCH[context.result.dtype]
     return torch.nextafter(cast(x, dtype), cast(y, dtype))
 
 
-@kernel("sgn")
+@kernel("sgn", usage=by_type(one_pass(), complex=one_pass(4, Keeps.BOTH)))
 def sgn(context: Context, x: Tensor) -> Tensor:
     # For real input, the gradient of torch's `sgn` is a symbolic zero, on which higher derivatives fail.
     return x.sgn() if x.is_complex() else x.sign()
 
 
-@kernel("round", workspace=0)
+@kernel("round", usage=one_pass())
 def rounded(context: Context, x: Tensor, *, decimals: int) -> Tensor:
     return x.round(decimals=decimals) if is_inexact(x) else x
 
 
-@kernel("complex", promotes=False, workspace=0.5)
+def parts_use(sizes: Sizes) -> Use:
+    """For a kernel that joins real operands as they are, if they have the precision of the result."""
+    part = TORCH[sizes.dtype].to_real()
+    casts = sum([elements(x) * part.itemsize for x in sizes.operands if TORCH[x.dtype].to_real() != part])
+    # torch keeps both parts, though their gradients do not read them.
+    return Use(kept=casts + sum([x.values_bytes for x in sizes.operands]), form=Form.ONE_PASS, casts=casts)
+
+
+@kernel("complex", promotes=False, usage=parts_use)
 def from_parts(context: Context, real: Tensor, imag: Tensor) -> Tensor:
     dtype = TORCH[context.result.dtype].to_real()
     return torch.complex(cast(real, dtype), cast(imag, dtype))

@@ -6,19 +6,17 @@ from math import prod
 import torch
 from torch import Tensor
 
+from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Number
-from gradwire_protos.ir.planning import Step
-from gradwire_protos.ir.spec import Shape
+from gradwire_protos.ir.spec import Shape, Spec
 from gradwire_protos.ops.indexing import selected_shape
 from gradwire_server import backend
 from gradwire_server.kernels.direct import unless_empty
 from gradwire_server.kernels.indices import in_range
 from gradwire_server.kernels.registry import Context, kernel
-from gradwire_server.sparse.sums import add_up, add_up_bytes, flat_positions, take
+from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, checking, elements, sorting, widening
+from gradwire_server.sparse.sums import add_up, flat_positions, take
 from gradwire_server.torch_types import converted, is_inexact, movable, scaled, workable
-
-# The checked index, the flat positions, and what sorts or ranks them.
-_BYTES_PER_POSITION = 48
 
 
 def _row_positions(context: Context, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
@@ -29,14 +27,20 @@ def _row_positions(context: Context, x: Tensor, indices: Sequence[Tensor]) -> Te
     return positions.reshape(-1)
 
 
-def _selection_bytes(step: Step, first_index: int) -> int:
-    x, indices = step.operands[0], step.operands[first_index:]
-    selected, block = prod(selected_shape(x, indices)), prod(x.shape[len(indices) :])
-    sums = add_up_bytes(selected, prod(x.shape), max(x.dtype.itemsize, 4))
-    return selected // max(block, 1) * _BYTES_PER_POSITION + sums
+def _selection(sizes: Sizes, indices: Sequence[Spec]) -> tuple[int, int, int]:
+    """How many rows the indices pick, the elements of those, and the temporaries of `_row_positions`."""
+    selected = prod(selected_shape(sizes.x, indices))
+    rows = selected // max(prod(sizes.x.shape[len(indices) :]), 1)
+    return rows, selected, max(map(checking, indices)) + 8 * rows * min(2 * len(indices) - 2, 3)
 
 
-@kernel("index", promotes=False, workspace=0.5, extra_bytes=lambda step: _selection_bytes(step, 1))
+def _index_use(sizes: Sizes) -> Use:
+    rows, selected, finding = _selection(sizes, sizes.operands[1:])
+    backward = sizes.adding(rows, selected, elements(sizes.x))
+    return Use(finding, backward, 8 * rows, form=Form.ROW_MAJOR, casts=sizes.moving_casts())
+
+
+@kernel("index", promotes=False, usage=_index_use)
 @unless_empty
 def index(context: Context, x: Tensor, *indices: Tensor) -> Tensor:
     positions = _row_positions(context, x, indices)
@@ -54,13 +58,31 @@ def _overwritten(rows: Tensor, positions: Tensor, values: Tensor, *, in_place: b
     return torch.cat([rows, rows[:1]]).index_copy_(0, targets, values)[:-1]
 
 
-def _put_bytes(step: Step) -> int:
-    x, indices = step.operands[0], step.operands[2:]
-    written = prod(selected_shape(x, indices)) * max(x.dtype.itemsize, 8)
-    return _selection_bytes(step, 2) + 2 * written + 8 * prod(x.shape[: len(indices)])
+def _overwriting_use(sizes: Sizes, values: Spec, positions: int, rows: int, count: int) -> Use:
+    """That of `_overwritten`, for `count` elements at `positions` of `rows`, and of converting their values."""
+    itemsize = sizes.dtype.itemsize if sizes.dtype.is_inexact else sizes.itemsize
+    written, whole = count * itemsize, elements(sizes.x) * itemsize
+    casts = elements(values) * itemsize * (values.dtype is not sizes.dtype)
+    casts += 0 if sizes.dtype.is_inexact else widening(sizes.x, values, sizes.x)
+    # Each position has a turn, its row's last turn or a target, and a mark. Few rows are copied, to drop the spare.
+    forward = 25 * positions + 8 * rows + max(whole * (rows < 8), written - whole)
+    return Use(forward, whole + written, 8 * positions + written, form=Form.ROW_MAJOR, casts=casts)
 
 
-@kernel("index_put", promotes=False, extra_bytes=_put_bytes)
+def _put_use(sizes: Sizes) -> Use:
+    x, values, *indices = sizes.operands
+    rows, selected, finding = _selection(sizes, indices)
+    if sizes.params["accumulate"]:
+        adding = max(sizes.result, sizes.adding(rows, selected, elements(x)))
+        use = Use(8 * rows + adding, sizes.itemsize * selected, 8 * rows, casts=sizes.casts(x, values, x))
+    else:
+        use = _overwriting_use(sizes, values, rows, prod(x.shape[: len(indices)]), selected)
+    # Values that broadcast over several indices' dims are written out.
+    spread = sizes.itemsize * selected * (1 < elements(values) < selected and max(i.ndim for i in indices) > 1)
+    return use._replace(forward=max(finding, use.forward + spread))
+
+
+@kernel("index_put", promotes=False, usage=_put_use)
 def index_put(context: Context, x: Tensor, values: Tensor, *indices: Tensor, accumulate: bool) -> Tensor:
     shape = selected_shape(context.operands[0], context.operands[2:])
     if 0 in shape:
@@ -76,13 +98,15 @@ def index_put(context: Context, x: Tensor, values: Tensor, *indices: Tensor, acc
     return x if in_place else written.reshape(x.shape)
 
 
-def _sum_bytes(step: Step) -> int:
-    x, index, source = step.operands
-    terms = max(prod(index.shape), prod(source.shape))
-    return _BYTES_PER_POSITION * prod(index.shape) + add_up_bytes(terms, prod(x.shape), max(x.dtype.itemsize, 4))
+def _index_add_use(sizes: Sizes) -> Use:
+    x, index, source = sizes.operands
+    is_scaled = sizes.params["alpha"] != 1
+    sums = max(sizes.adding(elements(index), elements(source), elements(x)), sizes.result * (1 + is_scaled))
+    backward = sizes.result * (is_scaled or sizes.params["dim"] != 0)
+    return Use(checking(index) + sums, backward, 8 * elements(index), casts=sizes.casts(x, source, x))
 
 
-@kernel("index_add", promotes=False, extra_bytes=_sum_bytes)
+@kernel("index_add", promotes=False, usage=_index_add_use)
 def index_add(context: Context, x: Tensor, index: Tensor, source: Tensor, *, dim: int, alpha: Number) -> Tensor:
     if not source.numel():
         return x
@@ -100,11 +124,22 @@ def _scattered(context: Context, x: Tensor, index: Tensor, source: Tensor, dim: 
     return flat_positions(checked, dim, shape), converted(used, x.dtype).reshape(-1)
 
 
-def _scatter_bytes(step: Step) -> int:
-    return _sum_bytes(step) + 24 * prod(step.operands[0].shape)
+def _scattering_use(sizes: Sizes, use: Use) -> Use:
+    """Adds what `_scattered` takes to the use of what follows it."""
+    _, index, source = sizes.operands
+    # The part of the source that is used is copied, and its gradient is padded one dim at a time.
+    is_cropped = bool(source.shape) and source.shape != index.shape
+    forward = max(checking(index) + 8 * elements(index), use.forward + is_cropped * sizes.itemsize * elements(index))
+    backward = use.backward + is_cropped * sizes.of(source)
+    return use._replace(forward=forward, backward=backward)
 
 
-@kernel("scatter", promotes=False, extra_bytes=_scatter_bytes)
+def _scatter_use(sizes: Sizes) -> Use:
+    count = elements(sizes.operands[1])
+    return _scattering_use(sizes, _overwriting_use(sizes, sizes.operands[2], count, elements(sizes.x), count))
+
+
+@kernel("scatter", promotes=False, usage=_scatter_use)
 def scatter(context: Context, x: Tensor, index: Tensor, source: Tensor, *, dim: int) -> Tensor:
     if not index.numel():
         return x
@@ -127,7 +162,29 @@ def _products(values: Tensor, slots: Tensor, count: int) -> Tensor:
         slots, values = slots[firsts], take(values, firsts)
 
 
-@kernel("scatter_reduce", promotes=False, workspace=3, extra_bytes=_scatter_bytes)
+def _reduce_use(sizes: Sizes) -> Use:
+    reduce, count, slots = sizes.params["reduce"], elements(sizes.operands[1]), elements(sizes.x)
+    itemsize = 8 if sizes.dtype is dtypes.BOOL else sizes.itemsize
+    terms, totals = count * itemsize, slots * itemsize
+    # The positions, the marks of those that are written, and the values to start from.
+    common = 8 * count + slots + totals * (not sizes.params["include_self"])
+    if reduce in ("amax", "amin"):
+        use = Use(common, 4 * totals + 4 * terms, common + terms, Keeps.BOTH)
+    elif reduce == "prod":
+        # The rounds halve the values, so all together keep twice what the first does.
+        rounds = 2 * (2 * terms + 16 * count) * sizes.is_differentiated
+        pairing = 48 * count + 4 * terms + sorting(count) + totals
+        kept = common + 8 * count + rounds + totals
+        use = Use(common + pairing + rounds // 2, 3 * terms + 16 * count + totals, kept, Keeps.OPERANDS, 2 * terms)
+    else:
+        counts = 8 * slots * (reduce == "mean")
+        counting = 2 * counts + 8 * count + totals if counts else 0
+        use = Use(common + totals + max(sizes.adding(count, count, slots), counting), totals + counts, common + counts)
+    casts = 8 * (count + 2 * slots) if sizes.dtype is dtypes.BOOL else sizes.casts(sizes.x, sizes.operands[2], sizes.x)
+    return _scattering_use(sizes, use._replace(casts=casts))
+
+
+@kernel("scatter_reduce", promotes=False, usage=_reduce_use)
 def scatter_reduce(
     context: Context, x: Tensor, index: Tensor, source: Tensor, *, dim: int, reduce: str, include_self: bool
 ) -> Tensor:

@@ -1,38 +1,47 @@
 """Activations, normalisation, lookups and losses."""
 
-from math import prod
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.ir.planning import Step
-from gradwire_protos.ir.program import Apply
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims
 from gradwire_server.kernels.indices import in_range
 from gradwire_server.kernels.registry import Context, kernel
-from gradwire_server.sparse.sums import add_up, add_up_bytes, take
+from gradwire_server.kernels.usage import (
+    Form,
+    Keeps,
+    Sizes,
+    Use,
+    checking,
+    copies,
+    elements,
+    one_pass,
+    reducing,
+    view,
+    widening,
+)
+from gradwire_server.sparse.sums import add_up, take
 from gradwire_server.torch_types import workable
 
 
-@kernel("silu", workspace=0.5)
+@kernel("silu", usage=one_pass(0, Keeps.OPERANDS, graph=4))
 def silu(context: Context, x: Tensor) -> Tensor:
     return functional.silu(x)
 
 
-@kernel("log_sigmoid")
+@kernel("log_sigmoid", usage=copies(1, kept=1, keeps=Keeps.OPERANDS, second=4, form=Form.ROW_MAJOR))
 def log_sigmoid(context: Context, x: Tensor) -> Tensor:
     return functional.logsigmoid(x)
 
 
-@kernel("softplus", workspace=0.5)
+@kernel("softplus", usage=one_pass(0, Keeps.OPERANDS, second=6.5))
 def softplus(context: Context, x: Tensor, *, beta: float, threshold: float) -> Tensor:
     return functional.softplus(x, beta, threshold)
 
 
-@kernel("standardize", workspace=1.5)
+@kernel("standardize", usage=reducing(copies(1, 4, kept=1, keeps=Keeps.NOTHING, form=Form.ONE_PASS), 1, 0.5, kept=1))
 def standardize(context: Context, x: Tensor, *, dim: Shape, eps: float) -> tuple[Tensor, Tensor, Tensor]:
     # torch's fused normalisations take their moments for constants from the third derivative on.
     dims = reduced_dims(dim, x.ndim)
@@ -42,28 +51,40 @@ def standardize(context: Context, x: Tensor, *, dim: Shape, eps: float) -> tuple
     return centred * (variance + eps).rsqrt(), mean, variance
 
 
-def _lookup_bytes(step: Step) -> int:
-    return 24 * prod(step.operands[1].shape)
+def _lookup_use(sizes: Sizes) -> Use:
+    table, index = sizes.operands
+    backward = sizes.adding(elements(index), elements(sizes.results[0]), elements(table))
+    casts = widening(table, sizes.results[0])
+    return Use(checking(index), backward, 8 * elements(index), form=Form.ROW_MAJOR, casts=casts)
 
 
-@kernel("embedding", promotes=False, workspace=0, extra_bytes=_lookup_bytes)
+@kernel("embedding", promotes=False, usage=_lookup_use)
 def embedding(context: Context, table: Tensor, index: Tensor) -> Tensor:
     rows = in_range(context, index, len(table)).reshape(-1)
     return take(workable(table), rows).reshape(context.result.shape)
 
 
-def _segment_bytes(step: Step) -> int:
-    x, result = step.operands[0], step.results[0]
-    assert isinstance(step.node, Apply)
-    # The mean divides its sums. The extremes compare each row with its segment's, and add up the winners.
-    copies = {"sum": 0, "mean": prod(result.shape)}.get(
-        step.node.params["reduce"], 3 * (prod(x.shape) + prod(result.shape))
-    )
-    others = 16 * result.shape[0] + copies * max(x.dtype.itemsize, 4)
-    return add_up_bytes(prod(x.shape), prod(result.shape), max(x.dtype.itemsize, 4)) + others + _lookup_bytes(step)
+def _segment_use(sizes: Sizes) -> Use:
+    (x, segments), result, reduce = sizes.operands, sizes.results[0], sizes.params["reduce"]
+    adding, kept = sizes.adding(elements(segments), elements(x), elements(result)), 8 * elements(segments)
+    if reduce == "sum":
+        use = Use(adding, 0, kept)
+    elif reduce == "mean":
+        counts = (16 + sizes.itemsize) * result.shape[0]
+        use = Use(adding + sizes.result + counts + kept, sizes.result, kept + counts)
+    elif sizes.is_differentiated:
+        # It compares each row with its segment's extreme, and adds up the winners.
+        use = Use(
+            adding + 2.25 * sizes.of(x) + 3 * sizes.result,
+            sizes.of(x) + sizes.result,
+            kept + elements(x) + sizes.result,
+        )
+    else:
+        use = Use(32 * elements(segments))
+    return use._replace(forward=checking(segments) + use.forward, form=Form.ROW_MAJOR, casts=sizes.casts(x, result))
 
 
-@kernel("segment_reduce", promotes=False, workspace=0, extra_bytes=_segment_bytes)
+@kernel("segment_reduce", promotes=False, usage=_segment_use)
 def segment_reduce(context: Context, x: Tensor, segments: Tensor, *, count: int, reduce: str) -> Tensor:
     x, slots = workable(x), in_range(context, segments, count)
     if reduce == "sum":
@@ -82,7 +103,15 @@ def segment_reduce(context: Context, x: Tensor, segments: Tensor, *, count: int,
     return extremes + add_up(carriers, slots, count) / add_up(wins.to(x.dtype), slots, count).clamp(min=1)
 
 
-@kernel("nll_loss", promotes=False, workspace=0, extra_bytes=lambda step: 3 * _lookup_bytes(step))
+def _nll_use(sizes: Sizes) -> Use:
+    scores, target = sizes.operands
+    forward = checking(target) + 9 * elements(target) + 2 * sizes.result
+    # `gather` keeps the scores, though its gradient reads only their shape.
+    kept = 9 * elements(target) + sizes.of(scores)
+    return Use(forward, 2 * sizes.result, kept, form=Form.ONE_PASS, casts=sizes.casts(scores, sizes.results[0]))
+
+
+@kernel("nll_loss", promotes=False, usage=_nll_use)
 def nll_loss(context: Context, scores: Tensor, target: Tensor, *, ignore_index: int) -> Tensor:
     target = workable(target).long()
     is_ignored = target == ignore_index
@@ -91,23 +120,19 @@ def nll_loss(context: Context, scores: Tensor, target: Tensor, *, ignore_index: 
     return workable(scores).gather(1, classes.unsqueeze(1)).squeeze(1).neg().masked_fill(is_ignored, 0)
 
 
-def _broadcast_bytes(step: Step) -> int:
-    return 4 * max(step.results[0].dtype.itemsize, 4) * prod(step.results[0].shape)
-
-
-@kernel("logit_cross_entropy", extra_bytes=_broadcast_bytes)
+@kernel("logit_cross_entropy", usage=copies(4, 1, kept=2, keeps=Keeps.OPERANDS, second=6, form=Form.ROW_MAJOR))
 def logit_cross_entropy(context: Context, x: Tensor, target: Tensor) -> Tensor:
     return (1 - target) * x - functional.logsigmoid(x)
 
 
-@kernel("huber_loss", workspace=0, extra_bytes=_broadcast_bytes)
+@kernel("huber_loss", usage=copies(3, 1, kept=3, keeps=Keeps.NOTHING, form=Form.ONE_PASS))
 def huber_loss(context: Context, x: Tensor, target: Tensor, *, delta: float) -> Tensor:
     error = x - target
     capped = error.clamp(-delta, delta)
     return capped * (error - capped / 2)
 
 
-@kernel("checked", promotes=False, workspace=0)
+@kernel("checked", promotes=False, usage=view(Form.ALIAS))
 def checked(context: Context, x: Tensor, holds: Tensor, *, rule: str) -> Tensor:
     context.expectations.expect(holds.all(), lambda: InvalidArgument(f"the data breaks the rule {rule[:200]!r}"))
     return x

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.ir.planning import Step
-from gradwire_protos.ir.program import Apply
+from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims
 from gradwire_server import backend
 from gradwire_server.kernels.registry import Context, backward_of, kernel
+from gradwire_server.kernels.usage import Sizes, Use, elements
 from gradwire_server.torch_types import TORCH, workable, working_type
 
 
@@ -76,21 +76,26 @@ class _Median(torch.autograd.Function):
         return _spread(cotangent, ctx.positions, ctx.shape), None, None
 
 
-def _selection_bytes(step: Step) -> int:
-    assert isinstance(step.node, Apply)
-    x = step.operands[0]
-    slicing, size = _Slicing.of(x.shape, step.node.params["dim"]), prod(x.shape)
-    if not size:
-        return 0
+def _median_use(sizes: Sizes) -> Use:
+    x, count = sizes.x, elements(sizes.results[0])
+    slicing = _Slicing.of(x.shape, sizes.params["dim"])
+    if not elements(x):
+        return Use(16 * count)
     # Reduced dims that are apart are first copied together.
-    is_copied = slicing.order != sorted(slicing.order)
+    together = x.values_bytes * (slicing.order != sorted(slicing.order))
+    with_positions = sizes.is_differentiated or sizes.params["return_indices"]
+    selecting = backend.active().middles_workspace(slicing.shape, x.dtype.itemsize, with_positions)
     # The middles, their positions, and the steps of their mean.
-    per_slice = 16 + 5 * max(x.dtype.itemsize, step.results[0].dtype.itemsize, 4 if x.dtype.is_inexact else 8)
-    selecting = backend.active().middles_workspace(slicing.shape, x.dtype.itemsize, True)
-    return selecting + is_copied * size * x.dtype.itemsize + per_slice * prod(step.results[0].shape)
+    itemsize = max(x.dtype.itemsize, sizes.dtype.itemsize, 4 if x.dtype.is_inexact else 8)
+    forward = together + count * (16 * with_positions + 2 * itemsize) + max(selecting, 4 * itemsize * count)
+    # The gradient is spread in the result's working type.
+    spread = elements(x) * sizes.itemsize * (sizes.itemsize != x.dtype.itemsize or together > 0)
+    # It reads all types but uint64 as they are.
+    casts = x.values_bytes * (x.dtype is dtypes.UINT64)
+    return Use(forward, spread + count * (34 + 4 * itemsize), 16 * count, casts=casts)
 
 
-@kernel("nanmedian", promotes=False, workspace=0, extra_bytes=_selection_bytes)
+@kernel("nanmedian", promotes=False, usage=_median_use)
 def nanmedian(
     context: Context, x: Tensor, *, dim: Shape, mode: str, return_indices: bool, **params: object
 ) -> tuple[Tensor, ...]:

@@ -5,10 +5,10 @@ from math import prod
 import torch
 from torch import Tensor
 
-from gradwire_protos.ir.planning import Step
-from gradwire_server.kernels.products import mm
+from gradwire_server.kernels.products import mm, product_use
 from gradwire_server.kernels.registry import Context, kernel
-from gradwire_server.sparse.sums import add_up, add_up_bytes, take, take_along
+from gradwire_server.kernels.usage import Keeps, Sizes, Use, elements
+from gradwire_server.sparse.sums import add_up, take, take_along
 from gradwire_server.sparse.tensor import Sparse
 
 _BLOCK_ELEMENTS = 1 << 18
@@ -42,13 +42,25 @@ def _winners(context: Context, row: Tensor, col: Tensor, values: Tensor, b: Tens
     return winners
 
 
-def _winner_bytes(step: Step) -> int:
-    a, b = step.operands
-    made, terms = prod(step.results[0].shape), prod(a.values_shape) * prod(b.shape[1:])
-    return 40 * made + 40 * min(terms, _BLOCK_ELEMENTS) + add_up_bytes(made, prod(b.shape), 8)
+def _reduce_use(sizes: Sizes) -> Use:
+    (a, b), made = sizes.operands, elements(sizes.results[0])
+    coordinates = 24 * elements(a)
+    if sizes.params["reduce"] == "mean":
+        use = product_use(sizes)
+        # The sums are divided by the counts, and so is the cotangent.
+        forward, backward = use.forward + coordinates + sizes.result, use.backward + sizes.result
+        return use._replace(forward=forward, backward=backward, graph=sizes.result, second=max(forward, backward))
+    terms = min(elements(a) * prod(b.shape[1:]), max(_BLOCK_ELEMENTS, prod(b.shape[1:])))
+    searching = terms * (9 + 3 * sizes.itemsize) + 8 * made
+    # For each element of the result: the winner, its entry, its column, its place in b, and both factors.
+    gathering = made * (25 + 8 * sizes.is_differentiated + 3 * sizes.itemsize)
+    adding = max(sizes.adding(made, made, elements(spec)) for spec in (a, b))
+    backward = adding + 2 * sizes.result
+    kept = made * (18 + 2 * sizes.itemsize)
+    return Use(coordinates + max(searching, gathering), backward, kept, Keeps.NOTHING, 0, backward + 2 * sizes.result)
 
 
-@kernel("sparse.mm_reduce", workspace=2, extra_bytes=_winner_bytes)
+@kernel("sparse.mm_reduce", usage=_reduce_use)
 def mm_reduce(context: Context, a: Sparse, b: Tensor, *, reduce: str) -> Tensor:
     a, shape = a.fully_sparse(), context.result.shape
     if not len(a.pattern) or not b.numel():

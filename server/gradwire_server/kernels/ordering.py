@@ -1,27 +1,25 @@
 """Sorting and searching."""
 
-from math import prod
-
 import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.ir.planning import Step
 from gradwire_server import backend
 from gradwire_server.kernels.direct import unless_empty
 from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.usage import Form, Sizes, Use, elements, sorting
 from gradwire_server.torch_types import cast, converted, workable
 
 _LARGEST = 2**63 - 1
 
 
-def sort_bytes(step: Step) -> int:
-    """A stable sort keeps the values and their positions, and a second buffer of each."""
-    x = step.operands[0]
-    return prod(x.shape) * (16 + 2 * max(x.dtype.itemsize, 4 if x.dtype.is_inexact else 8))
+def _sort_use(sizes: Sizes) -> Use:
+    x = sizes.x
+    length = x.shape[sizes.params["dim"]] if x.shape else 1
+    return Use(sorting(elements(x), length, sizes.itemsize), kept=8 * elements(x), form=Form.ONE_PASS)
 
 
-@kernel("sort", promotes=False, workspace=0.5, extra_bytes=sort_bytes)
+@kernel("sort", promotes=False, usage=_sort_use)
 def sort(context: Context, x: Tensor, *, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
     if not x.numel():
         return x, torch.empty_like(x, dtype=torch.int64)
@@ -37,11 +35,15 @@ def _sort_keys(x: Tensor) -> Tensor:
     return torch.where(x < 0, -magnitude, magnitude).masked_fill_(x.isnan(), _LARGEST)
 
 
-def _search_bytes(step: Step) -> int:
-    return 40 * sum(prod(spec.shape) for spec in step.operands)
+def _search_use(sizes: Sizes) -> Use:
+    counts = list(map(elements, sizes.operands))
+    if any(spec.dtype.is_inexact for spec in sizes.operands):
+        # `_sort_keys` holds four tensors of doubles and a mask, and the result is made only afterwards.
+        return Use(max(33 * counts[0], 8 * counts[0] + 33 * counts[1]), form=Form.ONE_PASS, casts=0)
+    return Use(form=Form.ROW_MAJOR)
 
 
-@kernel("searchsorted", promotes=False, workspace=0, extra_bytes=_search_bytes)
+@kernel("searchsorted", promotes=False, usage=_search_use)
 @unless_empty
 def searchsorted(context: Context, sequence: Tensor, values: Tensor, *, right: bool) -> Tensor:
     if sequence.is_floating_point() and not context.operands[1].shape and values.is_floating_point():
@@ -53,11 +55,14 @@ def searchsorted(context: Context, sequence: Tensor, values: Tensor, *, right: b
     return torch.searchsorted(sequence, values, right=right)
 
 
-def _nonzero_bytes(step: Step) -> int:
-    return 10 * prod(step.operands[0].shape) + 16 * step.results[0].shape[0]
+def _nonzero_use(sizes: Sizes) -> Use:
+    count = sizes.results[0].shape[0]
+    # A GPU adds up the marks of the whole operand.
+    marks = elements(sizes.x) * (10 if backend.active().defers_checks else 2)
+    return Use(marks + 8 * count * (1 + sizes.x.ndim), form=Form.ONE_PASS, casts=0)
 
 
-@kernel("nonzero", promotes=False, workspace=0, extra_bytes=_nonzero_bytes)
+@kernel("nonzero", promotes=False, usage=_nonzero_use)
 def nonzero(context: Context, x: Tensor, *, count: int) -> Tensor:
     mask = converted(x.detach(), torch.bool).reshape(-1)
     found = mask.count_nonzero()

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from gradwire_protos.ir.dtypes import Number
-from gradwire_protos.ir.planning import Step
 from gradwire_protos.ops.products import product_shape
-from gradwire_server.kernels.elementwise import combine
+from gradwire_server import backend
+from gradwire_server.kernels.elementwise import combine, combining_bytes
 from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.usage import Form, Sizes, Use, bilinear, elements, sorting
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.matrix import PIECE, Matrix, matrix_of, multiply, sample_product, stacked
 from gradwire_server.sparse.product import sparse_times_sparse
@@ -46,30 +47,50 @@ def _sparse_times_dense(a: Sparse, b: Tensor, *, transposed: bool, skip: bool) -
     return product.reshape(*batch, rows, width)
 
 
-def _repeated_dense_bytes(step: Step) -> int:
+def _repeated_dense_bytes(sizes: Sizes) -> int:
     """A dense matrix that meets every batch of a sparse operand may be copied for each."""
-    a, b = step.operands[-2:]
+    a, b = sizes.operands[-2:]
     shared = [prod(x.shape) for x in (a, b) if not x.is_sparse and x.ndim < 3]
     is_needed = not a.is_sparse and max(a.ndim, b.ndim) == 3
-    return 16 * sum(shared) * step.results[0].shape[0] if is_needed else 0
+    return 2 * sizes.itemsize * sum(shared) * sizes.results[0].shape[0] if is_needed else 0
 
 
-def _piece_bytes(step: Step) -> int:
+def _piece_bytes(sizes: Sizes) -> int:
     """A long row is multiplied in pieces, each of which gives a row as wide as the dense operand."""
-    a, b = step.operands[-2:]
+    a, b = sizes.operands[-2:]
     sparse, dense = (a, b) if a.is_sparse else (b, a)
     if dense.is_sparse or max(sparse.shape) <= PIECE:
         return 0
     inner = a.shape[-1] * (dense.shape[0] if sparse.ndim == dense.ndim == 3 else 1)
     width = prod(dense.shape) // max(inner, 1)
-    return prod(sparse.values_shape) // PIECE * width * max(step.results[0].dtype.itemsize, 4)
+    return prod(sparse.values_shape) // PIECE * width * sizes.itemsize
 
 
-def _product_bytes(step: Step) -> int:
-    return _repeated_dense_bytes(step) + _piece_bytes(step)
+def product_use(sizes: Sizes) -> Use:
+    """For a product of the last two operands. Two sparse ones ask for what their terms take once they are counted."""
+    a, b = sizes.operands[-2:]
+    entries = sum([elements(x) for x in (a, b) if x.is_sparse])
+    # Transposing sorts the entries, and an operand with dense dims first makes an entry of each element.
+    transposing = (24 + sizes.itemsize) * entries + sorting(entries)
+    unfolded = sum([28 * elements(x) for x in (a, b) if x.is_sparse and x.dense_shape])
+    if a.is_sparse and b.is_sparse:
+        # A backend's own kernel for compressed rows lists no terms, but serves only matrices that have enough entries.
+        has_kernel = backend.active().multiply_sparse and max(a.ndim, b.ndim) < 3 and max(a.shape + b.shape) <= entries
+        listing = (24 if has_kernel and not sizes.is_differentiated else 64) * entries + unfolded
+        return bilinear(listing, 32 * entries, 32 * entries + unfolded, derives_forms=True)
+    dense = b if a.is_sparse else a
+    result = sizes.result if sizes.results[0].is_sparse else sizes.itemsize * prod(product_shape(a, b))
+    # The library makes zeros before the result, and a dense operand on the left or in a batch is rearranged first.
+    is_plain = a.is_sparse and max(a.ndim, b.ndim) < 3
+    rearranged = 0 if is_plain else sizes.of(dense) + result + _repeated_dense_bytes(sizes)
+    common = _piece_bytes(sizes) + rearranged + unfolded
+    forward = common + result + (16 * entries if is_plain else transposing)
+    backward = common + max(transposing, sizes.of(dense) + sizes.itemsize * entries)
+    form = Form.ROW_MAJOR if is_plain else Form.UNKNOWN
+    return bilinear(forward, backward, unfolded + _repeated_dense_bytes(sizes), form=form, derives_forms=True)
 
 
-@kernel("sparse.mm", extra_bytes=_product_bytes)
+@kernel("sparse.mm", usage=product_use)
 def mm(context: Context, a: Value, b: Value) -> Value:
     shape = product_shape(*context.operands[-2:])
     a, b = _as_matrix(a, 0), _as_matrix(b, 1)
@@ -88,12 +109,26 @@ def _add_scaled(c: Value, product: Value, beta: Number, alpha: Number) -> Value:
     return combine(c, map_values(product, lambda values: scaled(values, alpha)), torch.add)
 
 
-@kernel("sparse.addmm", workspace=2, extra_bytes=_product_bytes)
+def _addmm_use(sizes: Sizes) -> Use:
+    use, scalings = product_use(sizes), sum([sizes.params[name] != 1 for name in ("alpha", "beta")])
+    dense = sizes.result * all(x.is_sparse for x in sizes.operands[1:])
+    return use._replace(
+        forward=use.forward + dense + scalings * sizes.result, backward=use.backward + scalings * sizes.result
+    )
+
+
+@kernel("sparse.addmm", usage=_addmm_use)
 def addmm(context: Context, c: Tensor, a: Value, b: Value, *, beta: Number, alpha: Number) -> Value:
     return _add_scaled(c, mm(context, a, b), beta, alpha)
 
 
-@kernel("hspmm", extra_bytes=_piece_bytes)
+def _rows_use(sizes: Sizes) -> Use:
+    """Each call makes a matrix of its own, of the rows that are used."""
+    use, entries = product_use(sizes), elements(sizes.operands[-2])
+    return use._replace(forward=use.forward + 24 * entries, kept=use.kept + 20 * entries, derives_forms=False)
+
+
+@kernel("hspmm", usage=_rows_use)
 def hspmm(context: Context, a: Sparse, b: Tensor) -> Sparse:
     a = a.fully_sparse()
     columns = tuple(b.shape[-1:]) if b.ndim > 1 else ()
@@ -104,12 +139,21 @@ def hspmm(context: Context, a: Sparse, b: Tensor) -> Sparse:
     return Sparse(used, values.reshape(len(used), *columns))
 
 
-@kernel("smm", extra_bytes=_piece_bytes)
+@kernel("smm", usage=_rows_use)
 def smm(context: Context, a: Sparse, b: Tensor) -> Sparse:
     return hspmm(context, a, b).fully_sparse()
 
 
-@kernel("sspaddmm", workspace=2, extra_bytes=_piece_bytes)
+def _sspaddmm_use(sizes: Sizes) -> Use:
+    use, result = _rows_use(sizes), sizes.results[0]
+    positions = 8 * (result.nnz or 0)
+    adding = sizes.result + positions + combining_bytes(sizes, result)
+    return use._replace(
+        forward=max(use.forward, adding), backward=use.backward + 2 * sizes.result, kept=use.kept + positions
+    )
+
+
+@kernel("sspaddmm", usage=_sspaddmm_use)
 def sspaddmm(context: Context, c: Sparse, a: Sparse, b: Tensor, *, beta: Number, alpha: Number) -> Value:
     return _add_scaled(c, smm(context, a, b), beta, alpha)
 
@@ -122,14 +166,18 @@ def _for_each_batch(x: Sparse, batches: int) -> Sparse:
     return Sparse(patterns.Pattern((batches, *x.pattern.shape), keys), values)
 
 
-def _sampled_bytes(step: Step) -> int:
+def _sampled_use(sizes: Sizes) -> Use:
     """The gradients are products with the mask, whose long rows are multiplied in pieces."""
-    c, a, _ = step.operands
-    pieces = prod(step.results[0].values_shape) // PIECE if max(c.shape) > PIECE else 0
-    return _repeated_dense_bytes(step) + pieces * a.shape[-1] * max(step.results[0].dtype.itemsize, 4)
+    (c, a, b), entries = sizes.operands, elements(sizes.results[0])
+    pieces = entries // PIECE * a.shape[-1] * sizes.itemsize if max(c.shape) > PIECE else 0
+    # b is transposed, and a mask that is repeated or has dense dims gets a pattern of its own.
+    kept = sizes.of(b) + _repeated_dense_bytes(sizes) + 28 * entries * (entries != c.nnz)
+    forward = kept + 4 * sizes.result + 24 * entries
+    backward = pieces + max(sizes.of(a), sizes.of(b)) + 2 * sizes.result + 24 * entries + sorting(entries)
+    return bilinear(forward, backward + _repeated_dense_bytes(sizes), kept, derives_forms=True)
 
 
-@kernel("sparse.sampled_addmm", workspace=2, extra_bytes=_sampled_bytes)
+@kernel("sparse.sampled_addmm", usage=_sampled_use)
 def sampled_addmm(context: Context, c: Sparse, a: Tensor, b: Tensor, *, beta: Number, alpha: Number) -> Value:
     if len(c.shape) < context.result.ndim:
         c = _for_each_batch(c, context.result.shape[0])

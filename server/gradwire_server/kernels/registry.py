@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from gradwire_protos.ir.planning import Step
+from gradwire_protos.ir.program import Apply, Vjp
 from gradwire_protos.ir.spec import Spec
 from gradwire_server.kernels.expectations import Expectations
+from gradwire_server.kernels.usage import UNMEASURED, Usage
 from gradwire_server.sparse.tensor import Value
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -43,26 +44,22 @@ class Context(NamedTuple):
 class Kernel:
     forward: Callable[..., Value | tuple[Value, ...]]
     promotes: bool
-    workspace: float
-    extra_bytes: Callable[[Step], int] | None
+    usage: Usage
     backward: Callable[..., tuple[Tensor | None, ...]] | None = None
 
 
 KERNELS: dict[str, Kernel] = {}
 
 
-def kernel(
-    *names: str, promotes: bool = True, workspace: float = 1, extra_bytes: Callable[[Step], int] | None = None
-) -> Callable[[F], F]:
+def kernel(*names: str, promotes: bool = True, usage: Usage = UNMEASURED) -> Callable[[F], F]:
     """Registers `forward(context, *operands, **params)`. Its results are cast to the rule's types.
 
-    With `promotes`, operands arrive in the result's working type. Admission allows for `workspace`
-    times the size of the operands and results in temporaries, and for `extra_bytes` on top.
+    With `promotes`, operands arrive in the result's working type. Admission relies on `usage` for its memory.
     """
 
     def register(forward: F) -> F:
         for name in names:
-            KERNELS[name] = Kernel(forward, promotes, workspace, extra_bytes)
+            KERNELS[name] = Kernel(forward, promotes, usage)
         return forward
 
     return register
@@ -79,3 +76,15 @@ def backward_of(name: str) -> Callable[[F], F]:
         return backward
 
     return register
+
+
+def lone_op(node: Vjp) -> Apply | None:
+    """The one op that is differentiated, if nobody asked for its results."""
+    sole = node.program.sole_node()
+    return sole if isinstance(sole, Apply) and not node.with_outputs else None
+
+
+def has_rule(node: Vjp) -> bool:
+    """Whether a function from `backward_of` gives its gradients."""
+    sole = lone_op(node)
+    return bool(sole and KERNELS[sole.name].backward and node.saved == sole.op.saves and node.seeded == (0,))

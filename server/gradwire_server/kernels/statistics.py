@@ -8,13 +8,24 @@ import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims
 from gradwire_server import backend
 from gradwire_server.kernels.direct import unless_empty
-from gradwire_server.kernels.ordering import sort_bytes
+from gradwire_server.kernels.reductions import norm_use
 from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.usage import (
+    Form,
+    Keeps,
+    Sizes,
+    Use,
+    copies,
+    elements,
+    one_pass,
+    reducing,
+    sorting,
+    widening,
+)
 from gradwire_server.sparse.sums import take_along
 from gradwire_server.torch_types import workable
 
@@ -42,10 +53,31 @@ def _over_one_dim(context: Context, x: Tensor, *, function: Callable[..., Tensor
     return function(*_with_one_dim(x, dim)).reshape(context.result.shape)
 
 
-for _name, _workspace in (("amax", 0.5), ("amin", 0.5), ("any", 0), ("all", 0), ("logsumexp", 1.5)):
-    kernel(_name, workspace=_workspace)(partial(_over_dims, function=getattr(torch, _name)))
+def _merging_bytes(sizes: Sizes) -> int:
+    """`_with_one_dim` copies an operand whose reduced dims are apart."""
+    dims = reduced_dims(sizes.params["dim"], sizes.x.ndim)
+    is_apart = bool(dims) and dims[-1] - dims[0] >= len(dims)
+    return is_apart * elements(sizes.x) * max(sizes.x.dtype.itemsize, 4)
+
+
+def _position_use(sizes: Sizes) -> Use:
+    return Use(_merging_bytes(sizes) + elements(sizes.x), form=Form.ROW_MAJOR, casts=widening(sizes.x))
+
+
+def _truth_use(sizes: Sizes) -> Use:
+    return Use(form=Form.ONE_PASS, casts=elements(sizes.x))
+
+
+for _name, _usage in (
+    ("amax", reducing(one_pass(1.25, Keeps.BOTH), 0, 3.25)),
+    ("amin", reducing(one_pass(1.25, Keeps.BOTH), 0, 3.25)),
+    ("any", _truth_use),
+    ("all", _truth_use),
+    ("logsumexp", reducing(copies(1, 2, keeps=Keeps.BOTH, form=Form.ONE_PASS), 1.5, 0)),
+):
+    kernel(_name, usage=_usage)(partial(_over_dims, function=getattr(torch, _name)))
 for _name in ("argmax", "argmin"):
-    kernel(_name, promotes=False)(partial(_over_one_dim, function=getattr(torch, _name)))
+    kernel(_name, promotes=False, usage=_position_use)(partial(_over_one_dim, function=getattr(torch, _name)))
 
 
 def _running_products(x: Tensor) -> Tensor:
@@ -63,16 +95,32 @@ def _product(x: Tensor, dim: int) -> Tensor:
     return _running_products(x.movedim(dim, 0))[-1].clone() if x.requires_grad and x.numel() else x.prod(dim)
 
 
-kernel("prod", workspace=3)(partial(_over_one_dim, function=_product))
+def _pairwise_use(sizes: Sizes) -> Use:
+    if not sizes.is_differentiated:
+        return Use(form=Form.ROW_MAJOR)
+    return copies(2.5, 1.5, kept=2, keeps=Keeps.OPERANDS, graph=2, second=3.75)(sizes)
 
 
-@kernel("cumprod", workspace=2)
+def _product_use(sizes: Sizes) -> Use:
+    use = _pairwise_use(sizes)
+    merged = _merging_bytes(sizes)
+    forward = use.forward + merged + sizes.largest * sizes.is_differentiated
+    return use._replace(forward=forward, backward=use.backward + merged, kept=use.kept + merged)
+
+
+kernel("prod", usage=_product_use)(partial(_over_one_dim, function=_product))
+
+
+@kernel("cumprod", usage=_pairwise_use)
 @unless_empty
 def cumprod(context: Context, x: Tensor, *, dim: int) -> Tensor:
     return _running_products(x.movedim(dim, 0)).movedim(0, dim) if x.requires_grad and x.ndim else x.cumprod(dim)
 
 
-@kernel("var", workspace=3)
+_VARIANCE = reducing(copies(2.5, 2.25, kept=1, keeps=Keeps.NOTHING, form=Form.ONE_PASS), 1.5, 1, kept=1.5)
+
+
+@kernel("var", usage=_VARIANCE)
 @unless_empty
 def variance(context: Context, x: Tensor, *, dim: Shape, keepdim: bool, correction: float) -> Tensor:
     x, dims = _with_dims(x, dim)
@@ -84,14 +132,14 @@ def variance(context: Context, x: Tensor, *, dim: Shape, keepdim: bool, correcti
     return (squares.sum(dims) / freedom).reshape(context.result.shape)
 
 
-@kernel("std", workspace=3)
+@kernel("std", usage=_VARIANCE)
 def deviation(context: Context, x: Tensor, *, dim: Shape, keepdim: bool, correction: float) -> Tensor:
     squared = variance(context, x, dim=dim, keepdim=keepdim, correction=correction)
     # The root has no slope at 0. As in torch, equal values get a gradient of 0.
     return squared.masked_fill(squared == 0, 1).sqrt().masked_fill(squared == 0, 0)
 
 
-@kernel("vector_norm", workspace=1.5)
+@kernel("vector_norm", usage=norm_use)
 @unless_empty
 def vector_norm(context: Context, x: Tensor, *, p: float, dim: Shape, keepdim: bool) -> Tensor:
     x, dims = _with_dims(x, dim)
@@ -115,10 +163,6 @@ _ROUNDED_RANKS: dict[str, Callable[[Tensor], Tensor]] = {
     "midpoint": lambda rank: (rank.floor() + rank.ceil()) / 2,
     "linear": lambda rank: rank,
 }
-
-
-def _quantile_bytes(step: Step) -> int:
-    return sort_bytes(step) + 96 * math.prod(step.results[0].shape)
 
 
 @unless_empty
@@ -147,5 +191,28 @@ def _quantile(
     return found.movedim(-1, 0).reshape(context.result.shape)
 
 
+def _quantile_use(sizes: Sizes) -> Use:
+    count, made = elements(sizes.x), elements(sizes.results[0])
+    length = math.prod(sizes.x.shape[d] for d in reduced_dims(sizes.params["dim"], sizes.x.ndim))
+    itemsize = max(sizes.x.dtype.itemsize, 4) if sizes.x.dtype.is_inexact else 8
+    # The sorted values, and either their positions or the marks of NaN as they are counted.
+    ordered = count * (itemsize + 9 + 8 * sizes.is_differentiated) + sorting(count, length, itemsize)
+    # Three ranks in doubles, and the steps between the two neighbours.
+    picking = made * (34 + 7 * itemsize + 32 * sizes.is_differentiated)
+    adding = sizes.adding(made, made, count, repeats=elements(sizes.operands[1]))
+    backward = 2 * count * itemsize + adding + 3 * made * itemsize
+    kept = 8 * count + made * (28 + 3 * itemsize)
+    casts = count * itemsize * (itemsize != sizes.x.dtype.itemsize or not sizes.x.dtype.is_inexact)
+    return Use(
+        _merging_bytes(sizes) + ordered + picking,
+        backward,
+        kept,
+        Keeps.NOTHING,
+        2 * made * itemsize,
+        backward,
+        casts=casts,
+    )
+
+
 for _name in ("quantile", "nanquantile"):
-    kernel(_name, promotes=False, extra_bytes=_quantile_bytes)(partial(_quantile, skips_nan=_name == "nanquantile"))
+    kernel(_name, promotes=False, usage=_quantile_use)(partial(_quantile, skips_nan=_name == "nanquantile"))

@@ -1,13 +1,13 @@
 """Elements picked by strides."""
 
-from math import prod
-
 import torch
 from torch import Tensor
 
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.strides import may_overlap
+from gradwire_server.kernels.functions import parts_use
 from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.usage import Form, Sizes, Use, elements, one_pass, view
 from gradwire_server.sparse.sums import take
 from gradwire_server.torch_types import cast, workable
 
@@ -19,19 +19,35 @@ def _picked(x: Tensor, shape: Shape, strides: Shape, offset: int) -> Tensor:
     return flat.as_strided(shape, steps, int(flat.storage_offset()) + offset)
 
 
-@kernel("as_strided", promotes=False, workspace=0.5)
+def _most_picks(shape: Shape, strides: Shape) -> int:
+    """A bound on how often one element is picked."""
+    picks, span = 1, 0
+    for stride, length in sorted(zip(strides, shape, strict=True)):
+        picks *= min(length, span // stride + 1) if stride else length
+        span += stride * (length - 1)
+    return picks
+
+
+def _picking_use(sizes: Sizes) -> Use:
+    x, made = sizes.x, elements(sizes.results[0])
+    if not (sizes.is_differentiated and may_overlap(sizes.params["shape"], sizes.params["strides"])):
+        return Use(form=Form.RESTRIDED_VIEW, backward=x.values_bytes, casts=0)
+    adding = sizes.adding(made, made, elements(x), repeats=_most_picks(sizes.params["shape"], sizes.params["strides"]))
+    return Use(8 * (elements(x) + made), adding, 8 * max(elements(x), made))
+
+
+@kernel("as_strided", promotes=False, usage=_picking_use)
 def as_strided(context: Context, x: Tensor, *, shape: Shape, strides: Shape, offset: int) -> Tensor:
     if 0 in shape:
         return x.new_zeros(shape)
     if not (x.requires_grad and may_overlap(shape, strides)):
         return _picked(x, shape, strides, offset)
     # torch's gradient for overlapping strides adds atomically on CUDA.
-    context.budget.reserve(8 * x.numel() + 40 * prod(shape))
     positions = _picked(torch.arange(x.numel(), device=x.device), shape, strides, offset)
     return take(workable(x).reshape(-1), positions.reshape(-1)).reshape(shape)
 
 
-@kernel("set_strided", promotes=False, workspace=0.5)
+@kernel("set_strided", promotes=False, usage=one_pass(2))
 def set_strided(context: Context, x: Tensor, y: Tensor, *, strides: Shape, offset: int) -> Tensor:
     if not y.numel():
         return x
@@ -40,12 +56,12 @@ def set_strided(context: Context, x: Tensor, y: Tensor, *, strides: Shape, offse
     return written
 
 
-@kernel("view_as_real", promotes=False, workspace=0.5)
+@kernel("view_as_real", promotes=False, usage=view(Form.STRIDED_VIEW))
 def view_as_real(context: Context, x: Tensor) -> Tensor:
     return torch.view_as_real(x.resolve_conj())
 
 
-@kernel("view_as_complex", promotes=False, workspace=0)
+@kernel("view_as_complex", promotes=False, usage=parts_use)
 def view_as_complex(context: Context, x: Tensor) -> Tensor:
     # A view would need even strides and an even offset.
     return torch.complex(*x.unbind(-1))

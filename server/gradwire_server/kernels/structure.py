@@ -8,37 +8,59 @@ from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.dtypes import DType
-from gradwire_protos.ir.planning import Step
-from gradwire_protos.ir.spec import Shape
+from gradwire_protos.ir.spec import Layout, Shape
 from gradwire_protos.ops.common import wrap_dim
 from gradwire_server import derived
+from gradwire_server.kernels.elementwise import sampling_use
 from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.usage import Form, Sizes, Use, elements, one_pass, sorting, view, widening
 from gradwire_server.sparse import listing
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.pattern import Pattern
 from gradwire_server.sparse.tensor import Sparse, Value, dense_form, map_values, sample, values_of
 from gradwire_server.torch_types import TORCH, converted, movable, workable
 
-_BYTES_PER_ENTRY = 48
+# A key, and the temporaries that list it or match it with a cotangent.
+_BYTES_PER_ENTRY = 24
 
 
-@kernel("coalesce", promotes=False, workspace=0)
+@kernel("coalesce", promotes=False, usage=one_pass(casts=0))
 def unchanged(context: Context, x: Value) -> Value:
     """The executor has coalesced x."""
     return x
 
 
-@kernel("to", promotes=False, workspace=0)
+def _conversion_use(sizes: Sizes) -> Use:
+    if sizes.x.dtype is sizes.dtype:
+        return view(Form.ALIAS)(sizes)
+    # The gradient of a complex operand is converted first, and then made complex.
+    return Use(backward=sizes.x.values_bytes // 2 * sizes.is_complex, form=Form.ONE_PASS, casts=0)
+
+
+@kernel("to", promotes=False, usage=_conversion_use)
 def to(context: Context, x: Value, *, dtype: DType) -> Value:
     return map_values(x, lambda values: converted(values, TORCH[dtype]))
 
 
-@kernel("detach", promotes=False, workspace=0)
+@kernel("detach", promotes=False, usage=view(Form.ALIAS))
 def detach(context: Context, x: Value) -> Value:
     return map_values(x, Tensor.detach)
 
 
-@kernel("transpose", "t", promotes=False)
+def _regrouping_bytes(sizes: Sizes) -> int:
+    """The temporaries of `with_sparse_dim`, which has work to do only if it is to give fewer."""
+    return 40 * (sizes.x.nnz or 0) * (sizes.results[0].sparse_dim < sizes.x.sparse_dim)
+
+
+def _transpose_use(sizes: Sizes) -> Use:
+    if not sizes.is_sparse:
+        return view(Form.PERMUTED_VIEW)(sizes)
+    count = sizes.results[0].nnz or 0
+    forward = 24 * count + sorting(count) + _regrouping_bytes(sizes)
+    return Use(forward, kept=8 * count, casts=sizes.moving_casts(), derives_forms=True)
+
+
+@kernel("transpose", "t", promotes=False, usage=_transpose_use)
 def transpose(context: Context, x: Value, *, dim0: int = 0, dim1: int = -1) -> Value:
     first, second = sorted(wrap_dim(dim, context.result.ndim) for dim in (dim0, dim1))
     if first == second:
@@ -54,17 +76,34 @@ def transpose(context: Context, x: Value, *, dim0: int = 0, dim1: int = -1) -> V
     return Sparse(pattern, x.values.index_select(0, order))
 
 
-@kernel("sparse_mask", promotes=False)
+def _mask_use(sizes: Sizes) -> Use:
+    x, mask = sizes.operands
+    return sampling_use(sizes, x, mask)._replace(casts=widening(x, sizes.results[0]))
+
+
+@kernel("sparse_mask", promotes=False, usage=_mask_use)
 def sparse_mask(context: Context, x: Tensor, mask: Sparse) -> Sparse:
     return mask.with_values(sample(workable(x), mask.pattern, x.ndim))
 
 
-@kernel("to_dense", workspace=0)
+def _to_dense_use(sizes: Sizes) -> Use:
+    if not sizes.is_sparse:
+        return Use(form=Form.ALIAS, passes_cotangent=True)
+    count = sizes.x.nnz or 0
+    return Use(16 * count, kept=8 * count + sizes.of(sizes.x), form=Form.ONE_PASS)
+
+
+@kernel("to_dense", usage=_to_dense_use)
 def to_dense(context: Context, x: Value) -> Tensor:
     return dense_form(x)
 
 
-@kernel("to_sparse", "to_sparse_csr")
+def _to_sparse_use(sizes: Sizes) -> Use:
+    """From a dense operand, it asks for the entries once it has counted them."""
+    return Use(_regrouping_bytes(sizes) if sizes.x.is_sparse else 2 * elements(sizes.x), kept=8 * (sizes.x.nnz or 0))
+
+
+@kernel("to_sparse", "to_sparse_csr", usage=_to_sparse_use)
 def to_sparse(context: Context, x: Value, **params: object) -> Sparse:
     result = context.result
     if isinstance(x, Sparse):
@@ -80,14 +119,18 @@ def to_sparse(context: Context, x: Value, **params: object) -> Sparse:
     return Sparse(Pattern(result.sparse_shape, keys), blocks.index_select(0, keys))
 
 
-@kernel("sparse.values", promotes=False, workspace=0)
+@kernel("sparse.values", promotes=False, usage=one_pass(casts=0))
 def stored_values(context: Context, x: Sparse, *, count: int | None) -> Tensor:
     if len(x.pattern) != context.result.shape[0]:
         raise InvalidArgument(f"count is {context.result.shape[0]}, but x stores {len(x.pattern)} positions")
     return x.values
 
 
-@kernel("sparse.indices", promotes=False)
+def _indices_use(sizes: Sizes) -> Use:
+    return Use(sizes.results[0].values_bytes + 8 * (sizes.x.nnz or 0), form=Form.ONE_PASS, casts=0)
+
+
+@kernel("sparse.indices", promotes=False, usage=_indices_use)
 def stored_indices(context: Context, x: Sparse, *, count: int | None) -> Tensor:
     if len(x.pattern) != context.result.shape[1]:
         raise InvalidArgument(f"count is {context.result.shape[1]}, but x stores {len(x.pattern)} positions")
@@ -95,13 +138,9 @@ def stored_indices(context: Context, x: Sparse, *, count: int | None) -> Tensor:
     return torch.stack(rows) if rows else x.pattern.keys.new_zeros(context.result.shape)
 
 
-@kernel("is_nonzero", promotes=False)
+@kernel("is_nonzero", promotes=False, usage=lambda sizes: Use(9 * elements(sizes.x)))
 def is_nonzero(context: Context, x: Value) -> Tensor:
     return (workable(values_of(x)) != 0).sum() > 0
-
-
-def _crow_bytes(step: Step) -> int:
-    return 24 * prod(step.operands[0].shape)
 
 
 def _listing_of(index: Sequence[Tensor], shape: Shape) -> listing.Listing:
@@ -120,7 +159,15 @@ def _listing_of(index: Sequence[Tensor], shape: Shape) -> listing.Listing:
     return found
 
 
-@kernel("coo", "csr", promotes=False, extra_bytes=_crow_bytes)
+def _assemble_use(sizes: Sizes) -> Use:
+    """The result may have duplicates, so it is sorted out here and added up when it is first read."""
+    count, values = sizes.results[0].nnz or 0, elements(sizes.results[0])
+    rows = 24 * elements(sizes.x) * (sizes.results[0].layout is Layout.CSR)
+    forward = rows + 8 * count + max(32 * count + sorting(count), sizes.adding(count, values, values))
+    return Use(forward, kept=8 * count, casts=sizes.casts(*sizes.results, *sizes.results))
+
+
+@kernel("coo", "csr", promotes=False, usage=_assemble_use)
 def assemble(context: Context, *parts: Tensor, shape: Shape) -> Sparse:
     *index, values = parts
     index = [workable(part) for part in index]

@@ -12,17 +12,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from gradwire_protos.ir import dtypes
-from gradwire_protos.ir.planning import Step
-from gradwire_protos.ir.program import Apply
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.windows import Window, for_each_dim
+from gradwire_server import backend
 from gradwire_server.kernels.registry import Context, kernel
-from gradwire_server.sparse.sums import add_up_bytes, take, take_along
+from gradwire_server.kernels.usage import Form, Sizes, Use, bilinear, elements
+from gradwire_server.sparse.sums import take, take_along
 
 # cuDNN would otherwise be free to choose algorithms that add atomically.
 torch.backends.cudnn.deterministic = True
 # oneDNN lays channels out in blocks of this many.
-_CHANNEL_BLOCK = 16
+_CHANNEL_BLOCK = 8 if torch.backends.cpu.get_cpu_capability() == "AVX2" else 16
 
 
 class _Convolution(torch.autograd.Function):
@@ -41,22 +41,40 @@ class _Convolution(torch.autograd.Function):
         return found[0], found[1], None, None
 
 
-def _convolution_bytes(step: Step) -> int:
+def _in_blocks(channels: int) -> int:
+    return channels + -channels % _CHANNEL_BLOCK
+
+
+def _convolution_use(sizes: Sizes) -> Use:
     """Padded copies in blocks of channels, and the unfolded windows of as many samples as are worked on at once."""
-    assert isinstance(step.node, Apply)
-    params, (x, weight), result = step.node.params, step.operands, step.results[0]
+    params, (x, weight), result = sizes.params, sizes.operands, sizes.results[0]
     window = Window.of(weight.shape[2:], params["stride"], params["padding"], params["dilation"])
     wide, narrow = (result, x) if params["transposed"] else (x, result)
     padded = prod(length + 2 * padding for length, padding in zip(wide.shape[2:], window.padding, strict=True))
     batch, places = x.shape[0], prod(narrow.shape[2:])
-    blocked = batch * ((wide.shape[1] + _CHANNEL_BLOCK) * padded + (narrow.shape[1] + _CHANNEL_BLOCK) * places)
-    blocked += (weight.shape[0] + _CHANNEL_BLOCK) * (weight.shape[1] + _CHANNEL_BLOCK) * prod(window.size)
-    is_double = result.dtype is dtypes.FLOAT64
-    at_once = batch if is_double else min(batch, torch.get_num_threads())
-    return (8 if is_double else 4) * (blocked + at_once * wide.shape[1] * prod(window.size) * places)
+    planes = batch * (_in_blocks(wide.shape[1]) * padded + _in_blocks(narrow.shape[1]) * places)
+    weights = _in_blocks(weight.shape[0]) * _in_blocks(weight.shape[1]) * prod(window.size)
+    unfolded, sides = wide.shape[1] * prod(window.size) * places, elements(x) + elements(result)
+    at_once, of_group = min(batch, torch.get_num_threads()), unfolded // params["groups"]
+    if backend.active().defers_checks:
+        forward = backward = second = planes + weights + batch * unfolded + 2 * sides
+    elif result.dtype is dtypes.FLOAT64:
+        # oneDNN has no kernels for doubles, so torch unfolds them: the whole batch, unless the windows have gaps.
+        samples = 1 if params["transposed"] or max(window.dilation) > 1 else batch
+        forward = backward = (
+            samples * of_group + 2 * weights + sides * (1 + (params["groups"] > 1 or params["transposed"]))
+        )
+        # The weights' gradient is differentiated as a convolution with the batch and the channels exchanged.
+        second = batch * unfolded + 2 * sides
+    else:
+        # oneDNN either works on blocks or unfolds. Each thread sums a gradient of the weights of its own.
+        forward = max(planes, at_once * of_group + sides) + weights
+        backward = forward + elements(x) + at_once * weights
+        second = backward + sides
+    return bilinear(sizes.itemsize * forward, sizes.itemsize * backward)._replace(second=sizes.itemsize * second)
 
 
-@kernel("convolution", extra_bytes=_convolution_bytes)
+@kernel("convolution", usage=_convolution_use)
 def convolution(
     context: Context,
     x: Tensor,
@@ -78,11 +96,6 @@ def convolution(
     return result
 
 
-def _gathering_bytes(step: Step) -> int:
-    made, taken = prod(step.results[0].shape), prod(step.operands[0].shape)
-    return 16 * made + add_up_bytes(made, taken, 8)
-
-
 def _maxima(context: Context, x: Tensor, rank: int, find: Callable[[Tensor], Any]) -> tuple[Tensor, Tensor]:
     """`find` is one of torch's pooling functions, whose positions stand in for its own gradient."""
     shape = context.result.shape
@@ -95,7 +108,24 @@ def _maxima(context: Context, x: Tensor, rank: int, find: Callable[[Tensor], Any
     return values.reshape(shape), positions.reshape(shape)
 
 
-@kernel("max_pool", extra_bytes=_gathering_bytes)
+def _maxima_use(sizes: Sizes, repeats: int | None = None) -> Use:
+    """Under autograd, the maxima are gathered again by their flat positions."""
+    made, taken = elements(sizes.results[0]), elements(sizes.x)
+    forward = (8 + sizes.itemsize) * made * sizes.is_differentiated
+    return Use(forward, sizes.adding(made, made, taken, repeats=repeats), 8 * made, form=Form.ROW_MAJOR)
+
+
+def _max_pool_use(sizes: Sizes) -> Use:
+    # An element lies in no more windows than a window has elements.
+    return _maxima_use(sizes, prod(sizes.params["size"]))
+
+
+def _adaptive_max_use(sizes: Sizes) -> Use:
+    pairs = zip(sizes.x.shape[::-1], sizes.params["counts"][::-1], strict=False)
+    return _maxima_use(sizes, prod(count // max(length, 1) + 2 for length, count in pairs))
+
+
+@kernel("max_pool", usage=_max_pool_use)
 def max_pool(
     context: Context, x: Tensor, *, size: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
 ) -> tuple[Tensor, Tensor]:
@@ -104,18 +134,24 @@ def max_pool(
     return _maxima(context, x, len(size), lambda planes: pool(planes, *window, ceil_mode, return_indices=True))
 
 
-@kernel("adaptive_max_pool", extra_bytes=_gathering_bytes)
+@kernel("adaptive_max_pool", usage=_adaptive_max_use)
 def adaptive_max_pool(context: Context, x: Tensor, *, counts: Shape) -> tuple[Tensor, Tensor]:
     pools = (functional.adaptive_max_pool1d, functional.adaptive_max_pool2d, functional.adaptive_max_pool3d)
     return _maxima(context, x, len(counts), lambda planes: pools[len(counts) - 1](planes, counts, return_indices=True))
 
 
-def _between_passes(step: Step) -> int:
+def _between_passes(sizes: Sizes) -> int:
     """The most elements that pooling one dim after another can leave in between."""
-    return prod(map(max, step.operands[0].shape, step.results[0].shape))
+    return prod(map(max, sizes.x.shape, sizes.results[0].shape))
 
 
-@kernel("avg_pool", extra_bytes=lambda step: 8 * _between_passes(step))
+def _avg_pool_use(sizes: Sizes) -> Use:
+    between = sizes.itemsize * _between_passes(sizes) * (len(sizes.params["size"]) == 3)
+    # torch keeps the operand, though the gradient reads only its shape.
+    return Use(between, between, sizes.of(sizes.x) + between, form=Form.ROW_MAJOR)
+
+
+@kernel("avg_pool", usage=_avg_pool_use)
 def avg_pool(
     context: Context,
     x: Tensor,
@@ -157,13 +193,28 @@ def _even_means(x: Tensor, dim: int, count: int) -> Tensor:
     return (sums / (ends - starts).flatten()).movedim(-1, dim)
 
 
-def _even_mean_bytes(step: Step) -> int:
-    """Windows of unequal lengths are gathered by their positions."""
-    pairs = zip(step.operands[0].shape, step.results[0].shape, strict=True)
-    return 80 * _between_passes(step) if any(count and length % count for length, count in pairs) else 0
+def _even_means_use(sizes: Sizes) -> Use:
+    """Follows the dims in turn. Windows of unequal lengths are gathered by their positions, and masked."""
+    shape, forward, backward, kept = list(sizes.x.shape), 0, 0, 0
+    counts = sizes.params["counts"]
+    for dim, count in enumerate(counts, -len(counts)):
+        length, before = shape[dim], prod(shape)
+        shape[dim] = count
+        # What one dim's pass hands to the next.
+        passing = sizes.itemsize * (before * (dim > -len(counts)) + prod(shape) * (dim < -1))
+        positions = count * (length // count + 2) if count and length % count else 0
+        windows = prod(shape) // max(count, 1) * positions
+        adding = sizes.adding(positions, windows, before, repeats=3 * (count // max(length, 1) + 2))
+        forward = max(
+            forward,
+            passing + sizes.itemsize * prod(shape) * bool(windows) + 2 * sizes.itemsize * windows + 24 * positions,
+        )
+        backward = max(backward, passing + sizes.itemsize * (windows + prod(shape)) + adding)
+        kept += 9 * positions
+    return Use(forward, backward, kept)
 
 
-@kernel("adaptive_avg_pool", extra_bytes=_even_mean_bytes)
+@kernel("adaptive_avg_pool", usage=_even_means_use)
 def adaptive_avg_pool(context: Context, x: Tensor, *, counts: Shape) -> Tensor:
     if not x.numel():
         return x.new_zeros(context.result.shape)

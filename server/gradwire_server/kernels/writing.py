@@ -1,5 +1,6 @@
 """The pure ops that stand for writes in place."""
 
+from math import prod
 from typing import Any
 
 import torch
@@ -7,13 +8,27 @@ from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.spec import Shape
+from gradwire_server.kernels.functions import parts_use
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.shaping import forward_slices
+from gradwire_server.kernels.usage import Form, Sizes, Use, one_pass
 from gradwire_server.sparse.tensor import Sparse
 from gradwire_server.torch_types import cast, converted, movable
 
 
-@kernel("set_slice", promotes=False, workspace=0.5)
+def _set_slice_use(sizes: Sizes) -> Use:
+    part = prod(sizes.params["counts"]) * sizes.itemsize
+    flipped = part * (min(sizes.params["steps"], default=1) < 0)
+    y = sizes.operands[1]
+    return Use(
+        flipped,
+        part + flipped + sizes.result * (part < sizes.result),
+        form=Form.ONE_PASS,
+        casts=sizes.of(y) * (y.dtype is not sizes.dtype),
+    )
+
+
+@kernel("set_slice", promotes=False, usage=_set_slice_use)
 def set_slice(context: Context, x: Tensor, y: Tensor, *, starts: Shape, counts: Shape, steps: Shape) -> Tensor:
     slices, reversed_dims = forward_slices(starts, counts, steps)
     written = x if context.out is x else x.clone(memory_format=torch.contiguous_format)
@@ -22,12 +37,12 @@ def set_slice(context: Context, x: Tensor, y: Tensor, *, starts: Shape, counts: 
     return written
 
 
-@kernel("set_real", promotes=False)
+@kernel("set_real", promotes=False, usage=parts_use)
 def set_real(context: Context, x: Tensor, y: Tensor) -> Tensor:
     return torch.complex(cast(y, x.real.dtype), x.imag)
 
 
-@kernel("set_imag", promotes=False)
+@kernel("set_imag", promotes=False, usage=parts_use)
 def set_imag(context: Context, x: Tensor, y: Tensor) -> Tensor:
     return torch.complex(x.real, cast(y, x.real.dtype))
 
@@ -42,13 +57,13 @@ class _SetData(torch.autograd.Function):
         return cotangent, None
 
 
-@kernel("set_data", promotes=False, workspace=0)
+@kernel("set_data", promotes=False, usage=one_pass(casts=0, passes_cotangent=True))
 def set_data(context: Context, x: Tensor, y: Tensor) -> Tensor:
     overwritten: Tensor = _SetData.apply(x, y.detach())
     return overwritten
 
 
-@kernel("sparse.with_values", promotes=False, workspace=0)
+@kernel("sparse.with_values", promotes=False, usage=one_pass(casts=0))
 def with_values(context: Context, x: Sparse, values: Tensor) -> Sparse:
     if len(values) != len(x.pattern):
         raise InvalidArgument(f"values has {len(values)} entries, but x stores {len(x.pattern)} positions")

@@ -124,9 +124,9 @@ def add_up(values: Tensor, slots: Tensor, count: int, dim: int = 0) -> Tensor:
 
 def add_up_bytes(terms: int, totals: int, itemsize: int) -> int:
     """The temporaries of `add_up`, from the number of elements that go in and come out."""
-    # Floats are widened a block at a time, and doubles split in two.
+    # Floats are widened a block at a time, while the block before is still held, and doubles are split in two.
     per_term = (8 if itemsize <= 4 else 4 * itemsize) + backend.active().accumulate_workspace
-    return 2 * itemsize * min(totals, 2 * terms) + per_term * min(terms, _BLOCK_ELEMENTS)
+    return 2 * itemsize * min(totals, 2 * terms) + per_term * min(terms, 2 * _BLOCK_ELEMENTS)
 
 
 def take(values: Tensor, positions: Tensor, dim: int = 0) -> Tensor:

@@ -38,6 +38,8 @@ PLAIN = Backend(
     defers_checks=True,
     quotient=keys.quotient,
     sort_keys=keys.sort_keys,
+    # A second buffer of the values and of their positions, and as much again to sort by slice.
+    sort_workspace=lambda count, length, itemsize: 2 * count * (8 + itemsize),
     require_sortable=keys.require_sortable,
     offsets=keys.offsets,
     union=keys.union,

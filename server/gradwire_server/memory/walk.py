@@ -1,0 +1,302 @@
+"""Goes through a plan as the executor and autograd would, following which blocks of memory are alive at each step."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from math import prod
+from typing import NamedTuple
+
+from gradwire_protos.ir.planning import Plan, Step
+from gradwire_protos.ir.program import Vjp
+from gradwire_protos.ir.spec import Spec
+from gradwire_protos.ops.common import entries_with
+from gradwire_server.kernels import has_rule
+from gradwire_server.kernels.usage import Form, Keeps, merging, widening
+from gradwire_server.memory import costs
+from gradwire_server.memory.costs import Backward, Costs
+
+# Python's and torch's objects for one value or one node of autograd's graph.
+_OBJECT_BYTES = 1 << 10
+# For an entry that a sparse cotangent shares with its result: its key, and its position in each.
+_MATCHING_PER_ENTRY = 24
+# A step that hands its cotangent on as it is.
+_PASSING = Backward(0, 0, None, True, 0, 0)
+
+
+class Strides(Enum):
+    ROW_MAJOR = auto()
+    # A matrix in row-major or column-major order. A dense matrix product reads both as they are.
+    EITHER_ORDER = auto()
+    ANY = auto()
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    nbytes: int
+    holders: int = 1
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    spec: Spec
+    # A result that may or may not be a view holds both its operand's blocks and one of its own.
+    blocks: tuple[Block, ...]
+    strides: Strides = Strides.ROW_MAJOR
+    needs_gradient: bool = False
+    has_derived_forms: bool = False
+
+
+class _Node(NamedTuple):
+    """A step in autograd's graph."""
+
+    # The operands that need a gradient.
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+    kept: list[Block]
+    backward: Backward
+    # How many backward passes it took to make this node.
+    order: int = 0
+
+
+class Walk:
+    def __init__(self) -> None:
+        self.live = self.peak = 0
+        self._graph: list[_Node] = []
+
+    def new(self, nbytes: int) -> Block:
+        block = Block(nbytes + _OBJECT_BYTES)
+        self.live += block.nbytes
+        return block
+
+    def hold(self, *values: Value) -> tuple[Block, ...]:
+        return self._hold(block for value in values for block in value.blocks)
+
+    def _hold(self, blocks: Iterable[Block]) -> tuple[Block, ...]:
+        held = tuple(blocks)
+        for block in held:
+            block.holders += 1
+        return held
+
+    def _drop(self, blocks: Iterable[Block]) -> None:
+        for block in blocks:
+            block.holders -= 1
+            self.live -= 0 if block.holders else block.nbytes
+
+    def work(self, nbytes: int) -> None:
+        self.peak = max(self.peak, self.live + nbytes)
+
+    def forward(self, plan: Plan, values: list[Value]) -> None:
+        """Appends each step's results to `values`, and drops every value after its last use."""
+        for step, finished in zip(plan.steps, plan.finished, strict=True):
+            values += self.take(step, [values[number] for number in step.node.inputs])
+            for number in finished:
+                self._drop(values[number].blocks)
+
+    def take(self, step: Step, operands: list[Value]) -> list[Value]:
+        return self._differentiate(step, operands) if step.inner else self._apply(step, operands)
+
+    def _apply(self, step: Step, operands: list[Value]) -> list[Value]:
+        passes = step.node.passes_gradient and any(spec.dtype.is_inexact for spec in step.results)
+        wanted = [position for position, operand in enumerate(operands) if passes and operand.needs_gradient]
+        cost = Costs(step, wanted)
+        form = cost.use.form
+        readable = Strides.EITHER_ORDER if form in (Form.MATRIX_PRODUCT, Form.CONTRACTION) else Strides.ROW_MAJOR
+        strided = [operand.strides not in (Strides.ROW_MAJOR, readable) for operand in operands]
+        if cost.use.derives_forms:
+            self._derive_forms(operands)
+        if cost.is_view:
+            results = [self._view(form, operands[0], step.results[0])]
+            self.work(0)
+        else:
+            strides = _strides_of_result(form, step.results[0], any(strided))
+            results = [Value(spec, (self.new(costs.of_value(spec)),), strides) for spec in step.results]
+            self.work(cost.forward(strided))
+        if wanted:
+            kept = [operands[position] for position in cost.kept_operands()]
+            kept += results if cost.keeps_results() else ()
+            blocks = (*self.hold(*kept), self.new(cost.kept_bytes(strided)))
+            self._record([operands[position] for position in wanted], results, blocks, cost.backward(strided))
+        return results
+
+    def _derive_forms(self, operands: list[Value]) -> None:
+        for operand in operands:
+            if operand.spec.is_sparse and not operand.has_derived_forms:
+                # They last as long as the pattern does, whoever holds it.
+                nbytes = costs.of_derived_forms(operand.spec)
+                operand.blocks[0].nbytes += nbytes
+                operand.has_derived_forms = True
+                self.live += nbytes
+
+    def _view(self, form: Form, operand: Value, spec: Spec) -> Value:
+        if form in (Form.RESHAPED_VIEW, Form.RESTRIDED_VIEW) and operand.strides is not Strides.ROW_MAJOR:
+            # Of the blocks that a chain of such steps may stand for, it holds only one.
+            base = self._hold([max(operand.blocks, key=lambda block: block.nbytes)])
+            return Value(spec, (*base, self.new(max(operand.spec.values_bytes, spec.values_bytes))), Strides.ANY)
+        if form in (Form.ALIAS, Form.RESHAPED_VIEW):
+            return Value(spec, self.hold(operand), operand.strides)
+        is_turned = form is Form.PERMUTED_VIEW and spec.ndim == 2 and operand.strides is not Strides.ANY
+        return Value(spec, self.hold(operand), Strides.EITHER_ORDER if is_turned else Strides.ANY)
+
+    def _record(
+        self, inputs: list[Value], outputs: Sequence[Value], kept: Sequence[Block], backward: Backward, order: int = 0
+    ) -> None:
+        for output in outputs:
+            output.needs_gradient = output.spec.dtype.is_inexact
+        self._graph.append(_Node(inputs, outputs, list(kept), backward, order))
+
+    def _differentiate(self, step: Step, operands: list[Value]) -> list[Value]:
+        node, inner = step.node, step.inner
+        assert isinstance(node, Vjp) and inner is not None
+        # An enclosing Vjp will differentiate these gradients in turn.
+        is_nested = any(operand.needs_gradient for operand in operands)
+        if has_rule(node) and not is_nested:
+            return self._by_rule(node, inner, operands)
+        first = len(self._graph)
+        values = [self._alias(operand) for operand in operands[: len(inner.inputs)]]
+        start, variables = len(self._graph), [values[position] for position in node.wanted]
+        for variable in variables:
+            variable.needs_gradient = True
+        self.forward(inner, values)
+        outputs = [values[number] for number in inner.program.outputs]
+        cotangents: dict[Value, Value] = {}
+        for position, given in zip(node.seeded, operands[-len(node.seeded) :], strict=True):
+            self._accumulate(cotangents, outputs[position], self._matched(given, outputs[position].spec))
+        self._pull_back(self._graph[start:], variables, cotangents, is_nested=is_nested)
+        gradients = [cotangents.pop(x) if x in cotangents else self._gradient(x) for x in variables]
+        results = outputs * node.with_outputs + gradients
+        results = [
+            Value(spec, self.hold(x), x.strides, is_nested) for x, spec in zip(results, step.results, strict=True)
+        ]
+        self.work(0)
+        # `forward` has dropped the inputs that a step read last, and all other values but the outputs.
+        read = {number for finished in inner.finished for number in finished}
+        left = {value for number, value in enumerate(values) if number not in read}
+        self._drop(block for value in (*left, *gradients, *cotangents.values()) for block in value.blocks)
+        if is_nested:
+            for result, value in zip(results, outputs * node.with_outputs + gradients, strict=True):
+                self._record([value], [result], (), _PASSING)
+            self._merge_high_orders(first, operands, results)
+        else:
+            self._drop(block for recorded in self._graph[first:] for block in recorded.kept)
+            del self._graph[first:]
+        return results
+
+    def _alias(self, operand: Value) -> Value:
+        alias = Value(operand.spec, self.hold(operand), operand.strides, False, operand.has_derived_forms)
+        if operand.needs_gradient:
+            self._record([operand], [alias], (), _PASSING)
+        return alias
+
+    def _by_rule(self, node: Vjp, inner: Plan, operands: list[Value]) -> list[Value]:
+        cotangent = self._matched(operands[-1], inner.outputs[0])
+        gradients = [self._gradient(operands[position]) for position in node.wanted]
+        cost, strided = Costs(inner.steps[0], node.wanted), [x.strides is not Strides.ROW_MAJOR for x in operands]
+        backward = cost.backward(strided)
+        self.work(backward.workspace + cost.copies(strided) + backward.copying * strided[-1])
+        self._drop(cotangent.blocks)
+        return gradients
+
+    def _matched(self, cotangent: Value, result: Spec) -> Value:
+        """A sparse cotangent has to take the form of its result."""
+        given = cotangent.spec
+        if not given.is_sparse:
+            return self._alias(cotangent)
+        matched = Value(result.values_spec(), (self.new(result.values_bytes),))
+        whole, matching, filling = prod(given.shape) * given.dtype.itemsize, 0, 0
+        shared = min(given.values_bytes, whole if result.nnz is None else result.values_bytes)
+        if result.is_sparse:
+            entries = entries_with(given, max(given.sparse_dim, result.sparse_dim)) or 0
+            # With fewer sparse dims, each entry fills a block of zeros.
+            block = prod(given.shape[result.sparse_dim : given.sparse_dim])
+            filling = min(given.values_bytes * block, whole) * (block > 1)
+            matching = merging(entries + (result.nnz or 0)) + _MATCHING_PER_ENTRY * entries + shared + filling
+        self.work(max(matching, costs.of_coalescing(given)))
+        if cotangent.needs_gradient:
+            workspace = shared + filling + min(given.values_bytes, whole) + widening(given)
+            backward = Backward(workspace, 0, None, False, 0, matching)
+            self._record([cotangent], [matched], [self.new(16 * (given.nnz or 0))], backward)
+        return matched
+
+    def _gradient(self, value: Value) -> Value:
+        return Value(value.spec.values_spec(), (self.new(value.spec.values_bytes),), Strides.ANY)
+
+    def _accumulate(self, cotangents: dict[Value, Value], value: Value, gradient: Value) -> None:
+        if earlier := cotangents.get(value):
+            terms, gradient = (earlier, gradient), self._gradient(value)
+            self.work(0)
+            self._drop(block for term in terms for block in term.blocks)
+            if recorded := [term for term in terms if term.needs_gradient]:
+                self._record(recorded, [gradient], (), _PASSING)
+        cotangents[value] = gradient
+
+    def _pull_back(
+        self, graph: list[_Node], variables: list[Value], cotangents: dict[Value, Value], *, is_nested: bool
+    ) -> None:
+        reached = set(variables)
+        for node in graph:
+            if not reached.isdisjoint(node.inputs):
+                reached.update(node.outputs)
+        for node in reversed(graph):
+            inputs = [value for value in node.inputs if value in reached]
+            arriving = [cotangents.pop(value) for value in node.outputs if value in cotangents] if inputs else []
+            if not arriving:
+                continue
+            backward, is_strided = node.backward, any(x.strides is not Strides.ROW_MAJOR for x in arriving)
+            gradients = [self._passed(node, value, arriving[0]) or self._gradient(value) for value in inputs]
+            self.work(max(backward.workspace, backward.graph * is_nested) + backward.copying * is_strided)
+            if is_nested:
+                self._record_backward(node, arriving, gradients)
+            else:
+                self._drop(node.kept)
+                node.kept.clear()
+            self._drop(block for value in arriving for block in value.blocks)
+            for value, gradient in zip(inputs, gradients, strict=True):
+                self._accumulate(cotangents, value, gradient)
+
+    def _passed(self, node: _Node, value: Value, cotangent: Value) -> Value | None:
+        """The gradient of `value`, if that takes no memory of its own."""
+        spec, made = value.spec.values_spec(), node.outputs[0].spec
+        if not node.backward.passes_cotangent or spec.values_bytes < made.values_bytes or spec.dtype is not made.dtype:
+            return None
+        if spec.shape == made.values_shape or (spec.values_bytes > made.values_bytes):
+            return Value(spec, self.hold(cotangent), Strides.ANY)
+        # Another shape of the same size is a view only of a cotangent in row-major order.
+        return Value(spec, self.hold(cotangent), Strides.ANY) if cotangent.strides is Strides.ROW_MAJOR else None
+
+    def _record_backward(self, node: _Node, arriving: list[Value], gradients: list[Value]) -> None:
+        """Makes a step of the backward pass part of the graph, as `create_graph` does."""
+        backward, inputs = node.backward, [value for value in arriving if value.needs_gradient]
+        kept = list(self._hold(node.kept))
+        if backward.keeps is not None:
+            inputs += () if backward.keeps is Keeps.RESULTS else node.inputs
+            inputs += [x for x in node.outputs if x.needs_gradient] if Keeps.RESULTS in backward.keeps else ()
+            kept += [*self.hold(*arriving), self.new(backward.graph)]
+        if inputs:
+            self._record(inputs, gradients, kept, backward.differentiated(), node.order + 1)
+        else:
+            self._drop(kept)
+
+    def _merge_high_orders(self, first: int, operands: list[Value], results: list[Value]) -> None:
+        """Each order doubles the graph, so from the third derivative on one node stands for all of a Vjp's."""
+        graph = self._graph[first:]
+        if any(node.order > 1 for node in graph):
+            gradients = sum([value.spec.values_bytes for node in graph for value in node.inputs])
+            steps = [node.backward for node in graph]
+            workspace = gradients + max([step.workspace + step.copying for step in steps])
+            keeping, second = gradients + sum([step.graph for step in steps]), max([step.second for step in steps])
+            del self._graph[first:]
+            merged = Backward(workspace, 0, Keeps.BOTH, False, keeping, 2 * gradients + second)
+            kept = [block for node in graph for block in node.kept]
+            self._record([operand for operand in operands if operand.needs_gradient], results, kept, merged, 2)
+
+
+def _strides_of_result(form: Form, result: Spec, has_strided_operand: bool) -> Strides:
+    if form is Form.MATRIX_PRODUCT:
+        return Strides.ROW_MAJOR
+    if result.is_sparse and not result.dense_shape and form is not Form.STRIDED_VIEW:
+        return Strides.ROW_MAJOR
+    if form not in (Form.ONE_PASS, Form.ROW_MAJOR):
+        return Strides.ANY
+    if result.ndim < 2 or not has_strided_operand:
+        return Strides.ROW_MAJOR
+    return Strides.EITHER_ORDER if result.ndim == 2 else Strides.ANY
