@@ -163,7 +163,7 @@ class Costs:
             )
             return Backward(workspace, copying, None, passes, 0, second)
         graph = use.backward + sizes.largest * (len(wanted) > 1) if use.graph is None else use.graph
-        second = _SECOND_COPIES * sizes.largest if use.second is None else use.second
+        second = _SECOND_COPIES * sizes.largest if use.second is None else int(use.second)
         # The cotangent may be kept as a converted copy, and formulas make masks.
-        keeping, second = int(graph) + sizes.casts(sizes.results[0]), int(second) + sizes.result // 2
+        keeping, second = int(graph) + sizes.casts(sizes.results[0]), second + sizes.result // 2
         return Backward(workspace, copying, use.keeps, False, keeping, second + resolving + besides)
