@@ -13,6 +13,7 @@ from torch.autograd import forward_ad, grad, gradcheck, gradgradcheck
 from gradwire import Coo, Csr, InvalidArgument
 from tests.ops.operands import TORCH_FORMS, Operand, S
 from tests.ops.results import assert_close, assert_stores
+from tests.ops.table.row import applied
 
 INDICES = [[2, 0, 1, 0, 2], [1, 0, 2, 0, 2]]
 
@@ -203,3 +204,14 @@ def test_a_scipy_operand_may_change_before_backward(remote):
     result = remote.sparse.mm(a, x)
     a.data[:] = 7
     assert grad(result.sum(), x)[0].tolist() == [[1, 1], [1, 1]]
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_the_gradient_of_view_as_real_takes_a_cotangent_that_starts_at_an_odd_element(remote, count):
+    @remote.fuse
+    def joined(first, z):
+        return remote.tan(remote.cat([first, applied("view_as_real")(remote, z).reshape(-1)]))
+
+    z = torch.randn(count, dtype=torch.complex128, requires_grad=True)
+    (found,) = torch.autograd.grad(joined(torch.ones(1, dtype=torch.float64), z).sum(), z)
+    torch.testing.assert_close(found, torch.complex(z.real.cos() ** -2, z.imag.cos() ** -2))

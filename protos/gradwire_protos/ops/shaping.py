@@ -78,7 +78,7 @@ def pad(x: Spec, *, pad: Shape, value: Number = 0) -> Spec:
 def strided_slice(x: Spec, *, starts: Shape, counts: Shape, steps: Shape) -> Spec:
     require(len(starts) == len(counts) == len(steps) == x.ndim, "each dim needs a start, a count and a step")
     for length, start, count, step in zip(x.shape, starts, counts, steps, strict=True):
-        fits = count == 0 or (0 <= start < length and 0 <= start + (count - 1) * step < length)
+        fits = count == 0 or (count > 0 and 0 <= start < length and 0 <= start + (count - 1) * step < length)
         require(step and fits, f"{count} steps of {step} from {start} do not fit a dim of length {length}")
     return Spec(x.dtype, counts)
 

@@ -56,9 +56,19 @@ def set_strided(context: Context, x: Tensor, y: Tensor, *, strides: Shape, offse
     return written
 
 
+def _viewable_as_complex(pairs: Tensor) -> Tensor:
+    """torch's gradient of `view_as_real` copies a strided cotangent, but fails on a contiguous, misaligned one."""
+    *strides, last = pairs.stride()
+    is_aligned = last == 1 and not any(step % 2 for step in (*strides, int(pairs.storage_offset())))
+    return pairs if is_aligned else pairs.clone(memory_format=torch.contiguous_format)
+
+
 @kernel("view_as_real", promotes=False, usage=view(Form.STRIDED_VIEW))
 def view_as_real(context: Context, x: Tensor) -> Tensor:
-    return torch.view_as_real(x.resolve_conj())
+    pairs = torch.view_as_real(x.resolve_conj())
+    if pairs.requires_grad:
+        pairs.register_hook(lambda cotangent: None if cotangent is None else _viewable_as_complex(cotangent))
+    return pairs
 
 
 @kernel("view_as_complex", promotes=False, usage=parts_use)

@@ -31,6 +31,7 @@ ROWS = [
         ],
         [
             (Sample(D(4), D(2), starts=(3,), counts=(2,), steps=(1,)), "do not fit"),
+            (Sample(D(4), D(1), starts=(3,), counts=(-2,), steps=(1,)), "do not fit"),
             (Sample(D(4), D(2), starts=(0,), counts=(1,), steps=(1,)), "y does not broadcast"),
         ],
         same,
