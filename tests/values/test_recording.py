@@ -3,6 +3,7 @@
 import collections
 import copy
 import inspect
+import linecache
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -120,6 +121,15 @@ def test_an_error_in_the_data_names_its_line_and_spares_other_values(client):
             client.get(value)
     assert (good * 2).tolist() == [2, 4, 6]
     client.sync()
+
+
+def test_an_error_from_a_notebooks_cell_quotes_its_line(client, tmp_path, monkeypatch):
+    name, cell, names = str(tmp_path / "123.py"), "y = x + 1\nbad = y[far]\n", {}
+    # This is how IPython makes a cell's text known.
+    monkeypatch.setitem(linecache.cache, name, (len(cell), None, cell.splitlines(keepends=True), name))
+    exec(compile(cell, name, "exec"), client.put({"x": np.arange(3.0), "far": np.array([7])}), names)
+    with pytest.raises(InvalidArgument, match=r"line 2 \(`bad = y\[far\]`\)$"):
+        client.get(names["bad"])
 
 
 def test_sync_raises_the_first_error_once(client):

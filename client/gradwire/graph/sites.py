@@ -1,5 +1,6 @@
 """The line of the user's program that recorded an op, for errors that only the server can find."""
 
+import linecache
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +20,10 @@ class Site:
 
     def __str__(self) -> str:
         line = next((line for start, end, line in self.code.co_lines() if start <= self.instruction < end), None)
-        return f'"{os.fsdecode(self.code.co_filename)}", line {line}'
+        file = os.fsdecode(self.code.co_filename)
+        # A notebook's cell has a made-up file name, so only its text says which cell it is.
+        text = "" if os.path.exists(file) else linecache.getline(file, line or 0).strip()
+        return f'"{file}", line {line}' + (f" (`{text}`)" if text else "")
 
 
 def caller(inner: Sequence[Site] = ()) -> Site:
