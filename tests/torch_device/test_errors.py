@@ -18,6 +18,8 @@ def test_a_missing_op_is_named(remote):
         x.view(torch.int32)
     with pytest.raises(NotImplementedError, match="aten.sin.*sparse"):
         x.to_sparse().sin()
+    with pytest.raises(NotImplementedError, match="empty list of dims"):
+        x.to_sparse().sum(())
 
 
 def test_a_shape_or_type_error_is_raised_at_once(remote, round_trips):

@@ -227,3 +227,9 @@ def test_gradients_cross_to_local_cuda(remote):
 def test_a_list_of_results_makes_a_tensor(remote):
     x = remote.put(torch.arange(3.0))
     assert torch.tensor([x.sum(), x[1]]).tolist() == [3, 1]
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int32, torch.int64])
+def test_a_range_of_integers_with_a_fractional_step_is_torchs(remote, dtype):
+    found = torch.arange(0, 4, 1.5, dtype=dtype, device=remote.device)
+    assert found.tolist() == torch.arange(0, 4, 1.5, dtype=dtype).tolist()

@@ -111,7 +111,8 @@ def arange(start: Any, end: Any, step: Any = 1, *, device: torch.device, dtype: 
     check_options(**options)
     is_whole = all(isinstance(each, int) for each in (start, end, step))
     dtype = dtype or (torch.int64 if is_whole else torch.get_default_dtype())
-    if dtype is torch.int64 and not is_whole:
+    if not is_whole and not (dtype.is_floating_point or dtype.is_complex):
+        # torch rounds the ends and the step in its own way for each integer type.
         return transfer.upload(torch.arange(start, end, step, dtype=dtype, device="cpu"), device)
     if not step or not math.isfinite(end - start) or (end - start) * step < 0:
         raise RuntimeError(f"arange: steps of {step} do not lead from {start} to {end}")

@@ -111,6 +111,8 @@ def log_softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:
 @handles("sum", "_sparse_sum")
 def total(input: SparseTensor, dim: Ints | int | None = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     """As in torch, the result is sparse for as long as a sparse dim is left."""
+    if dim is not None and not isinstance(dim, int) and not len(dim):
+        refuse("a sparse sum over an empty list of dims")
     dims = reduced_dims((dim,) if isinstance(dim, int) else dim or (), input.ndim)
     summed = cast(call("sum", cast(input, dtype), dim=dims, keepdim=keepdim), dtype)
     left = sum(keepdim or d not in dims for d in range(input._spec.sparse_dim))
