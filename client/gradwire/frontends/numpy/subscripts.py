@@ -214,6 +214,9 @@ def _write_without_view(x: Symbolic, items: list[Any], value: ArrayLike) -> bool
         if type(item) is slice and not _BASIC.issuperset(map(type, key[-1])):
             return False
     node, (_, counts, _, shape) = _slice_writer(tuple(key), x._spec.shape)
+    if counts == x._spec.shape:
+        # Writing all of x must not read it, since it may have failed.
+        return False
     if is_number(value):
         value = _fitted(x, value, 0)
     elif value._spec.shape != shape or value._cell is x._cell:
