@@ -126,8 +126,9 @@ def test_a_stall_ends_early_and_names_a_residual_that_can_be_reached(remote):
     a, b = scipy.sparse.csr_array(scipy.io.mmread(shared_data("bcsstk13.mtx"))), np.ones(2003)
     with pytest.raises(NotConverged, match="raise rtol") as caught:
         remote.sparse.cg(a, b, rtol=1e-12)
-    # The limit is 20,030 iterations, and the stall comes after about 2,700.
-    assert caught.value.iterations < 6000 and 1e-12 < caught.value.residual < 1e-8
+    # The limit is 20,030 iterations. The residual stalls after about 2,900 and then wanders with the processor's
+    # rounding. Each chance low earns more restarts, so the solver gives up after 4,000 to 8,000.
+    assert caught.value.iterations < 15_000 and 1e-12 < caught.value.residual < 1e-8
     rtol = 1.5 * caught.value.residual
     assert relative_residual(a, remote.sparse.cg(a, b, rtol=rtol), b) <= 1.5 * rtol
 
