@@ -98,3 +98,24 @@ def mul(x: Spec, y: Spec, *, union: bool = False) -> Spec:
 def div(x: Spec, y: Spec, *, union: bool = False) -> Spec:
     require(x.is_sparse or not y.is_sparse, "y is sparse and x is not, so every unstored zero would divide")
     return _product(x, y, dtypes.inexact(arithmetic_type(x, y)), union=True)
+
+
+@pointwise("real", reads=LINEAR, entries=Entries.KEPT)
+def real(x: Spec) -> Spec:
+    return x.with_dtype(dtypes.real_of(x.dtype))
+
+
+@pointwise("imag", reads=LINEAR, entries=Entries.KEPT)
+def imag(x: Spec) -> Spec:
+    require(x.dtype.is_complex, "x must be complex")
+    return real(x)
+
+
+@pointwise("to", reads=LINEAR, entries=Entries.KEPT)
+def to(x: Spec, *, dtype: DType) -> Spec:
+    return x.with_dtype(dtype)
+
+
+@pointwise("detach", differentiable=False, reads=LINEAR, entries=Entries.KEPT)
+def detach(x: Spec) -> Spec:
+    return x

@@ -6,9 +6,9 @@ from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.op import LINEAR, Rule
 from gradwire_protos.ir.spec import Spec
 from gradwire_protos.ops.common import arithmetic_type, broadcast, require, require_real
+from gradwire_protos.ops.comparisons import bitwise, equality
 from gradwire_protos.ops.elementwise import floating
 from gradwire_protos.ops.registry import pointwise
-from gradwire_protos.ops.shaping import bitwise, equality
 
 
 def _family(rule: Rule, docs: dict[str, str], *, is_direct: bool = True, **facts: Any) -> None:
@@ -54,6 +54,7 @@ def shifted(x: Spec, y: Spec) -> Spec:
     return number(bitwise(x, y))
 
 
+pointwise("exp", "log", sparse=False)(floating)
 _family(
     floating,
     {

@@ -72,3 +72,24 @@ def scatter_reduce(
     if reduce in ("amax", "amin"):
         require_real(x)
     return scatter(x, index, source, dim=dim)
+
+
+def _indexed_dim(x: Spec, index: Spec, dim: int) -> int:
+    require_index(index)
+    return wrap_dim(dim, x.ndim)
+
+
+@op("index_select", reads={0: (1,)}, sparse=False)
+def index_select(x: Spec, index: Spec, *, dim: int) -> Spec:
+    d = _indexed_dim(x, index, dim)
+    require(index.ndim <= 1, "index must be a vector")
+    require(x.ndim or prod(index.shape) == 1, "x has no dims, so index must have one element")
+    return Spec(x.dtype, (*x.shape[:d], prod(index.shape), *x.shape[d + 1 :]) if x.ndim else ())
+
+
+@op("gather", reads={0: (1,)}, sparse=False)
+def gather(x: Spec, index: Spec, *, dim: int) -> Spec:
+    d = _indexed_dim(x, index, dim)
+    fits = max(index.ndim, 1) == max(x.ndim, 1) and all(index.shape[i] <= x.shape[i] for i in range(x.ndim) if i != d)
+    require(fits, f"index must have as many dims as x, and be no longer in any but dim {d}")
+    return Spec(x.dtype, index.shape)

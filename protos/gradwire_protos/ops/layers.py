@@ -84,3 +84,14 @@ def checked(x: Spec, holds: Spec, *, rule: str = "") -> Spec:
     """`x`, or an error that quotes the rule unless all of `holds` is true. It spares a client reading `holds`."""
     require(holds.dtype is dtypes.BOOL, "holds must be bool")
     return x
+
+
+@pointwise("gelu", sparse=False)
+def gelu(x: Spec, *, approximate: str = "none") -> Spec:
+    require(approximate in ("none", "tanh"), f"approximate is {approximate!r}; expected 'none' or 'tanh'")
+    return real_floating(x)
+
+
+@pointwise("leaky_relu", sparse=False)
+def leaky_relu(x: Spec, *, negative_slope: float = 0.01) -> Spec:
+    return real_floating(x)

@@ -1,40 +1,18 @@
-"""The dense helpers, which let a whole step stay on the server."""
+"""Reshaping, joining, padding and slicing."""
 
 from math import prod
 
-from gradwire_protos.ir import dtypes
-from gradwire_protos.ir.dtypes import DType, Number
-from gradwire_protos.ir.op import BILINEAR, LINEAR, Entries
+from gradwire_protos.ir.dtypes import Number
+from gradwire_protos.ir.op import LINEAR
 from gradwire_protos.ir.spec import Shape, Spec, check_shape
-from gradwire_protos.ops import einsum as equations
 from gradwire_protos.ops.common import (
-    arithmetic_type,
-    broadcast,
     common_type,
     require,
     require_fill,
-    require_index,
-    require_real,
     wrap_dim,
     wrap_dims,
 )
-from gradwire_protos.ops.elementwise import floating
-from gradwire_protos.ops.registry import op, pointwise
-
-
-@op("matmul", reads=BILINEAR, sparse=False, for_sparse="sparse.mm")
-def matmul(a: Spec, b: Spec) -> Spec:
-    require(a.ndim and b.ndim, "a and b must each have a dim")
-    inner = b.shape[-2] if b.ndim > 1 else b.shape[0]
-    require(a.shape[-1] == inner, f"a has {a.shape[-1]} columns but b has {inner} rows")
-    shape = broadcast(a.shape[:-2], b.shape[:-2]) + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ())
-    return Spec(arithmetic_type(a, b), shape)
-
-
-@op("einsum", sparse=False)
-def einsum(*operands: Spec, equation: str) -> Spec:
-    require(len(operands) in (1, 2), f"there are {len(operands)} operands; expected one or two")
-    return Spec(arithmetic_type(*operands), equations.result_shape(equation, [x.shape for x in operands]))
+from gradwire_protos.ops.registry import op
 
 
 @op("reshape", reads=LINEAR, sparse=False)
@@ -81,95 +59,3 @@ def strided_slice(x: Spec, *, starts: Shape, counts: Shape, steps: Shape) -> Spe
         fits = count == 0 or (count > 0 and 0 <= start < length and 0 <= start + (count - 1) * step < length)
         require(step and fits, f"{count} steps of {step} from {start} do not fit a dim of length {length}")
     return Spec(x.dtype, counts)
-
-
-def _indexed_dim(x: Spec, index: Spec, dim: int) -> int:
-    require_index(index)
-    return wrap_dim(dim, x.ndim)
-
-
-@op("index_select", reads={0: (1,)}, sparse=False)
-def index_select(x: Spec, index: Spec, *, dim: int) -> Spec:
-    d = _indexed_dim(x, index, dim)
-    require(index.ndim <= 1, "index must be a vector")
-    require(x.ndim or prod(index.shape) == 1, "x has no dims, so index must have one element")
-    return Spec(x.dtype, (*x.shape[:d], prod(index.shape), *x.shape[d + 1 :]) if x.ndim else ())
-
-
-@op("gather", reads={0: (1,)}, sparse=False)
-def gather(x: Spec, index: Spec, *, dim: int) -> Spec:
-    d = _indexed_dim(x, index, dim)
-    fits = max(index.ndim, 1) == max(x.ndim, 1) and all(index.shape[i] <= x.shape[i] for i in range(x.ndim) if i != d)
-    require(fits, f"index must have as many dims as x, and be no longer in any but dim {d}")
-    return Spec(x.dtype, index.shape)
-
-
-pointwise("exp", "log", sparse=False)(floating)
-
-
-@pointwise("gelu", sparse=False)
-def gelu(x: Spec, *, approximate: str = "none") -> Spec:
-    require_real(x)
-    require(approximate in ("none", "tanh"), f"approximate is {approximate!r}; expected 'none' or 'tanh'")
-    return floating(x)
-
-
-@pointwise("leaky_relu", sparse=False)
-def leaky_relu(x: Spec, *, negative_slope: float = 0.01) -> Spec:
-    require_real(x)
-    return floating(x)
-
-
-@pointwise("real", reads=LINEAR, entries=Entries.KEPT)
-def real(x: Spec) -> Spec:
-    return x.with_dtype(dtypes.real_of(x.dtype))
-
-
-@pointwise("imag", reads=LINEAR, entries=Entries.KEPT)
-def imag(x: Spec) -> Spec:
-    require(x.dtype.is_complex, "x must be complex")
-    return real(x)
-
-
-@pointwise("to", reads=LINEAR, entries=Entries.KEPT)
-def to(x: Spec, *, dtype: DType) -> Spec:
-    return x.with_dtype(dtype)
-
-
-@pointwise("detach", differentiable=False, reads=LINEAR, entries=Entries.KEPT)
-def detach(x: Spec) -> Spec:
-    return x
-
-
-@pointwise("isnan", entries=Entries.KEPT)
-def isnan(x: Spec) -> Spec:
-    return x.with_dtype(dtypes.BOOL)
-
-
-@pointwise("eq", "ne", numbers=True, sparse=False)
-def equality(x: Spec, y: Spec) -> Spec:
-    return Spec(dtypes.BOOL, broadcast(x.shape, y.shape))
-
-
-@pointwise("lt", "le", "gt", "ge", numbers=True, sparse=False)
-def ordering(x: Spec, y: Spec) -> Spec:
-    require_real(x)
-    require_real(y, "y")
-    return equality(x, y)
-
-
-@pointwise("bitwise_and", "bitwise_or", numbers=True, sparse=False)
-def bitwise(x: Spec, y: Spec) -> Spec:
-    require(not (x.dtype.is_inexact or y.dtype.is_inexact), "the operands must be bool or integer")
-    return Spec(arithmetic_type(x, y), broadcast(x.shape, y.shape))
-
-
-@pointwise("bitwise_not", numbers=True, sparse=False)
-def bitwise_not(x: Spec) -> Spec:
-    return bitwise(x, x)
-
-
-@pointwise("where", reads={1: (0,), 2: (0,)}, numbers=True, sparse=False)
-def where(condition: Spec, x: Spec, y: Spec) -> Spec:
-    require(condition.dtype is dtypes.BOOL, "condition must be bool")
-    return Spec(common_type(x, y), broadcast(condition.shape, x.shape, y.shape))

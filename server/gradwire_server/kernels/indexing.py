@@ -15,7 +15,7 @@ from gradwire_server.kernels.direct import unless_empty
 from gradwire_server.kernels.indices import in_range
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, checking, elements, sorting, widening
-from gradwire_server.sparse.sums import add_up, flat_positions, take
+from gradwire_server.sparse.sums import add_up, flat_positions, take, take_along
 from gradwire_server.torch_types import converted, is_inexact, movable, scaled, workable
 
 
@@ -205,3 +205,28 @@ def scatter_reduce(
         counts = (add_up(torch.ones_like(slots), slots, len(own)) + int(include_self)).clamp_(min=1)
         totals = totals / counts if is_inexact(totals) else totals.div(counts, rounding_mode="floor")
     return totals.reshape(x.shape)
+
+
+def _select_use(sizes: Sizes) -> Use:
+    x, index = sizes.operands
+    backward = sizes.adding(elements(index), elements(sizes.results[0]), elements(x))
+    return Use(checking(index), backward, 8 * elements(index), form=Form.ROW_MAJOR, casts=sizes.moving_casts())
+
+
+@kernel("index_select", promotes=False, usage=_select_use)
+def index_select(context: Context, x: Tensor, index: Tensor, *, dim: int) -> Tensor:
+    rows = movable(x).reshape(x.shape or 1)
+    return take(rows, in_range(context, index, rows.shape[dim]).reshape(-1), dim).reshape(context.result.shape)
+
+
+def _gather_use(sizes: Sizes) -> Use:
+    """Under autograd it is an `index_select` of single values, by their flat positions."""
+    use = _select_use(sizes)
+    return use._replace(forward=use.forward + use.kept * sizes.is_differentiated)
+
+
+@kernel("gather", promotes=False, usage=_gather_use)
+def gather(context: Context, x: Tensor, index: Tensor, *, dim: int) -> Tensor:
+    rows = movable(x).reshape(x.shape or 1)
+    positions = in_range(context, index, rows.shape[dim]).reshape(index.shape or 1)
+    return take_along(rows, positions, dim).reshape(index.shape)

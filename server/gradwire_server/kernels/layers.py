@@ -8,7 +8,7 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims
 from gradwire_server.kernels.indices import in_range
-from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.registry import Context, backward_of, kernel
 from gradwire_server.kernels.usage import (
     Form,
     Keeps,
@@ -23,7 +23,7 @@ from gradwire_server.kernels.usage import (
     widening,
 )
 from gradwire_server.sparse.sums import add_up, take
-from gradwire_server.torch_types import workable
+from gradwire_server.torch_types import cast, workable
 
 
 @kernel("silu", usage=one_pass(0, Keeps.OPERANDS, graph=4))
@@ -136,3 +136,18 @@ def huber_loss(context: Context, x: Tensor, target: Tensor, *, delta: float) -> 
 def checked(context: Context, x: Tensor, holds: Tensor, *, rule: str) -> Tensor:
     context.expectations.expect(holds.all(), lambda: InvalidArgument(f"the data breaks the rule {rule[:200]!r}"))
     return x
+
+
+@kernel("gelu", usage=copies(keeps=Keeps.OPERANDS, second=4.5, form=Form.ROW_MAJOR))
+def gelu(context: Context, x: Tensor, *, approximate: str) -> Tensor:
+    return functional.gelu(x, approximate=approximate)
+
+
+@backward_of("gelu")
+def gelu_backward(context: Context, cotangent: Tensor, x: Tensor, *, approximate: str) -> tuple[Tensor]:
+    return (torch.ops.aten.gelu_backward(cotangent, cast(x, cotangent.dtype), approximate=approximate),)
+
+
+@kernel("leaky_relu", usage=copies(1.25, 1.75, kept=0.25, form=Form.ONE_PASS))
+def leaky_relu(context: Context, x: Tensor, *, negative_slope: float) -> Tensor:
+    return torch.where(x > 0, x, x * negative_slope)
