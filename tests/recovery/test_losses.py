@@ -52,10 +52,9 @@ def test_a_kill_at_every_phase_of_flushes_checkpoints_and_replays(phoenix, check
 
 def test_a_run_under_steady_kills_gives_the_same_bits(phoenix, client):
     expected = train(client, 300)
-    with phoenix.connect() as disturbed:
+    with phoenix.connect() as disturbed, phoenix.struck_every(2):
         while disturbed.stats().replays < 3:
-            with phoenix.struck_every(2):
-                assert train(disturbed, 300) == expected
+            assert train(disturbed, 300) == expected
 
 
 def test_a_server_that_dies_sooner_than_a_checkpoint_falls_due_still_gets_the_work_done(phoenix):
@@ -129,8 +128,8 @@ def test_a_replay_needs_no_more_room_than_the_run_did(checkpoint_every):
 
 def test_threads_recover_together(phoenix, client):
     expected = train(client, 60)
-    while client.stats().replays < 2:
-        with phoenix.struck_every(1.5), ThreadPoolExecutor(3) as pool:
+    with phoenix.struck_every(1.5), ThreadPoolExecutor(3) as pool:
+        while client.stats().replays < 2:
             # Each thread's flush takes the others' ops along, which changes no value by more than a rounding.
             for losses, *_ in pool.map(train, [client] * 3, [60] * 3):
                 assert losses == pytest.approx(expected[0], rel=1e-5)
