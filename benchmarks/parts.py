@@ -1,0 +1,53 @@
+"""The parts of the benchmark, by name."""
+
+import warnings
+from argparse import Namespace
+from collections.abc import Callable, Iterable
+
+import torch
+
+import gradwire
+from benchmarks import kernels, links, offload, recording, scaling, training, wire
+from benchmarks.timing import Row
+
+_CONTESTS = {
+    "rpc": wire.beside_torch_rpc,
+    "bare": wire.beside_bare_grpc,
+    "tesseract": wire.beside_tesseract,
+    "ray": wire.beside_ray,
+    "echo": wire.beside_tcp_echo,
+    "local": wire.beside_no_offload,
+    "uploads": links.uploads,
+    "fused": recording.fused_functions,
+    "products": kernels.products,
+    "medians": kernels.medians,
+    "patterns": kernels.patterns,
+    "solves": kernels.solves,
+}
+# Only "client" needs a network, to install the light client.
+NAMES = [*_CONTESTS, "link", "training", "tiles", "recording", "aten", "checkpoints", "clients", "growth", "client"]
+
+
+def run(name: str, remote: gradwire.Client, address: str, options: Namespace) -> list[Row]:
+    """Prints a part's figures, and returns those that are rows of the main table."""
+    warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks are)")
+    torch.manual_seed(0)
+    device, rounds, data = options.device, options.rounds, options.cora.parent
+    parts: dict[str, Callable[[], Iterable[Row] | None]] = {
+        **dict.fromkeys(_CONTESTS, lambda: _CONTESTS[name](remote, device, rounds)),
+        "link": lambda: offload.training_steps(address, options.cora, rounds),
+        "training": lambda: training.steps(address, data, device, rounds),
+        "tiles": lambda: recording.tiles(address, rounds),
+        "recording": lambda: recording.print_recording(address, rounds),
+        "aten": lambda: training.print_client_time(remote, data, rounds),
+        "checkpoints": lambda: recording.print_checkpoints(address),
+        "clients": lambda: scaling.print_throughput(address),
+        "growth": lambda: scaling.print_growth(device),
+        "client": scaling.print_light_client,
+    }
+    rows = []
+    with remote:
+        for row in parts[name]() or ():
+            print(row, flush=True)
+            rows.append(row)
+    return rows
