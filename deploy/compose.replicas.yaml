@@ -3,7 +3,8 @@ name: gradwire
 
 x-confined: &confined
   read_only: true
-  tmpfs: [/tmp]
+  # Triton loads the launchers that it builds from here.
+  tmpfs: ["/tmp:exec"]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   init: true
