@@ -13,8 +13,8 @@ from gradwire_protos.ops import OPS
 from gradwire_protos.wire.codec import HostTensor
 from gradwire_server import derived, devices
 from gradwire_server.engine import executor, transfer
-from gradwire_server.engine.routines import routine_of
-from gradwire_server.sparse.tensor import values_of
+from gradwire_server.engine.compiler import compile_plan
+from gradwire_server.sparse.tensor import Value, values_of
 
 open_device = cache(devices.open_device)
 
@@ -43,15 +43,15 @@ def finished(step: Callable[[], Any], device: torch.device) -> Callable[[], Any]
 def kernel(program: Program, arguments: Sequence[Any], device_name: str, *, pinned: bool = True) -> Callable[[], Any]:
     """A step that gives the values of the results. Unpinned, it includes building the operands' patterns."""
     device = open_device(device_name)
-    operands = [readers.to_operand(x) for x in arguments]
+    operands = [readers.number_operand(x) if type(x) is float else readers.to_operand(x) for x in arguments]
     hosted = [HostTensor(x.spec, dense.to_host(x.values), x.pattern.index if x.pattern else ()) for x in operands]
-    routine, budget = routine_of(plan(program, [x.spec for x in operands])), _Unlimited()
+    routine, budget = compile_plan(plan(program, [x.spec for x in operands])), _Unlimited()
 
     def load() -> list[Any]:
         return [transfer.load(x, device) for x in hosted]
 
     pins = load()
-    for pin in pins:
+    for pin in (pin for pin in pins if isinstance(pin, Value)):
         derived.keep(pin)
     return finished(
         lambda: [values_of(x) for x in executor.execute(routine, pins.copy() if pinned else load(), budget, device)],

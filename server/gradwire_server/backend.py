@@ -6,8 +6,9 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+import torch
 from torch import Tensor
 
 from gradwire_protos.ir.spec import Shape
@@ -53,6 +54,70 @@ class Progress(NamedTuple):
     is_definite: bool
 
 
+class Runs(NamedTuple):
+    """Terms sorted by the slot that they add to, out of `total_count` slots. Its arrays are contiguous int64."""
+
+    # For each term in that order: its slot, its position among the unsorted terms, and any factor, as a double.
+    slots: Tensor
+    sources: Tensor
+    weights: Tensor | None
+    # Where each slot's run starts, and where the last one ends. A compact form lists only runs of slots that occur.
+    crow: Tensor
+    is_compact: bool
+    total_count: int
+    # A bound on the length of a run.
+    longest: int
+
+
+class Attention(NamedTuple):
+    """The operands are of one type, and of shape (batch, heads, length, features)."""
+
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    # Added to the scores, to whose shape it broadcasts.
+    bias: Tensor | None
+    is_causal: bool
+    scale: float
+    dropout: float
+    seed: int
+    # Raises if the caller has gone.
+    check: Callable[[], None] = lambda: None
+
+
+class AttentionForm(NamedTuple):
+    """What decides whether a fused kernel can serve."""
+
+    dtype: torch.dtype
+    batch: int
+    heads: int
+    features: int
+    value_features: int
+    has_bias: bool
+    has_dropout: bool
+
+
+class FusedAttention(Protocol):
+    """A kernel of torch's that never holds all the scores at once."""
+
+    def suits(self, form: AttentionForm, *, for_bias: bool = False) -> bool:
+        """Whether it is expected to serve. With `for_bias`, also for the bias's gradient."""
+
+    def serves(self, form: AttentionForm, *, for_bias: bool = False) -> bool:
+        """The same, for certain, which may take a trial on the device."""
+
+    def forward(self, task: Attention) -> tuple[Tensor, Tensor]:
+        """The result, and the logsumexp of each row of scores."""
+
+    def backward(
+        self, task: Attention, result: Tensor, logsumexp: Tensor, cotangent: Tensor, for_bias: bool
+    ) -> tuple[Tensor | None, ...]:
+        """The gradients of the query, the key, the value, and with `for_bias` of the broadcast bias."""
+
+    def dropout_mask(self, task: Attention) -> Tensor:
+        """Which weights `forward` keeps."""
+
+
 # Takes two arrays of increasing keys, and gives the combined keys and an array of positions for each operand.
 Merge = Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 
@@ -63,6 +128,8 @@ class Backend:
     # Reading a value makes the host wait for a GPU, so checks on data are collected and read together.
     defers_checks: bool
 
+    # (values): the same, with any NaN or zero that a sort by bits would misplace replaced by its usual form.
+    comparable: Callable[[Tensor], Tensor]
     # (keys, divisor), for keys that are not negative.
     quotient: Callable[[Tensor, int], Tensor]
     # (keys, a bound on them): the keys in stable order, and where each came from.
@@ -108,6 +175,17 @@ class Backend:
     fft_workspace: Callable[[int, int], int]
     # Whether a transform to real values needs zero imaginary parts in the bins that have no mirror image.
     needs_hermitian_input: bool
+
+    # Whether tensors are on a CUDA device, with its tensor cores and the fused kernels that only it has.
+    is_cuda: bool = False
+    # (floating terms of shape (outer, terms, inner), their runs): the sums, of shape (outer, slots, inner).
+    # None where sums are made by `accumulate`, with no sort.
+    add_runs: Callable[[Tensor, Runs], Tensor] | None = None
+    # Whether `add_runs` needs no copy of the terms, as its plain version does.
+    adds_runs_in_place: Callable[[], bool] = bool
+    fused_attention: FusedAttention | None = None
+    # (values, results, the size of a partial result): the bytes that a reduction over outer dims may take.
+    reduce_workspace: Callable[[int, int, int], int] | None = None
 
     # For each hand-written kernel: whether it serves, or why the plain one does.
     hand_written: Callable[[], dict[str, str]] = dict

@@ -10,10 +10,16 @@ from gradwire_server.config import ConfigError, read_config
 ENVIRONMENT = {
     # gRPC's own lines would break the JSON log, and repeat what our errors say.
     "GRPC_VERBOSITY": "NONE",
-    # Between kernels, spinning OpenMP threads would take the cores from the network.
+    # Between calls, spinning OpenMP threads would take the cores from the network.
     "OMP_WAIT_POLICY": "PASSIVE",
+    # They do spin for a fraction of a millisecond, since waking them for each op of a step costs a tenth of its time.
+    "GOMP_SPINCOUNT": "15000",
     # MKL would keep scratch buffers for each thread, where the memory limit cannot see them or get them back.
     "MKL_DISABLE_FAST_MM": "1",
+    # torch would send some products to Triton kernels of its own, whose offsets overflow past 2^31 results.
+    "TORCH_DISABLE_NATIVE_JIT": "1",
+    # A small stored value that was cut from a large free block of a GPU's memory would keep all of that block.
+    "PYTORCH_ALLOC_CONF": "max_split_size_mb:512",
 }
 
 

@@ -106,7 +106,7 @@ _FLAGS: tuple[tuple[str, Callable[[str], Any], str, str | None, str], ...] = (
         _size,
         "SIZE",
         None,
-        "for calls and cache (default: 80%% of a GPU, 60%% of RAM)",
+        "for calls and cache (default: 92%% of a GPU's free memory, 60%% of RAM)",
     ),
     ("cache-limit", parse_size, "SIZE", None, "for pins and kept operands (default: half the memory limit)"),
     ("cache-idle", _seconds, "SECONDS", "900", "drop a cache entry unused for this long"),

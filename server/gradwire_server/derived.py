@@ -1,12 +1,15 @@
 """Forms derived from a value, such as a matrix's transpose, remembered so that a stored value pays for them once."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 T = TypeVar("T")
+
+# How many forms a tensor remembers of its parts. A loop over slices of one would otherwise fill the memory.
+MOST_FORMS_OF_PARTS = 4
 
 
 class Memo:
@@ -53,20 +56,45 @@ def of_tensor(tensor: Tensor, key: Hashable, compute: Callable[[], T]) -> T:
     return compute() if memo is None else memo.derive(key, compute)
 
 
-def held_bytes(value: object) -> int:
-    """The size of a value with every form that has been derived from it so far."""
-    seen: set[int] = set()
+def whole_of(tensor: Tensor) -> Tensor:
+    """The tensor that this one is a view of, if it has the same type, or else this one."""
+    base = tensor._base
+    return base if base is not None and base.dtype == tensor.dtype else tensor
 
-    def size(item: object) -> int:
-        if id(item) in seen:
-            return 0
+
+def of_part(tensor: Tensor, key: Hashable, compute: Callable[[], T]) -> T:
+    """As `of_tensor`, but also for a view of a kept tensor, such as a row of a graph's edges, which is made anew."""
+    memo = memo_of(whole_of(tensor))
+    if memo is None:
+        return compute()
+    forms: dict[Hashable, T] = memo.derive("parts", dict)
+    key = (key, tensor.storage_offset(), tensor.shape, tensor.stride())
+    if (form := forms.get(key)) is None:
+        form = compute()
+        if len(forms) < MOST_FORMS_OF_PARTS:
+            forms[key] = form
+            if isinstance(form, Tensor):
+                keep(form)
+    return form
+
+
+def tensors_in(value: object) -> Iterator[Tensor]:
+    """Those of a value, and of every form that has been derived from it so far."""
+    seen: set[int] = set()
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if item is None or id(item) in seen:
+            continue
         seen.add(id(item))
         if isinstance(item, Tensor):
-            return item.nbytes + size(memo_of(item))
-        if isinstance(item, Memo):
-            return size(vars(item))
-        if isinstance(item, dict | tuple):
-            return sum(map(size, list(item.values() if isinstance(item, dict) else item)))
-        return 0
+            yield item
+            pending.append(memo_of(item))
+        elif isinstance(item, Memo):
+            pending.append(vars(item))
+        elif isinstance(item, dict | tuple):
+            pending += item.values() if isinstance(item, dict) else item
 
-    return size(value)
+
+def held_bytes(value: object) -> int:
+    return sum([tensor.nbytes for tensor in tensors_in(value)])

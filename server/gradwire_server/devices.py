@@ -19,6 +19,10 @@ def open_device(name: str) -> torch.device:
     backend.activate(choice.choose(device))
     if is_broken(device):
         raise ConfigError(f"{device} failed while its kernels were tried; {choice.VARIABLE}=plain does without them")
+    if device.type == "cuda":
+        # This thread has tried the kernels, and computes nothing further.
+        torch._C._cuda_clearCublasWorkspaces()
+        torch.cuda.empty_cache()
     return device
 
 
@@ -37,6 +41,9 @@ def _find(name: str) -> torch.device:
     if is_broken(device):
         raise ConfigError(f"--device {name}: {device} is there but cannot run a kernel; check the driver")
     torch.backends.cuda.cufft_plan_cache[index].max_size = _CUFFT_PLANS
+    # cuBLAS would otherwise be free to add up the parts of a product of half types in half precision.
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     return device
 
 
@@ -46,8 +53,14 @@ def describe(device: torch.device) -> str:
     return f"{platform.machine()}, {torch.get_num_threads()} threads"
 
 
-def gpu_memory(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[1]
+def free_gpu_memory(device: torch.device) -> int:
+    """What other programs leave to this one."""
+    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+
+
+def cap_gpu_memory(device: torch.device, nbytes: int) -> None:
+    """torch's allocator keeps every block that it has had. At this cap, it first gives free ones back."""
+    torch.cuda.set_per_process_memory_fraction(min(nbytes / torch.cuda.mem_get_info(device)[1], 1.0), device)
 
 
 def release_cached_memory(device: torch.device) -> None:

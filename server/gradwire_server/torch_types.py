@@ -1,11 +1,16 @@
 """Between the protocol's value types and torch's."""
 
+from math import copysign, inf
+from typing import TypeVar
+
 import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import DType, Number
+
+N = TypeVar("N", bound=Number)
 
 TORCH: dict[DType, torch.dtype] = {dtype: getattr(torch, name) for name, dtype in dtypes.BY_NAME.items()}
 
@@ -58,3 +63,9 @@ def scaled(values: Tensor, factor: Number) -> Tensor:
         return values
     # A zero of any type is a valid factor, and must not promote the values.
     return values * (factor or False)
+
+
+def within_range(number: N, dtype: torch.dtype) -> N | float:
+    """torch refuses an argument that overflows a floating type. As a value of that type, it would be infinite."""
+    is_beyond = isinstance(number, float) and abs(number) > torch.finfo(dtype).max
+    return copysign(inf, number.real) if is_beyond else number

@@ -100,6 +100,37 @@ def _operand(random, op, position, lengths, dtype):
     return spec if op.sparse or not spec.is_sparse else Spec(spec.dtype, spec.shape)
 
 
+_NUMBER, _SEED, _STEP = (
+    Spec(dtypes.FLOAT64, (), Layout.SCALAR),
+    Spec(dtypes.INT64, (), Layout.SCALAR),
+    Spec(dtypes.FLOAT32, ()),
+)
+
+
+def _attending(random, x):
+    batch, heads, queries, keys, features = random.choices((0, 1, 1, 2, 2, 3), k=5)
+    query, key, bias = (
+        x._replace(shape=(batch, heads, *rest)) for rest in ((queries, features), (keys, features), (1, keys))
+    )
+    return [query, key, key, _SEED, *[bias] * random.randrange(2)]
+
+
+# From one floating spec, the operands of an op that takes several which must be alike.
+_TAILORED = {
+    "attention": _attending,
+    "addmm": lambda random, x: [x, x._replace(shape=x.shape[::-1]), *[x._replace(shape=())] * random.randrange(2)],
+    "batch_norm": lambda random, x: [x, _NUMBER, *[x._replace(shape=x.shape[1:2])] * random.randrange(5)],
+    "group_norm": lambda random, x: [x, *[x._replace(shape=x.shape[1:2])] * random.randrange(3)],
+    "layer_norm": lambda random, x: [x, *[x._replace(shape=x.shape[-1:])] * random.randrange(3)],
+    "dropout": lambda random, x: [x, _SEED],
+    "masked_scale": lambda random, x: [x, Spec(dtypes.BOOL, x.shape)],
+    "foreach": lambda random, x: [*[x] * random.randint(1, 4), *[_NUMBER] * random.randrange(3)],
+    "foreach_norm": lambda random, x: [x] * random.randint(1, 2),
+    "fused_adam": lambda random, x: [*[x] * random.randint(4, 5), _STEP, *[_NUMBER] * 5],
+    "resample": lambda random, x: [x._replace(shape=tuple(random.choices((1, 2, 3), k=random.randint(3, 5))))],
+}
+
+
 def _fitted(random, op, specs):
     """Operands that depend on each other in ways that chance would seldom hit."""
     if not specs or random.random() < 0.2:
@@ -109,7 +140,9 @@ def _fitted(random, op, specs):
     if op.name == "convolution":
         channels, rank = random.choice((1, 2)), random.randint(1, 3)
         return [floats._replace(shape=(lead, channels, *random.choices((1, 2, 3), k=rank))) for lead in (2, channels)]
-    if op.name == "nll_loss":
+    if op.name in _TAILORED:
+        return _TAILORED[op.name](random, floats)
+    if op.name.endswith("nll_loss"):
         return [floats, Spec(dtypes.INT64, x.shape[:1] + x.shape[2:])]
     if op.name == "segment_reduce":
         return [floats, Spec(dtypes.INT64, x.shape[:1])]
@@ -162,7 +195,7 @@ def _params(random, op, operands):
 
 
 def _arity(random, op):
-    return len(op.operands) + (random.randint(0, 1) if op.is_variadic else 0)
+    return len(op.operands) + (random.randint(-1, 1) if op.is_variadic else 0)
 
 
 def _assembly(random, op):

@@ -22,6 +22,7 @@ from gradwire_server.kernels.cuda import LONGEST_SHORT_SLICE, launching
 from gradwire_server.kernels.cuda import triton_long_middles as long
 from gradwire_server.kernels.cuda import triton_multiply as multiply
 from gradwire_server.kernels.cuda import triton_short_middles as short
+from gradwire_server.kernels.cuda import triton_sums as sums
 
 # The median kernels have one binary for all types of a size.
 SIZES = (torch.uint8, torch.float16, torch.float32, torch.float64)
@@ -36,6 +37,7 @@ EVERY = {
     ],
     long: SIZES,
     multiply: [multiply.Variant(*x) for x in itertools.product(INEXACT, (torch.int32, torch.int64), (1, 4, 16, 64))],
+    sums: [sums.Variant(*x) for x in itertools.product((torch.bfloat16, *SIZES[1:]), (1, 8, 64))],
 }
 EXTREMES = {
     short: [
@@ -46,6 +48,7 @@ EXTREMES = {
     ],
     long: [torch.float16, torch.float64],
     multiply: [multiply.FIRST, multiply.Variant(torch.complex128, torch.int64, 1)],
+    sums: [sums.Variant(torch.bfloat16, 64), sums.Variant(torch.float64, 1)],
 }
 
 

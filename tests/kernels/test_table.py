@@ -8,11 +8,8 @@ from tests.ops.operands import TORCH_FORMS, TYPES
 from tests.ops.table import ROWS
 
 FORMS = list(TORCH_FORMS.values())
-DIFFERING = [
-    row
-    for row in ROWS
-    if row.name.startswith(("fft.", "nanmedian", "index_select", "gather")) or any(x.sparse for x in row.samples)
-]
+DENSE = ("fft.", "nanmedian", "index", "gather", "scatter", "embedding", "segment", "resample", "pad_edges", "max_pool")
+DIFFERING = [row for row in ROWS if row.name.startswith(DENSE) or any(x.sparse for x in row.samples)]
 over_rows = pytest.mark.parametrize("row", DIFFERING, ids=lambda row: row.name)
 
 

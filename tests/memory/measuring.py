@@ -9,7 +9,7 @@ import torch
 from gradwire_protos.ir.planning import plan
 from gradwire_server import devices
 from gradwire_server.engine import executor, transfer
-from gradwire_server.engine.routines import routine_of
+from gradwire_server.engine.compiler import compile_plan
 from gradwire_server.memory import heap, prediction
 from tests.memory.programs import upload
 from tests.support.servers import DEVICE, peak_resident_bytes, reset_peak_resident_bytes
@@ -27,9 +27,10 @@ def prepare_process():
     ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 64 << 10)
     warnings.simplefilter("ignore")
     devices.open_device(DEVICE)
+    torch.autograd.set_multithreading_enabled(False)
 
 
-class _Budget:
+class Budget:
     reserved = 0
 
     def reserve(self, nbytes):
@@ -50,8 +51,8 @@ def _peak():
 
 
 def predicted_and_measured(program, specs, data):
-    checked, device, budget = plan(program, specs), torch.device(DEVICE), _Budget()
-    routine = routine_of(checked)
+    checked, device, budget = plan(program, specs), torch.device(DEVICE), Budget()
+    routine = compile_plan(checked)
     heap.trim()
     _peak()
     idle = _peak()

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from math import prod
 
+import ml_dtypes
 import numpy as np
 
 from gradwire_protos.errors import InvalidArgument, LimitExceeded
@@ -10,10 +11,12 @@ from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.attributes import REQUIRED
 from gradwire_protos.ir.planning import has_gradient, plan, plan_step
 from gradwire_protos.ir.program import Apply, Program, gradient_of
+from gradwire_protos.ir.program import program_of as program_of_node
 from gradwire_protos.ir.spec import Layout, Spec
 from gradwire_protos.ops import OPS
 from gradwire_protos.ops.indexing import selected_shape
 from gradwire_protos.wire.codec import HostTensor
+from gradwire_server.kernels import KERNELS
 
 N = 512
 ENTRIES = N * N // 8
@@ -45,6 +48,8 @@ _ATTRIBUTES = {
     "value": [1],
     "equation": ["ij,jk->ik", "ij,ij->i", "ij->ji"],
     "rule": ["any"],
+    "k": [1, N // 2, N],
+    "dropout": [0.0, 0.5],
     "dtype": [dtypes.FLOAT32, dtypes.FLOAT64],
 }
 
@@ -55,13 +60,28 @@ def _particular_operands(name, dtype):
     """For the ops that random operands would not suit. `upload` knows these by their shapes."""
     system = Spec(dtype, (_UNKNOWNS, _UNKNOWNS), Layout.COO, 2, 3 * _UNKNOWNS - 2, listed=True)
     columns, values = Spec(dtype, (_UNKNOWNS, 8)), Spec(dtype, (ENTRIES,))
+    square, number = Spec(dtype, (N, N)), Spec(dtypes.FLOAT64, (), Layout.SCALAR)
     return {
         "sparse.cg": [system, columns],
         "sparse.cg_from": [system, columns, columns],
         "coo": [Spec(dtypes.INT64, (2, ENTRIES)), values],
         "csr": [Spec(dtypes.INT64, (N + 1,)), Spec(dtypes.INT64, (ENTRIES,)), values],
         "is_nonzero": [Spec(dtype, (1, 1), Layout.COO, 2, ENTRIES, listed=True)],
+        "attention": [*[Spec(dtype, (2, 2, N // 2, N // 2))] * 3, Spec(dtypes.INT64, (), Layout.SCALAR)],
+        "batch_norm": [Spec(dtype, _IMAGE), number, *[Spec(dtype, _IMAGE[1:2])] * 4],
+        "foreach": [square] * 4,
+        "foreach_norm": [square] * 2,
+        "fused_adam": [*[square] * 4, Spec(dtypes.FLOAT32, ()), *[number] * 5],
     }.get(name, [])
+
+
+# These take the place of `_ATTRIBUTES` for one op.
+_PARTICULAR_ATTRIBUTES = {
+    "foreach": {"count": [2, 4]},
+    "foreach_norm": {"count": [2]},
+    "fused_adam": {"count": [1]},
+    "resample": {"size": [(N // 6, 64), (N // 16, 48)]},
+}
 
 
 def _inputs(dtype):
@@ -75,12 +95,12 @@ def _inputs(dtype):
 
 
 def _params(random, op):
-    given = {}
+    given, values = {}, _ATTRIBUTES | _PARTICULAR_ATTRIBUTES.get(op.name, {})
     for name, attribute in op.attributes.items():
         if attribute.choices:
             given[name] = random.choice(attribute.choices)
-        elif name in _ATTRIBUTES and (attribute.default is REQUIRED or random.random() < 0.7):
-            given[name] = random.choice(_ATTRIBUTES[name])
+        elif name in values and (attribute.default is REQUIRED or random.random() < 0.7):
+            given[name] = random.choice(values[name])
         elif attribute.type is bool and (attribute.default is REQUIRED or random.random() < 0.2):
             given[name] = random.random() < 0.5
     return op.bind(given)
@@ -101,7 +121,7 @@ def _suits_the_data(step):
 def _node(random, op, specs, usable, particular):
     """A node of this op on some of the usable values, and its results. Later values are likelier to be picked."""
     for attempt in range(4000):
-        arity = len(op.operands) + op.is_variadic * random.randrange(2)
+        arity = len(op.operands) + op.is_variadic * random.randrange(-1, 2)
         pool = usable[-3:] if attempt < 10 else usable
         inputs = particular or tuple(random.choice(random.choice((pool, usable))) for _ in range(arity))
         with suppress(InvalidArgument, LimitExceeded):
@@ -157,11 +177,30 @@ def differentiated(program, inputs):
     return gradient_of(program, wanted, seeded), [*inputs, *cotangents]
 
 
+def by_rule(program, inputs):
+    """The gradient of its last op alone, from the op's own rule, or None if it has no rule."""
+    step = plan(program, inputs).steps[-1]
+    wanted = [position for position, spec in enumerate(step.operands) if has_gradient(spec)]
+    if not (KERNELS[step.node.name].backward and wanted) or any(spec.is_sparse for spec in step.operands):
+        return None
+    alone = program_of_node(step.node.saving().with_inputs(tuple(range(len(step.operands)))))
+    results, saved = plan(alone, step.operands).outputs, step.node.op.saves
+    return gradient_of(alone, wanted, (0,), saved), [*step.operands, *(results[i] for i in (*saved, 0))]
+
+
+def _stored(values, dtype):
+    return (
+        values.astype(ml_dtypes.bfloat16).view(dtype.storage)
+        if dtype is dtypes.BFLOAT16
+        else values.astype(dtype.storage)
+    )
+
+
 def _system(spec):
     """A tridiagonal matrix that is positive definite, out of order."""
     diagonal = np.arange(_UNKNOWNS)
     rows, columns = np.r_[diagonal, diagonal[1:], diagonal[:-1]], np.r_[diagonal, diagonal[:-1], diagonal[1:]]
-    values = np.where(rows == columns, 100, -1).astype(spec.dtype.storage)
+    values = _stored(np.where(rows == columns, 100, -1), spec.dtype)
     return HostTensor(spec, values, (np.stack([rows, columns]),))
 
 
@@ -170,9 +209,9 @@ def _values(spec, data):
     if spec.shape == (N + 1,):
         return np.arange(N + 1) * (ENTRIES // N)
     if not spec.dtype.is_inexact and spec.dtype is not dtypes.BOOL:
-        return np.arange(count) * 7 % (N // 2) if data == "distinct" else np.full(count, 1)
+        return _stored(np.arange(count) * 7 % (N // 2) if data == "distinct" else np.full(count, 1), spec.dtype)
     cycle = {"distinct": np.linspace(0.1, 0.9, 1009), "ties": [0.5] * 1009, "nans": [0.5, np.nan, 0.5] * 337}[data]
-    return np.resize(np.array(cycle).astype(spec.dtype.storage), count)
+    return np.resize(_stored(np.array(cycle), spec.dtype), count)
 
 
 def upload(spec, data):

@@ -1,6 +1,7 @@
 """Compares predicted and measured peaks, and prints a line of JSON for each program and order of derivative.
 
 python -m tests.memory.survey each-op 0 4      # every op alone, with seeds 0 to 3
+python -m tests.memory.survey each-op 0 1 float16 float64    # the same, in each of these types
 python -m tests.memory.survey any-ops 0 100    # programs of any ops
 """
 
@@ -8,6 +9,7 @@ import json
 import os
 import sys
 from contextlib import suppress
+from itertools import product
 from random import Random
 
 from gradwire_server.cli import ENVIRONMENT
@@ -43,9 +45,10 @@ def _runs(program, specs, kinds):
     return runs
 
 
-def _report(names, seed):
+def _report(names, seed, dtype=None):
     random = Random(f"{names}{seed}")
-    dtype, kinds = random.choice(_TYPES), random.sample(_DATA, len(_DATA))
+    drawn, kinds = random.choice(_TYPES), random.sample(_DATA, len(_DATA))
+    dtype = dtype or drawn
     for _ in range(_ATTEMPTS):
         try:
             found = programs.program_of(random, [OPS[name] for name in names], dtype)
@@ -53,21 +56,28 @@ def _report(names, seed):
             # An op may take no complex operands.
             dtype = dtypes.FLOAT32
             continue
+        if len(names) == 1 and (rule := programs.by_rule(*found)) and (runs := _runs(*rule, kinds)):
+            print(
+                json.dumps({"ops": names, "seed": seed, "type": dtype.name, "order": "rule", "runs": runs}), flush=True
+            )
         for order in range(_ORDERS):
             if not (runs := _runs(*found, kinds)):
                 break
-            print(json.dumps({"ops": names, "seed": seed, "order": order, "runs": runs}), flush=True)
+            print(
+                json.dumps({"ops": names, "seed": seed, "type": dtype.name, "order": order, "runs": runs}), flush=True
+            )
             if order + 1 == _ORDERS or not (found := programs.differentiated(*found)):
                 return
+        dtype = dtype if dtype.is_inexact else dtypes.FLOAT32
     raise LookupError(f"no data here suits {names}")
 
 
-def main(kind, first, last):
+def main(kind, first, last, *type_names):
     measuring.prepare_process()
     for seed in range(int(first), int(last)):
         if kind == "each-op":
-            for name in sorted(OPS):
-                _report([name], seed)
+            for name, dtype in product(sorted(OPS), [dtypes.by_name(each) for each in type_names] or [None]):
+                _report([name], seed, dtype)
         else:
             _report(Random(seed).choices(sorted(OPS), k=_PROGRAM_LENGTH), seed)
 

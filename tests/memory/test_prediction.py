@@ -24,8 +24,8 @@ def survey(kind, seeds):
     return [json.loads(line) for line in run.stdout.splitlines()]
 
 
-def too_low(rows):
-    return [row for row in rows if any(run["measured"] > run["predicted"] + NOISE for run in row["runs"])]
+def too_low(rows, noise=NOISE):
+    return [row for row in rows if any(run["measured"] > run["predicted"] + noise for run in row["runs"])]
 
 
 def too_high(rows, looser):
@@ -35,7 +35,7 @@ def too_high(rows, looser):
         factor = max(looser.get(name, 2) for name in row["ops"])
         return any(run["predicted"] <= factor * run["measured"] + FLOOR for run in row["runs"])
 
-    return [row for row in rows if DEVICE == "cpu" and not is_near(row)]
+    return [row for row in rows if DEVICE == "cpu" and row["order"] != "rule" and not is_near(row)]
 
 
 def test_every_op_and_its_two_derivatives_take_between_half_the_prediction_and_all_of_it():

@@ -100,7 +100,7 @@ class Case:
         return [torch.tensor(draw(self.rng, x.shape, x.dtype)).to(x.dtype) for x in tensors]
 
     def _has_gradient(self):
-        return is_inexact(self.dtype) and is_inexact(self.gives)
+        return is_inexact(self.dtype) and is_inexact(self.gives) and self.row.is_differentiable
 
     def check_forward(self, remote):
         with self.named():

@@ -6,7 +6,7 @@ import time
 import torch
 
 from gradwire_server import cli, devices
-from gradwire_server.kernels import KERNELS
+from gradwire_server.kernels import KERNELS, shortcuts
 
 
 def endless(context, x):
@@ -41,4 +41,5 @@ def slow_backward(context, x, dim):
 KERNELS["fft.ifftshift"].forward = slow_backward
 for name, fault in (("relu", endless), ("sqrt", buggy), ("tanh", fatal), ("fft.fftshift", thread_id)):
     KERNELS[name].forward = fault
+    shortcuts._FLOATING.pop(name, None)
 cli.main()

@@ -17,6 +17,7 @@ from tests.serving.helpers import assert_serves
 from tests.serving.raw import announced, chunk, coo, csr, dense
 
 X = dense([1, 2])
+HUGE_COUNT = {"name": "count", "number": {"integer": 2**40}}
 
 
 def unary(x, *chunks, **call):
@@ -83,6 +84,12 @@ INVALID = {
     "wanted refers to value 5": backward(cotangents=[X], wanted=[5]),
     "has no gradient": backward(dense([1, 2], "int32"), cotangents=[X], wanted=[0]),
     "a node has no op": program({}),
+    "count is 1099511627776": (
+        "ProgramBackward",
+        ProgramRequest(
+            program={"nodes": [{"named": {"name": "foreach_norm", "attributes": [HUGE_COUNT]}}]}, call={"backward": {}}
+        ),
+    ),
     "an operand refers to value 1": program({"neg": {"x": {"ref": 1}}}),
     "an output refers to value 7": program(outputs=[7]),
     "every operand must be a ref": program({"neg": {"x": X}}),

@@ -10,7 +10,7 @@ from gradwire_protos.ir.spec import Spec
 from gradwire_protos.ops import OPS
 from gradwire_server import devices
 from gradwire_server.engine import executor
-from gradwire_server.engine.routines import routine_of
+from gradwire_server.engine.compiler import compile_plan
 from gradwire_server.serving.computing import aligned_array
 from tests.support.servers import DEVICE
 
@@ -27,7 +27,7 @@ def execute(inputs, *steps, **attributes):
     """Each step is an op's name and its operands. Like a server, this hands over the list of inputs."""
     nodes = tuple(Apply(OPS[name], tuple(refs), OPS[name].bind(attributes)) for name, *refs in steps)
     specs = [Spec(dtypes.FLOAT32 if x.is_floating_point() else dtypes.INT64, tuple(x.shape)) for x in inputs]
-    routine = routine_of(plan(Program(len(inputs), nodes, (len(inputs) + len(nodes) - 1,)), specs))
+    routine = compile_plan(plan(Program(len(inputs), nodes, (len(inputs) + len(nodes) - 1,)), specs))
     return executor.execute(routine, inputs, Unlimited(), devices.open_device(DEVICE))[0]
 
 

@@ -11,14 +11,14 @@ from tests.support.servers import Server
 
 @pytest.fixture(scope="module")
 def own_server():
-    """It fails on any power of 99."""
-    with Server(launcher=("-m", "tests.ops.meta_server")) as running:
+    """It fails on any square root."""
+    with Server(launcher=("-m", "tests.serving.faulty")) as running:
         yield running
 
 
 def test_an_op_that_makes_the_server_fail_spares_other_values(client):
     x = client.put(np.ones(2))
-    bad, good = client.pow(x, 99), x + 1
+    bad, good = client.sqrt(x), x + 1
     assert good.tolist() == [2, 2]
     with pytest.raises(gradwire.ServerError, match="drop what depends on that"):
         client.get(bad)
@@ -31,8 +31,8 @@ def test_each_try_gets_further_until_the_op_is_named(client):
     x = client.put(np.zeros(2))
     for _ in range(7):
         x = x + 1
-    bad, line = client.pow(x, 99), inspect.currentframe().f_lineno
-    for message in ("its 8 ops", "its 4 ops", "its 2 ops", rf'only pow, recorded at ".*test_stalls.py", line {line}:'):
+    bad, line = client.sqrt(x), inspect.currentframe().f_lineno
+    for message in ("its 8 ops", "its 4 ops", "its 2 ops", rf'only sqrt, recorded at ".*test_stalls.py", line {line}:'):
         with pytest.raises(gradwire.ServerError, match=message):
             client.sync()
     del bad

@@ -24,6 +24,13 @@ def full(*, shape: Shape, value: Number = 0, dtype: DType) -> Spec:
     return Spec(dtype, shape)
 
 
+@op("fill", numbers=True, sparse=False, differentiable=False)
+def fill(value: Spec, *, shape: Shape, dtype: DType) -> Spec:
+    """As `full`, for a value that may change without changing the program. It is converted as by `to`."""
+    require(not value.shape, "value must be one number")
+    return Spec(dtype, shape)
+
+
 @op("arange")
 def arange(*, count: int) -> Spec:
     return Spec(dtypes.INT64, (count,))

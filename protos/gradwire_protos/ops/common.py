@@ -28,6 +28,14 @@ def require_real(spec: Spec, name: str = "x") -> None:
     require(not spec.dtype.is_complex, f"{name} must be real, since complex numbers have no order")
 
 
+def require_real_floating(spec: Spec, name: str = "x") -> None:
+    require(spec.dtype.category is Category.FLOAT, f"{name} must be real and floating")
+
+
+def require_seed(seed: Spec) -> None:
+    require(seed.dtype in (dtypes.INT32, dtypes.INT64) and not seed.shape, "seed must be one int32 or int64")
+
+
 def require_index(spec: Spec, name: str = "index") -> None:
     require(spec.dtype in dtypes.INDEX_TYPES, f"{name} must be int32 or int64, or uint32 or uint64")
 
@@ -59,6 +67,11 @@ def common_type(*specs: Spec) -> DType:
 
 def arithmetic_type(*specs: Spec) -> DType:
     return dtypes.widened(common_type(*specs))
+
+
+def single_or_wider(dtype: DType) -> DType:
+    """The type of a sum or a moment that an op keeps for its gradient."""
+    return dtypes.promote(dtype, dtypes.FLOAT32)
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -122,11 +122,18 @@ _family(
     {
         "maximum": "The larger of each pair, or NaN if either is. A tie shares the gradient.",
         "minimum": "The smaller of each pair, or NaN if either is. A tie shares the gradient.",
-        "fmax": "The larger of each pair, passing over NaN.",
-        "fmin": "The smaller of each pair, passing over NaN.",
+    },
+    numbers=True,
+)
+_family(
+    ordered,
+    {
+        "fmax": "The larger of each pair, passing over NaN. A tie gives the gradient to `x`.",
+        "fmin": "The smaller of each pair, passing over NaN. A tie gives the gradient to `x`.",
         "clamp_min": "`x`, but at least `y`. A tie gives the gradient to `x`.",
         "clamp_max": "`x`, but at most `y`. A tie gives the gradient to `x`.",
     },
+    is_direct=False,
     numbers=True,
 )
 _family(

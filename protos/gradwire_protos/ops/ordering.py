@@ -16,6 +16,16 @@ def sort(x: Spec, *, dim: int = -1, descending: bool = False) -> tuple[Spec, Spe
     return x, x.with_dtype(dtypes.INT64)
 
 
+@op("topk", results=2, sparse=False)
+def topk(x: Spec, *, k: int, dim: int = -1, largest: bool = True) -> tuple[Spec, Spec]:
+    """The first `k` of what `sort` gives, except that equal values may come in any order, as in torch."""
+    require_real(x)
+    d, shape = wrap_dim(dim, x.ndim), x.shape or (1,)
+    require((not x.ndim) <= k <= shape[d], f"k is {k}, out of range for a dim of length {shape[d]}")
+    values = Spec(x.dtype, (*shape[:d], k, *shape[d + 1 :])[: x.ndim])
+    return values, values.with_dtype(dtypes.INT64)
+
+
 @op("searchsorted", numbers=True, sparse=False)
 def searchsorted(sequence: Spec, values: Spec, *, right: bool = False) -> Spec:
     require_real(sequence, "sequence")

@@ -1,15 +1,15 @@
-"""Ops that slide a window over the last one to three dims: convolution and pooling.
+"""Ops that slide a window over the last one to three dims: convolution, pooling and resampling.
 
 `stride`, `padding` and the like have one entry for each such dim, or one for all, or none for the default.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Category
 from gradwire_protos.ir.op import BILINEAR, LINEAR
 from gradwire_protos.ir.spec import Shape, Spec
-from gradwire_protos.ops.common import arithmetic_type, require
+from gradwire_protos.ops.common import arithmetic_type, require, require_real_floating
 from gradwire_protos.ops.registry import op
 
 # torch's kernels multiply these numbers in 32 bits.
@@ -69,16 +69,17 @@ def _lengths(x: Spec, rank: int) -> Shape:
 def convolution(
     x: Spec,
     weight: Spec,
-    *,
+    *bias: Spec,
     stride: Shape,
     padding: Shape,
     dilation: Shape,
     transposed: bool = False,
     output_padding: Shape,
     groups: int = 1,
+    tf32: bool = False,
 ) -> Spec:
-    """As `torch.convolution` without a bias: `x` is (batch, channels, ...), and `weight` is laid out as torch's."""
-    dtype = arithmetic_type(x, weight)
+    """As `torch.convolution`: `x` is (batch, channels, ...). `tf32` is as for `addmm`."""
+    dtype = arithmetic_type(x, weight, *bias)
     require(dtype.category is Category.FLOAT, "x and weight must be real and floating")
     require(x.ndim == weight.ndim, "x and weight must have as many dims")
     window = Window.of(weight.shape[2:], stride, padding, dilation)
@@ -90,6 +91,7 @@ def convolution(
     channels = (weight.shape[1] * groups, weight.shape[0])
     taken, made = reversed(channels) if transposed else channels
     require(x.shape[1] == taken, f"x has {x.shape[1]} channels; expected {taken}")
+    require([each.shape for each in bias] in ([], [(made,)]), f"bias must be one vector of {made}")
     extra = for_each_dim(output_padding, "output_padding", len(lengths), 0)
     if not transposed:
         require(not any(extra), "only a transposed convolution has output_padding")
@@ -103,7 +105,7 @@ def convolution(
 
 
 def _pooled(x: Spec, counts: Shape) -> Spec:
-    require(x.dtype.category is Category.FLOAT, "x must be real and floating")
+    require_real_floating(x)
     return Spec(x.dtype, x.shape[: -len(counts)] + counts)
 
 
@@ -113,7 +115,7 @@ def _pooling_counts(x: Spec, window: Window, ceil_mode: bool) -> Shape:
     return window.counts(_lengths(x, len(window.size)), ceil_mode)
 
 
-@op("max_pool", results=2, sparse=False)
+@op("max_pool", results=2, saves=(1,), reads=LINEAR, sparse=False)
 def max_pool(
     x: Spec, *, size: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool = False
 ) -> tuple[Spec, Spec]:
@@ -151,3 +153,27 @@ def adaptive_avg_pool(x: Spec, *, counts: Shape) -> Spec:
 def adaptive_max_pool(x: Spec, *, counts: Shape) -> tuple[Spec, Spec]:
     values = adaptive_avg_pool(x, counts=counts)
     return values, values.with_dtype(dtypes.INT64)
+
+
+@op("resample", reads=LINEAR, sparse=False)
+def resample(
+    x: Spec,
+    *,
+    size: Shape,
+    mode: Literal["nearest", "nearest-exact", "linear", "cubic"] = "nearest",
+    align_corners: bool = False,
+    scale_0: float | None = None,
+    scale_1: float | None = None,
+    scale_2: float | None = None,
+) -> Spec:
+    """As `interpolate` of (batch, channels, ...). A scale stands in for the ratio of its dim's new and old lengths."""
+    lengths = _lengths(x, len(size))
+    require(x.ndim == len(size) + 2 and x.shape[1], f"x must have a batch, some channels, and {len(size)} more dims")
+    require(0 < min(size) <= max(size) <= _LONGEST_DIM, f"size is {list(size)}; expected lengths of 1 to 2^30")
+    require(mode != "cubic" or len(size) == 2, "cubic resampling takes two dims")
+    for scale, old, new in zip((scale_0, scale_1, scale_2), lengths, size, strict=False):
+        # Some of torch's kernels would read beyond `x` at a smaller scale.
+        require(
+            scale is None or new - 1e-3 <= scale * old < 2**31, f"a scale of {scale} does not give {new} from {old}"
+        )
+    return _pooled(x, size)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from gradwire_protos import limits
 from gradwire_protos.errors import InvalidArgument, ProgramMiss
 from gradwire_protos.ir.planning import Plan, has_gradient, plan
-from gradwire_protos.ir.program import Apply, Program, gradient_of, program_of, read_by_forward
+from gradwire_protos.ir.program import Apply, Program, gradient_of, program_of, read_by_forward, saved_outputs
 from gradwire_protos.ir.spec import Spec
 from gradwire_protos.v1 import ops_pb2, program_pb2, tensor_pb2
 from gradwire_protos.wire import arguments, codec, framing, programs
@@ -63,7 +63,7 @@ def read_request(
         program = program_of(node.saving() if rpc.is_backward and message.call.backward.saved else node)
     if rpc.is_backward:
         backward = message.call.backward
-        program = _read_backward(backward, program, operands, rpc.op.saves if rpc.op else ())
+        program = _read_backward(backward, program, operands)
         operands += _announce("saved", backward.saved) + _announce("cotangents", backward.cotangents)
     checked = planner(program, tuple([operand.outline.spec for operand in operands]))
     _check_present(program, operands)
@@ -99,9 +99,8 @@ def _read_program(
     return program, program_hash
 
 
-def _read_backward(
-    backward: ops_pb2.Backward, program: Program, operands: Sequence[codec.Announced], saves: tuple[int, ...]
-) -> Program:
+def _read_backward(backward: ops_pb2.Backward, program: Program, operands: Sequence[codec.Announced]) -> Program:
+    saves = saved_outputs(program)
     wanted = list(backward.wanted) or [i for i, x in enumerate(operands) if has_gradient(x.outline.spec)]
     seeded = list(backward.seeded) or list(range(len(backward.cotangents)))
     if len(seeded) != len(backward.cotangents):

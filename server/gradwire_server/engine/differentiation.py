@@ -1,6 +1,7 @@
 """A Vjp's gradients: by the op's own rule where it is a lone op that has one, and otherwise by torch's autograd."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,57 +10,56 @@ from torch import Tensor
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.program import Vjp
-from gradwire_server.engine.routines import coalesced
+from gradwire_server.engine.applying import context_maker
+from gradwire_server.engine.execution import DATA_ERRORS, Execution, Path, located
+from gradwire_server.engine.routines import Routine
 from gradwire_server.kernels import KERNELS
-from gradwire_server.kernels.registry import Context, lone_op
+from gradwire_server.kernels.registry import computing_type
 from gradwire_server.sparse.sums import take
-from gradwire_server.sparse.tensor import Sparse, Value, dense_form, map_values, values_of
-from gradwire_server.torch_types import cast, workable
+from gradwire_server.sparse.tensor import Sparse, Value, coalesced, dense_form, map_values, values_of
+from gradwire_server.torch_types import cast
 
 
-def _vjp_of(step: Step) -> Vjp:
-    assert isinstance(step.node, Vjp)
-    return step.node
+def by_rule(step: Step, path: Path) -> Callable[[Execution, list[Any]], list[Value]]:
+    """A function from the Vjp's operands to its results, which spares the op from running forward again."""
+    node: Any = step.node
+    assert step.inner is not None
+    op_step, op_path, arity = step.inner.steps[0], (*path, 0), node.program.arity
+    rule: Any = KERNELS[op_step.node.name].backward
+    backward, dtype = partial(rule, **node.program.nodes[0].params), computing_type(op_step, is_differentiated=True)
+    make_context = context_maker(op_step, op_path, dtype, wanted=node.wanted)
+
+    def differentiate(execution: Execution, operands: list[Any]) -> list[Value]:
+        *others, cotangent = operands
+        try:
+            seed = cast(dense_form(coalesced(cotangent)), dtype)
+            found = backward(make_context(execution), seed, *map(coalesced, others[:arity]), *others[arity:])
+        except DATA_ERRORS as error:
+            raise located(op_path, op_step, error) from None
+        return [_as_listed(found[position], operands[position]) for position in node.wanted]
+
+    return differentiate
 
 
-def _split(node: Vjp, operands: list[Value]) -> tuple[list[Value], list[Value], list[Value]]:
-    """The program's inputs, its saved results, and the cotangents."""
-    arity, seeds_from = node.program.arity, node.program.arity + len(node.saved)
-    return operands[:arity], operands[arity:seeds_from], operands[seeds_from:]
+def _as_listed(gradient: Tensor | None, operand: Value) -> Tensor:
+    """The gradient of the operand's values, as they were sent."""
+    if gradient is not None and isinstance(operand, Sparse) and operand.slots is not None:
+        gradient = take(gradient, operand.slots)
+    return cast(_or_zeros(gradient, values_of(operand)), values_of(operand).dtype)
 
 
-def by_rule(step: Step, operands: list[Value], context: Context) -> list[Value]:
-    """Spares the op from running forward again."""
-    node = _vjp_of(step)
-    sole: Any = node.program.nodes[0]
-    backward: Any = KERNELS[sole.name].backward
-    inputs, saved, (cotangent,) = _split(node, operands)
-    seed = workable(dense_form(coalesced(cotangent)))
-    found = backward(context, seed, *map(coalesced, inputs), *saved, **sole.params)
-    gradients: list[Value] = []
-    for position in node.wanted:
-        operand, gradient = inputs[position], found[position]
-        if gradient is not None and isinstance(operand, Sparse) and operand.slots is not None:
-            gradient = take(gradient, operand.slots)
-        gradients.append(cast(_or_zeros(gradient, values_of(operand)), values_of(operand).dtype))
-    return gradients
-
-
-def by_autograd(
-    step: Step, operands: list[Value], forward: Callable[..., list[Value]], check: Callable[[], None] | None
-) -> list[Value]:
-    """`forward` runs the program on a list of inputs. `check` is called ahead of each step of the backward pass."""
-    node = _vjp_of(step)
-    inputs, _, cotangents = _split(node, operands)
+def by_autograd(node: Vjp, forward: Routine, execution: Execution, operands: list[Any]) -> list[Value]:
+    inputs, cotangents = operands[: node.program.arity], operands[-len(node.seeded) :]
     # An enclosing Vjp will differentiate these gradients in turn.
-    is_nested = any(values_of(operand).requires_grad for operand in operands)
+    is_nested = any(values_of(x).requires_grad for x in operands if isinstance(x, Value))
     for position in node.wanted:
         inputs[position] = map_values(inputs[position], _variable)
     variables = [values_of(inputs[position]) for position in node.wanted]
-    outputs = forward(inputs, graph_only=lone_op(node) is not None)
+    outputs = forward.run(execution, inputs)
     seeds = [
         (values_of(outputs[i]), _matched(given, outputs[i])) for i, given in zip(node.seeded, cotangents, strict=True)
     ]
+    check = None if forward.is_short else execution.check
     gradients = _pull_back([seed for seed in seeds if seed[0].requires_grad], variables, is_nested, check)
     if not node.with_outputs:
         return gradients

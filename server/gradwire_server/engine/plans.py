@@ -9,7 +9,7 @@ from cachetools import LRUCache
 from gradwire_protos.ir.planning import plan
 from gradwire_protos.ir.program import Program, Vjp
 from gradwire_protos.ir.spec import Spec
-from gradwire_server.engine.routines import routine_of
+from gradwire_server.engine.compiler import compile_plan
 from gradwire_server.memory import prediction
 
 # Both caches are measured in nodes, each of which takes about 1 KiB once planned.
@@ -32,7 +32,7 @@ class Prepared:
 
     def __init__(self, program: Program, specs: tuple[Spec, ...]) -> None:
         self.plan = plan(program, specs)
-        self.routine = routine_of(self.plan)
+        self.routine = compile_plan(self.plan)
         # Takes the positions of the inputs that the call may free, which a loop seldom changes.
         self.footprint = lru_cache(2)(partial(prediction.footprint_of, self.plan))
 

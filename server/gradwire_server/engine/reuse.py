@@ -1,11 +1,13 @@
-"""Lets an elementwise op write its result over an operand that nothing else can reach.
+"""Lets an op write its results over operands that nothing else can reach.
 
 Values are immutable, so without this an optimizer's step would fill new memory for every op. Whether anything
 else can reach a tensor is read from its reference counts, which no view, cache or other call can escape.
 """
 
 import sys
+from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -15,25 +17,35 @@ from torch import Tensor
 from gradwire_protos.ir.op import Mixing
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.program import Apply
-from gradwire_server.torch_types import TORCH, working_type
+from gradwire_server.kernels import KERNELS
+from gradwire_server.torch_types import TORCH
 
 # Below this, the checks cost more than the memory.
 _SMALLEST_BYTES = 64 << 10
 
 
-def candidates(step: Step, finished: Sequence[int]) -> tuple[int, ...]:
+def candidates(step: Step, finished: Sequence[int], computed_in: torch.dtype) -> tuple[int, ...]:
     """The values that the step is the last to read, and that are just like its result."""
     result = step.results[0]
-    dtype = TORCH[result.dtype]
     if len(step.results) > 1 or any(spec.is_sparse for spec in (result, *step.operands)):
         return ()
-    if prod(result.shape) * result.dtype.itemsize < _SMALLEST_BYTES or working_type(dtype) != dtype:
+    if prod(result.shape) * result.dtype.itemsize < _SMALLEST_BYTES or computed_in != TORCH[result.dtype]:
         return ()
     pairs = zip(step.node.inputs, step.operands, strict=True)
     # Only an op that works value by value can read a tensor in a second role while it overwrites it.
     may_repeat = isinstance(step.node, Apply) and step.node.op.mixes is Mixing.NOTHING
     fitting = [value for value, spec in pairs if value in finished and spec == result]
     return tuple([value for value in fitting if may_repeat or step.node.inputs.count(value) == 1])
+
+
+def overwritable(step: Step, finished: Sequence[int]) -> tuple[int, ...]:
+    """The positions of the operands that the kernel could update in place, and that nothing reads afterwards."""
+    assert isinstance(step.node, Apply)
+    if not (updates := KERNELS[step.node.name].updates):
+        return ()
+    inputs, uses, ending = step.node.inputs, Counter(step.node.inputs), set(finished)
+    positions = updates(step.node.params, len(inputs))
+    return tuple([position for position in positions if inputs[position] in ending and uses[inputs[position]] == 1])
 
 
 def _references(values: Sequence[Any], number: int) -> tuple[int, int, int]:
@@ -46,17 +58,30 @@ def _references(values: Sequence[Any], number: int) -> tuple[int, int, int]:
 _UNSHARED = _references([torch.empty(1)], 0)
 
 
+def _is_unshared(values: Sequence[Any], number: int) -> bool:
+    return _references(values, number) == _UNSHARED and owns_its_memory(values[number])
+
+
 def spare_buffer(values: Sequence[Any], reusable: Sequence[int], operands: Sequence[int]) -> Tensor | None:
-    """One of the `reusable` values that only `values` holds, if the result would have had the same strides."""
-    if all(values[number].is_contiguous() for number in operands):
+    """One of the `reusable` values that only `values` holds, if the result would have had the same strides.
+
+    `operands` are those whose strides decide the result's.
+    """
+    if all(values[number].is_contiguous() for number in operands if isinstance(values[number], Tensor)):
         for number in reusable:
-            if _references(values, number) == _UNSHARED and owns_its_memory(values[number]):
+            if _is_unshared(values, number):
                 buffer: Tensor = values[number]
                 return buffer
     return None
 
 
-def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
+def unshared(values: Sequence[Any], operands: Sequence[int], positions: Sequence[int]) -> frozenset[int]:
+    """Of these positions, those of the operands that only `values` holds."""
+    return frozenset([position for position in positions if _is_unshared(values, operands[position])])
+
+
+@lru_cache(1024)
+def row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     strides, stride = [], 1
     for length in reversed(shape):
         strides.append(stride)

@@ -1,16 +1,15 @@
 """Between the wire's host arrays and the executor's values."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.indices import Array, narrowest_index_type
-from gradwire_protos.ir.spec import Layout, Shape, Spec
+from gradwire_protos.ir.spec import Layout, Spec
 from gradwire_protos.wire.codec import HostTensor
-from gradwire_server import derived
+from gradwire_server import constants, derived
 from gradwire_server.sparse import listing
 from gradwire_server.sparse.tensor import Sparse, Value, values_of
 from gradwire_server.torch_types import TORCH
@@ -18,16 +17,13 @@ from gradwire_server.torch_types import TORCH
 _HOST = torch.device("cpu")
 
 
-@lru_cache(64)
-def _unread(shape: Shape, dtype: dtypes.DType, device: torch.device) -> Tensor:
-    """Stands for values that were not sent, since only their shape and type count."""
-    return torch.zeros((), dtype=TORCH[dtype], device=device).expand(shape)
-
-
-def load(tensor: HostTensor, device: torch.device) -> Value:
+def load(tensor: HostTensor, device: torch.device) -> Value | dtypes.Number:
     spec = tensor.spec
+    if spec.layout is Layout.SCALAR and tensor.values is not None:
+        return tensor.values.item()  # type: ignore[no-any-return]
     if tensor.values is None:
-        values = _unread(spec.values_shape, spec.dtype, device)
+        # These values were not sent, since only their shape and type count.
+        values = constants.on_device(0, TORCH[spec.dtype], device).expand(spec.values_shape)
     else:
         values = torch.from_numpy(tensor.values)
         values = values.view(torch.bfloat16) if spec.dtype is dtypes.BFLOAT16 else values

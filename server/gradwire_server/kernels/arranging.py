@@ -6,20 +6,28 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import DType, Number
 from gradwire_protos.ir.spec import Shape
+from gradwire_server import backend, constants
+from gradwire_server.backend import Runs
 from gradwire_server.kernels.direct import unless_empty
-from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.registry import Context, Halves, backward_of, kernel
 from gradwire_server.kernels.usage import Form, Sizes, Use, elements, one_pass, view
-from gradwire_server.sparse.sums import take
+from gradwire_server.sparse.sums import add_runs, add_up, runs_of, take
 from gradwire_server.torch_types import TORCH, converted, movable
 
 
 @kernel("full", usage=one_pass(casts=0))
 def full(context: Context, *, shape: Shape, value: Number, dtype: DType) -> Tensor:
-    fill = torch.full((), value, dtype=TORCH[dtypes.of_number(value)], device=context.device)
-    return converted(fill, TORCH[dtype]).expand(shape).contiguous()
+    return filled(context, value, shape=shape, dtype=dtype)
+
+
+@kernel("fill", promotes=False, usage=one_pass(casts=0), takes_numbers=True)
+def filled(context: Context, value: Tensor | Number, *, shape: Shape, dtype: DType) -> Tensor:
+    held = (
+        converted(value.detach(), TORCH[dtype]) if isinstance(value, Tensor) else constants.on_host(value, TORCH[dtype])
+    )
+    return torch.empty(shape, dtype=TORCH[dtype], device=context.device).fill_(held)
 
 
 @kernel("arange", usage=one_pass())
@@ -70,15 +78,28 @@ def diagonal(context: Context, x: Tensor, *, offset: int, dim1: int, dim2: int) 
     return x.diagonal(offset, dim1, dim2).clone()
 
 
-def _sources(positions: Tensor, length: int, mode: str) -> Tensor:
-    """For positions on either side of a dim, those within it whose values they get."""
+def _sources(length: int, before: int, after: int, mode: str, device: torch.device) -> Tensor:
+    """For each position of a padded dim, the one within the dim whose value it gets."""
+    positions = torch.arange(-before, length + after, device=device)
     if mode == "replicate" or length == 1:
         return positions.clamp_(0, length - 1)
     if mode == "circular":
-        return positions.remainder_(length)
+        # It wraps around what is left after cropping.
+        first, kept = max(-before, 0), length + min(before, 0) + min(after, 0)
+        return positions.sub_(first).remainder_(kept).add_(first)
     repeats_edge = mode == "symmetric"
     period = 2 * (length - 1 + repeats_edge)
     return torch.minimum(positions.remainder_(period), period - repeats_edge - positions)
+
+
+def _source_runs(length: int, before: int, after: int, mode: str, device: torch.device) -> Runs:
+    return runs_of(_sources(length, before, after, mode, device), length, 1 + max(before, 0) + max(after, 0))
+
+
+def _padded_dims(ndim: int, pad: Shape) -> list[tuple[int, int, int]]:
+    """Those that shrink come first, so that no intermediate is larger than both the operand and the result."""
+    widths = zip(reversed(range(ndim)), pad[::2], pad[1::2], strict=False)
+    return sorted([each for each in widths if any(each[1:])], key=lambda each: each[1] + each[2])
 
 
 def _edges_use(sizes: Sizes) -> Use:
@@ -89,25 +110,44 @@ def _edges_use(sizes: Sizes) -> Use:
     between = sizes.largest * min(len(pad) // 2 - 1, 2) if pad else 0
     positions = sum(result.shape[result.ndim - len(pad) // 2 :])
     adding = sizes.adding(positions, elements(result), elements(sizes.x), repeats=1 + 2 * max(pad, default=0))
-    # Cropping has a gradient of its own.
-    crops = min(pad, default=0) < 0
-    cropping, form = sizes.largest * crops, Form.UNKNOWN if crops else Form.ROW_MAJOR
     return Use(
-        between + 32 * positions, between + adding + cropping, 8 * positions, form=form, casts=sizes.moving_casts()
+        between + 32 * positions, between + adding, 8 * positions, form=Form.ROW_MAJOR, casts=sizes.moving_casts()
     )
 
 
-@kernel("pad_edges", promotes=False, usage=_edges_use)
+def _suits_torch(x: Tensor, pad: Shape, mode: str) -> bool:
+    """Whether torch's own padding, which takes all dims in one pass, will do. Its gradient would add atomically."""
+    if mode not in ("reflect", "replicate") or x.requires_grad or not x.is_floating_point():
+        return False
+    return (
+        x.ndim - len(pad) // 2 in (1, 2)
+        and 0 < len(pad) <= 6
+        and all(0 <= width < x.shape[-1 - i // 2] for i, width in enumerate(pad))
+    )
+
+
+@kernel("pad_edges", promotes=False, usage=_edges_use, halves=Halves.ALWAYS)
 @unless_empty
 def pad_edges(context: Context, x: Tensor, *, pad: Shape, mode: str) -> Tensor:
+    if _suits_torch(x, pad, mode):
+        return torch.nn.functional.pad(x, pad, mode)
     padded = movable(x)
-    widths = zip(reversed(range(x.ndim)), pad[::2], pad[1::2], strict=False)
-    # Dims that shrink go first, so that no intermediate is larger than both the operand and the result.
-    for dim, before, after in sorted(widths, key=lambda each: each[1] + each[2]):
-        if mode == "circular":
-            padded = padded.narrow(dim, max(-before, 0), x.shape[dim] + min(before, 0) + min(after, 0))
-            before, after = max(before, 0), max(after, 0)
-        if before or after:
-            positions = torch.arange(-before, padded.shape[dim] + after, device=x.device)
-            padded = take(padded, _sources(positions, padded.shape[dim], mode), dim)
+    for dim, before, after in _padded_dims(x.ndim, pad):
+        sources = constants.table(context.result.shape[dim], _sources, x.shape[dim], before, after, mode, x.device)
+        padded = take(padded, sources, dim)
     return padded
+
+
+@backward_of("pad_edges", is_fused=True)
+def pad_edges_backward(
+    context: Context, cotangent: Tensor, x: Tensor, *, pad: Shape, mode: str
+) -> tuple[Tensor | None]:
+    if not cotangent.numel():
+        return (None,)
+    for dim, before, after in reversed(_padded_dims(x.ndim, pad)):
+        geometry = x.shape[dim], before, after, mode, x.device
+        if backend.active().add_runs:
+            cotangent = add_runs(cotangent, constants.table(cotangent.shape[dim], _source_runs, *geometry), dim)
+        else:
+            cotangent = add_up(cotangent, _sources(*geometry), x.shape[dim], dim)
+    return (cotangent,)

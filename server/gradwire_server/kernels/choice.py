@@ -18,7 +18,7 @@ def choose(device: torch.device) -> Backend:
     if side == "cuda":
         return cuda.with_triton(device)
     if side == "plain":
-        return cuda.PLAIN
+        return cuda.without_triton(device)
     if side == device.type:
         return cpu.CPU
     raise ConfigError(f"{VARIABLE} is {side!r}; expected auto, cuda, plain, or on a CPU cpu")

@@ -1,17 +1,17 @@
 """Making masks, combining them, and choosing by them."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
+from functools import lru_cache, partial
 from operator import mul
 
 import torch
 from torch import Tensor
 
 from gradwire_protos.ir import dtypes
-from gradwire_protos.ir.dtypes import DType
+from gradwire_protos.ir.dtypes import DType, Number
 from gradwire_protos.ir.spec import Layout, Spec
 from gradwire_protos.ops.common import common_type
-from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.registry import Context, Halves, kernel
 from gradwire_server.kernels.usage import Form, Sizes, Use, elements, one_pass
 from gradwire_server.sparse.tensor import Value, map_values
 from gradwire_server.torch_types import TORCH, cast, movable, workable, working_type
@@ -29,13 +29,14 @@ def _where_use(sizes: Sizes) -> Use:
     return Use(kept=condition.values_bytes, form=Form.ONE_PASS, casts=casts + widened)
 
 
-@kernel("where", promotes=False, usage=_where_use)
+@kernel("where", promotes=False, usage=_where_use, halves=Halves.ALWAYS)
 def where(context: Context, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     dtype = TORCH[context.result.dtype]
-    return torch.where(condition, movable(cast(x, dtype)), movable(cast(y, dtype)))
+    return torch.where(condition.bool(), movable(cast(x, dtype)), movable(cast(y, dtype)))
 
 
-def _compared_type(operands: Sequence[Spec]) -> DType:
+@lru_cache(1024)
+def _compared_type(operands: tuple[Spec, ...]) -> DType:
     dtype = common_type(*operands)
     if dtype in dtypes.DEFAULTS:
         return dtypes.DEFAULTS[dtype][True]
@@ -44,14 +45,15 @@ def _compared_type(operands: Sequence[Spec]) -> DType:
     return dtypes.INT64 if has_number and not dtype.is_inexact else dtype
 
 
-def _compare(function: Callable[[Tensor, Tensor], Tensor], context: Context, x: Tensor, y: Tensor) -> Tensor:
+def _compare(function: Callable[..., Tensor], context: Context, x: Tensor | Number, y: Tensor | Number) -> Tensor:
     dtype = TORCH[_compared_type(context.operands)]
-    return function(workable(cast(x, dtype)), workable(cast(y, dtype)))
+    operands = context.tensor(x, dtype), context.tensor(y, dtype)
+    return function(*(operands if dtype.is_floating_point else map(workable, operands)))
 
 
 def _comparison_use(sizes: Sizes) -> Use:
     common = TORCH[_compared_type(sizes.operands)]
-    working = working_type(common)
+    working = common if common.is_floating_point else working_type(common)
     per_element = [
         common.itemsize * (TORCH[x.dtype] != common) + working.itemsize * (working != common) for x in sizes.operands
     ]
@@ -63,6 +65,6 @@ def _apply(function: Callable[..., Tensor], context: Context, *operands: Tensor)
 
 
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    kernel(_name, promotes=False, usage=_comparison_use)(partial(_compare, getattr(torch, _name)))
+    kernel(_name, promotes=False, usage=_comparison_use, takes_numbers=True)(partial(_compare, getattr(torch, _name)))
 for _name in ("bitwise_and", "bitwise_or", "bitwise_not"):
     kernel(_name, usage=one_pass())(partial(_apply, getattr(torch, _name)))

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ops.common import broadcast
 from gradwire_server import backend
-from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.registry import Context, Halves, kernel
 from gradwire_server.kernels.usage import Form, Sizes, Use, bilinear, elements
 from gradwire_server.torch_types import is_inexact
 
@@ -54,11 +55,34 @@ def _matmul_use(sizes: Sizes) -> Use:
     return _product_use(sizes, copied, Form.MATRIX_PRODUCT)
 
 
-@kernel("matmul", usage=_matmul_use)
-def matmul(context: Context, a: Tensor, b: Tensor) -> Tensor:
+def _readable(x: Tensor) -> Tensor:
     # For matrices with no unit stride, torch makes a BLAS call for each of a batch, and wakes its threads as often.
-    a, b = (x.contiguous() if x.ndim > 2 and 1 not in x.stride()[-2:] else x for x in (a, b))
-    return _contract(torch.matmul, (a, b))
+    return x.contiguous() if x.ndim > 2 and 1 not in x.stride()[-2:] else x
+
+
+_product = partial(kernel, halves=Halves.ALWAYS, multiplies=True)
+
+
+@_product("matmul", usage=_matmul_use)
+def matmul(context: Context, a: Tensor, b: Tensor) -> Tensor:
+    return _contract(torch.matmul, (_readable(a), _readable(b)))
+
+
+def _addmm_use(sizes: Sizes) -> Use:
+    use = _product_use(sizes, 0, Form.MATRIX_PRODUCT)
+    # A gradient is scaled after it has been made.
+    scaling = sizes.largest * (sizes.params["alpha"] != 1 or sizes.params["beta"] != 1)
+    return use._replace(backward=use.backward + scaling, second=(use.second or 0) + scaling)
+
+
+@_product("addmm", usage=_addmm_use)
+def addmm(context: Context, a: Tensor, b: Tensor, *addend: Tensor, alpha: Number, beta: Number, tf32: bool) -> Tensor:
+    a, b = _readable(a), _readable(b)
+    if not addend and alpha == 1:
+        return torch.mm(a, b) if a.ndim == 2 else torch.bmm(a, b)
+    start, beta = (addend[0], beta) if addend else (context.tensor(0, a.dtype), 0)
+    alpha, beta = (factor if factor.imag else float(factor.real) for factor in (alpha, beta))
+    return (torch.addmm if a.ndim == 2 else torch.baddbmm)(start, a, b, alpha=alpha, beta=beta)
 
 
 def _einsum_use(sizes: Sizes) -> Use:
@@ -70,6 +94,6 @@ def _einsum_use(sizes: Sizes) -> Use:
     return _product_use(sizes, copied + elements(sizes.results[0]) * (count > 2), Form.CONTRACTION)
 
 
-@kernel("einsum", usage=_einsum_use)
+@_product("einsum", usage=_einsum_use)
 def einsum(context: Context, *operands: Tensor, equation: str) -> Tensor:
     return _contract(partial(torch.einsum, equation.replace(" ", "")), operands)

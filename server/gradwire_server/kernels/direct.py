@@ -11,7 +11,8 @@ from torch import Tensor
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ops import OPS
-from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server import backend
+from gradwire_server.kernels.registry import Context, Halves, kernel
 from gradwire_server.kernels.usage import (
     UNMEASURED,
     Form,
@@ -29,8 +30,10 @@ from gradwire_server.torch_types import TORCH, cast, is_inexact, workable, worki
 
 
 def promoted(context: Context, x: Tensor) -> Tensor:
-    """An operand in the result's working type. That of a predicate keeps its own, and a complex one stays complex."""
-    dtype = working_type(TORCH[context.result.dtype])
+    """An operand in the type to compute in. That of a predicate keeps its own, and a complex one stays complex."""
+    dtype = context.dtype
+    if x.dtype is dtype and dtype is not torch.bool:
+        return x
     if context.result.dtype is dtypes.BOOL or (x.is_complex() and not dtype.is_complex):
         return workable(x)
     narrowed = cast(x, dtype)
@@ -64,11 +67,13 @@ def _works_in_place(name: str) -> bool:
 def _call(
     function: Callable[..., Tensor], reuses: bool, context: Context, x: Value, *others: Tensor, **params: Any
 ) -> Value:
-    if isinstance(x, Tensor) and 0 in context.result.shape:
+    if not isinstance(x, Tensor):
+        return map_values(x, lambda values: function(promoted(context, values), **params))
+    if 0 in context.result.shape:
         return x.new_zeros(context.result.shape, dtype=TORCH[context.result.dtype])
     if reuses and context.out is not None and is_inexact(context.out):
         params["out"] = context.out
-    return map_values(x, lambda values: function(*(promoted(context, each) for each in (values, *others)), **params))
+    return function(promoted(context, x), *[promoted(context, each) for each in others], **params)
 
 
 def _logical_use(sizes: Sizes) -> Use:
@@ -83,6 +88,12 @@ def _test_use(sizes: Sizes) -> Use:
     return Use(sizes.largest + 2 * elements(sizes.x), form=Form.ONE_PASS)
 
 
+def _softmax_use(sizes: Sizes) -> Use:
+    # CUDA's gradient first multiplies the cotangent by the result.
+    backward = 1 if backend.active().is_cuda else 0.25
+    return copies(0, backward, keeps=Keeps.RESULTS, graph=0.25, second=7.5, form=Form.ROW_MAJOR)(sizes)
+
+
 # For the functions that have been measured. A one-pass function's number is the temporaries of its gradient formula.
 _USAGES: dict[str, Usage] = {
     name: usage
@@ -91,9 +102,8 @@ _USAGES: dict[str, Usage] = {
         ("sigmoid", one_pass(0, Keeps.RESULTS)),
         ("exp2", one_pass(1, Keeps.RESULTS)),
         ("tan rsqrt reciprocal", one_pass(2, Keeps.RESULTS)),
-        ("fmax fmin clamp_min clamp_max", one_pass(0.5, Keeps.OPERANDS)),
         ("sin sinh cosh log2 log10 lgamma digamma", one_pass(1, Keeps.OPERANDS)),
-        ("maximum minimum", one_pass(1.5, Keeps.OPERANDS)),
+        ("maximum minimum", one_pass(2.5, Keeps.OPERANDS)),
         ("cos atan", one_pass(2, Keeps.OPERANDS)),
         ("asinh atanh logaddexp", one_pass(3, Keeps.OPERANDS)),
         ("acosh", by_type(one_pass(3, Keeps.OPERANDS), complex=one_pass(5, Keeps.OPERANDS, graph=3))),
@@ -104,7 +114,7 @@ _USAGES: dict[str, Usage] = {
         ("logical_and logical_or logical_xor", _logical_use),
         ("signbit logical_not bitwise_xor bitwise_left_shift bitwise_right_shift", one_pass()),
         ("isinf isfinite", _test_use),
-        ("softmax", copies(0, 0.25, keeps=Keeps.RESULTS, second=7.5, form=Form.ROW_MAJOR)),
+        ("softmax", _softmax_use),
         ("cumsum", copies(0, 2, form=Form.ROW_MAJOR)),
     )
     for name in names.split()
@@ -113,4 +123,6 @@ _USAGES: dict[str, Usage] = {
 for _op in OPS.values():
     if _op.kernel:
         _forward = partial(_call, attrgetter(_op.kernel)(torch), _works_in_place(_op.kernel))
-        kernel(_op.name, promotes=False, usage=_USAGES.get(_op.name, UNMEASURED))(_forward)
+        # CUDA's running sum would keep its total in half precision.
+        _halves = Halves.NEVER if _op.name == "cumsum" else Halves.FORWARD
+        kernel(_op.name, promotes=False, usage=_USAGES.get(_op.name, UNMEASURED), halves=_halves)(_forward)

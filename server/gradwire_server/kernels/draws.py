@@ -1,54 +1,58 @@
 """Random numbers. Each draw has a generator of its own, so calls that run side by side cannot disturb it."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.ir.dtypes import DType
+from gradwire_protos.ir.dtypes import DType, Number
 from gradwire_protos.ir.spec import Shape
-from gradwire_server import derived
-from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server import backend, derived
+from gradwire_server.kernels.registry import Context, Halves, kernel
 from gradwire_server.kernels.usage import Form, Sizes, Use, elements, one_pass, sorting
 from gradwire_server.torch_types import TORCH
 
 
-def _number(x: Tensor) -> Any:
-    """An operand that came as a number is remembered as one, so that reading it does not wait for a GPU."""
-    return derived.of_tensor(x, "number", x.item)
+def number_in(x: Tensor | Number) -> Any:
+    return derived.of_tensor(x, "number", x.item) if isinstance(x, Tensor) else x
 
 
-def _generator(context: Context, seed: Tensor) -> torch.Generator:
-    return torch.Generator(context.device).manual_seed(_number(seed))
+def _generator(context: Context, seed: Tensor | int) -> torch.Generator:
+    return torch.Generator(context.device).manual_seed(number_in(seed))
+
+
+_draw = partial(kernel, promotes=False, takes_numbers=True)
 
 
 def _empty(context: Context, dtype: torch.dtype) -> Tensor:
     return torch.empty(context.result.shape, dtype=dtype, device=context.device)
 
 
-@kernel("random.uniform", promotes=False, usage=one_pass(casts=0))
-def uniform(context: Context, seed: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+@_draw("random.uniform", usage=one_pass(casts=0))
+def uniform(context: Context, seed: Tensor | int, *, shape: Shape, dtype: DType) -> Tensor:
     return _empty(context, TORCH[dtype]).uniform_(generator=_generator(context, seed))
 
 
-@kernel("random.normal", promotes=False, usage=one_pass(casts=0))
-def normal(context: Context, seed: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+@_draw("random.normal", usage=one_pass(casts=0))
+def normal(context: Context, seed: Tensor | int, *, shape: Shape, dtype: DType) -> Tensor:
     return _empty(context, TORCH[dtype]).normal_(generator=_generator(context, seed))
 
 
-@kernel("random.integers", promotes=False, usage=one_pass(casts=0))
-def integers(context: Context, seed: Tensor, *, shape: Shape, low: int, high: int) -> Tensor:
+@_draw("random.integers", usage=one_pass(casts=0))
+def integers(context: Context, seed: Tensor | int, *, shape: Shape, low: int, high: int) -> Tensor:
     return _empty(context, torch.int64).random_(low, high, generator=_generator(context, seed))
 
 
 def _permutation_use(sizes: Sizes) -> Use:
     # A CPU shuffles in place, and a GPU by sorting random keys.
-    return Use(sorting(elements(sizes.results[0]), 1), form=Form.ONE_PASS, casts=0)
+    count = elements(sizes.results[0])
+    return Use(sorting(count, 1) + 16 * count * backend.active().is_cuda, form=Form.ONE_PASS, casts=0)
 
 
-@kernel("random.permutation", promotes=False, usage=_permutation_use)
-def permutation(context: Context, seed: Tensor, *, length: int) -> Tensor:
+@_draw("random.permutation", usage=_permutation_use)
+def permutation(context: Context, seed: Tensor | int, *, length: int) -> Tensor:
     return torch.randperm(length, generator=_generator(context, seed), device=context.device)
 
 
@@ -64,12 +68,37 @@ def _bernoulli_use(sizes: Sizes) -> Use:
     return Use(max(draws + 2 * converted, 3 * elements(chance)), form=Form.ONE_PASS, casts=0)
 
 
-@kernel("random.bernoulli", promotes=False, usage=_bernoulli_use)
-def bernoulli(context: Context, seed: Tensor, chance: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+@_draw("random.bernoulli", usage=_bernoulli_use)
+def bernoulli(context: Context, seed: Tensor | int, chance: Tensor | float, *, shape: Shape, dtype: DType) -> Tensor:
     generator = _generator(context, seed)
-    if not chance.ndim:
-        if not 0 <= _number(chance) <= 1:
+    if not isinstance(chance, Tensor) or not chance.ndim:
+        if not 0 <= (number := number_in(chance)) <= 1:
             raise _bad_chance()
-        return _empty(context, torch.bool).bernoulli_(_number(chance), generator=generator)
+        return _empty(context, torch.bool).bernoulli_(number, generator=generator)
     context.expectations.expect(((chance >= 0) & (chance <= 1)).all(), _bad_chance)
     return _empty(context, torch.promote_types(chance.dtype, torch.float32)).uniform_(generator=generator) < chance
+
+
+def _dropout_use(sizes: Sizes) -> Use:
+    # A CPU draws 32-bit integers, and makes factors of them.
+    factors = sizes.result * (not backend.active().is_cuda)
+    drawing = sizes.result if backend.active().is_cuda else factors + 4 * elements(sizes.x) * (sizes.itemsize > 4)
+    return Use(
+        drawing,
+        sizes.result - factors,
+        factors or elements(sizes.x),
+        casts=sizes.casts(sizes.x, sizes.x),
+        form=Form.ROW_MAJOR,
+    )
+
+
+@_draw("dropout", usage=_dropout_use, halves=Halves.ALWAYS)
+def dropout(context: Context, x: Tensor | float, seed: Tensor | int, *, p: float) -> tuple[Tensor, Tensor]:
+    # The mask must follow from the seed and the shape alone, and CUDA's depends on strides and alignment too.
+    x, generator = context.tensor(x, context.dtype).contiguous(), _generator(context, seed)
+    if backend.active().is_cuda and x.numel():
+        kept, mask = torch._fused_dropout(x.clone() if x.storage_offset() else x, 1 - p, generator)
+        return kept, mask.view(torch.bool)
+    factors = torch.empty_like(x).bernoulli_(1 - p, generator=generator)
+    mask = factors.bool()
+    return x * factors.div_(1 - p), mask

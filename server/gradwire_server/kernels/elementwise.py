@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from math import prod
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,12 +12,13 @@ from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.spec import Spec
 from gradwire_protos.ops.common import entries_with
-from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.registry import Context, Halves, kernel
 from gradwire_server.kernels.usage import Form, Keeps, Sizes, Usage, Use, by_type, copies, elements, merging, one_pass
 from gradwire_server.sparse.tensor import Sparse, Value, align, dense_form, map_values, merged_sum, sample
-from gradwire_server.torch_types import is_inexact, scaled
+from gradwire_server.torch_types import scaled, workable, working_type
 
 _LARGEST_ALPHA = 1e38
+_EXACT_EXPONENTS = (-2, -1, -0.5, 0, 0.5, 1, 2, 3, 4)
 
 
 def _abs(x: Tensor) -> Tensor:
@@ -47,7 +49,6 @@ _REUSING: dict[str, Usage] = {
 }
 _UNARY: dict[str, tuple[Callable[[Tensor], Tensor], Usage]] = {
     "abs": (_abs, _abs_use),
-    "relu": (lambda x: x if x.dtype == torch.bool else x.relu(), one_pass(0, Keeps.RESULTS)),
     "conj": (torch.conj_physical, by_type(copies(form=Form.ALIAS, passes_cotangent=True), complex=one_pass())),
     "real": (torch.real, _part_use),
     "imag": (torch.imag, _part_use),
@@ -55,7 +56,7 @@ _UNARY: dict[str, tuple[Callable[[Tensor], Tensor], Usage]] = {
 
 
 def _unary(function: Callable[[Tensor], Tensor], context: Context, x: Value) -> Value:
-    return map_values(x, function)
+    return function(x) if isinstance(x, Tensor) else map_values(x, function)
 
 
 def _reusing(function: Callable[..., Tensor], context: Context, x: Value) -> Value:
@@ -63,22 +64,35 @@ def _reusing(function: Callable[..., Tensor], context: Context, x: Value) -> Val
 
 
 for _name, _usage in _REUSING.items():
-    kernel(_name, usage=_usage)(partial(_reusing, getattr(torch, _name)))
+    kernel(_name, usage=_usage, halves=Halves.FORWARD)(partial(_reusing, getattr(torch, _name)))
 for _name, (_function, _usage) in _UNARY.items():
-    kernel(_name, promotes=_name != "real", usage=_usage)(partial(_unary, _function))
+    kernel(_name, promotes=_name != "real", usage=_usage, halves=Halves.FORWARD)(partial(_unary, _function))
+
+
+@kernel("relu", usage=one_pass(0, Keeps.RESULTS), halves=Halves.FORWARD)
+def relu(context: Context, x: Value) -> Value:
+    if context.result.dtype is dtypes.BOOL:
+        return x
+    return map_values(x, torch.relu_ if context.out is x else torch.relu)
 
 
 def _integer_power_use(sizes: Sizes) -> Use:
     return Use(16 * elements(sizes.x) * (sizes.dtype is not dtypes.INT64), form=Form.ONE_PASS)
 
 
-@kernel("pow", usage=by_type(one_pass(2, Keeps.OPERANDS), integer=_integer_power_use))
+@kernel("pow", usage=by_type(one_pass(2, Keeps.OPERANDS), integer=_integer_power_use), halves=Halves.FORWARD)
 def power(context: Context, x: Value, *, p: Number) -> Value:
-    # torch refuses an exponent that a narrow integer type cannot hold.
     exponent = int(p) if isinstance(p, bool) else p
-    if isinstance(x, Tensor) and is_inexact(x):
-        return torch.pow(x, exponent, out=context.out)
-    return map_values(x, lambda values: (values if is_inexact(values) else values.long()).pow(exponent))
+    if not context.result.dtype.is_inexact:
+        # torch refuses an exponent that a narrow integer type cannot hold.
+        return map_values(x, lambda values: values.long().pow(exponent))
+    is_rounded = context.dtype is not working_type(context.dtype) and exponent not in _EXACT_EXPONENTS
+    if is_rounded or max(abs(exponent.real), abs(exponent.imag)) > torch.finfo(context.dtype).max:
+        # CUDA would round the exponent to a half type, and refuses one that overflows the operand's type.
+        return map_values(x, lambda values: workable(values).pow(context.tensor(exponent, working_type(context.dtype))))
+    return (
+        torch.pow(x, exponent, out=context.out) if isinstance(x, Tensor) else map_values(x, lambda v: v.pow(exponent))
+    )
 
 
 def combine(x: Value, y: Value, function: Callable[[Tensor, Tensor], Tensor]) -> Value:
@@ -89,9 +103,17 @@ def combine(x: Value, y: Value, function: Callable[[Tensor, Tensor], Tensor]) ->
     return function(dense_form(x), dense_form(y))
 
 
-def _takes_alpha(x: Tensor, alpha: Number) -> bool:
-    """torch's own `alpha` must fit the operands' type."""
-    return x.is_floating_point() and type(alpha) in (int, float) and abs(alpha) < _LARGEST_ALPHA
+def _is_plain(context: Context, x: Value | Number, y: Value | Number) -> bool:
+    """Whether torch can take these as they are: a dense floating tensor, and another or a real number."""
+    if type(x) is Tensor:
+        return context.dtype.is_floating_point and type(y) in (Tensor, float, int)
+    return context.dtype.is_floating_point and type(y) is Tensor and type(x) in (float, int)
+
+
+def _values(context: Context, *operands: Value | Number) -> list[Value]:
+    """With numbers as tensors, in the working type."""
+    dtype = working_type(context.dtype)
+    return [x if isinstance(x, Sparse) else context.tensor(x, dtype) for x in operands]
 
 
 def combining_bytes(sizes: Sizes, *operands: Spec) -> int:
@@ -113,20 +135,22 @@ def _sum_use(sizes: Sizes, *, negates: bool = False) -> Use:
     return Use(combining_bytes(sizes, *sizes.operands) + scaling, sizes.result, positions, form=Form.ONE_PASS)
 
 
-@kernel("add", usage=_sum_use)
-def add(context: Context, x: Value, y: Value, *, alpha: Number, union: bool) -> Value:
-    if isinstance(x, Tensor) and isinstance(y, Tensor) and _takes_alpha(x, alpha):
-        return torch.add(x, y, alpha=alpha, out=context.out)
-    merged = merged_sum(x, y, subtracts=False) if alpha == 1 else None
-    return merged or combine(x, y, lambda left, right: left + scaled(right, alpha))
+def _sum(subtracts: bool, context: Context, x: Any, y: Any, *, alpha: Number, union: bool) -> Value:
+    function = torch.sub if subtracts else torch.add
+    if _is_plain(context, x, y):
+        if alpha == 1:
+            return function(x, y, out=context.out)
+        # torch's own `alpha` must fit the operands' type.
+        if type(alpha) in (int, float) and abs(alpha) < _LARGEST_ALPHA:
+            return function(x, y, alpha=alpha, out=context.out)
+    x, y = _values(context, x, y)
+    merged = merged_sum(x, y, subtracts=subtracts) if alpha == 1 else None
+    return merged or combine(x, y, lambda left, right: function(left, scaled(right, alpha)))
 
 
-@kernel("sub", usage=partial(_sum_use, negates=True))
-def sub(context: Context, x: Value, y: Value, *, alpha: Number, union: bool) -> Value:
-    if isinstance(x, Tensor) and isinstance(y, Tensor) and _takes_alpha(x, alpha):
-        return torch.sub(x, y, alpha=alpha, out=context.out)
-    merged = merged_sum(x, y, subtracts=True) if alpha == 1 else None
-    return merged or combine(x, y, lambda left, right: left - scaled(right, alpha))
+_arithmetic = partial(kernel, halves=Halves.FORWARD, takes_numbers=True)
+_arithmetic("add", usage=_sum_use)(partial(_sum, False))
+_arithmetic("sub", usage=partial(_sum_use, negates=True))(partial(_sum, True))
 
 
 def _scale(x: Value, y: Value, function: Callable[[Tensor, Tensor], Tensor], *, union: bool) -> Value:
@@ -164,15 +188,22 @@ def _scale_use(sizes: Sizes, *, formula: int) -> Use:
     return Use(forward, backward, sampling.kept + factors, Keeps.NOTHING, graph=own, second=backward + factors)
 
 
-@kernel("mul", usage=partial(_scale_use, formula=0))
-def mul(context: Context, x: Value, y: Value, *, union: bool) -> Value:
+@_arithmetic("mul", usage=partial(_scale_use, formula=0))
+def mul(context: Context, x: Any, y: Any, *, union: bool) -> Value:
+    if _is_plain(context, x, y):
+        return torch.mul(x, y, out=context.out)
+    x, y = _values(context, x, y)
     if isinstance(x, Tensor) and isinstance(y, Tensor):
         return torch.mul(x, y, out=context.out)
     return _scale(x, y, torch.mul, union=union)
 
 
-@kernel("div", usage=partial(_scale_use, formula=2))
-def div(context: Context, x: Value, y: Value, *, union: bool) -> Value:
+@_arithmetic("div", usage=partial(_scale_use, formula=2))
+def div(context: Context, x: Any, y: Any, *, union: bool) -> Value:
+    # Given a number, CUDA multiplies by its reciprocal in float32, which only a half type's rounding hides.
+    if context.dtype.itemsize == 2 and _is_plain(context, x, y):
+        return torch.div(x, y, out=context.out)
+    x, y = _values(context, x, y)
     if isinstance(x, Tensor) and isinstance(y, Tensor):
         return torch.div(x, y, out=context.out)
     return _scale(x, y, torch.div, union=True)

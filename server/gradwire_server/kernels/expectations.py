@@ -26,7 +26,9 @@ class Expectations:
 
     def explained_by(self, explain: Callable[[Error], Error]) -> "Expectations":
         """A view for one step. Its failures are found after the step has ended, so `explain` says whose they are."""
-        view = Expectations(deferred=self._deferred)
+        if not self._deferred:
+            return self
+        view = Expectations(deferred=True)
         view._pending, view._explain = self._pending, explain
         return view
 

@@ -1,7 +1,7 @@
 """Fourier transforms. The gradient of each is a transform in the other direction."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -11,15 +11,13 @@ from torch import Tensor
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims
 from gradwire_protos.ops.fft import halved, resized, signal_lengths
-from gradwire_server import backend
+from gradwire_server import backend, constants
 from gradwire_server.kernels.registry import Context, backward_of, kernel
 from gradwire_server.kernels.usage import Form, Sizes, Use, elements
 from gradwire_server.torch_types import TORCH, cast
 
 # cuFFT transforms at most three dims at once.
 _DIMS_AT_ONCE = 3
-# Up to this length, making the weights of the bins would take longer than the transform.
-_SHORT_SIGNAL = 1 << 14
 # The adjoint of a transform has the other sign but the same scale.
 _ADJOINT_NORM = {"": "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
 
@@ -135,14 +133,12 @@ def _bin_weights(length: int, paired: float, later_dims: int, dtype: torch.dtype
     return weights
 
 
-_short_bin_weights = lru_cache(16)(_bin_weights)
-
-
 def _reweigh(half: Tensor, signal: Signal, paired: float) -> Tensor:
     """Scales the bins that also stand for their mirror image."""
     last, length = next(reversed(signal.items()))
-    make = _short_bin_weights if length <= _SHORT_SIGNAL else _bin_weights
-    return half * make(length, paired, half.ndim - last - 1, half.dtype, half.device)
+    return half * constants.table(
+        length // 2, _bin_weights, length, paired, half.ndim - last - 1, half.dtype, half.device
+    )
 
 
 def _transform_use(sizes: Sizes, *, from_half: bool = False) -> Use:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
-from gradwire_server.kernels.direct import promoted
-from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.direct import promoted, unless_empty
+from gradwire_server.kernels.registry import Context, Halves, kernel
 from gradwire_server.kernels.usage import Form, Keeps, Sizes, Usage, Use, by_type, copies, elements, one_pass
 from gradwire_server.torch_types import TORCH, cast, is_inexact
 
@@ -100,11 +101,56 @@ def power(context: Context, x: Tensor, y: Tensor) -> Tensor:
     return torch.pow(x.masked_fill((x == 0) & (y == 0), 1) if x.is_complex() else x, y)
 
 
-@kernel("nextafter", promotes=False, usage=one_pass(0.25, Keeps.OPERANDS))
+class _WithGradientOf(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, data: Tensor) -> Tensor:
+        return data.clone()
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None]:
+        return cotangent, None
+
+
+def with_gradient_of(x: Tensor, data: Tensor) -> Tensor:
+    """The values of `data`, which pass their cotangent on to `x`."""
+    joined: Tensor = _WithGradientOf.apply(x, data.detach())
+    return joined
+
+
+def _extreme(
+    function: Callable[..., Tensor], wins: Callable[..., Tensor], context: Context, x: Tensor, y: Tensor
+) -> Tensor:
+    """From torch 2.14 on, its own gradient is shared in a tie."""
+    x, y = promoted(context, x), promoted(context, y)
+    if not (x.requires_grad or y.requires_grad):
+        return function(x, y, out=context.out if is_inexact(x) else None)
+    if function in (torch.fmax, torch.fmin):
+        return torch.where(wins(x, y) | y.isnan(), x, y)
+    # A NaN on either side is the result, and passes no gradient.
+    return torch.where(x.isnan() | y.isnan(), torch.nan, torch.where(wins(x, y), x, y))
+
+
+def _extreme_use(sizes: Sizes) -> Use:
+    masks = 3 * elements(sizes.results[0]) * sizes.is_differentiated
+    return Use(masks + sizes.result * sizes.is_differentiated, sizes.result, masks, form=Form.ONE_PASS)
+
+
+for _name, _wins in (("fmax", torch.ge), ("fmin", torch.le), ("clamp_min", torch.ge), ("clamp_max", torch.le)):
+    _forward = unless_empty(partial(_extreme, getattr(torch, _name), _wins))
+    kernel(_name, promotes=False, usage=_extreme_use, halves=Halves.FORWARD)(_forward)
+
+
+def _nextafter_use(sizes: Sizes) -> Use:
+    return copies(2.25 * sizes.is_differentiated, 1, kept=0.25, form=Form.ONE_PASS)(sizes)
+
+
+@kernel("nextafter", promotes=False, usage=_nextafter_use)
 def nextafter(context: Context, x: Tensor, y: Tensor) -> Tensor:
     # The step is that of the result's own type, not of a wider working one.
     dtype = TORCH[context.result.dtype]
-    return torch.nextafter(cast(x, dtype), cast(y, dtype))
+    stepped = torch.nextafter(cast(x.detach(), dtype), cast(y.detach(), dtype))
+    # torch 2.11 has no gradient for it.
+    return with_gradient_of(x.expand(stepped.shape).masked_fill(x == y, 0), stepped) if x.requires_grad else stepped
 
 
 @kernel("sgn", usage=by_type(one_pass(), complex=one_pass(4, Keeps.BOTH)))

@@ -13,10 +13,13 @@ from gradwire_protos.ops.indexing import selected_shape
 from gradwire_server import backend
 from gradwire_server.kernels.direct import unless_empty
 from gradwire_server.kernels.indices import in_range
-from gradwire_server.kernels.registry import Context, kernel
-from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, checking, elements, sorting, widening
+from gradwire_server.kernels.registry import Context, Halves, kernel
+from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, checking, elements, remembering, sorting, widening
 from gradwire_server.sparse.sums import add_up, flat_positions, take, take_along
-from gradwire_server.torch_types import converted, is_inexact, movable, scaled, workable
+from gradwire_server.torch_types import cast, converted, is_inexact, movable, scaled, workable
+
+# With more rows than this for each write, sorting the writes takes less memory than a table of the rows.
+_ROWS_PER_WRITE = 8
 
 
 def _row_positions(context: Context, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
@@ -37,7 +40,9 @@ def _selection(sizes: Sizes, indices: Sequence[Spec]) -> tuple[int, int, int]:
 def _index_use(sizes: Sizes) -> Use:
     rows, selected, finding = _selection(sizes, sizes.operands[1:])
     backward = sizes.adding(rows, selected, elements(sizes.x))
-    return Use(finding, backward, 8 * rows, form=Form.ROW_MAJOR, casts=sizes.moving_casts())
+    return Use(
+        finding, backward, 8 * rows, form=Form.ROW_MAJOR, casts=sizes.moving_casts(), remembered=remembering(rows)
+    )
 
 
 @kernel("index", promotes=False, usage=_index_use)
@@ -47,14 +52,27 @@ def index(context: Context, x: Tensor, *indices: Tensor) -> Tensor:
     return take(movable(x).flatten(0, len(indices) - 1), positions).reshape(context.result.shape)
 
 
+def _last_turns(positions: Tensor, count: int) -> Tensor:
+    """For each write, the last one to its row."""
+    side = backend.active()
+    # A table of the rows costs a CPU only the pages that are touched, but a GPU all of them.
+    if side.defers_checks and count > _ROWS_PER_WRITE * len(positions):
+        ordered, order = side.sort_keys(positions, count)
+        return order[torch.searchsorted(ordered, positions.contiguous(), right=True).sub_(1)]
+    turns = torch.arange(len(positions), device=positions.device)
+    return (
+        positions.new_empty(count).index_fill_(0, positions, 0).scatter_reduce_(0, positions, turns, "amax")[positions]
+    )
+
+
 def _overwritten(rows: Tensor, positions: Tensor, values: Tensor, *, in_place: bool = False) -> Tensor:
     """On a GPU any of several writes to one row may win, so all but the last go to a spare row."""
-    turns = torch.arange(len(positions), device=rows.device)
-    last = positions.new_empty(len(rows)).index_fill_(0, positions, 0).scatter_reduce_(0, positions, turns, "amax")
-    if in_place:
-        # No gradient is needed, so the writes to one row can just as well all carry the last one's values.
-        return rows.index_copy_(0, positions, values.index_select(0, last[positions]))
-    targets = positions.masked_fill(last[positions] != turns, len(rows))
+    last = _last_turns(positions, len(rows))
+    if not (rows.requires_grad or values.requires_grad):
+        # The writes to one row can just as well all carry the last one's values.
+        written = rows if in_place else rows.clone(memory_format=torch.contiguous_format)
+        return written.index_copy_(0, positions, values.index_select(0, last))
+    targets = positions.masked_fill(last != torch.arange(len(positions), device=rows.device), len(rows))
     return torch.cat([rows, rows[:1]]).index_copy_(0, targets, values)[:-1]
 
 
@@ -65,8 +83,11 @@ def _overwriting_use(sizes: Sizes, values: Spec, positions: int, rows: int, coun
     casts = elements(values) * itemsize * (values.dtype is not sizes.dtype)
     casts += 0 if sizes.dtype.is_inexact else widening(sizes.x, values, sizes.x)
     # Each position has a turn, its row's last turn or a target, and a mark. Few rows are copied, to drop the spare.
-    forward = 25 * positions + 8 * rows + max(whole * (rows < 8), written - whole)
-    return Use(forward, whole + written, 8 * positions + written, form=Form.ROW_MAJOR, casts=casts)
+    table = min(rows, _ROWS_PER_WRITE * positions) if backend.active().defers_checks else rows
+    forward = (
+        25 * positions + 8 * table + (max(whole * (rows < 8), written - whole) if sizes.is_differentiated else written)
+    )
+    return Use(forward, 2 * whole + written, 8 * positions + written, form=Form.ROW_MAJOR, casts=casts)
 
 
 def _put_use(sizes: Sizes) -> Use:
@@ -79,10 +100,10 @@ def _put_use(sizes: Sizes) -> Use:
         use = _overwriting_use(sizes, values, rows, prod(x.shape[: len(indices)]), selected)
     # Values that broadcast over several indices' dims are written out.
     spread = sizes.itemsize * selected * (1 < elements(values) < selected and max(i.ndim for i in indices) > 1)
-    return use._replace(forward=max(finding, use.forward + spread))
+    return use._replace(forward=max(finding, use.forward + spread), remembered=remembering(rows))
 
 
-@kernel("index_put", promotes=False, usage=_put_use)
+@kernel("index_put", promotes=False, usage=_put_use, halves=Halves.FORWARD)
 def index_put(context: Context, x: Tensor, values: Tensor, *indices: Tensor, accumulate: bool) -> Tensor:
     shape = selected_shape(context.operands[0], context.operands[2:])
     if 0 in shape:
@@ -103,17 +124,23 @@ def _index_add_use(sizes: Sizes) -> Use:
     is_scaled = sizes.params["alpha"] != 1
     sums = max(sizes.adding(elements(index), elements(source), elements(x)), sizes.result * (1 + is_scaled))
     backward = sizes.result * (is_scaled or sizes.params["dim"] != 0)
-    return Use(checking(index) + sums, backward, 8 * elements(index), casts=sizes.casts(x, source, x))
+    casts = sizes.casts(x, source, x) + sizes.of(source) * (sizes.is_half and source.dtype is not x.dtype)
+    return Use(
+        checking(index) + sums, backward, 8 * elements(index), casts=casts, remembered=remembering(elements(index))
+    )
 
 
-@kernel("index_add", promotes=False, usage=_index_add_use)
+@kernel("index_add", promotes=False, usage=_index_add_use, halves=Halves.FORWARD)
 def index_add(context: Context, x: Tensor, index: Tensor, source: Tensor, *, dim: int, alpha: Number) -> Tensor:
     if not source.numel():
         return x
-    totals = workable(x).reshape(x.shape or 1)
+    totals = cast(x, context.dtype).reshape(x.shape or 1)
     slots = in_range(context, index, totals.shape[dim]).reshape(-1)
     terms = converted(source, totals.dtype).reshape(source.shape or 1)
-    return (totals + scaled(add_up(terms, slots, totals.shape[dim], dim % totals.ndim), alpha)).reshape(x.shape)
+    sums = scaled(add_up(terms, slots, totals.shape[dim], dim), alpha)
+    # The sums are new, so where autograd does not follow they can take the result.
+    is_spare = sums.is_contiguous() and not (sums.requires_grad or totals.requires_grad)
+    return torch.add(totals, sums, out=sums if is_spare else None).reshape(x.shape)
 
 
 def _scattered(context: Context, x: Tensor, index: Tensor, source: Tensor, dim: int) -> tuple[Tensor, Tensor]:
@@ -131,7 +158,7 @@ def _scattering_use(sizes: Sizes, use: Use) -> Use:
     is_cropped = bool(source.shape) and source.shape != index.shape
     forward = max(checking(index) + 8 * elements(index), use.forward + is_cropped * sizes.itemsize * elements(index))
     backward = use.backward + is_cropped * sizes.of(source)
-    return use._replace(forward=forward, backward=backward)
+    return use._replace(forward=forward, backward=backward, remembered=remembering(elements(index)) * 6 // 5)
 
 
 def _scatter_use(sizes: Sizes) -> Use:
@@ -139,12 +166,14 @@ def _scatter_use(sizes: Sizes) -> Use:
     return _scattering_use(sizes, _overwriting_use(sizes, sizes.operands[2], count, elements(sizes.x), count))
 
 
-@kernel("scatter", promotes=False, usage=_scatter_use)
+@kernel("scatter", promotes=False, usage=_scatter_use, halves=Halves.FORWARD)
 def scatter(context: Context, x: Tensor, index: Tensor, source: Tensor, *, dim: int) -> Tensor:
     if not index.numel():
         return x
     positions, values = _scattered(context, x, index, source, dim)
-    return _overwritten(movable(x).reshape(-1), positions, movable(values)).reshape(x.shape)
+    in_place = context.out is x
+    written = _overwritten(movable(x).reshape(-1), positions, movable(values), in_place=in_place)
+    return x if in_place else written.reshape(x.shape)
 
 
 def _products(values: Tensor, slots: Tensor, count: int) -> Tensor:
@@ -210,7 +239,8 @@ def scatter_reduce(
 def _select_use(sizes: Sizes) -> Use:
     x, index = sizes.operands
     backward = sizes.adding(elements(index), elements(sizes.results[0]), elements(x))
-    return Use(checking(index), backward, 8 * elements(index), form=Form.ROW_MAJOR, casts=sizes.moving_casts())
+    use = Use(checking(index), backward, 8 * elements(index), form=Form.ROW_MAJOR, casts=sizes.moving_casts())
+    return use._replace(remembered=remembering(elements(index)))
 
 
 @kernel("index_select", promotes=False, usage=_select_use)

@@ -14,30 +14,42 @@ from gradwire_server.kernels.registry import Context
 
 
 def _range_of(index: Tensor) -> tuple[int, ...]:
-    return tuple(torch.stack(index.aminmax()).tolist())
+    return tuple(torch.stack(index.long().aminmax()).tolist())
+
+
+def _positions(index: Tensor, wrapping_at: int | None) -> Tensor:
+    return index.long() if wrapping_at is None else index.long().remainder(wrapping_at)
 
 
 def in_range(context: Context, index: Tensor, length: int, *, wraps: bool = False) -> Tensor:
     """The index as int64, safe for a dim of this length. With `wraps`, negative values count from the end.
 
     A value out of range fails the call, though on a GPU only once the run has ended: until then it is clamped.
-    Pass the operand itself and reshape afterwards, because a pin remembers its range and a view of it does not.
+    A stored index remembers its range, also for its views.
     """
-    wide = index.long()
-    if not wide.numel():
-        return wide
+    if not index.numel():
+        return index.long()
     lowest = -length if wraps else 0
 
     def failure(value: int | Tensor) -> InvalidArgument:
         return InvalidArgument(f"index holds {int(value)}, out of range for a dim of length {length}")
 
     if not length:
-        raise failure(wide.reshape(-1)[0])
+        raise failure(index.reshape(-1)[:1].long())
     # Reading the range makes a GPU wait, so there it pays only for an index that remembers it.
-    if (memo := derived.memo_of(index)) or not backend.active().defers_checks:
-        least, most = memo.derive("range", partial(_range_of, wide)) if memo else _range_of(wide)
+    whole = derived.whole_of(index)
+    is_remembered = derived.memo_of(whole) is not None
+    if is_remembered or not backend.active().defers_checks:
+        least, most = (
+            derived.of_tensor(whole, "range", partial(_range_of, whole)) if is_remembered else _range_of(index)
+        )
         if lowest <= least and most < length:
-            return wide.remainder(length) if least < 0 else wide
+            if index.dtype == torch.int64 and least >= 0:
+                return index
+            make = partial(_positions, index, length if least < 0 else None)
+            # Where sums need a sort, the copy is remembered too, so that it can remember its order.
+            return derived.of_part(index, ("positions", length), make) if backend.active().add_runs else make()
+    wide = index.long()
     safe = wide.clamp(lowest, length - 1)
     holds, at = (safe == wide).reshape(-1).min(0)
     # The failure waits until the run ends, so it keeps this one value and not the whole index.

@@ -1,67 +1,29 @@
-"""Activations, normalisation, lookups and losses."""
+"""Lookups and losses."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.ir.spec import Shape
-from gradwire_protos.ops.common import reduced_dims
+from gradwire_server import backend
 from gradwire_server.kernels.indices import in_range
-from gradwire_server.kernels.registry import Context, backward_of, kernel
-from gradwire_server.kernels.usage import (
-    Form,
-    Keeps,
-    Sizes,
-    Use,
-    checking,
-    copies,
-    elements,
-    one_pass,
-    reducing,
-    view,
-    widening,
-)
+from gradwire_server.kernels.registry import Context, Halves, backward_of, kernel
+from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, checking, copies, elements, remembering, view
 from gradwire_server.sparse.sums import add_up, take
-from gradwire_server.torch_types import cast, workable
-
-
-@kernel("silu", usage=one_pass(0, Keeps.OPERANDS, graph=4))
-def silu(context: Context, x: Tensor) -> Tensor:
-    return functional.silu(x)
-
-
-@kernel("log_sigmoid", usage=copies(1, kept=1, keeps=Keeps.OPERANDS, second=4, form=Form.ROW_MAJOR))
-def log_sigmoid(context: Context, x: Tensor) -> Tensor:
-    return functional.logsigmoid(x)
-
-
-@kernel("softplus", usage=one_pass(0, Keeps.OPERANDS, second=6.5))
-def softplus(context: Context, x: Tensor, *, beta: float, threshold: float) -> Tensor:
-    return functional.softplus(x, beta, threshold)
-
-
-@kernel("standardize", usage=reducing(copies(1, 4, kept=1, keeps=Keeps.NOTHING, form=Form.ONE_PASS), 1, 0.5, kept=1))
-def standardize(context: Context, x: Tensor, *, dim: Shape, eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    # torch's fused normalisations take their moments for constants from the third derivative on.
-    dims = reduced_dims(dim, x.ndim)
-    mean = x.mean(dims, keepdim=True)
-    centred = x - mean
-    variance = centred.square().mean(dims, keepdim=True)
-    return centred * (variance + eps).rsqrt(), mean, variance
+from gradwire_server.torch_types import cast, movable, workable, working_type
 
 
 def _lookup_use(sizes: Sizes) -> Use:
     table, index = sizes.operands
     backward = sizes.adding(elements(index), elements(sizes.results[0]), elements(table))
-    casts = widening(table, sizes.results[0])
-    return Use(checking(index), backward, 8 * elements(index), form=Form.ROW_MAJOR, casts=casts)
+    use = Use(checking(index), backward, 8 * elements(index), form=Form.ROW_MAJOR, casts=sizes.moving_casts())
+    return use._replace(remembered=remembering(elements(index)))
 
 
 @kernel("embedding", promotes=False, usage=_lookup_use)
 def embedding(context: Context, table: Tensor, index: Tensor) -> Tensor:
     rows = in_range(context, index, len(table)).reshape(-1)
-    return take(workable(table), rows).reshape(context.result.shape)
+    return take(movable(table), rows).reshape(context.result.shape)
 
 
 def _segment_use(sizes: Sizes) -> Use:
@@ -81,15 +43,17 @@ def _segment_use(sizes: Sizes) -> Use:
         )
     else:
         use = Use(32 * elements(segments))
-    return use._replace(forward=checking(segments) + use.forward, form=Form.ROW_MAJOR, casts=sizes.casts(x, result))
+    casts = sizes.moving_casts() if reduce == "sum" and backend.active().is_cuda else sizes.casts(x, result)
+    use = use._replace(forward=checking(segments) + use.forward, form=Form.ROW_MAJOR)
+    return use._replace(casts=casts, remembered=remembering(elements(segments)))
 
 
 @kernel("segment_reduce", promotes=False, usage=_segment_use)
 def segment_reduce(context: Context, x: Tensor, segments: Tensor, *, count: int, reduce: str) -> Tensor:
-    x, slots = workable(x), in_range(context, segments, count)
+    slots = in_range(context, segments, count)
     if reduce == "sum":
         return add_up(x, slots, count)
-    spare = (1,) * (x.ndim - 1)
+    x, spare = workable(x), (1,) * (x.ndim - 1)
     if reduce == "mean":
         sizes = add_up(torch.ones_like(slots), slots, count)
         return add_up(x, slots, count) / sizes.clamp(min=1).reshape(count, *spare)
@@ -104,20 +68,81 @@ def segment_reduce(context: Context, x: Tensor, segments: Tensor, *, count: int,
 
 
 def _nll_use(sizes: Sizes) -> Use:
-    scores, target = sizes.operands
-    forward = checking(target) + 9 * elements(target) + 2 * sizes.result
-    # `gather` keeps the scores, though its gradient reads only their shape.
-    kept = 9 * elements(target) + sizes.of(scores)
-    return Use(forward, 2 * sizes.result, kept, form=Form.ONE_PASS, casts=sizes.casts(scores, sizes.results[0]))
+    scores, target, *weight = sizes.operands
+    count, is_weighted = elements(target), len(sizes.results) > 1
+    each = max(sizes.itemsize, 4) * count
+    forward = checking(target) + 9 * count + (2 + 2 * is_weighted) * each
+    backward = (2 + is_weighted) * each + sum([sizes.adding(count, count, elements(x)) for x in weight])
+    # `gather` keeps the scores, though its gradient reads only their shape. On a CPU it may widen a half type.
+    kept, casts = 9 * count + scores.values_bytes + 2 * each * is_weighted, 4 * count * (scores.dtype.itemsize < 4)
+    return Use(
+        forward,
+        backward,
+        kept,
+        Keeps.NOTHING if weight else None,
+        0,
+        backward,
+        Form.ROW_MAJOR,
+        casts=casts,
+        rule=forward + backward,
+    )
+
+
+def _classes(context: Context, target: Tensor, count: int, ignore_index: int) -> tuple[Tensor, Tensor]:
+    """Each target's class, with a dim for the classes, and whether it is ignored."""
+    target = workable(target).long()
+    is_ignored = target == ignore_index
+    return in_range(context, target.masked_fill(is_ignored, 0), count).unsqueeze(1), is_ignored
+
+
+def _picked(scores: Tensor, classes: Tensor, is_ignored: Tensor) -> Tensor:
+    # No score is gathered twice, so the gradient adds nothing up and has the same bits in every run.
+    return workable(scores.gather(1, classes)).squeeze(1).neg().masked_fill_(is_ignored, 0)
 
 
 @kernel("nll_loss", promotes=False, usage=_nll_use)
 def nll_loss(context: Context, scores: Tensor, target: Tensor, *, ignore_index: int) -> Tensor:
-    target = workable(target).long()
-    is_ignored = target == ignore_index
-    classes = in_range(context, target.masked_fill(is_ignored, 0), scores.shape[1])
-    # No score is gathered twice, so the gradient adds nothing up and has the same bits in every run.
-    return workable(scores).gather(1, classes.unsqueeze(1)).squeeze(1).neg().masked_fill(is_ignored, 0)
+    return _picked(scores, *_classes(context, target, scores.shape[1], ignore_index))
+
+
+def _target_weights(context: Context, classes: Tensor, is_ignored: Tensor, *weight: Tensor) -> Tensor:
+    zero, one = (context.tensor(number, working_type(context.dtype)) for number in (0, 1))
+    each = take(workable(weight[0]), classes.reshape(-1)).reshape(is_ignored.shape) if weight else one
+    return torch.where(is_ignored, zero, each)
+
+
+@kernel("weighted_nll_loss", promotes=False, usage=_nll_use, halves=Halves.ALWAYS)
+def weighted_nll_loss(
+    context: Context, scores: Tensor, target: Tensor, *weight: Tensor, ignore_index: int, reduction: str
+) -> tuple[Tensor, Tensor]:
+    classes, is_ignored = _classes(context, target, scores.shape[1], ignore_index)
+    losses, weights = _picked(scores, classes, is_ignored), _target_weights(context, classes, is_ignored, *weight)
+    losses, total = losses * weights if weight else losses, weights.sum()
+    return losses if reduction == "none" else losses.sum() / total if reduction == "mean" else losses.sum(), total
+
+
+@backward_of("weighted_nll_loss", is_fused=True)
+def weighted_nll_loss_backward(
+    context: Context,
+    cotangent: Tensor,
+    scores: Tensor,
+    target: Tensor,
+    *weight: Tensor,
+    ignore_index: int,
+    reduction: str,
+) -> tuple[Tensor | None, ...]:
+    classes, is_ignored = _classes(context, target, scores.shape[1], ignore_index)
+    weights, cotangent = _target_weights(context, classes, is_ignored, *weight), workable(cotangent)
+    share = cotangent / weights.sum() if reduction == "mean" else cotangent
+    picked = cast((weights * share).neg_().masked_fill_(is_ignored, 0), scores.dtype)
+    for_scores = scores.new_zeros(scores.shape).scatter_(1, classes, picked.unsqueeze(1))
+    if 2 not in context.wanted:
+        return (for_scores,)
+    losses = _picked(scores, classes, is_ignored)
+    if reduction == "mean":
+        losses -= (losses * weights).sum() / weights.sum()
+    terms = (losses * share).masked_fill_(is_ignored, 0)
+    return for_scores, None, add_up(terms.reshape(-1), classes.reshape(-1), scores.shape[1])
 
 
 @kernel("logit_cross_entropy", usage=copies(4, 1, kept=2, keeps=Keeps.OPERANDS, second=6, form=Form.ROW_MAJOR))
@@ -136,18 +161,3 @@ def huber_loss(context: Context, x: Tensor, target: Tensor, *, delta: float) -> 
 def checked(context: Context, x: Tensor, holds: Tensor, *, rule: str) -> Tensor:
     context.expectations.expect(holds.all(), lambda: InvalidArgument(f"the data breaks the rule {rule[:200]!r}"))
     return x
-
-
-@kernel("gelu", usage=copies(keeps=Keeps.OPERANDS, second=4.5, form=Form.ROW_MAJOR))
-def gelu(context: Context, x: Tensor, *, approximate: str) -> Tensor:
-    return functional.gelu(x, approximate=approximate)
-
-
-@backward_of("gelu")
-def gelu_backward(context: Context, cotangent: Tensor, x: Tensor, *, approximate: str) -> tuple[Tensor]:
-    return (torch.ops.aten.gelu_backward(cotangent, cast(x, cotangent.dtype), approximate=approximate),)
-
-
-@kernel("leaky_relu", usage=copies(1.25, 1.75, kept=0.25, form=Form.ONE_PASS))
-def leaky_relu(context: Context, x: Tensor, *, negative_slope: float) -> Tensor:
-    return torch.where(x > 0, x, x * negative_slope)

@@ -87,7 +87,8 @@ def _median_use(sizes: Sizes) -> Use:
     selecting = backend.active().middles_workspace(slicing.shape, x.dtype.itemsize, with_positions)
     # The middles, their positions, and the steps of their mean.
     itemsize = max(x.dtype.itemsize, sizes.dtype.itemsize, 4 if x.dtype.is_inexact else 8)
-    forward = together + count * (16 * with_positions + 2 * itemsize) + max(selecting, 4 * itemsize * count)
+    averaging = 10 if backend.active().is_cuda else 4
+    forward = together + count * (16 * with_positions + 2 * itemsize) + max(selecting, averaging * itemsize * count)
     # The gradient is spread in the result's working type.
     spread = elements(x) * sizes.itemsize * (sizes.itemsize != x.dtype.itemsize or together > 0)
     # It reads all types but uint64 as they are.

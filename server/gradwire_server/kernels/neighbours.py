@@ -57,7 +57,7 @@ def _reduce_use(sizes: Sizes) -> Use:
     adding = max(sizes.adding(made, made, elements(spec)) for spec in (a, b))
     backward = adding + 2 * sizes.result
     kept = made * (18 + 2 * sizes.itemsize)
-    return Use(coordinates + max(searching, gathering), backward, kept, Keeps.NOTHING, 0, backward + 2 * sizes.result)
+    return Use(coordinates + max(searching, gathering), backward, kept, Keeps.NOTHING, 0, backward)
 
 
 @kernel("sparse.mm_reduce", usage=_reduce_use)
@@ -71,6 +71,9 @@ def mm_reduce(context: Context, a: Sparse, b: Tensor, *, reduce: str) -> Tensor:
         assert isinstance(sums, Tensor)
         return sums / add_up(torch.ones_like(row), row, shape[0]).clamp(min=1).reshape(-1, *[1] * (b.ndim - 1))
     b = b.reshape(len(b), -1)
+    if b.dtype == torch.bool:
+        # CUDA cannot reduce bool by index.
+        a, b = a.with_values(a.values.to(torch.uint8)), b.to(torch.uint8)
     winners = _winners(context, row, col, a.values.detach(), b.detach(), reduce)
     is_stored, entries = winners < len(row), winners.clamp(max=len(row) - 1).flatten()
     # Masking both factors keeps the infinities of an entry that merely stands in out of the gradients.

@@ -6,7 +6,7 @@ from torch import Tensor
 from gradwire_protos.errors import InvalidArgument
 from gradwire_server import backend
 from gradwire_server.kernels.direct import unless_empty
-from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.registry import Context, Halves, kernel
 from gradwire_server.kernels.usage import Form, Sizes, Use, elements, sorting
 from gradwire_server.torch_types import cast, converted, workable
 
@@ -16,16 +16,61 @@ _LARGEST = 2**63 - 1
 def _sort_use(sizes: Sizes) -> Use:
     x = sizes.x
     length = x.shape[sizes.params["dim"]] if x.shape else 1
-    return Use(sorting(elements(x), length, sizes.itemsize), kept=8 * elements(x), form=Form.ONE_PASS)
+    keys = sizes.result * backend.active().defers_checks
+    return Use(sorting(elements(x), length, sizes.itemsize) + 2 * keys, kept=8 * elements(x), form=Form.ONE_PASS)
+
+
+def in_order(x: Tensor, dim: int, *, descending: bool = False) -> tuple[Tensor, Tensor]:
+    """The values of a stable sort in which every NaN is the largest, and where they came from."""
+    side = backend.active()
+    side.require_sortable(x.shape[dim] if x.ndim else 1)
+    if (keys := side.comparable(x)) is x:
+        values, order = x.sort(dim=dim, descending=descending, stable=True)
+        return values, order
+    order = keys.detach().argsort(dim=dim, descending=descending, stable=True)
+    # No position occurs twice, so the gradient adds nothing up.
+    return x.gather(dim, order), order
 
 
 @kernel("sort", promotes=False, usage=_sort_use)
 def sort(context: Context, x: Tensor, *, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
     if not x.numel():
         return x, torch.empty_like(x, dtype=torch.int64)
-    backend.active().require_sortable(x.shape[dim] if x.ndim else 1)
-    values, indices = workable(x).sort(dim=dim, descending=descending, stable=True)
-    return values, indices
+    return in_order(workable(x), dim, descending=descending)
+
+
+def _topk_use(sizes: Sizes) -> Use:
+    x, made = sizes.x, elements(sizes.results[0])
+    length, itemsize = x.shape[sizes.params["dim"]] if x.shape else 1, max(sizes.itemsize, 4)
+    if backend.active().is_cuda:
+        # Counts of each digit, for each slice and for each block of a slice.
+        selecting = elements(x) // max(length, 1) * 2200 * (length >= 400) + elements(x) // 2
+    else:
+        # Each thread lists a slice's values with their positions.
+        selecting = 16 * min(elements(x), length * torch.get_num_threads())
+    ordering = made * (16 + 3 * itemsize) + sorting(made, sizes.params["k"], itemsize)
+    return Use(
+        max(selecting + made * (8 + itemsize), ordering),
+        made * itemsize,
+        16 * made + made * itemsize,
+        form=Form.UNKNOWN,
+    )
+
+
+@kernel("topk", promotes=False, usage=_topk_use, halves=Halves.ALWAYS)
+def topk(context: Context, x: Tensor, *, k: int, dim: int, largest: bool) -> tuple[Tensor, Tensor]:
+    if not x.ndim or 0 in context.result.shape:
+        return x.reshape(-1)[: not x.ndim].reshape(context.result.shape), x.new_zeros(
+            context.result.shape, dtype=torch.int64
+        )
+    x = x.view(torch.uint8) if x.dtype == torch.bool else cast(x, context.dtype)
+    if not backend.active().defers_checks:
+        values, positions = x.topk(k, dim, largest)
+        return values, positions
+    # Selection takes every NaN for the largest value, but on CUDA torch's sort of what it selected does not.
+    chosen, positions = x.topk(k, dim, largest, sorted=False)
+    values, order = in_order(chosen, dim, descending=largest)
+    return values, positions.gather(dim, order)
 
 
 def _sort_keys(x: Tensor) -> Tensor:

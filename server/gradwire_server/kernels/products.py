@@ -12,7 +12,7 @@ from gradwire_server.kernels.elementwise import combine, combining_bytes
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.usage import Form, Sizes, Use, bilinear, elements, sorting
 from gradwire_server.sparse import pattern as patterns
-from gradwire_server.sparse.matrix import PIECE, Matrix, matrix_of, multiply, sample_product, stacked
+from gradwire_server.sparse.matrix import INTEGER_BLOCK, PIECE, Matrix, matrix_of, multiply, sample_product, stacked
 from gradwire_server.sparse.product import sparse_times_sparse
 from gradwire_server.sparse.tensor import Sparse, Value, map_values
 from gradwire_server.torch_types import scaled
@@ -84,6 +84,10 @@ def product_use(sizes: Sizes) -> Use:
     is_plain = a.is_sparse and max(a.ndim, b.ndim) < 3
     rearranged = 0 if is_plain else sizes.of(dense) + result + _repeated_dense_bytes(sizes)
     common = _piece_bytes(sizes) + rearranged + unfolded
+    if not sizes.dtype.is_inexact:
+        # Integers are multiplied a block of terms at a time, while the block before is still held.
+        width = max(dense.shape, default=1)
+        common += 32 * min(entries * width, max(INTEGER_BLOCK, width))
     forward = common + result + (16 * entries if is_plain else transposing)
     backward = common + max(transposing, sizes.of(dense) + sizes.itemsize * entries)
     form = Form.ROW_MAJOR if is_plain else Form.UNKNOWN

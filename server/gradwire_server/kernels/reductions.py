@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims, wrap_dim
-from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.registry import Context, Halves, kernel
 from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, copies, elements, reducing, sorting
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.sums import add_up, take
@@ -30,11 +30,11 @@ def _sum_use(sizes: Sizes) -> Use:
     return Use(8 * count + max(16 * count, adding), kept=8 * count, form=Form.ONE_PASS)
 
 
-@kernel("sum", usage=_sum_use)
+@kernel("sum", usage=_sum_use, halves=Halves.FORWARD)
 def total(context: Context, x: Value, *, dim: Shape, keepdim: bool) -> Tensor:
-    dims = reduced_dims(dim, len(x.shape))
     if isinstance(x, Tensor):
-        return _sum(x, dims).reshape(context.result.shape)
+        return x.sum(dim or None, keepdim) if x.ndim else x
+    dims = reduced_dims(dim, len(x.shape))
     values = _sum(x.values, tuple(d - x.sparse_dim + 1 for d in dims if d >= x.sparse_dim))
     kept = [d for d in range(x.sparse_dim) if d not in dims]
     if not kept:
@@ -47,10 +47,12 @@ def nansum(context: Context, x: Tensor, *, dim: Shape, keepdim: bool) -> Tensor:
     return total(context, torch.where(x.isnan(), 0, x), dim=dim, keepdim=keepdim)
 
 
-@kernel("mean", usage=lambda sizes: Use(sizes.result, sizes.result, form=Form.ONE_PASS))
+@kernel("mean", usage=lambda sizes: Use(sizes.result, sizes.result, form=Form.ONE_PASS), halves=Halves.FORWARD)
 def mean(context: Context, x: Tensor, *, dim: Shape, keepdim: bool) -> Tensor:
-    count = prod(x.shape[d] for d in reduced_dims(dim, x.ndim))
-    return total(context, x, dim=dim, keepdim=keepdim) / count
+    if x.requires_grad or not x.ndim:
+        # torch's own gradient would divide after it has expanded the cotangent.
+        return total(context, x, dim=dim, keepdim=keepdim) / prod(x.shape[d] for d in reduced_dims(dim, x.ndim))
+    return x.mean(dim or None, keepdim)
 
 
 def _nanmean_use(sizes: Sizes) -> Use:
@@ -115,6 +117,10 @@ def softmax(context: Context, x: Sparse, *, dim: int) -> Sparse:
     return x.with_values(weights / take(add_up(weights, group_of, count), group_of))
 
 
-@kernel("log_softmax", usage=copies(0.125, 0.125, keeps=Keeps.RESULTS, second=3.5, form=Form.ROW_MAJOR))
+@kernel(
+    "log_softmax",
+    usage=copies(0.125, 0.125, keeps=Keeps.RESULTS, second=3.5, form=Form.ROW_MAJOR),
+    halves=Halves.FORWARD,
+)
 def log_softmax(context: Context, x: Tensor, *, dim: int) -> Tensor:
     return x.log_softmax(dim)

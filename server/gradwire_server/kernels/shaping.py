@@ -5,9 +5,9 @@ from operator import ne
 import torch
 from torch import Tensor
 
-from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.spec import Shape
+from gradwire_server.kernels.arranging import filled
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.usage import Form, Sizes, Use, elements, one_pass, view
 from gradwire_server.torch_types import TORCH, cast, movable
@@ -39,8 +39,7 @@ def pad(context: Context, x: Tensor, *, pad: Shape, value: Number) -> Tensor:
     for d, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True), 1):
         source[-d] = slice(max(-before, 0), x.shape[-d] + min(after, 0))
         target[-d] = slice(max(before, 0), context.result.shape[-d] - max(after, 0))
-    fill = torch.tensor(value, dtype=TORCH[dtypes.of_number(value)], device=x.device)
-    padded = cast(fill, x.dtype).expand(context.result.shape).clone()
+    padded = filled(context, value, shape=context.result.shape, dtype=context.result.dtype)
     padded[tuple(target)] = x[tuple(source)]
     return padded
 

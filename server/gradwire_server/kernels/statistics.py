@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims
 from gradwire_server import backend
 from gradwire_server.kernels.direct import unless_empty
+from gradwire_server.kernels.ordering import in_order
 from gradwire_server.kernels.reductions import norm_use
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.usage import (
@@ -165,19 +167,21 @@ _ROUNDED_RANKS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
+def _quantile(context: Context, x: Tensor | float, q: Tensor | float, **params: Any) -> Tensor:
+    x = x if isinstance(x, Tensor) else context.tensor(x, torch.float64)
+    return _quantile_of(context, x, context.tensor(q, torch.float64).reshape(-1), **params)
+
+
 @unless_empty
-def _quantile(
+def _quantile_of(
     context: Context, x: Tensor, q: Tensor, *, skips_nan: bool, dim: Shape, keepdim: bool, interpolation: str
 ) -> Tensor:
-    q = q.double().reshape(-1)
     is_valid = (q >= 0) & (q <= 1)
     context.expectations.expect(is_valid.all(), lambda: InvalidArgument("q must be between 0 and 1"))
     x, along = _with_one_dim(workable(x) if x.is_floating_point() else x.double(), dim)
     if not x.numel():
         return x.new_full(context.result.shape, math.nan)
-    rows = x.movedim(along, -1)
-    backend.active().require_sortable(rows.shape[-1])
-    rows = rows.sort(stable=True).values
+    rows = in_order(x.movedim(along, -1), -1)[0]
     count = rows.shape[-1] - rows.isnan().sum(-1, keepdim=True)
     has_answer = count > 0 if skips_nan else count == rows.shape[-1]
     rank = _ROUNDED_RANKS[interpolation](q.masked_fill(~is_valid, 0) * (count - 1).clamp(min=0))
@@ -197,6 +201,7 @@ def _quantile_use(sizes: Sizes) -> Use:
     itemsize = max(sizes.x.dtype.itemsize, 4) if sizes.x.dtype.is_inexact else 8
     # The sorted values, and either their positions or the marks of NaN as they are counted.
     ordered = count * (itemsize + 9 + 8 * sizes.is_differentiated) + sorting(count, length, itemsize)
+    ordered += 2 * count * itemsize * backend.active().defers_checks
     # Three ranks in doubles, and the steps between the two neighbours.
     picking = made * (34 + 7 * itemsize + 32 * sizes.is_differentiated)
     adding = sizes.adding(made, made, count, repeats=elements(sizes.operands[1]))
@@ -215,4 +220,6 @@ def _quantile_use(sizes: Sizes) -> Use:
 
 
 for _name in ("quantile", "nanquantile"):
-    kernel(_name, promotes=False, usage=_quantile_use)(partial(_quantile, skips_nan=_name == "nanquantile"))
+    kernel(_name, promotes=False, usage=_quantile_use, takes_numbers=True)(
+        partial(_quantile, skips_nan=_name == "nanquantile")
+    )

@@ -1,29 +1,36 @@
 """The steps of optimizers."""
 
+from collections.abc import Sequence
 from functools import partial
+from math import isfinite
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir.attributes import Params
 from gradwire_protos.ir.spec import Layout
-from gradwire_server import derived
-from gradwire_server.kernels.registry import Context, kernel
-from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, copies
-from gradwire_server.torch_types import TORCH, cast, working_type
+from gradwire_protos.ops.updates import FOREACH_ARITIES
+from gradwire_server import backend
+from gradwire_server.kernels.registry import Context, Halves, kernel
+from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, copies, elements, widening
+from gradwire_server.torch_types import working_type
 
 _LARGEST_FLOAT32 = torch.finfo(torch.float32).max
 
 
-def _prepared(context: Context, *operands: Tensor) -> list[Any]:
-    """The operands in the working type. The last stays a number if it is one, which torch folds into its one pass."""
-    dtype, factor = working_type(TORCH[context.result.dtype]), operands[-1]
-    if context.operands[-1].layout is Layout.SCALAR:
-        number = derived.of_tensor(factor, "number", factor.item)
-        # torch refuses a number that overflows the type, and a bool.
-        if abs(number.real) + abs(number.imag) < _LARGEST_FLOAT32:
-            return [*(cast(x, dtype) for x in operands[:-1]), number + 0.0]
-    return [cast(x, dtype) for x in operands]
+def _prepared(context: Context, *operands: Any) -> list[Any]:
+    """The operands as tensors. The last stays a number if it is one, which torch folds into its one pass."""
+    *tensors, factor = operands
+    # torch refuses a number that overflows the type, and a bool.
+    if not isinstance(factor, Tensor) and abs(factor.real) + abs(factor.imag) < _LARGEST_FLOAT32:
+        return [*[context.tensor(x, context.dtype) for x in tensors], factor + 0.0]
+    # The factor is applied in a pass of its own, whose result a half type must not round.
+    return [context.tensor(x, working_type(context.dtype)) for x in operands]
+
+
+_update = partial(kernel, promotes=False, halves=Halves.FORWARD, takes_numbers=True)
 
 
 def _update_use(sizes: Sizes, *, scales: bool, formula: float, graph: float) -> Use:
@@ -34,34 +41,120 @@ def _update_use(sizes: Sizes, *, scales: bool, formula: float, graph: float) -> 
     scaled = int(scales and sizes.operands[-1].layout is not Layout.SCALAR)
     factors = len({*sizes.wanted} - {0})
     facts = {"graph": graph * max(factors, 1), "second": min(1 + factors, 3), "form": Form.ONE_PASS}
-    return copies(scaled, formula if factors else 1, kept=scaled, keeps=Keeps.OPERANDS, **facts)(sizes)
+    use = copies(scaled, formula if factors else 1, kept=scaled, keeps=Keeps.OPERANDS, **facts)(sizes)
+    is_widened = sizes.is_half and sizes.operands[-1].layout is not Layout.SCALAR
+    return use._replace(forward=2 * use.forward, casts=widening(*sizes.operands, *sizes.results)) if is_widened else use
 
 
-@kernel("add_scaled", promotes=False, usage=partial(_update_use, scales=False, formula=0.5, graph=1))
-def add_scaled(context: Context, *operands: Tensor) -> Tensor:
+@_update("add_scaled", usage=partial(_update_use, scales=False, formula=0.5, graph=1))
+def add_scaled(context: Context, *operands: Any) -> Tensor:
     x, y, factor = _prepared(context, *operands)
     if isinstance(factor, Tensor):
         return torch.addcmul(x, y, factor, out=context.out)
     return torch.add(x, y, alpha=factor, out=context.out)
 
 
-@kernel("lerp", promotes=False, usage=partial(_update_use, scales=False, formula=1, graph=1))
-def lerp(context: Context, *operands: Tensor) -> Tensor:
+@_update("lerp", usage=partial(_update_use, scales=False, formula=1, graph=1))
+def lerp(context: Context, *operands: Any) -> Tensor:
     x, y, factor = _prepared(context, *operands)
     return torch.lerp(x, y, factor, out=context.out)
 
 
-@kernel("addcmul", promotes=False, usage=partial(_update_use, scales=True, formula=1, graph=1))
-def addcmul(context: Context, *operands: Tensor) -> Tensor:
+@_update("addcmul", usage=partial(_update_use, scales=True, formula=1, graph=1))
+def addcmul(context: Context, *operands: Any) -> Tensor:
     x, y, z, factor = _prepared(context, *operands)
     if isinstance(factor, Tensor):
         y, factor = y * factor, 1
     return torch.addcmul(x, y, z, value=factor, out=context.out)
 
 
-@kernel("addcdiv", promotes=False, usage=partial(_update_use, scales=True, formula=3, graph=2.5))
-def addcdiv(context: Context, *operands: Tensor) -> Tensor:
+@_update("addcdiv", usage=partial(_update_use, scales=True, formula=3, graph=2.5))
+def addcdiv(context: Context, *operands: Any) -> Tensor:
     x, y, z, factor = _prepared(context, *operands)
     if isinstance(factor, Tensor):
         y, factor = y * factor, 1
     return torch.addcdiv(x, y, z, value=factor, out=context.out)
+
+
+def _lists(operands: Sequence[Any], count: int, lists: int) -> list[list[Tensor]]:
+    """CUDA takes a list in a few launches only if its tensors lie in memory as those of the other lists do."""
+    return [[x.contiguous() for x in operands[start : start + count]] for start in range(0, count * lists, count)]
+
+
+def _lists_use(sizes: Sizes) -> Use:
+    # A CPU takes the tensors in turn, and may widen each.
+    widened = 3 * sizes.largest * (sizes.dtype.itemsize < 4 and not backend.active().is_cuda)
+    return Use(widened, form=Form.ROW_MAJOR, casts=0)
+
+
+def _first_list(params: Params, arity: int) -> range:
+    return range(params["count"])
+
+
+@kernel("foreach", promotes=False, usage=_lists_use, takes_numbers=True, updates=_first_list)
+@torch.no_grad()
+def foreach(context: Context, *operands: Any, function: str, count: int) -> tuple[Tensor, ...]:
+    leading = max(FOREACH_ARITIES[function] - 1, 1)
+    arguments: list[Any] = _lists(operands, count, leading)
+    last, keywords = operands[count * leading :], {}
+    if last and isinstance(last[0], Tensor):
+        arguments += _lists(last, count, 1) if len(last) == count else last
+    elif last:
+        numbers, largest = list(map(float, last)), torch.finfo(operands[0].dtype).max
+        if any(isfinite(number) and abs(number) > largest for number in numbers):
+            raise InvalidArgument(f"a number is too large for {context.result.dtype}")
+        if function == "add_scaled":
+            function, keywords = "add", {"alpha": numbers[0]}
+        else:
+            arguments.append(numbers if len(numbers) > 1 else numbers[0])
+    if len(context.spare) < count:
+        return tuple(getattr(torch, f"_foreach_{function}")(*arguments, **keywords))
+    getattr(torch, f"_foreach_{function}_")(*arguments, **keywords)
+    return tuple(arguments[0])
+
+
+def _norms_use(sizes: Sizes) -> Use:
+    # CUDA has a partial sum for each tensor and each chunk of the longest one.
+    chunks = max(map(elements, sizes.operands)) // (1 << 16) + 1
+    return _lists_use(sizes)._replace(forward=_lists_use(sizes).forward + 8 * chunks * len(sizes.operands))
+
+
+@kernel("foreach_norm", promotes=False, usage=_norms_use)
+@torch.no_grad()
+def foreach_norm(context: Context, *tensors: Tensor, count: int, p: float) -> tuple[Tensor, ...]:
+    return tuple(torch._foreach_norm(_lists(tensors, count, 1)[0], p))
+
+
+def _adam_state(params: Params, arity: int) -> range:
+    return range(params["count"] * (4 if params["amsgrad"] else 3))
+
+
+@kernel("fused_adam", promotes=False, usage=_lists_use, takes_numbers=True, updates=_adam_state)
+@torch.no_grad()
+def fused_adam(
+    context: Context, *operands: Any, count: int, amsgrad: bool, maximize: bool, is_decoupled: bool
+) -> tuple[Tensor, ...]:
+    changing = len(context.results)
+    state = list(operands[:changing])
+    if shared := [position for position in range(changing) if position not in context.spare]:
+        originals = [state[position].contiguous() for position in shared]
+        for position in shared:
+            state[position] = torch.empty_like(state[position], memory_format=torch.contiguous_format)
+        torch._foreach_copy_([state[position] for position in shared], originals)
+    parameters, first, second, *largest = _lists(state, count, changing // count)
+    gradients, steps = _lists(operands[changing:], count, 2)
+    numbers = [x if isinstance(x, Tensor) else float(x) for x in operands[-5:]]
+    settings = dict(zip(("lr", "beta1", "beta2", "weight_decay", "eps"), numbers, strict=True))
+    step: Any = torch._fused_adamw_ if is_decoupled else torch._fused_adam_
+    step(
+        parameters,
+        gradients,
+        first,
+        second,
+        largest[0] if amsgrad else [],
+        steps,
+        **settings,
+        amsgrad=amsgrad,
+        maximize=maximize,
+    )
+    return tuple(state)

@@ -5,17 +5,17 @@ from enum import Enum, Flag, auto
 from math import prod
 from typing import Any, NamedTuple
 
+import torch
+
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.program import Apply
 from gradwire_protos.ir.spec import Spec
 from gradwire_server import backend
-from gradwire_server.sparse.sums import add_up_bytes
+from gradwire_server.sparse import totals as in_order
 from gradwire_server.torch_types import TORCH, working_type
 
 _WORKING_ITEMSIZE = {dtype: working_type(theirs).itemsize for dtype, theirs in TORCH.items()}
-# `add_up` needs no wider totals where it can tell that no slot has more terms than this.
-_FEW_REPEATS = 16
 
 
 class Keeps(Flag):
@@ -72,6 +72,10 @@ class Use(NamedTuple):
     casts: int | None = None
     # Whether it leaves other forms of a sparse operand's pattern behind, for later ops to reuse.
     derives_forms: bool = False
+    # What an index leaves behind if it is a stored value: its checked copy, and its sorted order.
+    remembered: int = 0
+    # The temporaries of a rule from `backward_of`, if they are not those of the backward step under autograd.
+    rule: float | None = None
 
 
 def elements(spec: Spec) -> int:
@@ -91,8 +95,9 @@ def widening(*specs: Spec) -> int:
 class Sizes:
     """A step's amounts, in the type that it computes in."""
 
-    def __init__(self, step: Step, wanted: Sequence[int]) -> None:
+    def __init__(self, step: Step, wanted: Sequence[int], computed_in: torch.dtype) -> None:
         assert isinstance(step.node, Apply)
+        self.computed_in = computed_in
         # The positions of the operands that need a gradient.
         self.wanted, self.is_differentiated = wanted, bool(wanted)
         self.params = step.node.params
@@ -100,7 +105,8 @@ class Sizes:
         self.x, self.dtype = (step.operands or step.results)[0], step.results[0].dtype
         self.is_sparse = any(spec.is_sparse for spec in (*step.operands, *step.results))
         self.is_complex = self.dtype.is_complex or any(spec.dtype.is_complex for spec in step.operands)
-        self.itemsize = _WORKING_ITEMSIZE[self.dtype]
+        self.itemsize = computed_in.itemsize
+        self.is_half = computed_in in (torch.float16, torch.bfloat16)
         if self.dtype is dtypes.BOOL:
             # A predicate computes in the type of its operand.
             self.itemsize = _WORKING_ITEMSIZE[self.x.dtype]
@@ -115,6 +121,8 @@ class Sizes:
 
     def casts(self, *specs: Spec) -> int:
         """The bytes of those that exist in the working type only as a copy."""
+        if self.is_half:
+            return sum([self.of(spec) for spec in specs if spec.dtype is dtypes.BOOL])
         if self.dtype is dtypes.BOOL:
             return widening(*specs)
         stays = [spec.dtype is self.dtype or spec.dtype.is_complex > self.dtype.is_complex for spec in specs]
@@ -125,6 +133,8 @@ class Sizes:
 
         Its result is counted regardless, since torch's `gather` goes through a wide buffer.
         """
+        if backend.active().is_cuda and backend.active().adds_runs_in_place() and self.dtype.is_inexact:
+            return 0
         return widening(self.results[0]) + widening(self.x) * (self.is_differentiated or not self.dtype.is_inexact)
 
     def adding(self, slots: int, terms: int, totals: int, *, repeats: int | None = None) -> int:
@@ -149,14 +159,30 @@ def adding(dtype: dtypes.DType, slots: int, terms: int, totals: int, *, repeats:
     side, itemsize = backend.active(), _WORKING_ITEMSIZE[dtype]
     if not dtype.is_inexact:
         return side.accumulate_workspace * terms
+    if side.add_runs:
+        # The keys narrowed and sorted, their runs, and a double for each long piece of a run.
+        sorted_runs = max(sorting(slots) + 8 * slots, 16 * slots) + remembering(slots) + itemsize * terms // 64
+        if side.adds_runs_in_place():
+            return sorted_runs
+        return sorted_runs + itemsize * (2 * terms + 2 * totals) + _adding_in_order(dtype, slots, terms, totals, None)
+    return _adding_in_order(dtype, slots, terms, totals, repeats)
+
+
+def remembering(slots: int) -> int:
+    """The most that `Runs` take for this many terms, beside a copy of their index."""
+    return 40 * slots if backend.active().defers_checks else 0
+
+
+def _adding_in_order(dtype: dtypes.DType, slots: int, terms: int, totals: int, repeats: int | None) -> int:
+    side, itemsize = backend.active(), _WORKING_ITEMSIZE[dtype]
     # With far more totals than terms, the slots are first sorted and renumbered.
     renumbering = 32 * slots + itemsize * terms + sorting(slots) if totals > 2 * terms else 0
-    if repeats is not None and repeats <= _FEW_REPEATS and not side.defers_checks:
+    if repeats is not None and repeats <= in_order.FEW_TERMS and not side.defers_checks:
         return renumbering + 8 * min(totals * slots // max(terms, 1), 2 * slots)
     if dtype.is_complex:
         # The parts are added up apart, and then joined.
-        return renumbering + 2 * add_up_bytes(terms, totals, itemsize // 2) + itemsize * min(totals, 2 * terms)
-    return renumbering + add_up_bytes(terms, totals, itemsize)
+        return renumbering + 2 * in_order.workspace(terms, totals, itemsize // 2) + itemsize * min(totals, 2 * terms)
+    return renumbering + in_order.workspace(terms, totals, itemsize)
 
 
 def checking(*indices: Spec) -> int:

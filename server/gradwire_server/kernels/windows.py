@@ -15,30 +15,16 @@ from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.windows import Window, for_each_dim
 from gradwire_server import backend
-from gradwire_server.kernels.registry import Context, kernel
-from gradwire_server.kernels.usage import Form, Sizes, Use, bilinear, elements
-from gradwire_server.sparse.sums import take, take_along
+from gradwire_server.kernels.indices import in_range
+from gradwire_server.kernels.registry import Context, Halves, backward_of, kernel
+from gradwire_server.kernels.usage import Form, Sizes, Use, bilinear, checking, elements
+from gradwire_server.sparse.sums import add_up, flat_positions, take, take_along
+from gradwire_server.torch_types import cast
 
 # cuDNN would otherwise be free to choose algorithms that add atomically.
 torch.backends.cudnn.deterministic = True
 # oneDNN lays channels out in blocks of this many.
 _CHANNEL_BLOCK = 8 if torch.backends.cpu.get_cpu_capability() == "AVX2" else 16
-
-
-class _Convolution(torch.autograd.Function):
-    """Unlike torch's own node, this can be built without computing a result that only backward will follow."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, geometry: tuple[Any, ...], unread: Shape | None) -> Tensor:
-        ctx.geometry = geometry
-        ctx.save_for_backward(x, weight)
-        return x.new_zeros(()).expand(unread) if unread else torch.convolution(x, weight, None, *geometry)
-
-    @staticmethod
-    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-        wanted = (*ctx.needs_input_grad[:2], False)
-        found = torch.ops.aten.convolution_backward(cotangent, *ctx.saved_tensors, None, *ctx.geometry, wanted)
-        return found[0], found[1], None, None
 
 
 def _in_blocks(channels: int) -> int:
@@ -47,7 +33,7 @@ def _in_blocks(channels: int) -> int:
 
 def _convolution_use(sizes: Sizes) -> Use:
     """Padded copies in blocks of channels, and the unfolded windows of as many samples as are worked on at once."""
-    params, (x, weight), result = sizes.params, sizes.operands, sizes.results[0]
+    params, (x, weight, *_), result = sizes.params, sizes.operands, sizes.results[0]
     window = Window.of(weight.shape[2:], params["stride"], params["padding"], params["dilation"])
     wide, narrow = (result, x) if params["transposed"] else (x, result)
     padded = prod(length + 2 * padding for length, padding in zip(wide.shape[2:], window.padding, strict=True))
@@ -74,10 +60,7 @@ def _convolution_use(sizes: Sizes) -> Use:
     return bilinear(sizes.itemsize * forward, sizes.itemsize * backward)._replace(second=sizes.itemsize * second)
 
 
-@kernel("convolution", usage=_convolution_use)
-def convolution(
-    context: Context,
-    x: Tensor,
+def _geometry(
     weight: Tensor,
     *,
     stride: Shape,
@@ -86,14 +69,31 @@ def convolution(
     transposed: bool,
     output_padding: Shape,
     groups: int,
-) -> Tensor:
-    if not len(x):
-        return x.new_zeros(context.result.shape)
+    tf32: bool,
+) -> tuple[Any, ...]:
     window = Window.of(tuple(weight.shape[2:]), stride, padding, dilation)
     extra = for_each_dim(output_padding, "output_padding", len(window.size), 0)
-    geometry = (window.stride, window.padding, window.dilation, transposed, extra, groups)
-    result: Tensor = _Convolution.apply(x, weight, geometry, context.result.shape if context.graph_only else None)
-    return result
+    return window.stride, window.padding, window.dilation, transposed, extra, groups
+
+
+@kernel("convolution", usage=_convolution_use, halves=Halves.ALWAYS, multiplies=True)
+def convolution(context: Context, x: Tensor, weight: Tensor, *bias: Tensor, **params: Any) -> Tensor:
+    if not len(x):
+        return x.new_zeros(context.result.shape)
+    return torch.convolution(x, weight, bias[0].contiguous() if bias else None, *_geometry(weight, **params))
+
+
+@backward_of("convolution")
+def convolution_backward(
+    context: Context, cotangent: Tensor, x: Tensor, weight: Tensor, *bias: Tensor, **params: Any
+) -> tuple[Tensor | None, ...]:
+    if not len(x):
+        return None, None, None
+    found: tuple[Tensor | None, ...] = torch.ops.aten.convolution_backward.default(
+        *(cotangent, cast(x, context.dtype), cast(weight, context.dtype), bias[0].shape if bias else None),
+        *(*_geometry(weight, **params), [position in context.wanted for position in range(3)]),
+    )
+    return found
 
 
 def _maxima(context: Context, x: Tensor, rank: int, find: Callable[[Tensor], Any]) -> tuple[Tensor, Tensor]:
@@ -101,11 +101,15 @@ def _maxima(context: Context, x: Tensor, rank: int, find: Callable[[Tensor], Any
     shape = context.result.shape
     if not x.numel():
         return x.new_zeros(shape), x.new_zeros(shape, dtype=torch.int64)
-    planes = x.reshape(-1, *x.shape[-rank:])
-    values, positions = find(planes.detach()[None])
+    values, positions = find(_as_images(x.detach(), rank))
     if x.requires_grad:
-        values = take_along(planes.flatten(1), positions.reshape(len(planes), -1), 1)
+        values = take_along(x.flatten(-rank), positions.reshape(shape).flatten(-rank), -1)
     return values.reshape(shape), positions.reshape(shape)
+
+
+def _as_images(x: Tensor, rank: int) -> Tensor:
+    """With a batch and channels before the last `rank` dims."""
+    return x if x.ndim == rank + 2 else x.reshape(1, -1, *x.shape[-rank:])
 
 
 def _maxima_use(sizes: Sizes, repeats: int | None = None) -> Use:
@@ -117,7 +121,11 @@ def _maxima_use(sizes: Sizes, repeats: int | None = None) -> Use:
 
 def _max_pool_use(sizes: Sizes) -> Use:
     # An element lies in no more windows than a window has elements.
-    return _maxima_use(sizes, prod(sizes.params["size"]))
+    use, positions = _maxima_use(sizes, prod(sizes.params["size"])), sizes.results[1]
+    by_positions = (
+        use.backward + 16 * elements(positions) if len(sizes.params["size"]) == 3 else 8 * elements(positions)
+    )
+    return use._replace(rule=checking(positions) + by_positions)
 
 
 def _adaptive_max_use(sizes: Sizes) -> Use:
@@ -125,7 +133,7 @@ def _adaptive_max_use(sizes: Sizes) -> Use:
     return _maxima_use(sizes, prod(count // max(length, 1) + 2 for length, count in pairs))
 
 
-@kernel("max_pool", usage=_max_pool_use)
+@kernel("max_pool", usage=_max_pool_use, halves=Halves.ALWAYS)
 def max_pool(
     context: Context, x: Tensor, *, size: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool
 ) -> tuple[Tensor, Tensor]:
@@ -134,7 +142,40 @@ def max_pool(
     return _maxima(context, x, len(size), lambda planes: pool(planes, *window, ceil_mode, return_indices=True))
 
 
-@kernel("adaptive_max_pool", usage=_adaptive_max_use)
+@backward_of("max_pool")
+def max_pool_backward(
+    context: Context,
+    cotangent: Tensor,
+    x: Tensor,
+    positions: Tensor,
+    *,
+    size: Shape,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    ceil_mode: bool,
+) -> tuple[Tensor | None]:
+    rank = len(size)
+    if not x.numel():
+        return (None,)
+    positions = in_range(context, positions, prod(x.shape[-rank:]))
+    if rank == 3 or cotangent.requires_grad:
+        slots = flat_positions(positions.flatten(-rank), -1, (*x.shape[:-rank], prod(x.shape[-rank:])))
+        return (add_up(cotangent.reshape(-1), slots, x.numel()).reshape(x.shape),)
+    # For two dims, each element looks up the windows that it lies in, so nothing is added atomically.
+    window = [
+        (neutral,) * (2 - rank) + each
+        for neutral, each in zip((1, 1, 0, 1), Window.of(size, stride or size, padding, dilation), strict=True)
+    ]
+    cotangent, planes, positions = (
+        _as_images(each if rank == 2 else each.unsqueeze(-2), 2)
+        for each in (cotangent, cast(x.detach(), context.dtype), positions)
+    )
+    gradient = torch.ops.aten.max_pool2d_with_indices_backward.default(cotangent, planes, *window, ceil_mode, positions)
+    return (gradient.reshape(x.shape),)
+
+
+@kernel("adaptive_max_pool", usage=_adaptive_max_use, halves=Halves.ALWAYS)
 def adaptive_max_pool(context: Context, x: Tensor, *, counts: Shape) -> tuple[Tensor, Tensor]:
     pools = (functional.adaptive_max_pool1d, functional.adaptive_max_pool2d, functional.adaptive_max_pool3d)
     return _maxima(context, x, len(counts), lambda planes: pools[len(counts) - 1](planes, counts, return_indices=True))
@@ -151,7 +192,7 @@ def _avg_pool_use(sizes: Sizes) -> Use:
     return Use(between, between, sizes.of(sizes.x) + between, form=Form.ROW_MAJOR)
 
 
-@kernel("avg_pool", usage=_avg_pool_use)
+@kernel("avg_pool", usage=_avg_pool_use, halves=Halves.ALWAYS)
 def avg_pool(
     context: Context,
     x: Tensor,

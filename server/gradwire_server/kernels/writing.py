@@ -1,15 +1,14 @@
 """The pure ops that stand for writes in place."""
 
 from math import prod
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.spec import Shape
-from gradwire_server.kernels.functions import parts_use
-from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.functions import parts_use, with_gradient_of
+from gradwire_server.kernels.registry import Context, Halves, kernel
 from gradwire_server.kernels.shaping import forward_slices
 from gradwire_server.kernels.usage import Form, Sizes, Use, one_pass
 from gradwire_server.sparse.tensor import Sparse
@@ -28,7 +27,7 @@ def _set_slice_use(sizes: Sizes) -> Use:
     )
 
 
-@kernel("set_slice", promotes=False, usage=_set_slice_use)
+@kernel("set_slice", promotes=False, usage=_set_slice_use, halves=Halves.FORWARD)
 def set_slice(context: Context, x: Tensor, y: Tensor, *, starts: Shape, counts: Shape, steps: Shape) -> Tensor:
     slices, reversed_dims = forward_slices(starts, counts, steps)
     written = x if context.out is x else x.clone(memory_format=torch.contiguous_format)
@@ -47,20 +46,9 @@ def set_imag(context: Context, x: Tensor, y: Tensor) -> Tensor:
     return torch.complex(x.real, cast(y, x.real.dtype))
 
 
-class _SetData(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, data: Tensor) -> Tensor:
-        return data.clone()
-
-    @staticmethod
-    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None]:
-        return cotangent, None
-
-
 @kernel("set_data", promotes=False, usage=one_pass(casts=0, passes_cotangent=True))
 def set_data(context: Context, x: Tensor, y: Tensor) -> Tensor:
-    overwritten: Tensor = _SetData.apply(x, y.detach())
-    return overwritten
+    return with_gradient_of(x, y)
 
 
 @kernel("sparse.with_values", promotes=False, usage=one_pass(casts=0))

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.indices import crow_length
+from gradwire_protos.ir.op import Mixing
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.program import Apply
 from gradwire_protos.ir.spec import Layout, Spec
-from gradwire_protos.ops.common import entries_with
+from gradwire_protos.ops.common import entries_with, reduced_dims
+from gradwire_server import backend
 from gradwire_server.kernels import KERNELS
+from gradwire_server.kernels.registry import computing_type
 from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, adding, elements, sorting, widening, working_bytes
 
 # Below this, a view that keeps its base alive wastes little.
@@ -100,8 +103,8 @@ class Costs:
 
     def __init__(self, step: Step, wanted: Sequence[int] = ()) -> None:
         assert isinstance(step.node, Apply)
-        self._reads = step.node.op.reads
-        self._sizes = sizes = Sizes(step, wanted)
+        self._op, self._reads = step.node.op, step.node.op.reads
+        self._sizes = sizes = Sizes(step, wanted, computing_type(step, bool(wanted)))
         self.use: Use = KERNELS[step.node.name].usage(sizes)
         self._casts = self._casts_of(*step.operands, step.results[0])
         self.is_view = self.use.form in _VIEWS and not sizes.is_sparse and not self._casts
@@ -122,7 +125,28 @@ class Costs:
     def forward(self, strided: Sequence[bool] = ()) -> int:
         """What the op needs besides its operands and results. `strided` says which operands it may have to copy."""
         own = int(self.use.forward) + self._casts + self.copies(strided)
+        if self._may_reduce_outer_dims(any(strided)):
+            own += self._reducing(self._sizes.results)
         return max([own, *map(of_coalescing, self._sizes.operands)]) if self._sizes.is_sparse else own
+
+    def _may_reduce_outer_dims(self, is_strided: bool) -> bool:
+        sizes = self._sizes
+        if self._op.mixes is Mixing.REDUCED_DIMS and not is_strided and not sizes.is_sparse:
+            return sizes.x.ndim - 1 not in reduced_dims(sizes.params["dim"], sizes.x.ndim)
+        return self.use.form is not Form.MATRIX_PRODUCT and self.use.form not in _VIEWS
+
+    def _reducing(self, smaller: Sequence[Spec]) -> int:
+        """What the device takes if the step reduces its largest tensor to one of these."""
+        sizes, workspace = self._sizes, backend.active().reduce_workspace
+        if workspace is None:
+            return 0
+        values = max(map(elements, (*sizes.operands, *sizes.results)))
+        # A position comes with its value, and a gradient may count ties.
+        has_positions = sizes.dtype is dtypes.INT64
+        itemsize = (
+            16 if has_positions else max(sizes.itemsize, sizes.x.dtype.itemsize, 8 if sizes.is_differentiated else 4)
+        )
+        return max([workspace(values, count, itemsize) for count in {*map(elements, smaller)} - {0}], default=0)
 
     def kept_operands(self) -> Sequence[int]:
         if Keeps.OPERANDS not in (self.use.keeps or Keeps.NOTHING):
@@ -142,14 +166,17 @@ class Costs:
         read += sizes.results[:1] if self.keeps_results() else ()
         return int(self.use.kept) + copies + (self._casts_of(*read) if read else 0)
 
-    def backward(self, strided: Sequence[bool]) -> Backward:
+    def backward(self, strided: Sequence[bool], *, by_rule: bool = False) -> Backward:
         use, sizes = self.use, self._sizes
+        if by_rule and use.rule is not None:
+            use = use._replace(backward=use.rule)
         wanted = [sizes.operands[position] for position in sizes.wanted]
         casts = self._casts_of(*wanted, sizes.results[0])
         # The gradient of an operand that broadcasts is made at the result's size, and only then summed.
         stretched = sizes.result * sum([use.form is Form.ONE_PASS and sizes.of(spec) < sizes.result for spec in wanted])
         # The gradient of a listed tensor is that of the coalesced one, taken at each entry's slot.
         besides = casts + stretched + sum([sizes.of(spec) for spec in wanted if spec.listed])
+        besides += self._reducing((*wanted, *sizes.results))
         # A conjugate is first only noted, and then resolved into a copy.
         resolving = sizes.largest * (sizes.is_complex and use.keeps is not None)
         # A formula's temporaries are counted beside all gradients, and may have used the room of one that is not made.

@@ -18,7 +18,12 @@ T = TypeVar("T")
 
 # The rest is for torch itself, fragmentation and whatever else runs on the machine.
 _HOST_SHARE = 0.6
-_GPU_SHARE = 0.8
+_GPU_SHARE = 0.92
+# This part of a GPU's cap is left for cuBLAS's workspaces, and for the gaps between the allocator's blocks.
+_HEADROOM_SHARE = 1 / 8
+_LEAST_HEADROOM = 128 << 20
+# A limit as small as this could not spare that, so there the headroom comes on top.
+_SMALL_LIMIT = 512 << 20
 _CACHE_SHARE = 0.5
 # An upload moves at most a window in each round trip, and gRPC opens it again only when half has been read.
 _WINDOW_SHARE = 32
@@ -30,11 +35,19 @@ _MEASURE_SECONDS = 0.005
 _NEAR_LIMIT = 7 / 8
 
 
+def _limit_gpu(device: torch.device, asked: int | None) -> int:
+    """Caps what the process holds of the device, and gives the part of that which calls and the cache may take."""
+    cap = asked or int(devices.free_gpu_memory(device) * _GPU_SHARE)
+    limit = max(cap - max(int(cap * _HEADROOM_SHARE), _LEAST_HEADROOM), min(cap, _SMALL_LIMIT))
+    devices.cap_gpu_memory(device, max(cap, limit + _LEAST_HEADROOM))
+    return limit
+
+
 class Memory:
     def __init__(self, config: Config, device: torch.device, owners: int) -> None:
         on_cpu = device.type == "cpu"
         host_limit = int(host_memory() * _HOST_SHARE)
-        limit = config.memory_limit or (host_limit if on_cpu else int(devices.gpu_memory(device) * _GPU_SHARE))
+        limit = (config.memory_limit or host_limit) if on_cpu else _limit_gpu(device, config.memory_limit)
         cache_limit = int(limit * _CACHE_SHARE) if config.cache_limit is None else config.cache_limit
         if cache_limit > limit:
             raise ConfigError(f"--cache-limit is {cache_limit} bytes, above the memory limit of {limit}")

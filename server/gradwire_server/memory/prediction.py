@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gradwire_protos.ir.planning import Plan, Step, plan_step
 from gradwire_protos.ir.spec import Spec
+from gradwire_server import derived
 from gradwire_server.memory import costs
 from gradwire_server.memory.walk import Block, Strides, Value, Walk
 
@@ -23,6 +24,8 @@ def footprint_of(plan: Plan, donated: frozenset[int]) -> Footprint:
     """`donated` are the inputs that are freed after their last use."""
     walk = Walk()
     values = [Value(spec, (walk.new(costs.of_input(spec)),), has_derived_forms=True) for spec in plan.inputs]
+    for value in values:
+        value.blocks[0].room_for_forms = derived.MOST_FORMS_OF_PARTS
     walk.hold(*(value for position, value in enumerate(values) if position not in donated))
     walk.work(max(map(costs.of_reading, plan.inputs), default=0))
     walk.forward(plan, values)

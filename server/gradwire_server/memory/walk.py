@@ -6,6 +6,7 @@ from enum import Enum, auto
 from math import prod
 from typing import NamedTuple
 
+from gradwire_protos.ir.dtypes import INDEX_TYPES
 from gradwire_protos.ir.planning import Plan, Step
 from gradwire_protos.ir.program import Vjp
 from gradwire_protos.ir.spec import Spec
@@ -34,6 +35,8 @@ class Strides(Enum):
 class Block:
     nbytes: int
     holders: int = 1
+    # How many more derived forms it may come to remember. Only an input can be a stored value.
+    room_for_forms: int = 0
 
 
 @dataclass(eq=False, slots=True)
@@ -104,6 +107,7 @@ class Walk:
         strided = [operand.strides not in (Strides.ROW_MAJOR, readable) for operand in operands]
         if cost.use.derives_forms:
             self._derive_forms(operands)
+        self._remember(operands, cost.use.remembered)
         if cost.is_view:
             results = [self._view(form, operands[0], step.results[0])]
             self.work(0)
@@ -125,6 +129,13 @@ class Walk:
                 nbytes = costs.of_derived_forms(operand.spec)
                 operand.blocks[0].nbytes += nbytes
                 operand.has_derived_forms = True
+                self.live += nbytes
+
+    def _remember(self, operands: list[Value], nbytes: int) -> None:
+        for index in [operand for operand in operands if operand.spec.dtype in INDEX_TYPES] if nbytes else ():
+            if (block := index.blocks[0]).room_for_forms:
+                block.room_for_forms -= 1
+                block.nbytes += nbytes
                 self.live += nbytes
 
     def _view(self, form: Form, operand: Value, spec: Spec) -> Value:
@@ -191,7 +202,8 @@ class Walk:
         cotangent = self._matched(operands[-1], inner.outputs[0])
         gradients = [self._gradient(operands[position]) for position in node.wanted]
         cost, strided = Costs(inner.steps[0], node.wanted), [x.strides is not Strides.ROW_MAJOR for x in operands]
-        backward = cost.backward(strided)
+        backward = cost.backward(strided, by_rule=True)
+        self._remember(operands, cost.use.remembered)
         self.work(backward.workspace + cost.copies(strided) + backward.copying * strided[-1])
         self._drop(cotangent.blocks)
         return gradients

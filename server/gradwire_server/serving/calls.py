@@ -12,6 +12,7 @@ from gradwire_protos.wire.replies import GO_AHEAD, write_reply
 from gradwire_protos.wire.requests import UnknownProgram
 from gradwire_protos.wire.rpcs import Rpc
 from gradwire_server import devices
+from gradwire_server.cuda_streams import CudaStreams
 from gradwire_server.engine.plans import Plans
 from gradwire_server.engine.workers import Workers
 from gradwire_server.memory import heap
@@ -39,6 +40,7 @@ class _Admitted(NamedTuple):
 class Calls:
     def __init__(self, device: torch.device, memory: Memory, workers: Workers, plans: Plans, metrics: Metrics) -> None:
         self._device = device
+        self._cuda_streams = CudaStreams(device) if device.type == "cuda" else None
         self._memory = memory
         self._store = memory.store
         self._workers = workers
@@ -102,7 +104,9 @@ class Calls:
             # A first attempt may have overwritten donated operands.
             attempts = 1 if request.flush and request.flush.donated else 2
             return time.perf_counter(), self._with_room(
-                lambda: computing.compute(order, uploads, loan, reservation, self._device), owner, attempts
+                lambda: computing.compute(order, uploads, loan, reservation, self._device, self._cuda_streams),
+                owner,
+                attempts,
             )
 
         started, (results, declined, others) = self._workers.run(

@@ -2,7 +2,6 @@
 
 import ctypes
 from collections.abc import Sequence
-from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -17,14 +16,14 @@ from gradwire_protos.v1.program_pb2 import Flush
 from gradwire_protos.v1.service_pb2 import Failure, Reply
 from gradwire_protos.wire import codec
 from gradwire_protos.wire.failures import facts_of
-from gradwire_server import backend, derived
+from gradwire_server import cuda_streams, derived
+from gradwire_server.cuda_streams import CudaStreams
 from gradwire_server.engine import executor, flush, transfer
 from gradwire_server.kernels.registry import Budget
 from gradwire_server.memory.store import ENTRY_BYTES, size_of
 from gradwire_server.serving.headers import Order
 from gradwire_server.serving.loans import Loan
-from gradwire_server.sparse.tensor import Sparse, Value
-from gradwire_server.torch_types import TORCH
+from gradwire_server.sparse.tensor import Sparse, Value, detached
 
 # What torch's allocator gives. MKL rounds differently at other alignments, and a replay must give the same bits.
 _ALIGNMENT = 64
@@ -51,18 +50,6 @@ def shortened(error: Error, nbytes: int) -> str:
     return str(error).encode(errors="replace")[:nbytes].decode(errors="ignore")
 
 
-@lru_cache(1024)
-def _number(data: bytes, dtype: DType, device: torch.device) -> torch.Tensor:
-    """An optimizer sends the same few numbers for each of its parameters."""
-    number = np.frombuffer(data, dtype.storage).item()
-    tensor = torch.full((), number, dtype=TORCH[dtype], device=device)
-    if backend.active().defers_checks:
-        # A kernel that needs the number itself then finds it without waiting for the device.
-        derived.keep(tensor)
-        derived.of_tensor(tensor, "number", lambda: number)
-    return tensor
-
-
 def _load(order: Order, uploads: Sequence[codec.HostTensor], loan: Loan, device: torch.device) -> list[Any]:
     operands = order.request.operands
     inputs: list[Any] = [None] * len(operands)
@@ -70,9 +57,9 @@ def _load(order: Order, uploads: Sequence[codec.HostTensor], loan: Loan, device:
         inputs[position] = transfer.load(upload, device)
     for position in order.numbers:
         outline = operands[position].outline
-        inputs[position] = _number(outline.number, outline.spec.dtype, device)
+        inputs[position] = np.frombuffer(outline.number, outline.spec.dtype.storage).item()
     for position, entry in loan.borrowed.items():
-        inputs[position] = entry.value
+        inputs[position] = detached(entry.value) if cuda_streams.is_passing() else entry.value
     return inputs
 
 
@@ -90,6 +77,26 @@ def check_live_values_fit(order: Order, wishes: Flush, loan: Loan) -> None:
 
 
 def compute(
+    order: Order,
+    uploads: Sequence[codec.HostTensor],
+    loan: Loan,
+    budget: Budget,
+    device: torch.device,
+    streams: CudaStreams | None,
+) -> Outcome:
+    if streams is None:
+        return _compute(order, uploads, loan, budget, device)
+    with streams.for_call(is_short=order.routine.is_short):
+        if not cuda_streams.is_passing():
+            return _compute(order, uploads, loan, budget, device)
+        # The main stream could reuse the memory of a donated operand while this one still reads it.
+        loan.hold_until_end()
+        outcome = _compute(order, uploads, loan, budget, device)
+        streams.hand_over(derived.tensors_in(loan.added_values()))
+        return outcome
+
+
+def _compute(
     order: Order, uploads: Sequence[codec.HostTensor], loan: Loan, budget: Budget, device: torch.device
 ) -> Outcome:
     inputs, plan = _load(order, uploads, loan, device), order.request.plan

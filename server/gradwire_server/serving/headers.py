@@ -7,6 +7,7 @@ from gradwire_protos.ir.program import Program
 from gradwire_protos.ir.spec import Spec
 from gradwire_protos.wire.requests import RememberedPrograms, Request, read_request
 from gradwire_protos.wire.rpcs import Rpc
+from gradwire_server import backend
 from gradwire_server.engine.plans import Plans, Prepared
 from gradwire_server.engine.routines import Routine
 from gradwire_server.memory import prediction
@@ -60,7 +61,9 @@ class Headers:
             (stored if operand.outline.kept_as else numbers if operand.outline.number else uploaded).append(position)
         plan, flush = request.plan, request.flush
         sent = [plan.outputs[position] for position in flush.send] if flush else plan.outputs
-        footprint = found[0].footprint(frozenset(flush.donated) if flush else frozenset())
+        # A short call on a GPU may pass a long one, and then frees nothing before it ends.
+        frees = flush and not (found[0].routine.is_short and backend.active().is_cuda)
+        footprint = found[0].footprint(frozenset(flush.donated if flush and frees else ()))
         needs = prediction.needs_of(footprint, [plan.inputs[position] for position in uploaded], sent, self._window)
         upload_bytes = sum([request.operands[position].nbytes for position in uploaded])
         return Order(request, found[0].routine, needs, tuple(stored), tuple(numbers), tuple(uploaded), upload_bytes)

@@ -29,6 +29,7 @@ class Loan:
         # By the position of their operand.
         self.borrowed: dict[int, Entry] = {}
         self._added: list[Entry] = []
+        self._held: list[Entry] = []
 
     def borrow(self, operands: Sequence[Announced], positions: Sequence[int]) -> None:
         for position in positions:
@@ -41,6 +42,13 @@ class Loan:
     def forget(self, position: int) -> None:
         """Drops a borrowed entry from the store."""
         self._store.release(self._owner, [self.borrowed.pop(position).id])
+
+    def hold_until_end(self) -> None:
+        """Keeps the memory of the borrowed entries, even of those that the store then forgets."""
+        self._held = list(self.borrowed.values())
+
+    def added_values(self) -> tuple[Value, ...]:
+        return tuple([entry.value for entry in self._added])
 
     def capacity(self) -> int:
         return self._store.limit - self._store.protected_from(self._owner)
@@ -65,6 +73,7 @@ class Loan:
         return sizes
 
     def end(self) -> None:
+        self._held = []
         if self.borrowed or self._added:
             self._store.give_back(self._owner, [*self.borrowed.values(), *self._added])
             self.borrowed, self._added = {}, []

@@ -14,7 +14,7 @@ from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.pattern import Compressed, Pattern
 from gradwire_server.torch_types import is_inexact
 
-_INTEGER_BLOCK = 1 << 18
+INTEGER_BLOCK = 1 << 18
 # A kernel adds a row's terms one after the other, which is slow and loses digits in a long row.
 # So longer rows than this are multiplied in pieces, and a second product adds the pieces up.
 PIECE = 256
@@ -91,7 +91,7 @@ def unread(like: Tensor, *shape: int) -> Tensor:
 
 
 def _blocks(matrix: Matrix, width: int) -> list[slice]:
-    step = max(_INTEGER_BLOCK // width, 1)
+    step = max(INTEGER_BLOCK // width, 1)
     return [slice(start, start + step) for start in range(0, len(matrix), step)]
 
 

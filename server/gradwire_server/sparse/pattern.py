@@ -63,6 +63,12 @@ class Pattern(Memo):
         shape = (prod(self.shape[:-1]), self.shape[-1])
         return self.derive("compressed", lambda: Compressed.of_sorted(*divide(self.keys, shape[1]), shape))
 
+    def detached(self) -> "Pattern":
+        given = self._given
+        return Pattern(
+            self.shape, given.detach() if isinstance(given, Tensor) else Compressed(*map(Tensor.detach, given))
+        )
+
     def reshaped(self, shape: Shape) -> "Pattern":
         return self if shape == self.shape else Pattern(shape, self.keys)
 

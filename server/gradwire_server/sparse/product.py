@@ -21,8 +21,9 @@ from gradwire_server.kernels.registry import Budget, Context
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.matrix import matrix_of, unread
 from gradwire_server.sparse.pattern import Compressed, Pattern
-from gradwire_server.sparse.sums import Totals, add_up
+from gradwire_server.sparse.sums import add_up
 from gradwire_server.sparse.tensor import Sparse
+from gradwire_server.sparse.totals import Totals
 from gradwire_server.torch_types import is_inexact
 
 _BLOCK_TERMS = 1 << 20

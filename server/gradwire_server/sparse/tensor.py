@@ -93,6 +93,18 @@ def map_values(value: Value, function: Callable[[Tensor], Tensor]) -> Value:
     return value.with_values(mapped) if isinstance(value, Sparse) else mapped
 
 
+def coalesced(value: Value) -> Value:
+    return value.coalesced() if isinstance(value, Sparse) else value
+
+
+def detached(value: Value) -> Value:
+    """The same memory, with none of the forms that were derived from it."""
+    if isinstance(value, Tensor):
+        return value.detach()
+    slots = None if value.slots is None else value.slots.detach()
+    return Sparse(value.pattern.detached(), value.values.detach(), slots)
+
+
 def dense_form(value: Value) -> Tensor:
     return value.to_dense() if isinstance(value, Sparse) else value
 

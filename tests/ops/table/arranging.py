@@ -19,17 +19,18 @@ def pad_edges(x, pad, mode):
     return x.reshape(-1)[np.pad(np.arange(x.numel()).reshape(x.shape), widths, NUMPY_MODES[mode])]
 
 
-def beside(name, expected, gives, **attributes):
+def beside(name, expected, gives, *numbers, **attributes):
     """A factory has no operand, so it is added to one."""
 
     def method(remote, x):
-        return remote.fuse(lambda x: remote.add(x, remote._apply(name, **attributes)))(x)
+        return remote.fuse(lambda x: remote.add(x, remote._apply(name, *numbers, **attributes)))(x)
 
     return Row(name, lambda x: x + expected, [Sample(D(3))], gives=gives, method=method)
 
 
 ROWS = [
     beside("full", torch.ones(2, 3, dtype=torch.bool), widened, shape=(2, 3), value=1, dtype=dtypes.BOOL),
+    beside("fill", torch.ones(2, 3, dtype=torch.bool), widened, 2.5, shape=(2, 3), dtype=dtypes.BOOL),
     beside("arange", torch.tensor([0, 1, 2]), summed, count=3),
     like_torch(
         "broadcast_to",

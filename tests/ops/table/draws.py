@@ -3,7 +3,7 @@
 import torch
 
 from tests.ops.operands import TYPES, D
-from tests.ops.table.row import Row, Sample, applied
+from tests.ops.table.row import Row, Sample, applied, float_row
 from tests.support.servers import DEVICE
 
 SEEDS = (torch.int32, torch.int64)
@@ -23,7 +23,24 @@ def bernoulli(chance, shape, generator, device):
     return torch.empty(shape, dtype=torch.bool, device=device).bernoulli_(chance, generator=generator)
 
 
+def dropped(name):
+    """Where the mask is false the result is zero, so this gives the same whatever was drawn."""
+
+    def method(remote, x, seed, p):
+        kept, mask = remote._apply(name, x, seed, p=p)
+        return remote.where(mask, kept, remote.add(kept, remote.div(x, 1 - p)))
+
+    return method
+
+
 ROWS = [
+    float_row(
+        "dropout",
+        lambda x, seed, p: x / (1 - p),
+        [Sample(D(4, 9), 5, p=0.5)],
+        [(Sample(D(3), 5, p=1.0), "p is 1")],
+        dropped,
+    ),
     draw("random.uniform", lambda shape, **how: torch.rand(shape, **how), torch.float32, Sample(D(), shape=(3, 4))),
     draw("random.normal", lambda shape, **how: torch.randn(shape, **how), torch.float32, Sample(D(), shape=(3, 4))),
     draw(

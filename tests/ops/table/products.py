@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from tests.ops import references
-from tests.ops.operands import D, S
-from tests.ops.table.row import INEXACT, Row, Sample, floating, sparse_among
+from tests.ops.operands import EXACT, D, S
+from tests.ops.table.row import INEXACT, Row, Sample, applied, floating, sparse_among
 
 
 def rows_used(a, b):
@@ -120,6 +120,20 @@ ROWS = [
         torch.matmul,
         [Sample(D(3, 4), D(4, 2)), Sample(D(2, 1, 3, 4), D(3, 4, 2)), Sample(D(4), D(4)), Sample(D(3, 0), D(0, 2))],
         [(Sample(D(3, 4), D(3)), "a has 4 columns but b has 3 rows"), (Sample(D(), D(3)), "a and b")],
+    ),
+    Row(
+        "addmm",
+        lambda a, b, addend=0, alpha=1, beta=1: alpha * a @ b + beta * addend,
+        [
+            Sample(D(3, 4), D(4, 2), D(2)),
+            Sample(D(2, 3, 4), D(2, 4, 2), D(3, 1), alpha=0.5, beta=2),
+            Sample(D(3, 4), D(4, 2), alpha=-2),
+            Sample(D(2, 3, 1), D(2, 1, 2)),
+            Sample(D(3, 0), D(0, 2), D(3, 2), beta=0.5),
+        ],
+        [(Sample(D(3, 4), D(4)), "matrices of one batch"), (Sample(D(1, 4), D(4, 2), D(3, 2)), "does not broadcast")],
+        refused_types=EXACT,
+        method=applied("addmm"),
     ),
     Row(
         "einsum",

@@ -74,6 +74,7 @@ class Row:
     exact: bool = False
     # The op that the method calls, if it has another name.
     op: str | None = None
+    is_differentiable: bool = True
 
     def call(self, remote, sample, tensors):
         method = partial(self.method, remote) if self.method else operator.attrgetter(self.name)(remote)
@@ -118,3 +119,18 @@ def traced(function):
 def applied(name):
     """A call to an op that has no public method of its own."""
     return lambda remote, *operands, **attributes: remote._apply(name, *operands, **attributes)
+
+
+def result_of(name, position=0):
+    """The same for an op of several results."""
+    return lambda *args, **options: applied(name)(*args, **options)[position]
+
+
+def real_row(name, reference, samples, refusals=()):
+    """For an op that takes any real type, and gives a floating one."""
+    return Row(name, reference, samples, refusals, floating, COMPLEX, method=applied(name))
+
+
+def float_row(name, reference, samples, refusals=(), method=result_of, **facts):
+    """For an op that takes only real floating types."""
+    return Row(name, reference, samples, refusals, refused_types=EXACT + COMPLEX, method=method(name), **facts)

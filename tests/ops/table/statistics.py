@@ -7,7 +7,7 @@ import torch
 
 from tests.ops import references
 from tests.ops.operands import COMPLEX, D, S
-from tests.ops.table.row import Row, Sample, applied, boolean, floating, real, same, summed
+from tests.ops.table.row import NUMBERS, Row, Sample, applied, boolean, floating, real, result_of, same, summed
 
 X = D(2, 3, 4)
 DIM_REFUSALS = [(Sample(D(3, 4), 2), "dim is 2"), (Sample(S(3, 4)), "x must be dense")]
@@ -133,6 +133,20 @@ ROWS = [
     scan("softmax", floating, refused_types=COMPLEX),
     picked("sort", "values", same, *SORTS, reference=stable_sort),
     picked("sort", "indices", index, *SORTS, reference=stable_sort),
+    Row(
+        "topk",
+        lambda x, k, dim=-1, largest=True: x.sort(dim, descending=largest).values.narrow(dim, 0, k),
+        [
+            Sample(D(3, 5, values="distinct"), k=2, only=NUMBERS),
+            Sample(D(4, 2, values="distinct"), k=3, dim=0, largest=False, only=NUMBERS),
+            Sample(D(2, 6), k=3, only=[torch.bool]),
+            Sample(D(3), k=0),
+        ],
+        [(Sample(D(3), k=4), "k is 4")],
+        same,
+        COMPLEX,
+        method=result_of("topk"),
+    ),
     Row(
         "searchsorted",
         searchsorted,

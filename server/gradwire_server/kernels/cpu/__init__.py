@@ -6,6 +6,7 @@ from torch import Tensor
 
 from gradwire_server.backend import Backend
 from gradwire_server.kernels.cpu import descent, keys, merging, middles, multiply, product
+from gradwire_server.kernels.cpu.attention import FlashAttention
 from gradwire_server.kernels.cpu.blocks import THREADS
 from gradwire_server.kernels.plain import products
 
@@ -24,6 +25,7 @@ def _mkl_workspace(spectrum_bytes: int, awkward_line_bytes: int) -> int:
 CPU = Backend(
     name="cpu",
     defers_checks=False,
+    comparable=lambda values: values,
     quotient=keys.quotient,
     sort_keys=keys.sort_keys,
     sort_workspace=lambda count, length, itemsize: min(count, THREADS * length) * (8 + itemsize),
@@ -44,4 +46,5 @@ CPU = Backend(
     fft_lock=nullcontext(),
     fft_workspace=_mkl_workspace,
     needs_hermitian_input=False,
+    fused_attention=FlashAttention(),
 )

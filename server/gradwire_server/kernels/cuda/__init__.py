@@ -9,14 +9,22 @@ import torch
 from torch import Tensor
 
 from gradwire_protos.ir.spec import Shape
-from gradwire_server.backend import Backend, Middles
-from gradwire_server.kernels.cuda import cusparse
+from gradwire_server import backend
+from gradwire_server.backend import AttentionForm, Backend, Middles
+from gradwire_server.kernels.cuda import cusparse, efficient_attention
 from gradwire_server.kernels.cuda.checked import Checked
 from gradwire_server.kernels.plain import descent, keys, middles
+from gradwire_server.sparse import totals
 
 # A slice of up to this many values fits in the registers of one program.
 LONGEST_SHORT_SLICE = 4096
 _CG_STEPS_PER_LOOK = 32
+_LONGEST_BLOCK_SORT = 4096
+# The most blocks in the second or third dim of a grid.
+_LONGEST_GRID = 65_535
+# How torch cuts up a reduction: a block works on this many results, and alone on up to this many values of each.
+_LANES = 128
+_LONGEST_UNSHARED_REDUCTION = 1000
 
 
 def _accumulate(totals: Tensor, slots: Tensor, terms: Tensor) -> None:
@@ -25,6 +33,11 @@ def _accumulate(totals: Tensor, slots: Tensor, terms: Tensor) -> None:
         totals.index_put_((slots,), terms, accumulate=True)
     else:
         totals.index_add_(0, slots, terms)
+
+
+def _sort_workspace(count: int, length: int, itemsize: int) -> int:
+    """A second buffer of the values and their positions. Long slices are sorted all together, and then by slice."""
+    return count * (38 + 3 * itemsize if _LONGEST_BLOCK_SORT < length < count else 2 * (8 + itemsize))
 
 
 def _cufft_workspace(spectrum_bytes: int, awkward_line_bytes: int) -> int:
@@ -36,10 +49,10 @@ def _cufft_workspace(spectrum_bytes: int, awkward_line_bytes: int) -> int:
 PLAIN = Backend(
     name="plain",
     defers_checks=True,
+    comparable=keys.comparable,
     quotient=keys.quotient,
     sort_keys=keys.sort_keys,
-    # A second buffer of the values and of their positions, and as much again to sort by slice.
-    sort_workspace=lambda count, length, itemsize: 2 * count * (8 + itemsize),
+    sort_workspace=_sort_workspace,
     require_sortable=keys.require_sortable,
     offsets=keys.offsets,
     union=keys.union,
@@ -61,8 +74,58 @@ PLAIN = Backend(
 )
 
 
+class _EfficientAttention:
+    """A variant that has passed goes on serving after another fails, so that backward drops what forward dropped."""
+
+    forward = staticmethod(efficient_attention.forward)
+    backward = staticmethod(efficient_attention.backward)
+    dropout_mask = staticmethod(efficient_attention.dropout_mask)
+
+    def __init__(self, device: torch.device) -> None:
+        self.checked = Checked("attention", efficient_attention.__name__, efficient_attention.run_plain, device)
+        has_bfloat16 = torch.cuda.get_device_capability(device) >= (8, 0)
+        self._types = (torch.float32, torch.float16, *[torch.bfloat16] * has_bfloat16)
+
+    def _takes(self, form: AttentionForm) -> bool:
+        unit = efficient_attention.ALIGNMENT // form.dtype.itemsize
+        is_aligned = not (form.features % unit or form.value_features % unit)
+        return form.dtype in self._types and is_aligned and max(form.batch, form.heads) <= _LONGEST_GRID
+
+    def suits(self, form: AttentionForm, *, for_bias: bool = False) -> bool:
+        return self._takes(form) and not self.checked.fault
+
+    def serves(self, form: AttentionForm, *, for_bias: bool = False) -> bool:
+        return self._takes(form) and self.checked.passes(efficient_attention.Variant(form.dtype, *form[3:]))
+
+
+def _reduce_workspace(most_blocks: int, values: int, results: int, itemsize: int) -> int:
+    """torch shares a long reduction among blocks until the device is full, and gives each block a row for each lane."""
+    if values < _LONGEST_UNSHARED_REDUCTION * results:
+        return 0
+    to_fill_the_device = min(2 * values * min(results, _LANES) ** 2 // _LANES**2, 2 * most_blocks * _LANES**2)
+    return itemsize * (max(to_fill_the_device, values // 4) + results * _LANES)
+
+
+def without_triton(device: torch.device) -> Backend:
+    if device.type != "cuda":
+        return PLAIN
+    fused, properties = _EfficientAttention(device), torch.cuda.get_device_properties(device)
+    most_blocks = properties.multi_processor_count * properties.max_threads_per_multi_processor // _LANES
+    return replace(
+        PLAIN,
+        is_cuda=True,
+        fused_attention=fused,
+        reduce_workspace=partial(_reduce_workspace, most_blocks),
+        hand_written=lambda: {"attention": fused.checked.state("fused")},
+    )
+
+
 def with_triton(device: torch.device) -> Backend:
     """Builds the hand-written kernels, and compares each with its plain version on this device."""
+    plain = without_triton(device)
+    # The plain sums that a kernel is compared with ask the active side how to accumulate.
+    backend.activate(plain)
+    sums = Checked("sums by index", f"{__name__}.triton_sums", totals.add_runs, device)
     short = Checked("nanmedian of short slices", f"{__name__}.triton_short_middles", PLAIN.find_middles, device)
     long = Checked("nanmedian of long slices", f"{__name__}.triton_long_middles", PLAIN.find_middles, device)
     multiply = Checked("sparse times dense", f"{__name__}.triton_multiply", PLAIN.multiply, device)
@@ -75,13 +138,15 @@ def with_triton(device: torch.device) -> Backend:
         if for_length(length).fault:
             return PLAIN.middles_workspace(shape, itemsize, with_positions)
         # Selection keeps 256 counts for each byte of a slice's type, and three numbers for each chunk.
-        return 0 if for_length(length) is short else outer * inner * (2048 * itemsize + 24) + prod(shape) // 256
+        return 0 if for_length(length) is short else outer * inner * (2048 * itemsize + 24) + prod(shape) // 128
 
     return replace(
-        PLAIN,
+        plain,
         name="cuda",
+        add_runs=sums,
+        adds_runs_in_place=lambda: not sums.fault,
         multiply=multiply,
         find_middles=lambda slices, with_positions: for_length(slices.shape[1])(slices, with_positions),
         middles_workspace=middles_workspace,
-        hand_written=lambda: {kernel.name: kernel.state() for kernel in (short, long, multiply)},
+        hand_written=lambda: {each.name: each.state() for each in (short, long, multiply, sums)} | plain.hand_written(),
     )

@@ -1,4 +1,4 @@
-"""Hand-written kernels that serve only after they have agreed with the plain version, on the device at hand."""
+"""Kernels that serve only after they have agreed with the plain version, on the device at hand."""
 
 import importlib
 import threading
@@ -52,12 +52,17 @@ class Checked(Generic[R]):
             self._try(self._kernel.FIRST)
 
     def __call__(self, *arguments: Any) -> R:
-        if not self.fault and (variant := self._kernel.variant_of(*arguments)) not in self._passed:
+        is_served = not self.fault and self.passes(self._kernel.variant_of(*arguments))
+        result: R = (self._kernel.run if is_served else self._plain)(*arguments)
+        return result
+
+    def passes(self, variant: Hashable) -> bool:
+        """Whether the variant has agreed, now or before."""
+        if not self.fault and variant not in self._passed:
             with self._lock:
                 if not self.fault and variant not in self._passed:
                     self._try(variant)
-        result: R = (self._plain if self.fault else self._kernel.run)(*arguments)
-        return result
+        return variant in self._passed
 
     def _try(self, variant: Hashable) -> None:
         kernel = self._kernel
@@ -80,5 +85,5 @@ class Checked(Generic[R]):
         self.fault = fault
         log.warning("kernel_replaced_by_plain", kernel=self.name, because=fault)
 
-    def state(self) -> str:
-        return f"plain, because {self.fault.splitlines()[0][:200]}" if self.fault else "triton"
+    def state(self, in_use: str = "triton") -> str:
+        return f"plain, because {self.fault.splitlines()[0][:200]}" if self.fault else in_use

@@ -8,6 +8,11 @@ from gradwire_protos.errors import LimitExceeded
 LONGEST_SORT = 2**31 - 1
 
 
+def comparable(values: Tensor) -> Tensor:
+    """CUDA's radix sort goes by bits: it would put -0 before 0, and a NaN with its sign bit set first."""
+    return (values + 0.0).nan_to_num_(torch.nan, torch.inf, -torch.inf) if values.is_floating_point() else values
+
+
 def quotient(keys: Tensor, divisor: int) -> Tensor:
     return keys.div(divisor, rounding_mode="trunc")
 

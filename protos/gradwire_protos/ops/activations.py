@@ -1,0 +1,98 @@
+"""Activations, and the gradients that torch's autograd asks for by name, so that each is one pass over memory."""
+
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.spec import Spec
+from gradwire_protos.ops.common import arithmetic_type, broadcast, require, require_real, wrap_dim
+from gradwire_protos.ops.functions import real_floating
+from gradwire_protos.ops.registry import op, pointwise
+
+
+def _require_finite(**attributes: float) -> None:
+    is_finite = all(abs(value) < 1e38 for value in attributes.values())
+    require(is_finite, f"{' and '.join(attributes)} must be finite in float32")
+
+
+pointwise("silu", "log_sigmoid", "mish", "hardswish", "hardsigmoid", sparse=False)(real_floating)
+
+
+@pointwise("softplus", sparse=False)
+def softplus(x: Spec, *, beta: float = 1.0, threshold: float = 20.0) -> Spec:
+    _require_finite(beta=beta, threshold=threshold)
+    return real_floating(x)
+
+
+@pointwise("gelu", sparse=False)
+def gelu(x: Spec, *, approximate: str = "none") -> Spec:
+    require(approximate in ("none", "tanh"), f"approximate is {approximate!r}; expected 'none' or 'tanh'")
+    return real_floating(x)
+
+
+@pointwise("leaky_relu", sparse=False)
+def leaky_relu(x: Spec, *, negative_slope: float = 0.01) -> Spec:
+    return real_floating(x)
+
+
+@pointwise("elu", sparse=False)
+def elu(x: Spec, *, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Spec:
+    """`scale * x` where `x` is positive, and elsewhere `scale * alpha * expm1(input_scale * x)`."""
+    _require_finite(alpha=alpha, scale=scale, input_scale=input_scale)
+    return real_floating(x)
+
+
+@pointwise("sigmoid_backward", "tanh_backward", sparse=False)
+def gradient_by_result(cotangent: Spec, result: Spec) -> Spec:
+    return Spec(dtypes.inexact(arithmetic_type(cotangent, result)), broadcast(cotangent.shape, result.shape))
+
+
+def _real_gradient(cotangent: Spec, x: Spec, **attributes: float) -> Spec:
+    require_real(cotangent, "cotangent")
+    require_real(x)
+    _require_finite(**attributes)
+    return gradient_by_result(cotangent, x)
+
+
+@pointwise("threshold_backward", sparse=False)
+def threshold_backward(cotangent: Spec, x: Spec, *, threshold: float = 0.0) -> Spec:
+    """Zero where `x` is at most the threshold, and elsewhere the cotangent."""
+    return _real_gradient(cotangent, x, threshold=threshold)
+
+
+@pointwise("leaky_relu_backward", sparse=False)
+def leaky_relu_backward(cotangent: Spec, x: Spec, *, negative_slope: float = 0.01) -> Spec:
+    return _real_gradient(cotangent, x, negative_slope=negative_slope)
+
+
+@pointwise("hardtanh_backward", sparse=False)
+def hardtanh_backward(cotangent: Spec, x: Spec, *, low: float = -1.0, high: float = 1.0) -> Spec:
+    """The cotangent where `x` lies strictly between the bounds, and elsewhere zero."""
+    return _real_gradient(cotangent, x, low=low, high=high)
+
+
+@pointwise("elu_backward", sparse=False)
+def elu_backward(
+    cotangent: Spec,
+    x: Spec,
+    *,
+    alpha: float = 1.0,
+    scale: float = 1.0,
+    input_scale: float = 1.0,
+    is_result: bool = False,
+) -> Spec:
+    """With `is_result`, `x` is what `elu` gave."""
+    require(not (is_result and alpha < 0), "with a negative alpha, the result hides the sign of the operand")
+    return _real_gradient(cotangent, x, alpha=alpha, scale=scale, input_scale=input_scale)
+
+
+@op("softmax_backward", "log_softmax_backward", sparse=False)
+def softmax_backward(cotangent: Spec, result: Spec, *, dim: int) -> Spec:
+    require(cotangent.shape == result.shape, "cotangent and result must have one shape")
+    wrap_dim(dim, result.ndim)
+    return _real_gradient(cotangent, result)
+
+
+@pointwise("masked_scale", reads={0: (1,)}, sparse=False)
+def masked_scale(x: Spec, mask: Spec, *, scale: float = 1.0) -> Spec:
+    """`x * mask * scale`, which is the gradient of dropout."""
+    require(mask.dtype is dtypes.BOOL and mask.shape == x.shape, "mask must be bool, and of the shape of x")
+    _require_finite(scale=scale)
+    return real_floating(x)

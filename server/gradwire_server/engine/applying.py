@@ -1,0 +1,133 @@
+"""Compiles one op: its kernel, the conversions of its operands, and the memory that its results may take over."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.dtypes import Number
+from gradwire_protos.ir.op import Mixing
+from gradwire_protos.ir.planning import Step
+from gradwire_protos.ir.program import Apply
+from gradwire_protos.ir.spec import Layout, Spec
+from gradwire_server import constants
+from gradwire_server.engine import reuse
+from gradwire_server.engine.execution import Execution, Path, located
+from gradwire_server.engine.routines import Instruction, Registers
+from gradwire_server.kernels import KERNELS
+from gradwire_server.kernels.registry import Context, Kernel, computing_type
+from gradwire_server.kernels.shortcuts import shortcut_of
+from gradwire_server.sparse.tensor import Sparse, Value, coalesced, map_values, values_of
+from gradwire_server.torch_types import TORCH, cast
+
+Conversion = Callable[[Any, torch.device], Value]
+
+
+def context_maker(
+    step: Step, path: Path, dtype: torch.dtype, *, graph_only: bool = False, wanted: tuple[int, ...] = ()
+) -> Callable[..., Context]:
+    """It takes the execution, and optionally the fields that follow that."""
+    explain = partial(located, path, step)
+    return partial(Context, step.operands, step.results[0], step.results, dtype, graph_only, wanted, explain)
+
+
+def compile_op(
+    step: Step, first: int, path: Path, spare: Sequence[int], is_differentiated: bool, graph_only: bool
+) -> Instruction:
+    """`first` is the register of its first result. The `spare` registers hold values that it is the last to read."""
+    assert isinstance(step.node, Apply)
+    kernel, inputs, spec = KERNELS[step.node.name], step.node.inputs, step.results[0]
+    forward = partial(kernel.forward, **step.node.params) if step.node.params else kernel.forward
+    computed_in = computing_type(step, is_differentiated)
+    make_context = context_maker(step, path, computed_in, graph_only=graph_only)
+    conversions = [(i, each) for i, x in enumerate(step.operands) for each in _conversions(x, kernel, computed_in)]
+    reusable, overwritable = reuse.candidates(step, spare, computed_in), reuse.overwritable(step, spare)
+    dtype, shape = TORCH[spec.dtype] if len(step.results) == 1 and not spec.is_sparse else None, spec.shape
+    strides_follow = inputs if step.node.op.mixes is Mixing.NOTHING else ()
+    if not reusable and (call := shortcut_of(step, computed_in)):
+        return _calling(call, step, first, computed_in)
+    results = slice(first, first + len(step.results))
+
+    def instruction(execution: Execution, registers: Registers) -> None:
+        # What nothing else holds is found first, since the list of operands will hold everything.
+        if overwritable:
+            context = make_context(execution, None, reuse.unshared(registers, inputs, overwritable))
+        elif reusable:
+            context = make_context(execution, reuse.spare_buffer(registers, reusable, strides_follow))
+        else:
+            context = make_context(execution)
+        operands = [registers[number] for number in inputs]
+        for position, convert in conversions:
+            operands[position] = convert(operands[position], execution.device)
+        if context.spare:
+            # Some of torch's fused kernels write without counting it, which would leave derived forms in force.
+            torch.autograd.graph.increment_version([operands[position] for position in context.spare])
+        result = forward(context, *operands)
+        if type(result) is Tensor and result.dtype is dtype and result.shape == shape:
+            registers[first] = result
+        else:
+            registers[results] = _as_promised(step, result if isinstance(result, tuple) else (result,))
+
+    return instruction
+
+
+def _calling(call: Callable[..., Tensor], step: Step, first: int, dtype: torch.dtype) -> Instruction:
+    inputs, is_number = step.node.inputs, [x.layout is Layout.SCALAR for x in step.operands]
+    x, y = inputs[0], inputs[-1]
+
+    def of_one(execution: Execution, registers: Registers) -> None:
+        registers[first] = call(registers[x])
+
+    def of_two(execution: Execution, registers: Registers) -> None:
+        registers[first] = call(registers[x], registers[y])
+
+    def of_a_number_and_one(execution: Execution, registers: Registers) -> None:
+        registers[first] = call(constants.real_on_host(registers[x], dtype), registers[y])
+
+    def of_one_and_a_number(execution: Execution, registers: Registers) -> None:
+        registers[first] = call(registers[x], constants.real_on_host(registers[y], dtype))
+
+    def of_several(execution: Execution, registers: Registers) -> None:
+        registers[first] = call(*[registers[number] for number in inputs])
+
+    if any(is_number):
+        return of_a_number_and_one if is_number[0] else of_one_and_a_number
+    return {1: of_one, 2: of_two}.get(len(inputs), of_several)
+
+
+def _conversions(operand: Spec, kernel: Kernel, dtype: torch.dtype) -> list[Conversion]:
+    if operand.layout is Layout.SCALAR:
+        return [] if kernel.takes_numbers else [partial(_number_as_tensor, dtype, kernel.promotes)]
+    conversions: list[Conversion] = [lambda x, device: coalesced(x)] if operand.is_sparse else []
+    own = TORCH[operand.dtype]
+    # An op such as abs takes a complex operand to a real result.
+    if kernel.promotes and own != dtype and (dtype.is_complex or not own.is_complex):
+        conversions.append(lambda x, device: _cast_value(x, dtype))
+    return conversions
+
+
+def _number_as_tensor(dtype: torch.dtype, promotes: bool, number: Number, device: torch.device) -> Tensor:
+    """In the type that the kernel would convert it to, unless the kernel is to judge a number that this cannot hold."""
+    own = TORCH[dtypes.of_number(number)]
+    if dtype.is_floating_point or dtype.is_complex or dtype is torch.bool:
+        is_held = torch.can_cast(own, dtype)
+    else:
+        is_held = isinstance(number, int) and torch.iinfo(dtype).min <= number <= torch.iinfo(dtype).max
+    return constants.on_device(number, dtype if promotes or is_held else own, device)
+
+
+def _cast_value(value: Value, dtype: torch.dtype) -> Value:
+    return value if values_of(value).dtype == dtype else map_values(value, partial(cast, dtype=dtype))
+
+
+def _as_promised(step: Step, results: Iterable[Value]) -> list[Value]:
+    """The results in the types of the op's rule."""
+    promised = []
+    for result, spec in zip(results, step.results, strict=True):
+        if result.shape != spec.shape or isinstance(result, Sparse) != spec.is_sparse:
+            raise RuntimeError(f"{step.node.name} gave shape {tuple(result.shape)}, but its rule promised {spec}")
+        promised.append(_cast_value(result, TORCH[spec.dtype]))
+    return promised

@@ -1,0 +1,161 @@
+"""Turns a plan into straight-line instructions, with every choice that needs no data made once.
+
+An instruction is a closure. Nothing of a client's program ever becomes source code.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+
+from torch import Tensor
+
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.planning import Plan, Step
+from gradwire_protos.ir.program import Apply, Vjp
+from gradwire_server import backend
+from gradwire_server.engine import applying, differentiation, effort, tf32
+from gradwire_server.engine.execution import Execution, Path
+from gradwire_server.engine.routines import Instruction, Registers, Routine
+from gradwire_server.kernels import KERNELS, has_rule
+from gradwire_server.kernels.registry import lone_op
+from gradwire_server.memory import costs, prediction
+from gradwire_server.sparse.tensor import Sparse, values_of
+
+# Asking whether the caller is still there costs as much as a tiny op, so a run of those shares one check.
+_EFFORT_BETWEEN_CHECKS = 1 << 15
+
+
+def compile_plan(plan: Plan, path: Path = (), variables: Collection[int] = (), *, graph_only: bool = False) -> Routine:
+    """For a plan within a Vjp, `variables` are the inputs that autograd follows."""
+    steps, followed = [], set(variables)
+    first, unchecked = len(plan.inputs), float(_EFFORT_BETWEEN_CHECKS)
+    for position, (step, finished) in enumerate(zip(plan.steps, plan.finished, strict=True)):
+        results, place = range(first, first + len(step.results)), (*path, position)
+        tracked = [i for i, number in enumerate(step.node.inputs) if number in followed]
+        if tracked and step.node.passes_gradient:
+            followed.update(number for number, x in zip(results, step.results, strict=True) if x.dtype.is_inexact)
+        if step.inner is None:
+            # Autograd may have saved any value of a plan that it follows.
+            spare = () if path else finished
+            instruction = applying.compile_op(step, first, place, spare, bool(tracked), graph_only)
+        else:
+            instruction = _compile_vjp(step, first, place, tracked)
+        if _may_waste_memory(step):
+            instruction = _trimming(instruction, results)
+        if not path and (allows_tf32 := _tf32_setting(step)) is not None:
+            instruction = _at_precision(instruction, allows_tf32)
+        if step.has_uncounted_operand:
+            instruction = _admitted_again(instruction, step, len(path))
+        if not path and any(x.is_sparse for each in _nested(step) for x in (*each.operands, *each.results)):
+            instruction = _returning_claims(instruction, step, results)
+        cost = effort.of_step(step)
+        if unchecked + cost >= _EFFORT_BETWEEN_CHECKS:
+            instruction, unchecked = _checking_caller(instruction), 0
+        unchecked += cost
+        steps.append((instruction, tuple(finished)))
+        first = results.stop
+    return Routine(plan, tuple(steps), (None,) * (first - len(plan.inputs)), path, effort.is_short(plan))
+
+
+def _compile_vjp(step: Step, first: int, path: Path, tracked: Sequence[int]) -> Instruction:
+    """If any operand is `tracked`, an enclosing Vjp will differentiate these gradients in turn."""
+    node = step.node
+    assert isinstance(node, Vjp) and step.inner is not None
+    if has_rule(node, is_nested=bool(tracked)):
+        differentiate = differentiation.by_rule(step, path)
+    else:
+        variables = {*node.wanted, *(position for position in tracked if position < node.program.arity)}
+        inner = compile_plan(step.inner, path, variables, graph_only=lone_op(node) is not None)
+        differentiate = partial(differentiation.by_autograd, node, inner)
+    inputs, results = node.inputs, slice(first, first + len(step.results))
+
+    def instruction(execution: Execution, registers: Registers) -> None:
+        registers[results] = differentiate(execution, [registers[number] for number in inputs])
+
+    return instruction
+
+
+def _nested(step: Step) -> Iterator[Step]:
+    yield step
+    for inner in step.inner.steps if step.inner else ():
+        yield from _nested(inner)
+
+
+def _checking_caller(instruction: Instruction) -> Instruction:
+    def checking(execution: Execution, registers: Registers) -> None:
+        execution.check()
+        instruction(execution, registers)
+
+    return checking
+
+
+def _may_waste_memory(step: Step) -> bool:
+    """Whether a result may turn out to be a small part of a large block, as a transform's cropped gradient is."""
+    largest = max([spec.values_bytes for each in _nested(step) for spec in (*each.operands, *each.results)])
+    return largest >= costs.LARGE_BYTES and (step.inner is not None or not costs.Costs(step).is_view)
+
+
+def _trimming(instruction: Instruction, results: range) -> Instruction:
+    def trimming(execution: Execution, registers: Registers) -> None:
+        instruction(execution, registers)
+        for number in results:
+            result = registers[number]
+            if isinstance(result, Tensor) and 8 * result.untyped_storage().nbytes() > 9 * result.nbytes:
+                registers[number] = result.clone()
+
+    return trimming
+
+
+def _tf32_setting(step: Step) -> bool | None:
+    """Whether every product in the step allows TF32, or None if it has none that could use it."""
+    settings = [
+        bool(each.node.params.get("tf32"))
+        for each in _nested(step)
+        if isinstance(each.node, Apply)
+        and KERNELS[each.node.name].multiplies
+        and each.results[0].dtype in (dtypes.FLOAT32, dtypes.COMPLEX64, dtypes.FLOAT16, dtypes.BFLOAT16)
+    ]
+    return all(settings) if settings and backend.active().is_cuda else None
+
+
+def _at_precision(instruction: Instruction, allows_tf32: bool) -> Instruction:
+    def at_precision(execution: Execution, registers: Registers) -> None:
+        tf32.enter(allows_tf32)
+        execution.allows_tf32 = allows_tf32
+        try:
+            instruction(execution, registers)
+        finally:
+            execution.allows_tf32 = None
+            tf32.leave()
+
+    return at_precision
+
+
+def _admitted_again(instruction: Instruction, step: Step, derivatives: int) -> Instruction:
+    """For a step whose operands have a number of entries that only the run shows."""
+
+    def admitted(execution: Execution, registers: Registers) -> None:
+        operands = [registers[number] for number in step.node.inputs]
+        counts = [len(values_of(x)) if isinstance(x, Sparse) else None for x in operands]
+        execution.reserve(prediction.of_counted_step(step, counts, derivatives))
+        instruction(execution, registers)
+
+    return admitted
+
+
+def _returning_claims(instruction: Instruction, step: Step, results: range) -> Instruction:
+    """Gives back what the step claimed for its workspace, so that later steps can claim it again."""
+    uncounted = [
+        (n, spec) for n, spec in zip(results, step.results, strict=True) if spec.is_sparse and spec.nnz is None
+    ]
+
+    def returning(execution: Execution, registers: Registers) -> None:
+        before = execution.claimed
+        try:
+            instruction(execution, registers)
+        finally:
+            has_claimed, execution.claimed = execution.claimed > before, before
+        for number, spec in uncounted if has_claimed else ():
+            execution.claims[number] = prediction.of_counted_result(spec, len(values_of(registers[number])))
+            execution.reserve(execution.claims[number])
+
+    return returning

@@ -1,0 +1,145 @@
+"""Activations and their gradients."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gradwire_server import backend
+from gradwire_server.kernels.direct import unless_empty
+from gradwire_server.kernels.registry import Context, Halves, backward_of, kernel
+from gradwire_server.kernels.usage import Form, Keeps, Sizes, Usage, Use, by_type, copies, one_pass
+from gradwire_server.torch_types import cast, within_range, working_type
+
+aten = torch.ops.aten
+
+
+def _call(function: Callable[..., Tensor], context: Context, x: Tensor, **params: Any) -> Tensor:
+    return function(x, **params)
+
+
+def _gradient(function: Callable[..., Tensor], context: Context, cotangent: Tensor, x: Tensor, **params: Any) -> Any:
+    return (function(cotangent, cast(x, cotangent.dtype), **params),)
+
+
+def _hardsigmoid(x: Tensor) -> Tensor:
+    # torch has no second derivative of its own function.
+    return functional.relu6(x + 3) / 6 if x.requires_grad else functional.hardsigmoid(x)
+
+
+def _hardsigmoid_backward(cotangent: Tensor, x: Tensor) -> Any:
+    # torch's own has a slope in single precision, even for doubles.
+    return aten.hardtanh_backward.default(cotangent, x, -3, 3).div_(6)
+
+
+def _hardsigmoid_use(sizes: Sizes) -> Use:
+    return copies(2 * sizes.is_differentiated, 1, kept=1, form=Form.ONE_PASS)(sizes)
+
+
+# Those whose gradient torch makes from the operand, in one pass.
+_BY_OPERAND: dict[str, tuple[Callable[..., Tensor], Usage]] = {
+    "gelu": (functional.gelu, copies(keeps=Keeps.OPERANDS, second=4.5, form=Form.ROW_MAJOR)),
+    "silu": (functional.silu, one_pass(0, Keeps.OPERANDS, graph=4)),
+    "mish": (functional.mish, one_pass(0, Keeps.OPERANDS, graph=10, second=6)),
+    "softplus": (functional.softplus, one_pass(0, Keeps.OPERANDS, second=6.5)),
+    "hardswish": (functional.hardswish, one_pass(0, Keeps.OPERANDS)),
+    "hardsigmoid": (_hardsigmoid, _hardsigmoid_use),
+}
+for _name, (_function, _usage) in _BY_OPERAND.items():
+    kernel(_name, usage=_usage, halves=Halves.ALWAYS)(partial(_call, _function))
+    _backward = _hardsigmoid_backward if _name == "hardsigmoid" else getattr(aten, f"{_name}_backward").default
+    backward_of(_name, is_fused=True)(partial(_gradient, _backward))
+
+_LOG_SIGMOID = copies(1, kept=1, keeps=Keeps.OPERANDS, second=4, form=Form.ROW_MAJOR)
+kernel("log_sigmoid", usage=_LOG_SIGMOID, halves=Halves.FORWARD)(partial(_call, functional.logsigmoid))
+kernel("elu", usage=one_pass(0, Keeps.OPERANDS, second=3.5), halves=Halves.FORWARD)(partial(_call, aten.elu.default))
+
+
+@kernel("leaky_relu", usage=one_pass(0, Keeps.OPERANDS, second=1), halves=Halves.FORWARD)
+def leaky_relu(context: Context, x: Tensor, *, negative_slope: float) -> Tensor:
+    return functional.leaky_relu(x, within_range(negative_slope, working_type(x.dtype)))
+
+
+def _in_one_pass(context: Context, op: Any, *arguments: Any) -> Tensor:
+    is_new = context.out is None
+    gradient: Tensor = op.default(*arguments) if is_new else op.grad_input(*arguments, grad_input=context.out)
+    return gradient
+
+
+def _in_one_pass_kernel(name: str, backward: float, graph: float, second: float) -> Callable[[Any], Any]:
+    real = one_pass(backward, Keeps.OPERANDS, graph=graph, second=second)
+    usage = by_type(real, complex=one_pass(backward + 1, Keeps.OPERANDS, graph=graph + 2, second=second + 1))
+    return kernel(name, usage=usage, halves=Halves.FORWARD)
+
+
+# For a half type, CUDA rounds within these two, as it does for torch code at home.
+@_in_one_pass_kernel("sigmoid_backward", 2, 2, 3)
+def sigmoid_backward(context: Context, cotangent: Tensor, result: Tensor) -> Tensor:
+    return _in_one_pass(context, aten.sigmoid_backward, cotangent, result)
+
+
+@_in_one_pass_kernel("tanh_backward", 2, 2, 3)
+def tanh_backward(context: Context, cotangent: Tensor, result: Tensor) -> Tensor:
+    return _in_one_pass(context, aten.tanh_backward, cotangent, result)
+
+
+@_in_one_pass_kernel("threshold_backward", 0, 0, 1)
+def threshold_backward(context: Context, cotangent: Tensor, x: Tensor, *, threshold: float) -> Tensor:
+    return _in_one_pass(context, aten.threshold_backward, cotangent, x, within_range(threshold, x.dtype))
+
+
+@_in_one_pass_kernel("leaky_relu_backward", 0, 0, 1)
+def leaky_relu_backward(context: Context, cotangent: Tensor, x: Tensor, *, negative_slope: float) -> Tensor:
+    return _in_one_pass(context, aten.leaky_relu_backward, cotangent, x, negative_slope, False)
+
+
+@_in_one_pass_kernel("hardtanh_backward", 0, 0, 1)
+def hardtanh_backward(context: Context, cotangent: Tensor, x: Tensor, *, low: float, high: float) -> Tensor:
+    return _in_one_pass(context, aten.hardtanh_backward, cotangent, x, low, high)
+
+
+@_in_one_pass_kernel("elu_backward", 3, 3, 3)
+def elu_backward(
+    context: Context, cotangent: Tensor, x: Tensor, *, alpha: float, scale: float, input_scale: float, is_result: bool
+) -> Tensor:
+    return _in_one_pass(context, aten.elu_backward, cotangent, alpha, scale, input_scale, is_result, x)
+
+
+@unless_empty
+def _softmax_backward(context: Context, cotangent: Tensor, result: Tensor, *, op: Any, dim: int) -> Tensor:
+    gradient: Tensor = op(cotangent, result, dim, result.dtype)
+    return gradient
+
+
+_SOFTMAX_BACKWARD = copies(0, 2.5, keeps=Keeps.OPERANDS, graph=2, second=2.5, form=Form.ROW_MAJOR)
+
+
+def _softmax_backward_use(sizes: Sizes) -> Use:
+    # CUDA first multiplies the cotangent by the result.
+    return _SOFTMAX_BACKWARD(sizes)._replace(forward=sizes.result * backend.active().is_cuda)
+
+
+for _name in ("softmax", "log_softmax"):
+    _forward = partial(_softmax_backward, op=getattr(aten, f"_{_name}_backward_data").default)
+    kernel(f"{_name}_backward", usage=_softmax_backward_use, halves=Halves.FORWARD)(_forward)
+
+
+def _masked_scale_use(sizes: Sizes) -> Use:
+    # A CPU converts the mask, and multiplies twice.
+    between = 2 * sizes.result * (not backend.active().is_cuda)
+    return Use(
+        between,
+        between,
+        sizes.operands[1].values_bytes,
+        form=Form.ONE_PASS,
+        casts=sizes.casts(sizes.x, sizes.results[0]),
+    )
+
+
+@kernel("masked_scale", promotes=False, usage=_masked_scale_use, halves=Halves.ALWAYS)
+def masked_scale(context: Context, x: Tensor, mask: Tensor, *, scale: float) -> Tensor:
+    scaled: Tensor = aten.native_dropout_backward.default(cast(x, context.dtype), mask, scale)
+    return scaled
