@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from examples import fourier_operator, gcn
+from tests.torch_device import dense_models
 
 
 class Job(NamedTuple):
@@ -117,3 +118,24 @@ def recommender(nodes, interactions, batch=2048):
         )
 
     return Job(LightGCN(nodes), adjacency, lambda model, links, batch: model(links, batch.to(links.device)), triples)
+
+
+def _classifying(model, x):
+    def loss(model, data, batch):
+        return functional.cross_entropy(model(data[0]), data[1])
+
+    return Job(model, (x, torch.randint(10, x.shape[:1])), loss, rate=0.001)
+
+
+def perceptron_on_noise(width, batch):
+    return _classifying(dense_models.perceptron(width), torch.randn(batch, width))
+
+
+def image_classifier(width, batch):
+    return _classifying(dense_models.convolutional_net(width), torch.randn(batch, 3, 32, 32))
+
+
+def language_model(width, length, batch, vocabulary=1000):
+    model = dense_models.Transformer(vocabulary, length, width, heads=4, layers=2)
+    tokens = torch.randint(vocabulary, (batch, length + 1))
+    return Job(model, tokens, lambda model, tokens, batch: model.loss(tokens), rate=0.001)

@@ -5,6 +5,8 @@ import weakref
 from pathlib import Path
 
 import torch
+from torch.optim.optimizer import _default_to_fused_or_foreach
+from torch.utils._foreach_utils import _has_foreach_support
 
 from gradwire.frontends.torch.device import private
 
@@ -80,6 +82,9 @@ def test_the_modes():
     seen = []
     torch.func.grad(lambda x: seen.append(private.is_transformed()) or x)(torch.ones(()))
     assert seen == [True] and not private.is_transformed()
+    with torch.autograd.forward_ad.dual_level():
+        assert private.has_dual_level()
+    assert not private.has_dual_level()
     with private.print_options(threshold=0):
         assert "..." in repr(torch.ones(7))
 
@@ -88,6 +93,14 @@ def test_the_modes():
 
     with private.without_torch_function():
         assert torch.ones(1).as_subclass(Refusing).sum() == 1
+
+
+def test_optimizers_take_a_registered_class_for_one_with_ops_on_lists():
+    private.register_for_optimizers(Probe)
+    x = private.dense_wrapper(Probe, (1,), dtype=torch.float32, device=DEVICE)
+    assert _default_to_fused_or_foreach([x], False) == (False, True)
+    assert _default_to_fused_or_foreach([x], False, use_fused=True) == (True, False)
+    assert _has_foreach_support([x], DEVICE)
 
 
 def test_a_function_can_be_kept_from_the_compiler():

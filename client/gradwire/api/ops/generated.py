@@ -150,11 +150,11 @@ class GeneratedOps(OpGroup):
         return self._apply("floor_divide", x, y)
 
     def fmax(self, x: T | Number, y: T | Number) -> T:
-        """The larger of each pair, passing over NaN."""
+        """The larger of each pair, passing over NaN. A tie gives the gradient to `x`."""
         return self._apply("fmax", x, y)
 
     def fmin(self, x: T | Number, y: T | Number) -> T:
-        """The smaller of each pair, passing over NaN."""
+        """The smaller of each pair, passing over NaN. A tie gives the gradient to `x`."""
         return self._apply("fmin", x, y)
 
     def fmod(self, x: T | Number, y: T | Number) -> T:

@@ -97,3 +97,4 @@ def install() -> None:
     for op in TRANSPARENT:
         private.register_kernel(op, partial(_kernel, op), private.ABOVE_AUTOGRAD)
     private.register_device_module()
+    private.register_for_optimizers(DeviceTensor)

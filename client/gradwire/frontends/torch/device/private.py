@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -45,6 +46,23 @@ def never_compiled(function: F) -> F:
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
     return function
+
+
+def has_dual_level() -> bool:
+    """Whether forward-mode differentiation is under way."""
+    return torch.autograd.forward_ad._current_level >= 0
+
+
+def register_for_optimizers(kind: type[Tensor]) -> None:
+    """Optimizers and gradient clipping use ops on lists only for the classes and the devices that torch lists."""
+
+    def with_ours(listing: Callable[[], list[str]]) -> Callable[[], list[str]]:
+        return lambda: [*listing(), DEVICE_TYPE]
+
+    for module in map(import_module, ("torch.optim.optimizer", "torch.utils._foreach_utils")):
+        module._foreach_supported_types.append(kind)
+        for name in ("_get_foreach_kernels_supported_devices", "_get_fused_kernels_supported_devices"):
+            setattr(module, name, with_ours(getattr(module, name)))
 
 
 def register_device_module() -> None:

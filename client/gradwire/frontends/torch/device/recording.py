@@ -57,7 +57,18 @@ def node_on(name: str, refs: Sequence[Ref], attributes: Mapping[str, Any]) -> Ap
     return node_for(OPS[name], specs, attributes, prefers_double, lambda: refs[0].recorder.count_entries(refs[0]))
 
 
-def _record(journal: Journal, name: str, operands: Sequence[Any], attributes: Mapping[str, Any]) -> list[Ref]:
+def _dense_node(name: str, refs: Sequence[Ref], attributes: Mapping[str, Any]) -> Apply:
+    # Unlike equality, `repr` tells 1 from 1.0 and True, and 0.0 from -0.0.
+    key = name, repr(attributes) if attributes else "", torch.get_default_dtype()
+    node = _dense_nodes.get(key)
+    if node is None:
+        if len(_dense_nodes) >= _REMEMBERED_NODES:
+            _dense_nodes.clear()
+        node = _dense_nodes[key] = node_on(name, refs, attributes)
+    return node
+
+
+def record(journal: Journal, name: str, operands: Sequence[Any], attributes: Mapping[str, Any]) -> list[Ref]:
     refs, is_dense = [], True
     for x in operands:
         # This is the path of nearly every operand, and spares it three calls.
@@ -66,27 +77,20 @@ def _record(journal: Journal, name: str, operands: Sequence[Any], attributes: Ma
         else:
             refs.append(ref_of(journal, x))
             is_dense = is_dense and type(x) is not SparseTensor
-    # Unlike equality, `repr` tells 1 from 1.0 and True, and 0.0 from -0.0.
-    key = name, repr(attributes) if attributes else "", torch.get_default_dtype()
-    node = _dense_nodes.get(key) if is_dense else node_on(name, refs, attributes)
-    if node is None:
-        if len(_dense_nodes) >= _REMEMBERED_NODES:
-            _dense_nodes.clear()
-        node = _dense_nodes[key] = node_on(name, refs, attributes)
-    return journal.record(node, refs, sites.caller())
+    return journal.record((_dense_node if is_dense else node_on)(name, refs, attributes), refs, sites.caller())
 
 
 def run(name: str, /, *operands: Any, **attributes: Any) -> Tensor:
-    return wrap(_record(journal_among(operands), name, operands, attributes)[0])
+    return wrap(record(journal_among(operands), name, operands, attributes)[0])
 
 
 def run_all(name: str, /, *operands: Any, **attributes: Any) -> tuple[Tensor, ...]:
-    return tuple(map(wrap, _record(journal_among(operands), name, operands, attributes)))
+    return tuple(map(wrap, record(journal_among(operands), name, operands, attributes)))
 
 
 def make(device: torch.device, name: str, /, *operands: Any, **attributes: Any) -> Tensor:
     """For an op that may have no tensor among its operands."""
-    return wrap(_record(journal_of(device), name, operands, attributes)[0])
+    return wrap(record(journal_of(device), name, operands, attributes)[0])
 
 
 def _unpermuted(operands: Sequence[Any], views: tuple[View, ...]) -> list[Any] | None:
@@ -118,32 +122,47 @@ def pointwise(name: str, /, *operands: Any, **attributes: Any) -> Tensor:
             leader = _leader(operands)
             break
     if leader is None:
-        return wrap(_record(journal, name, operands, attributes)[0])
+        return wrap(record(journal, name, operands, attributes)[0])
     if unpermuted := _unpermuted(operands, leader._held._views):
-        (ref,) = _record(journal, name, unpermuted, attributes)
+        (ref,) = record(journal, name, unpermuted, attributes)
         dtype = LIBRARY.native_type(ref.value.spec.dtype)
         return view_of(Cell(ref), Geometry(tuple(leader.shape), leader.stride(), 0, dtype))
-    result = wrap(_record(journal, name, operands, attributes)[0])
+    result = wrap(record(journal, name, operands, attributes)[0])
     return laid_out(result, strides_like(leader)) if result.shape == leader.shape else result
 
 
 @lru_cache(1024)
-def _vjp(node: Apply, arity: int, wanted: tuple[int, ...]) -> Vjp:
-    return Vjp(program_of(node.with_inputs(tuple(range(arity)))), (), wanted, (0,))
+def _vjp(node: Apply, arity: int, wanted: tuple[int, ...], has_saved: bool) -> Vjp:
+    program = program_of(node.with_inputs(tuple(range(arity))))
+    return Vjp(program, (), wanted, (0,), node.op.saves if has_saved else ())
 
 
 def gradients(
-    name: str, cotangent: Tensor, operands: Sequence[Any], wanted: tuple[int, ...], /, **attributes: Any
-) -> list[Tensor]:
-    """Those of the wanted operands of an op, given the cotangent of its first result."""
-    journal = journal_among((cotangent, *operands))
-    refs = [ref_of(journal, x) for x in operands]
-    node = _vjp(node_on(name, refs, attributes), len(refs), wanted)
-    return [wrap(ref) for ref in journal.record(node, [*refs, ref_of(journal, cotangent)], sites.caller())]
+    name: str,
+    cotangent: Tensor,
+    operands: Sequence[Any],
+    wanted: Sequence[int],
+    saved: Sequence[Tensor] = (),
+    /,
+    **attributes: Any,
+) -> list[Any]:
+    """For each operand of an op, its gradient if its position is wanted, and otherwise None.
+
+    The cotangent is that of the first result. `saved` are the results that the op's record says backward takes.
+    """
+    found: list[Tensor | None] = [None] * len(operands)
+    if wanted:
+        journal = journal_among((cotangent, *operands))
+        refs = [ref_of(journal, x) for x in (*operands, *saved, cotangent)]
+        node = _vjp(_dense_node(name, refs[: len(operands)], attributes), len(operands), tuple(wanted), bool(saved))
+        for position, ref in zip(wanted, journal.record(node, refs, sites.caller()), strict=True):
+            found[position] = wrap(ref)
+    return found
 
 
 def gradient(name: str, cotangent: Tensor, /, *operands: Any, **attributes: Any) -> Tensor:
-    return gradients(name, cotangent, operands, (0,), **attributes)[0]
+    found: Tensor = gradients(name, cotangent, operands, (0,), **attributes)[0]
+    return found
 
 
 def remembered(x: Tensor, key: Hashable, compute: Callable[[], T]) -> T:

@@ -8,13 +8,17 @@ from torch import Generator, Tensor
 
 from gradwire.frontends.torch.device.lowerings.factories import check_options, constant
 from gradwire.frontends.torch.device.lowerings.table import Ints, Operand, cast, lowers
-from gradwire.frontends.torch.device.recording import make, run
+from gradwire.frontends.torch.device.recording import make, run, run_all
+from gradwire.frontends.torch.device.tensor import laid_out, strides_like
 from gradwire.frontends.torch.torch_dense import dtype_of
 
 
+def new_seed(generator: Generator | None = None) -> int:
+    return int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))
+
+
 def _draw(device: torch.device, law: str, generator: Generator | None, *operands: Any, **attributes: Any) -> Tensor:
-    seed = torch.randint(2**63 - 1, (), generator=generator, device="cpu").item()
-    return make(device, f"random.{law}", seed, *operands, **attributes)
+    return make(device, f"random.{law}", new_seed(generator), *operands, **attributes)
 
 
 def _floats(
@@ -105,12 +109,17 @@ def bernoulli_in_place(x: Tensor, chance: float = 0.5, *, generator: Generator |
 def dropout(x: Tensor, chance: float, is_training: bool | None) -> tuple[Tensor, Tensor]:
     if is_training is False:
         return x.clone(), constant(x.device, x.shape, 1, torch.bool)
+    if x.is_floating_point() and 0 < chance < 1:
+        kept, mask = run_all("dropout", x, new_seed(), p=chance)
+        return laid_out(kept, strides_like(x)), mask
     mask = _draw(x.device, "bernoulli", None, 1.0 - chance, shape=tuple(x.shape))
     return masked_scale(x, mask, 1 / (1 - chance) if chance < 1 else 0), mask
 
 
 @lowers("native_dropout_backward")
 def masked_scale(x: Tensor, mask: Tensor, scale: float) -> Tensor:
+    if x.is_floating_point() and mask.dtype is torch.bool and mask.shape == x.shape:
+        return run("masked_scale", x, mask, scale=scale)
     return run("mul", run("mul", x, mask), scale)
 
 

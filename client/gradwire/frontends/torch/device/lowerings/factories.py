@@ -25,8 +25,7 @@ def constant(device: torch.device, shape: Ints, value: Number, dtype: torch.dtyp
     if value == 1 or (value == 0 and repr(value)[0] != "-"):
         return make(device, "full", shape=tuple(shape), value=bool(value), dtype=dtype_of(dtype))
     # Any other value may change from step to step, so it is an operand.
-    ones = constant(device, shape, 1, dtype)
-    return cast(run("where", constant(device, (), 1, torch.bool), element(value, dtype), ones), dtype)
+    return make(device, "fill", element(value, dtype), shape=tuple(shape), dtype=dtype_of(dtype))
 
 
 def _filled(value: Number) -> Callable[..., Tensor]:

@@ -1,9 +1,12 @@
 """Losses."""
 
+from typing import Any
+
+import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device.lowerings.table import cast, lowers, reshape
-from gradwire.frontends.torch.device.recording import gradient, run
+from gradwire.frontends.torch.device.recording import gradient, run, run_all
 
 # ATen's codes for `reduction=`. The third is the sum.
 _NONE, _MEAN = 0, 1
@@ -22,26 +25,27 @@ def _batched(scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     return (reshape(scores, (1, -1)), reshape(target, (1,))) if scores.ndim == 1 else (scores, target)
 
 
-def _target_weights(scores: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
-    counts = run("ne", target, ignore_index)
-    if weight is None:
-        return cast(counts, scores.dtype)
-    if weight.shape != scores.shape[1:2]:
+def _nll_operands(x: Tensor, target: Tensor, weight: Tensor | None) -> list[Tensor]:
+    scores, classes = _batched(x, target)
+    if weight is not None and weight.shape != scores.shape[1:2]:
         raise RuntimeError(f"nll_loss: weight has shape {tuple(weight.shape)}; expected ({scores.shape[1]},)")
-    return run("where", counts, run("embedding", weight, target * counts), 0)
+    operands = [scores, cast(classes, torch.int64) if classes.dtype is torch.uint8 else classes]
+    return operands if weight is None else [*operands, weight]
+
+
+def _nll_attributes(x: Tensor, reduction: int, ignore_index: int) -> dict[str, Any]:
+    # Without a batch there is one loss, and no dim for it.
+    names = ("none" if x.ndim > 1 else "sum", "mean", "sum")
+    return {"ignore_index": ignore_index, "reduction": names[reduction]}
 
 
 @lowers("nll_loss_forward", "nll_loss2d_forward")
 def nll_loss(
     x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int
 ) -> tuple[Tensor, Tensor]:
-    scores, classes = _batched(x, target)
-    losses = run("nll_loss", scores, classes, ignore_index=ignore_index)
-    weights = _target_weights(scores, classes, weight, ignore_index)
-    losses, total = losses if weight is None else losses * weights, run("sum", weights)
-    if reduction == _NONE and x.ndim > 1:
-        return losses, total
-    return run("div", run("sum", losses), total) if reduction == _MEAN else run("sum", losses), total
+    attributes = _nll_attributes(x, reduction, ignore_index)
+    loss, total = run_all("weighted_nll_loss", *_nll_operands(x, target, weight), **attributes)
+    return loss, cast(total, x.dtype)
 
 
 @lowers("nll_loss_backward", "nll_loss2d_backward")
@@ -54,13 +58,9 @@ def nll_loss_backward(
     ignore_index: int,
     total: Tensor,
 ) -> Tensor:
-    scores, classes = _batched(x, target)
-    each = run("div", cotangent, total) if reduction == _MEAN else cotangent
-    if weight is None:
-        each = run("expand", each, shape=tuple(classes.shape))
-    else:
-        each = run("mul", each, _target_weights(scores, classes, weight, ignore_index))
-    found = gradient("nll_loss", each, scores, classes, ignore_index=ignore_index)
+    """The total is found again, because in a half type it may have overflowed."""
+    attributes = _nll_attributes(x, reduction, ignore_index)
+    found = gradient("weighted_nll_loss", cotangent, *_nll_operands(x, target, weight), **attributes)
     return found if x.ndim > 1 else reshape(found, x.shape)
 
 

@@ -31,7 +31,9 @@ def _ranks(x: Tensor, dim: int, start: int, count: int, descending: bool) -> lis
 
 @lowers("topk")
 def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, is_sorted: bool = True) -> list[Tensor]:
-    return _ranks(x, dim, 0, k, largest)
+    if not x.ndim or not 0 <= k <= x.shape[dim]:
+        return _ranks(x, dim, 0, k, largest)
+    return list(run_all("topk", x, k=k, dim=dim, largest=largest))
 
 
 @lowers("kthvalue")

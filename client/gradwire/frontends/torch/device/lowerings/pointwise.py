@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device.lowerings.table import Operand, cast, element, lowers
-from gradwire.frontends.torch.device.recording import gradient, pointwise, run
+from gradwire.frontends.torch.device.recording import pointwise, run
 from gradwire_protos.ir.dtypes import Number
 
 _UNARY = """abs neg sqrt tanh relu exp log sin cos tan asin acos atan sinh cosh asinh acosh atanh exp2 expm1 log1p log2
 log10 sigmoid rsqrt reciprocal erf erfc erfinv lgamma digamma ceil floor trunc round sgn angle signbit isnan isinf
-logical_not bitwise_not silu"""
+logical_not bitwise_not"""
 _BINARY = "atan2 hypot logaddexp nextafter maximum minimum fmax fmin complex logical_and logical_or logical_xor"
 _WITH_NUMBERS = """mul div eq ne lt le gt ge copysign remainder fmod bitwise_and bitwise_or bitwise_xor"""
 
@@ -120,74 +120,6 @@ def addcdiv(x: Tensor, y: Tensor, z: Tensor, *, value: Number = 1) -> Tensor:
 @lowers("polar")
 def polar(size: Tensor, angle: Tensor) -> Tensor:
     return run("complex", size * angle.cos(), size * angle.sin())
-
-
-@lowers("threshold_backward")
-def threshold_backward(cotangent: Tensor, x: Tensor, threshold: float) -> Tensor:
-    return run("where", run("le", x, threshold), 0, cotangent)
-
-
-@lowers("hardshrink_backward", "softshrink_backward")
-def shrink_backward(cotangent: Tensor, x: Tensor, width: float) -> Tensor:
-    return run("where", x.abs() <= width, 0, cotangent)
-
-
-@lowers("sigmoid_backward")
-def sigmoid_backward(cotangent: Tensor, result: Tensor) -> Tensor:
-    return cotangent * (result * (1 - result)).conj()
-
-
-@lowers("tanh_backward")
-def tanh_backward(cotangent: Tensor, result: Tensor) -> Tensor:
-    return cotangent * (1 - result * result).conj()
-
-
-@lowers("gelu")
-def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
-    return pointwise("gelu", x, approximate=approximate)
-
-
-@lowers("gelu_backward")
-def gelu_backward(cotangent: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
-    return gradient("gelu", cotangent, x, approximate=approximate)
-
-
-@lowers("silu_backward")
-def silu_backward(cotangent: Tensor, x: Tensor) -> Tensor:
-    return gradient("silu", cotangent, x)
-
-
-@lowers("leaky_relu")
-def leaky_relu(x: Tensor, slope: float = 0.01) -> Tensor:
-    return pointwise("leaky_relu", x, negative_slope=slope)
-
-
-@lowers("leaky_relu_backward")
-def leaky_relu_backward(cotangent: Tensor, x: Tensor, slope: float, is_result: bool) -> Tensor:
-    if is_result and slope < 0:
-        raise RuntimeError("leaky_relu_ with a negative slope has no gradient, since its result hides the sign of x")
-    return run("where", x > 0, cotangent, cotangent * slope)
-
-
-@lowers("softplus")
-def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
-    return pointwise("softplus", x, beta=beta, threshold=threshold)
-
-
-@lowers("softplus_backward")
-def softplus_backward(cotangent: Tensor, x: Tensor, beta: float, threshold: float) -> Tensor:
-    return gradient("softplus", cotangent, x, beta=beta, threshold=threshold)
-
-
-@lowers("log_sigmoid_forward")
-def log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The second result is scratch space for the CPU's backward, and is empty on CUDA too."""
-    return pointwise("log_sigmoid", x), x.new_zeros(0)
-
-
-@lowers("log_sigmoid_backward")
-def log_sigmoid_backward(cotangent: Tensor, x: Tensor, scratch: Tensor) -> Tensor:
-    return cotangent * run("sigmoid", -x)
 
 
 @lowers("equal")

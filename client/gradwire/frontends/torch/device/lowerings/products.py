@@ -1,18 +1,24 @@
 """Products of dense matrices."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device.lowerings.table import Ints, by_autograd, lowers
+from gradwire.frontends.torch.device.lowerings.table import Ints, allows_tf32, by_autograd, lowers
 from gradwire.frontends.torch.device.recording import run
 from gradwire_protos.ir.dtypes import Number
 
 
-def _product(a: Tensor, b: Tensor, ranks: tuple[int, int]) -> Tensor:
+def _check(a: Tensor, b: Tensor, ranks: tuple[int, int]) -> None:
     if (a.ndim, b.ndim) != ranks or a.dtype is not b.dtype or (a.ndim == 3 and a.size(0) != b.size(0)):
         found = " and ".join(f"{x.dtype} of shape {tuple(x.shape)}" for x in (a, b))
         raise RuntimeError(f"this product takes {ranks[0]} and {ranks[1]} dims, of one type and batch, but got {found}")
-    return run("matmul", a, b)
+
+
+def _product(a: Tensor, b: Tensor, ranks: tuple[int, int]) -> Tensor:
+    _check(a, b, ranks)
+    return run("addmm", a, b, tf32=True) if b.ndim > 1 and allows_tf32(a) else run("matmul", a, b)
 
 
 def _added(c: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
@@ -25,13 +31,20 @@ def _added(c: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
     return result
 
 
+def _added_product(rank: int, c: Tensor, a: Tensor, b: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    if not (a.is_floating_point() or a.is_complex()) or c.dtype is not a.dtype or not abs(alpha) + abs(beta) < 1e38:
+        return _added(c, _product(a, b, (rank, rank)), beta, alpha)
+    _check(a, b, (rank, rank))
+    return run("addmm", a, b, c, alpha=alpha, beta=beta, tf32=allows_tf32(a))
+
+
 lowers("mm")(lambda a, b: _product(a, b, (2, 2)))
 lowers("bmm")(lambda a, b: _product(a, b, (3, 3)))
 lowers("mv")(lambda a, b: _product(a, b, (2, 1)))
 lowers("dot")(lambda a, b: _product(a, b, (1, 1)))
 lowers("vdot")(lambda a, b: _product(a.conj(), b, (1, 1)))
-lowers("addmm")(lambda c, a, b, *, beta=1, alpha=1: _added(c, _product(a, b, (2, 2)), beta, alpha))
-lowers("baddbmm")(lambda c, a, b, *, beta=1, alpha=1: _added(c, _product(a, b, (3, 3)), beta, alpha))
+lowers("addmm")(partial(_added_product, 2))
+lowers("baddbmm")(partial(_added_product, 3))
 lowers("addbmm")(lambda c, a, b, *, beta=1, alpha=1: _added(c, _product(a, b, (3, 3)).sum(0), beta, alpha))
 
 

@@ -95,15 +95,12 @@ def safe_softmax(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
     return run("where", is_masked, 0, run("softmax", cast(x, dtype), dim=dim))
 
 
-@lowers("_softmax_backward_data")
-def softmax_backward(cotangent: Tensor, result: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
-    weighted = run("mul", cotangent, result)
-    return cast(run("addcmul", weighted, result, run("sum", weighted, dim=dim, keepdim=True), -1), dtype)
+def _softmax_backward(name: str) -> Callable[..., Tensor]:
+    return lambda cotangent, result, dim, dtype: cast(run(name, cotangent, result, dim=dim), dtype)
 
 
-@lowers("_log_softmax_backward_data")
-def log_softmax_backward(cotangent: Tensor, result: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
-    return cast(run("addcmul", cotangent, run("exp", result), run("sum", cotangent, dim=dim, keepdim=True), -1), dtype)
+lowers("_softmax_backward_data")(_softmax_backward("softmax_backward"))
+lowers("_log_softmax_backward_data")(_softmax_backward("log_softmax_backward"))
 
 
 def _doubling(combine: Callable[..., list[Tensor]], parts: list[Tensor], dim: int) -> list[Tensor]:

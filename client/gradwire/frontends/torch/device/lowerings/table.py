@@ -61,6 +61,15 @@ def element(value: Number, dtype: torch.dtype) -> Number:
     return torch.full((), value, dtype=dtype, device="cpu").item()
 
 
+def allows_tf32(x: Tensor, flags: Any = torch.backends.cuda.matmul) -> bool:
+    """What this process's flags would say for CUDA. The server's own are no caller's to set."""
+    return x.dtype in (torch.float32, torch.complex64) and flags.fp32_precision == "tf32"
+
+
+def positions_of(mask: Sequence[bool]) -> list[int]:
+    return [position for position, is_set in enumerate(mask) if is_set]
+
+
 def by_autograd(
     forward: Callable[..., Tensor], cotangent: Tensor, operands: Sequence[Tensor], *args: Any
 ) -> tuple[Tensor, ...]:

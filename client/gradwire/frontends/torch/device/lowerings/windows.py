@@ -1,54 +1,64 @@
 """Convolution, pooling and resampling."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device import private
-from gradwire.frontends.torch.device.lowerings.table import Ints, by_autograd, lowers, overload, reshape
+from gradwire.frontends.torch.device.lowerings.table import (
+    Ints,
+    allows_tf32,
+    by_autograd,
+    lowers,
+    overload,
+    positions_of,
+    reshape,
+)
 from gradwire.frontends.torch.device.recording import gradient, gradients, run, run_all
 from gradwire_protos.ops.windows import for_each_dim
 
 _GEOMETRY = ("stride", "padding", "dilation", "transposed", "output_padding", "groups")
 
 
+def _convolving(x: Tensor, geometry: Sequence[Any]) -> dict[str, Any]:
+    return {**dict(zip(_GEOMETRY, geometry, strict=True)), "tf32": allows_tf32(x, torch.backends.cudnn.conv)}  # type: ignore[attr-defined]
+
+
 @lowers("convolution")
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
     if any(each is not None and each.dtype is not x.dtype for each in (weight, bias)):
         raise RuntimeError(f"convolution: the input is {x.dtype}, and the weight and bias must be too")
-    result = run("convolution", x, weight, **dict(zip(_GEOMETRY, geometry, strict=True)))
-    return result if bias is None else run("add", result, reshape(bias, (result.shape[1], *[1] * (x.ndim - 2))))
+    return run("convolution", x, weight, *([] if bias is None else [bias]), **_convolving(x, geometry))
 
 
 @lowers("convolution_backward")
 def convolution_backward(cotangent: Tensor, x: Tensor, weight: Tensor, bias_shape: Any, *rest: Any) -> list[Any]:
-    *geometry, asked = rest
-    wanted = tuple(position for position in (0, 1) if asked[position])
-    attributes = dict(zip(_GEOMETRY, geometry, strict=True))
-    found = iter(gradients("convolution", cotangent, (x, weight), wanted, **attributes) if wanted else ())
-    for_bias = run("sum", cotangent, dim=[0, *range(2, x.ndim)]) if asked[2] else None
-    return [*(next(found) if is_asked else None for is_asked in asked[:2]), for_bias]
+    *geometry, wanted = rest
+    found = gradients("convolution", cotangent, (x, weight), positions_of(wanted[:2]), **_convolving(x, geometry))
+    return [*found, run("sum", cotangent, dim=[0, *range(2, x.ndim)]) if wanted[2] else None]
 
 
-def _max_pool(
-    rank: int,
-    x: Tensor,
-    size: Ints,
-    stride: Ints = (),
-    padding: Ints = (),
-    dilation: Ints = (),
-    ceil_mode: bool = False,
-) -> tuple[Tensor, ...]:
+def _pooling(
+    rank: int, size: Ints, stride: Ints = (), padding: Ints = (), dilation: Ints = (), ceil_mode: bool = False
+) -> dict[str, Any]:
     size = for_each_dim(tuple(size), "kernel_size", rank, 1)
-    return run_all("max_pool", x, size=size, stride=stride, padding=padding, dilation=dilation, ceil_mode=ceil_mode)
+    return {"size": size, "stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil_mode}
 
 
-def _max_pool_backward(rank: int, cotangent: Tensor, x: Tensor, *rest: Any) -> Tensor:
-    """The positions of the maxima, which come last, say all that the geometry before them would."""
+def _max_pool(rank: int, x: Tensor, *geometry: Any) -> tuple[Tensor, ...]:
+    return run_all("max_pool", x, **_pooling(rank, *geometry))
+
+
+def _max_pool_backward(rank: int, cotangent: Tensor, x: Tensor, *rest: Any) -> Any:
+    return gradients("max_pool", cotangent, (x,), (0,), rest[-1:], **_pooling(rank, *rest[:-1]))[0]
+
+
+def _adaptive_max_pool_backward(rank: int, cotangent: Tensor, x: Tensor, positions: Tensor) -> Tensor:
     planes = x.new_zeros(x.shape).flatten(-rank)
-    return reshape(planes.scatter_add(-1, rest[-1].flatten(-rank), cotangent.flatten(-rank)), x.shape)
+    return reshape(planes.scatter_add(-1, positions.flatten(-rank), cotangent.flatten(-rank)), x.shape)
 
 
 def _averaging(
@@ -80,27 +90,39 @@ for _rank in (2, 3):
     lowers(f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
     lowers(f"adaptive_max_pool{_rank}d")(lambda x, counts: run_all("adaptive_max_pool", x, counts=counts))
     lowers(f"max_pool{_rank}d_with_indices_backward")(partial(_max_pool_backward, _rank))
-    lowers(f"adaptive_max_pool{_rank}d_backward")(partial(_max_pool_backward, _rank))
+    lowers(f"adaptive_max_pool{_rank}d_backward")(partial(_adaptive_max_pool_backward, _rank))
     lowers(f"avg_pool{_rank}d")(partial(_avg_pool, _rank))
     lowers(f"avg_pool{_rank}d_backward")(partial(_avg_pool_backward, _rank))
     lowers(f"_adaptive_avg_pool{_rank}d")(lambda x, counts: run("adaptive_avg_pool", x, counts=counts))
     lowers(f"_adaptive_avg_pool{_rank}d_backward")(partial(_adaptive_avg_pool_backward, _rank))
 
 
-def _resampling_backward(name: str) -> Callable[..., Tensor]:
-    def backward(cotangent: Tensor, size: Ints, input_shape: Ints, *options: Any) -> Tensor:
-        return by_autograd(
-            private.DECOMPOSITIONS[overload(name)], cotangent, (cotangent.new_zeros(input_shape),), size, *options
-        )[0]
-
-    return backward
+def _resampling(mode: str, size: Ints, options: Sequence[Any]) -> dict[str, Any]:
+    align_corners, *scales = options if mode in ("linear", "cubic") else (False, *options)
+    # torch takes a scale that is not positive for none.
+    given = {f"scale_{d}": scale for d, scale in enumerate(scales) if scale and scale > 0 and not align_corners}
+    return {"size": tuple(size), "mode": mode, "align_corners": align_corners, **given}
 
 
-for _name in (
-    *(f"{kind}{rank}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)),
-    *(f"upsample_{kind}" for kind in ("linear1d", "bilinear2d", "trilinear3d", "bicubic2d")),
-):
-    lowers(f"{_name}_backward")(_resampling_backward(_name))
+def _resample(name: str, mode: str, x: Tensor, size: Ints, *options: Any) -> Tensor:
+    if not x.is_floating_point():
+        return private.DECOMPOSITIONS[overload(name)](x, size, *options)  # type: ignore[no-any-return]
+    return run("resample", x, **_resampling(mode, size, options))
+
+
+def _resample_backward(mode: str, cotangent: Tensor, size: Ints, shape: Ints, *options: Any) -> Tensor:
+    unread = cotangent.new_zeros(()).expand(shape)
+    return gradient("resample", cotangent, unread, **_resampling(mode, size, options))
+
+
+for _name, _mode in {
+    **{f"upsample_nearest{rank}d": "nearest" for rank in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{rank}d": "nearest-exact" for rank in (1, 2, 3)},
+    **dict.fromkeys(("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"), "linear"),
+    "upsample_bicubic2d": "cubic",
+}.items():
+    lowers(_name)(partial(_resample, _name, _mode))
+    lowers(f"{_name}_backward")(partial(_resample_backward, _mode))
 
 
 @lowers("grid_sampler_2d_backward")

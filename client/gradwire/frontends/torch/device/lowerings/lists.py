@@ -1,0 +1,160 @@
+"""The ops on lists of tensors that optimizers are made of. Each is one op of ours, and a few launches on a GPU."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from math import isfinite
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradwire.frontends.torch.device import private
+from gradwire.frontends.torch.device.lowerings.table import lowers, overload
+from gradwire.frontends.torch.device.recording import journal_among, record
+from gradwire.frontends.torch.device.tensor import DeviceTensor, view_of, wrap
+from gradwire.graph.values import Cell, Ref
+
+Tensors = Sequence[Tensor]
+
+# So many go in one op, whose operands must fit in one flush.
+_MOST_TENSORS = 480
+
+
+def in_memory_order(rows: Sequence[Tensors]) -> list[list[Any]] | None:
+    """The operands for each list, if one op can take them: floats of one type, alike from list to list.
+
+    Tensors that are all the same permutation of their memory, as in the format `channels_last`, go as that memory.
+    """
+    dtype = rows[0][0].dtype
+    if not dtype.is_floating_point or any(len(row) != len(rows[0]) for row in rows):
+        return None
+    columns = []
+    for column in zip(*rows, strict=True):
+        first: Any = column[0]
+        if any(type(x) is not DeviceTensor or x.dtype is not dtype or x.shape != first.shape for x in column):
+            return None
+        columns.append([x._held._cell.ref for x in column] if _are_permuted_alike(column) else column)
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _are_permuted_alike(tensors: Sequence[Any]) -> bool:
+    views = tensors[0]._held._views
+    return len(views) == 1 and views[0].node.name == "permute" and all(x._held._views == views for x in tensors)
+
+
+def write(target: Any, operand: Any, result: Ref) -> None:
+    if isinstance(operand, Ref) or not target._held._views:
+        target._held._cell.ref = result
+    else:
+        target.assign(wrap(result))
+
+
+def _new(like: Any, operand: Any, result: Ref) -> Tensor:
+    return view_of(Cell(result), like._geometry) if isinstance(operand, Ref) else wrap(result)
+
+
+def chunks(count: int) -> Iterator[slice]:
+    return (slice(start, start + _MOST_TENSORS) for start in range(0, count, _MOST_TENSORS))
+
+
+def _are_apart(lists: Sequence[Sequence[Any]]) -> bool:
+    """Whether each tensor of the first list shares memory only with its own operands. Otherwise the order matters."""
+    written = {id(x._held._cell): position for position, x in enumerate(lists[0])}
+    return all(written.get(id(x._held._cell), position) == position for row in lists for position, x in enumerate(row))
+
+
+def _factors(last: Any, like: Tensor) -> list[Any] | None:
+    """A number or a list of them as operands, if the type holds them."""
+    numbers = list(last) if isinstance(last, Sequence) else [last]
+    largest = torch.finfo(like.dtype).max
+    are_held = all(type(x) in (int, float) and (abs(x) <= largest or not isfinite(x)) for x in numbers)
+    return numbers if are_held else None
+
+
+def _foreach(function: str, in_place: bool, lists: Sequence[Tensors], last: Any = None) -> list[Tensor] | None:
+    """`last` is a number, a list of them, or a tensor without dims. None means that one op cannot do it."""
+    targets = lists[0]
+    rows = in_memory_order(lists) if targets else None
+    if rows is None or (in_place and not _are_apart(lists)):
+        return None
+    if isinstance(last, Tensor) and last.is_cpu and not last.ndim:
+        last = last.tolist()
+    factors = [] if last is None else [last] if isinstance(last, Tensor) else _factors(last, targets[0])
+    is_per_tensor = isinstance(last, Sequence)
+    if factors is None or (is_per_tensor and len(factors) != len(targets)):
+        return None
+    if isinstance(last, Tensor) and (function != "mul" or last.ndim or last.is_complex()):
+        return None
+    journal, results = journal_among(targets), []
+    for chunk in chunks(len(targets)):
+        operands = [*(x for row in rows for x in row[chunk]), *(factors[chunk] if is_per_tensor else factors)]
+        results += record(journal, "foreach", operands, {"function": function, "count": len(targets[chunk])})
+    if not in_place:
+        return list(map(_new, targets, rows[0], results))
+    for written in zip(targets, rows[0], results, strict=True):
+        write(*written)
+    torch.autograd.graph.increment_version(targets)
+    return []
+
+
+def _lower_foreach(name: str, variants: Sequence[str], arguments: Callable[..., tuple[Any, ...]]) -> None:
+    """`arguments` turns those of torch's op into a function of ours, its lists, and what follows them."""
+
+    def lowering(op: Any, in_place: bool, *args: Any, **kwargs: Any) -> list[Tensor] | None:
+        function, *rest = arguments(*args, **kwargs)
+        found = _foreach(function, in_place, *rest) if function else None
+        if found is None:
+            one_by_one: Any = private.portable_kernel(op)
+            found = one_by_one(*args, **kwargs)
+            if in_place:
+                torch.autograd.graph.increment_version(args[0])
+        return None if in_place else found
+
+    for variant in variants:
+        for suffix in ("", "_"):
+            full_name = f"_foreach_{name}{suffix}.{variant}"
+            lowers(full_name)(partial(lowering, overload(full_name), bool(suffix)))
+
+
+def _with_lists(function: str, *given: Any) -> tuple[Any, ...]:
+    *lists, last = given
+    is_list = isinstance(last, Sequence) and last and isinstance(last[0], Tensor)
+    return (function, given) if is_list else (function, lists, last)
+
+
+def _sum(function: str, x: Tensors, y: Any, *, alpha: Any = 1) -> tuple[Any, ...]:
+    if alpha == 1:
+        return _with_lists(function, x, y)
+    return "add_scaled" if isinstance(y, Sequence) else None, (x, y), alpha if function == "add" else -alpha
+
+
+def _combined(function: str, x: Tensors, y: Tensors, z: Tensors, value: Any = 1) -> tuple[Any, ...]:
+    return function, (x, y, z), value
+
+
+_BINARY = ("Scalar", "ScalarList", "List")
+for _name in ("abs", "neg", "reciprocal", "rsqrt", "sign", "sqrt"):
+    _lower_foreach(_name, ("default",), partial(lambda function, x: (function, (x,)), _name))
+for _name, _function in {
+    "maximum": "maximum",
+    "minimum": "minimum",
+    "clamp_min": "maximum",
+    "clamp_max": "minimum",
+}.items():
+    _lower_foreach(_name, _BINARY, partial(_with_lists, _function))
+for _name in ("mul", "div"):
+    _lower_foreach(_name, (*_BINARY, "Tensor"), partial(_with_lists, _name))
+for _name in ("addcmul", "addcdiv"):
+    _lower_foreach(_name, ("Scalar", "ScalarList"), partial(_combined, _name))
+_lower_foreach("add", (*_BINARY, "Tensor"), partial(_sum, "add"))
+_lower_foreach("sub", _BINARY, partial(_sum, "sub"))
+_lower_foreach("lerp", _BINARY, partial(_with_lists, "lerp"))
+
+
+@lowers("_foreach_norm.Scalar")
+def norms(tensors: Tensors, p: float = 2, dtype: torch.dtype | None = None) -> list[Tensor]:
+    rows = in_memory_order([tensors]) if tensors and p in (1, 2, torch.inf) and dtype is None else None
+    if rows is None or not all(x.numel() for x in tensors):
+        return [torch.linalg.vector_norm(x, p, dtype=dtype) for x in tensors]
+    journal, parts = journal_among(tensors), [rows[0][chunk] for chunk in chunks(len(tensors))]
+    return [wrap(ref) for part in parts for ref in record(journal, "foreach_norm", part, {"count": len(part), "p": p})]
