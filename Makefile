@@ -4,7 +4,7 @@ READY := .venv/ready
 DEVICE ?= cuda
 GPU_TESTS ?= tests/ops tests/kernels tests/memory $(foreach name,limits memory failures,tests/serving/test_$(name)*.py)
 
-.PHONY: demo test test-kernels test-memory test-torch test-samples test-recovery test-compatibility test-packaging test-deploy test-gpu check-gpu lint stubs methods bench
+.PHONY: demo test test-kernels test-standin test-memory test-torch test-samples test-recovery test-compatibility test-packaging test-deploy test-gpu check-gpu lint stubs methods bench
 
 demo: $(READY)
 	$(BIN)/gradwire demo
@@ -17,6 +17,11 @@ test: $(READY)
 test-kernels: $(READY)
 	$(BIN)/pip install --quiet -r tests/kernels/requirements.txt
 	$(BIN)/pytest -n 2 --dist loadfile tests/kernels $(ARGS)
+
+# A real server with --device cuda on torch's CUDA build, linked to stubs of NVIDIA's libraries. Needs gcc and binutils.
+test-standin: $(READY)
+	$(BIN)/python -m tests.standin.build
+	$(BIN)/pytest -n 2 --dist worksteal tests/standin $(ARGS)
 
 # Predicted memory beside measured peaks, and a crowd of clients under a small limit.
 test-memory: $(READY)
