@@ -20,6 +20,7 @@ import gradwire
 from benchmarks.in_process import kernel, op
 from benchmarks.timing import Row, interleave, is_installed
 from gradwire_protos.ir.program import gradient_of
+from gradwire_server import cli
 from tests.support.servers import ROOT
 
 RTOL = 1e-6
@@ -42,25 +43,20 @@ def products(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]
         for_a, for_b = torch.autograd.grad(product, operands, cotangent)
         return [product, for_a._values() if for_a.is_sparse else for_a.values(), for_b]
 
-    steps = {
-        "ours": partial(differentiate, remote.sparse.mm, coo),
-        "torch COO": partial(differentiate, torch.sparse.mm, coo),
-    }
+    # torch's own gradient for a COO matrix is dense on its way, so a user who knows that takes CSR, or a library.
+    peers = {"torch CSR": partial(differentiate, torch.sparse.mm, coo.to_sparse_csr())}
     if is_installed("torchsparsegradutils"):
         from torchsparsegradutils import sparse_mm
 
-        steps["torchsparsegradutils"] = partial(differentiate, sparse_mm, coo)
-    for (name, step), target in zip(list(steps.items())[1:], (10, 2), strict=False):
-        agree(steps["ours"](), step())
-        times = interleave({"ours": steps["ours"], "theirs": step}, rounds)
-        yield Row("sparse.mm and both gradients", f"local {name}", **times, target=target)
+        peers["torchsparsegradutils, COO"] = partial(differentiate, sparse_mm, coo)
+    ours = partial(differentiate, remote.sparse.mm, coo)
+    for name, step in peers.items():
+        agree(ours(), step())
+        yield Row("sparse.mm and both gradients", f"local {name}", **interleave({"ours": ours, "theirs": step}, rounds))
 
     forward = kernel(op("sparse.mm", 2), (coo, b), device)
     backward = kernel(gradient_of(op("sparse.mm", 2), (0, 1), (0,)), (coo, b, cotangent), device)
-    steps = {
-        "ours": lambda: forward() + backward(),
-        "theirs": partial(differentiate, torch.sparse.mm, coo.to_sparse_csr()),
-    }
+    steps = {"ours": lambda: forward() + backward(), "theirs": peers["torch CSR"]}
     agree(steps["ours"](), steps["theirs"]())
     yield Row("the same kernels, pinned, no wire", "local torch CSR", **interleave(steps, rounds), target=1.5)
 
@@ -91,7 +87,7 @@ def medians(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:
 
 def patterns(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:
     """In a process whose idle OpenMP threads sleep, as the server's do. Here they would spin on our kernels' cores."""
-    with patch.dict(os.environ, OMP_WAIT_POLICY="PASSIVE"), ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    with patch.dict(os.environ, cli.ENVIRONMENT), ProcessPoolExecutor(1, get_context("spawn")) as pool:
         rows = pool.submit(_listed_pattern_rows, device, rounds).result()
     yield from rows
 

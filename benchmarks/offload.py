@@ -1,16 +1,16 @@
 """A graph network's training step over a simulated link of 1 Gbit/s and 10 ms."""
 
 import multiprocessing
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 import gradwire
+from benchmarks.peers.kept_transpose import KeptTranspose
 from benchmarks.timing import Row, interleave
 from tests.support.fused_gcn import Graph, Network
 from tests.support.relay import Relay
@@ -46,15 +46,17 @@ def _rows(remote: gradwire.Client, name: str, graph: Graph, target: float | None
     adjacency, features = graph.adjacency.to_sparse_csr(), graph.features.to_sparse_csr()
     fused = remote.value_and_grad(Network(remote, graph).loss)
 
-    def op_by_op(mm: Callable[..., Tensor], matmul: Callable[..., Tensor], relu: Callable[..., Tensor]) -> Any:
+    kept = KeptTranspose(adjacency), KeptTranspose(features)
+
+    def op_by_op(adjacency: Any, features: Any, mm: Any, matmul: Any, relu: Any) -> Any:
         logits = mm(adjacency, matmul(relu(mm(adjacency, mm(features, weights[0]))), weights[1]))
         loss = torch.nn.functional.cross_entropy(logits[graph.train], graph.labels[graph.train])
         return loss, list(torch.autograd.grad(loss, weights))
 
     steps = {
         "ours": lambda: fused(weights),
-        "our own calls, op by op": lambda: op_by_op(remote.sparse.mm, remote.matmul, remote.relu),
-        "local torch CSR": lambda: op_by_op(torch.sparse.mm, torch.matmul, torch.relu),
+        "our own calls, op by op": lambda: op_by_op(adjacency, features, remote.sparse.mm, remote.matmul, remote.relu),
+        "local torch": lambda: op_by_op(*kept, torch.sparse.mm, torch.matmul, torch.relu),
     }
     for step in steps.values():
         torch.testing.assert_close(step(), steps["ours"](), atol=1e-5, rtol=1e-3)

@@ -19,13 +19,26 @@ _CONTESTS = {
     "local": wire.beside_no_offload,
     "uploads": links.uploads,
     "fused": recording.fused_functions,
+    "plans": recording.compiled_plans,
     "products": kernels.products,
     "medians": kernels.medians,
     "patterns": kernels.patterns,
     "solves": kernels.solves,
 }
 # Only "client" needs a network, to install the light client.
-NAMES = [*_CONTESTS, "link", "training", "tiles", "recording", "aten", "checkpoints", "clients", "growth", "client"]
+NAMES = [
+    *_CONTESTS,
+    "link",
+    "training",
+    "dense",
+    "tiles",
+    "recording",
+    "aten",
+    "checkpoints",
+    "clients",
+    "growth",
+    "client",
+]
 
 
 def run(name: str, remote: gradwire.Client, address: str, options: Namespace) -> list[Row]:
@@ -37,6 +50,7 @@ def run(name: str, remote: gradwire.Client, address: str, options: Namespace) ->
         **dict.fromkeys(_CONTESTS, lambda: _CONTESTS[name](remote, device, rounds)),
         "link": lambda: offload.training_steps(address, options.cora, rounds),
         "training": lambda: training.steps(address, data, device, rounds),
+        "dense": lambda: training.dense_steps(device, rounds),
         "tiles": lambda: recording.tiles(address, rounds),
         "recording": lambda: recording.print_recording(address, rounds),
         "aten": lambda: training.print_client_time(remote, data, rounds),

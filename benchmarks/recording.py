@@ -10,8 +10,11 @@ import scipy.sparse
 import torch
 
 import gradwire
+from benchmarks.in_process import finished, kernel
 from benchmarks.offload import slow_link
 from benchmarks.timing import Row, Times, interleave
+from gradwire_protos.ir.program import Apply, Program
+from gradwire_protos.ops import OPS
 
 _CHAIN_OPS = 1_000
 _LINK_BYTES_PER_SECOND = 1e9 / 8
@@ -22,6 +25,26 @@ def _chain(x: Any, tanh: Any) -> Any:
     for _ in range(_CHAIN_OPS // 4):
         x = tanh(x * 1.5 + x) - 0.25
     return x
+
+
+def compiled_plans(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:
+    """The server's time for each op, where the arithmetic is next to none."""
+    x, nodes, last = torch.randn(8, requires_grad=True), [], 0
+    # The program's inputs are x and the two numbers.
+    for first in range(3, 3 + _CHAIN_OPS, 4):
+        steps = ("mul", last, 1), ("add", first, last), ("tanh", first + 1), ("sub", first + 2, 2)
+        nodes += [Apply(OPS[name], tuple(inputs), OPS[name].bind({})) for name, *inputs in steps]
+        last = first + 3
+    ours = kernel(Program(3, tuple(nodes), (last,)), (x.detach(), 1.5, 0.25), device)
+    for beside, start in (("local torch", x.detach()), ("local torch, with autograd recording", x)):
+        theirs = finished(partial(_chain, start.to(device), torch.tanh), torch.device(device))
+        torch.testing.assert_close(ours(), [theirs()])
+        yield Row(
+            "a plan of 1,000 tiny ops, no wire",
+            beside,
+            **interleave({"ours": ours, "theirs": theirs}, rounds),
+            target=1,
+        )
 
 
 def fused_functions(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:

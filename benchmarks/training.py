@@ -1,4 +1,4 @@
-"""Unchanged torch training scripts over a simulated link of 1 Gbit/s and 10 ms, and the client's time for each op."""
+"""Unchanged torch training scripts beside their peers, and the time that the client and the server take of a step."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -14,20 +14,31 @@ import gradwire
 from benchmarks.offload import slow_link
 from benchmarks.peers import monarch_mesh, remote_parameters, torch_rpc
 from benchmarks.timing import Row, Times, is_installed
+from tests.support.servers import Server
 from tests.torch_device import models
 from tests.torch_device.following import started
 
 Jobs = dict[str, Callable[[], models.Job]]
+Step = Callable[[], float]
 
 _ROUND_TRIP = 0.010
+_CHECKED_STEPS = 10
 _TARGET_MICROSECONDS = 40
-_TARGETS = {"the same script, local": 0.9, "torch.distributed.rpc": 1}
+_TARGETS = {"local torch": 0.9, "torch.distributed.rpc": 1}
+_SERVER_TARGETS = dict.fromkeys(("convolutions with batch norm", "transformer, width 256"), 1 / 1.1)
 # Long enough that checkpoints fall due within a run.
 _LARGE_TURN_SECONDS = 3
 _FOURIER_OPERATOR = "Fourier operator, Darcy"
 LARGE: Jobs = {
     "LightGCN, 100,000 x 64": partial(models.recommender, 100_000, 1_000_000),
     "GCN, 500,000 nodes": partial(models.graph_network_on_random_edges, 500_000, 5_000_000),
+}
+DENSE: Jobs = {
+    "MLP, width 32": partial(models.perceptron_on_noise, 32, 32),
+    "transformer, width 32": partial(models.language_model, 32, 16, 4),
+    "MLP, width 1,024": partial(models.perceptron_on_noise, 1024, 1024),
+    "convolutions with batch norm": partial(models.image_classifier, 32, 64),
+    "transformer, width 256": partial(models.language_model, 256, 128, 16),
 }
 
 
@@ -44,42 +55,59 @@ def _small(data: Path) -> Jobs:
     return jobs
 
 
-def _mean_times(steps: Mapping[str, Callable[[], float]], rounds: int, turn_seconds: float) -> dict[str, Times]:
-    """Means over all turns, since a median would leave out the few steps that take a checkpoint."""
-    turns: dict[str, list[tuple[float, int]]] = {name: [] for name in steps}
+def _mean(seconds: Any, counts: Any) -> Times:
+    """Over all turns, since a median would leave out the few steps that take a checkpoint."""
+    mean = seconds.sum() / counts.sum()
+    return Times(mean, np.ptp(np.percentile(seconds / counts, [25, 75])) / mean)
+
+
+def _take_turns(
+    steps: Mapping[str, Step], rounds: int, turn_seconds: float, clock: Callable[[], float] = time.perf_counter
+) -> tuple[dict[str, Times], Times]:
+    """The time of each contestant's step, and that of ours by the other `clock`."""
+    turns: dict[str, list[tuple[float, float, int]]] = {name: [] for name in steps}
     for _ in range(rounds):
         for name, step in steps.items():
-            began, count = time.perf_counter(), 0
+            reading, began, count = clock(), time.perf_counter(), 0
             while (seconds := time.perf_counter() - began) < turn_seconds:
                 step()
                 count += 1
-            turns[name].append((seconds, count))
-    found = {}
-    for name, taken in turns.items():
-        seconds, counts = np.array(taken).T
-        mean = seconds.sum() / counts.sum()
-        found[name] = Times(mean, np.ptp(np.percentile(seconds / counts, [25, 75])) / mean)
-    return found
+            turns[name].append((seconds, clock() - reading, count))
+    columns = {name: np.array(taken).T for name, taken in turns.items()}
+    return {name: _mean(*each[::2]) for name, each in columns.items()}, _mean(*columns["ours"][1:])
+
+
+def start_trained(make_job: Any, starts: Mapping[str, Callable[[], Step]]) -> dict[str, Step]:
+    """Each contestant's step, once its first losses have shown that it learns what the script learns locally."""
+
+    def first_losses(step: Step) -> Any:
+        return np.array([step() for _ in range(_CHECKED_STEPS)])
+
+    local = partial(remote_parameters.on, "cpu")
+    trained = first_losses(started(make_job, local))
+    untrained = first_losses(started(lambda: make_job()._replace(rate=0), local))
+    # Dropout draws other masks on each side, so a contestant may miss by a part of what training changes.
+    allowed, steps = np.linalg.norm(trained - untrained) / 4, {}
+    for contestant, start in starts.items():
+        steps[contestant] = start()
+        found = first_losses(steps[contestant])
+        assert np.linalg.norm(found - trained) < allowed, f"{contestant} does not train: {found}, and not {trained}"
+    return steps
 
 
 def rows(remote: gradwire.Client, name: str, make_job: Any, device: str, rounds: int) -> Iterator[Row]:
     with ExitStack() as stack:
         starts = {
             "ours": lambda: started(make_job, remote.put),
-            "the same script, local": lambda: started(make_job, partial(remote_parameters.on, device)),
+            "local torch": lambda: started(make_job, partial(remote_parameters.on, device)),
             "torch.distributed.rpc": lambda: remote_parameters.start(make_job, device, _ROUND_TRIP),
         }
         # The other models need sparse tensors or the STFT, which Monarch lacks.
         if name == _FOURIER_OPERATOR and is_installed("monarch"):
             starts["Monarch"] = lambda: stack.enter_context(monarch_mesh.training(make_job, device, _ROUND_TRIP))
-        steps, losses = {}, []
-        for contestant, start in starts.items():
-            step = steps[contestant] = start()
-            losses.append([step() for _ in range(3)])
-        # Dropout draws other masks on each side.
-        np.testing.assert_allclose(losses, losses[:1] * len(losses), rtol=0.02)
+        steps = start_trained(make_job, starts)
         checkpoints, is_large = remote.stats().checkpoints, name in LARGE
-        times = _mean_times(steps, rounds, _LARGE_TURN_SECONDS if is_large else 0.3)
+        times, _ = _take_turns(steps, rounds, _LARGE_TURN_SECONDS if is_large else 0.3)
     work = f"training step, {name}; checkpoints taken: {remote.stats().checkpoints - checkpoints}"
     for beside in list(steps)[1:]:
         yield Row(work, beside, times["ours"], times[beside], _TARGETS[beside] if is_large else None)
@@ -90,6 +118,20 @@ def steps(address: str, data: Path, device: str, rounds: int) -> Iterator[Row]:
         for name, make_job in {**LARGE, **_small(data)}.items():
             with gradwire.connect(slow) as remote:
                 yield from rows(remote, name, make_job, device, rounds)
+
+
+def dense_steps(device: str, rounds: int) -> Iterator[Row]:
+    """Over loopback, so that no link is to blame. The server's own time is that in which it was computing."""
+    with Server("--device", device, "--metrics-listen", "127.0.0.1:0") as server:
+        for name, make_job in DENSE.items():
+            with server.connect() as remote:
+                puts = {"ours": remote.put, "local torch": partial(remote_parameters.on, device)}
+                steps = start_trained(make_job, {each: partial(started, make_job, put) for each, put in puts.items()})
+                times, busy = _take_turns(steps, rounds, 1, partial(server.metric, "gradwire_busy_seconds_total"))
+            yield Row(f"training step, {name}", "local torch", times["ours"], times["local torch"])
+            yield Row(
+                "the server's own time of that", "local torch", busy, times["local torch"], _SERVER_TARGETS.get(name)
+            )
 
 
 class _Counter(TorchDispatchMode):

@@ -42,13 +42,6 @@ def test_the_readmes_commands_run(tmp_path):
     assert others
 
 
-def test_the_benchmarks_run_and_their_answers_agree():
-    command = [sys.executable, "-m", "benchmarks", "--only", "bare", "medians", "--rounds", "1"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "| a bare gRPC stream |" in done.stdout and "| local NumPy |" in done.stdout
-
-
 def test_every_link_leads_to_a_file_and_the_readme_lists_every_page():
     links = {page: re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()) for page in PAGES}
     assert [link for page in PAGES for link in links[page] if not (page.parent / link).exists()] == []

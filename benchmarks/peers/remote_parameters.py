@@ -14,11 +14,18 @@ from torch.distributed import autograd, rpc
 from torch.distributed.optim import DistributedOptimizer
 from torch.utils._pytree import tree_map
 
+from benchmarks.peers.kept_transpose import KeptTranspose
 from tests.torch_device.models import Job
 
 
 def on(device: str, tree: Any) -> Any:
-    return tree_map(lambda x: x.to(device) if isinstance(x, Tensor | torch.nn.Module) else x, tree)
+    """As a competent user would move a job, with each sparse matrix beside its transpose."""
+
+    def moved(x: Any) -> Any:
+        x = x.to(device) if isinstance(x, Tensor | torch.nn.Module) else x
+        return KeptTranspose(x) if isinstance(x, Tensor) and x.layout != torch.strided else x
+
+    return tree_map(moved, tree)
 
 
 def _build(make_job: Callable[[], Job], device: str) -> Job:
