@@ -4,6 +4,7 @@ python -m tests.standin.counts [WORDS]    # prints the table in docs/gpu.md, or 
 """
 
 import json
+import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -70,6 +71,8 @@ def _print_table(words):
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--local"]:
-        print(json.dumps(_of_torch(sys.argv[2])))
+        print(json.dumps(_of_torch(sys.argv[2])), flush=True)
+        # Autograd's thread for the device now and then aborts an interpreter that is shutting down.
+        os._exit(0)
     else:
         _print_table(sys.argv[1:] or [""])
