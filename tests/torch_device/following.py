@@ -1,6 +1,7 @@
 """Runs a job locally and on the server, behind a relay."""
 
 from copy import copy
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -26,12 +27,14 @@ def losses_of(make_job, steps, *put):
 def assert_follows(server, make_job, steps=8, round_trips=1, batch_bytes=0, rel=1e-3):
     """The losses are the local ones, and a warm step takes these round trips and under 50 KB beyond its batch."""
     expected = losses_of(make_job, steps)
-    with Relay(server.address) as relay, gradwire.connect(relay.address) as remote:
+    # Checkpoints fall by the clock, and so on a slow machine into every step.
+    never_due = patch("gradwire.graph.checkpoints.Schedule.is_due", return_value=False)
+    with Relay(server.address) as relay, gradwire.connect(relay.address) as remote, never_due:
         step, found, costs = started(make_job, remote.put), [], []
         for _ in range(steps):
-            checkpoints, traffic = remote.stats().checkpoints, relay.count()
+            traffic = relay.count()
             found.append(step())
-            if len(found) > WARM_UP and remote.stats().checkpoints == checkpoints:
+            if len(found) > WARM_UP:
                 costs.append(copy(traffic))
     assert found == pytest.approx(expected, rel=rel)
     assert found[-1] < found[0]
