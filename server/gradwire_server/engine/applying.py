@@ -39,16 +39,17 @@ def compile_op(
 ) -> Instruction:
     """`first` is the register of its first result. The `spare` registers hold values that it is the last to read."""
     assert isinstance(step.node, Apply)
-    kernel, inputs, spec = KERNELS[step.node.name], step.node.inputs, step.results[0]
-    forward = partial(kernel.forward, **step.node.params) if step.node.params else kernel.forward
     computed_in = computing_type(step, is_differentiated)
-    make_context = context_maker(step, path, computed_in, graph_only=graph_only)
-    conversions = [(i, each) for i, x in enumerate(step.operands) for each in _conversions(x, kernel, computed_in)]
-    reusable, overwritable = reuse.candidates(step, spare, computed_in), reuse.overwritable(step, spare)
-    dtype, shape = TORCH[spec.dtype] if len(step.results) == 1 and not spec.is_sparse else None, spec.shape
-    strides_follow = inputs if step.node.op.mixes is Mixing.NOTHING else ()
+    reusable = reuse.candidates(step, spare, computed_in)
     if not reusable and (call := shortcut_of(step, computed_in)):
         return _calling(call, step, first, computed_in)
+    kernel, inputs, spec = KERNELS[step.node.name], step.node.inputs, step.results[0]
+    forward = partial(kernel.forward, **step.node.params) if step.node.params else kernel.forward
+    make_context = context_maker(step, path, computed_in, graph_only=graph_only)
+    conversions = [(i, each) for i, x in enumerate(step.operands) for each in _conversions(x, kernel, computed_in)]
+    overwritable = reuse.overwritable(step, spare)
+    dtype, shape = TORCH[spec.dtype] if len(step.results) == 1 and not spec.is_sparse else None, spec.shape
+    strides_follow = inputs if step.node.op.mixes is Mixing.NOTHING else ()
     results = slice(first, first + len(step.results))
 
     def instruction(execution: Execution, registers: Registers) -> None:

@@ -56,7 +56,7 @@ _UNARY: dict[str, tuple[Callable[[Tensor], Tensor], Usage]] = {
 
 
 def _unary(function: Callable[[Tensor], Tensor], context: Context, x: Value) -> Value:
-    return function(x) if isinstance(x, Tensor) else map_values(x, function)
+    return map_values(x, function)
 
 
 def _reusing(function: Callable[..., Tensor], context: Context, x: Value) -> Value:
