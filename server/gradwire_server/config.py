@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from gradwire_protos.sizes import parse_size
+from gradwire_protos.wire import command_line
 from gradwire_protos.wire.addresses import MAX_SOCKET_PATH, is_local, split_host_port
 
 
@@ -140,7 +141,7 @@ def read_config(arguments: Sequence[str] | None = None) -> Config:
             parser.add_argument(
                 f"--{name}", metavar=placeholder, help=meaning + f" (default: {default})" * bool(default)
             )
-    given = vars(parser.parse_args(arguments))
+    given = vars(command_line.parse(parser, arguments))
     values: dict[str, Any] = {}
     for name, parse, _, default, _ in _FLAGS:
         field = name.replace("-", "_")

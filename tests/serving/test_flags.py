@@ -121,7 +121,7 @@ def assert_refuses(message, *flags):
     [
         ("--colour", "--colour"),
         ("--listen 0.0.0.0:0", "open to other machines"),
-        ("--token-file missing.txt", "'missing.txt': No such file"),
+        ("--token-file docs/missing.txt", "missing.txt' cannot be read: No such file"),
         ("--device cuda:99", "--device cuda:99"),
         ("--memory-limit 1MiB --cache-limit 2MiB", "above the memory limit"),
     ],

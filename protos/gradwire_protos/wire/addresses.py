@@ -8,6 +8,8 @@ MAX_SOCKET_PATH = 107
 
 
 def split_host_port(address: str) -> tuple[str, int]:
+    if "@" in address:
+        raise InvalidArgument("the address holds a user or a password; expected HOST:PORT, and the token apart from it")
     host, _, port = address.rpartition(":")
     if not host or not (port.isascii() and port.isdigit()) or len(port) > 5 or int(port) > 65535:
         raise InvalidArgument(f"the address is {address!r}; expected HOST:PORT with a port up to 65535")

@@ -2,11 +2,11 @@
 
 import codecs
 import os
+import re
 import ssl
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
+
+from gradwire_protos.errors import InvalidArgument
 
 
 def lines_of(data: bytes) -> list[str]:
@@ -20,25 +20,37 @@ def plain_pem(data: bytes) -> bytes:
     return "".join(f"{line}\n" for line in lines_of(data)).encode("ascii", errors="replace")
 
 
-@contextmanager
-def _as_plain_file(path: str | os.PathLike[str]) -> Iterator[str | os.PathLike[str]]:
-    """The standard library reads a key only from a path. A key that is plain already is not copied."""
-    data = Path(path).read_bytes()
-    if data.replace(b"\r\n", b"\n").rstrip() == plain_pem(data).rstrip():
-        yield path
-        return
-    with tempfile.TemporaryDirectory(prefix="gradwire-") as private_folder:
-        Path(private_folder, "pem").write_bytes(plain_pem(data))
-        yield Path(private_folder, "pem")
+def read_named(path: str | os.PathLike[str], name: str, *, is_secret: bool = False) -> bytes:
+    """A path that leads to no file may be a secret itself, given in place of its path, so errors may leave it out."""
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        is_in_a_folder = os.path.isdir(os.path.dirname(path).rstrip("/"))
+        shown = f" {str(path)!r}" if is_path(path) and (is_in_a_folder or not is_secret) else ""
+        reason = f"{name}{shown} cannot be read: {error.strerror}; expected the path of a file, not its contents"
+    raise InvalidArgument(reason)
+
+
+def is_path(given: object) -> bool:
+    """False for the text of a PEM file, also where it has been put on one line or encoded as base64."""
+    return isinstance(given, str | os.PathLike) and not re.search(r"\n|-----BEGIN|LS0tLS1CRUdJT", str(given))
+
+
+def _is_plain(data: bytes) -> bool:
+    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").rstrip() == plain_pem(data).rstrip()
 
 
 def is_certificate_and_key(certificate: str | os.PathLike[str], key: str | os.PathLike[str]) -> bool:
     """Whether they are a PEM certificate and its unencrypted key. gRPC would only fail to bind or to connect."""
-    with _as_plain_file(certificate) as plain_certificate, _as_plain_file(key) as plain_key:
-        try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(plain_certificate, plain_key, password="")
-        except ssl.SSLError:
-            return False
+    certificate_data, key_data = Path(certificate).read_bytes(), Path(key).read_bytes()
+    if not (_is_plain(certificate_data) and _is_plain(key_data)):
+        # The standard library matches the two only from paths, and a key must not be written to another file.
+        pem = plain_pem(key_data)
+        return holds_certificate(plain_pem(certificate_data)) and b"PRIVATE KEY" in pem and b"ENCRYPTED" not in pem
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+    except ssl.SSLError:
+        return False
     return True
 
 

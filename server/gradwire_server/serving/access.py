@@ -8,16 +8,16 @@ from pathlib import Path
 import grpc
 
 from gradwire_protos.errors import InvalidArgument, Unauthenticated
-from gradwire_protos.wire.secret_files import holds_certificate, is_certificate_and_key, lines_of, plain_pem
+from gradwire_protos.wire.secret_files import holds_certificate, is_certificate_and_key, lines_of, plain_pem, read_named
 from gradwire_protos.wire.tokens import check_token
 from gradwire_server.config import Config, ConfigError
 
 
-def _read(flag: str, path: Path) -> bytes:
+def _read(flag: str, path: Path, *, is_secret: bool = False) -> bytes:
     try:
-        return path.read_bytes()
-    except OSError as error:
-        raise ConfigError(f"{flag} {str(path)!r}: {error.strerror}") from None
+        return read_named(path, flag, is_secret=is_secret)
+    except InvalidArgument as error:
+        raise ConfigError(str(error)) from None
 
 
 def _digest(token: str) -> bytes:
@@ -27,7 +27,7 @@ def _digest(token: str) -> bytes:
 def _read_tokens(path: Path) -> list[str]:
     where = f"--token-file {str(path)!r}"
     tokens = []
-    for number, line in enumerate(lines_of(_read("--token-file", path)), 1):
+    for number, line in enumerate(lines_of(_read("--token-file", path, is_secret=True)), 1):
         if line and not line.startswith("#"):
             try:
                 tokens.append(check_token(line))
@@ -63,7 +63,8 @@ class Tokens:
 def tls_credentials(config: Config) -> grpc.ServerCredentials | None:
     if config.tls_cert is None or config.tls_key is None:
         return None
-    certificate, key = plain_pem(_read("--tls-cert", config.tls_cert)), plain_pem(_read("--tls-key", config.tls_key))
+    certificate = plain_pem(_read("--tls-cert", config.tls_cert))
+    key = plain_pem(_read("--tls-key", config.tls_key, is_secret=True))
     client_ca = plain_pem(_read("--tls-client-ca", config.tls_client_ca)) if config.tls_client_ca else None
     if not is_certificate_and_key(config.tls_cert, config.tls_key):
         raise ConfigError("--tls-cert and --tls-key are not a PEM certificate and its unencrypted key")
