@@ -22,7 +22,15 @@ SIDE, LONGEST = 3_037_000_499, 2**63 - 1
 def test_every_sparse_op_is_run_on_a_huge_matrix():
     sparse = {row.name for row in ROWS if any(sample.sparse for sample in row.samples)}
     dense_or_tiny = {"to_dense", "sparse_mask", "is_nonzero", "sparse.cg", "sparse.cg_from"}
-    assert sparse - set(huge.CALLS) == dense_or_tiny | {"real", "imag", "to", "detach", "isnan", "sparse.indices"}
+    assert sparse - set(huge.CALLS) == dense_or_tiny | {
+        "real",
+        "imag",
+        "to",
+        "detach",
+        "isnan",
+        "sparse.indices",
+        "sparse.drop_zeros",
+    }
 
 
 def test_a_million_squared_within_a_memory_cap(start_server):

@@ -94,6 +94,13 @@ def with_values(x: Spec, values: Spec) -> Spec:
     return x._replace(dtype=values.dtype, nnz=values.shape[0])
 
 
+@op("sparse.drop_zeros")
+def drop_zeros(x: Spec) -> Spec:
+    """Without the entries whose values are all zero, as SciPy gives sums and products."""
+    require_sparse(x, "x")
+    return x
+
+
 @op("is_nonzero")
 def is_nonzero(x: Spec) -> Spec:
     require(prod(x.shape) == 1, "x must have exactly one element")

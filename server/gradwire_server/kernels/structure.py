@@ -126,6 +126,20 @@ def stored_values(context: Context, x: Sparse, *, count: int | None) -> Tensor:
     return x.values
 
 
+def _drop_zeros_use(sizes: Sizes) -> Use:
+    count = sizes.x.nnz or 0
+    return Use(2 * elements(sizes.x) + 16 * count, kept=8 * count, casts=sizes.moving_casts())
+
+
+@kernel("sparse.drop_zeros", promotes=False, usage=_drop_zeros_use)
+def drop_zeros(context: Context, x: Sparse) -> Sparse:
+    is_stored = (workable(x.values) != 0).reshape(len(x.values), prod(x.values.shape[1:])).any(1)
+    kept = is_stored.nonzero().squeeze(1)
+    if len(kept) == len(x.values):
+        return x
+    return Sparse(Pattern(x.pattern.shape, x.pattern.keys[kept]), movable(x.values).index_select(0, kept))
+
+
 def _indices_use(sizes: Sizes) -> Use:
     return Use(sizes.results[0].values_bytes + 8 * (sizes.x.nnz or 0), form=Form.ONE_PASS, casts=0)
 

@@ -45,6 +45,15 @@ ROWS = [
         method=applied("sparse.indices"),
     ),
     Row(
+        "sparse.drop_zeros",
+        torch.clone,
+        [Sample(S(3, 4, values="nonzero")), Sample(S(2, 3, 4, values="nonzero"))],
+        [(Sample(D(3, 4)), "x must be sparse")],
+        same,
+        pattern=kept,
+        method=applied("sparse.drop_zeros"),
+    ),
+    Row(
         "coalesce",
         torch.clone,
         [Sample(S(3, 4)), Sample(S(2, 3, 4)), Sample(S())],
