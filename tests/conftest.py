@@ -89,3 +89,12 @@ def whole_calls(monkeypatch):
 def no_checkpoints(monkeypatch):
     """For tests that count bytes or round trips, into which a checkpoint could fall by the clock."""
     monkeypatch.setattr("gradwire.graph.checkpoints.Schedule.is_due", lambda *given: False)
+
+
+@pytest.fixture
+def eager_switching():
+    """Has threads take turns so often that a race would show."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(interval)

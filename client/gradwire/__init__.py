@@ -1,6 +1,6 @@
 """Sparse, FFT and nanmedian ops on a remote GPU, gradients included."""
 
-from gradwire.api import released_pickles
+from gradwire.api import pickles, released_pickles
 from gradwire.api.client import Client, Info, Stats, connect
 from gradwire.api.pins import Pin
 from gradwire.api.placeholders import Placeholder
@@ -43,6 +43,9 @@ __all__ = [
     "connect",
 ]
 
+# Pickles call it by this name.
+_load = pickles.load
+pickles.register()
 released_pickles.register()
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradwire.local import dense, matching, numpy_library, readers
-from gradwire.local.array_likes import as_array, unit_of, warn_of_unit
+from gradwire.local.array_likes import as_array
 from gradwire.local.operand import Kind, Operand, SparseForm, StandIn, joint_kind
 from gradwire.local.pattern import Pattern
 from gradwire.local.torch_modes import not_compiled
@@ -24,8 +24,6 @@ def _as_part(part: Any, *, is_index: bool = False) -> Any:
     if isinstance(part, StandIn) or readers.library_of(part) is not numpy_library.LIBRARY:
         return part
     array = as_array(part)
-    if unit := unit_of(part):
-        warn_of_unit(unit)
     # NumPy takes an empty list for floats.
     is_empty_list = not array.size and array is not part
     return array.astype(np.int64) if is_index and is_empty_list else array

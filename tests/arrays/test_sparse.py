@@ -35,14 +35,7 @@ def test_rows_of_a_huge_matrix_cost_what_their_entries_do(remote):
     side = 10**9
     a = remote.put(scipy.sparse.coo_array(([1.0, 2], ([5, side - 1], [side - 1, 7])), (side, side)))
     rows = remote.get(a[[-1, 0, 5]])
-    assert (rows.shape, rows.data.tolist(), rows.indices.tolist(), a.nnz) == ((3, side), [2, 1], [7, side - 1], 2)
-
-
-def test_a_matrix_class_warns_that_products_and_powers_are_elementwise(remote):
-    with pytest.warns(UserWarning, match="write @"):
-        remote.put(scipy.sparse.csr_matrix(DENSE)) * np.ones(4)
-    with pytest.warns(UserWarning, match="write @"):
-        remote.put(scipy.sparse.csr_matrix(DENSE)) ** 2
+    assert (rows.shape, rows.data.tolist(), rows.col.tolist(), a.nnz) == ((3, side), [2, 1], [7, side - 1], 2)
 
 
 def test_a_matrix_times_a_sparse_vector(remote):

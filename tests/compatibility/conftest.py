@@ -8,7 +8,7 @@ import pytest
 from tests.support import needs
 from tests.support.servers import ROOT
 
-RELEASE = "7e58b19"
+RELEASES = ("7e58b19", "1ab81d0")
 SOURCES = ("protos", "client", "server")
 
 
@@ -17,14 +17,17 @@ def python_path(root):
     return {"PYTHONPATH": os.pathsep.join(str(root / name) for name in SOURCES)}
 
 
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    """The release's tree, with the shared data beside it as in a checkout."""
-    archive = subprocess.run([needs.program("git"), "archive", RELEASE], cwd=ROOT, capture_output=True)
+def tree_of(commit, folder):
+    """A release's tree, with the shared data beside it as in a checkout."""
+    archive = subprocess.run([needs.program("git"), "archive", commit], cwd=ROOT, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"needs a clone whose history has the release, {RELEASE}")
-    folder = tmp_path_factory.mktemp("release")
+        pytest.skip(f"needs a clone whose history has the release {commit}")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder / "tree", filter="data")
     (folder / "shared").symlink_to(ROOT.parent / "shared")
     return folder / "tree"
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    return tree_of(RELEASES[0], tmp_path_factory.mktemp("release"))

@@ -8,12 +8,13 @@ import pytest
 from tests.compatibility.conftest import python_path
 from tests.support.servers import ROOT, clean_environment
 
-# Each counts on the absence of something that has since been added. A name stands for all that start with it.
+# Each counts on the absence of something that has since been added or mended. A name stands for all that start with it.
 OUTDATED = {
     "tests/offload/test_fuse.py::test_a_placeholder_has_no_data[exp0]": "NumPy's functions take placeholders",
     "tests/offload/test_fuse.py::test_a_placeholder_has_no_data[sum]": "NumPy's functions take placeholders",
     "tests/offload/test_fuse.py::test_refusals_while_tracing[<lambda>-index_select": "arrays can be indices",
     "tests/offload/test_solver.py::test_the_loop_stops_when_its_caller": "the solver gives up once it stalls",
+    "tests/ops/test_autograd.py::test_create_graph_warns_of": "those second derivatives are right",
     "tests/ops/test_fft.py::test_the_signatures_are_torchs": "transforms take NumPy's axis too",
     "tests/ops/test_refusals.py::test_an_index_that_is_not_basic_or_in_range[[0]]": "arrays can be indices",
     "tests/ops/test_refusals.py::test_an_index_that_is_not_basic_or_in_range[True]": "so can bools",
@@ -22,6 +23,8 @@ OUTDATED = {
     "tests/ops/test_refusals.py::test_arguments_with_no_meaning[isnan]": "isnan takes sparse tensors",
     "tests/ops/test_refusals.py::test_arguments_with_no_meaning[to]": "uint32 is a type",
     "tests/ops/test_table.py::test_every_op_in_the_protocol_has_a_row": "the protocol has grown",
+    "tests/ops/test_table.py::test_numpy_callers_get_the_same_without_tracing[detach]": "* is the csr_matrix's own",
+    "tests/ops/test_table.py::test_vjp_without_torch_operands[detach]": "SciPy decides the format of a product",
     "tests/ops/test_table.py::test_vjp_without_torch_operands[smm]": "SciPy holds a 1-D result, so it gets one",
     "tests/ops/test_table.py::test_vjp_without_torch_operands[hspmm]": "likewise",
 }

@@ -53,18 +53,58 @@ def a_view_sees_later_writes(x, y):
     "function",
     [scaled_in_a_loop, through_views, through_a_reshape_that_copies, swapping_rows, a_view_sees_later_writes],
 )
-def test_writes_give_what_numpy_and_torch_give_and_leave_the_callers_arrays_alone(remote, function):
+def test_writes_give_what_numpy_and_torch_give_and_reach_the_callers_arrays(remote, function):
     x, y = np.arange(12.0).reshape(3, 4), np.arange(12.0, 0, -1).reshape(3, 4)
-    given = x.copy(), y.copy()
-    np.testing.assert_array_equal(remote.fuse(function)(*given), function(x.copy(), y.copy()), strict=True)
-    assert (given[0] == x).all() and (given[1] == y).all()
-    leaves = [torch.tensor(each, requires_grad=True) for each in given]
+    given, at_home = (x.copy(), y.copy()), (x.copy(), y.copy())
+    np.testing.assert_array_equal(remote.fuse(function)(*given), function(*at_home), strict=True)
+    np.testing.assert_array_equal(given, at_home)
+    leaves = [torch.tensor(each, requires_grad=True) for each in (x, y)]
     with torch.autograd.graph.allow_mutation_on_saved_tensors():
-        expected, cotangent = function(*(leaf.clone() for leaf in leaves)), torch.randn(3, 4, dtype=torch.float64)
+        written = [leaf.clone() for leaf in leaves]
+        expected, cotangent = function(*written), torch.randn(3, 4, dtype=torch.float64)
         slopes = torch.autograd.grad(expected, leaves, cotangent, allow_unused=True)
-    found = remote.fuse(function)(*leaves)
-    torch.testing.assert_close(found, expected)
-    torch.testing.assert_close(torch.autograd.grad(found, leaves, cotangent, allow_unused=True), slopes)
+    # torch refuses a write to a leaf, so the function has a copy of it.
+    for arguments, after in ((leaves, (x, y)), ([leaf.clone() for leaf in leaves], written)):
+        found = remote.fuse(function)(*arguments)
+        torch.testing.assert_close(found, expected)
+        torch.testing.assert_close(torch.autograd.grad(found, leaves, cotangent, allow_unused=True), slopes)
+        np.testing.assert_array_equal([each.tolist() for each in arguments], [each.tolist() for each in after])
+
+
+def test_a_step_without_gradients_changes_the_parameter(remote):
+    def step(w):
+        with torch.no_grad():
+            w -= 1
+        return (w * w).sum()
+
+    w = torch.tensor([3.0], requires_grad=True)
+    remote.fuse(step)(w).backward()
+    assert (w.tolist(), w.grad.tolist()) == ([2], [4])
+
+
+def test_state_beside_a_differentiated_argument_changes(remote):
+    def loss(w, count):
+        count += 1
+        w *= 2
+        return (w * count).sum()
+
+    for move in (np.asarray, remote.put):
+        w, count = move(np.ones(1)), move(np.ones(1))
+        assert [remote.value_and_grad(loss)(w, count)[1].tolist() for _ in range(2)] == [[4], [6]]
+        assert (w.tolist(), count.tolist()) == ([1], [3])
+
+
+def test_a_write_that_could_not_reach_the_caller_is_refused(remote):
+    def scale(x, y):
+        x *= 2
+        return y + 1
+
+    x = np.ones(4)
+    with pytest.raises(InvalidArgument, match="shares memory"):
+        remote.fuse(scale)(x[:3], x[1:])
+    with pytest.raises(InvalidArgument, match="csr_array cannot change"):
+        remote.fuse(scale)(scipy.sparse.csr_array(np.eye(2)), x)
+    assert remote.fuse(scale)(x[::2], x[1::2]).tolist() == [2, 2] and x.tolist() == [2, 1, 2, 1]
 
 
 def test_a_write_without_gradients_changes_the_data_and_not_the_graph(remote):
@@ -80,13 +120,15 @@ def test_a_write_without_gradients_changes_the_data_and_not_the_graph(remote):
     torch.testing.assert_close(found, expected)
 
 
-def test_an_update_that_could_not_be_written_in_place_rebinds_the_name(remote):
+def test_an_update_that_torch_could_not_write_in_place_rebinds_the_name(remote):
     def function(counts, row):
         counts /= 2
         row += np.zeros((2, 2))
         return counts + row
 
-    assert remote.fuse(function)(np.array([1, 3]), np.ones(2)).tolist() == [[1.5, 2.5]] * 2
+    assert remote.fuse(function)(torch.tensor([1, 3]), torch.ones(2)).tolist() == [[1.5, 2.5]] * 2
+    with pytest.raises(TypeError, match="float64 cannot be written to an array of int64"):
+        remote.fuse(function)(np.array([1, 3]), np.ones(2))
 
 
 def test_a_placeholder_left_behind_names_the_line_that_made_it(remote):
@@ -167,13 +209,6 @@ def test_a_copied_model_runs_with_its_own_weights(remote):
     assert [each.run(torch.ones(2)).item() for each in (model, other)] == [2, 10]
     assert other.slope(torch.ones(2))[1].tolist() == [5, 5]
     assert inspect.signature(other.run) == inspect.signature(model.forward)
-
-
-def test_a_matrix_class_warns_that_a_pins_star_is_elementwise(remote):
-    pin = remote.pin(scipy.sparse.csr_matrix([[1.0, 2], [0, 3]]))
-    with pytest.warns(UserWarning, match="write @") as caught:
-        assert (pin * np.array([1.0, 10])).toarray().tolist() == [[1, 20], [0, 30]]
-    assert caught[0].filename == __file__
 
 
 def test_a_container_says_how_to_multiply_it(remote):

@@ -74,7 +74,7 @@ def entrances(x):
 def test_a_plain_array_of_any_library_is_a_tensor_everywhere(remote, name):
     x = PLAIN[name]()
     assert {way: float(enter(remote, x)) for way, enter in entrances(x)} == dict.fromkeys(dict(entrances(x)), 1850)
-    assert remote.value_and_grad(lambda x: (x * x).sum())(x)[1].tolist() == (2 * VALUES).tolist()
+    assert remote.value_and_grad(lambda x: np.square(x).sum())(x)[1].tolist() == (2 * VALUES).tolist()
 
 
 @pytest.mark.parametrize(
@@ -112,19 +112,11 @@ def test_no_mask_is_lost(remote, name):
 
 
 @pytest.mark.parametrize("name", WITH_UNITS)
-@pytest.mark.filterwarnings("ignore:The unit of the quantity is stripped")
-def test_a_dropped_unit_warns_at_the_users_line_and_two_units_are_refused(remote, name):
-    far, near = WITH_UNITS[name](VALUES, "km"), WITH_UNITS[name](VALUES, "m")
-    for way, enter in entrances(far):
-        with pytest.warns(UserWarning, match=r"the unit (km|kilometer) is dropped.*\.value") as caught:
-            assert float(enter(remote, far)) == 1850, way
-        assert __file__ in [warning.filename for warning in caught], way
-    together = [remote.add, remote.lt, remote.maximum, lambda *both: remote.cat(both), lambda *both: remote.sum(both)]
-    for combine in (*together, lambda x, y: remote.fuse(lambda: remote.sub(x, y))()):
-        with pytest.raises(InvalidArgument, match=r"the units k\w+ and m\w* would be lost.*\.value"):
-            combine(far, near)
-    with pytest.warns(UserWarning, match="is dropped"):
-        assert remote.mul(far, near).tolist() == (VALUES**2).tolist()
+def test_no_unit_is_lost(remote, name):
+    x = WITH_UNITS[name](VALUES, "km")
+    for _, enter in entrances(x):
+        with pytest.raises(InvalidArgument, match=r"the unit (km|kilometer) would be lost.*\.value"):
+            enter(remote, x)
 
 
 def test_xarray_and_astropy_can_be_handed_the_median(remote):

@@ -1,7 +1,6 @@
 """How remote ops behave within torch's autograd."""
 
 import gc
-import warnings
 import weakref
 
 import numpy as np
@@ -110,24 +109,6 @@ def test_a_sparse_result_feeds_local_ops(remote, convert, use):
     assert x.grad.to_dense().tolist() == [[0, -1], [1, 0]]
 
 
-@pytest.mark.parametrize(
-    "construct",
-    [
-        lambda v: torch.sparse_coo_tensor([[0, 1], [1, 0]], v),
-        lambda v: torch.sparse_csr_tensor([0, 1, 2], [1, 0], v, (2, 2)),
-    ],
-)
-def test_create_graph_warns_of_torchs_constructors(remote, construct):
-    v = torch.tensor([1.0, 2], requires_grad=True)
-    with pytest.warns(UserWarning, match="Coo"):
-        grad(remote.norm(construct(v)), v, create_graph=True)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        assert grad(remote.sum(remote.pow(construct(v), 2)), v)[0].tolist() == [2, 4]
-        grad(remote.norm(Coo([[0, 1]], v)), v, create_graph=True)
-    assert not [each for each in caught if "Coo" in str(each.message)]
-
-
 def test_no_grad_and_inference_mode_keep_nothing(start_server):
     with start_server().connect() as remote:
         for mode in (torch.no_grad, torch.inference_mode):
@@ -215,3 +196,34 @@ def test_the_gradient_of_view_as_real_takes_a_cotangent_that_starts_at_an_odd_el
     z = torch.randn(count, dtype=torch.complex128, requires_grad=True)
     (found,) = torch.autograd.grad(joined(torch.ones(1, dtype=torch.float64), z).sum(), z)
     torch.testing.assert_close(found, torch.complex(z.real.cos() ** -2, z.imag.cos() ** -2))
+
+
+def second_slopes(loss, values):
+    (slope,) = torch.autograd.grad(loss, values, create_graph=True)
+    return torch.autograd.grad((slope * torch.arange(1, len(slope) + 1)).sum(), values)[0]
+
+
+CONSTRUCTORS = {
+    "COO": lambda v: torch.sparse_coo_tensor([[1, 0, 1], [1, 0, 1]], v, (2, 2)),
+    "coalesced and scaled": lambda v: torch.sparse_coo_tensor([[1, 0, 1], [1, 0, 1]], v, (2, 2)).coalesce().t() * 1,
+    "CSR": lambda v: torch.sparse_csr_tensor([0, 1, 3], [1, 0, 1], v, (2, 2)),
+    "CSC": lambda v: torch.sparse_csc_tensor([0, 2, 3], [0, 1, 0], v, (2, 2)),
+}
+
+
+@pytest.mark.parametrize("name", CONSTRUCTORS)
+def test_a_second_derivative_through_torchs_constructors(remote, name):
+    values, weights = torch.tensor([1.0, 2, 3], requires_grad=True), torch.tensor([[1.0, 2], [3, 4]])
+    basis = torch.stack([CONSTRUCTORS[name](unit).to_dense() for unit in torch.eye(3)], -1)
+    found = remote.sum(remote.mul(remote.pow(CONSTRUCTORS[name](values * values), 3), weights))
+    expected = ((basis @ (values * values)) ** 3 * weights).sum()
+    torch.testing.assert_close(second_slopes(found, values), second_slopes(expected, values))
+
+
+@pytest.mark.parametrize("step", [lambda y: y, lambda y: y * 1, torch.t], ids=["at once", "scaled", "transposed"])
+@pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_coo], ids=str)
+def test_a_second_derivative_through_the_values_of_a_result(remote, step, layout):
+    values = torch.tensor([2.0, 3], requires_grad=True)
+    cubes = remote.pow(torch.sparse_csr_tensor([0, 1, 2], [1, 0], values, (2, 2)), 3)
+    listed = step(cubes).values() if layout is torch.sparse_csr else step(remote.to_sparse(cubes)).coalesce().values()
+    assert second_slopes(listed.square().sum(), values).tolist() == [480, 2 * 2430]

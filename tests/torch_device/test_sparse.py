@@ -92,19 +92,99 @@ def test_a_sparse_parameter_gets_a_gradient_on_its_pattern_and_trains(remote, la
     assert remote.get(weight).layout is layout and weight.values().tolist() == [0, 1, -7]
 
 
-def test_the_parts_are_those_of_the_coalesced_tensor(remote):
+def test_the_parts_are_listed_as_they_were_given(remote):
     x = torch.sparse_coo_tensor([[2, 0, 2], [1, 1, 1]], [1.0, 2, 3], (3, 2))
     for moved in (
         remote.put(x),
         x.to(remote.device),
         torch.sparse_coo_tensor(x._indices(), x._values(), device=remote.device),
     ):
-        assert (moved.is_sparse, moved._nnz(), moved.sparse_dim(), moved.dense_dim()) == (True, 2, 2, 0)
-        assert (moved.indices().tolist(), moved.values().tolist()) == ([[0, 2], [1, 1]], [2, 4])
+        assert (moved.is_sparse, moved._nnz(), moved.sparse_dim(), moved.dense_dim()) == (True, 3, 2, 0)
+        assert (moved._indices().tolist(), moved._values().tolist()) == ([[2, 0, 2], [1, 1, 1]], [1, 2, 3])
+        with pytest.raises(RuntimeError, match="uncoalesced"):
+            moved.values()
+        assert (moved.coalesce().indices().tolist(), moved.coalesce().values().tolist()) == ([[0, 2], [1, 1]], [2, 4])
         rows = moved.to_sparse_csr()
         assert (rows.crow_indices().tolist(), rows.col_indices().tolist()) == ([0, 1, 1, 2], [1, 1])
-        moved.values()[1:].mul_(2)
-        assert moved.cpu().to_dense().tolist() == [[0, 2], [0, 0], [0, 8]]
+        moved._values()[1:].mul_(2)
+        assert remote.get(moved)._values().tolist() == [1, 4, 6]
+        assert moved.to_dense().tolist() == [[0, 4], [0, 0], [0, 7]]
+
+
+class EdgeProduct(torch.autograd.Function):
+    """As graph attention layers have it: the gradient of each edge is found by the matrix's own indices."""
+
+    @staticmethod
+    def forward(ctx, indices, values, x):
+        a = torch.sparse_coo_tensor(indices, values, (3, 3))
+        ctx.save_for_backward(a, x)
+        return a @ x
+
+    @staticmethod
+    def backward(ctx, cotangent):
+        a, x = ctx.saved_tensors
+        return None, (cotangent @ x.t()).view(-1)[a._indices()[0] * 3 + a._indices()[1]], a.t() @ cotangent
+
+
+def test_a_custom_backward_finds_the_edges_in_their_order(alike):
+    def gradients(indices, *leaves):
+        return torch.autograd.grad(EdgeProduct.apply(indices, *leaves).sin().sum(), leaves)
+
+    leaves = [torch.randn(shape, requires_grad=True) for shape in (4, (3, 2))]
+    alike(gradients, torch.tensor([[2, 0, 1, 2], [0, 1, 2, 0]]), *leaves)
+
+
+@pytest.mark.parametrize(
+    "line", ["a * x", "a * 2", "a.abs()", "a + a", "a * a", "a.t()", "a.double()", "x.sparse_mask(a.abs())"]
+)
+def test_unsorted_columns_keep_their_order(remote, line):
+    a = remote.put(torch.sparse_csr_tensor([0, 2, 3], [1, 0, 1], [1.0, 2, 3]))
+    x = remote.put(torch.tensor([[2.0, 1], [0, 1]]))
+    found, dense = eval(line), eval(line.replace("x.sparse_mask(a.abs())", "x * (a != 0)"), {"a": a.to_dense(), "x": x})
+    rows, columns = ([1, 0, 1], [0, 0, 1]) if "t()" in line else ([0, 0, 1], [1, 0, 1])
+    assert found.values().tolist() == dense[rows, columns].tolist()
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr"])
+def test_a_matrix_and_its_transpose_follow_the_values_that_they_were_made_of(remote, layout):
+    indices, values = remote.put((INDICES[1], torch.arange(4.0)))
+    a = built(layout, indices, values)
+    transposed, before = a.t(), a.to_dense()
+    values.mul_(10)
+    assert torch.equal(a.to_dense(), 10 * before)
+    # torch's transpose of COO is a copy.
+    assert torch.equal(transposed.to_dense(), (1 if layout == "coo" else 10) * before.t())
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_the_values_of_a_parameter_are_a_view_of_it(remote, layout):
+    w = nn.Parameter(torch.tensor([[1.0, 0], [2, 3]]).to_sparse(layout=layout).to(remote.device))
+    x = remote.put(torch.ones(2, 1, requires_grad=True))
+    w.values().data.sub_(0.5)
+    assert w.to_dense().tolist() == [[0.5, 0], [1.5, 2.5]]
+    product = torch.sparse.mm(w, x)
+    with torch.no_grad():
+        w.values().mul_(2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.sum().backward()
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_csc_goes_there_and_back_and_has_gradients(remote, batch):
+    dense = torch.tensor([[0.0, 1, 2], [3, 0, 4]]).expand(*batch, 2, 3)
+    a = dense.to_sparse_csc()
+    for moved in (
+        remote.put(a),
+        remote.put(dense).to_sparse_csc(),
+        remote.put(dense).mT.to_sparse_csr().transpose(-2, -1),
+    ):
+        for found in (moved, remote.get(moved)):
+            parts = found.ccol_indices(), found.row_indices(), found.values()
+            torch.testing.assert_close(remote.get(parts), (a.ccol_indices(), a.row_indices(), a.values()))
+    values = remote.put(a.values().clone().requires_grad_())
+    made = torch.sparse_csc_tensor(*remote.put((a.ccol_indices(), a.row_indices())), values, a.shape)
+    (made.to_dense().square().sum() + (made * 2).values().sum()).backward()
+    assert torch.equal(values.grad.cpu(), 2 * a.values() + 2)
 
 
 def test_trainable_values_on_constant_indices_take_one_round_trip(remote, round_trips):

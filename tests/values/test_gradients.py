@@ -36,14 +36,14 @@ def test_fuse_records_whether_arrays_are_arguments_or_closed_over(relay, relayed
     x, local = relayed.put(X), X.copy()
 
     def scale(first, second):
-        second *= 2
-        return first * second
+        return first * (second * 2)
 
     traffic = relay.count()
     results = relayed.fuse(scale)(x, local), relayed.fuse(lambda y: {"y": scale(x[::-1], y)})(local)["y"]
     assert (traffic.round_trips, {type(each) for each in results}) == (0, {Array})
     assert [each.tolist() for each in results] == [[2, 8, 18], [6, 8, 6]]
-    assert local.tolist() == X.tolist()
+    relayed.fuse(lambda first, second: second.__iadd__(first))(x, local)
+    assert local.tolist() == (2 * X).tolist()
 
 
 def test_vjp_records_and_holds_the_values_of_its_time(relay, relayed):

@@ -1,6 +1,5 @@
 """`connect`, and the client that it returns."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -12,7 +11,7 @@ from gradwire.api.ops.fft import FftOps
 from gradwire.api.ops.sparse import SparseOps
 from gradwire.api.pins import Pin
 from gradwire.api.placeholders import Placeholder
-from gradwire.api.transforms import transformed
+from gradwire.api.transforms import Transform, transformed
 from gradwire.frontends.numpy.array import Array
 from gradwire.frontends.numpy.namespace import namespace_of
 from gradwire.graph import gradients, transfers
@@ -78,8 +77,8 @@ def new_dispatcher(connection: Connection, *, recover: bool = True) -> Dispatche
 class Client(Ops):
     """Runs ops on a server. It can be shared by threads, pickled, and used after `fork`."""
 
-    def __init__(self, connection: Connection, *, recover: bool = True) -> None:
-        super().__init__(new_dispatcher(connection, recover=recover))
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        super().__init__(dispatcher)
         self.sparse = SparseOps(self._dispatcher)
         self.fft = FftOps(self._dispatcher)
 
@@ -154,7 +153,7 @@ class Client(Ops):
 
         `fn` runs on placeholders at each call, so closures and branches on shapes work as usual.
         """
-        fused: Callable[P, R] = transformed(self._dispatcher.call_fused, fn)
+        fused: Callable[P, R] = transformed(Transform(self._dispatcher), fn)
         return fused
 
     def value_and_grad(
@@ -165,8 +164,7 @@ class Client(Ops):
         A tuple of `argnums` gives a tuple of gradients. With `has_aux`, `fn` returns `(scalar, aux)`,
         and the function gives `((scalar, aux), gradient)`.
         """
-        run = functools.partial(gradients.value_and_grad, self._dispatcher, argnums, has_aux)
-        evaluate: Callable[P, tuple[R, Any]] = transformed(run, fn)
+        evaluate: Callable[P, tuple[R, Any]] = transformed(Transform(self._dispatcher, (argnums, has_aux)), fn)
         return evaluate
 
     def vjp(self, fn: Callable[..., R], *args: Any) -> tuple[R, Callable[[Any], tuple[Any, ...]]]:
@@ -210,4 +208,4 @@ def connect(
         except BaseException:
             connection.close()
             raise
-    return Client(connection, recover=recover)
+    return Client(new_dispatcher(connection, recover=recover))

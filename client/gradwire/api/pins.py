@@ -1,21 +1,29 @@
 """Constants that stay on the server."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
 from gradwire.containers import SparseContainer
-from gradwire.graph.arguments import check_units
-from gradwire.graph.dispatch import Dispatcher
+from gradwire.frontends.numpy import classes, matrices, operators
+from gradwire.frontends.numpy.recording import NUMBERS, lifted
+from gradwire.graph.dispatch import Dispatcher, journal_of
 from gradwire.graph.exchange import exchange
-from gradwire.graph.operators import LinearOperator, Operators, warn_of_matrix_class
+from gradwire.graph.operators import OPERATOR_UFUNCS, LinearOperator, Operators
 from gradwire.graph.recorder import current_trace
-from gradwire.graph.symbolic import NotLocal
+from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire.graph.values import Cell, Ref, Value
 from gradwire.local import dense, numpy_library, readers
-from gradwire.local.operand import Operand
+from gradwire.local.operand import Kind, Operand
 from gradwire.local.torch_modes import not_compiled
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.program import Program
+from gradwire_protos.ir.spec import Spec
 from gradwire_protos.ops import OPS
+
+# NumPy's ufunc for the op of each operator.
+_UFUNCS = {op: getattr(np, name) for name, op in OPERATOR_UFUNCS.items()} | dict.fromkeys(("pow", "power"), np.power)
 
 
 class Pin(Operators, LinearOperator):
@@ -31,21 +39,15 @@ class Pin(Operators, LinearOperator):
         if getattr(x.values if isinstance(x, SparseContainer) else x, "requires_grad", False):
             raise InvalidArgument("pin: x requires grad, but a pin is a constant; pin x.detach() instead")
         given = readers.to_operand(x)
-        check_units([given.unit])
         handle = dispatcher.connection.new_handle()
         operand = Operand(given.spec, dense.snapshot(given.values), given.kind, given.pattern, handle, True, {})
-        self.__setstate__({"_dispatcher": dispatcher, "_spec": given.spec, "_kind": given.kind, "_operand": operand})
+        self._hold(dispatcher, given.spec, given.kind, operand)
         exchange(dispatcher.connection, Program(1, (), ()), [operand], numpy_library.HOME)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_dispatcher": self._dispatcher, "_spec": self._spec, "_kind": self._kind, "_operand": self._operand}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self._dispatcher: Dispatcher = state["_dispatcher"]
-        self._operand: Operand | None = state["_operand"]
-        self._kind = state["_kind"]
+    def _hold(self, dispatcher: Dispatcher, spec: Spec, kind: Kind, operand: Operand | None) -> None:
+        self._dispatcher, self._kind, self._operand = dispatcher, kind, operand
         # It belongs to no recorder, so each one that meets it reads it as it would a local tensor.
-        self._cell = Cell(Ref(Value(state["_spec"]), None))  # type: ignore[arg-type]
+        self._cell = Cell(Ref(Value(spec), None))  # type: ignore[arg-type]
 
     def release(self) -> None:
         """Frees the server's copy now. Calls made earlier can still be differentiated."""
@@ -56,11 +58,49 @@ class Pin(Operators, LinearOperator):
             self._dispatcher.connection.send_releases()
 
     def _apply(self, name: str, *operands: Any, **given: Any) -> Any:
-        if name == "mul":
-            warn_of_matrix_class(self, operands[operands[0] is self], "a pin")
+        if name in _UFUNCS and self._needs_numpy(name, operands):
+            return self._as_numpy(lambda: operators.operate(_UFUNCS[name], *operands, *given.values()), operands)
+        if name in ("sum", "mean") and classes.is_matrix(self):
+            return self._as_numpy(lambda: getattr(lifted(self)[0], name)(given["dim"]))
         # A copied pin has a copy of its client, which need not know of the trace.
         trace = current_trace.get()
-        return trace.apply(OPS[name], operands, given) if trace else self._dispatcher.apply(name, *operands, **given)
+        result = trace.apply(OPS[name], operands, given) if trace else self._dispatcher.apply(name, *operands, **given)
+        if not classes.is_dense_matrix(self) or result.ndim != 2:
+            return result
+        return matrices.as_matrix(result) if isinstance(result, Symbolic) else result.view(np.matrix)
+
+    def _needs_numpy(self, name: str, operands: Sequence[Any]) -> bool:
+        """Whether NumPy's or SciPy's operator could give another answer than the op, which is the quicker way."""
+        arrays = [x for x in operands if type(x) not in NUMBERS]
+        homes = [x._kind.home.library if isinstance(x, Symbolic) else readers.library_of(x) for x in arrays]
+        if any(home is not numpy_library.LIBRARY for home in homes) or any(
+            isinstance(x, SparseContainer) for x in arrays
+        ):
+            return False
+        special = [x for x in arrays if not classes.is_plain(x)]
+        is_product_with_dense = name == "matmul" and len(special) == 1 and classes.is_scipy(special[0])
+        has_one_type = len({getattr(x, "dtype", None) for x in arrays}) == 1
+        has_float = self._spec.dtype.is_inexact or len(arrays) > 1
+        return not (has_one_type and has_float and "pow" not in name and (not special or is_product_with_dense))
+
+    def _as_numpy(self, steps: Callable[[], Any], operands: Sequence[Any] = ()) -> Any:
+        is_recorded = current_trace.get() or journal_of(operands)
+        return steps() if is_recorded else self._dispatcher.call_fused(steps, (), {})
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        matrices.check_unambiguous(ufunc, method, operands, options)
+        return super().__array_ufunc__(ufunc, method, *operands, **options)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[0] != "_":
+            raise AttributeError(f"a pin is a constant, so its {name} cannot be assigned; pin the changed tensor")
+        object.__setattr__(self, name, value)
+
+    def transpose(self, dim0: int, dim1: int) -> Any:
+        """torch swaps the two dims, and to NumPy they are the new order."""
+        if self._kind.home.library is numpy_library.LIBRARY and self.ndim == 2 and not self._spec.is_sparse:
+            return self.permute(dim0, dim1)
+        return super().transpose(dim0, dim1)
 
     def _view(self, name: str, **given: Any) -> Any:
         """A pin never changes, so a part of it is a result like any other."""
@@ -70,6 +110,8 @@ class Pin(Operators, LinearOperator):
         return self._view("reshape", shape=shape)
 
     def __getitem__(self, key: Any) -> Any:
+        if classes.is_dense_matrix(self):
+            return self._as_numpy(lambda: lifted(self)[0][key])
         # Outside a trace, the slice is already a local tensor.
         sliced, shape = self._slice(key)
         return sliced if shape is None else sliced.reshape(shape)

@@ -1,52 +1,171 @@
-"""What a traced function sees in place of its tensors."""
+"""What a traced function sees in place of its tensors. A placeholder means what its argument's library means."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
-from typing import Any
+from typing import Any, NoReturn
 
 from gradwire.frontends.numpy.methods import NumPyMethods
 from gradwire.frontends.numpy.recording import read_axis
-from gradwire.graph.operators import OPERATOR_UFUNCS, InPlaceOperators
+from gradwire.graph.operators import OPERATOR_UFUNCS, Operators
+from gradwire.graph.symbolic import NotLocal, Symbolic
+from gradwire.graph.values import Cell
+from gradwire.local import numpy_library
+from gradwire.local.operand import Kind
+from gradwire_protos.ir import dtypes
+
+Dims = int | Sequence[int] | None
 
 
-class Placeholder(InPlaceOperators, NumPyMethods):  # type: ignore[misc]
+class Placeholder(NumPyMethods, Operators):
     """Stands for a tensor within `fuse`, `vjp` or `value_and_grad`. It has a shape and a type, but no data.
 
-    What it shares with a pin promotes types as torch does. All else is as for an `Array`.
+    One for a NumPy or SciPy array does what an `Array` does, and also has the methods of a pin.
     """
 
     __hash__ = NumPyMethods.__hash__
-    reshape = NumPyMethods.reshape
-    __array_function__ = NumPyMethods.__array_function__
+
+    @classmethod
+    def _of(cls, cell: Cell, kind: Kind) -> Any:
+        own = Placeholder if kind.home.library is numpy_library.LIBRARY else TorchPlaceholder
+        return super(Placeholder, own)._of(cell, kind)
+
+    def sum(self, *args: Any, **options: Any) -> Any:
+        return NumPyMethods.sum(self, **_numpy_names(args, options))
+
+    def mean(self, *args: Any, **options: Any) -> Any:
+        return NumPyMethods.mean(self, **_numpy_names(args, options))
+
+    def transpose(self, *axes: Any, **dims: int) -> Any:
+        return Operators.transpose(self, *axes, **dims) if dims else NumPyMethods.transpose(self, *axes)
+
+    def flatten(self, start_dim: Any = 0, end_dim: int = -1, *, order: str = "C") -> Any:  # type: ignore[override]
+        """With dims, it is torch's."""
+        if isinstance(start_dim, str) or (start_dim, end_dim) == (0, -1):
+            return super().flatten(start_dim or order)
+        return _flattened(self, start_dim, end_dim)
+
+
+def _numpy_names(args: Sequence[Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Reads a reduction's arguments as NumPy or torch spells them. torch's second is a bool, and NumPy's a type."""
+    names = ("axis", "keepdims") if args[1:] in ((True,), (False,)) else ("axis", "dtype", "out", "keepdims")
+    renamed = {{"dim": "axis", "keepdim": "keepdims"}.get(key, key): value for key, value in options.items()}
+    return dict(zip(names, args, strict=False)) | renamed
+
+
+def _flattened(x: Symbolic, start_dim: int, end_dim: int) -> Symbolic:
+    first, last = (read_axis(dim, max(x.ndim, 1)) for dim in (start_dim, end_dim))
+    return x._reshape((*x.shape[:first], prod(x.shape[first : last + 1]), *x.shape[last + 1 :]))
+
+
+def _operator(name: str) -> tuple[Callable[..., Any], ...]:
+    """The operator, its reflected form, and its form in place."""
+
+    def in_place(self: Symbolic, other: Any) -> Symbolic:
+        result = forward(self, other)
+        own, new = self._spec, result._spec
+        if (own.shape, own.is_sparse) != (new.shape, new.is_sparse) or new.dtype.category > own.dtype.category:
+            # torch has no answer here, so the result takes over the name.
+            return result
+        self._assign(result)
+        return self
+
+    def forward(self: Any, other: Any) -> Symbolic:
+        result: Symbolic = Operators.__pow__(self, other) if name == "power" else self._apply(name, self, other)
+        return result
+
+    return forward, lambda self, other: self._apply(name, other, self), in_place
+
+
+def _reduction(name: str) -> Callable[..., Any]:
+    def reduce(self: Symbolic, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None, **numpy: Any) -> Any:
+        dim, keepdim = numpy.pop("axis", dim), numpy.pop("keepdims", keepdim)
+        x = self if dtype is None else Operators.to(self, dtype)  # type: ignore[arg-type]
+        result = self._apply(name, x, dim=dim, keepdim=keepdim, **numpy)
+        # torch gives the truth of uint8 as uint8.
+        dtype = dtypes.UINT8 if name in ("all", "any") and self._spec.dtype is dtypes.UINT8 else dtype
+        return result if dtype is None else result.to(dtype)
+
+    return reduce
+
+
+def _scan(name: str) -> Callable[..., Any]:
+    def scan(self: Any, dim: int | None = None, *, dtype: Any = None, axis: int | None = None) -> Any:
+        result = self._apply(name, self if dtype is None else self.to(dtype), dim=axis if dim is None else dim)
+        return result if dtype is None else result.to(dtype)
+
+    return scan
+
+
+def _refused(name: str) -> Callable[..., Any]:
+    def refuse(self: Symbolic, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotLocal(f".{name}() means one thing to torch and another to NumPy; write remote.{name} or np.{name}")
+
+    return refuse
+
+
+class TorchPlaceholder(Placeholder):
+    """Each operator and method that torch has too means what it does there, or is refused."""
+
+    __hash__ = Symbolic.__hash__
+    __add__, __radd__, __iadd__ = _operator("add")
+    __sub__, __rsub__, __isub__ = _operator("sub")
+    __mul__, __rmul__, __imul__ = _operator("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _operator("div")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operator("floor_divide")
+    __mod__, __rmod__, __imod__ = _operator("remainder")
+    __pow__, __rpow__, __ipow__ = _operator("power")
+    __and__, __rand__, __iand__ = _operator("bitwise_and")
+    __or__, __ror__, __ior__ = _operator("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operator("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operator("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operator("bitwise_right_shift")
+    # torch has no product in place, so `@=` gives a new tensor.
+    __matmul__, __rmatmul__, _ = _operator("matmul")
+    __imatmul__ = __matmul__
+    __lt__, __le__, __gt__, __ge__ = Operators.__lt__, Operators.__le__, Operators.__gt__, Operators.__ge__
+    __neg__, __abs__, __invert__ = Operators.__neg__, Operators.__abs__, Operators.__invert__
+    T, conj, multiply, dot = Operators.T, Operators.conj, __mul__, __matmul__
+    sum, mean, prod, all, any, argmax, argmin = map(
+        _reduction, ("sum", "mean", "prod", "all", "any", "argmax", "argmin")
+    )
+    cumsum, cumprod = _scan("cumsum"), _scan("cumprod")
+    max, min, nonzero, repeat, sort, std, var = map(_refused, ("max", "min", "nonzero", "repeat", "sort", "std", "var"))
+
+    def __eq__(self, other: Any) -> Any:
+        return NotImplemented if other is None else self._apply("eq", self, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return NotImplemented if other is None else self._apply("ne", self, other)
+
+    def __pos__(self) -> Any:
+        return self
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         # `ndarray + placeholder` arrives here, and must give what `placeholder + ndarray` does.
         is_operator = method == "__call__" and not options and ufunc.__name__ in OPERATOR_UFUNCS
-        return (InPlaceOperators if is_operator else NumPyMethods).__array_ufunc__(
-            self, ufunc, method, *operands, **options
-        )
+        return (Operators if is_operator else NumPyMethods).__array_ufunc__(self, ufunc, method, *operands, **options)
 
-    def sum(self, dim: int | Sequence[int] | None = None, keepdim: bool = False, **options: Any) -> Any:
-        """With NumPy's `axis`, `dtype` or `keepdims`, it is NumPy's."""
-        if not options:
-            return super().sum(dim, keepdim)
-        return NumPyMethods.sum(self, **{"axis": dim, "keepdims": keepdim, **options})
+    def argsort(self, dim: int = -1, descending: bool = False, *, stable: bool = True, axis: int | None = None) -> Any:
+        return self._apply("sort", self, dim=dim if axis is None else axis, descending=descending)[1]
 
-    def mean(self, dim: int | Sequence[int] | None = None, keepdim: bool = False, **options: Any) -> Any:
-        """With NumPy's `axis`, `dtype` or `keepdims`, it is NumPy's."""
-        if not options:
-            return super().mean(dim, keepdim)
-        return NumPyMethods.mean(self, **{"axis": dim, "keepdims": keepdim, **options})
+    def clip(self, min: Any = None, max: Any = None) -> Any:
+        x = self if min is None else self._apply("clamp_min", self, min)
+        return x._copy() if max is None else self._apply("clamp_max", x, max)
 
-    def transpose(self, *dims: Any, **named: int) -> Any:
-        """Two dims are swapped, as in torch. Any other number of them are NumPy's new order."""
-        if len(dims) + len(named) == 2:
-            return super().transpose(*dims, **named)
-        return NumPyMethods.transpose(self, *dims)
+    def flatten(self, start_dim: Any = 0, end_dim: int = -1, *, order: str = "C") -> Any:  # type: ignore[override]
+        is_numpy = isinstance(start_dim, str) or order != "C"
+        return super().flatten(start_dim, order=order) if is_numpy else _flattened(self, start_dim, end_dim)
 
-    def flatten(self, start_dim: Any = 0, end_dim: int = -1) -> Any:
-        """With dims, it is torch's."""
-        if isinstance(start_dim, str) or (start_dim, end_dim) == (0, -1):
-            return super().flatten(start_dim or "C")
-        first, last = (read_axis(dim, self.ndim) for dim in (start_dim, end_dim))
-        return self.reshape(*self.shape[:first], prod(self.shape[first : last + 1]), *self.shape[last + 1 :])
+    def squeeze(self, dim: Dims = None, *, axis: Dims = None) -> Any:
+        dim = axis if dim is None else dim
+        dims = range(self.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
+        dropped = [read_axis(each, max(self.ndim, 1)) for each in dims]
+        return self._reshape(tuple([n for d, n in enumerate(self.shape) if n != 1 or d not in dropped]))
+
+    def trace(self, *args: Any, **options: Any) -> Any:
+        return self.diagonal(*args, **options).sum(-1)
+
+    def transpose(self, *axes: Any, **dims: int) -> Any:
+        """Two dims are swapped. Any other number of them are NumPy's new order."""
+        is_swap = len(axes) + len(dims) == 2
+        return Operators.transpose(self, *axes, **dims) if is_swap else NumPyMethods.transpose(self, *axes)

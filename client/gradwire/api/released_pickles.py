@@ -1,22 +1,30 @@
-"""Opens pickles of version 0.1 in which a `Coo` or `Csr` holds pins, and so a client.
+"""Opens the pickles of version 0.1, which name our classes by their modules and hold their private fields.
 
-A pickle names each class by its module. These have moved since, and some have other fields, so each old module is
-entered in `sys.modules` with classes that turn the old fields into today's objects.
+Where a name is gone, a stand-in is entered under it. Where a class lives on with other fields, it is given a
+`__setstate__` that takes the old ones. Today's pickles use neither. The files in tests/compatibility/stored/ hold
+every such name.
 """
 
+import dataclasses
+import re
 import sys
-from importlib import import_module
+from functools import partial
 from types import ModuleType
 from typing import Any
 
-from gradwire.api import client, pins
+from gradwire.api import client, pins, transforms
 from gradwire.api.ops import fft, sparse
-from gradwire.containers import CONTAINER
+from gradwire.frontends import kind_named
 from gradwire.graph.dispatch import Dispatcher
-from gradwire.local import numpy_library, operand, pattern
-from gradwire.local.library import Home
+from gradwire.graph.journal import Journal, journal_of_client
+from gradwire.local import operand, pattern
+from gradwire.transport.connection import Connection
 from gradwire.transport.handles import Handle
+from gradwire.transport.targets import TLS, Target
 from gradwire_protos.ir import dtypes, spec
+
+State = dict[str, Any]
+_PRIVATE_ADDRESS = re.compile(r"unix:.*/gradwire-\w{8}/server\.sock")
 
 
 class _Spec:
@@ -25,29 +33,50 @@ class _Spec:
 
 
 class _Kind:
-    def __new__(cls, device: str | None, form: str | None, wide_index: bool) -> Any:
-        library = import_module("gradwire.frontends.torch.reader").READER.library if device else numpy_library.LIBRARY
-        found = {None: None, "container": CONTAINER, "torch": library.own_sparse_form}
-        if form not in found:
-            found[form] = import_module("gradwire.frontends.numpy.scipy_sparse").form_of(form)
-        return operand.Kind(Home(library, device or "cpu"), found[form], wide_index)
+    def __new__(cls, *names: Any) -> Any:
+        return kind_named(*names)
 
 
-class _Operand(operand.Operand):
-    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
-        fields = {("handle" if name == "slot" else name): value for name, value in state[1].items()}
-        operand.Operand.__init__(self, **fields)
+def _journal_copy(key: str, settings: tuple[Any, ...], stand_in: Any, recovers: bool) -> Journal:
+    target = dataclasses.replace(settings[0], client_id=key)
+    return journal_of_client(key) or Journal(Connection(target, *settings[1:]), stand_in, recovers=recovers)
 
 
-class _Dispatcher(Dispatcher):
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state if "journal" in state else vars(client.new_dispatcher(state["connection"])))
+def _set_target(target: Target, state: State) -> None:
+    """The secrets in the file are used, and stay out of any new pickle."""
+    (address, *_), balance = state["addresses"], state["balance"]
+    if _PRIVATE_ADDRESS.fullmatch(address):
+        Target.__init__(target, (), balance, is_copy=True, borrowed=address)
+    else:
+        Target.__init__(target, **state, files=state["pems"] and TLS())
 
 
-_MOVED: dict[str, dict[str, Any]] = {
+def _set_dispatcher(dispatcher: Dispatcher, state: State) -> None:
+    connection = state["connection"]
+    if journal := state.get("journal"):
+        connection.target = dataclasses.replace(connection.target, client_id=journal.keeper.connection.target.client_id)
+    vars(dispatcher).update(state if journal else vars(client.new_dispatcher(connection)))
+
+
+def _set_operand(made: operand.Operand, state: tuple[None, State]) -> None:
+    fields = {("handle" if name == "slot" else name): value for name, value in state[1].items() if name != "unit"}
+    operand.Operand.__init__(made, **fields)
+
+
+def _set_pin(pin: pins.Pin, state: State) -> None:
+    pin._hold(state["_dispatcher"], state["_spec"], state["_kind"], state["_operand"])
+
+
+def _set_transformed(transformed: transforms.Transformed, state: State) -> None:
+    run = state["_run"]
+    dispatcher, *gradient = run.args if isinstance(run, partial) else (run.__self__,)
+    vars(transformed).update(state, _run=transforms.Transform(dispatcher, tuple(gradient) or None))
+
+
+_GONE: dict[str, dict[str, Any]] = {
     "gradwire.client": {"Client": client.Client, "Info": client.Info},
-    "gradwire.dispatch": {"Dispatcher": _Dispatcher},
-    "gradwire.operand": {"Kind": _Kind, "Operand": _Operand},
+    "gradwire.dispatch": {"Dispatcher": Dispatcher},
+    "gradwire.operand": {"Kind": _Kind, "Operand": operand.Operand},
     "gradwire.ops.fft": {"FftOps": fft.FftOps},
     "gradwire.ops.sparse": {"SparseOps": sparse.SparseOps},
     "gradwire.pattern": {"Pattern": pattern.Pattern, "Canonical": pattern.Canonical},
@@ -55,10 +84,20 @@ _MOVED: dict[str, dict[str, Any]] = {
     "gradwire.transport.slots": {"Slot": Handle},
     "gradwire_protos.dtypes": {"by_name": dtypes.by_name},
     "gradwire_protos.spec": {"Spec": _Spec, "Layout": spec.Layout},
+    "gradwire.api.transforms": {"_Transformed": transforms.Transformed},
+    "gradwire.graph.journal": {"_journal_copy": _journal_copy},
+}
+_CHANGED: dict[Any, Any] = {
+    Target: _set_target,
+    Dispatcher: _set_dispatcher,
+    operand.Operand: _set_operand,
+    pins.Pin: _set_pin,
+    transforms.Transformed: _set_transformed,
 }
 
 
 def register() -> None:
-    for name, contents in _MOVED.items():
-        sys.modules[name] = ModuleType(name)
-        vars(sys.modules[name]).update(contents)
+    for name, contents in _GONE.items():
+        vars(sys.modules.setdefault(name, ModuleType(name))).update(contents)
+    for kind, set_state in _CHANGED.items():
+        kind.__setstate__ = set_state

@@ -3,16 +3,30 @@
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
 
-Run = Callable[[Callable[..., Any], Sequence[Any], Mapping[str, Any]], Any]
+from gradwire.graph import gradients
+from gradwire.graph.dispatch import Dispatcher
 
 
-class _Transformed:
+@dataclass(frozen=True)
+class Transform:
+    dispatcher: Dispatcher
+    # The `argnums` and `has_aux` of `value_and_grad`, or None for `fuse`.
+    gradient: tuple[int | Sequence[int], bool] | None = None
+
+    def __call__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self.gradient is None:
+            return self.dispatcher.call_fused(function, args, kwargs)
+        return gradients.value_and_grad(self.dispatcher, *self.gradient, function, args, kwargs)
+
+
+class Transformed:
     """Wraps a bound method or another callable with state. A deep copy wraps the copy of that state."""
 
-    def __init__(self, run: Run, function: Callable[..., Any]) -> None:
+    def __init__(self, run: Transform, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._run = run
         self._function = function
@@ -23,14 +37,14 @@ class _Transformed:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_Transformed":
-        return _Transformed(self._run, copy.deepcopy(self._function, memo))
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Transformed":
+        return Transformed(self._run, copy.deepcopy(self._function, memo))
 
 
-def transformed(run: Run, function: Callable[..., Any]) -> Any:
+def transformed(run: Transform, function: Callable[..., Any]) -> Any:
     """A callable like `function`, whose calls go to `run(function, args, kwargs)`."""
     if not isinstance(function, FunctionType):
-        return _Transformed(run, function)
+        return Transformed(run, function)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from gradwire import TLS, Client, Error, connect
 from gradwire.cli import bench, demo
 from gradwire_protos.sizes import format_size
+from gradwire_protos.wire import command_line
 
 
 def _info(remote: Client) -> int:
@@ -40,9 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.add_argument("--tls-ca", metavar="FILE", help="use TLS with this CA")
         command.add_argument("--tls-cert", metavar="FILE", help="the client's certificate, for mutual TLS")
         command.add_argument("--tls-key", metavar="FILE", help="its key")
-    options = parser.parse_args(arguments)
-    files = TLS(options.tls_ca, options.tls_cert, options.tls_key)
+    options = command_line.parse(parser, arguments)
     try:
+        files = TLS(options.tls_ca, options.tls_cert, options.tls_key)
         with connect(options.address, tls=files if options.tls or files != TLS() else None) as remote:
             return _COMMANDS[options.command][0](remote)
     except Error as error:

@@ -1,6 +1,11 @@
 """What each array library needs to use the graph."""
 
-from gradwire.local import readers
+from importlib import import_module
+
+from gradwire.containers import CONTAINER
+from gradwire.local import numpy_library, readers
+from gradwire.local.library import Home
+from gradwire.local.operand import Kind
 
 _DEVICE = "gradwire.frontends.torch.device"
 
@@ -11,3 +16,13 @@ readers.register("scipy.sparse", "sparray", "gradwire.frontends.numpy.scipy_spar
 readers.register("scipy.sparse", "spmatrix", "gradwire.frontends.numpy.scipy_sparse")
 readers.register_mover("torch", "Tensor", _DEVICE)
 readers.register_mover("torch.nn", "Module", _DEVICE)
+readers.register_mover("torch.optim", "Optimizer", _DEVICE)
+readers.register_mover("torch.nn.utils.rnn", "PackedSequence", _DEVICE)
+
+
+def kind_named(torch_device: str | None, form: str | None, wide_index: bool) -> Kind:
+    """From the names that a pickle holds. `form` is that of a `SparseForm`."""
+    library = import_module(f"{__name__}.torch.reader").READER.library if torch_device else numpy_library.LIBRARY
+    forms = {None: None, "container": CONTAINER, "torch": library.own_sparse_form}
+    found = forms[form] if form in forms else import_module(f"{__name__}.numpy.scipy_sparse").form_of(form)
+    return Kind(Home(library, torch_device or "cpu"), found, wide_index)

@@ -6,10 +6,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gradwire.local.array_likes import mixed_units, warn_of_unit
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.dtypes import DType, Number
-from gradwire_protos.ir.op import BILINEAR, Op
+from gradwire_protos.ir.op import Op
 from gradwire_protos.ir.program import Apply
 from gradwire_protos.ir.spec import Spec
 from gradwire_protos.ops import OPS
@@ -39,15 +38,6 @@ def read_operands(
 
 def _are_numbers(arguments: Sequence[Any]) -> bool:
     return isinstance(arguments[0], _NUMBERS) and all(isinstance(argument, _NUMBERS) for argument in arguments)
-
-
-def check_units(units: Iterable[str | None], op: Op | None = None) -> None:
-    """Only a product is right whatever the units of its operands are. Left out, `op` may be any number of ops."""
-    found = {unit for unit in units if unit}
-    if len(found) > 1 and not (op and (op.reads == BILINEAR or op.name in ("div", "einsum"))):
-        raise InvalidArgument(f"{op.name}: {mixed_units(found)}" if op else mixed_units(found))
-    for unit in found:
-        warn_of_unit(unit)
 
 
 def node_for(

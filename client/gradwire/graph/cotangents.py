@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gradwire.graph.arguments import check_units
 from gradwire.graph.dispatch import Outputs
 from gradwire.graph.recorder import Recorder
 from gradwire.graph.symbolic import Symbolic
@@ -70,7 +69,6 @@ def local(outputs: Outputs, results: Sequence[Operand], cotangent: Any, home: Ho
 
 def _values_for(result: Operand, source: Operand) -> Any:
     _check(source.spec, result.spec)
-    check_units([source.unit])
     if source.is_pin:
         source = source.with_values(numpy_library.HOME.from_host(source.values, source.spec.dtype))
     values = matching.dense_form(source) if result.pattern is None else matching.values_at(source, result.pattern)

@@ -1,13 +1,12 @@
 """Decides where an op goes: into the trace under way, into the journal, or to the server at once."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
-from operator import attrgetter
 from typing import Any
 
 from gradwire.containers import SparseContainer
-from gradwire.graph import sites
-from gradwire.graph.arguments import check_units, node_for, read_operands
+from gradwire.graph import sites, writes
+from gradwire.graph.arguments import node_for, read_operands
 from gradwire.graph.exchange import exchange
 from gradwire.graph.journal import Journal
 from gradwire.graph.recorder import current_trace
@@ -24,8 +23,6 @@ from gradwire_protos.errors import Error, InvalidArgument
 from gradwire_protos.ir.op import Op
 from gradwire_protos.ir.program import Apply, Program, program_of
 from gradwire_protos.ops import OPS
-
-_TRAITS = attrgetter("spec", "kind", "unit")
 
 
 class Dispatcher:
@@ -65,10 +62,7 @@ class Dispatcher:
 
     def _apply_now(self, op: Op, arguments: Sequence[Any], given: Mapping[str, Any]) -> Any:
         operands = read_operands(op, arguments, readers.to_operand, readers.number_operand)
-        specs, kinds, units = zip(*map(_TRAITS, operands), strict=True) if operands else ((), (), ())
-        if any(units):
-            check_units(units, op)
-        kind = joint_kind(kinds)
+        specs, kind = [operand.spec for operand in operands], joint_kind([operand.kind for operand in operands])
         node = node_for(op, specs, given, kind.home.library.prefers_double, lambda: _count_entries(operands[0]))
         program = _lone_program(node, len(operands))
         results = [to_caller(result, kind) for result in self._run(program, operands, kind.home)]
@@ -84,12 +78,13 @@ class Dispatcher:
             return function(*args, **kwargs)
         if journal := journal_of(trees.leaves((args, kwargs))):
             # Ops on Arrays are recorded anyway.
-            args, kwargs = trees.map_leaves(journal.put_if_tensor, (tuple(args), kwargs), records=False)
-            return function(*args, **kwargs)
+            return _call_recorded(journal, function, args, kwargs)
         with self.new_trace(()).active() as trace:
             args, kwargs = lift_arguments(trace, (tuple(args), kwargs))
-            outputs = Outputs(trace, function(*args, **kwargs))
+            arguments = list(trace.inputs.values())
+            outputs = Outputs(trace, function(*args, **kwargs), arguments)
         program, inputs, places = trace.finish(outputs.refs)
+        outputs.detach_written()
         if journal := journal_behind(inputs):
             return outputs.recorded(journal.inline(program, refs_in(journal, inputs), places))
         home = joint_kind(each.kind for each in inputs).home
@@ -99,21 +94,51 @@ class Dispatcher:
             raise sites.locate(error, places) from None
 
 
-class Outputs:
-    """What a traced function returned: its tensors, each once, and the containers around them."""
+def _call_recorded(journal: Journal, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
+    moved: dict[int, tuple[Any, Symbolic]] = {}
 
-    def __init__(self, trace: Trace, returned: Any) -> None:
+    def put(x: Any) -> Any:
+        if isinstance(x, Symbolic) or not _is_lifted(x):
+            return x
+        return moved.setdefault(id(x), (x, journal.put_if_tensor(x)))[1]
+
+    args, kwargs = trees.map_leaves(put, (tuple(args), kwargs), records=False)
+    returned = function(*args, **kwargs)
+    for source, array in moved.values():
+        if array._cell.version:
+            writes.check(source, [other for other, _ in moved.values() if other is not source])
+            writes.write_back(source, array)
+    return returned
+
+
+class Outputs:
+    """What a traced function returned: its tensors, each once, and the containers around them.
+
+    The `arguments` that it wrote to are outputs too, whose results go into the caller's tensors.
+    """
+
+    def __init__(self, trace: Trace, returned: Any, arguments: Collection[Input]) -> None:
         self.returned = trees.map_leaves(lambda x: trace.lift(x) if readers.is_tensor(x) else x, returned)
         found = {id(leaf): leaf for leaf in trees.leaves(self.returned) if isinstance(leaf, Symbolic)}
         if not found:
             raise InvalidArgument(
                 f"a traced function must return a tensor or a tuple of them, but returned {self.returned!r}"
             )
-        self.placeholders = list(found.values())
+        self._written = trace.written(arguments)
+        self.placeholders = list((found | {id(each.placeholder): each.placeholder for each in self._written}).values())
         self.refs = [placeholder._ref() for placeholder in self.placeholders]
+
+    def detach_written(self) -> None:
+        """Gives the call copies of those operands, so that autograd still has their old values after the write."""
+        for each in self._written:
+            if each.operand and hasattr(each.operand.values, "clone"):
+                each.operand = each.operand.with_values(each.operand.values.clone())
 
     def _filled(self, tensors: Sequence[Any]) -> Any:
         found = dict(zip(map(id, self.placeholders), tensors, strict=True))
+        for each in self._written:
+            writes.write_back(each.source, found[id(each.placeholder)])
+            found[id(each.placeholder)] = each.source
         return trees.map_leaves(lambda leaf: found.get(id(leaf), leaf), self.returned)
 
     def local(self, results: Sequence[Operand], home: Home) -> Any:
@@ -127,12 +152,17 @@ class Outputs:
         return self._filled([result.recorder.wrap_like(result, output) for output, result in pairs])
 
 
+def _is_lifted(x: Any) -> bool:
+    """The methods of a pandas or xarray object follow its labels and pass over NaN, as a placeholder's do not."""
+    return readers.is_tensor(x) and not hasattr(type(x), "loc")
+
+
 def lift_arguments(trace: Trace, tree: Any) -> Any:
     """Tensors become placeholders. The rest stays, so that the function can branch on it.
 
     A dataclass is passed as it is, like any object, and its tensors join the trace when an op meets them.
     """
-    return trees.map_leaves(lambda x: trace.lift(x) if readers.is_tensor(x) else x, tree, records=False)
+    return trees.map_leaves(lambda x: trace.lift(x) if _is_lifted(x) else x, tree, records=False)
 
 
 def journal_of(arguments: Sequence[Any]) -> Journal | None:

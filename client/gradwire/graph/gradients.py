@@ -85,12 +85,12 @@ class _Differentiable:
                 for position, arg in enumerate(args)
             ]
             keywords = lift_arguments(trace, kwargs)
-            arguments = set(trace.inputs.values())
+            arguments = dict.fromkeys(trace.inputs.values())
             # The same trees as the arguments, with None for all that has no gradient.
             self.variables = [
                 trees.map_leaves(lambda x: variables.get(id(x)), lifted[position]) for position in argnums
             ]
-            self.outputs = Outputs(trace, function(*lifted, **keywords))
+            self.outputs = Outputs(trace, function(*lifted, **keywords), arguments)
         self.program, self.inputs, self.sites = trace.finish(self.outputs.refs, [x.input for x in variables.values()])
         self.recorder: Recorder | None = trace.parent or journal_behind(self.inputs)
         self.operands = [each.operand for each in self.inputs if each.operand]

@@ -1,14 +1,12 @@
 """Records the ops on a client's values on the server. They run when a value is read or enough have gathered."""
 
 import os
-import uuid
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
 from gradwire.containers import CONTAINER, SparseContainer
-from gradwire.graph import assembly, recording
-from gradwire.graph.arguments import check_units
+from gradwire.graph import assembly, recording, strides
 from gradwire.graph.flusher import Flusher
 from gradwire.graph.keeper import Keeper
 from gradwire.graph.recorder import Recorder
@@ -29,7 +27,7 @@ from gradwire_protos.ir.spec import Layout
 class Journal(Recorder):
     has_gradients = False
 
-    def __init__(self, connection: Connection, stand_in: type[Symbolic], *, recovers: bool, key: str = "") -> None:
+    def __init__(self, connection: Connection, stand_in: type[Symbolic], *, recovers: bool) -> None:
         self.stand_in = stand_in
         self.keeper = Keeper(connection, recovers=recovers)
         self.flusher = Flusher(self.keeper)
@@ -37,15 +35,11 @@ class Journal(Recorder):
         # The array API namespace and the `torch.device`, which their front ends make on first use.
         self.namespace: Any = None
         self.device: Any = None
-        self._key = key or uuid.uuid4().hex
-        _journals[self._key] = self
+        _journals[connection.target.client_id, id(self)] = self
 
     @property
     def journal(self) -> "Journal":  # type: ignore[override]
         return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _journal_copy, (self._key, self.keeper.connection.settings(), self.stand_in, self.keeper.recovers)
 
     def explain_no_data(self, value: Value, use: str, function: str) -> str:
         return f"this value lives on the server, so it cannot be {use}; remote.get downloads it"
@@ -76,11 +70,12 @@ class Journal(Recorder):
                 "move it with .to(remote.device), or pass its .detach()"
             )
         # A loop that uses the same local array at each turn sends it once for each flush.
-        key = (operand.spec, *map(dense.fingerprint, (operand.values, *operand.index)))
+        layout = operand.kind, strides.of_local(operand.values)
+        key = (operand.spec, layout, *map(dense.fingerprint, (operand.values, *operand.index)))
         with self.lock:
             found: Symbolic | None = self.flusher.backlog.snapshots.get(key)
             if found is None:
-                found = self.wrap(self._snapshot(operand), _as_numpy(operand.kind))
+                found = self.wrap_local(self._snapshot(operand), operand, _as_numpy(operand.kind))
                 self.flusher.backlog.snapshots[key] = found
             return found
 
@@ -106,7 +101,6 @@ class Journal(Recorder):
         return found
 
     def _snapshot(self, operand: Operand) -> Ref:
-        check_units([operand.unit])
         if not self.flusher.backlog.has_room_for_data():
             self.flusher.flush()
         value = Value.of(operand)
@@ -162,15 +156,13 @@ def _as_numpy(kind: Kind) -> Kind:
     return kind if kind.home == numpy_library.HOME else Kind(form=CONTAINER if kind.form else None)
 
 
-_journals: weakref.WeakValueDictionary[str, Journal] = weakref.WeakValueDictionary()
+_journals: weakref.WeakValueDictionary[tuple[str, int], Journal] = weakref.WeakValueDictionary()
 
 
-def _journal_copy(key: str, settings: tuple[Any, ...], stand_in: type[Symbolic], recovers: bool) -> Journal:
+def journal_of_client(client_id: str) -> Journal | None:
     """All copies of a client in one process share a journal, so that values pickled apart can meet again."""
-    found = _journals.get(key)
-    if found and not found.keeper.connection.is_closed:
-        return found
-    return Journal(Connection(*settings), stand_in, recovers=recovers, key=key)
+    own = (journal for (owner, _), journal in list(_journals.items()) if owner == client_id)
+    return next((journal for journal in own if not journal.keeper.connection.is_closed), None)
 
 
 _held_over_fork: list[Journal] = []

@@ -1,11 +1,10 @@
-"""The operators and methods of pins and placeholders. Like `remote.*` ops, they promote types as torch does."""
+"""The operators and methods that pins share with the placeholders of torch tensors. They promote as torch does."""
 
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from gradwire.callers import warn_caller
 from gradwire.graph.symbolic import Symbolic
-from gradwire.local import dense, numpy_library, readers, trees
+from gradwire.local import dense, readers, trees
 
 # The ufuncs that NumPy calls for `array + pin` and the like.
 OPERATOR_UFUNCS = {
@@ -23,15 +22,6 @@ OPERATOR_UFUNCS = {
     "greater": "gt",
     "greater_equal": "ge",
 }
-
-
-def warn_of_matrix_class(x: Symbolic, other: Any, what: str) -> None:
-    form = x._kind.form
-    if form and form.name.endswith("_matrix") and readers.spec_of(other).shape:
-        warn_caller(
-            f"* on {what} is elementwise, although on a {form.name} it multiplies matrices; "
-            "write @ for the matrix product, or remote.mul for the elementwise one",
-        )
 
 
 class LinearOperator:
@@ -202,40 +192,3 @@ class Operators(Symbolic):
         return self._apply("to", self, dtype=dense.read_dtype(dtype))
 
     astype = to
-
-
-class InPlaceOperators(Operators):
-    def _in_place(self, result: Symbolic) -> Symbolic:
-        """A result that could not be written here, for its shape or its kind of type, takes over the name instead."""
-        own, new = self._spec, result._spec
-        if (own.shape, own.is_sparse) != (new.shape, new.is_sparse) or new.dtype.category > own.dtype.category:
-            return result
-        if not (own.shape or self._views) and self._kind.home.library is numpy_library.LIBRARY:
-            # NumPy would have a scalar here, which never changes.
-            return result
-        self._assign(result)
-        return self
-
-    def __iadd__(self, other: Any) -> Any:
-        return self._in_place(self + other)
-
-    def __isub__(self, other: Any) -> Any:
-        return self._in_place(self - other)
-
-    def __imul__(self, other: Any) -> Any:
-        return self._in_place(self * other)
-
-    def __itruediv__(self, other: Any) -> Any:
-        return self._in_place(self / other)
-
-    def __ipow__(self, other: Any) -> Any:
-        return self._in_place(self**other)
-
-    def __imatmul__(self, other: Any) -> Any:
-        return self._in_place(self @ other)
-
-    def __iand__(self, other: Any) -> Any:
-        return self._in_place(self & other)
-
-    def __ior__(self, other: Any) -> Any:
-        return self._in_place(self | other)

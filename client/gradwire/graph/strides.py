@@ -1,11 +1,20 @@
-"""The strides that a view would have locally. They decide whether a reshape shares memory, and so sees writes."""
+"""The strides that a value would have at home. They decide whether a reshape shares memory, and so sees writes.
+
+They count in elements. A result follows its operands' order in memory by rules that differ from function to function,
+so beyond elementwise ops, an operand that is not row-major makes a result's strides `UNKNOWN`.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
+from typing import Any
+
+import numpy as np
 
 from gradwire.graph.views import View
-from gradwire_protos.ir.spec import Shape
+from gradwire_protos.ir.spec import Shape, Spec
+
+UNKNOWN: Shape = ()
 
 
 @lru_cache(1024)
@@ -35,24 +44,60 @@ def reshaped(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:
     return tuple(reversed(found))
 
 
-def strides_of(shape: Shape, views: Sequence[View]) -> Shape | None:
-    """In elements, for a row-major base of this shape. None after a view whose effect is not known here."""
-    strides: Shape | None = row_major(shape)
+def with_gaps(shape: Shape) -> Shape:
+    """Strides under which no two dims can be merged. A reshape that is a view of these is a view of any."""
+    return row_major(tuple([length + 1 for length in shape]))
+
+
+def is_flat(shape: Shape) -> bool:
+    """Whether the shape has only one order."""
+    return sum(length > 1 for length in shape) < 2
+
+
+def packed(shape: Shape, strides: Shape) -> Shape | None:
+    """Those of a copy that keeps the order of the dims, or None if that is row-major."""
+    if is_flat(shape):
+        return None
+    if not strides:
+        return UNKNOWN
+    moving = [d for d, length in enumerate(shape) if length > 1]
+    if any(strides[d] == 0 for d in moving):
+        return UNKNOWN
+    order = sorted(moving, key=lambda d: -abs(strides[d]))
+    found = dict(zip(order, row_major(tuple([shape[d] for d in order])), strict=True))
+    return None if order == moving else tuple([found.get(d, 1) for d in range(len(shape))])
+
+
+def of_local(values: Any) -> Shape | None:
+    """Those of a NumPy array or a torch tensor, or None for row-major ones."""
+    if isinstance(values, np.ndarray):
+        return None if values.flags.c_contiguous else tuple([step // values.itemsize for step in values.strides])
+    return None if values.is_contiguous() else tuple(values.stride())
+
+
+def through(base: Spec, strides: Shape, views: Sequence[View]) -> Shape | None:
+    """Those of a view of a base with these strides, or None if a reshape on the way has to copy."""
     for view in views:
-        if strides is None:
-            break
         name, params = view.node.name, view.node.params
         if name == "slice":
             strides = tuple(stride * step for stride, step in zip(strides, params["steps"], strict=True))
         elif name == "reshape":
-            strides = reshaped(shape, strides, view.spec.shape)
+            if (found := reshaped(base.shape, strides, view.spec.shape)) is None:
+                return None
+            strides = found
         elif name == "permute":
             strides = tuple(strides[dim] for dim in params["dims"])
         elif name in ("t", "transpose") and strides:
             swapped, first, second = list(strides), params.get("dim0", 0), params.get("dim1", -1)
             swapped[first], swapped[second] = strides[second], strides[first]
             strides = tuple(swapped)
-        elif view.spec.shape != shape:
-            strides = None
-        shape = view.spec.shape
+        elif name == "expand":
+            kept = [stride * (length > 1) for length, stride in zip(base.shape, strides, strict=True)]
+            strides = (0,) * (view.spec.ndim - base.ndim) + tuple(kept)
+        elif name == "diagonal":
+            dims = params["dim1"] % base.ndim, params["dim2"] % base.ndim
+            strides = (*[each for d, each in enumerate(strides) if d not in dims], sum(strides[d] for d in dims))
+        elif base.dtype.is_complex and not view.spec.dtype.is_complex:
+            strides = tuple(2 * stride for stride in strides)
+        base = view.spec
     return strides

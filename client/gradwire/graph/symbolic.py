@@ -18,6 +18,11 @@ from gradwire_protos.ir.spec import Shape, Spec
 from gradwire_protos.ops import OPS
 
 _DETACH = Apply(OPS["detach"], (), Params.of({}))
+_REORDERING = frozenset(("permute", "transpose", "t", "diagonal", "expand"))
+_MAYBE_A_VIEW = (
+    "an array was reshaped whose order in memory at home is not known here, so neither is whether the result is a "
+    "view of it, and a write could be lost; write .copy() ahead of the reshape for a view, or after it for a copy"
+)
 
 
 class NotLocal(InvalidArgument, TypeError):
@@ -38,11 +43,21 @@ class Symbolic(StandIn):
     _views: tuple[View, ...] = ()
     # The cell's value when the views were last recorded, and what they gave.
     _viewed: tuple[Value, Value] | None = None
+    # Keeps what the views gave on the server.
+    _kept: Ref | None = None
+    # Whether one of the views has changed the order of the dims.
+    _is_reordered = False
 
     @classmethod
     def _of(cls, cell: Cell, kind: Kind) -> Self:
         made = object.__new__(cls)
         made._cell, made._kind = cell, kind
+        return made
+
+    def _alias(self, kind: Kind) -> Self:
+        """The same view of the same cell, as another kind of tensor."""
+        made = self._of(self._cell, kind)
+        vars(made).update(vars(self), _kind=kind)
         return made
 
     @property
@@ -64,6 +79,8 @@ class Symbolic(StandIn):
         if ref is None:
             ref = views.through(base, self._views)[-1]
             self._viewed = (base.value, ref.value)
+            if self._kept:
+                self._kept = ref
         return ref
 
     def _apply(self, name: str, *operands: Any, **given: Any) -> Any:
@@ -76,24 +93,58 @@ class Symbolic(StandIn):
         if base.spec.is_sparse:
             copied: Self = self._apply(name, self, **given)
             return copied
+        return self._shared(name, given)
+
+    def _shared(self, name: str, given: dict[str, Any]) -> Self:
+        base = self._cell.ref.value
         source = self._ref()
         node = node_for(OPS[name], [source.value.spec], given, False, lambda: 0)
         (result,) = source.recorder.record(node, [source], sites.caller())
         view = self._of(self._cell, self._kind)
         view._views, view._viewed = (*self._views, View(node, result.value.spec)), (base, result.value)
+        if self._is_reordered or name in _REORDERING:
+            view._is_reordered = True
         if name != "detach" and (current_trace.get() or source.recorder).is_without_gradients():
             return view._view("detach")
         return view
 
+    def _strides(self) -> Shape:
+        """Those that it would have at home, or `strides.UNKNOWN`."""
+        base, own = self._cell.ref.value.spec, self._cell.strides
+        if own == strides.UNKNOWN:
+            return own
+        return strides.through(base, own or strides.row_major(base.shape), self._views) or strides.UNKNOWN
+
+    def _order(self) -> Shape | None:
+        """The strides of a copy that keeps the order in memory, as NumPy's and torch's do. None is row-major."""
+        if (self._cell.strides is None and not self._is_reordered) or self._spec.is_sparse:
+            return None
+        return strides.packed(self.shape, self._strides())
+
     def _copy(self) -> Self:
         """The same value in a cell of its own, which costs nothing until one of the two is written to."""
+        made = self._of(Cell(self._ref()), self._kind)
+        made._cell.strides = self._order()
+        return made
+
+    def _row_major_copy(self) -> Self:
         return self._of(Cell(self._ref()), self._kind)
+
+    def _maybe_view(self, view: Self) -> Self:
+        """For a view that might be a copy at home."""
+        copied = view._row_major_copy()
+        self._cell.may_alias(copied._cell, _MAYBE_A_VIEW)
+        return copied
 
     def _reshape(self, shape: Any) -> Self:
         """A view where NumPy and torch would give one, and otherwise a copy."""
-        view = self._view("reshape", shape=shape)
-        is_shared = not self._views or strides.strides_of(self._cell.ref.value.spec.shape, view._views) is not None
-        return view if is_shared else view._copy()
+        view, base, own = self._view("reshape", shape=shape), self._cell.ref.value.spec, self._cell.strides
+        if view._cell is not self._cell or (own is None and not self._views):
+            return view
+        tried = strides.with_gaps(base.shape) if own == strides.UNKNOWN else own or strides.row_major(base.shape)
+        if strides.through(base, tried, view._views) is not None:
+            return view
+        return self._maybe_view(view) if own == strides.UNKNOWN else view._row_major_copy()
 
     def _index(self, key: Any) -> Self:
         """Python's basic indexing, as a view."""
@@ -128,16 +179,18 @@ class Symbolic(StandIn):
             found = part.value.spec
             if not found.is_sparse or found.shape != spec.shape:
                 raise InvalidArgument(f"{found} cannot be written to {spec}")
-            self._cell.ref = part if found.dtype is spec.dtype else recorder.op("to", part, dtype=spec.dtype)
-            return
-        if part.value.spec != spec:
-            whole = {"starts": (0,) * spec.ndim, "counts": spec.shape, "steps": (1,) * spec.ndim}
-            old = self._ref() if recorder.has_gradients else recorder.op("full", shape=spec.shape, dtype=spec.dtype)
-            part = recorder.op("set_slice", old, part, **whole)
-        if recorder.is_without_gradients():
-            chain = (*chain, View(_DETACH, spec))
+            part = part if found.dtype is spec.dtype else recorder.op("to", part, dtype=spec.dtype)
+        else:
+            if part.value.spec != spec:
+                whole = {"starts": (0,) * spec.ndim, "counts": spec.shape, "steps": (1,) * spec.ndim}
+                old = self._ref() if recorder.has_gradients else recorder.op("full", shape=spec.shape, dtype=spec.dtype)
+                part = recorder.op("set_slice", old, part, **whole)
+            if recorder.is_without_gradients():
+                chain = (*chain, View(_DETACH, spec))
+            if recorder.has_gradients and any(view.node.name == "detach" for view in chain):
+                recorder.written_as_data.add(self._cell)
         with recorder.journal.lock:
-            self._cell.ref = views.written(self._cell.ref, chain, part)
+            self._cell.write(views.written(self._cell.ref, chain, part))
 
     def _to_operand(self) -> Operand:
         self._refuse("read")

@@ -1,6 +1,6 @@
 """Records the ops that a function applies to placeholders, as one program."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire.containers import SparseContainer
-from gradwire.graph import assembly, recording
-from gradwire.graph.arguments import check_units
+from gradwire.graph import assembly, recording, writes
 from gradwire.graph.journal import Journal
 from gradwire.graph.recorder import Recorder, current_trace
 from gradwire.graph.recording import Record
@@ -66,6 +65,7 @@ class Trace(Recorder):
         self.inputs: dict[Value, Input] = {}
         # The sparse Arrays that are differentiated. Only their values are among the inputs.
         self.sparse_variables: set[Value] = set()
+        self.written_as_data = set()
         self._is_open = True
         self._by_source: dict[Hashable, Input] = {}
         self._records: list[Record] = []
@@ -109,7 +109,8 @@ class Trace(Recorder):
             with torch_modes.recording_gradients(self._began_recording_gradients):
                 operand = readers.to_operand(source)
             value = Value.of(operand)
-            added = Input(self.wrap(Ref(value, self), operand.kind), value, source, operand)
+            added = Input(self.wrap_local(Ref(value, self), operand, operand.kind), value, source, operand)
+            added.placeholder._is_scalar = np.isscalar(source)
             added.fingerprint, added.stamp = _fingerprint(operand), _stamp(source)
         self.inputs[value] = added
         return added
@@ -172,6 +173,10 @@ class Trace(Recorder):
             "return x from the traced function and take its values there, or use sum or norm"
         )
 
+    def is_differentiated(self) -> bool:
+        own = (each.is_differentiated or (each.operand and each.operand.requires_grad) for each in self.inputs.values())
+        return any(own) or (self.parent is not None and self.parent.is_differentiated())
+
     def is_without_gradients(self) -> bool:
         if torch_modes.is_within_custom_function() and not self._began_in_custom_function:
             raise InvalidArgument(
@@ -217,6 +222,20 @@ class Trace(Recorder):
         widened.widens = given
         return widened.placeholder
 
+    def _is_own_copy(self, argument: Input) -> bool:
+        """One that is differentiated is the function's own, as in JAX. torch has no answer for a write to a leaf."""
+        source = argument.source
+        is_leaf = getattr(source, "requires_grad", False) and source.is_leaf and self._began_recording_gradients
+        return argument.is_differentiated or (is_leaf and argument.placeholder._cell not in self.written_as_data)
+
+    def written(self, arguments: Collection[Input]) -> list[Input]:
+        """The arguments that the function has written to, and that the caller must see changed."""
+        found = [each for each in arguments if each.placeholder._cell.version and not self._is_own_copy(each)]
+        for each in found:
+            others = [x.source for x in self.inputs.values() if x is not each]
+            writes.check(each.source, others)
+        return found
+
     def finish(self, outputs: Sequence[Ref], required: Sequence[Input] = ()) -> Traced:
         """The program without what its outputs do not need."""
         values = [output.value for output in outputs]
@@ -228,9 +247,8 @@ class Trace(Recorder):
                 raise InvalidArgument(
                     f"a tensor ({each.operand.spec}) was changed in place before its traced function returned"
                 )
-        check_units(each.operand.unit for each in inputs if each.operand)
         # Placeholders point back here, and the cycle would keep the operands alive until the next collection.
-        self.inputs, self._by_source, self._records = {}, {}, []
+        self.inputs, self._by_source, self._records, self.written_as_data = {}, {}, [], set()
         return Traced(program, inputs, [record.site for record in records])
 
 

@@ -8,9 +8,9 @@ from gradwire.graph.sites import Site
 from gradwire.local.operand import Operand
 from gradwire.local.pattern import Pattern
 from gradwire.transport.handles import Handle
-from gradwire_protos.errors import Error
+from gradwire_protos.errors import Error, InvalidArgument
 from gradwire_protos.ir.program import Program
-from gradwire_protos.ir.spec import Spec
+from gradwire_protos.ir.spec import Shape, Spec
 
 if TYPE_CHECKING:
     from gradwire.graph.recorder import Recorder
@@ -87,10 +87,32 @@ class Ref:
 class Cell:
     """What a tensor and all its views share."""
 
-    __slots__ = ("ref",)
+    # Counts the writes.
+    version = 0
+    # How the value would lie in memory at home, as strides.py has it. None stands for row-major.
+    strides: Shape | None = None
+    _doubt: "_Doubt | None" = None
 
     def __init__(self, ref: Ref) -> None:
         self.ref = ref
+
+    def write(self, ref: Ref) -> None:
+        """The one way to change a cell. A caller that derives `ref` from the old value holds the lock from then on."""
+        with ref.recorder.journal.lock:
+            if self._doubt and len(self._doubt.cells) > 1:
+                raise InvalidArgument(self._doubt.refusal)
+            self.ref = ref
+            self.version += 1
+
+    def may_alias(self, other: "Cell", refusal: str) -> None:
+        """At home these two might share memory. For as long as both can be reached, a write to either is refused."""
+        self._doubt = other._doubt = self._doubt or _Doubt(weakref.WeakSet([self]), refusal)
+        self._doubt.cells.add(other)
+
+
+class _Doubt(NamedTuple):
+    cells: "weakref.WeakSet[Cell]"
+    refusal: str
 
 
 class Flushed(NamedTuple):

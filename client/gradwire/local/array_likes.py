@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.callers import warn_caller
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.indices import Array
 from gradwire_protos.limits import MAX_RANK
@@ -48,32 +47,20 @@ def _has_mask(part: Any) -> bool:
     return mask is not None and not callable(mask)
 
 
-def unit_of(value: Any) -> str | None:
+def _unit_of(part: Any) -> str | None:
     """astropy calls it `unit`, pint and unyt `units`."""
-    units = {
-        str(getattr(part, name, None) or "")
-        for part in _parts(value)
-        for name in ("unit", "units")
-        if hasattr(type(part), name)
-    } - {"", "dimensionless"}
-    if len(units) > 1:
-        raise InvalidArgument(mixed_units(units))
-    return units.pop() if units else None
-
-
-def mixed_units(units: set[str]) -> str:
-    return f"the units {' and '.join(sorted(units))} would be lost; convert to one of them, and pass .value"
-
-
-def warn_of_unit(unit: str) -> None:
-    warn_caller(f"the unit {unit} is dropped, so the result has none; pass .value to say so")
+    units = (str(getattr(part, name, None) or "") for name in ("unit", "units") if hasattr(type(part), name))
+    return next((unit for unit in units if unit not in ("", "dimensionless")), None)
 
 
 def as_array(value: Any) -> Array:
     if type(value) is np.ndarray:
         return value
-    if any(map(_has_mask, _parts(value))):
-        raise InvalidArgument("a masked array would lose its mask; pass x.filled(nan) instead")
+    for part in _parts(value):
+        if _has_mask(part):
+            raise InvalidArgument("a masked array would lose its mask; pass x.filled(nan) instead")
+        if unit := _unit_of(part):
+            raise InvalidArgument(f"the unit {unit} would be lost; pass the numbers alone, as x.value or x.magnitude")
     try:
         converted = np.asarray(value)
     except InvalidArgument:

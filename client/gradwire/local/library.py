@@ -49,6 +49,18 @@ class Library(ABC):
     def add_up(self, values: Any, rows: Array, count: int) -> Any:
         """`count` rows, each the sum of the values for which `rows` names it."""
 
+    @abstractmethod
+    def can_overwrite(self, x: Any) -> bool:
+        """Whether this is one of the library's own dense arrays, and can be written to."""
+
+    @abstractmethod
+    def overwrite(self, x: Any, values: Any) -> None:
+        """As the library's own assignment does, under its autograd if it has one."""
+
+    @abstractmethod
+    def overlaps(self, x: Any, other: Any) -> bool:
+        """Whether one of the library's arrays shares memory with anything else."""
+
     def fingerprint(self, values: Any) -> int:
         """Differs whenever the values do."""
         hasher = xxhash.xxh3_128()

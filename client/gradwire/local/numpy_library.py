@@ -25,9 +25,6 @@ class NumPyLibrary(Library):
     rank = 0
     prefers_double = True
 
-    def __reduce__(self) -> str:
-        return "LIBRARY"
-
     def native_type(self, dtype: DType) -> np.dtype[Any]:
         if dtype is not dtypes.BFLOAT16:
             return dtype.storage
@@ -52,6 +49,15 @@ class NumPyLibrary(Library):
 
     def cast(self, values: Array, dtype: DType) -> Array:
         return values.astype(self.native_type(dtype), copy=False)
+
+    def can_overwrite(self, x: Any) -> bool:
+        return isinstance(x, np.ndarray) and x.flags.writeable
+
+    def overwrite(self, x: Array, values: Any) -> None:
+        x[...] = values if isinstance(values, np.ndarray) else values.numpy(force=True)
+
+    def overlaps(self, x: Array, other: Any) -> bool:
+        return isinstance(other, np.ndarray) and np.shares_memory(x, other)
 
     def add_up(self, values: Array, rows: Array, count: int) -> Array:
         used, places = np.unique(rows, return_inverse=True)

@@ -30,9 +30,11 @@ class Kind(NamedTuple):
     # None for a dense tensor.
     form: SparseForm | None = None
     wide_index: bool = True
+    # True of an `np.matrix`, whose `*` multiplies matrices. The results of ops do not inherit it.
+    is_matrix: bool = False
 
     def at(self, home: Home) -> "Kind":
-        return self if home == self.home else Kind(home, self.form, self.wide_index)
+        return self if home == self.home else self._replace(home=home)
 
     def dense(self) -> "Kind":
         return self if self.form is None else Kind(self.home)
@@ -51,7 +53,7 @@ def joint_kind(kinds: Iterable[Kind]) -> Kind:
         if other.library.rank > home.library.rank or (other.library is home.library and home.device == "cpu"):
             home = other
         joint = (kind if joint.form is None else joint).at(home)
-    return joint
+    return joint._replace(is_matrix=False) if joint.is_matrix else joint
 
 
 @dataclass(slots=True)
@@ -67,8 +69,6 @@ class Operand:
     # For a pinned array of column or COO indices: the checked patterns that it has been part of, by their
     # shape and by the ids of their pins.
     patterns: dict[Hashable, Pattern] | None = None
-    # The physical unit that the caller's array had, and which the values have lost.
-    unit: str | None = None
 
     @property
     def index(self) -> Index:

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire.local import numpy_library
-from gradwire.local.array_likes import as_array, is_array_like, unit_of
+from gradwire.local.array_likes import as_array, is_array_like
 from gradwire.local.library import Library
-from gradwire.local.operand import NUMPY, Operand, StandIn
+from gradwire.local.operand import NUMPY, Kind, Operand, StandIn
 from gradwire.local.torch_modes import not_compiled
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import DType, Number
 from gradwire_protos.ir.spec import Layout, Shape, Spec, check_spec
+
+_MATRIX = Kind(is_matrix=True)
 
 
 class Reader(NamedTuple):
@@ -24,6 +26,8 @@ class Reader(NamedTuple):
     stamp: Callable[[Any], Hashable | None] = lambda value: None
     # For a class of dense arrays that results can be given in.
     library: Library | None = None
+    # For a class whose operators have a meaning of their own: what `to_operand` would give as the kind's form.
+    kind: Callable[[Any], Kind] | None = None
 
 
 # The module and name of a class, and the module whose `READER` reads it.
@@ -101,8 +105,8 @@ def to_operand(value: Any) -> Operand:
         return value
     if isinstance(value, StandIn):
         return value._to_operand()
-    array = as_array(value)
-    return Operand(dense_spec(numpy_library.dtype_of(array.dtype), array.shape), array, NUMPY, unit=unit_of(value))
+    array, kind = as_array(value), _MATRIX if isinstance(value, np.matrix) else NUMPY
+    return Operand(dense_spec(numpy_library.dtype_of(array.dtype), array.shape), array, kind)
 
 
 @not_compiled

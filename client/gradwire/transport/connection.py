@@ -7,20 +7,20 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import grpc
 
-from gradwire.transport import headers
+from gradwire.transport import credentials, headers
 from gradwire.transport.attempts import Call, Reply, Traffic
 from gradwire.transport.backoff import Backoff
 from gradwire.transport.failures import translate
 from gradwire.transport.forking import gate
 from gradwire.transport.handles import Handle, Handles
 from gradwire.transport.link import Link
-from gradwire.transport.private_server import PrivateServer
+from gradwire.transport.private_server import PrivateServer, is_serving
 from gradwire.transport.progress import WATCHED_FROM_BYTES, Progress
-from gradwire.transport.targets import Target
+from gradwire.transport.targets import Target, make_target
 from gradwire_protos.errors import CacheMiss, DeadlineExceeded, Error, InvalidArgument, ProgramMiss, Unavailable
 from gradwire_protos.ir.program import Program
 from gradwire_protos.v1.program_pb2 import Flush
@@ -66,12 +66,12 @@ class Connection:
         self._processes: dict[int, _Process] = {}
         self.traffic = Traffic()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Connection, self.settings()
-
     def settings(self) -> tuple[Target, float, int, bool | None]:
         """The arguments for another connection to the same server."""
-        return self._link().target, self.timeout, self._eager_bytes, self.progress
+        target = self.target
+        if not (target.addresses or self.is_closed or (target.is_copy and self._private is None)):
+            target = dataclasses.replace(target, borrowed=self._link().target.addresses[0])
+        return target, self.timeout, self._eager_bytes, self.progress
 
     def _here(self) -> _Process:
         # A parent's entry stays in its child: gRPC's objects must be neither used nor destroyed there.
@@ -92,8 +92,16 @@ class Connection:
 
     def _resolve(self) -> Target:
         if self.target.addresses:
-            return self.target
-        self._private = self._private or PrivateServer()
+            return credentials.with_secrets(self.target)
+        borrowed = self.target.borrowed
+        if borrowed and is_serving(borrowed):
+            return dataclasses.replace(self.target, addresses=(borrowed,))
+        if self.target.is_copy and (named := make_target(None, None, None, self.target.balance)).addresses:
+            return named
+        if self._private is None:
+            self._private = _successors.get(self.target.client_id) or PrivateServer()
+            if self.target.is_copy:
+                _successors[self.target.client_id] = self._private
         self._private.ensure_running()
         return dataclasses.replace(self.target, addresses=(self._private.address,))
 
@@ -106,7 +114,7 @@ class Connection:
         here.handles.release_all()
         if here.link:
             here.link.close()
-        if self._private:
+        if self._private and not self.target.is_copy:
             self._private.stop()
 
     def handles(self) -> Handles:
@@ -138,6 +146,7 @@ class Connection:
             raise Unavailable(f"cannot reach {self.target}: it does not answer") from error
         self._eager_bytes = max(info.memory_limit // _EAGER_SHARE, codec.INLINE_BYTES)
         self._memory_limit = info.memory_limit
+        credentials.remember_server(self.target)
 
     def note_transfer(self, nbytes: int, seconds: float) -> None:
         self._best_rate = max(self._best_rate, nbytes / max(seconds, 1e-6))
@@ -234,10 +243,23 @@ class Connection:
             with gate:
                 link.close_idle()
             time.sleep(pause)
-            if self._private:
-                self._private.ensure_running()
+            link = self._after_outage(link)
+
+    def _after_outage(self, link: Link) -> Link:
+        """Starts a private server again. One that belonged to another program gets a successor."""
+        if self._private:
+            self._private.ensure_running()
+        elif self.target.borrowed and not is_serving(self.target.borrowed):
+            here = self._here()
+            with here.lock:
+                if here.link is link:
+                    here.link = None
+                    link.abandon()
+        return self._link()
 
 
+# The private servers that copies of a client share in place of the original's. Each ends with the last of them.
+_successors: weakref.WeakValueDictionary[str, PrivateServer] = weakref.WeakValueDictionary()
 _linked: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 

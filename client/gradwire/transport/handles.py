@@ -2,7 +2,6 @@
 
 import os
 from collections import deque
-from typing import Any
 
 from gradwire_protos.wire.codec import ID_BYTES
 
@@ -50,7 +49,3 @@ class Handle:
 
     def __del__(self) -> None:
         self.release()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A copy uses the same entry, and leaves releasing it to the original.
-        return Handle, (None, self.id)

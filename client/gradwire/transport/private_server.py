@@ -4,11 +4,13 @@ import importlib.util
 import os
 import select
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import weakref
+from contextlib import suppress
 from pathlib import Path
 
 from gradwire_protos.errors import Unavailable
@@ -35,6 +37,14 @@ def _clean_up(owner: int, folder: Path, processes: list[subprocess.Popen[bytes]]
             process.kill()
             process.wait()
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def is_serving(address: str) -> bool:
+    """Whether a private server of this user's still listens there. Once it has ended, anyone can take its path."""
+    path = Path(address.removeprefix("unix:"))
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+        return path.parent.lstat().st_uid == os.getuid() and not probe.connect_ex(str(path))
+    return False
 
 
 class PrivateServer:

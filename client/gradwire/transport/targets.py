@@ -4,16 +4,17 @@ import json
 import os
 import socket
 import ssl
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import NoReturn
 
 import grpc
 
 from gradwire.callers import warn_caller
 from gradwire_protos.errors import InvalidArgument, Unavailable
 from gradwire_protos.wire.addresses import is_local, split_host_port
-from gradwire_protos.wire.secret_files import holds_certificate, is_certificate_and_key, plain_pem
+from gradwire_protos.wire.secret_files import holds_certificate, is_certificate_and_key, is_path, plain_pem, read_named
 from gradwire_protos.wire.tokens import check_token
 
 FilePath = str | os.PathLike[str]
@@ -51,16 +52,37 @@ class TLS:
     cert: FilePath | None = None
     key: FilePath | None = None
 
+    def __post_init__(self) -> None:
+        for name, path in vars(self).items():
+            if path is not None and not is_path(path):
+                raise InvalidArgument(f"the TLS {name} is no path; expected that of a PEM file, not its contents")
+
+
+# Roots, key and certificate.
+Pems = tuple[bytes | None, bytes | None, bytes | None]
+
 
 @dataclass(frozen=True)
 class Target:
-    """All that it takes to open a channel. It holds no live object, so it can be pickled."""
+    """All that it takes to open a channel. Without `addresses`, it stands for a private server."""
 
     addresses: tuple[str, ...]
     balance: str
     token: str | None = field(default=None, repr=False)
-    # Roots, key and certificate; None for plaintext.
-    pems: tuple[bytes | None, bytes | None, bytes | None] | None = field(default=None, repr=False)
+    # None for plaintext.
+    pems: Pems | None = field(default=None, repr=False)
+    # Where the `pems` were read from.
+    files: TLS | None = field(default=None, repr=False)
+    # The same for a client and all its copies.
+    client_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    # Whether it came from a pickle, so that its secrets have yet to be found, and whether a token is among them.
+    is_copy: bool = False
+    needs_token: bool = False
+    # For a copy of a client with a private server: the address of that server, which may have ended since.
+    borrowed: str | None = None
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a target holds secrets, so it cannot be pickled")
 
     def __str__(self) -> str:
         return ", ".join(self.addresses)
@@ -116,7 +138,9 @@ def _read_addresses(address: str | Sequence[str]) -> tuple[str, ...]:
             raise InvalidArgument(f"a list of replicas takes HOST:PORT, but holds {each!r}")
         if not each.startswith(_SCHEMES):
             if "://" in each:
-                raise InvalidArgument(f"the address is {each!r}; expected HOST:PORT, and tls=True for TLS")
+                # The rest of a URL may hold a token.
+                scheme = each.partition("://")[0]
+                raise InvalidArgument(f"the address starts with {scheme}://; expected HOST:PORT, and tls=True for TLS")
             split_host_port(each)
     return addresses
 
@@ -124,23 +148,22 @@ def _read_addresses(address: str | Sequence[str]) -> tuple[str, ...]:
 def _read_pem(name: str, path: FilePath | None) -> bytes | None:
     if path is None:
         return None
-    if not isinstance(path, str | os.PathLike):
-        raise InvalidArgument(f"the TLS {name} is of type {type(path).__name__}; expected the path of a PEM file")
-    try:
-        pem = plain_pem(Path(path).read_bytes())
-    except OSError as error:
-        raise InvalidArgument(f"the TLS {name} {str(path)!r} cannot be read: {error.strerror}") from None
+    pem = plain_pem(read_named(path, f"the TLS {name}", is_secret=name == "key"))
     if b"-----BEGIN " not in pem:
         raise InvalidArgument(f"the TLS {name} {str(path)!r} is not a PEM file")
     return pem
 
 
-def _read_pems(tls: bool | FilePath | TLS) -> tuple[bytes | None, bytes | None, bytes | None]:
+def _files_of(tls: bool | FilePath | TLS) -> TLS:
     if not isinstance(tls, bool | str | os.PathLike | TLS):
-        raise InvalidArgument(f"tls is {tls!r}; expected True, a CA file's path or gradwire.TLS")
+        raise InvalidArgument(f"tls is of type {type(tls).__name__}; expected True, a CA file's path or gradwire.TLS")
     files = TLS() if isinstance(tls, bool) else tls if isinstance(tls, TLS) else TLS(ca=tls)
     if (files.cert is None) != (files.key is None):
         raise InvalidArgument("the TLS cert and key go together")
+    return files
+
+
+def read_pems(files: TLS) -> Pems:
     # Left to itself, grpcio trusts the roots in its wheel and not the system's.
     ca = files.ca or os.environ.get("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH") or ssl.get_default_verify_paths().cafile
     roots, key, cert = _read_pem("ca", ca), _read_pem("key", files.key), _read_pem("cert", files.cert)
@@ -152,23 +175,27 @@ def _read_pems(tls: bool | FilePath | TLS) -> tuple[bytes | None, bytes | None, 
     return roots, key, cert
 
 
+def read_token(token: str | None) -> str | None:
+    token = os.environ.get("GRADWIRE_TOKEN") or None if token is None else token
+    if token is not None and not isinstance(token, str):
+        raise InvalidArgument(f"token is of type {type(token).__name__}; expected a string")
+    return None if token is None else check_token(token.removeprefix("\ufeff").strip())
+
+
 def make_target(
     address: str | Sequence[str] | None, token: str | None, tls: bool | FilePath | TLS | None, balance: str
 ) -> Target:
-    """Without an address, the target has none either, and stands for a private server."""
     if balance not in _POLICIES:
         raise InvalidArgument(f"balance is {balance!r}; expected 'sticky' or 'round_robin'")
     if address is None:
         address = os.environ.get("GRADWIRE_ADDRESS") or None
     if address is None:
         return Target((), balance)
-    if token is None:
-        token = os.environ.get("GRADWIRE_TOKEN") or None
-    if token is not None:
-        if not isinstance(token, str):
-            raise InvalidArgument(f"token is of type {type(token).__name__}; expected a string")
-        token = check_token(token.removeprefix("\ufeff").strip())
-    target = Target(_read_addresses(address), balance, token, None if tls in (None, False) else _read_pems(tls))
+    addresses, token = _read_addresses(address), read_token(token)
+    files = None if tls in (None, False) else _files_of(tls)
+    # A worker process may have another working directory.
+    absolute = files and TLS(*[path and os.path.abspath(path) for path in vars(files).values()])
+    target = Target(addresses, balance, token, read_pems(files) if files else None, absolute)
     if token and target.pems is None and not target.is_local:
         warn_caller(f"the token goes to {target} without TLS, so the network can read it")
     return target

@@ -20,7 +20,6 @@ from tests.ops.table.row import (
     real,
     same,
     sparse_among,
-    traced,
     unary,
     widened,
 )
@@ -165,6 +164,6 @@ ROWS = [
         lambda x: x.detach() * x,
         [Sample(D(3, 4)), Sample(S(3, 4))],
         pattern=kept,
-        method=traced(lambda x: x.detach() * x),
+        method=lambda remote, x: remote.fuse(lambda x: remote.mul(x.detach(), x))(x),
     ),
 ]

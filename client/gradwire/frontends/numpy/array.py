@@ -1,7 +1,7 @@
 """`gradwire.Array`."""
 
+import math
 import operator
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from gradwire.frontends.numpy import printing
 from gradwire.frontends.numpy.methods import NumPyMethods
 from gradwire.graph import transfers
 from gradwire.graph.journal import Journal
-from gradwire.graph.operators import LinearOperator, warn_of_matrix_class
+from gradwire.graph.operators import LinearOperator
 from gradwire.graph.symbolic import NotLocal
 from gradwire_protos.errors import InvalidArgument
 
@@ -25,32 +25,16 @@ class Array(NumPyMethods, LinearOperator):
 
     _rank = 1
 
-    def __mul__(self, other: Any) -> Any:
-        if self._kind.form:
-            warn_of_matrix_class(self, other, "an Array")
-        return super().__mul__(other)
-
-    def __rmul__(self, other: Any) -> Any:
-        if self._kind.form:
-            warn_of_matrix_class(self, other, "an Array")
-        return super().__rmul__(other)
-
-    def __pow__(self, other: Any) -> Any:
-        form = self._kind.form
-        if form and form.name.endswith("_matrix"):
-            warnings.warn(
-                f"** on an Array is elementwise, although on a {form.name} it multiplies matrices; "
-                "write @ for the matrix product, or .power() for the elementwise one",
-                stacklevel=2,
-            )
-        return super().__pow__(other)
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if self._spec.is_sparse:
             raise NotLocal("a sparse Array is no NumPy array; remote.get downloads it, and toarray() makes it dense")
         if copy is False:
             raise InvalidArgument("copy is False, but an Array has to be downloaded")
-        return np.asarray(transfers.get(self), dtype)
+        found = np.asarray(transfers.get(self), dtype)
+        if not (copy or self._is_scalar) and found.dtype == self.dtype:
+            # At home this would be the array itself, so a write to it would be lost.
+            found.flags.writeable = False
+        return found
 
     def __dlpack__(
         self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
@@ -59,7 +43,9 @@ class Array(NumPyMethods, LinearOperator):
         if copy is False or dl_device not in (None, _DLPACK_CPU):
             raise BufferError("an Array can only be exported as a copy on the CPU")
         options = {} if max_version is None else {"max_version": max_version}
-        return np.asarray(self).__dlpack__(stream=stream, **options)
+        # Only DLPack 1.0 can say that the copy is read-only.
+        is_marked = not copy and max_version is not None and max_version >= (1, 0)
+        return (np.asarray if is_marked else np.array)(self).__dlpack__(stream=stream, **options)
 
     def __dlpack_device__(self, /) -> tuple[int, int]:
         return _DLPACK_CPU
@@ -68,7 +54,7 @@ class Array(NumPyMethods, LinearOperator):
         if position:
             key = position[0] if len(position) == 1 else position
             return (self[key] if isinstance(key, tuple) else self.reshape(-1)[key]).item()
-        if self.size != 1:
+        if math.prod(self.shape) != 1:
             raise InvalidArgument(f"an Array of shape {self.shape} is not one number; use any(), all() or an index")
         return np.asarray(self).item()
 
@@ -106,7 +92,7 @@ class Array(NumPyMethods, LinearOperator):
     def __repr__(self) -> str:
         if not self._is_printable():
             return super().__repr__()
-        is_shape_shown = 0 < self.size <= np.get_printoptions()["threshold"]
+        is_shape_shown = 0 < math.prod(self.shape) <= np.get_printoptions()["threshold"]
         shape = "" if is_shape_shown else f", shape={self.shape}"
         return f"Array({printing.values_as_text(self, ', ', 'Array(', ')')}{shape}, dtype={self.dtype})"
 
@@ -118,7 +104,3 @@ class Array(NumPyMethods, LinearOperator):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self._copy()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # With its data, since the server may be gone by the time that it is loaded.
-        return transfers.put_array, (self._recorder, transfers.get(self))

@@ -6,8 +6,9 @@ from typing import Any
 from gradwire.frontends.numpy.recording import NUMBERS
 from gradwire.graph import sites
 from gradwire.graph.journal import Journal
-from gradwire.graph.recorder import current_trace
+from gradwire.graph.recorder import current_trace, in_order_of
 from gradwire.graph.symbolic import Symbolic
+from gradwire.graph.values import Cell
 from gradwire.local.operand import NUMPY
 from gradwire_protos.ir.program import Apply
 from gradwire_protos.ops import OPS
@@ -37,5 +38,6 @@ WHERE = node_of("where")
 
 def record(journal: Journal, node: Apply, arguments: Sequence[Any]) -> Symbolic:
     """For arguments that `journal_for` has accepted."""
-    refs = [(journal.lift_number(x) if type(x) in NUMBERS else x)._ref() for x in arguments]
-    return journal.wrap(journal.record(node, refs, sites.caller())[0], NUMPY)
+    operands = [journal.lift_number(x) if type(x) in NUMBERS else x for x in arguments]
+    (ref,) = journal.record(node, [x._ref() for x in operands], sites.caller())
+    return in_order_of(operands, node.op, journal.stand_in._of(Cell(ref), NUMPY))

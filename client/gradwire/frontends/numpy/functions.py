@@ -2,12 +2,23 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire.frontends.numpy import namespace, nan_reductions, options, products, quantiles, reductions, routines
+from gradwire.frontends.numpy import (
+    classes,
+    matrices,
+    namespace,
+    nan_reductions,
+    options,
+    products,
+    quantiles,
+    reductions,
+    routines,
+    sparse_operators,
+)
 from gradwire.frontends.numpy.recording import cast, lifted, type_of
 from gradwire.frontends.numpy.standard import creation, elementwise, fft, manipulation, searching
 from gradwire.graph.symbolic import Symbolic
@@ -84,6 +95,17 @@ def _normalised(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
 def call(label: str, name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Runs ours in place of NumPy's `function`. `label` is what errors call it."""
     listed, named = _normalised(function, args, kwargs)
+    arrays = [*listed, *(listed[0] if listed and isinstance(listed[0], list | tuple) else ())]
+    if any(map(classes.is_dense_matrix, arrays)):
+        return matrices.call(label, name, partial(_run, label, name), listed, named)
+    result = _run(label, name, listed, named)
+    return sparse_operators.reduced(listed[0], result, named.get("axis")) if name in ("sum", "mean") else result
+
+
+def _run(label: str, name: str, listed: list[Any], named: dict[str, Any]) -> Any:
+    if "order" in named and name.endswith(("copy", "_like")):
+        order = named.pop("order")
+        return manipulation.in_order(_run(label, name, listed, named), order)
     if isinstance(out := named.get("out"), Symbolic):
         if name in _ACCUMULATING and "dtype" not in named and out._spec.dtype.is_inexact:
             terms = lifted(listed[0], out)[0]

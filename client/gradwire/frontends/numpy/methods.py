@@ -1,29 +1,34 @@
 """The attributes and methods of a NumPy array that need no data. Arrays and placeholders share them."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import functions, namespace, routines
+from gradwire.frontends.numpy import classes, functions, matrices, namespace, routines, sparse, sparse_operators
 from gradwire.frontends.numpy.operators import NumPyOperators
 from gradwire.frontends.numpy.recording import apply, cast
 from gradwire.frontends.numpy.standard import creation, elementwise, linear_algebra, manipulation, sorting
 from gradwire.frontends.numpy.standard.inspection import Device
 from gradwire.graph.recorder import current_trace
-from gradwire.graph.symbolic import NotLocal
-from gradwire.local import dense, numpy_library
+from gradwire.graph.values import Cell
+from gradwire.local import dense
+from gradwire.local.operand import Kind
 from gradwire_protos.errors import InvalidArgument
 
+_set = object.__setattr__
 
-def _method(name: str, *, differs_in_torch: bool = False) -> Callable[..., Any]:
+
+def _method(name: str) -> Callable[..., Any]:
     def method(self: "NumPyMethods", *args: Any, **kwargs: Any) -> Any:
-        if differs_in_torch:
-            self._require_numpy(name)
         return functions.call(f"the method {name}", name, getattr(np, name), (self, *args), kwargs)
 
     method.__name__, method.__doc__ = name, f"`numpy.{name}` of this array."
     return method
+
+
+_dot = _method("dot")
 
 
 def _listed(arguments: tuple[Any, ...]) -> Any:
@@ -40,27 +45,35 @@ class NumPyMethods(NumPyOperators):
     cumprod = _method("cumprod")
     cumsum = _method("cumsum")
     diagonal = _method("diagonal")
-    dot = _method("dot")
-    max = _method("max", differs_in_torch=True)
+    max = _method("max")
     mean = _method("mean")
-    min = _method("min", differs_in_torch=True)
-    nonzero = _method("nonzero", differs_in_torch=True)
+    min = _method("min")
+    nonzero = _method("nonzero")
     prod = _method("prod")
     ravel = _method("ravel")
-    repeat = _method("repeat", differs_in_torch=True)
+    repeat = _method("repeat")
     round = _method("round")
     searchsorted = _method("searchsorted")
     squeeze = _method("squeeze")
-    std = _method("std", differs_in_torch=True)
+    std = _method("std")
     sum = _method("sum")
     swapaxes = _method("swapaxes")
     take = _method("take")
     trace = _method("trace")
-    var = _method("var", differs_in_torch=True)
+    var = _method("var")
 
-    def _require_numpy(self, name: str) -> None:
-        if self._kind.home.library is not numpy_library.LIBRARY:
-            raise NotLocal(f".{name}() means one thing to torch and another to NumPy; write remote.{name} or np.{name}")
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[0] != "_" and name not in ("real", "imag"):
+            raise AttributeError(f"{name} cannot be assigned on a value on the server; make a new value instead")
+        _set(self, name, value)
+
+    @classmethod
+    def _of(cls, cell: Cell, kind: Kind) -> Any:
+        # Every op comes this way, and our own `__setattr__` would cost it two calls in Python.
+        made = object.__new__(cls)
+        _set(made, "_cell", cell)
+        _set(made, "_kind", kind)
+        return made
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version not in (None, *namespace.VERSIONS):
@@ -85,7 +98,7 @@ class NumPyMethods(NumPyOperators):
     @property
     def nbytes(self) -> int:
         """Those of the dense form."""
-        return self.size * self.itemsize
+        return math.prod(self.shape) * self.itemsize
 
     @property
     def T(self) -> Any:
@@ -105,7 +118,7 @@ class NumPyMethods(NumPyOperators):
 
     @property
     def imag(self) -> Any:
-        return elementwise.imag(self)
+        return matrices.like(self, elementwise.imag(self))
 
     @imag.setter
     def imag(self, value: Any) -> None:
@@ -113,15 +126,17 @@ class NumPyMethods(NumPyOperators):
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Any:
         converted = cast(self, dense.read_dtype(dtype))
-        return converted._copy() if copy else converted
+        return matrices.like(self, converted._copy() if copy else converted)
 
-    def copy(self, order: Any = None) -> Any:
+    def copy(self, order: Any = "C") -> Any:
         """Free until one of the two is written to. One made in a traced function is that function's own."""
         trace = current_trace.get()
-        return (trace.lift(self) if trace else self)._copy()
+        return manipulation.in_order((trace.lift(self) if trace else self)._copy(), order)
 
     def conj(self) -> Any:
-        return elementwise.conj(self) if self._spec.dtype.is_complex else self
+        if not self._spec.dtype.is_complex:
+            return self._copy() if self._spec.is_sparse else self
+        return matrices.like(self, elementwise.conj(self))
 
     conjugate = conj
 
@@ -129,17 +144,18 @@ class NumPyMethods(NumPyOperators):
         self[...] = value
 
     def flatten(self, order: str = "C") -> Any:
-        return routines.ravel(self, order)._copy()
+        return matrices.like(
+            self, manipulation.reshape(self._row_major_copy(), math.prod(self.shape), order, copy=True)
+        )
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
-        return manipulation.reshape(self, _listed(shape), **options)
+        return matrices.like(self, manipulation.reshape(matrices.plain(self), _listed(shape), **options))
 
     def transpose(self, *axes: Any) -> Any:
         return manipulation.permute_dims(self, _listed(axes) if axes else None)
 
     def sort(self, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
         """In place."""
-        self._require_numpy("sort")
         self._assign(sorting.sort(self, axis))
 
     @property
@@ -147,22 +163,42 @@ class NumPyMethods(NumPyOperators):
         """The number of stored positions of a sparse array. It may cost a round trip."""
         if not self._spec.is_sparse:
             raise AttributeError("a dense array has no nnz; np.count_nonzero counts its values")
-        return self._recorder.count_entries(self._ref())
+        return sparse.count_entries(self)
 
     def toarray(self) -> Any:
         """The dense form, still on the server."""
         return apply("to_dense", self)
 
+    def todense(self) -> Any:
+        """As `toarray`, but an `np.matrix` for one of SciPy's matrix classes."""
+        return matrices.as_matrix(self.toarray()) if classes.is_matrix(self) else self.toarray()
+
     def tocsr(self) -> Any:
-        return apply("to_sparse_csr", self)
+        return sparse_operators.in_format(self, "csr")
 
     def tocoo(self) -> Any:
-        return apply("to_sparse", self)
+        return sparse_operators.in_format(self, "coo")
+
+    def dot(self, b: Any, out: Any = None) -> Any:
+        if classes.is_scipy(self) and out is None:
+            return self @ b if np.ndim(b) else self.multiply(b)
+        return _dot(self, b, out)
 
     def multiply(self, other: Any) -> Any:
         """The elementwise product, as SciPy names it."""
-        return elementwise.multiply(self, other)
+        return (sparse_operators if classes.is_scipy(self) else elementwise).multiply(self, other)
 
     def power(self, n: Any) -> Any:
         """The elementwise power, as SciPy names it."""
-        return elementwise.pow(self, n)
+        return sparse_operators.power(self, n) if classes.is_scipy(self) else elementwise.pow(self, n)
+
+    @property
+    def A(self) -> Any:
+        """An `np.matrix` as an ordinary array."""
+        if not classes.is_dense_matrix(self):
+            raise AttributeError("only an np.matrix has .A")
+        return matrices.plain(self)
+
+    @property
+    def A1(self) -> Any:
+        return self.A.ravel()

@@ -1,12 +1,27 @@
 """Python's operators with NumPy's meaning."""
 
+import dis
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import functions, sparse, subscripts, ufunc_methods, ufuncs
-from gradwire.graph.symbolic import Symbolic
+from gradwire.frontends.numpy import (
+    classes,
+    floating_errors,
+    functions,
+    matrices,
+    sparse,
+    sparse_operators,
+    subscripts,
+    ufunc_methods,
+    ufuncs,
+)
+from gradwire.frontends.numpy.recording import as_result
+from gradwire.frontends.numpy.standard import creation
+from gradwire.graph import transfers
+from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire.local import readers
 from gradwire_protos.errors import InvalidArgument
 
@@ -19,26 +34,60 @@ def _is_operand(other: Any) -> bool:
     )
 
 
+def operate(ufunc: np.ufunc, x: Any, y: Any) -> Symbolic:
+    """What the operator for this ufunc gives, by the classes that the operands stand for."""
+    if classes.is_plain(x) and classes.is_plain(y):
+        return floating_errors.check(ufunc, (x, y), ufuncs.call(ufunc, x, y))
+    return (sparse_operators if classes.is_scipy(x) or classes.is_scipy(y) else matrices).operate(ufunc, x, y)
+
+
 def _forward(ufunc: np.ufunc) -> Operator:
-    return lambda self, other: ufuncs.call(ufunc, self, other) if _is_operand(other) else NotImplemented
+    return lambda self, other: operate(ufunc, self, other) if _is_operand(other) else NotImplemented
 
 
 def _reflected(ufunc: np.ufunc) -> Operator:
-    return lambda self, other: ufuncs.call(ufunc, other, self) if _is_operand(other) else NotImplemented
+    return lambda self, other: operate(ufunc, other, self) if _is_operand(other) else NotImplemented
+
+
+def _equality(ufunc: np.ufunc) -> Operator:
+    def compare(self: Symbolic, other: Any) -> Any:
+        if other is None or isinstance(other, str | bytes):
+            return matrices.like(self, as_result(creation.full_like(self, ufunc is np.not_equal, bool)))
+        return operate(ufunc, self, other) if _is_operand(other) else NotImplemented
+
+    return compare
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
+    return lambda self: matrices.like(self, ufuncs.call(ufunc, self))
+
+
+def _is_replaced(ufunc: np.ufunc, x: Symbolic, other: Any) -> bool:
+    """Whether `x += other` and the like leave the old `x` as it was. SciPy only scales in place."""
+    if x._spec.is_sparse:
+        return ufunc not in (np.multiply, np.divide) or bool(np.ndim(other))
+    return x._is_scalar or (classes.is_scipy(other) and not (classes.is_dense_matrix(x) and ufunc is np.multiply))
 
 
 def _in_place(ufunc: np.ufunc) -> Operator:
     def operator(self: Symbolic, other: Any) -> Any:
         if not _is_operand(other):
             return NotImplemented
-        result = ufuncs.call(ufunc, self, other)
-        if self._is_scalar or self._spec.is_sparse != result._spec.is_sparse:
-            return result
-        if result.shape != self.shape:
-            raise InvalidArgument(f"a result of shape {result.shape} cannot be written to shape {self.shape}")
-        return ufuncs.write(self, result)
+        if _is_replaced(ufunc, self, other):
+            return operate(ufunc, self, other)
+        with self._recorder.journal.lock:
+            result = operate(ufunc, self, other if classes.is_dense_matrix(self) else matrices.plain(other))
+            if result.shape != self.shape:
+                raise InvalidArgument(f"a result of shape {result.shape} cannot be written to shape {self.shape}")
+            return ufuncs.write(self, result)
 
     return operator
+
+
+def _is_within_a_call() -> bool:
+    """Whether the line that assigns an item is a call, and so the assignment is made by compiled code."""
+    frame = sys._getframe(2)
+    return "CALL" in dis.opname[frame.f_code.co_code[frame.f_lasti]]
 
 
 def _arithmetic(ufunc: np.ufunc) -> tuple[Operator, Operator, Operator]:
@@ -59,25 +108,22 @@ class NumPyOperators(Symbolic):
     __xor__, __rxor__, __ixor__ = _arithmetic(np.bitwise_xor)
     __lshift__, __rlshift__, __ilshift__ = _arithmetic(np.left_shift)
     __rshift__, __rrshift__, __irshift__ = _arithmetic(np.right_shift)
-    __eq__ = _forward(np.equal)
-    __ne__ = _forward(np.not_equal)
+    __eq__ = _equality(np.equal)
+    __ne__ = _equality(np.not_equal)
     __lt__ = _forward(np.less)
     __le__ = _forward(np.less_equal)
     __gt__ = _forward(np.greater)
     __ge__ = _forward(np.greater_equal)
-    __hash__ = Symbolic.__hash__
+    __neg__ = _unary(np.negative)
+    __pos__ = _unary(np.positive)
+    __abs__ = _unary(np.absolute)
+    __invert__ = _unary(np.invert)
 
-    def __neg__(self) -> Any:
-        return ufuncs.call(np.negative, self)
-
-    def __pos__(self) -> Any:
-        return ufuncs.call(np.positive, self)
-
-    def __abs__(self) -> Any:
-        return ufuncs.call(np.absolute, self)
-
-    def __invert__(self) -> Any:
-        return ufuncs.call(np.invert, self)
+    def __hash__(self) -> int:
+        """As NumPy's: by value for a scalar, which costs a round trip, and none for an array."""
+        if not self._is_scalar:
+            raise TypeError(f"an array of shape {self.shape} has no hash, since it can change")
+        return hash(transfers.get(self).item())
 
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other
@@ -86,12 +132,19 @@ class NumPyOperators(Symbolic):
         return other // self, other % self
 
     def __getitem__(self, key: Any) -> Any:
-        return (sparse if self._spec.is_sparse else subscripts).read(self, key)
+        return (sparse if self._spec.is_sparse else matrices if classes.is_dense_matrix(self) else subscripts).read(
+            self, key
+        )
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._spec.is_sparse:
             raise InvalidArgument("a sparse array on the server takes no item assignment; add a sparse array to it")
-        subscripts.write(self, key, value)
+        if isinstance(value, Symbolic) and value._cell is self._cell and value.ndim and _is_within_a_call():
+            raise NotLocal(
+                "compiled code is swapping parts of an Array as if they were copies, as NumPy's shuffle does, "
+                "and would lose some; write a = a[rng.permutation(len(a))]"
+            )
+        (matrices if classes.is_dense_matrix(self) else subscripts).write(self, key, value)
 
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))
@@ -100,4 +153,12 @@ class NumPyOperators(Symbolic):
         return functions.array_function(self, function, args, kwargs)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return ufunc_methods.array_ufunc(ufunc, method, inputs, kwargs)
+        if all(map(classes.is_plain, inputs)):
+            return ufunc_methods.array_ufunc(ufunc, method, inputs, kwargs)
+        # `ndarray * x` arrives here. At home, even an explicit ufunc goes by a sparse operand's operators.
+        if method == "__call__" and len(inputs) == 2 and not kwargs and any(map(classes.is_scipy, inputs)):
+            return operate(ufunc, *inputs)
+        matrices.check_unambiguous(ufunc, method, inputs, kwargs)
+        result = ufunc_methods.array_ufunc(ufunc, method, list(map(matrices.plain, inputs)), kwargs)
+        is_matrix = any(map(classes.is_dense_matrix, inputs)) and "out" not in kwargs and isinstance(result, Symbolic)
+        return matrices.as_matrix(result) if is_matrix and result.ndim else result

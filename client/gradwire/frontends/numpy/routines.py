@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import sparse, subscripts
+from gradwire.frontends.numpy import classes, sparse, subscripts
 from gradwire.frontends.numpy.recording import (
     ArrayLike,
     Axes,
@@ -37,7 +37,6 @@ from gradwire.frontends.numpy.standard import (
     utility,
 )
 from gradwire.graph import transfers
-from gradwire.graph.strides import strides_of
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
@@ -54,6 +53,8 @@ def ndim(a: Symbolic) -> int:
 
 
 def size(a: Symbolic, axis: Axes = None) -> int:
+    if axis is None and classes.is_scipy(a):
+        return sparse.count_entries(a)
     return math.prod(a.shape if axis is None else [a.shape[d] for d in read_axes(axis, a.ndim)])
 
 
@@ -65,7 +66,7 @@ def isrealobj(x: Symbolic) -> bool:
     return not x._spec.dtype.is_complex
 
 
-def copy(a: Symbolic, order: Any = None) -> Symbolic:
+def copy(a: Symbolic) -> Symbolic:
     return a._copy()
 
 
@@ -73,8 +74,9 @@ def ravel(a: ArrayLike, order: str = "C") -> Symbolic:
     """Unlike `reshape`, NumPy's gives a view only of an array whose elements follow each other in memory."""
     a = array(a)
     flat = manipulation.reshape(a, math.prod(a.shape), order)
-    is_dense_run = len(flat) <= 1 or strides_of(flat._cell.ref.value.spec.shape, flat._views) == (1,)
-    return flat if is_dense_run else flat._copy()
+    if len(flat) <= 1 or flat._cell is not a._cell or flat._strides() == (1,):
+        return flat
+    return flat._copy() if flat._strides() else a._maybe_view(flat)
 
 
 def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Symbolic:

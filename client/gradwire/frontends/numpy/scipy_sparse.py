@@ -14,18 +14,23 @@ from gradwire_protos.ir.indices import coo_spec, csr_spec
 from gradwire_protos.ir.spec import Layout, Spec
 
 
-def to_operand(matrix: Any) -> Operand:
+def _kind(matrix: Any) -> Kind:
     family = "matrix" if isinstance(matrix, scipy.sparse.spmatrix) else "array"
+    return Kind(form=form_of(f"{matrix.format if matrix.format in ('coo', 'csc') else 'csr'}_{family}"))
+
+
+def to_operand(matrix: Any) -> Operand:
+    kind = _kind(matrix)
     if matrix.format == "coo" or matrix.ndim != 2:
         matrix = matrix.tocoo()
         indices = np.stack(getattr(matrix, "coords", None) or (matrix.row, matrix.col))
         values = readers.to_operand(matrix.data)
         spec = coo_spec(indices.shape, values.spec, tuple(map(int, matrix.shape)))
-        kind = Kind(form=form_of(f"coo_{family}"), wide_index=indices.itemsize == 8)
+        kind = kind._replace(wide_index=indices.itemsize == 8)
         return Operand(spec, values.values, kind, Pattern.snapshot(spec.shape, (indices,)))
     if matrix.format != "csc":
         matrix = matrix.tocsr()
-    kind = Kind(form=form_of(f"{matrix.format}_{family}"), wide_index=matrix.indices.itemsize == 8)
+    kind = kind._replace(wide_index=matrix.indices.itemsize == 8)
     shape = tuple(map(int, matrix.shape[::-1] if matrix.format == "csc" else matrix.shape))
     # SciPy may leave spare room after the last entry.
     col, values = matrix.indices[: matrix.indptr[-1]], readers.to_operand(matrix.data[: matrix.indptr[-1]])
@@ -63,6 +68,8 @@ def _build(result: Operand) -> Any:
     index = [part.astype(result.pattern.index_type(result.kind.wide_index).storage) for part in result.pattern.index]
     if result.spec.layout is Layout.COO:
         matrix = getattr(scipy.sparse, f"coo_{family}")((result.values, tuple(index[0])), shape=result.spec.shape)
+        # Only COO has vectors on the wire.
+        matrix = matrix.tocsr() if source_format == "csr" and result.spec.ndim == 1 else matrix
     else:
         matrix = getattr(scipy.sparse, f"csr_{family}")((result.values, index[1], index[0]), shape=result.spec.shape)
         matrix = matrix.tocsc() if source_format == "csc" else matrix
@@ -74,4 +81,4 @@ def form_of(class_name: str) -> SparseForm:
     return SparseForm(class_name, _build)
 
 
-READER = readers.Reader(to_operand, _stamp)
+READER = readers.Reader(to_operand, _stamp, kind=_kind)

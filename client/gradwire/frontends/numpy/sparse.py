@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import subscripts
+from gradwire.frontends.numpy import classes, matrices, subscripts
 from gradwire.frontends.numpy.recording import apply, as_result, cast, lift, make, reshaped
 from gradwire.frontends.numpy.standard import creation
 from gradwire.graph.indexing import BadIndex
-from gradwire.graph.symbolic import Symbolic
+from gradwire.graph.symbolic import NotLocal, Symbolic
+from gradwire.local.pattern import Pattern
 from gradwire_protos.ir import dtypes
 
 
@@ -53,15 +54,31 @@ def read(x: Symbolic, key: Any) -> Symbolic:
     if len(items) > 2:
         raise BadIndex(f"there are too many indices for shape {x.shape}")
     rows, columns = [*items, slice(None), slice(None)][:2]
+    is_matrix, is_coo = classes.is_matrix(x), classes.scipy_class(x) == "coo_array"
     if not isinstance(rows, slice) and not isinstance(columns, slice):
-        return _pairs(x, _positions(x, rows, x.shape[0]), _positions(x, columns, x.shape[1]))
+        found = _pairs(x, _positions(x, rows, x.shape[0]), _positions(x, columns, x.shape[1]))
+        if not found.ndim:
+            return found
+        return matrices.as_matrix(found) if is_matrix else _as_coo(found, x) if is_coo else found
+
+    def chooser(item: Any, length: int) -> Symbolic:
+        positions = _positions(x, item, length)
+        return _chooser(x, reshaped(positions, (1,)) if is_matrix and not positions.ndim else positions, length)
+
     found = x
     if not (isinstance(rows, slice) and rows == slice(None)):
-        found = apply("sparse.mm", _chooser(x, _positions(x, rows, x.shape[0]), x.shape[0]), found)
+        found = apply("sparse.mm", chooser(rows, x.shape[0]), found)
     if not (isinstance(columns, slice) and columns == slice(None)):
-        found = apply("sparse.mm", found, apply("t", _chooser(x, _positions(x, columns, x.shape[1]), x.shape[1])))
+        found = apply("sparse.mm", found, apply("t", chooser(columns, x.shape[1])))
     found = cast(found, x._spec.dtype)._copy()
     found._kind = x._kind
+    return _as_coo(found, x) if is_coo or (found.ndim == 1 and classes.is_scipy(x)) else found
+
+
+def _as_coo(found: Symbolic, x: Symbolic) -> Symbolic:
+    """SciPy's format for a single row or column, and for any part of a `coo_array`."""
+    found = apply("to_sparse", found)
+    found._kind = x._kind._replace(form=classes.form_like(x, "coo"))
     return found
 
 
@@ -71,3 +88,15 @@ def diagonal(x: Symbolic, offset: int) -> Symbolic:
     count = max(min(x.shape[0] - row, x.shape[1] - column), 0)
     turns = make(x._recorder, "arange", count=count)
     return _pairs(x, apply("add", turns, row), apply("add", turns, column))
+
+
+def count_entries(x: Symbolic) -> int:
+    """SciPy counts a repeated position twice until one of its functions happens to add the two up."""
+    value = x._ref().value
+    listed = value.counted
+    is_repeated = isinstance(listed, Pattern) and len(listed) > listed.count_distinct()
+    if is_repeated and classes.is_scipy(x) and listed.layout is value.spec.layout:  # type: ignore[union-attr]
+        raise NotLocal(
+            "this matrix was put with duplicate entries, so it has no one count; call sum_duplicates() first"
+        )
+    return x._recorder.count_entries(x._ref())

@@ -55,6 +55,8 @@ def as_index_array(item: Any) -> Any:
     if isinstance(item, Symbolic) or find_recorder([item]):
         found: Any = item if isinstance(item, Symbolic) else lifted(item)[0]
         dtype = type_of(found)
+        if dtype == np.uint8 and not _is_numpy(found):
+            raise BadIndex("torch takes an index of uint8 for a mask; convert it to bool or to int64")
     else:
         found = as_array(item)
         # NumPy takes an empty list for floats.
@@ -224,7 +226,7 @@ def _write_without_view(x: Symbolic, items: list[Any], value: ArrayLike) -> bool
         return False
     elif counts != (1,) * (len(counts) - len(shape)) + shape:
         value = reshaped(value, counts)
-    x._cell.ref = direct.record(journal, node, (x, value))._cell.ref
+    x._cell.write(direct.record(journal, node, (x, value))._cell.ref)
     return True
 
 

@@ -1,15 +1,16 @@
 """Where NumPy's ufuncs go when an argument lives on the server: calls with options, `reduce` and the like."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import nan_reductions, reductions, subscripts, ufuncs
+from gradwire.frontends.numpy import floating_errors, nan_reductions, reductions, subscripts, ufuncs
 from gradwire.frontends.numpy.options import refusal, run, target
 from gradwire.frontends.numpy.recording import ArrayLike, find_recorder, is_number, lifted, reshaped
-from gradwire.frontends.numpy.standard import linear_algebra, searching
+from gradwire.frontends.numpy.standard import linear_algebra, manipulation, searching
 from gradwire.graph.symbolic import Symbolic
 
 _FOLDS: dict[tuple[str, str], Callable[..., Symbolic]] = {
@@ -37,14 +38,15 @@ def _add_at(x: Any, key: Any, terms: ArrayLike) -> None:
 
 def _call(ufunc: np.ufunc, name: str, inputs: Sequence[Any], options: dict[str, Any], out: Symbolic | None) -> Any:
     mask = options.pop("where", True)
-    # An array on the server has no layout to choose.
-    options.pop("order", None)
+    order = options.pop("order", None)
     if out is not None and not find_recorder(inputs):
         inputs = (lifted(inputs[0], out)[0], *inputs[1:])
     result = run(name, partial(ufuncs.call_with_options, ufunc), inputs, options)
+    if mask is True:
+        floating_errors.check(ufunc, inputs, result)
     if out is None:
         # Where the mask does not hold, NumPy leaves the result undefined.
-        return result
+        return manipulation.in_order(result, order)
     casting = options.get("casting", "same_kind")
     if mask is not True:
         ufuncs.write(changed := out._copy(), result, casting)
@@ -54,7 +56,7 @@ def _call(ufunc: np.ufunc, name: str, inputs: Sequence[Any], options: dict[str, 
 
 def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if method == "__call__" and not kwargs and ufuncs.is_known(ufunc):
-        return ufuncs.call(ufunc, *inputs)
+        return floating_errors.call(ufunc, *inputs)
     name, options = ufunc.__name__, dict(kwargs)
     qualified = f"numpy.{name}" if getattr(np, name, None) is ufunc else name
     qualified += "" if method == "__call__" else f".{method}"
@@ -72,5 +74,7 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Map
             a, b = lifted(*inputs)
             inputs = (reshaped(a, a.shape + (1,) * b.ndim), b)
         if method in ("outer", "__call__"):
-            return _call(ufunc, qualified, inputs, options, out)
+            # A mask keeps part of `out`, which another thread must not change in between.
+            with nullcontext() if out is None else out._recorder.journal.lock:
+                return _call(ufunc, qualified, inputs, options, out)
     raise refusal(qualified)

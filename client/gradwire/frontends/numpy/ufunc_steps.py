@@ -50,7 +50,8 @@ def _sign(x: Symbolic) -> Symbolic:
 
 
 def _power(x: Any, y: Any) -> Symbolic:
-    return apply("power", x, y) if isinstance(y, Symbolic) else apply("pow", x, p=y)
+    # For the number -0.5, torch takes the reciprocal of a root, which is NaN at -inf and negative at -0.
+    return apply("power", x, y) if isinstance(y, Symbolic) or y == -0.5 else apply("pow", x, p=y)
 
 
 def divided(name: str, x: Any, y: Any) -> Symbolic:

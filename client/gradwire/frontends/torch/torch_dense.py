@@ -92,10 +92,6 @@ class TorchLibrary(Library):
     rank = 1
     prefers_double = False
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # By way of the registry, which also gives it its autograd and its sparse tensors.
-        return readers.library_of_type, (torch.bool,)
-
     def native_type(self, dtype: DType) -> torch.dtype:
         native: torch.dtype = NATIVE_TYPES[dtype]
         return native
@@ -121,6 +117,20 @@ class TorchLibrary(Library):
 
     def cast(self, values: Tensor, dtype: DType) -> Tensor:
         return values.detach().to(NATIVE_TYPES[dtype])
+
+    def can_overwrite(self, x: Tensor) -> bool:
+        return x.layout is torch.strided
+
+    def overwrite(self, x: Tensor, values: Any) -> None:
+        # A leaf can only have been written under `no_grad`.
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not (x.is_leaf and x.requires_grad)):
+            x.copy_(torch.as_tensor(values))
+
+    def overlaps(self, x: Tensor, other: Any) -> bool:
+        if not isinstance(other, Tensor) or other.layout is not torch.strided or other.device != x.device:
+            return False
+        is_one_storage = x.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()
+        return is_one_storage and (not x.is_cpu or np.shares_memory(to_host(x), to_host(other)))
 
     def add_up(self, values: Tensor, rows: Array, count: int) -> Tensor:
         used, places = (self.copy_of(x, dtypes.INT64, str(values.device)) for x in np.unique(rows, return_inverse=True))

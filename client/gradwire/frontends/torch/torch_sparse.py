@@ -6,12 +6,13 @@ at the first order.
 """
 
 import weakref
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from gradwire.callers import warn_caller
 from gradwire.frontends.torch import torch_dense
 from gradwire.local import matching
 from gradwire.local.operand import Kind, Operand, SparseForm
@@ -22,7 +23,8 @@ from gradwire_protos.ir.indices import coo_spec, csr_spec
 from gradwire_protos.ir.spec import Layout
 
 _CONSTRUCTORS = ("SparseCooTensorWithDimsAndTensorsBackward", "SparseCompressedTensorBackward")
-_NODES_SEARCHED = 64
+_OWN_NODES = ("_BuildBackward", "_TakeApartBackward", "RemoteCallBackward")
+_MENDED = "gradwire mended"
 
 
 def _read(x: Tensor) -> Operand:
@@ -97,7 +99,7 @@ class _TakeApart(torch.autograd.Function):
             return None, None
         gradient = from_operand(matching.sparse_gradient(ctx.parts, cotangent), is_csc=ctx.is_csc)
         if torch.is_grad_enabled():
-            _warn_of_constructor(ctx)
+            _mend_constructors(ctx)
         else:
             # A gradient that nothing else holds loses its coalesced flag on the way into `.grad`.
             ctx.gradient = gradient
@@ -115,8 +117,7 @@ class _Build(torch.autograd.Function):
     def backward(ctx: Any, cotangent: Tensor | None) -> tuple[Tensor | None, None, None]:
         if cotangent is None:
             return None, None, None
-        source = torch_dense.to_operand(cotangent) if cotangent.layout == torch.strided else to_operand(cotangent)
-        return matching.values_at(source, ctx.pattern), None, None
+        return matching.values_at(_any_operand(cotangent), ctx.pattern), None, None
 
 
 class _Join(torch.autograd.Function):
@@ -151,18 +152,76 @@ def _take_csc_apart(x: Tensor, parts: Operand) -> Tensor:
     return values
 
 
-def _warn_of_constructor(node: Any) -> None:
-    """Looks back through torch's own ops, as far as one of ours, for a sparse constructor."""
-    found = [earlier for earlier, _ in node.next_functions if earlier]
-    for position, earlier in enumerate(found):
-        if earlier.name().startswith(_CONSTRUCTORS):
-            warn_caller(
-                "torch's sparse tensor constructors silently cut second derivatives; "
-                "pass gradwire.Coo(indices, values, shape) or gradwire.Csr instead"
-            )
-            return
-        if position < _NODES_SEARCHED and not isinstance(earlier, torch.autograd.function.BackwardCFunction):
-            found += [further for further, _ in earlier.next_functions if further]
+def _mend_constructors(node: Any) -> None:
+    """The gradient of torch's constructors is cut off from the graph. Those behind this node get ours in its place."""
+    found, seen = [node], {node}
+    for later in found:
+        for earlier, _ in later.next_functions:
+            if earlier is None or earlier in seen or earlier.name() in _OWN_NODES:
+                continue
+            seen.add(earlier)
+            if not earlier.name().startswith(_CONSTRUCTORS):
+                found.append(earlier)
+            elif not earlier.metadata.get(_MENDED):
+                earlier.metadata[_MENDED] = True
+                earlier.register_hook(partial(_constructor_gradient, _listed_positions(earlier._saved_result)))
+
+
+def _listed_positions(x: Tensor) -> Pattern:
+    """In the order of the values that `x` was made of, which for CSC is that of its transpose."""
+    pattern = _read(x.transpose(-2, -1) if x.layout == torch.sparse_csc else x).pattern
+    assert pattern is not None
+    if x.layout != torch.sparse_csc:
+        return pattern
+    *batch, columns, rows = pattern.as_coo().index[0]
+    return Pattern(tuple(x.shape), (np.stack([*batch, rows, columns]),))
+
+
+def _constructor_gradient(listed: Pattern, gradients: Any, cotangents: Any) -> Any:
+    if not torch.is_grad_enabled() or cotangents[0] is None:
+        return None
+    distinct = listed.canonical().pattern
+    values = matching.values_at(_any_operand(cotangents[0]), distinct)[np.searchsorted(distinct.keys(), listed.keys())]
+    return tuple([None if each is None else values.reshape(each.shape) for each in gradients])
+
+
+def _any_operand(x: Tensor) -> Operand:
+    return torch_dense.to_operand(x) if x.layout == torch.strided else to_operand(x)
+
+
+class TrainableCsr(Tensor):
+    """A CSR result that needs a gradient. The second derivative of torch's own `values()` would be wrong."""
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            result = function(*args, **(kwargs or {}))
+            if getattr(function, "__name__", "") == "values" and result.grad_fn is not None:
+                return _Values.apply(args[0], result.detach())
+            return _marked(result) if type(result) is Tensor and result.grad_fn is not None else result
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.detach().__reduce_ex__(protocol)
+
+
+def _marked(x: Tensor) -> Tensor:
+    if x.layout in (torch.sparse_csr, torch.sparse_csc):
+        x.__class__ = TrainableCsr
+    return x
+
+
+class _Values(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, values: Tensor) -> Tensor:
+        ctx.parts, ctx.is_csc = _read(x).with_values(None), x.layout == torch.sparse_csc
+        ctx.listed = _listed_positions(x)
+        return values.detach()
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None]:
+        distinct = ctx.parts.pattern.canonical().pattern
+        values = matching.values_at(matching.on_pattern(ctx.parts, ctx.listed, cotangent.reshape(-1)), distinct)
+        return from_operand(matching.on_pattern(ctx.parts, distinct, values), is_csc=ctx.is_csc), None
 
 
 def to_operand(x: Tensor, onto: Pattern | None = None) -> Operand:
@@ -180,7 +239,7 @@ def from_operand(parts: Operand, *, is_csc: bool = False) -> Tensor:
     if not parts.requires_grad:
         return _build(parts, parts.values, is_csc)
     built: Tensor = _Build.apply(parts.values, parts, is_csc)
-    return built
+    return _marked(built)
 
 
 FORM = SparseForm("torch", from_operand, to_operand)

@@ -2,6 +2,8 @@
 
 import math
 import operator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +25,7 @@ from gradwire.frontends.numpy.recording import (
 )
 from gradwire.frontends.numpy.standard import elementwise
 from gradwire.frontends.numpy.standard.inspection import Device, journal_at
-from gradwire.graph import transfers
+from gradwire.graph import strides, transfers
 from gradwire.graph.recorder import current_trace
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import readers
@@ -86,31 +88,31 @@ def full(shape: Any, fill_value: ArrayLike, dtype: Any = None, *, device: Any = 
     return apply("expand", asarray(fill_value, dtype, device=device), shape=read_integers(shape))
 
 
-def _like(x: ArrayLike, dtype: Any, device: Any, shape: Any) -> dict[str, Any]:
+def _made_like(factory: Callable[..., Symbolic], x: ArrayLike, dtype: Any, device: Any, shape: Any) -> Symbolic:
     x = array(x)
-    return {
-        "shape": x.shape if shape is None else shape,
-        "dtype": numpy_type(x._spec.dtype) if dtype is None else dtype,
-        "device": device or device_of(x),
-    }
+    dtype = numpy_type(x._spec.dtype) if dtype is None else dtype
+    made = factory(shape=x.shape if shape is None else shape, dtype=dtype, device=device or device_of(x))
+    if (order := x._order()) is not None and made.ndim == x.ndim:
+        made._cell.strides = order if made.shape == x.shape else strides.UNKNOWN
+    return made
 
 
 def zeros_like(x: ArrayLike, /, dtype: Any = None, *, device: Any = None, shape: Any = None) -> Symbolic:
-    return zeros(**_like(x, dtype, device, shape))
+    return _made_like(zeros, x, dtype, device, shape)
 
 
 def empty_like(x: ArrayLike, /, dtype: Any = None, *, device: Any = None, shape: Any = None) -> Symbolic:
-    return empty(**_like(x, dtype, device, shape))
+    return _made_like(empty, x, dtype, device, shape)
 
 
 def ones_like(x: ArrayLike, /, dtype: Any = None, *, device: Any = None, shape: Any = None) -> Symbolic:
-    return ones(**_like(x, dtype, device, shape))
+    return _made_like(ones, x, dtype, device, shape)
 
 
 def full_like(
     x: ArrayLike, /, fill_value: ArrayLike, dtype: Any = None, *, device: Any = None, shape: Any = None
 ) -> Symbolic:
-    return full(fill_value=fill_value, **_like(x, dtype, device, shape))
+    return _made_like(partial(full, fill_value=fill_value), x, dtype, device, shape)
 
 
 def _wrapped(number: int) -> int:

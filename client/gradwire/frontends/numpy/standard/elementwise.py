@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gradwire.frontends.numpy import ufuncs
+from gradwire.frontends.numpy import classes, ufuncs
 from gradwire.frontends.numpy.recording import (
     ArrayLike,
     apply,
@@ -112,7 +112,8 @@ def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Symbolic:
 
 
 def real(x: ArrayLike, /) -> Symbolic:
-    return array(x)._view("real")
+    x = array(x)
+    return x._shared("real", {}) if classes.is_scipy(x) else x._view("real")
 
 
 def imag(x: ArrayLike, /) -> Symbolic:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gradwire.frontends.numpy import classes
 from gradwire.frontends.numpy.recording import (
     ArrayLike,
     Axes,
@@ -25,7 +26,7 @@ from gradwire.frontends.numpy.recording import (
     reshaped,
     type_of,
 )
-from gradwire.graph import transfers
+from gradwire.graph import strides, transfers
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
@@ -93,7 +94,7 @@ def permute_dims(x: ArrayLike, /, axes: Axes = None) -> Symbolic:
     x = array(x)
     dims = tuple(reversed(range(x.ndim))) if axes is None else read_axes(axes, x.ndim)
     if x._spec.is_sparse and dims in ((0,), (1, 0)):
-        return apply("t", x)
+        return classes.transposed(x) if classes.is_scipy(x) and x.ndim == 2 else apply("t", x)
     return x._view("permute", dims=dims)
 
 
@@ -117,7 +118,17 @@ def reshape(x: ArrayLike, /, shape: Any, order: str = "C", *, copy: bool | None 
     result = x._reshape(lengths)
     if copy is False and result._cell is not x._cell:
         raise InvalidArgument(f"copy is False, but this view of shape {x.shape} has to be copied to become {lengths}")
-    return result._copy() if copy else result
+    return result._row_major_copy() if copy else result
+
+
+def in_order(made: Symbolic, order: Any) -> Symbolic:
+    """Applies NumPy's `order=` to a new array that has its operand's order so far."""
+    if order not in (None, *"CFKAcfka"):
+        raise InvalidArgument(f"order is {order!r}; expected 'C', 'F', 'A' or 'K'")
+    if order and order.upper() != "K" and not strides.is_flat(made.shape) and not made._spec.is_sparse:
+        by_columns = strides.row_major(made.shape[::-1])[::-1]
+        made._cell.strides = {"C": None, "F": by_columns, "A": made._order() and strides.UNKNOWN}[order.upper()]
+    return made
 
 
 def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Symbolic:

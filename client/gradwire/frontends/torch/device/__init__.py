@@ -4,11 +4,14 @@ torch hands each op on them to dispatch.py, which finds its lowering to our own 
 device with torch, so that happens only once a program uses it.
 """
 
-from gradwire.frontends.torch.device import dispatch, sparse
+from gradwire.frontends.torch.device import dispatch, encoder, moving, optimizers, sparse
+from gradwire.frontends.torch.device.moving import held_by, local_form, put
 from gradwire.frontends.torch.device.names import device_of
-from gradwire.frontends.torch.device.transfer import held_by, local_form, put
 
 dispatch.install()
 sparse.install()
+moving.install()
+optimizers.install()
+encoder.install()
 
 __all__ = ["device_of", "held_by", "local_form", "put"]

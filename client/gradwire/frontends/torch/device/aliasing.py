@@ -7,16 +7,33 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device import private
+from gradwire.frontends.torch.device import overlap, private
 from gradwire.frontends.torch.device.geometry import Geometry
-from gradwire.frontends.torch.device.lowerings.table import Ints, cast, lowers
+from gradwire.frontends.torch.device.lowerings.table import Ints, cast, lowers, overload
 from gradwire.frontends.torch.device.private import Op
-from gradwire.frontends.torch.device.tensor import DeviceTensor, ViewPlan, laid_out, planned_view
+from gradwire.frontends.torch.device.tensor import (
+    DeviceTensor,
+    ViewPlan,
+    check_unexpanded,
+    laid_out,
+    planned_view,
+    strides_like,
+)
 from gradwire_protos.ir.spec import Spec
 
 Handler = Callable[..., Any]
 # A factory's `out=` variant takes these from the tensor that it fills.
 _FACTORY_OPTIONS = ("dtype", "layout", "device", "pin_memory")
+_OUTGROWN = (
+    "a tensor has been resized to more memory than it had, which its earlier views cannot follow, so a write would "
+    "not reach them all; resize a clone, or take the views afterwards"
+)
+
+
+def _view_of(x: DeviceTensor, plan: ViewPlan) -> DeviceTensor:
+    made = planned_view(x._held._cell, plan)
+    private.share_storage(made, x)
+    return made
 
 
 def viewing(op: Op) -> Handler:
@@ -36,11 +53,15 @@ def viewing(op: Op) -> Handler:
             args = tuple([tuple(each) if type(each) is list else each for each in args])
         found = plan(x._memory_spec(), x._geometry, *args, **kwargs)
         if isinstance(found, list):
-            return [planned_view(x._held._cell, each, x._root) for each in found]
-        return planned_view(x._held._cell, found, x._root)
+            return [_view_of(x, each) for each in found]
+        return _view_of(x, found)
 
     takes_lists = any("List" in str(each.type) for each in private.schema_of(op).arguments)
     return view
+
+
+# Only autograd is not told that this is a view. Some of torch's functions write their `out=` through one.
+lowers("_unsafe_view")(viewing(overload("view")))
 
 
 def viewing_in_place(view: Handler) -> Handler:
@@ -60,6 +81,8 @@ def resize(x: DeviceTensor, shape: Ints, *, memory_format: Any = None) -> Tensor
     room = x._memory_spec().values_bytes // x.element_size() - offset
     if made.numel() > room:
         made.as_strided((room,), (1,)).copy_(x.as_strided((room,), (1,), offset))
+        if x._memory_spec().values_bytes:
+            x._held._cell.may_alias(made._held._cell, _OUTGROWN)  # type: ignore[attr-defined]
         x.become(made)
     else:
         x.become(x.as_strided(shape, made.stride(), offset))
@@ -97,13 +120,20 @@ def _write_out(target: Tensor, result: Tensor) -> None:
         _write(target, result)
     elif not target._memory_spec().values_bytes and target.device == result.device:
         # torch's factories fill an empty tensor. It has nothing to keep, so resizing it first would be wasted.
-        target.become(laid_out(_as_type_of(target, result), None))
+        target.become(laid_out(_as_type_of(target, result), strides_like(result)))
     else:
+        if target.shape != result.shape and (strides := strides_like(result)):
+            target.become(resize(target, result.shape).as_strided(result.shape, strides))
         _write(resize(target, result.shape), result)
 
 
-def writing_in_place(pure: Handler) -> Handler:
+def writing_in_place(op: Op, pure: Handler) -> Handler:
+    is_gathering = private.name_of(op).removesuffix("_") in overlap.GATHERING
+    is_checked = is_gathering or torch.Tag.pointwise in op.tags
+
     def write(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if is_checked:
+            overlap.check_apart(x, args, may_coincide=not is_gathering)
         _write(x, pure(x, *args, **kwargs))
         return x
 
@@ -112,20 +142,56 @@ def writing_in_place(pure: Handler) -> Handler:
 
 def writing_out(op: Op, twin: Op, pure: Handler) -> Handler:
     names = [each.name for each in private.schema_of(op).arguments if each.is_out]
-    takes = {each.name for each in private.schema_of(twin).arguments}
+    takes = {each.name for each in private.schema_of(twin).arguments if each.kwarg_only}
+    name = private.name_of(op)
+    is_gathering, is_pointwise = name in overlap.GATHERING, torch.Tag.pointwise in op.tags
 
     def write(*args: Any, **kwargs: Any) -> Any:
         targets = [kwargs.pop(name) for name in names]
+        if is_gathering or is_pointwise:
+            check_unexpanded(targets[0])
+            # `scatter` and its kin may write to their first operand.
+            operands = args[1:] if name.startswith(("scatter", "index_a", "index_c", "index_r")) else args
+            overlap.check_apart(targets[0], operands, may_coincide=is_pointwise)
         if "device" in takes:
             kwargs["device"] = targets[0].device
         if "dtype" in takes and kwargs.get("dtype") is None and not targets[0].is_complex():
             kwargs["dtype"] = targets[0].dtype
         results = pure(*args, **kwargs)
         for target, result in zip(targets, [results] if len(names) == 1 else results, strict=True):
+            if name in overlap.EXACT and target.dtype is not result.dtype:
+                raise RuntimeError(f"{name}: out is {target.dtype}; expected the result's {result.dtype}")
+            if is_gathering and isinstance(target, DeviceTensor) and target.numel() not in (0, result.numel()):
+                # Resizing may have it reach further.
+                overlap.check_apart(resize(target, result.shape), operands, may_coincide=False)
             _write_out(target, result)
         return targets[0] if len(names) == 1 else tuple(targets)
 
     return write
+
+
+def under_lock(op: Op, handler: Handler) -> Handler:
+    """An op that writes reads the whole old value first, and another thread's write in between would be lost."""
+    written = [
+        i for i, each in enumerate(private.schema_of(op).arguments) if each.alias_info and each.alias_info.is_write
+    ]
+    arguments = private.schema_of(op).arguments
+    # torch counts the writes to a tensor itself, but leaves those to a list to its kernel.
+    lists = [i for i in written if "List" in str(arguments[i].type) and not arguments[i].kwarg_only]
+    first, name = written[0], arguments[written[0]].name
+
+    def locked(*args: Any, **kwargs: Any) -> Any:
+        target = args[first] if first < len(args) else kwargs[name]
+        target = target[0] if type(target) is list and target else target
+        if not isinstance(target, DeviceTensor):
+            return handler(*args, **kwargs)
+        with target._held._cell.ref.recorder.lock:  # type: ignore[attr-defined]
+            result = handler(*args, **kwargs)
+        for position in lists:
+            torch.autograd.graph.increment_version(args[position])
+        return result
+
+    return locked
 
 
 def _signature(op: Op, left_out: Sequence[str] = ()) -> list[tuple[str, bool]]:

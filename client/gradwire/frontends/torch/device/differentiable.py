@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.recording import journal_among, node_on, ref_of
-from gradwire.frontends.torch.device.tensor import SparseTensor, wrap
+from gradwire.frontends.torch.device.tensor import SparseTensor, wrap, wrap_as_csc
 from gradwire.graph import sites
 from gradwire.graph.journal import Journal
 from gradwire.graph.values import Ref
@@ -24,10 +24,11 @@ from gradwire_protos.ops import OPS
 _WITH_VALUES = Apply(OPS["sparse.with_values"], (), Params.of({}))
 
 
-def _record(journal: Journal, program: Program, operands: Sequence[Any]) -> tuple[Tensor, ...]:
+def _record(journal: Journal, program: Program, operands: Sequence[Any], as_csc: bool) -> tuple[Tensor, ...]:
     refs = [ref_of(journal, x) for x in operands]
     if node := program.sole_node():
-        return tuple(map(wrap, journal.record(node.with_inputs(()), refs, sites.caller())))
+        results = journal.record(node.with_inputs(()), refs, sites.caller())
+        return tuple([(wrap_as_csc if as_csc and x.value.spec.layout is Layout.CSR else wrap)(x) for x in results])
     return tuple(map(wrap, journal.inline(program, refs, [sites.caller()] * len(program.nodes))))
 
 
@@ -53,8 +54,8 @@ def _stand_in(journal: Journal, spec: Spec) -> Ref:
 
 class _Call(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, journal: Journal, program: Program, *operands: Any) -> tuple[Tensor, ...]:
-        wanted = [position for position, is_needed in enumerate(ctx.needs_input_grad[2:]) if is_needed]
+    def forward(ctx: Any, journal: Journal, program: Program, as_csc: bool, *operands: Any) -> tuple[Tensor, ...]:
+        wanted = [position for position, is_needed in enumerate(ctx.needs_input_grad[3:]) if is_needed]
         refs = [ref_of(journal, x) for x in operands]
         read = read_by_backward(program, wanted, ())
         # The gradient of a sparse operand may be taken by way of its values, in a program that reads every operand.
@@ -69,7 +70,7 @@ class _Call(torch.autograd.Function):
         }
         ctx.journal, ctx.program, ctx.wanted = journal, program, wanted
         ctx.set_materialize_grads(False)
-        results = _record(journal, program, refs)
+        results = _record(journal, program, refs, as_csc)
         ctx.patterns = {i: x.detach() for i, x in enumerate(results) if isinstance(x, SparseTensor)}
         return results
 
@@ -80,7 +81,7 @@ class _Call(torch.autograd.Function):
         found: list[Tensor | None] = [None] * program.arity
         cotangents = {i: _on_pattern(each, ctx.patterns.get(i)) for i, each in enumerate(given) if each is not None}
         if not cotangents:
-            return None, None, *found
+            return None, None, None, *found
         known = {**ctx.others, **dict(zip(ctx.saved, ctx.saved_tensors, strict=True))}
         operands: list[Any] = [
             _stand_in(journal, x) if isinstance(x := known[i], Spec) else x for i in range(program.arity)
@@ -94,10 +95,17 @@ class _Call(torch.autograd.Function):
         backward = gradient_of(_by_values(program, uncounted) if uncounted else program, wanted, list(cotangents))
         gradients = call_program(journal, backward, [*operands, *values, *cotangents.values()])
         for position, gradient in zip(ctx.wanted, gradients, strict=True):
-            found[position] = (
-                call("sparse.with_values", operands[position].detach(), gradient) if position in sparse else gradient
-            )
-        return None, None, *found
+            if position in sparse:
+                gradient = _sparse_gradient(known[position], gradient)
+            found[position] = gradient
+        return None, None, None, *found
+
+
+def _sparse_gradient(x: Tensor, values: Tensor) -> Tensor:
+    is_csc = x.layout is torch.sparse_csc
+    gradient = call("sparse.with_values", x.detach(), values, as_csc=is_csc)
+    # torch cannot put a CSC tensor into `.grad`.
+    return call("to_sparse", gradient) if is_csc and x.is_leaf else gradient
 
 
 def _is_counted(x: SparseTensor) -> bool:
@@ -112,17 +120,19 @@ def _on_pattern(cotangent: Tensor, result: Tensor | None) -> Tensor:
     )
 
 
-def call_program(journal: Journal, program: Program, operands: Sequence[Any]) -> tuple[Tensor, ...]:
-    """Operands are tensors, numbers, or values of the journal."""
+def call_program(
+    journal: Journal, program: Program, operands: Sequence[Any], as_csc: bool = False
+) -> tuple[Tensor, ...]:
+    """Operands are tensors, numbers, or values of the journal. `as_csc` is for the CSR result of a single op."""
     with private.without_torch_function():
         is_recorded = torch.is_grad_enabled() and private.is_autograd_on()
         if is_recorded and any(isinstance(x, Tensor) and x.requires_grad for x in operands):
-            results: tuple[Tensor, ...] = _Call.apply(journal, program, *operands)
+            results: tuple[Tensor, ...] = _Call.apply(journal, program, as_csc, *operands)
             return results
-        return _record(journal, program, operands)
+        return _record(journal, program, operands, as_csc)
 
 
-def call(name: str, /, *operands: Any, **attributes: Any) -> Tensor:
+def call(name: str, /, *operands: Any, as_csc: bool = False, **attributes: Any) -> Tensor:
     journal = journal_among(operands)
     node = node_on(name, [ref_of(journal, x) for x in operands], attributes)
-    return call_program(journal, program_of(node.with_inputs(tuple(range(len(operands))))), operands)[0]
+    return call_program(journal, program_of(node.with_inputs(tuple(range(len(operands))))), operands, as_csc)[0]

@@ -56,6 +56,13 @@ def _by_other_ops(op: Op, function: Callable[..., Any], *, may_recurse: bool) ->
 
 @cache
 def handler_of(op: Op) -> Handler:
+    handler = _unlocked_handler_of(op)
+    # `copy_` reads nothing of its target, and may wait for the lock of another client.
+    is_write = private.schema_of(op).is_mutable and private.name_of(op) != "copy_"
+    return aliasing.under_lock(op, handler) if is_write else handler
+
+
+def _unlocked_handler_of(op: Op) -> Handler:
     if op in LOWERINGS:
         return LOWERINGS[op]
     if not private.is_dispatched(op):
@@ -69,7 +76,8 @@ def handler_of(op: Op) -> Handler:
     if is_aten and private.schema_of(op).is_mutable and (twin := aliasing.pure_twin(op)):
         if any(each.is_out for each in private.schema_of(op).arguments):
             return aliasing.writing_out(op, twin, handler_of(twin))
-        return (aliasing.viewing_in_place if twin.is_view else aliasing.writing_in_place)(handler_of(twin))
+        pure = handler_of(twin)
+        return aliasing.viewing_in_place(pure) if twin.is_view else aliasing.writing_in_place(op, pure)
     if op in private.DECOMPOSITIONS:
         return _by_other_ops(op, private.DECOMPOSITIONS[op], may_recurse=True)
     return _by_other_ops(op, portable, may_recurse=False) if portable else partial(refuse, op)

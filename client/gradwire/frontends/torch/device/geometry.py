@@ -54,6 +54,35 @@ def memory_order(shape: Shape, strides: Shape) -> Shape:
     return tuple([next(ordered) if d in moving else d for d in range(len(shape))])
 
 
+@lru_cache(1024)
+def elementwise_strides(shape: Shape, operands: tuple[tuple[Shape, Shape], ...]) -> Shape | None:
+    """Those of torch's result, from the shape and the strides of each operand, or None for row-major ones.
+
+    For each two dims, the first operand that moves along both says which is the inner.
+    """
+    steps = [
+        (0,) * (len(shape) - len(own)) + tuple([step * (length > 1) for length, step in zip(own, strides, strict=True)])
+        for own, strides in operands
+    ]
+
+    def verdict(inner: int, outer: int) -> int:
+        return next((each[inner] - each[outer] for each in steps if 0 != each[inner] != each[outer] != 0), 0)
+
+    order = [d for d in reversed(range(len(shape))) if shape[d] > 1]
+    for start in range(1, len(order)):
+        moving = start
+        for before in reversed(range(start)):
+            if (found := verdict(order[before], order[moving])) < 0:
+                break
+            if found:
+                order[before], order[moving], moving = order[moving], order[before], before
+    if order == sorted(order, reverse=True):
+        return None
+    return tuple(
+        [prod(shape[each] for each in order[: order.index(d)]) if d in order else 1 for d in range(len(shape))]
+    )
+
+
 def inverse(order: Sequence[int]) -> Shape:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
@@ -130,11 +159,6 @@ def chain(base: Spec, view: Geometry) -> tuple[View, ...]:
 @writes_back("as_strided")
 def _as_strided(base: Ref, part: Ref, shape: Shape, strides: Shape, offset: int) -> Ref:
     return base.recorder.op("set_strided", base, part, strides=strides, offset=offset)
-
-
-@writes_back("sparse.values")
-def _sparse_values(base: Ref, part: Ref, count: int) -> Ref:
-    return base.recorder.op("sparse.with_values", base, part)
 
 
 def _undone_by(name: str) -> Any:

@@ -56,8 +56,9 @@ class DeviceLibrary(torch_dense.TorchLibrary):
         )
 
     def fingerprint(self, values: DeviceTensor) -> int:
-        # Each write gives the cell a new value.
-        return id(values._held._cell.ref.value)
+        # Reading a sparse tensor's value takes up any write to its parts.
+        values._held._ref()
+        return hash((values._held._cell, values._held._cell.version))
 
 
 LIBRARY = DeviceLibrary()

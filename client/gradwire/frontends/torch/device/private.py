@@ -26,6 +26,10 @@ without_torch_function: Callable[[], Any] = torch._C.DisableTorchFunctionSubclas
 is_transformed: Callable[[], bool] = torch._C._are_functorch_transforms_active
 # Takes a class, shape, strides, offset, memory format, type, layout and device. Keywords would cost a microsecond.
 dense_wrapper: Callable[..., Any] = Tensor._make_wrapper_subclass
+# Takes an address, a device and a size.
+storage_at: Callable[..., Any] = torch._C._construct_storage_from_data_pointer
+# Makes the first tensor an alias of the second in the eyes of torch's C++ code, which compares their storages.
+share_storage: Callable[[Tensor, Tensor], None] = torch._functionalize_unsafe_set
 
 _Key = torch._C.DispatchKey
 _library = torch.library.Library("aten", "IMPL")
@@ -65,6 +69,16 @@ def register_for_optimizers(kind: type[Tensor]) -> None:
             setattr(module, name, with_ours(getattr(module, name)))
 
 
+def around_module_moves(wrap: Callable[[torch.nn.Module, Any], Any]) -> None:
+    """`Module.to`, `cpu` and the like all convert each tensor by one function, which `wrap` gets to replace."""
+    apply: Any = torch.nn.Module._apply
+
+    def wrapped(module: torch.nn.Module, fn: Any, *args: Any, **kwargs: Any) -> Any:
+        return apply(module, wrap(module, fn), *args, **kwargs)
+
+    torch.nn.Module._apply = wrapped  # type: ignore[method-assign, assignment]
+
+
 def register_device_module() -> None:
     """Checkpointing looks for `torch.<device type>`. Ours has no state, since seeds come from the CPU's generator."""
     if not hasattr(torch, DEVICE_TYPE):
@@ -79,8 +93,9 @@ def _sparse_template(layout: torch.layout, shape: tuple[int, ...], sparse_dim: i
     if layout is torch.sparse_coo:
         values = empty(0, *shape[sparse_dim:], dtype=dtype)
         return torch.sparse_coo_tensor(empty(sparse_dim, 0), values, shape, check_invariants=False)
-    parts = empty(*shape[:-2], shape[-2] + 1), empty(*shape[:-2], 0), empty(*shape[:-2], 0, dtype=dtype)
-    return torch.sparse_csr_tensor(*parts, shape, device="meta", check_invariants=False)
+    lines = shape[-2] if layout is torch.sparse_csr else shape[-1]
+    parts = empty(*shape[:-2], lines + 1), empty(*shape[:-2], 0), empty(*shape[:-2], 0, dtype=dtype)
+    return torch.sparse_compressed_tensor(*parts, shape, layout=layout, device="meta", check_invariants=False)
 
 
 def sparse_wrapper(kind: type[T], device: torch.device, *form: Any) -> T:

@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device.geometry import Geometry
+from gradwire.frontends.torch.device.geometry import Geometry, elementwise_strides
 from gradwire.frontends.torch.device.names import device_of, journal_of
-from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor, laid_out, strides_like, view_of, wrap
+from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor, laid_out, view_of, wrap
 from gradwire.frontends.torch.torch_dense import LIBRARY
 from gradwire.graph import sites
 from gradwire.graph.arguments import node_for
@@ -107,28 +107,23 @@ def _unpermuted(operands: Sequence[Any], views: tuple[View, ...]) -> list[Any] |
     return found
 
 
-def _leader(operands: Sequence[Any]) -> DeviceTensor | None:
-    """The operand whose order in memory torch gives to the result, unless that order is row-major."""
-    unexpanded = [x for x in operands if isinstance(x, DeviceTensor) and 0 not in x.stride()]
-    leader = max(unexpanded, key=Tensor.numel, default=None)
-    return None if leader is None or leader.is_contiguous() else leader
-
-
 def pointwise(name: str, /, *operands: Any, **attributes: Any) -> Tensor:
     """The result lies in memory as it would in torch, so the same calls to `view` work on it."""
-    journal, leader = journal_among(operands), None
+    journal = journal_among(operands)
     for x in operands:
         if type(x) is DeviceTensor and x._geometry and not x.is_contiguous():
-            leader = _leader(operands)
             break
-    if leader is None:
+    else:
         return wrap(record(journal, name, operands, attributes)[0])
-    if unpermuted := _unpermuted(operands, leader._held._views):
+    if unpermuted := _unpermuted(operands, x._held._views):
         (ref,) = record(journal, name, unpermuted, attributes)
-        dtype = LIBRARY.native_type(ref.value.spec.dtype)
-        return view_of(Cell(ref), Geometry(tuple(leader.shape), leader.stride(), 0, dtype))
+        if ref.value.spec.shape == x._memory_spec().shape:
+            return view_of(
+                Cell(ref), Geometry(tuple(x.shape), x.stride(), 0, LIBRARY.native_type(ref.value.spec.dtype))
+            )
     result = wrap(record(journal, name, operands, attributes)[0])
-    return laid_out(result, strides_like(leader)) if result.shape == leader.shape else result
+    layouts = tuple([(x.shape, x.stride()) for x in operands if isinstance(x, Tensor)])
+    return laid_out(result, elementwise_strides(result.shape, layouts))
 
 
 @lru_cache(1024)

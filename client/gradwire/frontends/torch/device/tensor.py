@@ -2,13 +2,14 @@
 
 import copy
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 
 from gradwire.frontends.torch import torch_dense, torch_sparse
-from gradwire.frontends.torch.device import geometry, private
+from gradwire.frontends.torch.device import geometry, private, storage
+from gradwire.frontends.torch.device.entries import Entries
 from gradwire.frontends.torch.device.geometry import Geometry
 from gradwire.frontends.torch.device.names import device_of
 from gradwire.frontends.torch.torch_dense import NATIVE_TYPES
@@ -24,9 +25,8 @@ from gradwire_protos.ir.spec import Layout, Shape, Spec
 # Reading a value gives a local torch tensor of one of these kinds.
 DENSE = Kind(Home(torch_dense.LIBRARY))
 SPARSE = Kind(DENSE.home, torch_sparse.FORM)
-_LAYOUTS = {Layout.COO: torch.sparse_coo, Layout.CSR: torch.sparse_csr}
 _STRIDED = torch.strided
-_OWN_STATE = ("_held", "_geometry", "_root")
+_OWN_STATE = ("_held", "_geometry")
 # torch's defaults: a tensor of more elements than this prints only the ends of each dim.
 _PRINTED_WHOLE = 1000
 _PRINTED_ENDS = 3
@@ -36,8 +36,6 @@ class DeviceTensor(Tensor):
     _held: Symbolic
     # None for a tensor that is just its cell's value, in row-major order.
     _geometry: Geometry | None = None
-    # The views that lead from the cell to the memory that strides count in. Only a sparse tensor's values have any.
-    _root: tuple[View, ...] = ()
 
     __torch_function__ = private.NO_TORCH_FUNCTION
 
@@ -50,17 +48,17 @@ class DeviceTensor(Tensor):
         return self._held._recorder.journal
 
     def _memory_spec(self) -> Spec:
-        return self._root[-1].spec if self._root else self._held._cell.ref.value.spec
+        return self._held._cell.ref.value.spec
 
     def assign(self, source: Tensor) -> None:
         """Writes values of this tensor's own shape and type, so that every alias sees them."""
         assert isinstance(source, DeviceTensor)
         held = self._held
-        if not held._views and held._cell.ref.value.spec.layout is Layout.DENSE:
-            held._cell.ref = held._cell.ref.recorder.journal.own(source._held._ref())
-        elif any(view.node.name == "expand" for view in held._views):
-            raise RuntimeError("this tensor is expanded, so several of its elements are one; write to a clone")
+        if not held._views:
+            held._cell.write(self._journal.own(source._held._ref()))
         else:
+            if self.numel():
+                check_unexpanded(self)
             held._assign(source._held)
 
     def become(self, other: Tensor) -> None:
@@ -68,9 +66,46 @@ class DeviceTensor(Tensor):
         if not isinstance(other, DeviceTensor):
             raise RuntimeError(f"a tensor on {self.device} cannot take the data of one on {other.device}; use .to()")
         private.set_metadata(self, other)
-        self._held, self._geometry, self._root = other._held, other._geometry, other._root
+        self._held, self._geometry = other._held, other._geometry
 
     data = property(lambda self: Tensor.data.__get__(self), become)  # type: ignore[attr-defined]
+
+    def _alias(self) -> "DeviceTensor":
+        """The same memory, outside autograd, and with a shape that `resize_` of this one does not change."""
+        made = self._over(self._held._cell)
+        private.share_storage(made, self)
+        return made
+
+    def _cloned(self) -> "DeviceTensor":
+        return wrap(self._held._ref())
+
+    def _over(self, cell: Cell) -> "DeviceTensor":
+        """The same view of this cell."""
+        made = view_of(cell, self._geometry) if self._geometry else wrap(cell.ref)
+        made._held._cell = cell
+        return made
+
+    def to(self, *args: Any, **kwargs: Any) -> Tensor:
+        """Named by its type alone, the device is this one, as "cuda" is the current GPU, and nothing is copied."""
+
+        def named(x: Any) -> Any:
+            return self.device if isinstance(x, str | torch.device) and str(x) == private.DEVICE_TYPE else x
+
+        return super().to(*map(named, args), **{key: named(value) for key, value in kwargs.items()})
+
+    def untyped_storage(self) -> torch.UntypedStorage:
+        return storage.storage_of(self._held._cell, self.device)
+
+    def data_ptr(self) -> int:
+        """An address that tells tensors apart as a real one does, and leads to no memory."""
+        start = self.untyped_storage().data_ptr()
+        return start + int(self.storage_offset()) * self.element_size() if self.numel() else 0
+
+    def share_memory_(self) -> Tensor:
+        raise RuntimeError(
+            "a tensor on the server cannot be shared with another process, whose writes would be lost; "
+            "use threads, or share its .cpu()"
+        )
 
     def tolist(self) -> Any:
         return self.detach().cpu().tolist()
@@ -99,29 +134,60 @@ class DeviceTensor(Tensor):
         gradient = f", grad_fn=<{type(self.grad_fn).__name__}>" if self.grad_fn else ", requires_grad=True"
         return f"{self._printed()[:-1]}, device='{self.device}'{gradient if self.requires_grad else ''})"
 
+    def __copy__(self) -> Tensor:
+        return alike(self.data, self)
+
+    def _deep_copied(self, memo: dict[Any, Any]) -> Tensor:
+        """As in torch, tensors that are copied together share memory as their originals do."""
+        cell = self._held._cell
+        return self._over(memo.setdefault(cell, Cell(cell.ref)))
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         if not self.is_leaf:
             raise RuntimeError("only tensors that are leaves of the autograd graph can be deep-copied")
-        made = memo[id(self)] = self.detach().clone().requires_grad_(self.requires_grad)
-        if not isinstance(self, torch.nn.Parameter):
+        is_parameter = isinstance(self, torch.nn.Parameter)
+        made = memo[id(self)] = self.detach().clone() if is_parameter else self._deep_copied(memo)
+        made.requires_grad_(self.requires_grad)
+        if not is_parameter:
             made.grad = copy.deepcopy(self.grad, memo)
         vars(made).update(copy.deepcopy(attributes_of(self), memo))
         return made
 
+    def _pickled(self) -> Tensor:
+        cell, view = self._held._cell, Geometry.of(self)
+        local = torch.empty(0, dtype=view.dtype, device="cpu")
+        local.set_(storage.downloaded(cell, wrap(cell.ref)), view.offset, view.shape, view.strides)
+        private.set_conjugate_and_negative(local, view.is_conj, view.is_neg)
+        return local
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Pickles an ordinary CPU tensor, which loads without gradwire."""
-        return alike(self.detach().cpu(), self).__reduce_ex__(protocol)
+        return alike(self._pickled(), self).__reduce_ex__(protocol)
 
 
 class SparseTensor(DeviceTensor):
-    """Always coalesced, since the server keeps sparse tensors that way."""
+    _held: Entries
 
     def count_distinct(self) -> int:
         """The number of entries, which takes a round trip if it depends on data that has not been seen."""
         return self._journal.count_entries(self._held._ref())
 
+    def untyped_storage(self) -> NoReturn:
+        raise NotImplementedError("a sparse tensor has no storage of its own; its values have one")
+
+    def _deep_copied(self, memo: dict[Any, Any]) -> Tensor:
+        return self.detach().clone()
+
+    def _pickled(self) -> Tensor:
+        return self.detach().cpu()
+
     def _printed(self) -> str:
         return f"tensor(size={tuple(self.shape)}, dtype={self.dtype}, layout={self.layout})"
+
+
+def check_unexpanded(target: Tensor) -> None:
+    if any(length > 1 and not stride for length, stride in zip(target.shape, target.stride(), strict=True)):
+        raise RuntimeError("this tensor is expanded, so several of its elements are one; write to a clone")
 
 
 def attributes_of(x: Tensor) -> dict[str, Any]:
@@ -143,19 +209,25 @@ def wrap(ref: Ref) -> DeviceTensor:
     """A new tensor in a cell of its own."""
     spec = ref.value.spec
     if spec.layout is not Layout.DENSE:
-        return wrap_sparse(Symbolic._of(Cell(ref), SPARSE))
+        return wrap_sparse(Entries._of(Cell(ref), SPARSE))
     dtype, device = NATIVE_TYPES[spec.dtype], device_of(ref.recorder)  # type: ignore[arg-type]
     made: DeviceTensor = private.dense_wrapper(DeviceTensor, spec.shape, None, None, None, dtype, _STRIDED, device)
     made._held = Symbolic._of(Cell(ref), DENSE)
     return made
 
 
-def wrap_sparse(held: Symbolic) -> SparseTensor:
+def wrap_sparse(held: Entries) -> SparseTensor:
     spec = held._spec
-    form = _LAYOUTS[spec.layout], spec.shape, spec.sparse_dim, NATIVE_TYPES[spec.dtype]
+    form = held.layout, spec.shape, spec.sparse_dim, NATIVE_TYPES[spec.dtype]
     made = private.sparse_wrapper(SparseTensor, device_of(held._recorder.journal), *form)
     made._held = held
     return made
+
+
+def wrap_as_csc(ref: Ref) -> SparseTensor:
+    entries = Entries._of(Cell(ref), SPARSE)
+    entries.is_csc = True
+    return wrap_sparse(entries)
 
 
 class ViewPlan(NamedTuple):
@@ -170,7 +242,7 @@ class ViewPlan(NamedTuple):
         return ViewPlan(view, geometry.chain(memory, view), memory.values_bytes)
 
 
-def planned_view(cell: Cell, plan: ViewPlan, root: tuple[View, ...]) -> DeviceTensor:
+def planned_view(cell: Cell, plan: ViewPlan) -> DeviceTensor:
     view, chain, nbytes = plan
     shape, strides, offset, dtype, is_conj, is_neg = view
     device = device_of(cell.ref.recorder)  # type: ignore[arg-type]
@@ -180,12 +252,12 @@ def planned_view(cell: Cell, plan: ViewPlan, root: tuple[View, ...]) -> DeviceTe
     if is_conj or is_neg:
         private.set_conjugate_and_negative(made, is_conj, is_neg)
     held = made._held = Symbolic._of(cell, DENSE)
-    held._views, made._geometry, made._root = root + chain, view, root
+    held._views, made._geometry = chain, view
     return made
 
 
-def view_of(cell: Cell, view: Geometry, root: tuple[View, ...] = ()) -> DeviceTensor:
-    return planned_view(cell, ViewPlan.of(root[-1].spec if root else cell.ref.value.spec, view), root)
+def view_of(cell: Cell, view: Geometry) -> DeviceTensor:
+    return planned_view(cell, ViewPlan.of(cell.ref.value.spec, view))
 
 
 def laid_out(x: Tensor, strides: Shape | None) -> DeviceTensor:

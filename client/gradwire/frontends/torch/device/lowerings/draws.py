@@ -1,5 +1,6 @@
 """Random ops. Each takes a seed from torch's CPU generator, so `manual_seed` and checkpointing work as usual."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -7,10 +8,12 @@ import torch
 from torch import Generator, Tensor
 
 from gradwire.frontends.torch.device.lowerings.factories import check_options, constant
-from gradwire.frontends.torch.device.lowerings.table import Ints, Operand, cast, lowers
+from gradwire.frontends.torch.device.lowerings.table import Ints, Operand, cast, element, lowers
 from gradwire.frontends.torch.device.recording import make, run, run_all
 from gradwire.frontends.torch.device.tensor import laid_out, strides_like
 from gradwire.frontends.torch.torch_dense import dtype_of
+
+_UNUSED = Generator()
 
 
 def new_seed(generator: Generator | None = None) -> int:
@@ -32,28 +35,46 @@ lowers("rand", "rand.generator", is_factory=True)(partial(_floats, "uniform"))
 lowers("randn", "randn.generator", is_factory=True)(partial(_floats, "normal"))
 
 
-def _like(law: str, x: Tensor, generator: Generator | None) -> Tensor:
-    return _floats(law, x.shape, device=x.device, dtype=x.dtype, generator=generator)
+def _like(law: str, x: Tensor, generator: Generator | None, at_least: torch.dtype = torch.float32) -> Tensor:
+    """A half type has too few values between 0 and 1 to make another distribution of them, so it is rounded last."""
+    if not (x.is_floating_point() or x.is_complex()):
+        raise NotImplementedError(f"this distribution is not implemented for {x.dtype}")
+    return _floats(law, x.shape, device=x.device, dtype=torch.promote_types(x.dtype, at_least), generator=generator)
+
+
+def _fractions(x: Tensor, generator: Generator | None) -> Tensor:
+    """Uniform in double precision, as on the CPU. In single precision, a long tail would end at one in 2^24."""
+    if x.is_complex():
+        raise NotImplementedError(f"this distribution is not implemented for {x.dtype}")
+    return _floats("uniform", x.shape, device=x.device, dtype=torch.float64, generator=generator)
+
+
+def _check_as_torch(name: str, x: Tensor, *parameters: Any) -> None:
+    """torch's own refusals of the type and the parameters."""
+    getattr(torch.empty(1, dtype=x.dtype, device="cpu"), name)(*parameters, generator=_UNUSED)
 
 
 @lowers("uniform")
 def uniform(x: Tensor, low: float = 0, high: float = 1, *, generator: Generator | None = None) -> Tensor:
-    if not low <= high:
-        raise RuntimeError(f"uniform_: from is {low}; expected at most to, which is {high}")
-    drawn = _like("uniform", x, generator)
-    return drawn if (low, high) == (0, 1) else drawn * (high - low) + low * (1 + 1j if x.is_complex() else 1)
+    _check_as_torch("uniform_", x, low, high)
+    if (low, high) == (0, 1):
+        return _floats("uniform", x.shape, device=x.device, dtype=x.dtype, generator=generator)
+    drawn = cast(_like("uniform", x, generator) * (high - low) + low * (1 + 1j if x.is_complex() else 1), x.dtype)
+    # What rounds up to the open end goes to the other one, as on CUDA.
+    return drawn if x.is_complex() else drawn.masked_fill(drawn == element(high, x.dtype), low)
 
 
 @lowers("normal_functional")
 def normal(x: Tensor, mean: Operand = 0, std: Operand = 1, *, generator: Generator | None = None) -> Tensor:
     if not isinstance(std, Tensor) and not std.real >= 0:
         raise RuntimeError(f"normal_: std is {std}; expected 0 or more")
-    return _like("normal", x, generator) * std + mean
+    return cast(_like("normal", x, generator) * std + mean, x.dtype)
 
 
 @lowers("normal_")
-def normal_in_place(x: Tensor, *moments: float, generator: Generator | None = None) -> Tensor:
-    return x.copy_(normal(x, *moments, generator=generator))
+def normal_in_place(x: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Tensor:
+    # Both parts of a complex number get the mean.
+    return x.copy_(normal(x, mean * (1 + 1j) if x.is_complex() else mean, std, generator=generator))
 
 
 @lowers("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor")
@@ -62,18 +83,47 @@ def normal_around(mean: Operand, std: Operand = 1, *, generator: Generator | Non
     return run("checked", drawn, (std >= 0).all(), rule="std is not negative") if isinstance(std, Tensor) else drawn
 
 
+@lowers("log_normal")
+def log_normal(x: Tensor, mean: float = 1, std: float = 2, *, generator: Generator | None = None) -> Tensor:
+    _check_as_torch("log_normal_", x, mean, std)
+    return cast((_like("normal", x, generator) * std + mean).exp(), x.dtype)
+
+
 @lowers("exponential")
 def exponential(x: Tensor, rate: float = 1, *, generator: Generator | None = None) -> Tensor:
-    if not rate > 0:
-        raise RuntimeError(f"exponential_: lambd is {rate}; expected a number above 0")
+    _check_as_torch("exponential_", x, rate)
     # Callers divide by the result or take its logarithm, so it must not be 0.
-    return ((-_like("uniform", x, generator)).log1p() / -rate).clamp_min(torch.finfo(x.dtype).tiny)
+    least = 0 if rate == math.inf else torch.finfo(x.dtype).tiny * torch.finfo(x.dtype).eps
+    return cast(((-_fractions(x, generator)).log1p() / -rate).clamp_min(least), x.dtype)
+
+
+@lowers("cauchy")
+def cauchy(x: Tensor, median: float = 0, sigma: float = 1, *, generator: Generator | None = None) -> Tensor:
+    _check_as_torch("cauchy_", x, median, sigma)
+    return cast(((_fractions(x, generator) - 0.5) * math.pi).tan() * sigma + median, x.dtype)
+
+
+@lowers("geometric")
+def geometric(x: Tensor, chance: float, *, generator: Generator | None = None) -> Tensor:
+    _check_as_torch("geometric_", x, chance)
+    return cast(((-_fractions(x, generator)).log1p() / math.log1p(-chance)).floor() + 1, x.dtype)
+
+
+def _held_towards(number: int, inward: int, dtype: torch.dtype) -> int:
+    """The nearest integer that a floating type holds, from `number` in the direction of `inward`."""
+    held = torch.tensor(number, dtype=torch.float64, device="cpu").to(dtype)
+    is_outside = (int(held) - number) * (inward - number) < 0
+    return int(torch.nextafter(held, torch.tensor(float(inward), device="cpu").to(dtype)) if is_outside else held)
 
 
 @lowers("random.from")
 def integers(x: Tensor, low: int, high: int | None, *, generator: Generator | None = None) -> Tensor:
+    _check_as_torch("random_", x, low, high)
     if high is None:
         high = int(2 / torch.finfo(x.dtype).eps) + 1 if x.is_floating_point() else _past_largest(x.dtype)
+    if x.is_floating_point():
+        # Rounding must not carry a value out of the range.
+        low, high = _held_towards(low, high, x.dtype), _held_towards(high - 1, low - 1, x.dtype) + 1
     return cast(_draw(x.device, "integers", generator, shape=tuple(x.shape), low=low, high=high), x.dtype)
 
 
@@ -88,6 +138,8 @@ lowers("random")(lambda x, *, generator=None: integers(x, 0, None, generator=gen
 @lowers("randperm", "randperm.generator", is_factory=True)
 def randperm(count: int, *, device: Any, dtype: Any = None, generator: Any = None, **options: Any) -> Tensor:
     check_options(**options)
+    if dtype and dtype.is_floating_point and count > 2 / torch.finfo(dtype).eps + 1:
+        raise RuntimeError(f"randperm: {dtype} cannot hold all integers up to {count}")
     return cast(_draw(device, "permutation", generator, length=count), dtype)
 
 
@@ -103,6 +155,15 @@ lowers("bernoulli")(lambda x, *, generator=None: bernoulli(x, x, generator=gener
 @lowers("bernoulli_.float")
 def bernoulli_in_place(x: Tensor, chance: float = 0.5, *, generator: Generator | None = None) -> Tensor:
     return x.copy_(bernoulli(x, chance, generator=generator))
+
+
+@lowers("rrelu_with_noise")
+def rrelu(
+    x: Tensor, noise: Tensor, low: float = 1 / 8, high: float = 1 / 3, is_training: bool = False, generator: Any = None
+) -> Tensor:
+    if not is_training:
+        return run("leaky_relu", x, negative_slope=(low + high) / 2)
+    return x * noise.copy_(uniform(x, low, high, generator=generator).masked_fill(x > 0, 1))
 
 
 @lowers("native_dropout")
@@ -127,6 +188,8 @@ def masked_scale(x: Tensor, mask: Tensor, scale: float) -> Tensor:
 def multinomial(weights: Tensor, count: int, replacement: bool = False, *, generator: Any = None) -> Tensor:
     if weights.ndim not in (1, 2) or count < 1 or (count > weights.shape[-1] and not replacement):
         raise RuntimeError(f"multinomial: cannot draw {count} samples from weights of shape {tuple(weights.shape)}")
+    if not weights.is_floating_point():
+        raise RuntimeError(f"multinomial: the weights are {weights.dtype}; expected a floating type")
     totals = cast(weights, torch.float64).cumsum(-1)
     if replacement:
         shares = _floats(

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device import private, transfer
+from gradwire.frontends.torch.device import overlap, private, transfer
 from gradwire.frontends.torch.device.lowerings.table import FACTORIES, Ints, Operand, cast, element, lowers, overload
 from gradwire.frontends.torch.device.recording import make, run
 from gradwire.frontends.torch.device.tensor import DeviceTensor, laid_out, strides_like
@@ -105,6 +105,21 @@ def fill(x: Tensor, value: Operand) -> Tensor:
     return copy(x, value)
 
 
+@lowers("fill_.Scalar", "fill_.Tensor")
+def fill_in_place(x: Tensor, value: Any) -> Tensor:
+    """The one write that has a meaning for an expanded tensor."""
+    if not isinstance(x, DeviceTensor):
+        return x.fill_(transfer.download(value))
+    once: Any = x
+    if x._geometry and 0 in x.stride():
+        once = x.as_strided([n if step else min(n, 1) for n, step in zip(x.shape, x.stride(), strict=True)], x.stride())
+    once.assign(fill(once, value))
+    return x
+
+
+lowers("zero_")(lambda x: fill_in_place(x, 0))
+
+
 @lowers("arange.start_step", "arange.start", is_factory=True)
 def arange(start: Any, end: Any, step: Any = 1, *, device: torch.device, dtype: Any = None, **options: Any) -> Tensor:
     check_options(**options)
@@ -176,6 +191,7 @@ def copy(x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
 def copy_into(x: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
     if not isinstance(x, DeviceTensor):
         return x.copy_(transfer.download(source))
+    overlap.check_apart(x, [source], may_coincide=True)
     x.assign(copy(x, source) if isinstance(source, Tensor) else fill(x, source))
     return x
 

@@ -8,7 +8,15 @@ from torch import Tensor
 
 from gradwire.frontends.torch.device import transfer
 from gradwire.frontends.torch.device.geometry import inverse
-from gradwire.frontends.torch.device.lowerings.table import Ints, Operand, cast, element, lowers, reshape
+from gradwire.frontends.torch.device.lowerings.table import (
+    Ints,
+    Operand,
+    cast,
+    check_same_type,
+    element,
+    lowers,
+    reshape,
+)
 from gradwire.frontends.torch.device.recording import remembered, run
 from gradwire_protos.ops.common import broadcast, wrap_dim
 
@@ -83,6 +91,7 @@ def index_put(x: Tensor, given: Indices, values: Tensor, accumulate: bool = Fals
     if values.numel() == 1 and not accumulate and (mask := _sole_mask(x, given)) is not None:
         # One value fills all that the mask selects, so no round trip has to count that.
         return run("where", mask, cast(reshape(values, ()), x.dtype), x)
+    check_same_type("index_put", x, values)
     indices = _by_dim(x, given)
     leading, placed = _arrangement(x, indices)
     if values.ndim != len(placed):
@@ -122,6 +131,7 @@ def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> 
 
 @lowers("index_add")
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
+    check_same_type("index_add", x, source)
     return run("index_add", x, index, source, dim=dim, alpha=element(alpha, x.dtype) if alpha != 1 else 1)
 
 
@@ -131,6 +141,7 @@ def scatter_reduce(
 ) -> Tensor:
     if not index.numel():
         return x.clone()
+    check_same_type("scatter_reduce", x, source)
     return run("scatter_reduce", x, index, source, dim=dim, reduce=reduce, include_self=include_self)
 
 
@@ -145,7 +156,10 @@ def scatter(x: Tensor, dim: int, index: Tensor, source: Operand, *, reduce: str 
     source = source if isinstance(source, Tensor) else element(source, x.dtype)
     if reduce is not None:
         return scatter_reduce(x, dim, index, source, {"add": "sum", "multiply": "prod"}.get(reduce, reduce))
-    return run("scatter", x, index, source, dim=dim) if index.numel() else x.clone()
+    if not index.numel():
+        return x.clone()
+    check_same_type("scatter", x, source)
+    return run("scatter", x, index, source, dim=dim)
 
 
 @lowers("index_reduce")
@@ -193,6 +207,8 @@ def embedding(
     table: Tensor, index: Tensor, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False
 ) -> Tensor:
     """The options shape only the gradient, and autograd passes them on to that."""
+    if table.ndim != 2:
+        raise RuntimeError(f"embedding: weight has shape {tuple(table.shape)}; expected 2 dims")
     return run("embedding", table, index)
 
 
@@ -203,3 +219,12 @@ def embedding_backward(cotangent: Tensor, index: Tensor, count: int, padding: in
     if padding >= 0:
         rows = rows.masked_fill((slots == padding).unsqueeze(1), 0)
     return run("segment_reduce", rows, slots, count=count, reduce="mean" if scale_by_freq else "sum")
+
+
+@lowers("one_hot", above_autograd=True)
+def one_hot(labels: Tensor, count: int = -1) -> Tensor:
+    """For a subclass, torch's own formula compares, and so gives zeros for a class that is out of range."""
+    if labels.dtype is not torch.int64 or count < -1 or (count < 1 and not labels.numel()):
+        raise RuntimeError("one_hot takes int64 labels, and a number of classes unless the labels show it")
+    count = int(labels.max()) + 1 if count == -1 else count
+    return labels.new_zeros((*labels.shape, count)).scatter(-1, labels.unsqueeze(-1), 1)

@@ -44,7 +44,7 @@ def _are_permuted_alike(tensors: Sequence[Any]) -> bool:
 
 def write(target: Any, operand: Any, result: Ref) -> None:
     if isinstance(operand, Ref) or not target._held._views:
-        target._held._cell.ref = result
+        target._held._cell.write(result)
     else:
         target.assign(wrap(result))
 
@@ -93,7 +93,6 @@ def _foreach(function: str, in_place: bool, lists: Sequence[Tensors], last: Any 
         return list(map(_new, targets, rows[0], results))
     for written in zip(targets, rows[0], results, strict=True):
         write(*written)
-    torch.autograd.graph.increment_version(targets)
     return []
 
 
@@ -106,8 +105,6 @@ def _lower_foreach(name: str, variants: Sequence[str], arguments: Callable[..., 
         if found is None:
             one_by_one: Any = private.portable_kernel(op)
             found = one_by_one(*args, **kwargs)
-            if in_place:
-                torch.autograd.graph.increment_version(args[0])
         return None if in_place else found
 
     for variant in variants:

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device.lowerings.table import cast, lowers, reshape
+from gradwire.frontends.torch.device import private
+from gradwire.frontends.torch.device.lowerings.table import cast, lowers, overload, reshape
 from gradwire.frontends.torch.device.recording import gradient, run, run_all
 
 # ATen's codes for `reduction=`. The third is the sum.
@@ -92,3 +93,14 @@ def logit_cross_entropy(
     if pos_weight is not None:
         losses = losses - (pos_weight - 1) * target * run("log_sigmoid", x)
     return _reduced(losses if weight is None else losses * weight, reduction)
+
+
+@lowers("binary_cross_entropy")
+def probability_cross_entropy(
+    x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN
+) -> Tensor:
+    """torch's formula leaves out the check that its kernels make, and would take logits for probabilities."""
+    is_valid = ((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)).all()
+    checked = run("checked", x, is_valid, rule="all elements of input and target are between 0 and 1")
+    losses: Tensor = private.DECOMPOSITIONS[overload("binary_cross_entropy")](checked, target, weight, reduction)
+    return losses

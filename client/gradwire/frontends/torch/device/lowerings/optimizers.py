@@ -64,7 +64,6 @@ def _adam(
         results = record(journal_among(parameters), "fused_adam", [*operands, *settings], attributes)
         for written in zip([x for row in state for x in row[chunk]], operands, results, strict=False):
             write(*written)
-    torch.autograd.graph.increment_version([x for row in state for x in row])
 
 
 def _descent_direction(parameters: list[Tensor], gradients: Any, weight_decay: float, maximize: bool) -> Any:

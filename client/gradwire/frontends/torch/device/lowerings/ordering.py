@@ -1,13 +1,16 @@
 """Sorting, searching, medians and distinct values."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device.lowerings.table import Operand, cast, lowers, reshape
+from gradwire.frontends.torch.device import private
+from gradwire.frontends.torch.device.lowerings.table import Operand, cast, lowers, overload, reshape
 from gradwire.frontends.torch.device.recording import run, run_all
+from gradwire.frontends.torch.device.tensor import DeviceTensor
 
 Pair = tuple[Tensor, Tensor]
 
@@ -164,3 +167,16 @@ def coordinates(crow: Tensor, col: Tensor, *, out_int32: bool = False, transpose
         raise NotImplementedError("aten._convert_indices_from_csr_to_coo takes no batches on the gradwire device")
     rows = searchsorted(crow[1:], torch.arange(len(col), device=col.device), right=True)
     return cast(torch.stack([col, rows] if transpose else [rows, col]), torch.int32 if out_int32 else torch.int64)
+
+
+def _quantile(name: str, x: Tensor, q: Tensor, *args: Any, **options: Any) -> Tensor:
+    """torch's formula checks `q` only on the CPU."""
+    if isinstance(q, DeviceTensor):
+        is_valid = ((q >= 0) & (q <= 1)).all()
+        q = q + run("checked", torch.zeros_like(q), is_valid, rule="q lies between 0 and 1")
+    formula: Any = private.portable_kernel(overload(name))
+    return formula(x, q, *args, **options)  # type: ignore[no-any-return]
+
+
+for _name in ("quantile", "nanquantile"):
+    lowers(_name, above_autograd=True)(partial(_quantile, _name))

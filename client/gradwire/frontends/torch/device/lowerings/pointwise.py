@@ -5,15 +5,15 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device.lowerings.table import Operand, cast, element, lowers
+from gradwire.frontends.torch.device.lowerings.table import Operand, cast, check_same_type, element, lowers
 from gradwire.frontends.torch.device.recording import pointwise, run
 from gradwire_protos.ir.dtypes import Number
 
 _UNARY = """abs neg sqrt tanh relu exp log sin cos tan asin acos atan sinh cosh asinh acosh atanh exp2 expm1 log1p log2
 log10 sigmoid rsqrt reciprocal erf erfc erfinv lgamma digamma ceil floor trunc round sgn angle signbit isnan isinf
 logical_not bitwise_not"""
-_BINARY = "atan2 hypot logaddexp nextafter maximum minimum fmax fmin complex logical_and logical_or logical_xor"
-_WITH_NUMBERS = """mul div eq ne lt le gt ge copysign remainder fmod bitwise_and bitwise_or bitwise_xor"""
+_BINARY = "atan2 hypot logaddexp nextafter maximum minimum fmax fmin logical_and logical_or logical_xor"
+_WITH_NUMBERS = """mul div copysign remainder fmod bitwise_and bitwise_or bitwise_xor"""
 
 
 for _name in (*_UNARY.split(), *_BINARY.split()):
@@ -31,6 +31,29 @@ lowers("pow.Tensor_Tensor")(partial(pointwise, "power"))
 # torch makes this one's result row-major, whatever the exponent's strides.
 lowers("pow.Scalar")(partial(run, "power"))
 lowers("_conj_physical")(partial(pointwise, "conj"))
+
+
+def _compare(name: str, x: Tensor, y: Operand) -> Tensor:
+    """torch rounds or wraps both sides to one type first, so that 300 is 44 to uint8. Our op would be exact."""
+    if isinstance(y, Tensor):
+        common = x.dtype if x.dtype is y.dtype else torch.result_type(x, y)
+        return pointwise(name, *[each.to(common) if each.dtype is not common else each for each in (x, y)])
+    if not _is_inexact(x) and not (type(y) is int and 0 <= y < 128):
+        common = torch.result_type(x, y)
+        x, y = x.to(common), torch.tensor(y, device="cpu").to(common).item() if type(y) is int else y
+    return pointwise(name, x, y)
+
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    lowers(f"{_name}.Tensor", f"{_name}.Scalar")(partial(_compare, _name))
+
+
+@lowers("complex")
+def make_complex(real: Tensor, imag: Tensor) -> Tensor:
+    check_same_type("complex", real, imag)
+    if real.dtype not in (torch.float32, torch.float64):
+        raise NotImplementedError(f"complex numbers made of {real.dtype} are not supported on the gradwire device")
+    return pointwise("complex", real, imag)
 
 
 def _is_inexact(x: Operand) -> bool:
@@ -99,6 +122,8 @@ def masked_fill(x: Tensor, mask: Tensor, value: Operand) -> Tensor:
         return run("where", mask, element(value, x.dtype), x)
     if value.ndim:
         raise RuntimeError(f"masked_fill: value has shape {tuple(value.shape)}; expected no dims")
+    if value.is_complex() and not x.is_complex():
+        return masked_fill(x, mask, value.item())
     return run("where", mask, value.to(x.dtype), x)
 
 
@@ -119,7 +144,7 @@ def addcdiv(x: Tensor, y: Tensor, z: Tensor, *, value: Number = 1) -> Tensor:
 
 @lowers("polar")
 def polar(size: Tensor, angle: Tensor) -> Tensor:
-    return run("complex", size * angle.cos(), size * angle.sin())
+    return make_complex(size * angle.cos(), size * angle.sin())
 
 
 @lowers("equal")

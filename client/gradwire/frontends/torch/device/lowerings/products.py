@@ -45,7 +45,13 @@ lowers("dot")(lambda a, b: _product(a, b, (1, 1)))
 lowers("vdot")(lambda a, b: _product(a.conj(), b, (1, 1)))
 lowers("addmm")(partial(_added_product, 2))
 lowers("baddbmm")(partial(_added_product, 3))
-lowers("addbmm")(lambda c, a, b, *, beta=1, alpha=1: _added(c, _product(a, b, (3, 3)).sum(0), beta, alpha))
+
+
+@lowers("addbmm")
+def added_sum_of_products(c: Tensor, a: Tensor, b: Tensor, **factors: Number) -> Tensor:
+    """As one product, so that a half type is rounded only after the scaling."""
+    _check(a, b, (3, 3))
+    return _added_product(2, c, a.transpose(0, 1).flatten(1), b.flatten(0, 1), **factors)
 
 
 @lowers("_trilinear")

@@ -14,6 +14,8 @@ Dims = Ints | int | None
 
 def _accumulating(name: str) -> Callable[..., Tensor]:
     def reduce(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+        if name == "mean" and not ((dtype or x.dtype).is_floating_point or (dtype or x.dtype).is_complex):
+            raise RuntimeError(f"mean: the type is {dtype or x.dtype}; expected a floating or complex one")
         return cast(run(name, cast(x, dtype), dim=dim, keepdim=keepdim), dtype)
 
     return reduce

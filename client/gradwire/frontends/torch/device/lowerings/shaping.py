@@ -16,10 +16,15 @@ from gradwire.graph.values import Cell
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ops.common import wrap_dim, wrap_dims
 
-lowers("_unsafe_view")(reshape)
 lowers("tril")(lambda x, diagonal=0: run("tril", x, diagonal=diagonal))
 lowers("triu")(lambda x, diagonal=0: run("triu", x, diagonal=diagonal))
-lowers("roll")(lambda x, shifts, dims=(): run("roll", x, shifts=shifts, dims=dims))
+
+
+@lowers("roll")
+def roll(x: Tensor, shifts: Ints, dims: Ints = ()) -> Tensor:
+    if dims and not x.ndim:
+        raise IndexError(f"roll: dims is {list(dims)}, but the tensor has none")
+    return run("roll", x, shifts=shifts, dims=dims)
 
 
 @lowers("cat")
@@ -130,7 +135,7 @@ def as_strided_scatter(
     x: DeviceTensor, source: Tensor, shape: Ints, strides: Ints, offset: int | None = None
 ) -> Tensor:
     """The strides count in all of the memory that `x` is a view of, so all of that is copied."""
-    written = view_of(Cell(x._held._cell.ref), Geometry.of(x), x._root)
+    written = view_of(Cell(x._held._cell.ref), Geometry.of(x))
     written.as_strided(shape, strides, offset).copy_(source)
     return written
 

@@ -50,6 +50,11 @@ def cast(x: Tensor, dtype: torch.dtype | None) -> Tensor:
     return x if dtype is None or x.dtype is dtype else run("to", x, dtype=dtype_of(dtype))
 
 
+def check_same_type(name: str, x: Tensor, other: Any) -> None:
+    if isinstance(other, Tensor) and other.dtype is not x.dtype:
+        raise RuntimeError(f"{name}: the operands are {x.dtype} and {other.dtype}; expected one type")
+
+
 def reshape(x: Tensor, shape: Ints) -> Tensor:
     return run("reshape", x, shape=tuple(shape))
 

@@ -21,6 +21,8 @@ from gradwire.frontends.torch.device.recording import gradient, gradients, run, 
 from gradwire_protos.ops.windows import for_each_dim
 
 _GEOMETRY = ("stride", "padding", "dilation", "transposed", "output_padding", "groups")
+# ATen's codes for how a grid is sampled, and for what lies outside the image.
+_BILINEAR, _ZEROS, _REFLECTION = 0, 0, 2
 
 
 def _convolving(x: Tensor, geometry: Sequence[Any]) -> dict[str, Any]:
@@ -49,6 +51,8 @@ def _pooling(
 
 
 def _max_pool(rank: int, x: Tensor, *geometry: Any) -> tuple[Tensor, ...]:
+    if 0 in x.shape[-rank - 1 :]:
+        raise RuntimeError(f"max_pool: the shape is {tuple(x.shape)}, but only the batch may be empty")
     return run_all("max_pool", x, **_pooling(rank, *geometry))
 
 
@@ -125,7 +129,29 @@ for _name, _mode in {
     lowers(f"{_name}_backward")(partial(_resample_backward, _mode))
 
 
+@lowers("grid_sampler_2d")
+def grid_sampler(x: Tensor, grid: Tensor, *options: Any) -> Tensor:
+    """A half type is too coarse for positions in an image."""
+    wide = torch.promote_types(x.dtype, torch.float32)
+    sampled: Tensor = private.DECOMPOSITIONS[overload("grid_sampler_2d")](x.to(wide), grid.to(wide), *options)
+    return sampled.to(x.dtype)
+
+
 @lowers("grid_sampler_2d_backward")
 def grid_sampler_backward(cotangent: Tensor, x: Tensor, grid: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     """The last argument says which gradients are wanted. The graph drops whichever nobody holds on to."""
-    return by_autograd(private.DECOMPOSITIONS[overload("grid_sampler_2d")], cotangent, (x, grid), *rest[:-1])
+    interpolation, padding, align_corners, _ = rest
+    for_x, for_grid = by_autograd(grid_sampler, cotangent, (x, grid), interpolation, padding, align_corners)
+    if interpolation != _BILINEAR or padding == _ZEROS:
+        return for_x, for_grid
+    return for_x, for_grid.masked_fill(_is_on_border(grid, x.shape[:-3:-1], padding, align_corners), 0)
+
+
+def _is_on_border(grid: Tensor, lengths: Ints, padding: int, align_corners: bool) -> Tensor:
+    """torch's kernels give a position that lies just on the first or last pixel no gradient, and its formula does."""
+    size = torch.tensor(lengths, dtype=torch.promote_types(grid.dtype, torch.float32), device=grid.device)
+    span, start = (size - 1, 0) if align_corners else (size, -0.5)
+    offset = (grid.to(size.dtype) + 1) / 2 * span
+    if padding == _REFLECTION:
+        offset = span - (offset.remainder(2 * span) - span).abs()
+    return (offset + start <= 0) | (offset + start >= size - 1)

@@ -8,29 +8,36 @@ from torch import Tensor
 
 from gradwire.frontends.torch.device.differentiable import call
 from gradwire.frontends.torch.device.dispatch import refuse
+from gradwire.frontends.torch.device.entries import Part
 from gradwire.frontends.torch.device.lowerings.table import Ints
+from gradwire.frontends.torch.device.parts import coordinates, has_own_order, listed_like, parts_of
 from gradwire.frontends.torch.device.recording import run
+from gradwire.frontends.torch.device.sparse.construction import coo
 from gradwire.frontends.torch.device.sparse.conversions import cast, to_layout
 from gradwire.frontends.torch.device.sparse.table import handles
 from gradwire.frontends.torch.device.tensor import SparseTensor
 from gradwire_protos.ops.common import reduced_dims, wrap_dim
 
 
+def _is_csc(x: Any) -> bool:
+    return getattr(x, "layout", None) is torch.sparse_csc
+
+
 def _unary(name: str, input: Tensor) -> Tensor:
-    return call(name, input)
+    """torch coalesces COO first, unless the function is linear."""
+    result = call(name, input, as_csc=_is_csc(input))
+    if input.layout is torch.sparse_coo and name not in ("neg", "conj"):
+        return result
+    return listed_like(input, result, partial(run, name))
 
 
-for _name in ("abs", "neg", "sqrt", "tanh", "t", "isnan"):
+for _name in ("abs", "neg", "sqrt", "tanh", "isnan"):
     handles(_name)(partial(_unary, _name))
-handles("conj", "_conj", "conj_physical", "_conj_physical")(partial(_unary, "conj"))
-handles("relu")(lambda input, inplace=False: input.relu_() if inplace else call("relu", input))
-handles("_coalesce")(partial(_unary, "coalesce"))
-handles("T")(lambda input: call("t", input) if input.ndim <= 2 else refuse("T, for a sparse tensor of over 2 dims,"))
-handles("transpose")(lambda input, dim0, dim1: call("transpose", input, dim0=dim0, dim1=dim1))
-handles("pow", "__pow__")(lambda input, exponent: call("pow", input, p=exponent))
-handles("add")(lambda input, other, alpha=1: call("add", input, other, alpha=alpha))
-handles("sub")(lambda input, other, alpha=1: call("sub", input, other, alpha=alpha))
-handles("mul")(lambda input, other: call("mul", input, other))
+handles("_conj", "_conj_physical")(partial(_unary, "conj"))
+handles("conj", "conj_physical")(lambda input: _unary("conj", input) if input.is_complex() else input)
+handles("relu")(lambda input, inplace=False: input.relu_() if inplace else _unary("relu", input))
+handles("_coalesce")(lambda input: call("coalesce", input))
+handles("pow", "__pow__")(lambda input, exponent: call("pow", input, p=exponent, as_csc=_is_csc(input)))
 handles("smm")(lambda input, mat: call("smm", input, mat))
 handles("hspmm")(lambda mat1, mat2: call("hspmm", mat1, mat2))
 handles("mm", "spmm", "bmm", "_sparse_sparse_matmul")(lambda input, mat2: call("sparse.mm", input, mat2))
@@ -39,14 +46,87 @@ handles("__rmatmul__")(lambda x, other: call("sparse.mm", other, x))
 handles("mv")(lambda input, vec: call("sparse.mm", input, vec))
 
 
+@handles("transpose")
+def transpose(input: SparseTensor, dim0: int, dim1: int) -> Tensor:
+    """torch leaves the entries in their order. CSR becomes CSC over the same parts."""
+    dims = [wrap_dim(dim, max(input.ndim, 1)) for dim in (dim0, dim1)]
+    if dims[0] == dims[1]:
+        return input.clone()
+    is_coo, sparse_dim = input.layout is torch.sparse_coo, input._spec.sparse_dim
+    is_flipped = not is_coo and min(dims) == input.ndim - 2
+    result = call("transpose", input, dim0=dim0, dim1=dim1, as_csc=_is_csc(input) != is_flipped)
+    assert isinstance(result, SparseTensor)
+    result._held._kind = input._held._kind
+    if is_flipped:
+        result._held.list_in(parts_of(input), is_sorted=not has_own_order(input._held))
+    elif is_coo and max(dims) < sparse_dim:
+        index, values = (part.copy() for part in parts_of(input))
+        order = [dims[1] if d == dims[0] else dims[0] if d == dims[1] else d for d in range(sparse_dim)]
+        result._held.is_coalesced = False
+        result._held.list_in([Part(lambda: torch.stack([index.tensor()[d] for d in order])), values], is_sorted=False)
+    return result
+
+
+@handles("t", "T")
+def t(input: SparseTensor) -> Tensor:
+    return transpose(input, 0, -1) if input.ndim <= 2 else refuse("t, for a sparse tensor of over 2 dims,")
+
+
+def _at_entries(x: Tensor, dense: Any) -> Any:
+    """The values of a number or a dense tensor at the listed entries of `x`."""
+    if not isinstance(dense, Tensor) or not dense.ndim:
+        return dense
+    return dense.expand(x.shape)[tuple(coordinates(x))].reshape(parts_of(x)[-1].tensor().shape)
+
+
+def _are_listed_alike(x: SparseTensor, y: SparseTensor) -> bool:
+    """Whether both have an order of their own, and the very same indices."""
+    if x.layout is not y.layout or not (has_own_order(x._held) and has_own_order(y._held)):
+        return False
+    own, other = ([part.tensor()._held._ref().value for part in parts_of(each)[:-1]] for each in (x, y))
+    return own == other
+
+
+def _scaled(name: str, input: Any, other: Any) -> Tensor:
+    x, factor = (input, other) if isinstance(input, SparseTensor) else (other, input)
+    result = call(name, input, other, as_csc=_is_csc(x))
+    if isinstance(factor, SparseTensor):
+        if not _are_listed_alike(x, factor) or x.count_distinct() != parts_of(x)[-1].tensor().shape[0]:
+            return result
+        return listed_like(x, result, lambda values: run(name, values, parts_of(factor)[-1].tensor()))
+    return listed_like(x, result, lambda values: run(name, values, _at_entries(x, factor)).to(result.dtype))
+
+
+handles("mul")(lambda input, other: _scaled("mul", input, other))
+
+
+def _sum(name: str, input: Any, other: Any, alpha: Any = 1) -> Tensor:
+    """Operands on the same indices keep their order. For others it depends on torch's kernel, and ours sorts."""
+    result = call(name, input, other, alpha=alpha, as_csc=_is_csc(input))
+    if not (isinstance(input, SparseTensor) and isinstance(other, SparseTensor) and isinstance(result, SparseTensor)):
+        return result
+    if not _are_listed_alike(input, other):
+        return result
+    return listed_like(input, result, lambda values: run(name, values, parts_of(other)[-1].tensor(), alpha=alpha))
+
+
+for _name in ("add", "sub"):
+    handles(_name)(partial(_sum, _name))
+
+
 @handles("sparse_mask")
-def sparse_mask(input: Tensor, mask: Tensor) -> Tensor:
-    return call("sparse_mask", call("to_dense", input) if isinstance(input, SparseTensor) else input, mask)
+def sparse_mask(input: Tensor, mask: SparseTensor) -> Tensor:
+    dense = call("to_dense", input) if isinstance(input, SparseTensor) else input
+    if mask.layout is torch.sparse_coo and not mask._held.is_coalesced and dense.shape == mask.shape:
+        # A position that the mask lists twice gets its value twice.
+        return coo(coordinates(mask).clone(), _at_entries(mask, dense), mask.shape, False)
+    result = call("sparse_mask", dense, mask.detach(), as_csc=_is_csc(mask))
+    return listed_like(mask, result, lambda values: _at_entries(mask, dense).clone())
 
 
 @handles("div", "true_divide")
 def div(input: Tensor, other: Any, *, rounding_mode: str | None = None) -> Tensor:
-    return call("div", input, other) if rounding_mode is None else refuse("a sparse div with rounding_mode")
+    return _scaled("div", input, other) if rounding_mode is None else refuse("a sparse div with rounding_mode")
 
 
 @handles("_sparse_mm")
@@ -73,7 +153,15 @@ handles("sspaddmm")(partial(_added_product, "sspaddmm"))
 
 @handles("sparse_sampled_addmm")
 def sampled_addmm(input: Tensor, mat1: Tensor, mat2: Tensor, **factors: Any) -> Tensor:
-    return _added_product("sparse.sampled_addmm", input, mat1, mat2, **factors)
+    result = _added_product("sparse.sampled_addmm", input, mat1, mat2, **factors)
+    if input.ndim > 2 or result.ndim > 2:
+        return result
+
+    def in_order(values: Tensor) -> Tensor:
+        rows, columns = coordinates(input)
+        return run("sparse.values", result)[(rows * input.shape[1] + columns).argsort().argsort()]
+
+    return listed_like(input, result, in_order)
 
 
 @handles("linear")

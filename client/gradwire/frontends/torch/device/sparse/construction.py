@@ -1,42 +1,38 @@
 """The constructors of sparse tensors."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device.differentiable import call
 from gradwire.frontends.torch.device.dispatch import refuse
+from gradwire.frontends.torch.device.entries import Count, Part
 from gradwire.frontends.torch.device.lowerings.table import Ints, lowers
 from gradwire.frontends.torch.device.recording import remembered
 from gradwire.frontends.torch.device.sparse.table import handles
 from gradwire.frontends.torch.device.tensor import SparseTensor
 
 
-class _Entries(NamedTuple):
-    """Stands for a pattern of which the client knows only the size."""
-
-    entries: int
-
-    def count_distinct(self) -> int:
-        return self.entries
-
-
-def _counted(x: Tensor, count: int) -> Tensor:
-    assert isinstance(x, SparseTensor)
-    x._held._ref().value.counted = _Entries(count)
-    return x
+def _made_of(made: Tensor, parts: Sequence[Tensor], count: int | None) -> SparseTensor:
+    """As in torch, the tensor shares the memory of its parts. `count` is that of the distinct positions."""
+    assert isinstance(made, SparseTensor)
+    made._held.list_in([Part.of(x) for x in parts], is_sorted=False)
+    if count is not None:
+        made._held._ref().value.counted = Count(count)
+    return made
 
 
 def coo(indices: Tensor, values: Tensor, shape: Ints, is_coalesced: bool | None) -> Tensor:
     made = call("coo", indices, values, shape=tuple(shape))
-    if is_coalesced:
-        return _counted(made, len(values))
-    if not made.requires_grad:
-        return made
-    # Backward will need the number of distinct positions. For constant indices, only the first step has to ask.
     assert isinstance(made, SparseTensor)
-    return _counted(made, remembered(indices, "distinct", made.count_distinct))
+    count = len(values) if is_coalesced or len(values) < 2 else None
+    made._held.is_coalesced = count is not None if is_coalesced is None else is_coalesced
+    if count is None and made.requires_grad:
+        # Backward will need the number of distinct positions. For constant indices, only the first step has to ask.
+        count = remembered(indices, "distinct", made.count_distinct)
+    return _made_of(made, (indices, values), count)
 
 
 @lowers("_sparse_coo_tensor_with_dims_and_tensors", above_autograd=True)
@@ -55,13 +51,18 @@ def _construct_coo(
 
 
 @lowers("sparse_compressed_tensor.comp_plain_value_size", "_sparse_compressed_tensor_unsafe", above_autograd=True)
-def _construct_csr(crow: Tensor, col: Tensor, values: Tensor, shape: Ints, *, layout: Any, **options: Any) -> Tensor:
-    if layout is not torch.sparse_csr or len(shape) > 3 or values.ndim != col.ndim:
+def _construct_compressed(
+    compressed: Tensor, plain: Tensor, values: Tensor, shape: Ints, *, layout: Any, **options: Any
+) -> Tensor:
+    if layout not in (torch.sparse_csr, torch.sparse_csc) or len(shape) > 3 or values.ndim != plain.ndim:
         refuse(f"the layout {layout} with values of shape {tuple(values.shape)}")
-    made = call("csr", crow.flatten(), col.flatten(), values.flatten(), shape=tuple(shape))
-    assert isinstance(made, SparseTensor)
-    made._held._kind = made._held._kind._replace(wide_index=col.dtype is torch.int64)
-    return _counted(made, values.numel())
+    parts, is_csc = (compressed, plain, values), layout is torch.sparse_csc
+    by_lines = (*shape[:-2], shape[-1], shape[-2]) if is_csc else tuple(shape)
+    made = _made_of(call("csr", *[x.flatten() for x in parts], shape=by_lines), parts, values.numel())
+    if is_csc:
+        made = _made_of(call("transpose", made, dim0=-2, dim1=-1, as_csc=True), parts, values.numel())
+    made._held._kind = made._held._kind._replace(wide_index=plain.dtype is torch.int64)
+    return made
 
 
 @handles("new")

@@ -8,8 +8,9 @@ from torch import Tensor
 from gradwire.frontends.torch.device import transfer
 from gradwire.frontends.torch.device.differentiable import call
 from gradwire.frontends.torch.device.dispatch import refuse
+from gradwire.frontends.torch.device.entries import Part
 from gradwire.frontends.torch.device.lowerings.table import lowers
-from gradwire.frontends.torch.device.recording import run
+from gradwire.frontends.torch.device.parts import coordinates, has_own_order, listed_like, parts_of
 from gradwire.frontends.torch.device.sparse.construction import coo
 from gradwire.frontends.torch.device.sparse.table import PLAIN, handles
 from gradwire.frontends.torch.device.tensor import SparseTensor
@@ -17,7 +18,9 @@ from gradwire.frontends.torch.torch_dense import dtype_of
 
 
 def cast(x: Tensor, dtype: torch.dtype | None) -> Tensor:
-    return x if dtype in (None, x.dtype) else call("to", x, dtype=dtype_of(dtype))
+    if dtype is None or dtype is x.dtype:
+        return x
+    return call("to", x, dtype=dtype_of(dtype), as_csc=x.layout is torch.sparse_csc)
 
 
 @handles("to_dense", "_to_dense")
@@ -28,9 +31,26 @@ def to_dense(x: Tensor, dtype: Any = None, masked_grad: bool | None = None) -> T
 
 
 def to_layout(x: Tensor, layout: torch.layout, sparse_dim: int | None = None) -> Tensor:
-    if layout is torch.sparse_coo:
-        return call("to_sparse", x, sparse_dim=sparse_dim)
-    return call("to_sparse_csr", x) if layout is torch.sparse_csr else refuse(f"the layout {layout}")
+    if layout not in (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc):
+        refuse(f"the layout {layout}")
+    if layout is x.layout and sparse_dim in (None, x.sparse_dim()):
+        return x
+    if layout is not torch.sparse_coo:
+        made = call("to_sparse_csr", x, as_csc=layout is torch.sparse_csc)
+    else:
+        made = call("to_sparse", x, sparse_dim=sparse_dim)
+    if isinstance(x, SparseTensor) and isinstance(made, SparseTensor) and x.ndim == 2 == made._spec.sparse_dim:
+        _share_values(x, made)
+    return made
+
+
+def _share_values(x: SparseTensor, made: SparseTensor) -> None:
+    """Where a conversion need not reorder the values, torch does not copy them."""
+    if made.layout is torch.sparse_coo and (x.layout is torch.sparse_csc or has_own_order(x._held)):
+        made._held.is_coalesced = x.layout is torch.sparse_csr
+        made._held.list_in([Part.of(coordinates(x)), parts_of(x)[-1]], is_sorted=False)
+    elif torch.sparse_csc not in (x.layout, made.layout) and x._held.is_coalesced and x._spec.sparse_dim == 2:
+        made._held.list_in([*parts_of(made)[:-1], parts_of(x)[-1]], is_sorted=True)
 
 
 @lowers("_to_sparse", "_to_sparse.sparse_dim")
@@ -38,7 +58,7 @@ def to_layout(x: Tensor, layout: torch.layout, sparse_dim: int | None = None) ->
 def to_sparse(
     x: Tensor, sparse_dim: int | None = None, *, layout: Any = None, blocksize: Any = None, dense_dim: int | None = None
 ) -> Tensor:
-    if blocksize is not None or (dense_dim and layout is torch.sparse_csr):
+    if blocksize is not None or (dense_dim and layout not in (None, torch.sparse_coo)):
         refuse("CSR with blocks or dense dims")
     return to_layout(x, layout or torch.sparse_coo, sparse_dim if dense_dim is None else x.ndim - dense_dim)
 
@@ -49,6 +69,12 @@ def to_sparse_csr(x: Tensor, dense_dim: int | None = None) -> Tensor:
     return to_sparse(x, layout=torch.sparse_csr, dense_dim=dense_dim)
 
 
+@lowers("_to_sparse_csc")
+@handles("to_sparse_csc", "_to_sparse_csc")
+def to_sparse_csc(x: Tensor, dense_dim: int | None = None) -> Tensor:
+    return to_sparse(x, layout=torch.sparse_csc, dense_dim=dense_dim)
+
+
 @handles("_to_copy", table=PLAIN)
 def to_copy(x: Tensor, *, dtype: Any = None, layout: Any = None, device: Any = None, **hints: Any) -> Tensor:
     """The hints are about pinning, waiting and strides, none of which a sparse tensor on a server has."""
@@ -56,7 +82,13 @@ def to_copy(x: Tensor, *, dtype: Any = None, layout: Any = None, device: Any = N
         refuse(f"to(layout={layout})")
     if device is not None and device != x.device:
         return transfer.move(x, device).to(dtype or x.dtype)
-    return run("to", x, dtype=dtype_of(dtype or x.dtype))
+    converted = call("to", x.detach(), dtype=dtype_of(dtype or x.dtype), as_csc=x.layout is torch.sparse_csc)
+    made = listed_like(x, converted, lambda values: values.to(dtype or x.dtype, copy=True))
+    assert isinstance(made, SparseTensor)
+    if not made._held.is_sorted and made.dtype is not x.dtype:
+        # Repeated entries are converted one by one, and only then added up.
+        made._held.assemble(has_same_index=True)
+    return made
 
 
 @handles("zeros_like", "zero", table=PLAIN)
@@ -71,4 +103,6 @@ def zeros_like(x: SparseTensor, *, dtype: Any = None, layout: Any = None, device
 
 @handles("copy", table=PLAIN)
 def copy(x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
+    if source.layout is not x.layout:
+        raise RuntimeError(f"copy_ cannot write a tensor of {source.layout} to one of {x.layout}")
     return source.to(x.device, x.dtype, copy=True)

@@ -5,10 +5,11 @@ from typing import Any
 
 from torch import Tensor
 
-from gradwire.frontends.torch.device import aliasing, private
+from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.dispatch import refuse
 from gradwire.frontends.torch.device.lowerings.table import overload
 from gradwire.frontends.torch.device.private import Op
+from gradwire.frontends.torch.device.sparse import in_place
 from gradwire.frontends.torch.device.sparse.conversions import to_copy
 from gradwire.frontends.torch.device.sparse.table import DIFFERENTIABLE, PLAIN
 from gradwire.frontends.torch.device.tensor import SparseTensor
@@ -37,7 +38,7 @@ def _dispatch(kind: type, op: Op, types: Any, args: Sequence[Any] = (), kwargs: 
     name, schema = private.name_of(op), private.schema_of(op)
     handler = PLAIN.get(name) or DIFFERENTIABLE.get(name)
     if handler is None and name.endswith("_") and (pure := PLAIN.get(name[:-1]) or DIFFERENTIABLE.get(name[:-1])):
-        handler = aliasing.writing_in_place(pure)
+        handler = in_place.writing(op, name, pure)
     if handler is None and private.is_composite(op):
         handler = private.portable_kernel(op)
     if handler is None or any(each.is_out for each in schema.arguments):

@@ -1,78 +1,84 @@
-"""The values, indices and properties of sparse tensors."""
+"""The values, indices and properties of sparse tensors. torch's own autograd makes views of the parts."""
+
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device import private
-from gradwire.frontends.torch.device.differentiable import call
-from gradwire.frontends.torch.device.geometry import Geometry
 from gradwire.frontends.torch.device.names import device_of
-from gradwire.frontends.torch.device.recording import node_on, remembered, run
+from gradwire.frontends.torch.device.parts import has_own_order, listed_like, parts_of
+from gradwire.frontends.torch.device.recording import run
 from gradwire.frontends.torch.device.sparse.table import PLAIN, handles
-from gradwire.frontends.torch.device.tensor import SparseTensor, view_of, wrap_sparse
-from gradwire.graph.views import View
+from gradwire.frontends.torch.device.tensor import SparseTensor, wrap_sparse
+from gradwire.graph.values import Cell
+
+_COO, _CSR, _CSC = torch.sparse_coo, torch.sparse_csr, torch.sparse_csc
+# For each accessor, the position of its part and the layouts that have it.
+_ACCESSORS = {
+    "_indices": (0, [_COO]),
+    "indices": (0, [_COO]),
+    "_values": (-1, [_COO]),
+    "values": (-1, [_COO, _CSR, _CSC]),
+    "crow_indices": (0, [_CSR]),
+    "col_indices": (1, [_CSR]),
+    "ccol_indices": (0, [_CSC]),
+    "row_indices": (1, [_CSC]),
+}
 
 
-@handles("values")
-def values(x: SparseTensor) -> Tensor:
-    is_recorded = x.requires_grad and torch.is_grad_enabled() and private.is_autograd_on()
-    return _by_batch(x, call("sparse.values", x) if is_recorded else _values_view(x))
+def _part(name: str, x: SparseTensor) -> Tensor:
+    position, layouts = _ACCESSORS[name]
+    if x.layout not in layouts:
+        raise RuntimeError(f"{name}() is for a tensor of {layouts[0]}, but this is {x.layout}")
+    if name in ("indices", "values") and x.layout is _COO and not is_coalesced(x):
+        raise RuntimeError(f"Cannot get {name} on an uncoalesced tensor, please call .coalesce() first")
+    # A view shares its base's count of writes, which a tensor made in inference mode cannot do.
+    with torch.inference_mode(x.is_inference()):
+        alias: Tensor = parts_of(x)[position].tensor()._alias()
+    return alias
 
 
-@handles("_values", table=PLAIN)
-def _values_view(x: SparseTensor) -> Tensor:
-    """Writing to it changes `x`."""
-    ref = x._held._ref()
-    node = node_on("sparse.values", [ref], {})
-    (spec,) = node.op.infer([ref.value.spec], node.params, False)
-    return view_of(x._held._cell, Geometry.whole(spec), (View(node, spec),))
-
-
-def _by_batch(x: Tensor, listed: Tensor) -> Tensor:
-    """torch gives the parts of batched CSR a row for each batch, so all batches must have as many entries."""
-    if x.layout is torch.sparse_coo or x.ndim == 2:
-        return listed
-    each = len(listed) // max(len(x), 1)
-    batches = torch.arange(len(listed), device=x.device) // max(each, 1)
-    is_even = _indices(x)[0] == batches
-    return call("checked", listed, is_even, rule="all batches of CSR have as many entries").reshape(len(x), each)
-
-
-@handles("indices", "_indices", table=PLAIN)
-def _indices(x: Tensor) -> Tensor:
-    return remembered(x, "indices", lambda: run("sparse.indices", x)).clone()
-
-
-def _as_index(x: SparseTensor, part: Tensor) -> Tensor:
-    return part.to(torch.int64 if x._held._kind.wide_index else torch.int32, copy=True)
-
-
-@handles("col_indices", table=PLAIN)
-def col_indices(x: SparseTensor) -> Tensor:
-    return remembered(x, "col", lambda: _as_index(x, _by_batch(x, _indices(x)[-1]))).clone()
-
-
-@handles("crow_indices", table=PLAIN)
-def crow_indices(x: SparseTensor) -> Tensor:
-    def compute() -> Tensor:
-        rows = torch.arange(x.shape[-2] + 1, device=x.device).expand(*x.shape[:-2], -1)
-        return _as_index(x, torch.searchsorted(_by_batch(x, _indices(x)[-2]), rows))
-
-    return remembered(x, "crow", compute).clone()
+for _name in _ACCESSORS:
+    handles(_name, table=PLAIN)(partial(_part, _name))
 
 
 @handles("_nnz", table=PLAIN)
 def count_entries(x: SparseTensor) -> int:
-    batches = len(x) if x.layout is torch.sparse_csr and x.ndim == 3 else 1
-    return x.count_distinct() // max(batches, 1)
+    if has_own_order(x._held):
+        return int(parts_of(x)[-1].tensor().shape[0 if x.layout is _COO else -1])
+    return x.count_distinct() // (max(len(x), 1) if x.layout is not _COO and x.ndim == 3 else 1)
 
 
-handles("is_coalesced", table=PLAIN)(lambda x: True)
-handles("_coalesced_", table=PLAIN)(lambda x, is_coalesced: x)
+@handles("is_coalesced", table=PLAIN)
+def is_coalesced(x: SparseTensor) -> bool:
+    if x.layout is not _COO:
+        raise RuntimeError(f"is_coalesced() is for a tensor of {_COO}, but this is {x.layout}")
+    return x._held.is_coalesced or count_entries(x) < 2
+
+
+@handles("detach", "alias", table=PLAIN)
+def detach(x: SparseTensor) -> Tensor:
+    return wrap_sparse(x._held)
+
+
+@handles("_coalesced_", table=PLAIN)
+def set_coalesced(x: SparseTensor, is_coalesced: bool) -> Tensor:
+    """The flag is this tensor's own, though others share its parts."""
+    parts_of(x)
+    x._held = x._held._alias(x._held._kind)
+    x._held._cell, x._held.is_coalesced = Cell(x._held._cell.ref), is_coalesced
+    return x
+
+
+@handles("clone", table=PLAIN)
+def clone(x: SparseTensor, memory_format: None = None) -> Tensor:
+    entries = x._held._copy()
+    entries.is_csc = x._held.is_csc
+    return listed_like(x, wrap_sparse(entries), Tensor.clone)
+
+
 handles("sparse_dim", "_dimI", table=PLAIN)(lambda x: x._spec.sparse_dim if x.is_sparse else 2)
 handles("dense_dim", "_dimV", table=PLAIN)(lambda x: x.ndim - x._spec.sparse_dim)
-handles("detach", "alias", table=PLAIN)(lambda x: wrap_sparse(x._held))
-handles("clone", table=PLAIN)(lambda x, memory_format=None: wrap_sparse(x._held._copy()))
 handles("device", table=PLAIN)(lambda x: device_of(x._journal))
 handles("is_nonzero", table=PLAIN)(lambda x: bool(run("is_nonzero", x)))
 handles("is_same_size", table=PLAIN)(lambda x, other: x.shape == other.shape)

@@ -1,0 +1,183 @@
+"""What our objects are as pickles: a call of `gradwire._load` with a version, a kind, and plain fields.
+
+That is the only name of ours in a pickle, so modules and classes can move. No field holds a token or a key.
+"""
+
+import copyreg
+from collections.abc import Callable
+from functools import partial
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import numpy as np
+
+from gradwire.api.client import Client, Info, Stats
+from gradwire.api.ops.fft import FftOps
+from gradwire.api.ops.sparse import SparseOps
+from gradwire.api.pins import Pin
+from gradwire.api.placeholders import Placeholder
+from gradwire.api.transforms import Transform, Transformed
+from gradwire.containers import Coo, Csr
+from gradwire.frontends import kind_named
+from gradwire.frontends.numpy.array import Array
+from gradwire.frontends.numpy.standard.inspection import Device
+from gradwire.graph import transfers
+from gradwire.graph.dispatch import Dispatcher
+from gradwire.graph.journal import Journal, journal_of_client
+from gradwire.local import numpy_library
+from gradwire.local.operand import Operand
+from gradwire.local.pattern import Pattern
+from gradwire.transport import credentials
+from gradwire.transport.connection import Connection
+from gradwire.transport.handles import Handle
+from gradwire.transport.targets import TLS, Target
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.spec import Layout, Spec
+
+# Versions 1 and 2 named our classes. released_pickles.py opens those.
+VERSION = 3
+Fields = dict[str, Any]
+
+
+def _client_fields(connection: Connection, journal: Journal, *, for_worker: bool = False) -> Fields:
+    target, timeout, eager_bytes, progress = connection.settings()
+    credentials.remember_client(target)
+    return {
+        "id": target.client_id,
+        "addresses": target.addresses,
+        "private_address": target.borrowed,
+        "balance": target.balance,
+        "tls": target.files,
+        "needs_token": target.needs_token or bool(target.token),
+        "sealed_token": credentials.sealed_token(target) if for_worker else None,
+        "timeout": timeout,
+        "eager_bytes": eager_bytes,
+        "progress": progress,
+        "recover": journal.keeper.recovers,
+    }
+
+
+def _connection(fields: Fields) -> Connection:
+    target = Target(
+        fields["addresses"],
+        fields["balance"],
+        fields["sealed_token"] and credentials.unsealed_token(fields["sealed_token"], fields["id"]),
+        files=fields["tls"],
+        client_id=fields["id"],
+        is_copy=True,
+        needs_token=fields["needs_token"],
+        borrowed=fields["private_address"],
+    )
+    return Connection(target, fields["timeout"], fields["eager_bytes"], fields["progress"])
+
+
+def _journal(fields: Fields) -> Journal:
+    return journal_of_client(fields["id"]) or Journal(_connection(fields).sticky(), Array, recovers=fields["recover"])
+
+
+def _pin_fields(pin: Pin) -> Fields:
+    """A released pin has no `values`."""
+    spec, (home, form, wide_index, is_matrix), operand = pin._spec, pin._kind, pin._operand
+    return {
+        "connection": pin._dispatcher,
+        "spec": (spec.dtype.name, spec.shape, spec.layout.name, spec.sparse_dim, spec.nnz, spec.listed),
+        "kind": (None if home.library is numpy_library.LIBRARY else home.device, form and form.name, wide_index),
+        "is_matrix": is_matrix,
+        "values": operand and operand.values,
+        "index": operand and operand.index,
+        "entry": operand and operand.handle and operand.handle.id,
+    }
+
+
+def _pin(fields: Fields) -> Pin:
+    dtype, shape, layout, *rest = fields["spec"]
+    spec = Spec(dtypes.by_name(dtype), shape, Layout[layout], *rest)
+    kind, operand = kind_named(*fields["kind"])._replace(is_matrix=fields["is_matrix"]), None
+    if fields["values"] is not None:
+        pattern = Pattern(spec.sparse_shape, fields["index"]) if spec.is_sparse else None
+        # The copy uses the original's entry on the server, and leaves releasing it to the original.
+        operand = Operand(spec, fields["values"], kind, pattern, Handle(None, fields["entry"]), True, {})
+    pin = object.__new__(Pin)
+    pin._hold(fields["connection"], spec, kind, operand)
+    return pin
+
+
+def _array_fields(x: Array) -> Fields:
+    """With its data, since the server may be gone by the time that it is loaded."""
+    data = transfers.get(x)
+    return {"device": x.device, "data": data[()] if x._is_scalar else data}
+
+
+def _array(fields: Fields) -> Any:
+    made = transfers.put_array(fields["device"].journal, fields["data"])
+    made._is_scalar = isinstance(fields["data"], np.generic)
+    return made
+
+
+def _with_attributes(kind: type, fields: Fields) -> Any:
+    made: Any = object.__new__(kind)
+    vars(made).update(fields)
+    return made
+
+
+def _plain(kind: type) -> tuple[type, Callable[[Any], Fields], Callable[[Fields], Any]]:
+    return kind, lambda x: dict(vars(x)), partial(_with_attributes, kind)
+
+
+def _of_client(kind: type) -> tuple[type, Callable[[Any], Fields], Callable[[Fields], Any]]:
+    return kind, lambda x: {"connection": x._dispatcher}, lambda fields: kind(fields["connection"])
+
+
+# For each kind: its class, the fields of an object, and the object for such fields.
+_KINDS: dict[str, tuple[type, Callable[..., Fields], Callable[[Fields], Any]]] = {
+    "connection": (
+        Dispatcher,
+        lambda x, **options: _client_fields(x.connection, x.journal, **options),
+        lambda fields: Dispatcher(_connection(fields), _journal(fields), Placeholder),
+    ),
+    "device": (
+        Device,
+        lambda x, **options: _client_fields(x.journal.keeper.connection, x.journal, **options),
+        lambda fields: Device(_journal(fields)),
+    ),
+    "client": _of_client(Client),
+    "client.sparse": _of_client(SparseOps),
+    "client.fft": _of_client(FftOps),
+    "pin": (Pin, _pin_fields, _pin),
+    "array": (Array, _array_fields, _array),
+    "coo": _plain(Coo),
+    "csr": _plain(Csr),
+    "tls": _plain(TLS),
+    "info": _plain(Info),
+    "stats": _plain(Stats),
+    "transform": (
+        Transform,
+        lambda x: {"connection": x.dispatcher, "gradient": x.gradient},
+        lambda fields: Transform(fields["connection"], fields["gradient"]),
+    ),
+    "transformed": (
+        Transformed,
+        lambda x: {"transform": x._run, "function": x._function},
+        lambda fields: Transformed(fields["transform"], fields["function"]),
+    ),
+}
+
+
+def load(version: int, kind: str, fields: Fields) -> Any:
+    if version > VERSION or kind not in _KINDS:
+        raise InvalidArgument(f"this pickle of a {kind} was written by a later gradwire; upgrade to load it")
+    return _KINDS[kind][2](fields)
+
+
+def _reduce(kind: str, x: Any, **options: Any) -> tuple[Any, ...]:
+    return load, (VERSION, kind, _KINDS[kind][1](x, **options))
+
+
+def register() -> None:
+    load.__module__, load.__qualname__ = "gradwire", "_load"
+    for kind, (cls, _, _) in _KINDS.items():
+        copyreg.pickle(cls, partial(_reduce, kind))
+    # What `multiprocessing` and DataLoader send goes through a pipe, and never into a file.
+    for kind in ("connection", "device"):
+        ForkingPickler.register(_KINDS[kind][0], partial(_reduce, kind, for_worker=True))

@@ -1,0 +1,108 @@
+"""The entries of a sparse tensor, in the two forms that they have.
+
+torch lists them in dense tensors, in any order and with repeats, and shares those tensors with the caller. The server
+computes on one sorted value. Each form is made from the other when it is needed.
+"""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import torch
+
+from gradwire.graph.symbolic import Symbolic
+from gradwire.graph.values import Ref
+
+
+class Count(NamedTuple):
+    """Stands for a pattern of which the client knows only the size."""
+
+    entries: int
+
+    def count_distinct(self) -> int:
+        return self.entries
+
+
+class Part:
+    """The indices or the values, as a dense device tensor that is made at its first use."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make: Callable[[], Any] | None = make
+        self._tensor: Any = None
+        self._replacements = 0
+
+    @classmethod
+    def of(cls, tensor: Any) -> "Part":
+        """Shares the tensor's memory."""
+        part = cls(tensor._alias)
+        part.tensor()
+        return part
+
+    def tensor(self) -> Any:
+        if make := self._make:
+            self._tensor, self._make = make(), None
+        return self._tensor
+
+    @property
+    def version(self) -> tuple[int, int]:
+        return self._replacements, 0 if self._make else self._tensor._held._cell.version
+
+    def copy(self) -> "Part":
+        return Part(self._make) if self._make else Part.of(self._tensor._cloned())
+
+    def overwrite(self, source: "Part") -> None:
+        """In place if the caller may hold the tensor, and its length allows that."""
+        if (
+            not self._make
+            and self._tensor.shape == source.tensor().shape
+            and self._tensor.dtype is source.tensor().dtype
+        ):
+            self._tensor.assign(source.tensor())
+        else:
+            self._make, self._tensor = source._make, source._tensor
+            self._replacements += 1
+
+
+class Entries(Symbolic):
+    """Its cell holds the sorted value, which is assembled again after a write to a part."""
+
+    # The server has no CSC, so the value of such a tensor is the same matrix as CSR.
+    is_csc = False
+    # torch's flag, which only COO has.
+    is_coalesced = True
+    # Whether the parts are sure to be in the sorted order, so that they follow from the value.
+    is_sorted = True
+    # The indices, and last the values. None until something asks for them.
+    parts: Sequence[Part] | None = None
+    _versions: Sequence[tuple[int, int]] = ()
+
+    def list_in(self, parts: Sequence[Part], *, is_sorted: bool) -> None:
+        """The parts must hold what the value does."""
+        self.parts, self.is_sorted, self._versions = parts, is_sorted, [part.version for part in parts]
+
+    def _ref(self) -> Ref:
+        if self.parts is not None:
+            with self._recorder.journal.lock:
+                if (versions := [part.version for part in self.parts]) != self._versions:
+                    self.assemble(has_same_index=versions[:-1] == self._versions[:-1])
+        return self._cell.ref
+
+    def assemble(self, *, has_same_index: bool) -> None:
+        assert self.parts is not None
+        journal, old, shape = self._recorder, self._cell.ref.value, self.shape
+        tensors = [part.tensor() for part in self.parts]
+        refs = [x._held._ref() for x in tensors]
+        if len(refs) == 2:
+            ref = journal.op("coo", *refs, shape=shape)
+        else:
+            flat = [journal.op("reshape", x, shape=(prod(x.value.spec.shape),)) if len(shape) > 2 else x for x in refs]
+            ref = journal.op("csr", *flat, shape=(*shape[:-2], shape[-1], shape[-2]) if self.is_csc else shape)
+            ref = journal.op("transpose", ref, dim0=-2, dim1=-1) if self.is_csc else ref
+        if has_same_index:
+            ref.value.counted = old.counted
+        self._cell.write(ref)
+        self.list_in(self.parts, is_sorted=self.is_sorted and has_same_index)
+
+    @property
+    def layout(self) -> torch.layout:
+        return torch.sparse_csc if self.is_csc else getattr(torch, f"sparse_{self._spec.layout.name.lower()}")
