@@ -51,3 +51,14 @@ def test_a_layer_trains_as_it_does_locally(server, name, form):
         )
 
     assert_follows(server, job, steps=6, round_trips=1 + 2 * READS.get((name, form), 0))
+
+
+def test_a_graph_is_moved_by_its_own_method_and_not_given_back_unmoved(remote):
+    from torch_geometric.data import Data
+
+    graph = Data(x=torch.ones(2, 1), edge_index=torch.tensor([[0], [1]]))
+    with pytest.raises(ValueError, match=r"this Data; .* its own \.to\(\)"):
+        remote.put(graph)
+    assert graph.to(remote.device).x.device == remote.device
+    with pytest.raises(ValueError, match="get cannot move"):
+        remote.get(graph)
