@@ -73,9 +73,7 @@ class Pin(Operators, LinearOperator):
         """Whether NumPy's or SciPy's operator could give another answer than the op, which is the quicker way."""
         arrays = [x for x in operands if type(x) not in NUMBERS]
         homes = [x._kind.home.library if isinstance(x, Symbolic) else readers.library_of(x) for x in arrays]
-        if any(home is not numpy_library.LIBRARY for home in homes) or any(
-            isinstance(x, SparseContainer) for x in arrays
-        ):
+        if set(homes) != {numpy_library.LIBRARY} or any(isinstance(x, SparseContainer) for x in arrays):
             return False
         special = [x for x in arrays if not classes.is_plain(x)]
         is_product_with_dense = name == "matmul" and len(special) == 1 and classes.is_scipy(special[0])

@@ -18,7 +18,7 @@ def kind_of(x: Any) -> Kind:
         return NUMPY
     # Every operator comes this way, and `isinstance` is slow on an abstract class.
     if Symbolic in type(x).__mro__:
-        return x._kind  # type: ignore[no-any-return]
+        return x._kind
     reader = readers.reader_of(x.__class__)
     return reader.kind(x) if reader and reader.kind else Kind(is_matrix=isinstance(x, np.matrix))
 

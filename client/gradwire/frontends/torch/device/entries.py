@@ -52,11 +52,7 @@ class Part:
 
     def overwrite(self, source: "Part") -> None:
         """In place if the caller may hold the tensor, and its length allows that."""
-        if (
-            not self._make
-            and self._tensor.shape == source.tensor().shape
-            and self._tensor.dtype is source.tensor().dtype
-        ):
+        if not self._make and self._tensor._spec == source.tensor()._spec:
             self._tensor.assign(source.tensor())
         else:
             self._make, self._tensor = source._make, source._tensor

@@ -16,6 +16,7 @@ from torch.optim import Optimizer
 from gradwire.frontends.torch.device import optimizers, private, transfer
 from gradwire.frontends.torch.device.names import device_of
 from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor, alike
+from gradwire.frontends.torch.torch_sparse import TrainableCsr
 from gradwire.graph.journal import Journal
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import trees
@@ -27,9 +28,7 @@ _DISTRIBUTED = ("DistributedDataParallel", "FullyShardedDataParallel", "FSDPModu
 
 
 def _check_class(x: Tensor) -> None:
-    if type(x) not in (Tensor, Parameter, DeviceTensor, SparseTensor) and not type(x).__module__.startswith(
-        "gradwire."
-    ):
+    if type(x) not in (Tensor, Parameter, DeviceTensor, SparseTensor, TrainableCsr):
         raise InvalidArgument(
             f"a {type(x).__name__} would lose its class on the server, and all that the class does; "
             "make it a plain tensor or Parameter first, or for a lazy module run it once"
@@ -40,7 +39,7 @@ def _check_local_only(module: Module) -> None:
     for kind in {kind for each in module.modules() for kind in type(each).__mro__}:
         if kind.__name__ in _DISTRIBUTED:
             raise InvalidArgument(
-                f"{kind.__name__} cannot average gradients on the server; put the module within it, "
+                f"{kind.__name__} cannot average gradients on the server; do without the wrapper, "
                 "and after backward all_reduce the .cpu() of each gradient"
             )
 

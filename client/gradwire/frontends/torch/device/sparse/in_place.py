@@ -43,6 +43,7 @@ def writing(op: Any, name: str, pure: Callable[..., Any]) -> Callable[..., Tenso
         is_coo, is_on_values = x.layout is torch.sparse_coo, name in _ON_VALUES
         if is_coo and is_on_values and name not in _LINEAR and not x.is_coalesced():
             raise RuntimeError(f"{name} requires coalesced input")
+        is_scaled = name == "mul_" and not isinstance(args[0], SparseTensor)
         if name == "copy_" and args[0] is x:
             return x
         with x._journal.lock:
@@ -50,13 +51,13 @@ def writing(op: Any, name: str, pure: Callable[..., Any]) -> Callable[..., Tenso
             if is_coo and not is_on_values:
                 x._held = result._held
                 # torch forgets the flag here.
-                x._held.is_coalesced &= name != "mul_" or isinstance(args[0], SparseTensor)
+                x._held.is_coalesced &= not is_scaled
             elif name == "zero_":
                 # The caller's own index tensors must not be cleared with it.
                 x._held.parts, x._held.is_sorted = None, True
                 x._held._cell.write(result._held._ref())
             else:
-                _overwrite(x, result, has_same_index=is_on_values)
+                _overwrite(x, result, has_same_index=is_on_values or is_scaled)
         return x
 
     return write
