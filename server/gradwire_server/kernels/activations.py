@@ -114,17 +114,17 @@ def _softmax_backward(context: Context, cotangent: Tensor, result: Tensor, *, op
     return gradient
 
 
-_SOFTMAX_BACKWARD = copies(0, 2.5, keeps=Keeps.OPERANDS, graph=2, second=2.5, form=Form.ROW_MAJOR)
-
-
-def _softmax_backward_use(sizes: Sizes) -> Use:
+def _softmax_backward_use(temporaries: float, sizes: Sizes) -> Use:
+    """Its own gradient has this many temporaries of full size, and two sums along the dim."""
+    use = copies(0, temporaries, keeps=Keeps.OPERANDS, graph=2, second=2.5, form=Form.ROW_MAJOR)(sizes)
+    sums = 2 * sizes.result // max(sizes.x.shape[sizes.params["dim"]] if sizes.x.shape else 1, 1)
     # CUDA first multiplies the cotangent by the result.
-    return _SOFTMAX_BACKWARD(sizes)._replace(forward=sizes.result * backend.active().is_cuda)
+    return use._replace(forward=sizes.result * backend.active().is_cuda, backward=use.backward + sums)
 
 
-for _name in ("softmax", "log_softmax"):
+for _name, _temporaries in (("softmax", 6), ("log_softmax", 2.5)):
     _forward = partial(_softmax_backward, op=getattr(aten, f"_{_name}_backward_data").default)
-    kernel(f"{_name}_backward", usage=_softmax_backward_use, halves=Halves.FORWARD)(_forward)
+    kernel(f"{_name}_backward", usage=partial(_softmax_backward_use, _temporaries), halves=Halves.FORWARD)(_forward)
 
 
 def _masked_scale_use(sizes: Sizes) -> Use:
