@@ -114,17 +114,19 @@ def _softmax_backward(context: Context, cotangent: Tensor, result: Tensor, *, op
     return gradient
 
 
-def _softmax_backward_use(temporaries: float, sizes: Sizes) -> Use:
-    """Its own gradient has this many temporaries of full size, and two sums along the dim."""
-    use = copies(0, temporaries, keeps=Keeps.OPERANDS, graph=2, second=2.5, form=Form.ROW_MAJOR)(sizes)
+def _softmax_backward_use(for_result: float, sizes: Sizes) -> Use:
+    """Its own gradient has two sums along the dim, and `for_result` temporaries if that operand is differentiated."""
+    temporaries = for_result if 1 in sizes.wanted else 2.5
+    use = copies(0, temporaries, keeps=Keeps.OPERANDS, graph=2, second=temporaries, form=Form.ROW_MAJOR)(sizes)
     sums = 2 * sizes.result // max(sizes.x.shape[sizes.params["dim"]] if sizes.x.shape else 1, 1)
     # CUDA first multiplies the cotangent by the result.
-    return use._replace(forward=sizes.result * backend.active().is_cuda, backward=use.backward + sums)
+    forward = sizes.result * backend.active().is_cuda
+    return use._replace(forward=forward, backward=use.backward + sums, second=(use.second or 0) + sums)
 
 
-for _name, _temporaries in (("softmax", 6), ("log_softmax", 2.5)):
+for _name, _for_result in (("softmax", 6), ("log_softmax", 2.5)):
     _forward = partial(_softmax_backward, op=getattr(aten, f"_{_name}_backward_data").default)
-    kernel(f"{_name}_backward", usage=partial(_softmax_backward_use, _temporaries), halves=Halves.FORWARD)(_forward)
+    kernel(f"{_name}_backward", usage=partial(_softmax_backward_use, _for_result), halves=Halves.FORWARD)(_forward)
 
 
 def _masked_scale_use(sizes: Sizes) -> Use:
