@@ -1,6 +1,7 @@
 """Arrays, pins and placeholders give what the array that they stand for would, or an error."""
 
 import collections
+import operator
 import pickle
 import threading
 
@@ -102,6 +103,8 @@ def test_numpys_shuffle_loses_no_row(remote):
     with pytest.raises(TypeError, match="permutation"):
         np.random.default_rng(0).shuffle(rows)
     assert rows.tolist() == np.eye(9).tolist()
+    operator.setitem(rows, 0, rows[1])
+    assert rows[0].tolist() == np.eye(9)[1].tolist()
 
 
 def test_scalars_hash_by_value_and_arrays_not_at_all(remote):

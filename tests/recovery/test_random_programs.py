@@ -44,7 +44,7 @@ def random_statement(random, names):
         bind(lambda names: names[i].T),
         bind(lambda names: names[i].reshape(rows, -1)),
         bind(lambda names: names[i].copy()),
-        # NumPy lays a result out like its operands, where an Array's is always row-major, as a copy's is.
+        # The copy is row-major. Without it, the order in memory may be unknown, and a write to a reshape is refused.
         bind(lambda names: (names[i][None] - names[j]).copy()[0, ...]),
         bind(lambda names: (names[i].sum() + np.arange(24.0)).reshape(2, 3, 4)),
         lambda names: update(names[i], names[j]),

@@ -1,6 +1,5 @@
 """Python's operators with NumPy's meaning."""
 
-import dis
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -84,10 +83,10 @@ def _in_place(ufunc: np.ufunc) -> Operator:
     return operator
 
 
-def _is_within_a_call() -> bool:
-    """Whether the line that assigns an item is a call, and so the assignment is made by compiled code."""
-    frame = sys._getframe(2)
-    return "CALL" in dis.opname[frame.f_code.co_code[frame.f_lasti]]
+def _is_taken_by_this_call(view: Symbolic) -> bool:
+    """Whether the very instruction that assigns a view has also taken it, as only a call of compiled code can."""
+    frame, site = sys._getframe(2), view._viewed[1].site if view._viewed else None
+    return site is not None and site.code is frame.f_code and site.instruction == frame.f_lasti
 
 
 def _arithmetic(ufunc: np.ufunc) -> tuple[Operator, Operator, Operator]:
@@ -139,7 +138,7 @@ class NumPyOperators(Symbolic):
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._spec.is_sparse:
             raise InvalidArgument("a sparse array on the server takes no item assignment; add a sparse array to it")
-        if isinstance(value, Symbolic) and value._cell is self._cell and value.ndim and _is_within_a_call():
+        if isinstance(value, Symbolic) and value._cell is self._cell and value.ndim and _is_taken_by_this_call(value):
             raise NotLocal(
                 "compiled code is swapping parts of an Array as if they were copies, as NumPy's shuffle does, "
                 "and would lose some; write a = a[rng.permutation(len(a))]"
