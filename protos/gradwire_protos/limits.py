@@ -7,6 +7,8 @@ MAX_PROGRAM_NODES = 10_000
 MAX_OPERANDS = 10_000
 MAX_DERIVATIVE_ORDER = 10
 MAX_MESSAGE_BYTES = 4 << 20
+# An attribute that torch takes as a float32 must be smaller than this in size.
+ATTRIBUTE_BOUND = 1e38
 
 PUBLISHED = {
     "rank": MAX_RANK,

@@ -100,7 +100,9 @@ def _call_recorded(journal: Journal, function: Callable[..., Any], args: Sequenc
     def put(x: Any) -> Any:
         if isinstance(x, Symbolic) or not _is_lifted(x):
             return x
-        return moved.setdefault(id(x), (x, journal.put_if_tensor(x)))[1]
+        if id(x) not in moved:
+            moved[id(x)] = x, journal.put_if_tensor(x)
+        return moved[id(x)][1]
 
     args, kwargs = trees.map_leaves(put, (tuple(args), kwargs), records=False)
     returned = function(*args, **kwargs)

@@ -2,13 +2,14 @@
 
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.spec import Spec
+from gradwire_protos.limits import ATTRIBUTE_BOUND
 from gradwire_protos.ops.common import arithmetic_type, broadcast, require, require_real, wrap_dim
 from gradwire_protos.ops.functions import real_floating
 from gradwire_protos.ops.registry import op, pointwise
 
 
 def _require_finite(**attributes: float) -> None:
-    is_finite = all(abs(value) < 1e38 for value in attributes.values())
+    is_finite = all(abs(value) < ATTRIBUTE_BOUND for value in attributes.values())
     require(is_finite, f"{' and '.join(attributes)} must be finite in float32")
 
 

@@ -1,6 +1,7 @@
 """Scaled dot-product attention."""
 
 from gradwire_protos.ir.spec import Spec
+from gradwire_protos.limits import ATTRIBUTE_BOUND
 from gradwire_protos.ops.common import broadcast, require, require_real_floating, require_seed, single_or_wider
 from gradwire_protos.ops.registry import op
 
@@ -31,6 +32,6 @@ def attention(
     require(key.shape[3], "query and key must have features")
     scores = (*query.shape[:3], key.shape[2])
     require(broadcast(scores, *(x.shape for x in bias)) == scores, f"bias must broadcast to {scores}")
-    require(abs(scale) < 1e38, f"scale is {scale}; expected a finite number")
+    require(abs(scale) < ATTRIBUTE_BOUND, f"scale is {scale}; expected a finite number")
     require(0 <= dropout <= 1, f"dropout is {dropout}; expected 0 to 1")
     return Spec(query.dtype, (*scores[:3], value.shape[3])), Spec(single_or_wider(query.dtype), scores[:3])

@@ -3,6 +3,7 @@
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.op import BILINEAR
 from gradwire_protos.ir.spec import Spec
+from gradwire_protos.limits import ATTRIBUTE_BOUND
 from gradwire_protos.ops import einsum as equations
 from gradwire_protos.ops.common import (
     arithmetic_type,
@@ -37,7 +38,7 @@ def addmm(a: Spec, b: Spec, *addend: Spec, alpha: Number = 1, beta: Number = 1, 
     require(len(addend) <= 1, f"there are {len(addend)} addends; expected one at most")
     for name, factor in (("alpha", alpha), ("beta", beta)):
         require_factor(factor, name, a.dtype)
-        require(abs(factor.real) + abs(factor.imag) < 1e38, f"{name} must be finite in float32")
+        require(abs(factor.real) + abs(factor.imag) < ATTRIBUTE_BOUND, f"{name} must be finite in float32")
     product = matmul(a, b)
     fits = broadcast(product.shape, *(x.shape for x in addend)) == product.shape
     require(fits, f"the addend does not broadcast to the product's shape {product.shape}")

@@ -4,6 +4,7 @@ from typing import Literal
 
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.spec import Spec
+from gradwire_protos.limits import ATTRIBUTE_BOUND
 from gradwire_protos.ops.common import (
     arithmetic_type,
     broadcast,
@@ -76,7 +77,7 @@ def pointwise_loss(x: Spec, target: Spec) -> Spec:
 
 @pointwise("huber_loss", sparse=False)
 def huber_loss(x: Spec, target: Spec, *, delta: float = 1.0) -> Spec:
-    require(0 < delta < 1e38, f"delta is {delta}; expected a finite number above 0")
+    require(0 < delta < ATTRIBUTE_BOUND, f"delta is {delta}; expected a finite number above 0")
     return pointwise_loss(x, target)
 
 

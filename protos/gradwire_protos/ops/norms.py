@@ -5,13 +5,14 @@ from math import prod
 
 from gradwire_protos.ir.attributes import Params
 from gradwire_protos.ir.spec import Layout, Shape, Spec
+from gradwire_protos.limits import ATTRIBUTE_BOUND
 from gradwire_protos.ops.common import reduced_dims, require, require_real_floating, single_or_wider
 from gradwire_protos.ops.registry import op
 
 
 def _check(x: Spec, eps: float, parameters: Sequence[Spec] = (), shape: Shape = (), most: int = 2) -> None:
     require_real_floating(x)
-    require(abs(eps) < 1e38, f"eps is {eps}; expected a finite number")
+    require(abs(eps) < ATTRIBUTE_BOUND, f"eps is {eps}; expected a finite number")
     require(len(parameters) <= most, f"there are {len(parameters)} operands for each feature; expected at most {most}")
     for each in parameters:
         require_real_floating(each, "each weight, bias and moment")

@@ -7,6 +7,7 @@ from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import DType
 from gradwire_protos.ir.op import LINEAR
 from gradwire_protos.ir.spec import Shape, Spec
+from gradwire_protos.limits import ATTRIBUTE_BOUND
 from gradwire_protos.ops.common import reduced_dims, reduced_shape, require, require_real, wrap_dim
 from gradwire_protos.ops.reductions import softmax, total
 from gradwire_protos.ops.registry import along_dims, reduction
@@ -63,7 +64,10 @@ def spread(x: Spec, *, dim: Shape, keepdim: bool = False, correction: float = 1.
 
 @reduction("vector_norm", sparse=False)
 def vector_norm(x: Spec, *, p: float = 2.0, dim: Shape, keepdim: bool = False) -> Spec:
-    require(not math.isnan(p) and (abs(p) < 1e38 or math.isinf(p)), f"p is {p}; expected a float32 number, or inf")
+    require(
+        not math.isnan(p) and (abs(p) < ATTRIBUTE_BOUND or math.isinf(p)),
+        f"p is {p}; expected a float32 number, or inf",
+    )
     if p < 0:
         _require_values(x, dim)
     return Spec(_magnitude_type(x), reduced_shape(x, dim, keepdim))

@@ -11,13 +11,13 @@ from torch import Tensor
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.spec import Spec
+from gradwire_protos.limits import ATTRIBUTE_BOUND
 from gradwire_protos.ops.common import entries_with
 from gradwire_server.kernels.registry import Context, Halves, kernel
 from gradwire_server.kernels.usage import Form, Keeps, Sizes, Usage, Use, by_type, copies, elements, merging, one_pass
 from gradwire_server.sparse.tensor import Sparse, Value, align, dense_form, map_values, merged_sum, sample
 from gradwire_server.torch_types import scaled, workable, working_type
 
-_LARGEST_ALPHA = 1e38
 _EXACT_EXPONENTS = (-2, -1, -0.5, 0, 0.5, 1, 2, 3, 4)
 
 
@@ -128,7 +128,7 @@ def combining_bytes(sizes: Sizes, *operands: Spec) -> int:
 def _sum_use(sizes: Sizes, *, negates: bool = False) -> Use:
     alpha = sizes.params["alpha"]
     is_fused = sizes.dtype.is_inexact and not sizes.is_complex and not sizes.is_sparse and type(alpha) in (int, float)
-    scaling = sizes.result * (alpha != 1 and not (is_fused and abs(alpha) < _LARGEST_ALPHA))
+    scaling = sizes.result * (alpha != 1 and not (is_fused and abs(alpha) < ATTRIBUTE_BOUND))
     if not sizes.is_sparse:
         return Use(scaling, form=Form.ONE_PASS, passes_cotangent=alpha == 1 and not negates)
     positions = 8 * sum([spec.nnz or 0 for spec in sizes.operands])
@@ -141,7 +141,7 @@ def _sum(subtracts: bool, context: Context, x: Any, y: Any, *, alpha: Number, un
         if alpha == 1:
             return function(x, y, out=context.out)
         # torch's own `alpha` must fit the operands' type.
-        if type(alpha) in (int, float) and abs(alpha) < _LARGEST_ALPHA:
+        if type(alpha) in (int, float) and abs(alpha) < ATTRIBUTE_BOUND:
             return function(x, y, alpha=alpha, out=context.out)
     x, y = _values(context, x, y)
     merged = merged_sum(x, y, subtracts=subtracts) if alpha == 1 else None

@@ -116,7 +116,8 @@ def foreach(context: Context, *operands: Any, function: str, count: int) -> tupl
 def _norms_use(sizes: Sizes) -> Use:
     # CUDA has a partial sum for each tensor and each chunk of the longest one.
     chunks = max(map(elements, sizes.operands)) // (1 << 16) + 1
-    return _lists_use(sizes)._replace(forward=_lists_use(sizes).forward + 8 * chunks * len(sizes.operands))
+    use = _lists_use(sizes)
+    return use._replace(forward=use.forward + 8 * chunks * len(sizes.operands))
 
 
 @kernel("foreach_norm", promotes=False, usage=_norms_use)

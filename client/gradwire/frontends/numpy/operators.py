@@ -36,7 +36,7 @@ def _is_operand(other: Any) -> bool:
 def operate(ufunc: np.ufunc, x: Any, y: Any) -> Symbolic:
     """What the operator for this ufunc gives, by the classes that the operands stand for."""
     if classes.is_plain(x) and classes.is_plain(y):
-        return floating_errors.check(ufunc, (x, y), ufuncs.call(ufunc, x, y))
+        return floating_errors.call(ufunc, x, y)
     return (sparse_operators if classes.is_scipy(x) or classes.is_scipy(y) else matrices).operate(ufunc, x, y)
 
 

@@ -6,7 +6,7 @@ stand-ins. The values then come from our ops.
 
 import operator
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -95,10 +95,14 @@ def _is_sparse(x: Any) -> bool:
     return isinstance(x, Symbolic) and x._spec.is_sparse
 
 
+def _is_differentiated() -> bool:
+    trace = current_trace.get()
+    return trace is not None and trace.is_differentiated()
+
+
 def _pruned(x: Symbolic) -> Symbolic:
     """SciPy drops the zeros that two sparse operands give. Under a gradient they stay, since they have one."""
-    trace = current_trace.get()
-    return apply("sparse.drop_zeros", x) if _is_sparse(x) and not (trace and trace.is_differentiated()) else x
+    return apply("sparse.drop_zeros", x) if _is_sparse(x) and not _is_differentiated() else x
 
 
 def _sum(ufunc: np.ufunc, x: Any, y: Any) -> Symbolic:
@@ -117,8 +121,7 @@ def _elementwise_product(x: Any, y: Any) -> Symbolic:
         small, large = sorted((x, y), key=lambda each: np.prod(each.shape))
         return _pruned(apply("mul", large, apply("to_dense", small)))
     # On the union, because NaN or infinity times a zero that is not stored gives NaN.
-    trace = current_trace.get()
-    return _pruned(apply("mul", x, y, union=not (trace and trace.is_differentiated())))
+    return _pruned(apply("mul", x, y, union=not _is_differentiated()))
 
 
 def _matrix_product(x: Symbolic, y: Symbolic) -> Symbolic:
@@ -153,7 +156,7 @@ def operate(ufunc: np.ufunc, x: Any, y: Any) -> Symbolic:
     elif ufunc is np.power:
         steps = (lambda a, n: matrices.power(a, n, _matrix_product)) if is_matrix else _elementwise_power
     elif ufunc in (np.add, np.subtract):
-        steps = lambda a, b: _sum(ufunc, a, b)  # noqa: E731
+        steps = partial(_sum, ufunc)
     else:
         steps = _elementwise_product if ufunc is np.multiply else _quotient
     return _computed(_OPERATORS[ufunc], steps, x, y)

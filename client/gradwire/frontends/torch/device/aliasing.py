@@ -170,12 +170,14 @@ def writing_out(op: Op, twin: Op, pure: Handler) -> Handler:
     return write
 
 
+def _is_written(argument: Any) -> bool:
+    return bool(argument.alias_info and argument.alias_info.is_write)
+
+
 def under_lock(op: Op, handler: Handler) -> Handler:
     """An op that writes reads the whole old value first, and another thread's write in between would be lost."""
-    written = [
-        i for i, each in enumerate(private.schema_of(op).arguments) if each.alias_info and each.alias_info.is_write
-    ]
     arguments = private.schema_of(op).arguments
+    written = [i for i, each in enumerate(arguments) if _is_written(each)]
     # torch counts the writes to a tensor itself, but leaves those to a list to its kernel.
     lists = [i for i in written if "List" in str(arguments[i].type) and not arguments[i].kwarg_only]
     first, name = written[0], arguments[written[0]].name
@@ -202,7 +204,7 @@ def _signature(op: Op, left_out: Sequence[str] = ()) -> list[tuple[str, bool]]:
 def pure_twin(op: Op) -> Op | None:
     """The op that gives what this one writes. Overloads are not named alike, so it is found by its signature."""
     schema = private.schema_of(op)
-    written = [each for each in schema.arguments if each.alias_info and each.alias_info.is_write]
+    written = [each for each in schema.arguments if _is_written(each)]
     is_out = all(each.is_out for each in written)
     if any(str(each.type) != "Tensor" for each in written) or not (is_out or len(written) == 1):
         return None

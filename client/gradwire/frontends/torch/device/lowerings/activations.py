@@ -6,9 +6,7 @@ from torch import Tensor
 
 from gradwire.frontends.torch.device.lowerings.table import lowers
 from gradwire.frontends.torch.device.recording import gradient, pointwise, run
-
-# Our ops take attributes that are finite in float32.
-_LARGEST_ATTRIBUTE = 1e38
+from gradwire_protos.limits import ATTRIBUTE_BOUND
 
 for _name in ("gelu", "silu", "mish", "hardswish", "hardsigmoid"):
     lowers(_name)(partial(pointwise, _name))
@@ -19,14 +17,14 @@ for _name in ("sigmoid_backward", "tanh_backward"):
 
 @lowers("threshold_backward")
 def threshold_backward(cotangent: Tensor, x: Tensor, threshold: float) -> Tensor:
-    if cotangent.is_floating_point() and abs(threshold) < _LARGEST_ATTRIBUTE:
+    if cotangent.is_floating_point() and abs(threshold) < ATTRIBUTE_BOUND:
         return pointwise("threshold_backward", cotangent, x, threshold=threshold)
     return run("where", run("le", x, threshold), 0, cotangent)
 
 
 @lowers("hardtanh_backward")
 def hardtanh_backward(cotangent: Tensor, x: Tensor, low: float, high: float) -> Tensor:
-    if max(abs(low), abs(high)) < _LARGEST_ATTRIBUTE:
+    if max(abs(low), abs(high)) < ATTRIBUTE_BOUND:
         return pointwise("hardtanh_backward", cotangent, x, low=low, high=high)
     return run("where", (x <= low) | (x >= high), 0, cotangent)
 

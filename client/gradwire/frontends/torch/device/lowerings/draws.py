@@ -35,11 +35,13 @@ lowers("rand", "rand.generator", is_factory=True)(partial(_floats, "uniform"))
 lowers("randn", "randn.generator", is_factory=True)(partial(_floats, "normal"))
 
 
-def _like(law: str, x: Tensor, generator: Generator | None, at_least: torch.dtype = torch.float32) -> Tensor:
+def _like(law: str, x: Tensor, generator: Generator | None) -> Tensor:
     """A half type has too few values between 0 and 1 to make another distribution of them, so it is rounded last."""
     if not (x.is_floating_point() or x.is_complex()):
         raise NotImplementedError(f"this distribution is not implemented for {x.dtype}")
-    return _floats(law, x.shape, device=x.device, dtype=torch.promote_types(x.dtype, at_least), generator=generator)
+    return _floats(
+        law, x.shape, device=x.device, dtype=torch.promote_types(x.dtype, torch.float32), generator=generator
+    )
 
 
 def _fractions(x: Tensor, generator: Generator | None) -> Tensor:

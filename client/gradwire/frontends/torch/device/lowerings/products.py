@@ -8,6 +8,7 @@ from torch import Tensor
 from gradwire.frontends.torch.device.lowerings.table import Ints, allows_tf32, by_autograd, lowers
 from gradwire.frontends.torch.device.recording import run
 from gradwire_protos.ir.dtypes import Number
+from gradwire_protos.limits import ATTRIBUTE_BOUND
 
 
 def _check(a: Tensor, b: Tensor, ranks: tuple[int, int]) -> None:
@@ -32,7 +33,11 @@ def _added(c: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
 
 
 def _added_product(rank: int, c: Tensor, a: Tensor, b: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
-    if not (a.is_floating_point() or a.is_complex()) or c.dtype is not a.dtype or not abs(alpha) + abs(beta) < 1e38:
+    if (
+        not (a.is_floating_point() or a.is_complex())
+        or c.dtype is not a.dtype
+        or not abs(alpha) + abs(beta) < ATTRIBUTE_BOUND
+    ):
         return _added(c, _product(a, b, (rank, rank)), beta, alpha)
     _check(a, b, (rank, rank))
     return run("addmm", a, b, c, alpha=alpha, beta=beta, tf32=allows_tf32(a))
