@@ -50,6 +50,15 @@ def test_a_matrix_times_a_sparse_vector(remote):
     assert remote.matmul(b, b) == 16 and remote.matmul(b, np.ones(2)) == 4
 
 
+@pytest.mark.parametrize("left", [[[1.0, 2], [3, 4]], [1.0, 2], (1.0, 2)])
+@pytest.mark.parametrize("right", [[4.0, 0], [[4.0, 0], [1, 2]]])
+def test_a_sequence_times_a_sparse_array(remote, left, right):
+    right = scipy.sparse.csr_array(right)
+    assert_same(remote.get(left @ remote.put(right)), left @ right)
+    with pytest.raises(ValueError, match="Scalar operands"):
+        2.0 @ remote.put(right)
+
+
 @pytest.mark.parametrize("move", ["put", "pin"])
 @pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
 def test_scipys_solvers_take_it_as_an_operator(remote, move, form):

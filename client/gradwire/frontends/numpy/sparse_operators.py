@@ -146,7 +146,7 @@ def operate(ufunc: np.ufunc, x: Any, y: Any) -> Symbolic:
     """One of Python's operators, where an operand is of one of SciPy's classes."""
     steps: Callable[..., Symbolic]
     # The step of an iterative solver, whose result is a vector whatever the classes.
-    is_product_with_vector = ufunc is np.matmul and getattr(y, "ndim", 0) == 1 and x.ndim == 2 and classes.is_plain(y)
+    is_product_with_vector = ufunc is np.matmul and classes.is_plain(y) and getattr(y, "ndim", 0) == 1 and x.ndim == 2
     if ufunc not in _OPERATORS or is_product_with_vector:
         return ufuncs.call(ufunc, x, y)
     # Python asks the left operand first, and a dense one gives way.
