@@ -42,6 +42,25 @@ def test_a_wrapper_has_the_geometry_that_it_is_given():
     assert (y.shape, y.stride()) == ((5, 2), (1, 5))
 
 
+def test_a_storage_has_the_address_that_it_is_given():
+    storage = private.storage_at(4096, DEVICE, 800)
+    assert (storage.data_ptr(), storage.device, storage.nbytes()) == (4096, DEVICE, 800)
+
+
+def test_sharing_a_storage_makes_an_alias_and_keeps_the_shape():
+    x, y = probe((2, 3)), probe((6,))
+    assert not torch._C._is_alias_of(x, y)
+    private.share_storage(x, y)
+    assert torch._C._is_alias_of(x, y) and x.shape == (2, 3)
+
+
+def test_the_function_that_moves_a_module_can_be_replaced(monkeypatch):
+    # This puts the present method back afterwards.
+    monkeypatch.setattr(torch.nn.Module, "_apply", torch.nn.Module._apply)
+    private.around_module_moves(lambda module, convert: lambda x: convert(x).half())
+    assert torch.nn.Linear(1, 1).double().weight.dtype is torch.float16
+
+
 def test_autograd_is_off_within_dispatch_and_can_be_turned_on():
     probe((1,)).sin()
     assert private.is_autograd_on() and Probe.seen == (aten.sin.default, False, True, True)
