@@ -82,13 +82,13 @@ def start_server():
 @pytest.fixture
 def whole_calls(monkeypatch):
     """For tests of what the server does with one large call, which the client would otherwise cut into tiles."""
-    monkeypatch.setattr("gradwire.graph.tiling.Tiling.is_possible", False)
+    monkeypatch.setattr("gradwire.calls.tiling.Tiling.is_possible", False)
 
 
 @pytest.fixture
 def no_checkpoints(monkeypatch):
     """For tests that count bytes or round trips, into which a checkpoint could fall by the clock."""
-    monkeypatch.setattr("gradwire.graph.checkpoints.Schedule.is_due", lambda *given: False)
+    monkeypatch.setattr("gradwire.runtime.checkpoints.Schedule.is_due", lambda *given: False)
 
 
 @pytest.fixture

@@ -192,3 +192,14 @@ def _build(result: Operand) -> Coo | Csr:
 
 CONTAINER = SparseForm("container", _build)
 READER = readers.Reader(SparseContainer._to_operand, SparseContainer._stamp)
+
+
+def to_caller(result: Operand, kind: Kind) -> Any:
+    """The caller's kind of tensor, or a container where that cannot hold it. The values must be in its library."""
+    if result.pattern is None:
+        is_matrix = kind.is_matrix and isinstance(result.values, np.ndarray) and result.spec.ndim == 2
+        return result.values.view(np.matrix) if is_matrix else result.values
+    result = Operand(result.spec, result.values, kind, result.pattern)
+    form = kind.form if kind.form == CONTAINER else kind.home.library.own_sparse_form or kind.form
+    built = form.build(result) if form else None
+    return _build(result) if built is None else built

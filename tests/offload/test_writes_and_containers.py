@@ -251,7 +251,7 @@ def test_a_training_loop_with_large_operands_plans_once_and_sends_its_program_on
             loss(w, 0.5 / (step + 1)).backward()
             sent.append(remote.stats().bytes_sent - before - w.nbytes)
             server_side = [own_server.metric(f"gradwire_plan_{name}_total") for name in ("hits", "misses")]
-            counts.append(np.array([*headers.prepare.cache_info()[:2], *server_side]))
+            counts.append(np.array([*headers.template_of.cache_info()[:2], *server_side]))
     assert (counts[-1] - counts[0]).tolist() == [38, 0, 38, 0]
     assert sent[0] > 5_000 and max(sent[1:]) < 600
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gradwire.graph import checkpoints
+from gradwire.runtime import checkpoints
 from tests.recovery.phoenix import Phoenix
 
 

@@ -68,7 +68,7 @@ def test_a_server_that_dies_sooner_than_a_checkpoint_falls_due_still_gets_the_wo
 
 
 def test_a_server_that_never_lives_long_enough_is_an_error_and_loses_nothing(phoenix, checkpoint_every, monkeypatch):
-    monkeypatch.setattr("gradwire.graph.keeper._LOSSES_IN_A_ROW", 2)
+    monkeypatch.setattr("gradwire.runtime.lineage._LOSSES_IN_A_ROW", 2)
     checkpoint_every(10**9)
     with cut_at(phoenix, range(81, 10_000, 20)) as (client, wire):
         x = client.put(np.zeros(3))

@@ -46,7 +46,7 @@ def _release_memory(server):
 def _of_server(name):
     gpu = StandIn(dry=True)
     # A checkpoint launches nothing, and would download gigabytes of zeros.
-    never_due = patch("gradwire.graph.checkpoints.Schedule.is_due", return_value=False)
+    never_due = patch("gradwire.runtime.checkpoints.Schedule.is_due", return_value=False)
     with gpu.serve() as server, server.connect() as remote, never_due:
         counted = _count(JOBS[name](remote.device), gpu.registers, partial(_release_memory, server))
         assert not [state for state in remote.info().kernels.values() if state.startswith("plain")]

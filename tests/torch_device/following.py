@@ -28,7 +28,7 @@ def assert_follows(server, make_job, steps=8, round_trips=1, batch_bytes=0, rel=
     """The losses are the local ones, and a warm step takes these round trips and under 50 KB beyond its batch."""
     expected = losses_of(make_job, steps)
     # Checkpoints fall by the clock, and so on a slow machine into every step.
-    never_due = patch("gradwire.graph.checkpoints.Schedule.is_due", return_value=False)
+    never_due = patch("gradwire.runtime.checkpoints.Schedule.is_due", return_value=False)
     with Relay(server.address) as relay, gradwire.connect(relay.address) as remote, never_due:
         step, found, costs = started(make_job, remote.put), [], []
         for _ in range(steps):

@@ -70,6 +70,7 @@ def test_put_and_a_local_operand_are_snapshots(client):
 
 def test_only_reading_costs_a_round_trip_and_only_the_answer_comes_back(relay, relayed):
     x, psf = relayed.put(np.ones((500, 500))), np.full(500, 0.5)
+    relayed.sync()
     before, traffic = relayed.stats(), relay.count()
     for _ in range(100):
         x = relayed.fft.irfft(relayed.fft.rfft(x * psf)) * 2

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field, fields
 from typing import Any, ParamSpec, Self, TypeVar
 
@@ -14,9 +15,10 @@ from gradwire.api.placeholders import Placeholder
 from gradwire.api.transforms import Transform, transformed
 from gradwire.frontends.numpy.array import Array
 from gradwire.frontends.numpy.namespace import namespace_of
-from gradwire.graph import gradients, transfers
-from gradwire.graph.dispatch import Dispatcher
-from gradwire.graph.journal import Journal
+from gradwire.runtime import transfers
+from gradwire.runtime.runtime import Runtime
+from gradwire.transforms import gradients
+from gradwire.transforms.dispatch import Dispatcher
 from gradwire.transport.attempts import Traffic
 from gradwire.transport.connection import Connection
 from gradwire.transport.targets import TLS, FilePath, make_target
@@ -25,8 +27,6 @@ from gradwire_protos.errors import InvalidArgument
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# `put` sends this much at once, so that a refusal comes at its own line. Less goes with the next flush.
-_PUT_AT_ONCE_BYTES = 1 << 20
 # gRPC counts a deadline in nanoseconds, in 64 bits.
 _LONGEST_TIMEOUT = 365 * 86_400.0
 
@@ -71,7 +71,7 @@ class Stats(Mapping[str, int]):
 
 
 def new_dispatcher(connection: Connection, *, recover: bool = True) -> Dispatcher:
-    return Dispatcher(connection, Journal(connection.sticky(), Array, recovers=recover), Placeholder)
+    return Dispatcher(connection, Runtime(connection.sticky(), Array, recovers=recover), Placeholder)
 
 
 class Client(Ops):
@@ -85,8 +85,13 @@ class Client(Ops):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *exception: object) -> None:
+        """Unless an exception ends the block, the futures of `get_async` get their results first."""
+        try:
+            if kind is None:
+                self._dispatcher.runtime.futures.wait()
+        finally:
+            self.close()
 
     def __repr__(self) -> str:
         return f"<gradwire.Client for {str(self._dispatcher.connection.target) or 'a private server'}>"
@@ -97,6 +102,7 @@ class Client(Ops):
 
     def info(self) -> Info:
         """The server's version, device, limits and cache use."""
+        self._dispatcher.runtime.scheduler.release_unreachable()
         reply = self._dispatcher.connection.info()
         found = {each.name: getattr(reply, each.name) for each in fields(Info)}
         return Info(**{**found, **{name: dict(sorted(found[name].items())) for name in ("limits", "kernels")}})
@@ -110,7 +116,7 @@ class Client(Ops):
         """The `torch.device` of tensors that live on this client's server."""
         from gradwire.frontends.torch.device import device_of
 
-        return device_of(self._dispatcher.journal)
+        return device_of(self._dispatcher.runtime)
 
     def put(self, x: Any) -> Any:
         """A snapshot of `x` that lives on the server, where ops on it are recorded and their results stay.
@@ -118,11 +124,10 @@ class Client(Ops):
         NumPy and SciPy arrays, and a `Coo` or `Csr` of NumPy arrays, give an `Array`. A torch tensor gives a torch
         tensor on `device`, and an `nn.Module` is moved there in place. Containers are mapped.
         """
-        journal = self._dispatcher.journal
-        moved = transfers.put(journal, x)
+        runtime = self._dispatcher.runtime
+        moved = transfers.put(runtime, x)
         try:
-            if journal.flusher.backlog.waiting_bytes >= _PUT_AT_ONCE_BYTES:
-                journal.flusher.flush()
+            runtime.send_puts()
             return moved
         finally:
             # An error's traceback would keep a refused value reachable, and so have the next flush refused too.
@@ -131,22 +136,26 @@ class Client(Ops):
     @property
     def xp(self) -> Any:
         """The namespace of the Python array API standard, whose arrays are this client's `Array`s."""
-        return namespace_of(self._dispatcher.journal)
+        return namespace_of(self._dispatcher.runtime)
 
     def get(self, x: Any) -> Any:
         """The local value, in the types that were put. Tuples, lists and dicts take one round trip too."""
         return transfers.get(x)
 
+    def get_async(self, x: Any) -> Future[Any]:
+        """`get` as a future, of the value that `x` has now. It sends what is recorded, and does not wait for it."""
+        return transfers.get_async(self._dispatcher.runtime, x)
+
     def sync(self) -> None:
-        """Runs what is recorded, and raises its first error."""
-        self._dispatcher.journal.flusher.sync()
+        """Waits until what is recorded has run and every future is done, and raises the first error."""
+        self._dispatcher.runtime.sync()
 
     def stats(self) -> Stats:
         """This client's totals so far."""
-        keeper = self._dispatcher.journal.keeper
-        links = {id(each.traffic): each.traffic for each in (self._dispatcher.connection, keeper.connection)}.values()
+        runtime = self._dispatcher.runtime
+        links = {id(each.traffic): each.traffic for each in (self._dispatcher.connection, runtime.connection)}.values()
         totals = {each.name: sum(getattr(link, each.name) for link in links) for each in fields(Traffic)}
-        return Stats(**totals, replays=keeper.replays, checkpoints=keeper.checkpoints)
+        return Stats(**totals, replays=runtime.scheduler.recovery.replays, checkpoints=runtime.scheduler.checkpoints)
 
     def fuse(self, fn: Callable[P, R]) -> Callable[P, R]:
         """Makes all the remote ops in `fn` one call, and one node of the autograd graph.

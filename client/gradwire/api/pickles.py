@@ -21,12 +21,12 @@ from gradwire.containers import Coo, Csr
 from gradwire.frontends import kind_named
 from gradwire.frontends.numpy.array import Array
 from gradwire.frontends.numpy.standard.inspection import Device
-from gradwire.graph import transfers
-from gradwire.graph.dispatch import Dispatcher
-from gradwire.graph.journal import Journal, journal_of_client
 from gradwire.local import numpy_library
 from gradwire.local.operand import Operand
 from gradwire.local.pattern import Pattern
+from gradwire.runtime import transfers
+from gradwire.runtime.runtime import Runtime, runtime_of_client
+from gradwire.transforms.dispatch import Dispatcher
 from gradwire.transport import credentials
 from gradwire.transport.connection import Connection
 from gradwire.transport.handles import Handle
@@ -40,7 +40,7 @@ VERSION = 3
 Fields = dict[str, Any]
 
 
-def _client_fields(connection: Connection, journal: Journal, *, for_worker: bool = False) -> Fields:
+def _client_fields(connection: Connection, runtime: Runtime, *, for_worker: bool = False) -> Fields:
     target, timeout, eager_bytes, progress = connection.settings()
     credentials.remember_client(target)
     return {
@@ -54,7 +54,7 @@ def _client_fields(connection: Connection, journal: Journal, *, for_worker: bool
         "timeout": timeout,
         "eager_bytes": eager_bytes,
         "progress": progress,
-        "recover": journal.keeper.recovers,
+        "recover": runtime.recovers,
     }
 
 
@@ -72,8 +72,8 @@ def _connection(fields: Fields) -> Connection:
     return Connection(target, fields["timeout"], fields["eager_bytes"], fields["progress"])
 
 
-def _journal(fields: Fields) -> Journal:
-    return journal_of_client(fields["id"]) or Journal(_connection(fields).sticky(), Array, recovers=fields["recover"])
+def _runtime(fields: Fields) -> Runtime:
+    return runtime_of_client(fields["id"]) or Runtime(_connection(fields).sticky(), Array, recovers=fields["recover"])
 
 
 def _pin_fields(pin: Pin) -> Fields:
@@ -110,7 +110,7 @@ def _array_fields(x: Array) -> Fields:
 
 
 def _array(fields: Fields) -> Any:
-    made = transfers.put_array(fields["device"].journal, fields["data"])
+    made = transfers.put_array(fields["device"].runtime, fields["data"])
     made._is_scalar = isinstance(fields["data"], np.generic)
     return made
 
@@ -133,13 +133,13 @@ def _of_client(kind: type) -> tuple[type, Callable[[Any], Fields], Callable[[Fie
 _KINDS: dict[str, tuple[type, Callable[..., Fields], Callable[[Fields], Any]]] = {
     "connection": (
         Dispatcher,
-        lambda x, **options: _client_fields(x.connection, x.journal, **options),
-        lambda fields: Dispatcher(_connection(fields), _journal(fields), Placeholder),
+        lambda x, **options: _client_fields(x.connection, x.runtime, **options),
+        lambda fields: Dispatcher(_connection(fields), _runtime(fields), Placeholder),
     ),
     "device": (
         Device,
-        lambda x, **options: _client_fields(x.journal.keeper.connection, x.journal, **options),
-        lambda fields: Device(_journal(fields)),
+        lambda x, **options: _client_fields(x.runtime.connection, x.runtime, **options),
+        lambda fields: Device(_runtime(fields)),
     ),
     "client": _of_client(Client),
     "client.sparse": _of_client(SparseOps),

@@ -5,18 +5,20 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from gradwire.api.operators import Operators
+from gradwire.calls.exchange import exchange
 from gradwire.containers import SparseContainer
 from gradwire.frontends.numpy import classes, matrices, operators
-from gradwire.frontends.numpy.recording import NUMBERS, lifted
-from gradwire.graph.dispatch import Dispatcher, journal_of
-from gradwire.graph.exchange import exchange
-from gradwire.graph.operators import OPERATOR_UFUNCS, LinearOperator, Operators
-from gradwire.graph.recorder import current_trace
+from gradwire.frontends.numpy.array import LinearOperator
+from gradwire.frontends.numpy.primitives import NUMBERS, lifted
+from gradwire.frontends.numpy.ufunc_steps import OPERATOR_UFUNCS
+from gradwire.graph.refs import Cell, Ref, current_trace
 from gradwire.graph.symbolic import NotLocal, Symbolic
-from gradwire.graph.values import Cell, Ref, Value
+from gradwire.graph.values import Value
 from gradwire.local import dense, numpy_library, readers
 from gradwire.local.operand import Kind, Operand
 from gradwire.local.torch_modes import not_compiled
+from gradwire.transforms.dispatch import Dispatcher, runtime_of
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.program import Program
 from gradwire_protos.ir.spec import Spec
@@ -82,7 +84,7 @@ class Pin(Operators, LinearOperator):
         return not (has_one_type and has_float and "pow" not in name and (not special or is_product_with_dense))
 
     def _as_numpy(self, steps: Callable[[], Any], operands: Sequence[Any] = ()) -> Any:
-        is_recorded = current_trace.get() or journal_of(operands)
+        is_recorded = current_trace.get() or runtime_of(operands)
         return steps() if is_recorded else self._dispatcher.call_fused(steps, (), {})
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:

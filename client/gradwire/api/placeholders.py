@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NoReturn
 
+from gradwire.api.operators import Operator, Operators, forward, reflected
 from gradwire.frontends.numpy.methods import NumPyMethods
-from gradwire.frontends.numpy.recording import read_axis
-from gradwire.graph.operators import OPERATOR_UFUNCS, Operators
+from gradwire.frontends.numpy.primitives import read_axis
+from gradwire.frontends.numpy.ufunc_steps import OPERATOR_UFUNCS
+from gradwire.graph.refs import Cell
 from gradwire.graph.symbolic import NotLocal, Symbolic
-from gradwire.graph.values import Cell
 from gradwire.local import numpy_library
 from gradwire.local.operand import Kind
 from gradwire_protos.ir import dtypes
@@ -57,11 +58,12 @@ def _flattened(x: Symbolic, start_dim: int, end_dim: int) -> Symbolic:
     return x._reshape((*x.shape[:first], prod(x.shape[first : last + 1]), *x.shape[last + 1 :]))
 
 
-def _operator(name: str) -> tuple[Callable[..., Any], ...]:
+def _operator(name: str) -> tuple[Operator, Operator, Operator]:
     """The operator, its reflected form, and its form in place."""
+    pure: Operator = Operators.__pow__ if name == "power" else forward(name)
 
     def in_place(self: Symbolic, other: Any) -> Symbolic:
-        result = forward(self, other)
+        result: Symbolic = pure(self, other)
         own, new = self._spec, result._spec
         if (own.shape, own.is_sparse) != (new.shape, new.is_sparse) or new.dtype.category > own.dtype.category:
             # torch has no answer here, so the result takes over the name.
@@ -69,11 +71,7 @@ def _operator(name: str) -> tuple[Callable[..., Any], ...]:
         self._assign(result)
         return self
 
-    def forward(self: Any, other: Any) -> Symbolic:
-        result: Symbolic = Operators.__pow__(self, other) if name == "power" else self._apply(name, self, other)
-        return result
-
-    return forward, lambda self, other: self._apply(name, other, self), in_place
+    return pure, reflected(name), in_place
 
 
 def _reduction(name: str) -> Callable[..., Any]:
@@ -124,7 +122,7 @@ class TorchPlaceholder(Placeholder):
     __imatmul__ = __matmul__
     __lt__, __le__, __gt__, __ge__ = Operators.__lt__, Operators.__le__, Operators.__gt__, Operators.__ge__
     __neg__, __abs__, __invert__ = Operators.__neg__, Operators.__abs__, Operators.__invert__
-    T, conj, multiply, dot = Operators.T, Operators.conj, __mul__, __matmul__
+    T, conj, multiply, dot = Operators.T, Operators.conj, __mul__, __matmul__  # type: ignore[assignment]
     sum, mean, prod, all, any, argmax, argmin = map(
         _reduction, ("sum", "mean", "prod", "all", "any", "argmax", "argmin")
     )

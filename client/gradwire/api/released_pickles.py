@@ -14,10 +14,13 @@ from typing import Any
 
 from gradwire.api import client, pins, transforms
 from gradwire.api.ops import fft, sparse
+from gradwire.api.placeholders import Placeholder
 from gradwire.frontends import kind_named
-from gradwire.graph.dispatch import Dispatcher
-from gradwire.graph.journal import Journal, journal_of_client
 from gradwire.local import operand, pattern
+from gradwire.runtime import transfers
+from gradwire.runtime.runtime import Runtime, runtime_of_client
+from gradwire.transforms import gradients
+from gradwire.transforms.dispatch import Dispatcher
 from gradwire.transport.connection import Connection
 from gradwire.transport.handles import Handle
 from gradwire.transport.targets import TLS, Target
@@ -37,9 +40,9 @@ class _Kind:
         return kind_named(*names)
 
 
-def _journal_copy(key: str, settings: tuple[Any, ...], stand_in: Any, recovers: bool) -> Journal:
+def _journal_copy(key: str, settings: tuple[Any, ...], stand_in: Any, recovers: bool) -> Runtime:
     target = dataclasses.replace(settings[0], client_id=key)
-    return journal_of_client(key) or Journal(Connection(target, *settings[1:]), stand_in, recovers=recovers)
+    return runtime_of_client(key) or Runtime(Connection(target, *settings[1:]), stand_in, recovers=recovers)
 
 
 def _set_target(target: Target, state: State) -> None:
@@ -53,9 +56,10 @@ def _set_target(target: Target, state: State) -> None:
 
 def _set_dispatcher(dispatcher: Dispatcher, state: State) -> None:
     connection = state["connection"]
-    if journal := state.get("journal"):
-        connection.target = dataclasses.replace(connection.target, client_id=journal.keeper.connection.target.client_id)
-    vars(dispatcher).update(state if journal else vars(client.new_dispatcher(connection)))
+    if runtime := state.get("journal"):
+        connection.target = dataclasses.replace(connection.target, client_id=runtime.connection.target.client_id)
+    made = Dispatcher(connection, runtime, Placeholder) if runtime else client.new_dispatcher(connection)
+    vars(dispatcher).update(vars(made))
 
 
 def _set_operand(made: operand.Operand, state: tuple[None, State]) -> None:
@@ -85,6 +89,9 @@ _GONE: dict[str, dict[str, Any]] = {
     "gradwire_protos.dtypes": {"by_name": dtypes.by_name},
     "gradwire_protos.spec": {"Spec": _Spec, "Layout": spec.Layout},
     "gradwire.api.transforms": {"_Transformed": transforms.Transformed},
+    "gradwire.graph.dispatch": {"Dispatcher": Dispatcher},
+    "gradwire.graph.gradients": {"value_and_grad": gradients.value_and_grad},
+    "gradwire.graph.transfers": {"put_array": transfers.put_array},
     "gradwire.graph.journal": {"_journal_copy": _journal_copy},
 }
 _CHANGED: dict[Any, Any] = {

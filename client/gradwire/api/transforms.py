@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
 
-from gradwire.graph import gradients
-from gradwire.graph.dispatch import Dispatcher
+from gradwire.transforms import gradients
+from gradwire.transforms.dispatch import Dispatcher
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Values that stand for tensors on the server: recording ops on them, views, gradients and recovery."""
+"""Values, views and the records of ops on them. Nothing here makes a call."""

@@ -1,11 +1,12 @@
 """From the arguments of a call of an op to its operands and attributes, wherever it will run."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 
+from gradwire.graph.values import Counted
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.dtypes import DType, Number
 from gradwire_protos.ir.op import Op
@@ -16,8 +17,8 @@ from gradwire_protos.ops import OPS
 T = TypeVar("T")
 
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
-# Two of these that are equal and of one type mean the same. Floats do not: 0.0 equals -0.0.
-_KEYS = frozenset((type(None), bool, int, str, DType))
+_KEYS = frozenset((type(None), bool, int, float, str, DType))
+_INTEGER = frozenset((int,))
 
 
 def read_operands(
@@ -41,33 +42,34 @@ def _are_numbers(arguments: Sequence[Any]) -> bool:
 
 
 def node_for(
-    op: Op, specs: Sequence[Spec], given: Mapping[str, Any], prefer_double: bool, count_entries: Callable[[], int]
+    op: Op, specs: Sequence[Spec], given: Mapping[str, Any], prefer_double: bool, operands: Sequence[Counted] = ()
 ) -> Apply:
-    """`count_entries` gives the number of distinct positions in the first operand."""
+    """The first of the `operands` is asked for its number of entries, if the op needs that."""
     if op.for_sparse and any(spec.is_sparse for spec in specs):
         op = OPS[op.for_sparse]
     if op.entry_count and specs[0].is_sparse:
-        given = {**given, op.entry_count: count_entries()}
+        given = {**given, op.entry_count: operands[0].count_distinct()}
     try:
-        key = _key_of(given.values())
-        if key is None:
-            return Apply(op, (), op.bind(given), prefer_double)
-        return _remembered_node(op, prefer_double, tuple(given.items()), key)
+        key = _key_of(given)
+        return Apply(op, (), op.bind(given), prefer_double) if key is None else _remembered_node(op, prefer_double, key)
     except InvalidArgument as error:
         raise InvalidArgument(op.explain(error, specs)) from None
 
 
-def _key_of(values: Iterable[Any]) -> tuple[type, ...] | None:
-    """The types of attributes that can key a cache, or None if they cannot."""
-    kinds = []
-    for value in values:
+def _key_of(given: Mapping[str, Any]) -> tuple[tuple[str, Any, object], ...] | None:
+    """Each attribute with what tells it from an equal one, as 1 from 1.0 and 0.0 from -0.0. None if nothing does."""
+    key = []
+    for name, value in given.items():
         kind = type(value)
-        if not (kind in _KEYS or (kind is float and value) or (kind is tuple and {int}.issuperset(map(type, value)))):
+        if kind in _KEYS:
+            key.append((name, value, repr(value) if kind is float and not value else kind))
+        elif (kind is tuple or kind is list) and _INTEGER.issuperset(map(type, value)):
+            key.append((name, tuple(value), tuple))
+        else:
             return None
-        kinds.append(kind)
-    return tuple(kinds)
+    return tuple(key)
 
 
 @lru_cache(4096)
-def _remembered_node(op: Op, prefer_double: bool, given: tuple[tuple[str, Any], ...], kinds: object) -> Apply:
-    return Apply(op, (), op.bind(dict(given)), prefer_double)
+def _remembered_node(op: Op, prefer_double: bool, key: tuple[tuple[str, Any, object], ...]) -> Apply:
+    return Apply(op, (), op.bind({name: value for name, value, _ in key}), prefer_double)

@@ -1,20 +1,25 @@
-"""The strides that a value would have at home. They decide whether a reshape shares memory, and so sees writes.
+"""Strides to and from chains of views. Those that a value would have at home decide whether a reshape shares memory.
 
 They count in elements. A result follows its operands' order in memory by rules that differ from function to function,
 so beyond elementwise ops, an operand that is not row-major makes a result's strides `UNKNOWN`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from gradwire.graph import views
 from gradwire.graph.views import View
 from gradwire_protos.ir.spec import Shape, Spec
 
 UNKNOWN: Shape = ()
+# An op, and its attributes.
+Step = tuple[str, dict[str, Any]]
+# The views that only change strides and the offset, and that can be written to.
+_STRIDED = frozenset(("slice", "reshape", "permute", "transpose", "t", "as_strided", "detach"))
 
 
 @lru_cache(1024)
@@ -54,18 +59,28 @@ def is_flat(shape: Shape) -> bool:
     return sum(length > 1 for length in shape) < 2
 
 
+@lru_cache(1024)
+def memory_order(shape: Shape, strides: Shape) -> Shape:
+    """The dims from the outermost in memory to the innermost. Those of length 1 keep their places."""
+    moving = [d for d, length in enumerate(shape) if length > 1]
+    ordered = iter(sorted(moving, key=lambda d: -abs(strides[d])))
+    return tuple([next(ordered) if d in moving else d for d in range(len(shape))])
+
+
+def packed_in(shape: Shape, order: Sequence[int]) -> Shape:
+    """Those without gaps under which these dims lie in this order, from the outermost."""
+    found = dict(zip(order, row_major(tuple([shape[d] for d in order])), strict=True))
+    return tuple([found.get(d, 1) for d in range(len(shape))])
+
+
 def packed(shape: Shape, strides: Shape) -> Shape | None:
     """Those of a copy that keeps the order of the dims, or None if that is row-major."""
     if is_flat(shape):
         return None
-    if not strides:
+    if not strides or any(length > 1 and not stride for length, stride in zip(shape, strides, strict=True)):
         return UNKNOWN
-    moving = [d for d, length in enumerate(shape) if length > 1]
-    if any(strides[d] == 0 for d in moving):
-        return UNKNOWN
-    order = sorted(moving, key=lambda d: -abs(strides[d]))
-    found = dict(zip(order, row_major(tuple([shape[d] for d in order])), strict=True))
-    return None if order == moving else tuple([found.get(d, 1) for d in range(len(shape))])
+    order = memory_order(shape, strides)
+    return None if list(order) == sorted(order) else packed_in(shape, order)
 
 
 def of_local(values: Any) -> Shape | None:
@@ -75,11 +90,25 @@ def of_local(values: Any) -> Shape | None:
     return None if values.is_contiguous() else tuple(values.stride())
 
 
-def through(base: Spec, strides: Shape, views: Sequence[View]) -> Shape | None:
+def through(base: Spec, strides: Shape, chain: Sequence[View]) -> Shape | None:
     """Those of a view of a base with these strides, or None if a reshape on the way has to copy."""
-    for view in views:
+    for at in reversed(range(len(chain))):
+        if (known := chain[at].strides) is not None:
+            base, strides, chain = chain[at].spec, known, chain[at + 1 :]
+            break
+    found = _placed(base, strides, chain)
+    return found and found[0]
+
+
+def _placed(base: Spec, strides: Shape, chain: Sequence[View]) -> tuple[Shape, int] | None:
+    """As `through`, with the offset of the first element."""
+    offset = 0
+    for view in chain:
         name, params = view.node.name, view.node.params
-        if name == "slice":
+        if name == "as_strided":
+            strides, offset = params["strides"], params["offset"]
+        elif name == "slice":
+            offset += sum(stride * start for stride, start in zip(strides, params["starts"], strict=True))
             strides = tuple(stride * step for stride, step in zip(strides, params["steps"], strict=True))
         elif name == "reshape":
             if (found := reshaped(base.shape, strides, view.spec.shape)) is None:
@@ -100,4 +129,67 @@ def through(base: Spec, strides: Shape, views: Sequence[View]) -> Shape | None:
         elif base.dtype.is_complex and not view.spec.dtype.is_complex:
             strides = tuple(2 * stride for stride in strides)
         base = view.spec
-    return strides
+    return strides, offset
+
+
+def _as_slice(base: Shape, shape: Shape, strides: Shape, offset: int) -> dict[str, Shape] | None:
+    """The slice of `base` that has these elements, whose dims are in memory order, if there is one."""
+    units = row_major(base)
+    starts = tuple([offset // unit % length for unit, length in zip(units, base, strict=True)])
+    counts, steps = [1] * len(base), [1] * len(base)
+    for length, stride in zip(shape, strides, strict=True):
+        if length > 1:
+            d = next((d for d, unit in enumerate(units) if unit <= stride and base[d] > 1), None)
+            if d is None or counts[d] > 1 or stride % units[d]:
+                return None
+            counts[d], steps[d] = length, stride // units[d]
+            if starts[d] + (length - 1) * steps[d] >= base[d]:
+                return None
+    return {"starts": starts, "counts": tuple(counts), "steps": tuple(steps)}
+
+
+def picking(base: Shape, shape: Shape, strides: Shape, offset: int) -> Iterator[Step]:
+    """The ops that give these elements of `base`.
+
+    `as_strided` is the last resort, because it has to copy a base that the server does not hold in row-major order.
+    """
+    compact = tuple([length if stride else min(length, 1) for length, stride in zip(shape, strides, strict=True)])
+    order = memory_order(compact, strides)
+    lengths, steps = tuple([compact[d] for d in order]), tuple([strides[d] for d in order])
+    is_packed = all(length == 1 or a == b for length, a, b in zip(lengths, steps, row_major(lengths), strict=True))
+    if not (is_packed and offset == 0 and prod(lengths) == prod(base)):
+        slicing = _as_slice(base, lengths, steps, offset) if 0 not in shape and offset < prod(base) else None
+        if slicing is None:
+            yield "as_strided", {"shape": shape, "strides": strides, "offset": offset}
+            return
+        yield "slice", slicing
+        base = slicing["counts"]
+    if lengths != base:
+        yield "reshape", {"shape": lengths}
+    if list(order) != sorted(order):
+        yield "permute", {"dims": views.inverse(order)}
+    if compact != shape:
+        yield "expand", {"shape": shape}
+
+
+def shortened(base: Spec, strides: Shape, chain: tuple[View, ...]) -> tuple[View, ...]:
+    """A chain that picks the same elements, and whose length does not depend on how often it has been added to."""
+    if base.is_sparse:
+        return chain[:-2] if chain[-1].node.name == chain[-2].node.name == "t" else chain
+    start = max([at + 1 for at, view in enumerate(chain) if view.node.name not in _STRIDED], default=0)
+    source, at_home = chain[start - 1].spec if start else base, through(base, strides, chain[:start])
+    shape, order = chain[-1].spec.shape, memory_order(source.shape, at_home or row_major(source.shape))
+    found = _placed(source, packed_in(source.shape, order), chain[start:])
+    final = through(base, strides, chain)
+    if found is None or final is None:
+        return chain
+    own, offset = found
+    # Memory is read forwards, and the dims that run backwards are then reversed.
+    starts = tuple([max(length - 1, 0) * (stride < 0) for length, stride in zip(shape, own, strict=True)])
+    offset += sum(stride * first for stride, first in zip(own, starts, strict=True))
+    steps: list[Step] = [("permute", {"dims": order})] * (list(order) != sorted(order))
+    steps += picking(tuple([source.shape[d] for d in order]), shape, tuple(map(abs, own)), 0 if 0 in shape else offset)
+    steps.append(("slice", {"starts": starts, "counts": shape, "steps": tuple([-1 if x else 1 for x in starts])}))
+    steps += [("detach", {})] * any(view.node.name == "detach" for view in chain[start:])
+    *short, last = views.chain(source, steps)
+    return (*chain[:start], *short, last._replace(strides=final))

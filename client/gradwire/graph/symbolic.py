@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from typing import Any, NoReturn, Self
 
 from gradwire.graph import sites, strides, views
-from gradwire.graph.arguments import node_for
 from gradwire.graph.indexing import read_key
-from gradwire.graph.recorder import Recorder, current_trace
-from gradwire.graph.values import Cell, Ref, Value
+from gradwire.graph.refs import Cell, Graph, Ref, current_trace, node_on
+from gradwire.graph.values import Value
 from gradwire.graph.views import View
 from gradwire.local import numpy_library
 from gradwire.local.operand import Kind, Operand, StandIn
@@ -19,6 +18,8 @@ from gradwire_protos.ops import OPS
 
 _DETACH = Apply(OPS["detach"], (), Params.of({}))
 _REORDERING = frozenset(("permute", "transpose", "t", "diagonal", "expand"))
+# Each write runs a chain both ways, so a loop that takes a view of the last turn's view must not grow it for ever.
+_LONGEST_CHAIN = 8
 _MAYBE_A_VIEW = (
     "an array was reshaped whose order in memory at home is not known here, so neither is whether the result is a "
     "view of it, and a write could be lost; write .copy() ahead of the reshape for a view, or after it for a copy"
@@ -65,9 +66,9 @@ class Symbolic(StandIn):
         return self._views[-1].spec if self._views else self._cell.ref.value.spec
 
     @property
-    def _recorder(self) -> Recorder:
+    def _graph(self) -> Graph:
         """The one that this value belongs to."""
-        return self._cell.ref.recorder
+        return self._cell.ref.graph
 
     def _ref(self) -> Ref:
         """The value that this stands for now."""
@@ -75,7 +76,7 @@ class Symbolic(StandIn):
         if not self._views:
             return base
         viewed = self._viewed
-        ref = base.recorder.revive(viewed[1]) if viewed and viewed[0] is base.value else None
+        ref = base.graph.revive(viewed[1]) if viewed and viewed[0] is base.value else None
         if ref is None:
             ref = views.through(base, self._views)[-1]
             self._viewed = (base.value, ref.value)
@@ -85,7 +86,7 @@ class Symbolic(StandIn):
 
     def _apply(self, name: str, *operands: Any, **given: Any) -> Any:
         """Records an op, in the trace under way if there is one."""
-        return (current_trace.get() or self._cell.ref.recorder).apply(OPS[name], operands, given)
+        return (current_trace.get() or self._cell.ref.graph).apply(OPS[name], operands, given)
 
     def _view(self, name: str, **given: Any) -> Self:
         """Like `_apply` on this value alone, but the result shares its cell. Sparse values have no views."""
@@ -98,22 +99,28 @@ class Symbolic(StandIn):
     def _shared(self, name: str, given: dict[str, Any]) -> Self:
         base = self._cell.ref.value
         source = self._ref()
-        node = node_for(OPS[name], [source.value.spec], given, False, lambda: 0)
-        (result,) = source.recorder.record(node, [source], sites.caller())
+        node = node_on(OPS[name], [source], given)
+        (result,) = source.graph.record(node, [source], sites.caller())
         view = self._of(self._cell, self._kind)
         view._views, view._viewed = (*self._views, View(node, result.value.spec)), (base, result.value)
+        if len(view._views) > _LONGEST_CHAIN:
+            view._views = strides.shortened(base.spec, self._cell_strides(), view._views)
         if self._is_reordered or name in _REORDERING:
             view._is_reordered = True
-        if name != "detach" and (current_trace.get() or source.recorder).is_without_gradients():
+        if name != "detach" and (current_trace.get() or source.graph).is_without_gradients():
             return view._view("detach")
         return view
 
+    def _cell_strides(self) -> Shape:
+        """Those that the cell would have at home. If they are unknown, the ones that allow the fewest reshapes."""
+        shape, own = self._cell.ref.value.spec.shape, self._cell.strides
+        return strides.with_gaps(shape) if own == strides.UNKNOWN else own or strides.row_major(shape)
+
     def _strides(self) -> Shape:
         """Those that it would have at home, or `strides.UNKNOWN`."""
-        base, own = self._cell.ref.value.spec, self._cell.strides
-        if own == strides.UNKNOWN:
-            return own
-        return strides.through(base, own or strides.row_major(base.shape), self._views) or strides.UNKNOWN
+        if self._cell.strides == strides.UNKNOWN:
+            return strides.UNKNOWN
+        return strides.through(self._cell.ref.value.spec, self._cell_strides(), self._views) or strides.UNKNOWN
 
     def _order(self) -> Shape | None:
         """The strides of a copy that keeps the order in memory, as NumPy's and torch's do. None is row-major."""
@@ -141,8 +148,7 @@ class Symbolic(StandIn):
         view, base, own = self._view("reshape", shape=shape), self._cell.ref.value.spec, self._cell.strides
         if view._cell is not self._cell or (own is None and not self._views):
             return view
-        tried = strides.with_gaps(base.shape) if own == strides.UNKNOWN else own or strides.row_major(base.shape)
-        if strides.through(base, tried, view._views) is not None:
+        if strides.through(base, self._cell_strides(), view._views) is not None:
             return view
         return self._maybe_view(view) if own == strides.UNKNOWN else view._row_major_copy()
 
@@ -165,8 +171,8 @@ class Symbolic(StandIn):
 
     def _assign(self, source: Any) -> None:
         """Writes a tensor or a number here, broadcast and cast to fit, so that every alias sees it."""
-        recorder, spec, chain = self._recorder, self._spec, self._views
-        if (current_trace.get() or recorder) is not recorder:
+        graph, spec, chain = self._graph, self._spec, self._views
+        if (current_trace.get() or graph) is not graph:
             raise InvalidArgument(
                 "a traced function cannot write to a value from outside it; return the new value, or write to a copy"
             )
@@ -174,22 +180,22 @@ class Symbolic(StandIn):
             # Python ends `x[i] += 1` by assigning the view that it has just written through.
             return
         is_number = isinstance(source, bool | int | float | complex)
-        part = (recorder.lift_number(source) if is_number else recorder.lift(source))._ref()
+        part = (graph.lift_number(source) if is_number else graph.lift(source))._ref()
         if spec.is_sparse:
             found = part.value.spec
             if not found.is_sparse or found.shape != spec.shape:
                 raise InvalidArgument(f"{found} cannot be written to {spec}")
-            part = part if found.dtype is spec.dtype else recorder.op("to", part, dtype=spec.dtype)
+            part = part if found.dtype is spec.dtype else graph.op("to", part, dtype=spec.dtype)
         else:
             if part.value.spec != spec:
                 whole = {"starts": (0,) * spec.ndim, "counts": spec.shape, "steps": (1,) * spec.ndim}
-                old = self._ref() if recorder.has_gradients else recorder.op("full", shape=spec.shape, dtype=spec.dtype)
-                part = recorder.op("set_slice", old, part, **whole)
-            if recorder.is_without_gradients():
+                old = self._ref() if graph.has_gradients else graph.op("full", shape=spec.shape, dtype=spec.dtype)
+                part = graph.op("set_slice", old, part, **whole)
+            if graph.is_without_gradients():
                 chain = (*chain, View(_DETACH, spec))
-            if recorder.has_gradients and any(view.node.name == "detach" for view in chain):
-                recorder.written_as_data.add(self._cell)
-        with recorder.journal.lock:
+            if graph.has_gradients and any(view.node.name == "detach" for view in chain):
+                graph.written_as_data.add(self._cell)
+        with graph.lock:
             self._cell.write(views.written(self._cell.ref, chain, part))
 
     def _to_operand(self) -> Operand:
@@ -197,7 +203,7 @@ class Symbolic(StandIn):
 
     def _refuse(self, use: str, function: str = "") -> NoReturn:
         """`function` is the name of the library function that it was passed to, if it was."""
-        raise NotLocal(self._recorder.explain_no_data(self._cell.ref.value, use, function))
+        raise NotLocal(self._graph.explain_no_data(self._cell.ref.value, use, function))
 
     @property
     def shape(self) -> Shape:

@@ -78,6 +78,11 @@ class Operand:
     def requires_grad(self) -> bool:
         return bool(getattr(self.values, "requires_grad", False))
 
+    def count_distinct(self) -> int:
+        """A sparse tensor that comes without a pattern lives on the server, and counts its own entries."""
+        count: int = (self.values if self.pattern is None else self.pattern).count_distinct()
+        return count
+
     def with_values(self, values: Any, handle: Handle | None = None) -> "Operand":
         return Operand(self.spec, values, self.kind, self.pattern, handle)
 

@@ -7,18 +7,27 @@ from typing import NamedTuple
 import grpc
 
 from gradwire.transport import headers
+from gradwire.transport.failures import translate
 from gradwire.transport.link import Link
 from gradwire.transport.progress import Progress
 from gradwire.transport.stream import Stream
 from gradwire_protos import limits
-from gradwire_protos.errors import DeadlineExceeded, InvalidArgument, LimitExceeded, ServerError
+from gradwire_protos.errors import (
+    CacheMiss,
+    DeadlineExceeded,
+    Error,
+    InvalidArgument,
+    LimitExceeded,
+    ProgramMiss,
+    ServerError,
+)
 from gradwire_protos.ir.indices import Array
 from gradwire_protos.sizes import format_size
 from gradwire_protos.wire import codec, framing
 from gradwire_protos.wire.replies import Answer, read_reply
 
 # Lets the server's own account of a timeout arrive first.
-_DEADLINE_GRACE_SECONDS = 0.05
+DEADLINE_GRACE_SECONDS = 0.05
 # An attempt that failed only after this long may have had chunks that were too long for its link.
 _SLOW_SECONDS = 15.0
 
@@ -43,10 +52,10 @@ class Reply(NamedTuple):
 class Call:
     """What all attempts at a call have in common."""
 
-    prepared: headers.Prepared
-    # The header's fields for the program, or for its hash, and for the operands.
-    program: bytes
+    template: headers.Template
+    # The header's fields for the operands, and the positions of those that it names by id.
     operands: bytes
+    named: list[int]
     arrays: list[Array]
     upload_bytes: int
     # Whether the arrays wait at the client until the server has admitted the call.
@@ -58,51 +67,70 @@ class Call:
     timeout: float
     progress: Progress | None = None
 
-    def attempt(self, link: Link, deadline: float) -> Reply:
-        began = time.monotonic()
+    def header(self, link: Link, left: float, released: tuple[bytes, ...]) -> tuple[bytes, bool]:
+        """For an attempt with so many seconds `left`. Also tells whether its chunks should be short."""
         # Rounded, the time left is the same for every first attempt, and so is the header, which both sides cache.
-        left = max(round(deadline - began, 2), 0.01)
-        is_slow, released = self.timeout - left > _SLOW_SECONDS, link.take_released()
-        header = self.program + self.operands + headers.attempt_fields(left, released, self.ask_first, is_slow)
+        left, template = max(round(left, 2), 0.01), self.template
+        is_slow = self.timeout - left > _SLOW_SECONDS
+        known = template.may_be_remembered and link.hashes.get(template)
+        header = headers.remembered_program(known) if known else template.program
+        header += self.operands + headers.attempt_fields(left, released, self.ask_first, is_slow)
         if len(header) > limits.MAX_MESSAGE_BYTES:
-            link.released.extend(released)
             raise LimitExceeded(f"the call's header has {len(header)} bytes; the limit is {limits.MAX_MESSAGE_BYTES}")
-        stream = link.take_stream(self.prepared.rpc_name, deadline + _DEADLINE_GRACE_SECONDS, self.progress)
-        reply = None
+        return header, is_slow
+
+    def attempt(self, link: Link, deadline: float) -> Reply:
+        began, released, stream, reply = time.monotonic(), link.take_released(), None, None
         try:
+            header, is_slow = self.header(link, deadline - began, released)
+            stream = link.take_stream(self.template.rpc_name, deadline + DEADLINE_GRACE_SECONDS, self.progress)
             if self.ask_first:
                 stream.ask(header)
                 header = b""
             stream.send(header, self.arrays, self.upload_bytes, is_slow, is_last=not link.keeps_streams)
             self.traffic.round_trips += 1 + self.ask_first
-            reply = self._read_reply(stream, began)
+            reply = self.read_reply(link, stream, began)
             return reply
-        except grpc.RpcError:
-            if time.monotonic() > stream.deadline:
-                raise self._out_of_time() from None
-            raise
+        except grpc.RpcError as failure:
+            raise self.explain(failure, link, stream) from None
         finally:
-            self.traffic.bytes_sent += stream.sent
-            self.traffic.bytes_received += stream.received
             if reply is None:
                 # The server may not have got as far as the releases.
                 link.released.extend(released)
-                if self.progress:
+            if stream:
+                self.traffic.bytes_sent += stream.sent
+                self.traffic.bytes_received += stream.received
+                if self.progress and reply is None:
                     self.progress.advance(-stream.sent - stream.received)
-            link.give_back(stream, reusable=reply is not None and not reply.answer.last)
+                link.give_back(stream, reusable=reply is not None and not reply.answer.last)
 
-    def _read_reply(self, stream: Stream, began: float) -> Reply:
+    def read_reply(self, link: Link, stream: Stream, began: float) -> Reply:
         try:
             chunk, header = framing.split(stream.next_message())
-            answer = read_reply(header, self.prepared.outputs, self.send)
+            answer = read_reply(header, self.template.outputs, self.send)
             incoming = codec.Incoming(answer.results, self.allocate)
             results = incoming.receive(stream.next_message, memoryview(answer.chunk) if answer.chunk else chunk)
         except InvalidArgument as error:
             raise ServerError(f"the server's reply is malformed: {error}") from None
+        if answer.program_hash:
+            link.hashes[self.template] = answer.program_hash
         return Reply(results, answer, time.monotonic() - began)
 
+    def explain(self, failure: grpc.RpcError, link: Link, stream: Stream | None) -> Error:
+        """The `positions` of a cache miss are those of just the operands to send again."""
+        if stream and time.monotonic() > stream.deadline:
+            return self._out_of_time()
+        error = translate(failure, link.target)
+        if isinstance(error, CacheMiss | ProgramMiss):
+            link.hashes.pop(self.template, None)
+        if isinstance(error, CacheMiss):
+            error.positions = [each for each in self.named if each in error.positions or not error.positions]
+            if not error.positions:
+                return ServerError(f"the server asks for data that it was sent: {error}")
+        return error
+
     def _out_of_time(self) -> DeadlineExceeded:
-        message = f"{self.prepared.rpc_name} got no reply within its timeout of {round(self.timeout, 3):g} s"
+        message = f"{self.template.rpc_name} got no reply within its timeout of {round(self.timeout, 3):g} s"
         if self.upload_bytes > codec.INLINE_BYTES:
             message += f", which had to cover an upload of {format_size(self.upload_bytes)} too"
         return DeadlineExceeded(message)

@@ -1,35 +1,39 @@
 """A client's way to a server. Calls are pure, so it makes them again when the server is lost or busy."""
 
-import atexit
 import dataclasses
 import os
+import re
 import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-import grpc
-
 from gradwire.transport import credentials, headers
 from gradwire.transport.attempts import Call, Reply, Traffic
 from gradwire.transport.backoff import Backoff
-from gradwire.transport.failures import translate
-from gradwire.transport.forking import gate
+from gradwire.transport.forking import at_exit, gate
 from gradwire.transport.handles import Handle, Handles
+from gradwire.transport.interrupts import release_stranded_locks
 from gradwire.transport.link import Link
 from gradwire.transport.private_server import PrivateServer, is_serving
 from gradwire.transport.progress import WATCHED_FROM_BYTES, Progress
 from gradwire.transport.targets import Target, make_target
-from gradwire_protos.errors import CacheMiss, DeadlineExceeded, Error, InvalidArgument, ProgramMiss, Unavailable
+from gradwire_protos.errors import (
+    DeadlineExceeded,
+    ProgramMiss,
+    ServerError,
+    Unavailable,
+)
 from gradwire_protos.ir.program import Program
 from gradwire_protos.v1.program_pb2 import Flush
 from gradwire_protos.v1.service_pb2 import InfoReply
 from gradwire_protos.wire import codec
-from gradwire_protos.wire.arguments import TOO_OLD
 
 T = TypeVar("T")
 
+# The first two numbers of its version. Each release adds ops and fields that the one before would refuse.
+OLDEST_SERVER = (0, 2)
 # How long a first contact waits for a server that does not answer.
 _SILENT_SECONDS = 8.0
 # An upload above one part in this many of the server's memory waits here, not there, until it is admitted.
@@ -37,18 +41,16 @@ _EAGER_SHARE = 256
 _EAGER_BYTES = 64 << 20
 # Above what 1 Gbit/s carries in both directions together.
 _LOOPBACK_BYTES_PER_SECOND = 280e6
-_CLOSED = "this client has been closed"
+CLOSED = "this client has been closed"
 
 
 class _Process:
     """What a connection has in one process. A forked child starts afresh."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.link: Link | None = None
         self.handles = Handles()
-        # The hashes under which the server has said that it remembers programs.
-        self.hashes: weakref.WeakKeyDictionary[headers.Prepared, bytes] = weakref.WeakKeyDictionary()
 
 
 class Connection:
@@ -57,7 +59,7 @@ class Connection:
     ) -> None:
         self.target = target
         self.progress = progress
-        self._memory_limit = 0
+        self._limits: InfoReply | None = None
         self._best_rate = 0.0
         self._eager_bytes = eager_bytes
         self.timeout = timeout
@@ -70,7 +72,7 @@ class Connection:
         """The arguments for another connection to the same server."""
         target = self.target
         if not (target.addresses or self.is_closed or (target.is_copy and self._private is None)):
-            target = dataclasses.replace(target, borrowed=self._link().target.addresses[0])
+            target = dataclasses.replace(target, borrowed=self.link().target.addresses[0])
         return target, self.timeout, self._eager_bytes, self.progress
 
     def _here(self) -> _Process:
@@ -78,7 +80,7 @@ class Connection:
         pid = os.getpid()
         return self._processes.get(pid) or self._processes.setdefault(pid, _Process())
 
-    def _link(self) -> Link:
+    def link(self) -> Link:
         here = self._here()
         if here.link is None:
             with gate, here.lock:
@@ -86,8 +88,9 @@ class Connection:
                     here.link = Link(self._resolve(), here.handles.released)
                     weakref.finalize(self, here.link.abandon).atexit = False
                     _linked.add(self)
+                    at_exit(_free_entries, 0)
         if self.is_closed or here.link is None:
-            raise Unavailable(_CLOSED)
+            raise Unavailable(CLOSED)
         return here.link
 
     def _resolve(self) -> Target:
@@ -130,7 +133,7 @@ class Connection:
         twin = Connection(
             dataclasses.replace(self.target, balance="sticky"), self.timeout, self._eager_bytes, self.progress
         )
-        twin.traffic = self.traffic
+        twin.traffic, twin._limits = self.traffic, self._limits
         return twin
 
     def send_releases(self) -> None:
@@ -139,13 +142,18 @@ class Connection:
                 link.send_releases(wait=True)
 
     def greet(self) -> None:
-        """The first contact, which checks the address and learns the server's limit."""
+        """The first contact, which checks the address and the server's version, and learns its limits."""
         try:
             info = self._retry(Link.info, min(self.timeout, _SILENT_SECONDS), is_first_contact=True)
         except DeadlineExceeded as error:
             raise Unavailable(f"cannot reach {self.target}: it does not answer") from error
+        if tuple(map(int, re.findall(r"\d+", info.version)[:2])) < OLDEST_SERVER:
+            raise ServerError(
+                f"{self.target} runs gradwire {info.version}, and this client needs "
+                f"{'.'.join(map(str, OLDEST_SERVER))} or later; upgrade the server"
+            )
         self._eager_bytes = max(info.memory_limit // _EAGER_SHARE, codec.INLINE_BYTES)
-        self._memory_limit = info.memory_limit
+        self._limits = info
         credentials.remember_server(self.target)
 
     def note_transfer(self, nbytes: int, seconds: float) -> None:
@@ -156,97 +164,78 @@ class Connection:
         """Whether the server is on this machine. A local address may be a tunnel, but no tunnel is this fast."""
         return self._best_rate > _LOOPBACK_BYTES_PER_SECOND and self.target.is_local
 
-    def memory_limit(self) -> int:
-        """The server's, as of the first contact."""
-        self._memory_limit = self._memory_limit or self.info().memory_limit
-        return self._memory_limit
+    def limits(self) -> InfoReply:
+        """What the server said of itself at the first contact."""
+        self._limits = self._limits or self._retry(Link.info, self.timeout)
+        return self._limits
 
     def info(self) -> InfoReply:
         self.send_releases()
         return self._retry(Link.info, self.timeout)
+
+    def new_call(
+        self,
+        program: Program,
+        operands: Sequence[codec.HostTensor],
+        allocate: codec.Allocate,
+        flush: Flush | None = None,
+    ) -> Call:
+        """Raises if the call has no meaning."""
+        template = headers.template_of(program, tuple([operand.spec for operand in operands]), flush is not None)
+        outlines, arrays, nbytes = codec.take_apart(operands)
+        send = None if flush is None else tuple(flush.send)
+        named = [position for position, operand in enumerate(operands) if operand.kept_as]
+        fields, ask_first = template.operands(outlines, flush), nbytes > self._eager_bytes
+        return Call(template, fields, named, arrays, nbytes, ask_first, allocate, send, self.traffic, self.timeout)
 
     def call(
         self,
         program: Program,
         operands: Sequence[codec.HostTensor],
         allocate: codec.Allocate,
-        flush: Flush | None = None,
         within: tuple[float, Progress] | None = None,
     ) -> Reply:
         """`within` is for a tile: the deadline and the progress of the call that it is part of."""
-        prepared = headers.prepare(program, tuple([operand.spec for operand in operands]), flush is not None)
-        outlines, arrays, nbytes = codec.take_apart(operands)
-        send = None if flush is None else tuple(flush.send)
-        fields, ask_first = prepared.operands(outlines, flush), nbytes > self._eager_bytes
-        call = Call(
-            prepared, prepared.program, fields, arrays, nbytes, ask_first, allocate, send, self.traffic, self.timeout
-        )
+        call = self.new_call(program, operands, allocate)
         if within:
             call.timeout, call.progress = within[0] - time.monotonic(), within[1]
-            return self._make(call)
-        nbytes += prepared.download_bytes(send)
-        if nbytes < WATCHED_FROM_BYTES:
-            return self._make(call)
+        nbytes = call.upload_bytes + call.template.download_bytes(None)
+        if within or nbytes < WATCHED_FROM_BYTES:
+            return self._retry(call.attempt, call.timeout)
         with Progress(self.progress, nbytes) as call.progress:
-            reply = self._make(call)
+            reply = self._retry(call.attempt, call.timeout)
         self.note_transfer(nbytes, reply.seconds)
         return reply
 
-    def _make(self, call: Call) -> Reply:
-        """Names the program by its hash if the server has seen it before."""
-        prepared = call.prepared
-        if not prepared.may_be_remembered:
-            return self._retry(call.attempt, call.timeout)
-        hashes = self._here().hashes
-        if known := hashes.get(prepared):
-            call.program = headers.remembered_program(known)
-            try:
-                return self._retry(call.attempt, call.timeout)
-            except (CacheMiss, ProgramMiss, InvalidArgument) as error:
-                # A replica from before there were hashes takes one for an op that it does not know.
-                if isinstance(error, InvalidArgument) and TOO_OLD not in str(error):
-                    raise
-                hashes.pop(prepared, None)
-                if isinstance(error, CacheMiss):
-                    raise
-            call.program = prepared.program
-        reply = self._retry(call.attempt, call.timeout)
-        if reply.answer.program_hash:
-            hashes[prepared] = reply.answer.program_hash
-        return reply
-
     def _retry(self, attempt: Callable[[Link, float], T], timeout: float, *, is_first_contact: bool = False) -> T:
-        link = self._link()
+        link = self.link()
         began, backoff = time.monotonic(), None
         while True:
-            error: Error
             try:
                 with gate:
                     return attempt(link, began + timeout)
-            except grpc.RpcError as failure:
-                error = translate(failure, link.target)
-            except (Unavailable, ValueError) as failure:
+            except ProgramMiss:
+                continue
+            except Unavailable as error:
+                outage = type(error)(str(error))
+            except BaseException as error:
+                release_stranded_locks(error)
                 # gRPC raises ValueError on a channel that another thread has just closed.
-                if not isinstance(failure, Unavailable) and not self.is_closed:
-                    raise
-                error = Unavailable(str(failure))
-            if self.is_closed:
-                raise Unavailable(_CLOSED)
-            if not isinstance(error, Unavailable):
-                try:
-                    raise error
-                finally:
-                    # Its traceback holds this frame, and the cycle would keep the caller's values on the server.
-                    del error
+                if self.is_closed and isinstance(error, Exception):
+                    raise Unavailable(CLOSED) from None
+                raise
             backoff = backoff or Backoff(began, timeout, is_first_contact=is_first_contact)
-            pause = backoff.pause_after(error)
-            with gate:
-                link.close_idle()
-            time.sleep(pause)
-            link = self._after_outage(link)
+            link = self.sit_out(outage, backoff, link)
 
-    def _after_outage(self, link: Link) -> Link:
-        """Starts a private server again. One that belonged to another program gets a successor."""
+    def sit_out(self, outage: Unavailable, backoff: Backoff, link: Link) -> Link:
+        """Gives the link for the next attempt after a pause, or raises if there is to be none."""
+        if self.is_closed:
+            raise Unavailable(CLOSED)
+        pause = backoff.pause_after(outage)
+        with gate:
+            link.close_idle()
+        time.sleep(pause)
+        # A private server is started again. One that belonged to another program gets a successor.
         if self._private:
             self._private.ensure_running()
         elif self.target.borrowed and not is_serving(self.target.borrowed):
@@ -255,7 +244,7 @@ class Connection:
                 if here.link is link:
                     here.link = None
                     link.abandon()
-        return self._link()
+        return self.link()
 
 
 # The private servers that copies of a client share in place of the original's. Each ends with the last of them.
@@ -263,7 +252,6 @@ _successors: weakref.WeakValueDictionary[str, PrivateServer] = weakref.WeakValue
 _linked: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 
-@atexit.register
 def _free_entries() -> None:
     """A script that ends without `close` leaves nothing in the server's cache."""
     for connection in list(_linked):

@@ -37,9 +37,6 @@ def translate(failure: Any, target: Target) -> errors.Error:
     if kind is errors.CacheMiss:
         listed = trailers.get(errors.MISSING_TRAILER, "").split(",")
         return errors.CacheMiss(details, [int(position) for position in listed if position.isdecimal()])
-    if kind is errors.InvalidArgument and "unknown type code" in details:
-        # This client sends only types that it knows.
-        details += ": this server is too old for that type"
     if kind:
         return read_error(kind.reason, details, Failure.FromString(trailers.get(errors.FAILURE_TRAILER, b"")))
     if code is StatusCode.DEADLINE_EXCEEDED:
@@ -47,9 +44,7 @@ def translate(failure: Any, target: Target) -> errors.Error:
     if code in (StatusCode.UNAUTHENTICATED, StatusCode.PERMISSION_DENIED):
         return errors.Unauthenticated(f"{target} refused the call: {details}")
     if code is StatusCode.UNIMPLEMENTED:
-        return errors.ServerError(
-            f"{target} is not a gradwire server, or this server is too old for this call: {details}"
-        )
+        return errors.ServerError(f"{target} is not a gradwire server, or lacks this call: {details}")
     if code is StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
         return errors.LimitExceeded(f"a message is too large for {target}: {details}")
     return _connection_failure(details, target)

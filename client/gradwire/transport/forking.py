@@ -1,9 +1,11 @@
 """Makes `fork` wait until no thread is inside gRPC. A child that inherits gRPC in mid-call aborts when it uses it."""
 
+import multiprocessing.util
 import os
 import threading
 import time
 from collections.abc import Callable
+from functools import cache
 
 POLL_SECONDS = 0.001
 
@@ -17,6 +19,11 @@ class _Gate:
     def reset(self) -> None:
         self._inside: list[int] = []
         self._forking: list[int] = []
+
+    @property
+    def is_closing(self) -> bool:
+        """Whether a fork is waiting for those inside to leave."""
+        return bool(self._forking)
 
     def try_enter(self) -> bool:
         thread = threading.get_ident()
@@ -61,3 +68,14 @@ class _Gate:
 
 
 gate = _Gate()
+
+
+def at_exit(function: Callable[[], None], priority: int) -> None:
+    """The higher priority runs first. Unlike `atexit`, it serves the children of `multiprocessing` too."""
+    _register(function, priority, os.getpid())
+
+
+@cache
+def _register(function: Callable[[], None], priority: int, pid: int) -> None:
+    # Below zero, it runs after the process has waited for its own children, which may be using its values.
+    multiprocessing.util.Finalize(None, function, exitpriority=priority - 100)

@@ -4,6 +4,9 @@ grpcio's public streams send on one helper thread and receive on another, and th
 call. This uses what grpcio builds its blocking unary calls from, which is private, so it is kept to this file.
 """
 
+import threading
+from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 import grpc
@@ -70,6 +73,9 @@ class GrpcCall:
     def _start(self, name: str, batch: list[Any]) -> bool:
         if "sending" in self._due:
             self._wait_for("sending")
+        return self._operate(name, batch)
+
+    def _operate(self, name: str, batch: list[Any]) -> bool:
         if "status" not in self._due or not self._call.operate(batch, name):
             return False
         self._due.add(name)
@@ -89,3 +95,50 @@ class GrpcCall:
         self.cancel()
         for name in list(self._due):
             self._wait_for(name)
+
+
+class DuplexCall(GrpcCall):
+    """One thread posts messages without waiting. Another receives, and meanwhile keeps the posted ones moving."""
+
+    def __init__(self, channel: Any, method: str, metadata: Metadata) -> None:
+        super().__init__(channel, method, metadata)
+        self._lock = threading.Lock()
+        self._outbox: deque[Iterator[bytes]] = deque()
+        self._is_paused = False
+
+    def post(self, messages: Iterator[bytes]) -> None:
+        """After an empty message, which is not sent, the others wait for `resume`."""
+        self._outbox.append(messages)
+        self._send_next()
+
+    def resume(self) -> None:
+        self._is_paused = False
+        self._send_next()
+
+    def _send_next(self) -> None:
+        with self._lock:
+            while self._outbox and "sending" not in self._due and not self._is_paused:
+                message = next(self._outbox[0], None)
+                if message is None:
+                    self._outbox.popleft()
+                elif not message:
+                    self._is_paused = True
+                elif not self._operate("sending", [cygrpc.SendMessageOperation(message, _NO_FLAGS)]):
+                    self._outbox.clear()
+
+    def _start(self, name: str, batch: list[Any]) -> bool:
+        with self._lock:
+            return self._operate(name, batch)
+
+    def _wait_for(self, name: str) -> None:
+        while name in self._due:
+            tag = self._call.next_event().tag
+            with self._lock:
+                self._due.discard(tag)
+            if tag == "sending":
+                self._send_next()
+
+    def cancel(self) -> None:
+        with self._lock:
+            self._outbox.clear()
+        super().cancel()

@@ -25,7 +25,9 @@ _KEEP_AS = attrgetter("keep_as")
 
 
 @dataclass(frozen=True, eq=False)
-class Prepared:
+class Template:
+    """What the headers of one program on operands of given specs have in common."""
+
     route: Route
     # The program, or the attributes of the RPC's own op.
     program: bytes
@@ -59,11 +61,11 @@ class Prepared:
         return written
 
 
-_operands_of_op = lru_cache(_REMEMBERED_PLANS)(Prepared.write_operands)
+_operands_of_op = lru_cache(_REMEMBERED_PLANS)(Template.write_operands)
 
 
 @lru_cache(_REMEMBERED_PLANS)
-def prepare(program: Program, specs: tuple[Spec, ...], is_flush: bool) -> Prepared:
+def template_of(program: Program, specs: tuple[Spec, ...], is_flush: bool) -> Template:
     """Raises if the call has no meaning."""
     outputs = plan(program, specs).outputs
     route = Route(FLUSH, program) if is_flush else route_of(program)
@@ -71,7 +73,7 @@ def prepare(program: Program, specs: tuple[Spec, ...], is_flush: bool) -> Prepar
     route.write_program(request)
     request.call.remember_program = route.rpc.op is None and request.ByteSize() >= _HASHED_FROM_BYTES
     sizes = tuple(spec.values_bytes for spec in outputs)
-    return Prepared(route, request.SerializeToString(), outputs, sizes, route.rpc.name, request.call.remember_program)
+    return Template(route, request.SerializeToString(), outputs, sizes, route.rpc.name, request.call.remember_program)
 
 
 @lru_cache(_REMEMBERED_OPERANDS)
@@ -82,7 +84,7 @@ def _operand(outline: codec.Outline) -> bytes:
 
 
 def remembered_program(program_hash: bytes) -> bytes:
-    """What takes the place of `Prepared.program` once the server knows it."""
+    """What takes the place of `Template.program` once the server knows it."""
     request = ProgramRequest()
     request.program.nodes.add(remembered=program_hash)
     return request.SerializeToString()

@@ -12,13 +12,15 @@ from typing import Any
 import grpc
 import numpy as np
 
+from gradwire.transport.failures import translate
 from gradwire.transport.forking import POLL_SECONDS, gate
-from gradwire.transport.grpc_call import GrpcCall, Metadata
+from gradwire.transport.grpc_call import DuplexCall, GrpcCall, Metadata
+from gradwire.transport.headers import Template
 from gradwire.transport.progress import Progress
 from gradwire.transport.stream import Stream
 from gradwire.transport.targets import Target
 from gradwire_protos.v1 import service_pb2
-from gradwire_protos.wire.rpcs import CLIENT_KEY_METADATA, SERVICE
+from gradwire_protos.wire.rpcs import CLIENT_KEY_METADATA, FLUSH, SERVICE
 
 _TICK_SECONDS = 0.1
 # An idle stream holds a server thread, and an old one keeps its connection from being renewed.
@@ -50,8 +52,9 @@ class Link:
         self._metadata: Metadata = ((CLIENT_KEY_METADATA, secrets.token_hex(8)),)
         if target.token:
             self._metadata += (("authorization", f"Bearer {target.token}"),)
-        self._lock = threading.Lock()
-        # By the name of their RPC.
+        # The hashes under which the server has said that it remembers programs.
+        self.hashes: weakref.WeakKeyDictionary[Template, bytes] = weakref.WeakKeyDictionary()
+        # By the name of their RPC. A signal's handler may come here too, so each change is one step, and takes no lock.
         self._idle: defaultdict[str, list[Stream]] = defaultdict(list)
         self._busy: set[Stream] = set()
         self._last_call = time.monotonic()
@@ -62,33 +65,32 @@ class Link:
         threading.Thread(target=self._keep_house, name="gradwire-link", daemon=True).start()
 
     def take_stream(self, name: str, deadline: float, progress: Progress | None) -> Stream:
-        with self._lock:
-            if idle := self._idle[name]:
-                stream = idle.pop()
-            else:
-                stream = Stream(name, GrpcCall(self._channel, f"/{SERVICE.full_name}/{name}", self._metadata))
-            stream.begin_call(deadline, progress)
-            self._busy.add(stream)
+        try:
+            stream = self._idle[name].pop()
+        except IndexError:
+            kind = DuplexCall if name == FLUSH.name else GrpcCall
+            stream = Stream(name, kind(self._channel, f"/{SERVICE.full_name}/{name}", self._metadata))
+        stream.begin_call(deadline, progress)
+        self._busy.add(stream)
         return stream
 
     def give_back(self, stream: Stream, *, reusable: bool) -> None:
         stream.last_used = self._last_call = time.monotonic()
         is_kept = reusable and self.keeps_streams and stream.last_used - stream.opened < _STREAM_SECONDS
-        with self._lock:
-            self._busy.discard(stream)
-            if is_kept and sum(map(len, self._idle.values())) < _IDLE_STREAMS:
-                self._idle[stream.name].append(stream)
-                return
-        stream.close()
+        self._busy.discard(stream)
+        if is_kept and sum(map(len, list(self._idle.values()))) < _IDLE_STREAMS:
+            self._idle[stream.name].append(stream)
+        else:
+            stream.close()
 
     def close_idle(self, unused_for: float = 0.0) -> None:
         cutoff = time.monotonic() - unused_for
-        with self._lock:
-            stale = [stream for idle in self._idle.values() for stream in idle if stream.last_used <= cutoff]
-            for stream in stale:
-                self._idle[stream.name].remove(stream)
-        for stream in stale:
-            stream.close()
+        for idle in list(self._idle.values()):
+            for stream in [stream for stream in idle.copy() if stream.last_used <= cutoff]:
+                # ValueError says that another thread has just taken it.
+                with suppress(ValueError):
+                    idle.remove(stream)
+                    stream.close()
 
     def take_released(self) -> tuple[bytes, ...]:
         ids: list[bytes] = []
@@ -100,7 +102,10 @@ class Link:
     def info(self, deadline: float) -> service_pb2.InfoReply:
         timeout = deadline - time.monotonic()
         method: Any = self._channel.unary_unary(f"/{SERVICE.full_name}/Info")
-        return service_pb2.InfoReply.FromString(method(b"", timeout=timeout, metadata=self._metadata))
+        try:
+            return service_pb2.InfoReply.FromString(method(b"", timeout=timeout, metadata=self._metadata))
+        except grpc.RpcError as failure:
+            raise translate(failure, self.target) from None
 
     def send_releases(self, *, wait: bool) -> None:
         """Failure is harmless, because the server lets idle entries expire."""
@@ -115,18 +120,17 @@ class Link:
                     method.future(request, timeout=_RELEASE_TIMEOUT, metadata=self._metadata) for _ in range(copies)
                 ]
         for future in self._releasing if wait else ():
-            with suppress(grpc.FutureCancelledError):
-                future.exception()
+            with suppress(grpc.FutureCancelledError, grpc.FutureTimeoutError):
+                future.exception(2 * _RELEASE_TIMEOUT)
 
     def _keep_house(self) -> None:
         while not self._is_abandoned:
             time.sleep(_TICK_SECONDS)
             now = time.monotonic()
-            with self._lock:
-                # A gRPC deadline covers a whole stream, so each call's own is enforced here.
-                late = [stream for stream in self._busy if stream.deadline < now]
-            for stream in late:
-                stream.cancel()
+            # A gRPC deadline covers a whole stream, so each call's own is enforced here.
+            for stream in self._busy.copy():
+                if stream.deadline < now:
+                    stream.cancel()
             # It must not wait at the gate, where a fork may be waiting for a call that only this thread can end.
             if gate.try_enter():
                 try:
@@ -151,9 +155,7 @@ class Link:
 
     def close(self) -> None:
         self.abandon()
-        with self._lock:
-            busy = list(self._busy)
-        for stream in busy:
+        for stream in self._busy.copy():
             stream.cancel()
         with gate:
             self.send_releases(wait=True)

@@ -18,7 +18,7 @@ class Stream:
         self.opened = self.last_used = time.monotonic()
         # `cancel` is for any thread, and `close` for the one that has the stream.
         self.cancel, self.close = call.cancel, call.close
-        self._call = call
+        self.call = call
         # The end of a request goes out together with the first read of its reply.
         self._unsent: bytes | None = None
         self._ends_sending = False
@@ -32,30 +32,30 @@ class Stream:
         """Sends a header that has `ask_first`, and waits until the call is admitted."""
         self._unsent = header
         self._count_sent(header)
-        self._receive()
+        self.receive()
 
     def send(self, header: bytes, arrays: list[Array], nbytes: int, short_chunks: bool, *, is_last: bool) -> None:
         """An empty header stands for one that has been sent already. If the RPC has ended, the next read says why."""
         for message, is_complete in framing.messages(header, arrays, nbytes, short_chunks):
             if is_complete:
                 self._unsent, self._ends_sending = message, is_last
-            elif not self._call.send(message):
+            elif not self.call.send(message):
                 return
             self._count_sent(message)
 
     def next_message(self) -> bytes:
         # During a slow upload the server repeats its go-ahead, as a sign of life.
-        while (message := self._receive()) == GO_AHEAD:
+        while (message := self.receive()) == GO_AHEAD:
             pass
         self.received += len(message)
         if self._progress:
             self._progress.advance(len(message))
         return message
 
-    def _receive(self) -> bytes:
+    def receive(self) -> bytes:
         unsent, ends_sending, self._unsent, self._ends_sending = self._unsent, self._ends_sending, None, False
         try:
-            return self._call.receive(unsent, ends_sending=ends_sending)
+            return self.call.receive(unsent, ends_sending=ends_sending)
         except Ended as ended:
             if ended.code() is grpc.StatusCode.OK:
                 raise Unavailable("the server ended the stream before its reply was complete") from None

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from numpy.typing import NDArray
 
-from gradwire.graph.dispatch import Dispatcher
 from gradwire.local.dense import read_dtype
 from gradwire.local.readers import spec_of
+from gradwire.transforms.dispatch import Dispatcher
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.attributes import as_integer, as_integers
 from gradwire_protos.ir.dtypes import DType

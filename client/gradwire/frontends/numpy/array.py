@@ -8,13 +8,25 @@ import numpy as np
 
 from gradwire.frontends.numpy import printing
 from gradwire.frontends.numpy.methods import NumPyMethods
-from gradwire.graph import transfers
-from gradwire.graph.journal import Journal
-from gradwire.graph.operators import LinearOperator
 from gradwire.graph.symbolic import NotLocal
+from gradwire.runtime import transfers
+from gradwire.runtime.runtime import Runtime
 from gradwire_protos.errors import InvalidArgument
 
 _DLPACK_CPU = (1, 0)
+
+
+class LinearOperator:
+    """What `scipy.sparse.linalg.aslinearoperator` looks for. Each product costs SciPy a round trip."""
+
+    def matvec(self: Any, x: Any) -> Any:
+        return self @ x
+
+    def rmatvec(self: Any, x: Any) -> Any:
+        """The product with the conjugate transpose, which is never built."""
+        return (x.conj().T @ self).conj().T
+
+    matmat, rmatmat = matvec, rmatvec
 
 
 class Array(NumPyMethods, LinearOperator):
@@ -82,7 +94,7 @@ class Array(NumPyMethods, LinearOperator):
         return round(self.item()) if ndigits is None else self.round(ndigits)
 
     def _is_printable(self) -> bool:
-        return isinstance(self._recorder, Journal) and not self._spec.is_sparse
+        return isinstance(self._graph, Runtime) and not self._spec.is_sparse
 
     def __str__(self) -> str:
         if not self._is_printable():

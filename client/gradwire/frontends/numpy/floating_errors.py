@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy import ufuncs
-from gradwire.frontends.numpy.recording import apply, lifted
-from gradwire.graph import transfers
-from gradwire.graph.recorder import current_trace
+from gradwire.frontends.numpy.primitives import apply, lifted
+from gradwire.graph.refs import current_trace
 from gradwire.graph.symbolic import NotLocal, Symbolic
+from gradwire.runtime import transfers
 
 _DIVIDING = (np.divide, np.floor_divide, np.reciprocal, np.log, np.log2, np.log10, np.log1p, np.arctanh)
 _MESSAGES = {"divide": "divide by zero", "over": "overflow", "invalid": "invalid value"}

@@ -19,7 +19,7 @@ from gradwire.frontends.numpy import (
     routines,
     sparse_operators,
 )
-from gradwire.frontends.numpy.recording import cast, lifted, type_of
+from gradwire.frontends.numpy.primitives import cast, lifted, type_of
 from gradwire.frontends.numpy.standard import creation, elementwise, fft, manipulation, searching
 from gradwire.graph.symbolic import Symbolic
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gradwire.frontends.numpy import classes, subscripts, ufuncs
 from gradwire.frontends.numpy.options import refusal
-from gradwire.frontends.numpy.recording import lifted
+from gradwire.frontends.numpy.primitives import lifted
 from gradwire.frontends.numpy.standard import manipulation
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire.local import trees

@@ -8,11 +8,10 @@ import numpy as np
 
 from gradwire.frontends.numpy import classes, functions, matrices, namespace, routines, sparse, sparse_operators
 from gradwire.frontends.numpy.operators import NumPyOperators
-from gradwire.frontends.numpy.recording import apply, cast
+from gradwire.frontends.numpy.primitives import apply, cast
 from gradwire.frontends.numpy.standard import creation, elementwise, linear_algebra, manipulation, sorting
 from gradwire.frontends.numpy.standard.inspection import Device
-from gradwire.graph.recorder import current_trace
-from gradwire.graph.values import Cell
+from gradwire.graph.refs import Cell, current_trace
 from gradwire.local import dense
 from gradwire.local.operand import Kind
 from gradwire_protos.errors import InvalidArgument
@@ -78,7 +77,7 @@ class NumPyMethods(NumPyOperators):
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version not in (None, *namespace.VERSIONS):
             raise InvalidArgument(f"api_version is {api_version!r}; expected {namespace.VERSIONS[-1]} or earlier")
-        return namespace.namespace_of(self._recorder.journal)
+        return namespace.namespace_of(self._graph.runtime)
 
     @property
     def device(self) -> Device:

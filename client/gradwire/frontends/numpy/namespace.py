@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from gradwire.frontends.numpy import taking
 from gradwire.frontends.numpy.standard import (
     creation,
     data_types,
     elementwise,
     fft,
-    indexing,
     linear_algebra,
     manipulation,
     searching,
@@ -23,7 +23,7 @@ from gradwire.frontends.numpy.standard import (
     utility,
 )
 from gradwire.frontends.numpy.standard.inspection import Device, Info
-from gradwire.graph.journal import Journal
+from gradwire.runtime.runtime import Runtime
 
 VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 _SECTIONS = {
@@ -35,7 +35,7 @@ _SECTIONS = {
         floor_divide greater greater_equal hypot imag isfinite isinf isnan less less_equal log log10 log1p log2
         logaddexp logical_and logical_not logical_or logical_xor maximum minimum multiply negative nextafter not_equal
         positive pow real reciprocal remainder round sign signbit sin sinh sqrt square subtract tan tanh trunc""",
-    indexing: "take take_along_axis",
+    taking: "take take_along_axis",
     linear_algebra: "matmul matrix_transpose tensordot vecdot",
     manipulation: """broadcast_arrays broadcast_to concat expand_dims flip moveaxis permute_dims repeat reshape roll
         squeeze stack tile unstack""",
@@ -66,12 +66,12 @@ def _module(name: str, functions: dict[str, Any], device: Device) -> ModuleType:
     return module
 
 
-def namespace_of(journal: Journal) -> Any:
-    with journal.lock:
-        if journal.namespace is None:
-            device = Device(journal)
-            journal.namespace = _module("gradwire.xp", FUNCTIONS, device)
-            vars(journal.namespace).update(
+def namespace_of(runtime: Runtime) -> Any:
+    with runtime.lock:
+        if runtime.namespace is None:
+            device = Device(runtime)
+            runtime.namespace = _module("gradwire.xp", FUNCTIONS, device)
+            vars(runtime.namespace).update(
                 data_types.TYPES,
                 float16=np.dtype(np.float16),
                 e=math.e,
@@ -83,4 +83,4 @@ def namespace_of(journal: Journal) -> Any:
                 __array_api_version__=VERSIONS[-1],
                 __array_namespace_info__=lambda: Info(device),
             )
-        return journal.namespace
+        return runtime.namespace

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy import reductions
-from gradwire.frontends.numpy.recording import (
+from gradwire.frontends.numpy.primitives import (
     ArrayLike,
     Axes,
     apply,
@@ -65,7 +65,7 @@ def _nan_position(
     found = apply(
         "where", reduce("any", is_extreme, axis, keepdims), searching.argmax(is_extreme, axis, keepdims=keepdims), count
     )
-    return as_result(apply("index", make(a._recorder, "arange", count=count), found))
+    return as_result(apply("index", make(a._graph, "arange", count=count), found))
 
 
 nanargmax, nanargmin = partial(_nan_position, nanmax), partial(_nan_position, nanmin)

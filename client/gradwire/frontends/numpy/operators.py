@@ -17,11 +17,11 @@ from gradwire.frontends.numpy import (
     ufunc_methods,
     ufuncs,
 )
-from gradwire.frontends.numpy.recording import as_result
+from gradwire.frontends.numpy.primitives import as_result
 from gradwire.frontends.numpy.standard import creation
-from gradwire.graph import transfers
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire.local import readers
+from gradwire.runtime import transfers
 from gradwire_protos.errors import InvalidArgument
 
 Operator = Callable[[Any, Any], Any]
@@ -74,7 +74,7 @@ def _in_place(ufunc: np.ufunc) -> Operator:
             return NotImplemented
         if _is_replaced(ufunc, self, other):
             return operate(ufunc, self, other)
-        with self._recorder.journal.lock:
+        with self._graph.lock:
             result = operate(ufunc, self, other if classes.is_dense_matrix(self) else matrices.plain(other))
             if result.shape != self.shape:
                 raise InvalidArgument(f"a result of shape {result.shape} cannot be written to shape {self.shape}")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gradwire.frontends.numpy.recording import apply
-from gradwire.graph import transfers
+from gradwire.frontends.numpy.primitives import apply
 from gradwire.graph.symbolic import Symbolic
+from gradwire.runtime import transfers
 
 
 def values_as_text(x: Symbolic, separator: str, prefix: str = "", suffix: str = "") -> str:

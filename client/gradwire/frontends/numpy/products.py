@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.recording import (
+from gradwire.frontends.numpy.primitives import (
     ArrayLike,
     apply,
     as_result,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.recording import (
+from gradwire.frontends.numpy.primitives import (
     ArrayLike,
     Axes,
     apply,
@@ -72,7 +72,7 @@ def _integer_quantile(a: Symbolic, fractions: Any, axis: Axes, keepdims: bool, m
     kept = tuple([1 if d in axes else length for d, length in enumerate(a.shape) if keepdims or d not in axes])
     count = math.prod([a.shape[d] for d in axes])
     rows = reshaped(manipulation.moveaxis(a, axes, range(len(axes))), (count, *kept))
-    turns = cast(make(a._recorder, "arange", count=count), float)
+    turns = cast(make(a._graph, "arange", count=count), float)
     ranks = apply("quantile", turns, fractions, interpolation=method if method != "linear" else "lower")
     return apply("index", sorting.sort(rows, 0), cast(ranks, int))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.recording import (
+from gradwire.frontends.numpy.primitives import (
     ArrayLike,
     Axes,
     apply,

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import classes, sparse, subscripts
-from gradwire.frontends.numpy.recording import (
+from gradwire.frontends.numpy import classes, sparse, subscripts, taking
+from gradwire.frontends.numpy.primitives import (
     ArrayLike,
     Axes,
     along,
@@ -29,15 +29,14 @@ from gradwire.frontends.numpy.recording import (
 from gradwire.frontends.numpy.standard import (
     creation,
     elementwise,
-    indexing,
     manipulation,
     searching,
     sets,
     statistical,
     utility,
 )
-from gradwire.graph import transfers
 from gradwire.graph.symbolic import Symbolic
+from gradwire.runtime import transfers
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 
@@ -155,7 +154,7 @@ def diag(v: Symbolic, k: int = 0) -> Symbolic:
     if v.ndim != 1:
         raise InvalidArgument(f"diag: expected a vector or a matrix, but the shape is {v.shape}")
     matrix = creation.zeros_like(v, shape=(len(v) + abs(k),) * 2)
-    turns = make(v._recorder, "arange", count=len(v))
+    turns = make(v._graph, "arange", count=len(v))
     return apply("index_put", matrix, v, apply("add", turns, max(-k, 0)), apply("add", turns, max(k, 0)))
 
 
@@ -240,7 +239,7 @@ def unravel_index(indices: Symbolic, shape: Any) -> tuple[Symbolic, ...]:
         found.append(elementwise.remainder(rest, length))
         rest = elementwise.floor_divide(rest, length)
     # Looking the first coordinate up refuses a position that is out of range.
-    checked = apply("index_select", make(indices._recorder, "arange", count=first), flattened(rest), dim=0)
+    checked = apply("index_select", make(indices._graph, "arange", count=first), flattened(rest), dim=0)
     return as_result(apply("reshape", checked, shape=rest.shape)), *reversed(found)
 
 
@@ -250,4 +249,4 @@ def put_along_axis(arr: Symbolic, indices: ArrayLike, values: ArrayLike, axis: i
         raise TypeError("numpy.put_along_axis would change a local array; remote.put it first")
     if axis is None:
         arr, axis = arr._view("reshape", shape=(size(arr),)), 0
-    subscripts.write(arr, indexing.along_axis(arr, indices, read_axis(axis, arr.ndim)), values)
+    subscripts.write(arr, taking.along_axis(arr, indices, read_axis(axis, arr.ndim)), values)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy import classes, matrices, subscripts
-from gradwire.frontends.numpy.recording import apply, as_result, cast, lift, make, reshaped
+from gradwire.frontends.numpy.primitives import apply, as_result, cast, lift, make, reshaped
 from gradwire.frontends.numpy.standard import creation
 from gradwire.graph.indexing import BadIndex
 from gradwire.graph.symbolic import NotLocal, Symbolic
@@ -20,17 +20,17 @@ def _positions(x: Symbolic, item: Any, length: int) -> Symbolic:
     if index.ndim > 1 or (index.dtype == np.bool_ and index.shape != (length,)):
         raise BadIndex(f"an index of a sparse array is an integer, a slice, a vector, or a mask of length {length}")
     listed = subscripts.positions_of(x, index)[0] if index.dtype == np.bool_ else index
-    positions = cast(lift(x._recorder, subscripts.checked_positions(x, listed, length)), dtypes.INT64)
+    positions = cast(lift(x._graph, subscripts.checked_positions(x, listed, length)), dtypes.INT64)
     return apply("where", apply("lt", positions, 0), apply("add", positions, length), positions)
 
 
 def _chooser(x: Symbolic, positions: Symbolic, length: int) -> Symbolic:
     """A row with a single one for each position, or a vector for a position without dims."""
     count = len(positions) if positions.ndim else 1
-    ones = make(x._recorder, "full", shape=(count,), value=1, dtype=x._spec.dtype)
+    ones = make(x._graph, "full", shape=(count,), value=1, dtype=x._spec.dtype)
     if not positions.ndim:
         return apply("coo", reshaped(positions, (1, 1)), ones, shape=(length,))
-    return apply("csr", make(x._recorder, "arange", count=count + 1), positions, ones, shape=(count, length))
+    return apply("csr", make(x._graph, "arange", count=count + 1), positions, ones, shape=(count, length))
 
 
 def _pairs(x: Symbolic, rows: Symbolic, columns: Symbolic) -> Symbolic:
@@ -86,7 +86,7 @@ def diagonal(x: Symbolic, offset: int) -> Symbolic:
     _require_matrix(x)
     row, column = max(-offset, 0), max(offset, 0)
     count = max(min(x.shape[0] - row, x.shape[1] - column), 0)
-    turns = make(x._recorder, "arange", count=count)
+    turns = make(x._graph, "arange", count=count)
     return _pairs(x, apply("add", turns, row), apply("add", turns, column))
 
 
@@ -99,4 +99,4 @@ def count_entries(x: Symbolic) -> int:
         raise NotLocal(
             "this matrix was put with duplicate entries, so it has no one count; call sum_duplicates() first"
         )
-    return x._recorder.count_entries(x._ref())
+    return x._ref().count_distinct()

@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire.frontends.numpy import classes, matrices, ufuncs
-from gradwire.frontends.numpy.recording import NUMBERS, apply, as_result, cast, lifted, reshaped, type_of
-from gradwire.graph.recorder import current_trace
+from gradwire.frontends.numpy.primitives import NUMBERS, apply, as_result, cast, lifted, reshaped, type_of
+from gradwire.graph.refs import Ref, current_trace
 from gradwire.graph.symbolic import NotLocal, Symbolic
-from gradwire.graph.values import Ref
 from gradwire.graph.views import writes_back
 from gradwire.local.operand import Kind
 from gradwire_protos.ir.spec import Layout
@@ -202,4 +201,4 @@ def _shares_with_coo(stand_in: _StandIn) -> bool:
 
 @writes_back("to_sparse")
 def _from_coo(base: Ref, part: Ref, sparse_dim: int | None) -> Ref:
-    return base.recorder.op("to_sparse_csr", part) if base.value.spec.layout is Layout.CSR else part
+    return base.graph.op("to_sparse_csr", part) if base.value.spec.layout is Layout.CSR else part

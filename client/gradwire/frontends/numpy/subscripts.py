@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire.frontends.numpy import direct
-from gradwire.frontends.numpy.recording import (
+from gradwire.frontends.numpy.primitives import (
     ArrayLike,
     apply,
     as_result,
     cast,
-    find_recorder,
+    find_graph,
     is_number,
     lift,
     lifted,
@@ -52,7 +52,7 @@ class _Selection(NamedTuple):
 
 def as_index_array(item: Any) -> Any:
     """Bools or integers: on the server if they are there already, and otherwise in NumPy."""
-    if isinstance(item, Symbolic) or find_recorder([item]):
+    if isinstance(item, Symbolic) or find_graph([item]):
         found: Any = item if isinstance(item, Symbolic) else lifted(item)[0]
         dtype = type_of(found)
         if dtype == np.uint8 and not _is_numpy(found):
@@ -92,7 +92,7 @@ def _check_mask(mask: Any, lengths: Shape) -> None:
 def checked_positions(x: Symbolic, index: Any, length: int) -> Any:
     """Local positions are checked here, so that the error comes at the caller's line."""
     if isinstance(index, Symbolic):
-        return cast(lift(x._recorder, index), dtypes.INT64)
+        return cast(lift(x._graph, index), dtypes.INT64)
     index = np.asarray(index)
     for extreme in (index.min(), index.max()) if index.size else ():
         if not -length <= int(extreme) < length:
@@ -102,7 +102,7 @@ def checked_positions(x: Symbolic, index: Any, length: int) -> Any:
 
 def positions_of(x: Symbolic, mask: Any) -> list[Any]:
     if isinstance(mask, Symbolic):
-        return list(searching.nonzero(reshaped(lift(x._recorder, mask), mask.shape or (1,))))
+        return list(searching.nonzero(reshaped(lift(x._graph, mask), mask.shape or (1,))))
     return list(np.atleast_1d(mask).nonzero())
 
 
@@ -159,11 +159,11 @@ def _fitted(x: Symbolic, value: ArrayLike, ndim: int) -> Any:
             return value
         # NumPy refuses a number that the type cannot hold.
         held = np.asarray(value, type_of(x))
-        return lift(x._recorder, held) if x._spec.dtype is dtypes.UINT64 else held.item()
-    if isinstance(value, list | tuple) and _is_numpy(x) and not find_recorder(value):
+        return lift(x._graph, held) if x._spec.dtype is dtypes.UINT64 else held.item()
+    if isinstance(value, list | tuple) and _is_numpy(x) and not find_graph(value):
         # Read in the array's own type, since by way of float64 a large integer would lose its last bits.
         value = creation.from_python(value, type_of(x))
-    found = lift(x._recorder, value)
+    found = lift(x._graph, value)
     extra = max(found.ndim - ndim, 0)
     return reshaped(found, found.shape[extra:]) if prod(found.shape[:extra]) == 1 else found
 
@@ -177,23 +177,23 @@ def _fill_under_mask(x: Symbolic, mask: Any, value: ArrayLike) -> bool:
     _check_mask(mask, x.shape[: mask.ndim])
     if isinstance(value, Symbolic):
         value = apply("expand", cast(value, x._spec.dtype), shape=part)
-    holds = reshaped(lift(x._recorder, mask), mask.shape + (1,) * len(part))
+    holds = reshaped(lift(x._graph, mask), mask.shape + (1,) * len(part))
     x._assign(apply("where", holds, value, x))
     return True
 
 
 def _fill_under_whole_mask(x: Symbolic, key: Any, value: ArrayLike) -> bool:
     """The short way for `x[x < 0] = 0`. False unless the key is a mask of the same shape, and the value a number."""
-    journal = is_number(value) and not is_number(key) and direct.journal_for((x, key))
-    if not journal or key._spec.dtype is not dtypes.BOOL or key._spec.shape != x._spec.shape:
+    runtime = is_number(value) and not is_number(key) and direct.runtime_for((x, key))
+    if not runtime or key._spec.dtype is not dtypes.BOOL or key._spec.shape != x._spec.shape:
         return False
-    x._assign(direct.record(journal, direct.WHERE, (key, _fitted(x, value, 0), x)))
+    x._assign(direct.record(runtime, direct.WHERE, (key, _fitted(x, value, 0), x)))
     return True
 
 
 def write(x: Symbolic, key: Any, value: ArrayLike, *, accumulate: bool = False) -> None:
     # The whole value is read and replaced, so another thread's write in between would be lost.
-    with x._recorder.journal.lock:
+    with x._graph.lock:
         if accumulate or not _fill_under_whole_mask(x, key, value):
             _write(x, _items(key), value, accumulate)
 
@@ -207,8 +207,8 @@ def _slice_writer(key: tuple[Any, ...], shape: Shape) -> tuple[Apply, Slicing]:
 
 def _write_without_view(x: Symbolic, items: list[Any], value: ArrayLike) -> bool:
     """Writes a number, or an Array of just the selected shape, to a basic key. False if it takes more than that."""
-    journal = direct.journal_for((x, value))
-    if not journal or x._views:
+    runtime = direct.runtime_for((x, value))
+    if not runtime or x._views:
         return False
     key = []
     for item in items:
@@ -226,7 +226,7 @@ def _write_without_view(x: Symbolic, items: list[Any], value: ArrayLike) -> bool
         return False
     elif counts != (1,) * (len(counts) - len(shape)) + shape:
         value = reshaped(value, counts)
-    x._cell.write(direct.record(journal, node, (x, value))._cell.ref)
+    x._cell.write(direct.record(runtime, node, (x, value))._cell.ref)
     return True
 
 

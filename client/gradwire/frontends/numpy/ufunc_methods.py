@@ -9,7 +9,7 @@ import numpy as np
 
 from gradwire.frontends.numpy import floating_errors, nan_reductions, reductions, subscripts, ufuncs
 from gradwire.frontends.numpy.options import refusal, run, target
-from gradwire.frontends.numpy.recording import ArrayLike, find_recorder, is_number, lifted, reshaped
+from gradwire.frontends.numpy.primitives import ArrayLike, find_graph, is_number, lifted, reshaped
 from gradwire.frontends.numpy.standard import linear_algebra, manipulation, searching
 from gradwire.graph.symbolic import Symbolic
 
@@ -39,7 +39,7 @@ def _add_at(x: Any, key: Any, terms: ArrayLike) -> None:
 def _call(ufunc: np.ufunc, name: str, inputs: Sequence[Any], options: dict[str, Any], out: Symbolic | None) -> Any:
     mask = options.pop("where", True)
     order = options.pop("order", None)
-    if out is not None and not find_recorder(inputs):
+    if out is not None and not find_graph(inputs):
         inputs = (lifted(inputs[0], out)[0], *inputs[1:])
     result = run(name, partial(ufuncs.call_with_options, ufunc), inputs, options)
     if mask is True:
@@ -75,6 +75,6 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Map
             inputs = (reshaped(a, a.shape + (1,) * b.ndim), b)
         if method in ("outer", "__call__"):
             # A mask keeps part of `out`, which another thread must not change in between.
-            with nullcontext() if out is None else out._recorder.journal.lock:
+            with nullcontext() if out is None else out._graph.lock:
                 return _call(ufunc, qualified, inputs, options, out)
     raise refusal(qualified)

@@ -5,14 +5,29 @@ from functools import partial
 from math import pi
 from typing import Any
 
-from gradwire.frontends.numpy.recording import apply
-from gradwire.graph.operators import OPERATOR_UFUNCS
+from gradwire.frontends.numpy.primitives import apply
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.ir.dtypes import Category, DType
 
 # Records a ufunc. Its operands are arrays of one type, and numbers that fit that type. At least one is an array.
 Steps = Callable[..., Symbolic]
 
+# The ufuncs that NumPy calls for `array + pin` and the like.
+OPERATOR_UFUNCS = {
+    "add": "add",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "matmul": "matmul",
+    "bitwise_and": "bitwise_and",
+    "bitwise_or": "bitwise_or",
+    "equal": "eq",
+    "not_equal": "ne",
+    "less": "lt",
+    "less_equal": "le",
+    "greater": "gt",
+    "greater_equal": "ge",
+}
 _SAME_NAME = """sin cos tan sinh cosh tanh exp exp2 expm1 log log1p log2 log10 sqrt hypot copysign logaddexp
     nextafter maximum minimum fmax fmin isnan isinf isfinite signbit logical_and logical_or logical_xor logical_not
     bitwise_xor"""

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire.frontends.numpy import direct, unsigned
-from gradwire.frontends.numpy.recording import (
+from gradwire.frontends.numpy.primitives import (
     NUMBERS,
     ArrayLike,
     apply,
     as_result,
     cast,
+    graph_of,
     lift,
     numpy_type,
     read_type,
-    recorder_of,
 )
 from gradwire.frontends.numpy.ufunc_steps import COMPARISONS, KEEP_ZERO, OP_NAMES, STEPS, Steps
 from gradwire.graph.symbolic import Symbolic
@@ -81,13 +81,13 @@ def is_known(ufunc: Any) -> bool:
 
 def call(ufunc: np.ufunc, *arguments: ArrayLike) -> Symbolic:
     """Most calls are one node on dense Arrays of one type and numbers that fit it, so those take the short way."""
-    if journal := direct.journal_for(arguments):
+    if runtime := direct.runtime_for(arguments):
         given: tuple[Any, ...] = tuple([kind if (kind := type(x)) in NUMBERS else x._spec.dtype for x in arguments])
         loop = _loop_for(ufunc, given)
         if loop.node and loop.operands == given:
-            return as_result(cast(direct.record(journal, loop.node, arguments), loop.result))
+            return as_result(cast(direct.record(runtime, loop.node, arguments), loop.result))
         if loop.node and loop.convert and (operands := _with_numbers_converted(loop, arguments)):
-            return as_result(cast(direct.record(journal, loop.node, operands), loop.result))
+            return as_result(cast(direct.record(runtime, loop.node, operands), loop.result))
     return call_with_options(ufunc, *arguments)
 
 
@@ -108,7 +108,7 @@ def _with_numbers_converted(loop: _Loop, arguments: Sequence[ArrayLike]) -> list
 def call_with_options(
     ufunc: np.ufunc, *arguments: ArrayLike, dtype: Any = None, casting: Any = "same_kind"
 ) -> Symbolic:
-    recorder = recorder_of(arguments)
+    graph = graph_of(arguments)
     operands = list(arguments)
     given: list[Any] = []
     has_array = False
@@ -118,7 +118,7 @@ def call_with_options(
         elif isinstance(x, np.generic):
             given.append(read_type(x.dtype))
         else:
-            operands[position] = x = lift(recorder, x)
+            operands[position] = x = lift(graph, x)
             has_array = True
             given.append(x._spec.dtype)
     loop = _loop_for(ufunc, tuple(given), None if dtype is None else read_type(dtype), casting)
@@ -132,7 +132,7 @@ def call_with_options(
         elif loop.convert and has_array:
             operands[position] = loop.convert(x)
         else:
-            operands[position] = lift(recorder, np.asarray(x, numpy_type(wanted)))
+            operands[position] = lift(graph, np.asarray(x, numpy_type(wanted)))
     if ufunc.__name__ in KEEP_ZERO and operands[0]._spec.is_sparse:
         result = apply("sparse.with_values", operands[0], loop.steps(apply("sparse.values", operands[0])))
     else:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gradwire.frontends.numpy.recording import apply, cast, comparable, from_comparable, summable
+from gradwire.frontends.numpy.primitives import apply, cast, comparable, from_comparable, summable
 from gradwire.frontends.numpy.ufunc_steps import COMPARISONS, STEPS, divided
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.ir import dtypes

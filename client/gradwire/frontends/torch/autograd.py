@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradwire.calls.exchange import exchange
+from gradwire.calls.tape import Tape
 from gradwire.frontends.torch import torch_dense
-from gradwire.graph.exchange import exchange
-from gradwire.graph.tape import Tape
 from gradwire.local import dense
 from gradwire.local.library import Home
 from gradwire.local.operand import Operand

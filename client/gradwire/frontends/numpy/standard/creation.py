@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.recording import (
+from gradwire.frontends.numpy.primitives import (
     ArrayLike,
     apply,
     array,
     cast,
-    find_recorder,
+    find_graph,
     is_number,
     lift,
     lifted,
@@ -24,23 +24,24 @@ from gradwire.frontends.numpy.recording import (
     reshaped,
 )
 from gradwire.frontends.numpy.standard import elementwise
-from gradwire.frontends.numpy.standard.inspection import Device, journal_at
-from gradwire.graph import strides, transfers
-from gradwire.graph.recorder import current_trace
+from gradwire.frontends.numpy.standard.inspection import Device, runtime_at
+from gradwire.graph import strides
+from gradwire.graph.refs import current_trace
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import readers
 from gradwire.local.array_likes import as_array
+from gradwire.runtime import transfers
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 
 
 def device_of(x: Symbolic) -> Device:
-    return Device(x._recorder.journal)
+    return Device(x._graph.runtime)
 
 
 def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Symbolic:
-    journal = journal_at(device)
-    if isinstance(obj, Symbolic) and not obj._is_constant and obj._recorder.journal is journal:
+    runtime = runtime_at(device)
+    if isinstance(obj, Symbolic) and not obj._is_constant and obj._graph.runtime is runtime:
         converted = cast(obj, obj._spec.dtype if dtype is None else dtype)
         if converted is not obj and copy is False:
             raise InvalidArgument(f"copy is False, but {obj._spec.dtype} has to be converted")
@@ -49,10 +50,10 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
         raise InvalidArgument("copy is False, but the data has to be sent to the server")
     if isinstance(obj, Symbolic) and not obj._is_constant:
         obj = transfers.get(obj)
-    if not readers.is_tensor(obj) and not find_recorder([obj]):
+    if not readers.is_tensor(obj) and not find_graph([obj]):
         obj = from_python(obj, dtype)
     is_plain = readers.is_tensor(obj) and not current_trace.get()
-    moved = transfers.put_array(journal, obj) if is_plain else lift(journal, obj)
+    moved = transfers.put_array(runtime, obj) if is_plain else lift(runtime, obj)
     return moved if dtype is None else cast(moved, dtype)
 
 
@@ -72,7 +73,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> S
 
 
 def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Symbolic:
-    return make(journal_at(device), "full", shape=read_integers(shape), dtype=read_type(dtype))
+    return make(runtime_at(device), "full", shape=read_integers(shape), dtype=read_type(dtype))
 
 
 def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Symbolic:
@@ -81,7 +82,7 @@ def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Symbolic:
 
 
 def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Symbolic:
-    return make(journal_at(device), "full", shape=read_integers(shape), value=1, dtype=read_type(dtype))
+    return make(runtime_at(device), "full", shape=read_integers(shape), value=1, dtype=read_type(dtype))
 
 
 def full(shape: Any, fill_value: ArrayLike, dtype: Any = None, *, device: Any = None) -> Symbolic:
@@ -128,7 +129,7 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *,
     else:
         count, natural = max(math.ceil((stop - start) / step), 0), dtypes.FLOAT64
     wanted = natural if dtype is None else read_type(dtype)
-    values = make(journal_at(device), "arange", count=count)
+    values = make(runtime_at(device), "arange", count=count)
     if wanted.is_inexact:
         values, start, step = cast(values, dtypes.FLOAT64), float(start), float(step)
     else:
@@ -158,7 +159,7 @@ def linspace(
 
 def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None) -> Symbolic:
     n_cols = n_rows if n_cols is None else n_cols
-    rows, columns = (make(journal_at(device), "arange", count=count) for count in (n_rows, n_cols))
+    rows, columns = (make(runtime_at(device), "arange", count=count) for count in (n_rows, n_cols))
     shifted = apply("add", reshaped(rows, (n_rows, 1)), min(max(k, -n_rows), n_cols))
     return cast(apply("eq", shifted, columns), read_type(dtype))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gradwire.frontends.numpy import classes, ufuncs
-from gradwire.frontends.numpy.recording import (
+from gradwire.frontends.numpy.primitives import (
     ArrayLike,
     apply,
     array,
@@ -120,7 +120,7 @@ def imag(x: ArrayLike, /) -> Symbolic:
     x = array(x)
     if x._spec.dtype.is_complex:
         return x._view("imag")
-    return make(x._recorder, "full", shape=x.shape, dtype=x._spec.dtype)
+    return make(x._graph, "full", shape=x.shape, dtype=x._spec.dtype)
 
 
 def round(x: ArrayLike, /, decimals: int = 0) -> Symbolic:

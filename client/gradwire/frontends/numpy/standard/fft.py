@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gradwire.frontends.numpy.recording import (
+from gradwire.frontends.numpy.primitives import (
     ArrayLike,
     Axes,
     apply,
@@ -13,7 +13,7 @@ from gradwire.frontends.numpy.recording import (
     read_integers,
     read_type,
 )
-from gradwire.frontends.numpy.standard.inspection import journal_at
+from gradwire.frontends.numpy.standard.inspection import runtime_at
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
@@ -99,12 +99,12 @@ def _frequencies(bins: Symbolic, n: int, d: float, dtype: Any) -> Symbolic:
 
 
 def fftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Any = None) -> Symbolic:
-    centred = apply("sub", make(journal_at(device), "arange", count=n), n // 2)
+    centred = apply("sub", make(runtime_at(device), "arange", count=n), n // 2)
     return _frequencies(ifftshift(centred), n, d, dtype)
 
 
 def rfftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Any = None) -> Symbolic:
-    return _frequencies(make(journal_at(device), "arange", count=n // 2 + 1), n, d, dtype)
+    return _frequencies(make(runtime_at(device), "arange", count=n // 2 + 1), n, d, dtype)
 
 
 def _shifted(x: Symbolic, axes: Axes, direction: int) -> Symbolic:

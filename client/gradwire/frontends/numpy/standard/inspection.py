@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy.standard.data_types import TYPES, isdtype
-from gradwire.graph.journal import Journal
+from gradwire.runtime.runtime import Runtime
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.limits import MAX_RANK
 
@@ -15,16 +15,16 @@ from gradwire_protos.limits import MAX_RANK
 class Device:
     """A client's server."""
 
-    journal: Journal
+    runtime: Runtime
 
     def __repr__(self) -> str:
-        return f"<gradwire device: {str(self.journal.keeper.connection.target) or 'a private server'}>"
+        return f"<gradwire device: {str(self.runtime.connection.target) or 'a private server'}>"
 
 
-def journal_at(device: Any) -> Journal:
+def runtime_at(device: Any) -> Runtime:
     if not isinstance(device, Device):
         raise InvalidArgument(f"device is {device!r}; expected an Array's .device, and remote.get downloads one")
-    return device.journal
+    return device.runtime
 
 
 @dataclass(frozen=True)

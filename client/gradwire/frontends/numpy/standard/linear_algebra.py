@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy import ufuncs
-from gradwire.frontends.numpy.recording import ArrayLike, apply, array, as_result, lifted, read_axes, reshaped
+from gradwire.frontends.numpy.primitives import ArrayLike, apply, array, as_result, lifted, read_axes, reshaped
 from gradwire.frontends.numpy.standard import elementwise, manipulation
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy import classes
-from gradwire.frontends.numpy.recording import (
+from gradwire.frontends.numpy.primitives import (
     ArrayLike,
     Axes,
     apply,
@@ -26,8 +26,9 @@ from gradwire.frontends.numpy.recording import (
     reshaped,
     type_of,
 )
-from gradwire.graph import strides, transfers
+from gradwire.graph import strides
 from gradwire.graph.symbolic import Symbolic
+from gradwire.runtime import transfers
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ops.common import broadcast
@@ -137,7 +138,7 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Symb
     if is_number(repeats) or isinstance(repeats, np.integer):
         spread = apply("expand", reshaped(x, (*before, length, 1, *after)), shape=(*before, length, repeats, *after))
         return apply("reshape", spread, shape=(*before, length * repeats, *after))
-    given = lift(x._recorder, repeats)
+    given = lift(x._graph, repeats)
     if given._spec.dtype.is_inexact and 0 not in given.shape:
         raise TypeError(f"repeat: repeats is {given._spec}; expected integers")
     each = apply("expand", cast(given, dtypes.INT64), shape=(length,))
@@ -147,7 +148,7 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Symb
         count, has_negative = np.broadcast_to(repeats, length).sum(), np.any(np.less(repeats, 0))
     if has_negative:
         raise InvalidArgument("repeat: repeats must not be negative")
-    turns = make(x._recorder, "arange", count=int(count))
+    turns = make(x._graph, "arange", count=int(count))
     return apply("index_select", x, apply("searchsorted", apply("cumsum", each, dim=0), turns, right=True), dim=axis)
 
 

@@ -1,7 +1,7 @@
 """Searching functions."""
 
 from gradwire.frontends.numpy import direct
-from gradwire.frontends.numpy.recording import (
+from gradwire.frontends.numpy.primitives import (
     ArrayLike,
     Axes,
     apply,
@@ -9,15 +9,15 @@ from gradwire.frontends.numpy.recording import (
     as_result,
     cast,
     comparable,
+    graph_of,
     is_number,
     lift,
     lifted,
     promoted,
-    recorder_of,
     reduce,
 )
-from gradwire.graph import transfers
 from gradwire.graph.symbolic import Symbolic
+from gradwire.runtime import transfers
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 
@@ -69,6 +69,6 @@ def _needs_no_promotion(x: ArrayLike, beside: ArrayLike) -> bool:
 def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Symbolic:
     if not _needs_no_promotion(*((x1, x2) if is_number(x1) else (x2, x1))):
         x1, x2 = promoted(x1, x2, beside=condition)
-    if not is_number(condition) and (journal := direct.journal_for((condition, x1, x2))):
-        return direct.record(journal, direct.WHERE, (cast(condition, dtypes.BOOL), x1, x2))
-    return apply("where", cast(lift(recorder_of((condition, x1, x2)), condition), dtypes.BOOL), x1, x2)
+    if not is_number(condition) and (runtime := direct.runtime_for((condition, x1, x2))):
+        return direct.record(runtime, direct.WHERE, (cast(condition, dtypes.BOOL), x1, x2))
+    return apply("where", cast(lift(graph_of((condition, x1, x2)), condition), dtypes.BOOL), x1, x2)

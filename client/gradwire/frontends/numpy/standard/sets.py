@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gradwire.frontends.numpy.recording import ArrayLike, apply, array, reshaped
+from gradwire.frontends.numpy.primitives import ArrayLike, apply, array, reshaped
 from gradwire.frontends.numpy.standard import elementwise, searching, sorting, utility
 from gradwire.graph.symbolic import Symbolic
 

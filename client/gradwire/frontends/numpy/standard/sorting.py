@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gradwire.frontends.numpy.recording import ArrayLike, apply, array, comparable, flat_unless, from_comparable
+from gradwire.frontends.numpy.primitives import ArrayLike, apply, array, comparable, flat_unless, from_comparable
 from gradwire.graph.symbolic import Symbolic
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from math import prod as product
 from typing import Any
 
-from gradwire.frontends.numpy.recording import (
+from gradwire.frontends.numpy.primitives import (
     ArrayLike,
     Axes,
     apply,

@@ -1,6 +1,6 @@
 """Utility functions."""
 
-from gradwire.frontends.numpy.recording import ArrayLike, Axes, along, array, as_result, lift, read_axis, reduce
+from gradwire.frontends.numpy.primitives import ArrayLike, Axes, along, array, as_result, lift, read_axis, reduce
 from gradwire.frontends.numpy.standard import elementwise, manipulation
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
@@ -22,7 +22,7 @@ def diff(x: ArrayLike, /, n: int = 1, axis: int = -1, prepend: ArrayLike = None,
         raise InvalidArgument(f"diff: n is {n}; expected 0 or more")
     if n and (prepend is not None or append is not None):
         edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-        parts = [lift(x._recorder, part) for part in (prepend, x, append) if part is not None]
+        parts = [lift(x._graph, part) for part in (prepend, x, append) if part is not None]
         x = manipulation.concat([part if part.ndim else manipulation.broadcast_to(part, edge) for part in parts], axis)
     difference = elementwise.not_equal if x._spec.dtype is dtypes.BOOL else elementwise.subtract
     for _ in range(min(n, x.shape[axis])):

@@ -5,7 +5,7 @@ device with torch, so that happens only once a program uses it.
 """
 
 from gradwire.frontends.torch.device import dispatch, encoder, moving, optimizers, sparse
-from gradwire.frontends.torch.device.moving import held_by, local_form, put
+from gradwire.frontends.torch.device.moving import held_by, local_form, map_tensors, put
 from gradwire.frontends.torch.device.names import device_of
 
 dispatch.install()
@@ -14,4 +14,4 @@ moving.install()
 optimizers.install()
 encoder.install()
 
-__all__ = ["device_of", "held_by", "local_form", "put"]
+__all__ = ["device_of", "held_by", "local_form", "map_tensors", "put"]

@@ -187,7 +187,7 @@ def under_lock(op: Op, handler: Handler) -> Handler:
         target = target[0] if type(target) is list and target else target
         if not isinstance(target, DeviceTensor):
             return handler(*args, **kwargs)
-        with target._held._cell.ref.recorder.lock:  # type: ignore[attr-defined]
+        with target._held._cell.ref.graph.lock:
             result = handler(*args, **kwargs)
         for position in lists:
             torch.autograd.graph.increment_version(args[position])

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device import private
-from gradwire.frontends.torch.device.recording import journal_among, node_on, ref_of
+from gradwire.frontends.torch.device.recording import node_of, ref_of, runtime_among
 from gradwire.frontends.torch.device.tensor import SparseTensor, wrap, wrap_as_csc
 from gradwire.graph import sites
-from gradwire.graph.journal import Journal
-from gradwire.graph.values import Ref
+from gradwire.graph.refs import Ref
+from gradwire.runtime.runtime import Runtime
 from gradwire_protos.ir.attributes import Params
 from gradwire_protos.ir.program import Apply, Program, gradient_of, program_of, read_by_backward
 from gradwire_protos.ir.spec import Layout, Spec
@@ -24,12 +24,12 @@ from gradwire_protos.ops import OPS
 _WITH_VALUES = Apply(OPS["sparse.with_values"], (), Params.of({}))
 
 
-def _record(journal: Journal, program: Program, operands: Sequence[Any], as_csc: bool) -> tuple[Tensor, ...]:
-    refs = [ref_of(journal, x) for x in operands]
+def _record(runtime: Runtime, program: Program, operands: Sequence[Any], as_csc: bool) -> tuple[Tensor, ...]:
+    refs = [ref_of(runtime, x) for x in operands]
     if node := program.sole_node():
-        results = journal.record(node.with_inputs(()), refs, sites.caller())
+        results = runtime.record(node.with_inputs(()), refs, sites.caller())
         return tuple([(wrap_as_csc if as_csc and x.value.spec.layout is Layout.CSR else wrap)(x) for x in results])
-    return tuple(map(wrap, journal.inline(program, refs, [sites.caller()] * len(program.nodes))))
+    return tuple(map(wrap, runtime.inline(program, refs, [sites.caller()] * len(program.nodes))))
 
 
 @lru_cache(256)
@@ -47,16 +47,16 @@ def _by_values(program: Program, sparse: tuple[int, ...]) -> Program:
     return Program(arity + count, (*joined, *nodes), tuple(map(renumbered, program.outputs)))
 
 
-def _stand_in(journal: Journal, spec: Spec) -> Ref:
+def _stand_in(runtime: Runtime, spec: Spec) -> Ref:
     """For a dense operand whose values backward does not read. It takes no memory."""
-    return journal.op("expand", journal.op("full", dtype=spec.dtype), shape=spec.shape)
+    return runtime.op("expand", runtime.op("full", dtype=spec.dtype), shape=spec.shape)
 
 
 class _Call(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, journal: Journal, program: Program, as_csc: bool, *operands: Any) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, runtime: Runtime, program: Program, as_csc: bool, *operands: Any) -> tuple[Tensor, ...]:
         wanted = [position for position, is_needed in enumerate(ctx.needs_input_grad[3:]) if is_needed]
-        refs = [ref_of(journal, x) for x in operands]
+        refs = [ref_of(runtime, x) for x in operands]
         read = read_by_backward(program, wanted, ())
         # The gradient of a sparse operand may be taken by way of its values, in a program that reads every operand.
         is_by_values = any(isinstance(operands[position], SparseTensor) for position in wanted)
@@ -68,23 +68,23 @@ class _Call(torch.autograd.Function):
             for i, ref in enumerate(refs)
             if i not in ctx.saved
         }
-        ctx.journal, ctx.program, ctx.wanted = journal, program, wanted
+        ctx.runtime, ctx.program, ctx.wanted = runtime, program, wanted
         ctx.set_materialize_grads(False)
-        results = _record(journal, program, refs, as_csc)
+        results = _record(runtime, program, refs, as_csc)
         ctx.patterns = {i: x.detach() for i, x in enumerate(results) if isinstance(x, SparseTensor)}
         return results
 
     @staticmethod
     @private.never_compiled
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        journal, program = ctx.journal, ctx.program
+        runtime, program = ctx.runtime, ctx.program
         found: list[Tensor | None] = [None] * program.arity
         cotangents = {i: _on_pattern(each, ctx.patterns.get(i)) for i, each in enumerate(given) if each is not None}
         if not cotangents:
             return None, None, None, *found
         known = {**ctx.others, **dict(zip(ctx.saved, ctx.saved_tensors, strict=True))}
         operands: list[Any] = [
-            _stand_in(journal, x) if isinstance(x := known[i], Spec) else x for i in range(program.arity)
+            _stand_in(runtime, x) if isinstance(x := known[i], Spec) else x for i in range(program.arity)
         ]
         sparse = tuple([position for position in ctx.wanted if isinstance(operands[position], SparseTensor)])
         # The server can differentiate by a sparse operand only if its spec counts its entries exactly.
@@ -93,7 +93,7 @@ class _Call(torch.autograd.Function):
         operands = [x.detach() if position in uncounted else x for position, x in enumerate(operands)]
         wanted = [program.arity + uncounted.index(i) if i in uncounted else i for i in ctx.wanted]
         backward = gradient_of(_by_values(program, uncounted) if uncounted else program, wanted, list(cotangents))
-        gradients = call_program(journal, backward, [*operands, *values, *cotangents.values()])
+        gradients = call_program(runtime, backward, [*operands, *values, *cotangents.values()])
         for position, gradient in zip(ctx.wanted, gradients, strict=True):
             if position in sparse:
                 gradient = _sparse_gradient(known[position], gradient)
@@ -121,18 +121,18 @@ def _on_pattern(cotangent: Tensor, result: Tensor | None) -> Tensor:
 
 
 def call_program(
-    journal: Journal, program: Program, operands: Sequence[Any], as_csc: bool = False
+    runtime: Runtime, program: Program, operands: Sequence[Any], as_csc: bool = False
 ) -> tuple[Tensor, ...]:
-    """Operands are tensors, numbers, or values of the journal. `as_csc` is for the CSR result of a single op."""
+    """Operands are tensors, numbers, or values of the runtime. `as_csc` is for the CSR result of a single op."""
     with private.without_torch_function():
         is_recorded = torch.is_grad_enabled() and private.is_autograd_on()
         if is_recorded and any(isinstance(x, Tensor) and x.requires_grad for x in operands):
-            results: tuple[Tensor, ...] = _Call.apply(journal, program, as_csc, *operands)
+            results: tuple[Tensor, ...] = _Call.apply(runtime, program, as_csc, *operands)
             return results
-        return _record(journal, program, operands, as_csc)
+        return _record(runtime, program, operands, as_csc)
 
 
 def call(name: str, /, *operands: Any, as_csc: bool = False, **attributes: Any) -> Tensor:
-    journal = journal_among(operands)
-    node = node_on(name, [ref_of(journal, x) for x in operands], attributes)
-    return call_program(journal, program_of(node.with_inputs(tuple(range(len(operands))))), operands, as_csc)[0]
+    runtime = runtime_among(operands)
+    node = node_of(name, [ref_of(runtime, x) for x in operands], attributes)
+    return call_program(runtime, program_of(node.with_inputs(tuple(range(len(operands))))), operands, as_csc)[0]

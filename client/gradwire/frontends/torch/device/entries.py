@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from gradwire.graph.refs import Ref
 from gradwire.graph.symbolic import Symbolic
-from gradwire.graph.values import Ref
 
 
 class Count(NamedTuple):
@@ -78,22 +78,22 @@ class Entries(Symbolic):
 
     def _ref(self) -> Ref:
         if self.parts is not None:
-            with self._recorder.journal.lock:
+            with self._graph.lock:
                 if (versions := [part.version for part in self.parts]) != self._versions:
                     self.assemble(has_same_index=versions[:-1] == self._versions[:-1])
         return self._cell.ref
 
     def assemble(self, *, has_same_index: bool) -> None:
         assert self.parts is not None
-        journal, old, shape = self._recorder, self._cell.ref.value, self.shape
+        runtime, old, shape = self._graph, self._cell.ref.value, self.shape
         tensors = [part.tensor() for part in self.parts]
         refs = [x._held._ref() for x in tensors]
         if len(refs) == 2:
-            ref = journal.op("coo", *refs, shape=shape)
+            ref = runtime.op("coo", *refs, shape=shape)
         else:
-            flat = [journal.op("reshape", x, shape=(prod(x.value.spec.shape),)) if len(shape) > 2 else x for x in refs]
-            ref = journal.op("csr", *flat, shape=(*shape[:-2], shape[-1], shape[-2]) if self.is_csc else shape)
-            ref = journal.op("transpose", ref, dim0=-2, dim1=-1) if self.is_csc else ref
+            flat = [runtime.op("reshape", x, shape=(prod(x.value.spec.shape),)) if len(shape) > 2 else x for x in refs]
+            ref = runtime.op("csr", *flat, shape=(*shape[:-2], shape[-1], shape[-2]) if self.is_csc else shape)
+            ref = runtime.op("transpose", ref, dim0=-2, dim1=-1) if self.is_csc else ref
         if has_same_index:
             ref.value.counted = old.counted
         self._cell.write(ref)

@@ -7,40 +7,40 @@ from torch import Tensor
 
 from gradwire.frontends.torch import torch_dense
 from gradwire.frontends.torch.device.differentiable import call, call_program
-from gradwire.frontends.torch.device.recording import journal_among
+from gradwire.frontends.torch.device.recording import runtime_among
 from gradwire.frontends.torch.device.tensor import DeviceTensor
-from gradwire.graph.journal import Journal
 from gradwire.graph.symbolic import NotLocal
 from gradwire.local.library import Home
 from gradwire.local.operand import Kind, Operand
 from gradwire.local.pattern import Pattern
 from gradwire.local.readers import Reader
+from gradwire.runtime.runtime import Runtime
 from gradwire.transport.connection import Connection
 from gradwire_protos.ir.indices import Array
 from gradwire_protos.ir.program import Program
 from gradwire_protos.ir.spec import Layout
 
 
-def _assembled(journal: Journal, operand: Operand, pattern: Pattern) -> Tensor:
+def _assembled(runtime: Runtime, operand: Operand, pattern: Pattern) -> Tensor:
     """The sparse tensor for a `Coo` or `Csr` whose indices are local and whose values are on the device."""
-    index = [journal.lift(part)._ref() for part in pattern.index]
+    index = [runtime.lift(part)._ref() for part in pattern.index]
     made = call("coo" if pattern.layout is Layout.COO else "csr", *index, operand.values, shape=operand.spec.shape)
     assert isinstance(made, DeviceTensor)
     made._held._ref().value.counted = pattern
     return made
 
 
-def _on_server(journal: Journal, operand: Operand, device: str) -> Any:
+def _on_server(runtime: Runtime, operand: Operand, device: str) -> Any:
     if isinstance(operand.values, DeviceTensor):
-        return operand.values if operand.pattern is None else _assembled(journal, operand, operand.pattern)
+        return operand.values if operand.pattern is None else _assembled(runtime, operand, operand.pattern)
     if operand.requires_grad and not operand.spec.is_sparse:
         return operand.values.to(device)
-    return journal.lift(operand)._ref()
+    return runtime.lift(operand)._ref()
 
 
 def _record(connection: Connection, program: Program, operands: Sequence[Operand], home: Home) -> list[Operand]:
-    journal = journal_among([operand.values for operand in operands])
-    results = call_program(journal, program, [_on_server(journal, operand, home.device) for operand in operands])
+    runtime = runtime_among([operand.values for operand in operands])
+    results = call_program(runtime, program, [_on_server(runtime, operand, home.device) for operand in operands])
     return [_to_operand(result) for result in results]
 
 

@@ -17,9 +17,9 @@ from gradwire.frontends.torch.device import optimizers, private, transfer
 from gradwire.frontends.torch.device.names import device_of
 from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor, alike
 from gradwire.frontends.torch.torch_sparse import TrainableCsr
-from gradwire.graph.journal import Journal
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import trees
+from gradwire.runtime.runtime import Runtime
 from gradwire_protos.errors import InvalidArgument
 
 Convert = Callable[[Tensor], Tensor]
@@ -143,11 +143,11 @@ class _Put:
         return x
 
 
-def put(journal: Journal, objects: Sequence[Any]) -> list[Any]:
+def put(runtime: Runtime, objects: Sequence[Any]) -> list[Any]:
     modules = [x for x in objects if isinstance(x, Module)]
     for module in modules:
         _check_local_only(module)
-    mover = _Put(device_of(journal), modules)
+    mover = _Put(device_of(runtime), modules)
     for x in objects:
         if isinstance(x, Optimizer):
             for parameter in optimizers.parameters_of(x):
@@ -167,16 +167,15 @@ def held_by(x: Any) -> list[Symbolic]:
     return [held for tensor in _device_tensors(x) for held in transfer.held_by(tensor)]
 
 
-def local_form(x: Any, found: Mapping[int, Tensor], memo: dict[int, Any]) -> Any:
-    """`found` has the data of what `held_by` gave, by id. A module or an optimizer is copied, and so also stays."""
+def local_form(x: DeviceTensor, found: Mapping[int, Tensor]) -> Tensor:
+    """`found` has the data of what `held_by` gave, by id."""
+    return transfer.local_form(x, [found[id(held)] for held in transfer.held_by(x)])
 
-    def local(tensor: Any) -> Any:
-        if not isinstance(tensor, DeviceTensor):
-            return tensor
-        return transfer.local_form(tensor, [found[id(held)] for held in transfer.held_by(tensor)])
 
+def map_tensors(function: Convert, x: Any, memo: dict[int, Any]) -> Any:
+    """A module or an optimizer is copied, and so also stays."""
     if isinstance(x, Tensor | PackedSequence):
-        return trees.map_leaves(local, x)
+        return trees.map_leaves(lambda each: function(each) if isinstance(each, DeviceTensor) else each, x)
     tensors = _device_tensors(x)
-    memo.update({id(tensor): alike(local(tensor), tensor) for tensor in tensors if id(tensor) not in memo})
+    memo.update({id(tensor): alike(function(tensor), tensor) for tensor in tensors if id(tensor) not in memo})
     return copy.deepcopy(x, memo) if tensors else x

@@ -1,22 +1,26 @@
-"""Keeps optimizers in step with tensors that move. It runs ahead of each step of any optimizer."""
+"""Runs around each step of any optimizer: keeps its state with tensors that move, and makes the step all or nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
 from torch import Tensor
 from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
+from gradwire.frontends.torch.device.tensor import DeviceTensor
+from gradwire.graph.refs import Write
 from gradwire.local import trees
+from gradwire.runtime.rollback import Transaction
 
 # The optimizers whose state has been looked at since a parameter last moved.
 _settled: WeakKeyDictionary[Optimizer, None] = WeakKeyDictionary()
 _has_anything_moved = False
 # For each trainable leaf that `put` has copied, that copy.
 _copies = WeakIdKeyDictionary()
+_steps: WeakKeyDictionary[Optimizer, "_Step"] = WeakKeyDictionary()
 
 
 def note_move() -> None:
@@ -48,6 +52,37 @@ def move_state(optimizer: Optimizer) -> None:
     _settled[optimizer] = None
 
 
+class _Step:
+    """What a step may change, as it was before. If any of it fails, the whole step is undone, as if it had not run."""
+
+    def __init__(self, optimizer: Optimizer, parameters: list[DeviceTensor]) -> None:
+        self.runtime = parameters[0]._runtime
+        state = {
+            parameter: optimizer.state[parameter].copy() for parameter in parameters if parameter in optimizer.state
+        }
+        tensors = [x for own in state.values() for x in own.values() if isinstance(x, Tensor)]
+        # Counts of steps stay on the CPU, and change in place.
+        counts = [(x, x.item()) for x in tensors if not isinstance(x, DeviceTensor) and not x.ndim]
+        cells = [x._held._cell for x in (*parameters, *tensors) if type(x) is DeviceTensor]
+        self.before = {cell: cell.ref for cell in cells if cell.ref.graph is self.runtime}
+        self.transaction = Transaction(ref(optimizer), partial(_restore, ref(optimizer), state, counts))
+        self.runtime.writes.append(self.transaction)
+
+    def end(self) -> None:
+        changed = [(cell, old) for cell, old in self.before.items() if cell.ref is not old]
+        self.transaction.writes = [Write(ref(cell), old.value, cell.ref.value) for cell, old in changed]
+        self.runtime.writes.append(self.transaction)
+
+
+def _restore(known: Callable[[], Optimizer | None], state: dict[Any, Any], counts: list[tuple[Tensor, Any]]) -> None:
+    if optimizer := known():
+        for parameter in [x for x in optimizer.state if isinstance(x, DeviceTensor)]:
+            del optimizer.state[parameter]
+        optimizer.state.update({parameter: own.copy() for parameter, own in state.items()})
+        for count, number in counts:
+            count.fill_(number)
+
+
 def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
     if _has_anything_moved and optimizer not in _settled:
         move_state(optimizer)
@@ -57,7 +92,18 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
                 "this optimizer has a tensor that remote.put has copied, and only the copy gets gradients; "
                 "make the optimizer after the put, or put the two together: remote.put((x, optimizer))"
             )
+    if parameters := [x for x in parameters_of(optimizer) if isinstance(x, DeviceTensor)]:
+        _steps[optimizer] = _Step(optimizer, parameters)
+
+
+def _after_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+    if step := _steps.pop(optimizer, None):
+        step.end()
+        # The old values must be out of reach before the step is sent, or the server would keep them.
+        step.before.clear()
+        step.runtime.end_step()
 
 
 def install() -> None:
     register_optimizer_step_pre_hook(_before_step)
+    register_optimizer_step_post_hook(_after_step)

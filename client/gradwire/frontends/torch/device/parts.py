@@ -8,7 +8,7 @@ from torch import Tensor
 from gradwire.frontends.torch.device.entries import Entries, Part
 from gradwire.frontends.torch.device.recording import run
 from gradwire.frontends.torch.device.tensor import SparseTensor, wrap
-from gradwire.graph.values import Ref
+from gradwire.graph.refs import Ref
 from gradwire_protos.ir.spec import Layout
 
 
@@ -45,7 +45,7 @@ def _sorted_parts(ref: Ref, is_csc: bool, index_type: torch.dtype) -> list[Part]
 def parts_of(x: Tensor) -> Sequence[Part]:
     assert isinstance(x, SparseTensor)
     entries = x._held
-    with x._journal.lock:
+    with x._runtime.lock:
         if entries.parts is None:
             index_type = torch.int64 if entries._kind.wide_index else torch.int32
             entries.list_in(_sorted_parts(entries._ref(), entries.is_csc, index_type), is_sorted=True)

@@ -9,88 +9,66 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device.geometry import Geometry, elementwise_strides
-from gradwire.frontends.torch.device.names import device_of, journal_of
-from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor, laid_out, view_of, wrap
+from gradwire.frontends.torch.device.names import device_of, runtime_of
+from gradwire.frontends.torch.device.tensor import DeviceTensor, laid_out, view_of, wrap
 from gradwire.frontends.torch.torch_dense import LIBRARY
 from gradwire.graph import sites
-from gradwire.graph.arguments import node_for
-from gradwire.graph.journal import Journal
-from gradwire.graph.values import Cell, Ref
+from gradwire.graph.refs import Cell, Ref, node_on
 from gradwire.graph.views import View
+from gradwire.runtime.runtime import Runtime
 from gradwire_protos.ir.program import Apply, Vjp, program_of
 from gradwire_protos.ops import OPS
 
 T = TypeVar("T")
 
-_REMEMBERED_NODES = 4096
-# On dense operands, an op's node depends only on its name, its attributes and torch's default type.
-_dense_nodes: dict[tuple[str, str, torch.dtype], Apply] = {}
 _remembered: WeakKeyDictionary[Ref, dict[Hashable, Any]] = WeakKeyDictionary()
 
 
-def journal_among(operands: Sequence[Any]) -> Journal:
+def runtime_among(operands: Sequence[Any]) -> Runtime:
     for x in operands:
         if isinstance(x, DeviceTensor):
-            return x._held._cell.ref.recorder  # type: ignore[return-value]
+            return x._held._cell.ref.graph  # type: ignore[return-value]
     raise RuntimeError("expected all tensors to be on one device, but only some are on the server; use remote.put")
 
 
-def ref_of(journal: Journal, x: Any) -> Ref:
+def ref_of(runtime: Runtime, x: Any) -> Ref:
     if isinstance(x, DeviceTensor):
-        return journal.own(x._held._ref())
+        return runtime.own(x._held._ref())
     if not isinstance(x, Tensor):
-        return journal.own(x) if type(x) is Ref else journal.lift_number(x)._cell.ref
+        return runtime.own(x) if type(x) is Ref else runtime.lift_number(x)._cell.ref
     # As with CUDA, only a CPU tensor without dims may stand beside those of the device.
     if x.ndim or not x.is_cpu:
         raise RuntimeError(
-            f"expected all tensors to be on one device, but found {device_of(journal)} and {x.device}; "
+            f"expected all tensors to be on one device, but found {device_of(runtime)} and {x.device}; "
             "move them with remote.put or .to(remote.device)"
         )
-    return journal.lift(x.detach())._ref()
+    return runtime.lift(x.detach())._ref()
 
 
-def node_on(name: str, refs: Sequence[Ref], attributes: Mapping[str, Any]) -> Apply:
-    if attributes:
-        # Tuples let the node be remembered.
-        attributes = {key: tuple(value) if type(value) is list else value for key, value in attributes.items()}
-    specs, prefers_double = [ref.value.spec for ref in refs], torch.get_default_dtype() is torch.float64
-    return node_for(OPS[name], specs, attributes, prefers_double, lambda: refs[0].recorder.count_entries(refs[0]))
+def node_of(name: str, refs: Sequence[Ref], attributes: Mapping[str, Any]) -> Apply:
+    return node_on(OPS[name], refs, attributes, torch.get_default_dtype() is torch.float64)
 
 
-def _dense_node(name: str, refs: Sequence[Ref], attributes: Mapping[str, Any]) -> Apply:
-    # Unlike equality, `repr` tells 1 from 1.0 and True, and 0.0 from -0.0.
-    key = name, repr(attributes) if attributes else "", torch.get_default_dtype()
-    node = _dense_nodes.get(key)
-    if node is None:
-        if len(_dense_nodes) >= _REMEMBERED_NODES:
-            _dense_nodes.clear()
-        node = _dense_nodes[key] = node_on(name, refs, attributes)
-    return node
-
-
-def record(journal: Journal, name: str, operands: Sequence[Any], attributes: Mapping[str, Any]) -> list[Ref]:
-    refs, is_dense = [], True
+def record(runtime: Runtime, name: str, operands: Sequence[Any], attributes: Mapping[str, Any]) -> list[Ref]:
+    refs = []
     for x in operands:
         # This is the path of nearly every operand, and spares it three calls.
-        if type(x) is DeviceTensor and not (held := x._held)._views and (ref := held._cell.ref).recorder is journal:
-            refs.append(ref)
-        else:
-            refs.append(ref_of(journal, x))
-            is_dense = is_dense and type(x) is not SparseTensor
-    return journal.record((_dense_node if is_dense else node_on)(name, refs, attributes), refs, sites.caller())
+        is_plain = type(x) is DeviceTensor and not (held := x._held)._views and (ref := held._cell.ref).graph is runtime
+        refs.append(ref if is_plain else ref_of(runtime, x))
+    return runtime.record(node_of(name, refs, attributes), refs, sites.caller())
 
 
 def run(name: str, /, *operands: Any, **attributes: Any) -> Tensor:
-    return wrap(record(journal_among(operands), name, operands, attributes)[0])
+    return wrap(record(runtime_among(operands), name, operands, attributes)[0])
 
 
 def run_all(name: str, /, *operands: Any, **attributes: Any) -> tuple[Tensor, ...]:
-    return tuple(map(wrap, record(journal_among(operands), name, operands, attributes)))
+    return tuple(map(wrap, record(runtime_among(operands), name, operands, attributes)))
 
 
 def make(device: torch.device, name: str, /, *operands: Any, **attributes: Any) -> Tensor:
     """For an op that may have no tensor among its operands."""
-    return wrap(record(journal_of(device), name, operands, attributes)[0])
+    return wrap(record(runtime_of(device), name, operands, attributes)[0])
 
 
 def _unpermuted(operands: Sequence[Any], views: tuple[View, ...]) -> list[Any] | None:
@@ -109,19 +87,19 @@ def _unpermuted(operands: Sequence[Any], views: tuple[View, ...]) -> list[Any] |
 
 def pointwise(name: str, /, *operands: Any, **attributes: Any) -> Tensor:
     """The result lies in memory as it would in torch, so the same calls to `view` work on it."""
-    journal = journal_among(operands)
+    runtime = runtime_among(operands)
     for x in operands:
         if type(x) is DeviceTensor and x._geometry and not x.is_contiguous():
             break
     else:
-        return wrap(record(journal, name, operands, attributes)[0])
+        return wrap(record(runtime, name, operands, attributes)[0])
     if unpermuted := _unpermuted(operands, x._held._views):
-        (ref,) = record(journal, name, unpermuted, attributes)
+        (ref,) = record(runtime, name, unpermuted, attributes)
         if ref.value.spec.shape == x._memory_spec().shape:
             return view_of(
                 Cell(ref), Geometry(tuple(x.shape), x.stride(), 0, LIBRARY.native_type(ref.value.spec.dtype))
             )
-    result = wrap(record(journal, name, operands, attributes)[0])
+    result = wrap(record(runtime, name, operands, attributes)[0])
     layouts = tuple([(x.shape, x.stride()) for x in operands if isinstance(x, Tensor)])
     return laid_out(result, elementwise_strides(result.shape, layouts))
 
@@ -147,10 +125,10 @@ def gradients(
     """
     found: list[Tensor | None] = [None] * len(operands)
     if wanted:
-        journal = journal_among((cotangent, *operands))
-        refs = [ref_of(journal, x) for x in (*operands, *saved, cotangent)]
-        node = _vjp(_dense_node(name, refs[: len(operands)], attributes), len(operands), tuple(wanted), bool(saved))
-        for position, ref in zip(wanted, journal.record(node, refs, sites.caller()), strict=True):
+        runtime = runtime_among((cotangent, *operands))
+        refs = [ref_of(runtime, x) for x in (*operands, *saved, cotangent)]
+        node = _vjp(node_of(name, refs[: len(operands)], attributes), len(operands), tuple(wanted), bool(saved))
+        for position, ref in zip(wanted, runtime.record(node, refs, sites.caller()), strict=True):
             found[position] = wrap(ref)
     return found
 

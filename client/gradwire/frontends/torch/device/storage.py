@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary, ref
 from torch import Tensor, UntypedStorage
 
 from gradwire.frontends.torch.device import private
-from gradwire.graph.values import Cell
+from gradwire.graph.refs import Cell
 
 # No process has memory there, so that code which follows such an address cannot read or write anything.
 _FIRST_ADDRESS = 1 << 62

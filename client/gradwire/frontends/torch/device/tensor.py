@@ -13,13 +13,13 @@ from gradwire.frontends.torch.device.entries import Entries
 from gradwire.frontends.torch.device.geometry import Geometry
 from gradwire.frontends.torch.device.names import device_of
 from gradwire.frontends.torch.torch_dense import NATIVE_TYPES
-from gradwire.graph.journal import Journal
-from gradwire.graph.strides import row_major
+from gradwire.graph.refs import Cell, Ref
+from gradwire.graph.strides import memory_order, row_major
 from gradwire.graph.symbolic import Symbolic
-from gradwire.graph.values import Cell, Ref
 from gradwire.graph.views import View
 from gradwire.local.library import Home
 from gradwire.local.operand import Kind
+from gradwire.runtime.runtime import Runtime
 from gradwire_protos.ir.spec import Layout, Shape, Spec
 
 # Reading a value gives a local torch tensor of one of these kinds.
@@ -44,8 +44,9 @@ class DeviceTensor(Tensor):
         return self._held._spec
 
     @property
-    def _journal(self) -> Journal:
-        return self._held._recorder.journal
+    def _runtime(self) -> Runtime:
+        runtime: Runtime = self._held._graph.runtime
+        return runtime
 
     def _memory_spec(self) -> Spec:
         return self._held._cell.ref.value.spec
@@ -55,7 +56,7 @@ class DeviceTensor(Tensor):
         assert isinstance(source, DeviceTensor)
         held = self._held
         if not held._views:
-            held._cell.write(self._journal.own(source._held._ref()))
+            held._cell.write(self._runtime.own(source._held._ref()))
         else:
             if self.numel():
                 check_unexpanded(self)
@@ -170,7 +171,7 @@ class SparseTensor(DeviceTensor):
 
     def count_distinct(self) -> int:
         """The number of entries, which takes a round trip if it depends on data that has not been seen."""
-        return self._journal.count_entries(self._held._ref())
+        return self._held._ref().count_distinct()
 
     def untyped_storage(self) -> NoReturn:
         raise NotImplementedError("a sparse tensor has no storage of its own; its values have one")
@@ -210,7 +211,7 @@ def wrap(ref: Ref) -> DeviceTensor:
     spec = ref.value.spec
     if spec.layout is not Layout.DENSE:
         return wrap_sparse(Entries._of(Cell(ref), SPARSE))
-    dtype, device = NATIVE_TYPES[spec.dtype], device_of(ref.recorder)  # type: ignore[arg-type]
+    dtype, device = NATIVE_TYPES[spec.dtype], device_of(ref.graph)  # type: ignore[arg-type]
     made: DeviceTensor = private.dense_wrapper(DeviceTensor, spec.shape, None, None, None, dtype, _STRIDED, device)
     made._held = Symbolic._of(Cell(ref), DENSE)
     return made
@@ -219,7 +220,7 @@ def wrap(ref: Ref) -> DeviceTensor:
 def wrap_sparse(held: Entries) -> SparseTensor:
     spec = held._spec
     form = held.layout, spec.shape, spec.sparse_dim, NATIVE_TYPES[spec.dtype]
-    made = private.sparse_wrapper(SparseTensor, device_of(held._recorder.journal), *form)
+    made = private.sparse_wrapper(SparseTensor, device_of(held._graph.runtime), *form)
     made._held = held
     return made
 
@@ -245,7 +246,7 @@ class ViewPlan(NamedTuple):
 def planned_view(cell: Cell, plan: ViewPlan) -> DeviceTensor:
     view, chain, nbytes = plan
     shape, strides, offset, dtype, is_conj, is_neg = view
-    device = device_of(cell.ref.recorder)  # type: ignore[arg-type]
+    device = device_of(cell.ref.graph)  # type: ignore[arg-type]
     made: DeviceTensor = private.dense_wrapper(
         DeviceTensor, shape, strides, offset, None, dtype, _STRIDED, device, storage_size=nbytes
     )
@@ -267,8 +268,8 @@ def laid_out(x: Tensor, strides: Shape | None) -> DeviceTensor:
     if strides is None:
         return wrap(ref)
     shape = ref.value.spec.shape
-    order = geometry.memory_order(shape, strides)
-    stored = ref if list(order) == sorted(order) else ref.recorder.op("permute", ref, dims=order)
+    order = memory_order(shape, strides)
+    stored = ref if list(order) == sorted(order) else ref.graph.op("permute", ref, dims=order)
     made = view_of(Cell(stored), Geometry(shape, strides, 0, x.dtype))
     # The view's value is known to be `ref`, so ops read that directly, and the permutation may never have to run.
     made._held._viewed = (stored.value, ref.value)

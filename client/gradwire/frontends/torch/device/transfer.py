@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.entries import Entries, Part
-from gradwire.frontends.torch.device.names import journal_of
+from gradwire.frontends.torch.device.names import runtime_of
 from gradwire.frontends.torch.device.parts import has_own_order, parts_of
 from gradwire.frontends.torch.device.tensor import (
     SPARSE,
@@ -19,10 +19,10 @@ from gradwire.frontends.torch.device.tensor import (
     wrap,
     wrap_sparse,
 )
-from gradwire.graph import transfers
+from gradwire.graph.refs import Cell
 from gradwire.graph.symbolic import Symbolic
-from gradwire.graph.values import Cell
 from gradwire.local import readers
+from gradwire.runtime import transfers
 
 
 def _local_parts(x: Tensor) -> list[Tensor]:
@@ -33,8 +33,8 @@ def _local_parts(x: Tensor) -> list[Tensor]:
 
 
 def upload(x: Tensor, device: torch.device) -> Tensor:
-    journal, operand = journal_of(device), readers.to_operand(x.detach())
-    ref = journal.put(operand)
+    runtime, operand = runtime_of(device), readers.to_operand(x.detach())
+    ref = runtime.put(operand)
     if operand.pattern is None:
         return wrap(ref)
     entries = Entries._of(Cell(ref), SPARSE._replace(wide_index=operand.kind.wide_index))

@@ -11,7 +11,7 @@ from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.differentiable import call_program
 from gradwire.frontends.torch.device.lowerings.draws import new_seed
 from gradwire.frontends.torch.device.lowerings.table import allows_tf32, lowers, overload, positions_of
-from gradwire.frontends.torch.device.recording import journal_among, node_on, ref_of, run_all
+from gradwire.frontends.torch.device.recording import node_of, ref_of, run_all, runtime_among
 from gradwire.frontends.torch.device.tensor import DeviceTensor, laid_out, strides_like
 from gradwire_protos.ir.program import gradient_of, program_of
 from gradwire_protos.ops.common import broadcast
@@ -35,11 +35,11 @@ class _Attention(torch.autograd.Function):
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         *tensors, result, logsumexp = ctx.saved_tensors
         operands, wanted = [*tensors[:3], ctx.seed, *tensors[3:]], positions_of(ctx.needs_input_grad[1:])
-        journal = journal_among(operands)
-        node = node_on("attention", [ref_of(journal, x) for x in operands], ctx.attributes)
+        runtime = runtime_among(operands)
+        node = node_of("attention", [ref_of(runtime, x) for x in operands], ctx.attributes)
         program = gradient_of(program_of(node.with_inputs(tuple(range(len(operands))))), wanted, (0,), node.op.saves)
         # For a higher derivative, the server follows the operands and not the saved results.
-        found = call_program(journal, program, [*operands, result.detach(), logsumexp, cotangent])
+        found = call_program(runtime, program, [*operands, result.detach(), logsumexp, cotangent])
         by_position = dict(zip(wanted, found, strict=True))
         return None, *map(by_position.get, range(len(operands)))
 

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device import transfer
-from gradwire.frontends.torch.device.geometry import inverse
 from gradwire.frontends.torch.device.lowerings.table import (
     Ints,
     Operand,
@@ -18,6 +17,7 @@ from gradwire.frontends.torch.device.lowerings.table import (
     reshape,
 )
 from gradwire.frontends.torch.device.recording import remembered, run
+from gradwire.graph.views import inverse
 from gradwire_protos.ops.common import broadcast, wrap_dim
 
 Indices = Sequence[Tensor | None]

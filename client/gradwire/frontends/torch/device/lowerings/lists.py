@@ -10,9 +10,9 @@ from torch import Tensor
 
 from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.lowerings.table import lowers, overload
-from gradwire.frontends.torch.device.recording import journal_among, record
+from gradwire.frontends.torch.device.recording import record, runtime_among
 from gradwire.frontends.torch.device.tensor import DeviceTensor, view_of, wrap
-from gradwire.graph.values import Cell, Ref
+from gradwire.graph.refs import Cell, Ref
 
 Tensors = Sequence[Tensor]
 
@@ -85,10 +85,10 @@ def _foreach(function: str, in_place: bool, lists: Sequence[Tensors], last: Any 
         return None
     if isinstance(last, Tensor) and (function != "mul" or last.ndim or last.is_complex()):
         return None
-    journal, results = journal_among(targets), []
+    runtime, results = runtime_among(targets), []
     for chunk in chunks(len(targets)):
         operands = [*(x for row in rows for x in row[chunk]), *(factors[chunk] if is_per_tensor else factors)]
-        results += record(journal, "foreach", operands, {"function": function, "count": len(targets[chunk])})
+        results += record(runtime, "foreach", operands, {"function": function, "count": len(targets[chunk])})
     if not in_place:
         return list(map(_new, targets, rows[0], results))
     for written in zip(targets, rows[0], results, strict=True):
@@ -153,5 +153,5 @@ def norms(tensors: Tensors, p: float = 2, dtype: torch.dtype | None = None) -> l
     rows = in_memory_order([tensors]) if tensors and p in (1, 2, torch.inf) and dtype is None else None
     if rows is None or not all(x.numel() for x in tensors):
         return [torch.linalg.vector_norm(x, p, dtype=dtype) for x in tensors]
-    journal, parts = journal_among(tensors), [rows[0][chunk] for chunk in chunks(len(tensors))]
-    return [wrap(ref) for part in parts for ref in record(journal, "foreach_norm", part, {"count": len(part), "p": p})]
+    runtime, parts = runtime_among(tensors), [rows[0][chunk] for chunk in chunks(len(tensors))]
+    return [wrap(ref) for part in parts for ref in record(runtime, "foreach_norm", part, {"count": len(part), "p": p})]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gradwire.frontends.torch.device.lowerings.lists import Tensors, chunks, in_memory_order, write
 from gradwire.frontends.torch.device.lowerings.table import lowers
-from gradwire.frontends.torch.device.recording import journal_among, record
+from gradwire.frontends.torch.device.recording import record, runtime_among
 
 aten = torch.ops.aten
 
@@ -61,7 +61,7 @@ def _adam(
             "maximize": maximize,
             "is_decoupled": is_decoupled,
         }
-        results = record(journal_among(parameters), "fused_adam", [*operands, *settings], attributes)
+        results = record(runtime_among(parameters), "fused_adam", [*operands, *settings], attributes)
         for written in zip([x for row in state for x in row[chunk]], operands, results, strict=False):
             write(*written)
 

@@ -12,7 +12,7 @@ from gradwire.frontends.torch.device.lowerings.factories import constant
 from gradwire.frontends.torch.device.lowerings.table import Ints, cast, element, lowers, reshape
 from gradwire.frontends.torch.device.recording import gradient, remembered, run
 from gradwire.frontends.torch.device.tensor import DeviceTensor, view_of
-from gradwire.graph.values import Cell
+from gradwire.graph.refs import Cell
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ops.common import wrap_dim, wrap_dims
 

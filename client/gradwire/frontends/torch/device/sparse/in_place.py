@@ -46,7 +46,7 @@ def writing(op: Any, name: str, pure: Callable[..., Any]) -> Callable[..., Tenso
         is_scaled = name == "mul_" and not isinstance(args[0], SparseTensor)
         if name == "copy_" and args[0] is x:
             return x
-        with x._journal.lock:
+        with x._runtime.lock:
             result = _fitted(x, pure(x, *args, **kwargs))
             if is_coo and not is_on_values:
                 x._held = result._held

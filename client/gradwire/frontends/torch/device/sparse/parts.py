@@ -10,7 +10,7 @@ from gradwire.frontends.torch.device.parts import has_own_order, listed_like, pa
 from gradwire.frontends.torch.device.recording import run
 from gradwire.frontends.torch.device.sparse.table import PLAIN, handles
 from gradwire.frontends.torch.device.tensor import SparseTensor, wrap_sparse
-from gradwire.graph.values import Cell
+from gradwire.graph.refs import Cell
 
 _COO, _CSR, _CSC = torch.sparse_coo, torch.sparse_csr, torch.sparse_csc
 # For each accessor, the position of its part and the layouts that have it.
@@ -33,7 +33,7 @@ def _part(name: str, x: SparseTensor) -> Tensor:
     if name in ("indices", "values") and x.layout is _COO and not is_coalesced(x):
         raise RuntimeError(f"Cannot get {name} on an uncoalesced tensor, please call .coalesce() first")
     # A view shares its base's count of writes, which a tensor made in inference mode cannot do.
-    with torch.inference_mode(x.is_inference()), x._journal.lock:
+    with torch.inference_mode(x.is_inference()), x._runtime.lock:
         alias: Tensor = parts_of(x)[position].tensor()._alias()
     return alias
 
@@ -79,6 +79,6 @@ def clone(x: SparseTensor, memory_format: None = None) -> Tensor:
 
 handles("sparse_dim", "_dimI", table=PLAIN)(lambda x: x._spec.sparse_dim if x.is_sparse else 2)
 handles("dense_dim", "_dimV", table=PLAIN)(lambda x: x.ndim - x._spec.sparse_dim)
-handles("device", table=PLAIN)(lambda x: device_of(x._journal))
+handles("device", table=PLAIN)(lambda x: device_of(x._runtime))
 handles("is_nonzero", table=PLAIN)(lambda x: bool(run("is_nonzero", x)))
 handles("is_same_size", table=PLAIN)(lambda x, other: x.shape == other.shape)

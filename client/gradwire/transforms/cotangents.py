@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gradwire.graph.dispatch import Outputs
 from gradwire.graph.recorder import Recorder
+from gradwire.graph.refs import Ref
 from gradwire.graph.symbolic import Symbolic
-from gradwire.graph.values import Ref
 from gradwire.local import dense, matching, numpy_library, readers, trees
 from gradwire.local.library import Home
 from gradwire.local.operand import Operand
+from gradwire.transforms.dispatch import Outputs
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.spec import Spec
 

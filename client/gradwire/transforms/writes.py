@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from gradwire.graph import transfers
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import readers
+from gradwire.runtime import transfers
 from gradwire_protos.errors import InvalidArgument
 
 

@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire.containers import SparseContainer
-from gradwire.graph import assembly, recording, writes
-from gradwire.graph.journal import Journal
-from gradwire.graph.recorder import Recorder, current_trace
-from gradwire.graph.recording import Record
+from gradwire.graph import assembly, records
+from gradwire.graph.recorder import Recorder
+from gradwire.graph.records import Record
+from gradwire.graph.refs import Ref, current_trace
 from gradwire.graph.sites import Site
 from gradwire.graph.symbolic import Symbolic
-from gradwire.graph.values import Ref, Value
+from gradwire.graph.values import Value
 from gradwire.local import dense, matching, readers, torch_modes
 from gradwire.local.operand import Kind, Operand
+from gradwire.runtime.runtime import Runtime
+from gradwire.transforms import writes
 from gradwire_protos import limits
 from gradwire_protos.errors import InvalidArgument, LimitExceeded
 from gradwire_protos.ir.dtypes import Number
@@ -33,7 +35,7 @@ class Input:
     value: Value
     # What the caller passed.
     source: Any
-    # One of these two is set: the data, or a value of the enclosing trace or of the journal.
+    # One of these two is set: the data, or a value of the enclosing trace or of the runtime.
     operand: Operand | None = None
     outer: Ref | None = None
     # Of the operand's contents; None for what cannot change.
@@ -58,8 +60,8 @@ class Traced(NamedTuple):
 class Trace(Recorder):
     has_gradients = True
 
-    def __init__(self, journal: Journal, stand_in: type[Symbolic], parent: "Trace | None" = None) -> None:
-        self.journal = journal
+    def __init__(self, runtime: Runtime, stand_in: type[Symbolic], parent: "Trace | None" = None) -> None:
+        self.runtime, self.lock, self.writes = runtime, runtime.lock, []
         self.stand_in = stand_in
         self.parent = parent
         self.inputs: dict[Value, Input] = {}
@@ -98,7 +100,7 @@ class Trace(Recorder):
 
     def add_input(self, source: Any) -> Input:
         """A new input, even if the same tensor is one already."""
-        if self.parent or (isinstance(source, Symbolic) and isinstance(source._recorder, Journal)):
+        if self.parent or (isinstance(source, Symbolic) and isinstance(source._graph, Runtime)):
             outer = self.parent.lift(source) if self.parent else source
             ref = outer._ref()
             value = Value(ref.value.spec)
@@ -116,7 +118,7 @@ class Trace(Recorder):
         return added
 
     def lift(self, argument: Any) -> Symbolic:
-        if isinstance(argument, Symbolic) and argument._cell.ref.recorder is self:
+        if isinstance(argument, Symbolic) and argument._cell.ref.graph is self:
             return argument
         if isinstance(argument, SparseContainer) and argument._is_symbolic():
             return assembly.assemble(self, argument, self._data_of)
@@ -155,7 +157,7 @@ class Trace(Recorder):
                 f"the program's length is above the limit of {limits.MAX_PROGRAM_NODES} ops; "
                 "after remote.put, a loop of any length runs on the server"
             )
-        record = recording.new_record(node, operands, site)
+        record = records.new_record(node, operands, site)
         self._records.append(record)
         return [Ref(result, self) for result in record.results]
 
@@ -163,11 +165,9 @@ class Trace(Recorder):
         return value.ref() or Ref(value, self)
 
     def count_entries(self, ref: Ref) -> int:
-        if ref.value.counted is not None:
-            return ref.value.counted.count_distinct()
         given = self.inputs.get(ref.value)
         if given and given.outer:
-            return given.outer.recorder.count_entries(given.outer)
+            return given.outer.count_distinct()
         raise InvalidArgument(
             "sparse.values: only the server will know how many entries x has, so the result would have no shape; "
             "return x from the traced function and take its values there, or use sum or norm"
@@ -239,8 +239,8 @@ class Trace(Recorder):
     def finish(self, outputs: Sequence[Ref], required: Sequence[Input] = ()) -> Traced:
         """The program without what its outputs do not need."""
         values = [output.value for output in outputs]
-        records = recording.needed_for(self._records, values)
-        program, used = recording.to_program(records, values, [each.value for each in required])
+        needed = records.needed_for(self._records, values)
+        program, used = records.to_program(needed, values, [each.value for each in required])
         inputs = [self.inputs[value] for value in used]
         for each in inputs:
             if each.operand and each.fingerprint != _fingerprint(each.operand):
@@ -249,7 +249,7 @@ class Trace(Recorder):
                 )
         # Placeholders point back here, and the cycle would keep the operands alive until the next collection.
         self.inputs, self._by_source, self._records, self.written_as_data = {}, {}, [], set()
-        return Traced(program, inputs, [record.site for record in records])
+        return Traced(program, inputs, [record.site for record in needed])
 
 
 def _fingerprint(operand: Operand) -> Hashable | None:

@@ -1,7 +1,7 @@
-"""Indexing functions."""
+"""The standard's indexing functions, which come to subscripts."""
 
 from gradwire.frontends.numpy import subscripts
-from gradwire.frontends.numpy.recording import ArrayLike, cast, flat_unless, lifted, make, reshaped
+from gradwire.frontends.numpy.primitives import ArrayLike, cast, flat_unless, lifted, make, reshaped
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
@@ -20,7 +20,7 @@ def along_axis(x: Symbolic, indices: Symbolic, axis: int) -> tuple[Symbolic, ...
     if indices.ndim != x.ndim:
         raise InvalidArgument(f"indices has shape {indices.shape}; expected as many dims as shape {x.shape}")
     return tuple(
-        indices if d == axis else reshaped(make(x._recorder, "arange", count=length), (length, *[1] * (x.ndim - d - 1)))
+        indices if d == axis else reshaped(make(x._graph, "arange", count=length), (length, *[1] * (x.ndim - d - 1)))
         for d, length in enumerate(x.shape)
     )
 

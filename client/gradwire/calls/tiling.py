@@ -3,16 +3,20 @@
 Several are under way at once, so uploads, kernels and downloads overlap. Each is retried by itself.
 """
 
+import errno
+import mmap
+import os
+import shutil
+import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from itertools import cycle
-from math import ceil
-from typing import NamedTuple
+from math import ceil, prod
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire.graph import spill
 from gradwire.local import dense, numpy_library
 from gradwire.local.library import Home
 from gradwire.local.operand import Operand
@@ -108,10 +112,10 @@ class Tiling:
         """None if the client itself has no room for the results."""
         began = time.monotonic()
         self._deadline = began + self._connection.timeout
-        self._tile_bytes = min(_TILE_BYTES, ceil(self._connection.memory_limit() / _TILE_SHARE))
+        self._tile_bytes = min(_TILE_BYTES, ceil(self._connection.limits().memory_limit / _TILE_SHARE))
         inputs = [_Part(x.spec, None if x.values is None else dense.to_host(x.values)) for x in self._operands]
         self._cuts.sort(key=lambda cut: _stride_of(cut, inputs), reverse=True)
-        is_mapped = home.library is numpy_library.LIBRARY and any(spill.is_mapped(part.array) for part in inputs)
+        is_mapped = home.library is numpy_library.LIBRARY and any(_is_mapped(part.array) for part in inputs)
         try:
             arrays = [
                 _allocate(*output, home, is_mapped) for output in zip(self._plan.outputs, self._is_summed, strict=True)
@@ -215,7 +219,7 @@ def _allocate(spec: Spec, is_summed: bool, home: Home, is_mapped: bool) -> Array
     if is_summed:
         return np.zeros(spec.shape, complex if spec.dtype.is_complex else float)
     if is_mapped and spec.values_bytes >= _MAPPED_FROM_BYTES:
-        return spill.mapped_array(spec.shape, spec.dtype.storage)
+        return _mapped_array(spec.shape, spec.dtype.storage)
     return home.library.allocate(spec.shape, spec.dtype)
 
 
@@ -236,3 +240,18 @@ def _rounded(total: Array, dtype: DType) -> Array:
         return total.astype(dtype.storage)
     bits = total.astype(np.float32).view(np.uint32)
     return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+
+
+def _is_mapped(array: Any) -> bool:
+    while isinstance(array, np.ndarray | memoryview):
+        array = array.base if isinstance(array, np.ndarray) else array.obj
+    return isinstance(array, mmap.mmap)
+
+
+def _mapped_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """An empty array in an unlinked temporary file."""
+    # Writing to a mapping that the disk has no room for would kill the process.
+    if shutil.disk_usage(tempfile.gettempdir()).free < prod(shape) * dtype.itemsize:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    with tempfile.TemporaryFile(prefix="gradwire-") as file:
+        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))

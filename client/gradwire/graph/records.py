@@ -5,20 +5,22 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from gradwire.graph.refs import Ref
 from gradwire.graph.sites import Site
-from gradwire.graph.values import Ref, Value
+from gradwire.graph.values import Failed, Value
 from gradwire_protos.ir.op import Entries
 from gradwire_protos.ir.planning import plan_step
 from gradwire_protos.ir.program import Apply, Node, Program
 from gradwire_protos.ir.spec import Spec
 
 
-class Outline(NamedTuple):
+class Signature(NamedTuple):
     """All that follows from a node and the specs of its operands."""
 
     results: tuple[Spec, ...]
     result_bytes: int
-    length: int
+    # What it counts for against the limits on a program's nodes, inputs and outputs.
+    weight: int
     # Whether a sparse result has the entries of its operand, in place or moved.
     keeps_entries: bool
 
@@ -30,14 +32,16 @@ class Record:
     operands: Sequence[Value]
     results: Sequence[Value]
     site: Site
-    outline: Outline
+    signature: Signature
 
 
 @lru_cache(4096)
-def _outline(node: Node, *operands: Spec) -> Outline:
+def _signature(node: Node, *operands: Spec) -> Signature:
     results = plan_step(node, operands).results
     keeps_entries = isinstance(node, Apply) and node.op.entries is not Entries.NEW and results[0].is_sparse
-    return Outline(results, sum(spec.values_bytes for spec in results), node.length, keeps_entries)
+    # The spec of a sparse result only bounds its entries, and in a loop that bound soon says nothing.
+    nbytes = sum(spec.values_bytes for spec in results if not spec.is_sparse)
+    return Signature(results, nbytes, max(node.length, len(results), len(operands) // 2), keeps_entries)
 
 
 def new_record(node: Node, refs: Sequence[Ref], site: Site) -> Record:
@@ -47,13 +51,13 @@ def new_record(node: Node, refs: Sequence[Ref], site: Site) -> Record:
     for ref in refs:
         operands.append(ref.value)
         specs.append(ref.value.spec)
-    outline = _outline(node, *specs)
-    for spec in outline.results:
+    signature = _signature(node, *specs)
+    for spec in signature.results:
         results.append(Value(spec, site))
-    if outline.keeps_entries:
+    if signature.keeps_entries:
         assert isinstance(node, Apply)
         _pass_on_pattern(operands, results[0], node.op.entries)
-    return Record(node, operands, results, site, outline)
+    return Record(node, operands, results, site, signature)
 
 
 def _pass_on_pattern(operands: Sequence[Value], result: Value, entries: Entries) -> None:
@@ -71,6 +75,14 @@ def needed_for(records: Sequence[Record], values: Iterable[Value]) -> list[Recor
             needed.update(record.operands)
             found.append(record)
     return found[::-1]
+
+
+def fail_dependants(records: Iterable[Record]) -> None:
+    """If an operand has failed, so do the results."""
+    for record in records:
+        if failed := next((value.state for value in record.operands if type(value.state) is Failed), None):
+            for result in record.results:
+                result.state = failed
 
 
 def to_program(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.graph.recorder import Recorder, current_trace
+from gradwire.graph.refs import Graph, current_trace
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import numpy_library
 from gradwire_protos.errors import InvalidArgument
@@ -28,50 +28,50 @@ class BadAxis(InvalidArgument, IndexError):
     """Like NumPy's `AxisError`, it is both a ValueError and an IndexError."""
 
 
-def find_recorder(arguments: Iterable[Any]) -> Recorder | None:
+def find_graph(arguments: Iterable[Any]) -> Graph | None:
     for argument in arguments:
         if isinstance(argument, Symbolic):
             if not argument._is_constant:
-                return argument._cell.ref.recorder
-        elif isinstance(argument, list | tuple) and (found := find_recorder(argument)):
+                return argument._cell.ref.graph
+        elif isinstance(argument, list | tuple) and (found := find_graph(argument)):
             return found
     return None
 
 
-def recorder_of(arguments: Iterable[Any]) -> Recorder:
+def graph_of(arguments: Iterable[Any]) -> Graph:
     """Where an op on these arguments goes."""
-    recorder = current_trace.get() or find_recorder(arguments)
-    if recorder is None:
+    graph = current_trace.get() or find_graph(arguments)
+    if graph is None:
         raise TypeError("none of the arguments lives on the server; remote.put or xp.asarray moves one there")
-    return recorder
+    return graph
 
 
 def apply(name: str, *operands: ArrayLike, **attributes: Any) -> Symbolic:
     """Records an op as it is, so with torch's promotion."""
-    result: Symbolic = recorder_of(operands).apply(OPS[name], operands, attributes)
+    result: Symbolic = graph_of(operands).apply(OPS[name], operands, attributes)
     return result
 
 
-def make(recorder: Recorder, name: str, **attributes: Any) -> Symbolic:
+def make(graph: Graph, name: str, **attributes: Any) -> Symbolic:
     """Records an op that has no operands."""
-    result: Symbolic = (current_trace.get() or recorder).apply(OPS[name], (), attributes)
+    result: Symbolic = (current_trace.get() or graph).apply(OPS[name], (), attributes)
     return result
 
 
-def lift(recorder: Recorder, x: ArrayLike) -> Symbolic:
+def lift(graph: Graph, x: ArrayLike) -> Symbolic:
     """Any array as a value on the server. A list that holds such values is stacked there."""
     if isinstance(x, Symbolic) and not x._is_constant:
         return x
-    if isinstance(x, list | tuple) and find_recorder(x):
-        parts = in_common_type([lift(recorder, each) for each in x])
+    if isinstance(x, list | tuple) and find_graph(x):
+        parts = in_common_type([lift(graph, each) for each in x])
         return apply("cat", *[reshaped(part, (1, *part.shape)) for part in parts])
     # Equal local arrays share one snapshot, which a write must not change.
-    return (current_trace.get() or recorder).lift(x)._copy()
+    return (current_trace.get() or graph).lift(x)._copy()
 
 
 def lifted(*arguments: ArrayLike) -> list[Symbolic]:
-    recorder = recorder_of(arguments)
-    return [lift(recorder, argument) for argument in arguments]
+    graph = graph_of(arguments)
+    return [lift(graph, argument) for argument in arguments]
 
 
 def array(x: ArrayLike) -> Symbolic:
@@ -112,10 +112,10 @@ def in_common_type(arrays: list[Symbolic]) -> list[Symbolic]:
 
 def promoted(*arguments: ArrayLike, beside: ArrayLike = None) -> list[Symbolic]:
     """Arrays and numbers as arrays of the type that NumPy gives them together."""
-    recorder = recorder_of((*arguments, beside))
-    given = [x if is_number(x) else lift(recorder, x) for x in arguments]
+    graph = graph_of((*arguments, beside))
+    given = [x if is_number(x) else lift(graph, x) for x in arguments]
     dtype = np.result_type(*[type_of(x) if isinstance(x, Symbolic) else x for x in given])
-    return [cast(x, dtype) if isinstance(x, Symbolic) else lift(recorder, np.asarray(x, dtype)) for x in given]
+    return [cast(x, dtype) if isinstance(x, Symbolic) else lift(graph, np.asarray(x, dtype)) for x in given]
 
 
 def summable(x: Symbolic) -> Symbolic:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gradwire.callers import warn_caller
-from gradwire.graph.tiling import Tiling
+from gradwire.calls.tiling import Tiling
 from gradwire.local import dense
 from gradwire.local.library import Home
 from gradwire.local.operand import Operand
@@ -66,10 +66,8 @@ def _call_with_cache(
             results, answer, _ = connection.call(program, tensors, home.library.allocate)
             break
         except CacheMiss as miss:
-            if not by_id:
-                raise ServerError(f"the server asks for data that it was sent: {miss}") from None
             # After a second miss everything is sent, since each try may reach another replica.
-            by_id = by_id - set(miss.positions) if miss.positions and by_id is believed else set()
+            by_id = by_id - set(miss.positions) if by_id is believed else set()
     for position, (operand, tensor) in enumerate(zip(operands, tensors, strict=True)):
         if handle := operand.handle:
             handle.is_stored = bool(tensor.keep_as or tensor.kept_as) and position not in answer.declined

@@ -9,19 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.graph import cotangents, sites
-from gradwire.graph.dispatch import Dispatcher, Outputs, journal_behind, journal_of, lift_arguments, refs_in
-from gradwire.graph.exchange import exchange
-from gradwire.graph.journal import Journal
+from gradwire.calls.exchange import exchange
+from gradwire.calls.tape import Tape
+from gradwire.containers import to_caller
+from gradwire.graph import sites
 from gradwire.graph.recorder import Recorder
+from gradwire.graph.refs import Ref
 from gradwire.graph.symbolic import Symbolic
-from gradwire.graph.tape import Tape
-from gradwire.graph.trace import Input, Trace
-from gradwire.graph.values import Ref
 from gradwire.local import dense, matching, readers, trees
 from gradwire.local.operand import Operand, joint_kind
-from gradwire.local.results import to_caller
 from gradwire.local.torch_modes import default_modes, is_recording_gradients, not_compiled
+from gradwire.runtime.runtime import Runtime
+from gradwire.transforms import cotangents
+from gradwire.transforms.dispatch import Dispatcher, Outputs, lift_arguments, refs_in, runtime_behind, runtime_of
+from gradwire.transforms.trace import Input, Trace
 from gradwire_protos.errors import Error, InvalidArgument
 from gradwire_protos.ir.dtypes import BFLOAT16, Category, DType
 from gradwire_protos.ir.planning import has_gradient
@@ -36,9 +37,9 @@ class _Variable:
 
     def __init__(self, trace: Trace, source: Any) -> None:
         self.sparse: Symbolic | None = None
-        if trace.parent is None and (journal := journal_of([source])) and readers.spec_of(source).is_sparse:
-            self.sparse = journal.lift(source)._copy()
-            source = journal.wrap(journal.op("sparse.values", self.sparse._ref()), self.sparse._kind)
+        if trace.parent is None and (runtime := runtime_of([source])) and readers.spec_of(source).is_sparse:
+            self.sparse = runtime.lift(source)._copy()
+            source = runtime.wrap(runtime.op("sparse.values", self.sparse._ref()), self.sparse._kind)
         self.input = trace.add_input(source)
         self.placeholder = self.input.placeholder
         if trace.parent and self.placeholder._spec.is_sparse:
@@ -67,13 +68,13 @@ class _Differentiable:
         kwargs: Mapping[str, Any],
         argnums: Sequence[int],
     ) -> None:
-        journal = None if dispatcher.trace() else journal_of(trees.leaves((args, kwargs)))
+        runtime = None if dispatcher.trace() else runtime_of(trees.leaves((args, kwargs)))
         variables: dict[int, _Variable] = {}
 
         def lift_variable(value: Any) -> Any:
             if not _is_variable(value):
                 return lift_arguments(trace, value)
-            variable = _Variable(trace, journal.put_if_tensor(value) if journal else value)
+            variable = _Variable(trace, runtime.put_if_tensor(value) if runtime else value)
             if variable.input.is_differentiated:
                 variables[id(variable.placeholder)] = variable
             return variable.placeholder
@@ -92,7 +93,7 @@ class _Differentiable:
             ]
             self.outputs = Outputs(trace, function(*lifted, **keywords), arguments)
         self.program, self.inputs, self.sites = trace.finish(self.outputs.refs, [x.input for x in variables.values()])
-        self.recorder: Recorder | None = trace.parent or journal_behind(self.inputs)
+        self.recorder: Recorder | None = trace.parent or runtime_behind(self.inputs)
         self.operands = [each.operand for each in self.inputs if each.operand]
         self.home = joint_kind(each.kind for each in self.inputs).home
         self.wanted = tuple(i for i, each in enumerate(self.inputs) if (each.widens or each).is_differentiated)
@@ -108,7 +109,7 @@ class _Differentiable:
 
     def refs(self) -> list[Ref]:
         """The inputs, as values of `recorder`."""
-        if isinstance(self.recorder, Journal):
+        if isinstance(self.recorder, Runtime):
             return refs_in(self.recorder, self.inputs)
         return [each.outer for each in self.inputs if each.outer]
 
@@ -182,7 +183,7 @@ def value_and_grad(
     seed, count = _unit(_read_loss(traced.outputs.returned, has_aux).dtype), len(traced.outputs.refs)
     if traced.recorder:
         recorded = traced.record_vjp(traced.refs(), {0: traced.recorder.lift(seed)._ref()}, with_outputs=True)
-        value, gradients = traced.outputs.recorded(recorded), traced.arrange(recorded[count:])
+        value, gradients = traced.outputs.recorded(traced.recorder, recorded), traced.arrange(recorded[count:])
     else:
         program = gradient_of(traced.program, traced.wanted, (0,), with_outputs=True)
         try:
@@ -219,7 +220,7 @@ def _recorded_vjp(traced: _Differentiable, recorder: Recorder) -> tuple[Any, Pul
             return tuple(traced.arrange([recorder.lift(zeros)._ref() for zeros in _zeros(traced)]))
         return tuple(traced.arrange(traced.record_vjp(refs, seeds, with_outputs=False)))
 
-    return traced.outputs.recorded(recorder.inline(traced.program, refs, traced.sites)), pullback
+    return traced.outputs.recorded(recorder, recorder.inline(traced.program, refs, traced.sites)), pullback
 
 
 def _local_vjp(traced: _Differentiable, dispatcher: Dispatcher) -> tuple[Any, Pullback]:

@@ -1,23 +1,23 @@
-"""Decides where an op goes: into the trace under way, into the journal, or to the server at once."""
+"""Decides where an op goes: into the trace under way, into the runtime, or to the server at once."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from gradwire.containers import SparseContainer
-from gradwire.graph import sites, writes
+from gradwire.calls.exchange import exchange
+from gradwire.containers import SparseContainer, to_caller
+from gradwire.graph import sites
 from gradwire.graph.arguments import node_for, read_operands
-from gradwire.graph.exchange import exchange
-from gradwire.graph.journal import Journal
-from gradwire.graph.recorder import current_trace
+from gradwire.graph.recorder import Recorder
+from gradwire.graph.refs import Ref, current_trace
 from gradwire.graph.symbolic import Symbolic
-from gradwire.graph.trace import Input, Trace
-from gradwire.graph.values import Counted, Ref
 from gradwire.local import readers, trees
 from gradwire.local.library import Home
 from gradwire.local.operand import Operand, joint_kind
-from gradwire.local.results import to_caller
 from gradwire.local.torch_modes import not_compiled
+from gradwire.runtime.runtime import Runtime
+from gradwire.transforms import writes
+from gradwire.transforms.trace import Input, Trace
 from gradwire.transport.connection import Connection
 from gradwire_protos.errors import Error, InvalidArgument
 from gradwire_protos.ir.op import Op
@@ -26,34 +26,34 @@ from gradwire_protos.ops import OPS
 
 
 class Dispatcher:
-    def __init__(self, connection: Connection, journal: Journal, placeholder: type[Symbolic]) -> None:
+    def __init__(self, connection: Connection, runtime: Runtime, placeholder: type[Symbolic]) -> None:
         self.connection = connection
-        self.journal = journal
+        self.runtime = runtime
         self._placeholder = placeholder
 
     def close(self) -> None:
+        # The copies of a client share a runtime, which only the original may close.
+        if self.runtime.connection.traffic is self.connection.traffic:
+            self.runtime.close()
         self.connection.close()
-        # The copies of a client share a journal, which only the original may close.
-        if self.journal.keeper.connection.traffic is self.connection.traffic:
-            self.journal.keeper.connection.close()
 
     def trace(self) -> Trace | None:
         """The trace under way, if it is this client's."""
         trace = current_trace.get()
-        return trace if trace and isinstance(trace, Trace) and trace.journal is self.journal else None
+        return trace if trace and isinstance(trace, Trace) and trace.runtime is self.runtime else None
 
     def new_trace(self, arguments: Any) -> Trace:
         """A function that is called on Arrays sees Arrays."""
         parent = self.trace()
         found = [type(leaf) for leaf in trees.leaves(arguments) if isinstance(leaf, Symbolic)]
         stand_in = max([parent.stand_in if parent else self._placeholder, *found], key=lambda kind: kind._rank)
-        return Trace(self.journal, stand_in, parent)
+        return Trace(self.runtime, stand_in, parent)
 
     @not_compiled
     def apply(self, name: str, *arguments: Any, **given: Any) -> Any:
         """The op's result, or a tuple if it has several."""
         op = OPS[name]
-        if recorder := self.trace() or journal_of(arguments):
+        if recorder := self.trace() or runtime_of(arguments):
             return recorder.apply(op, arguments, given)
         # Widening an operand, or assembling one from pins, adds nodes of its own, so those calls are traced.
         if (op.widens and given.get(op.widens)) or any(map(_has_symbolic_parts, arguments)):
@@ -63,7 +63,7 @@ class Dispatcher:
     def _apply_now(self, op: Op, arguments: Sequence[Any], given: Mapping[str, Any]) -> Any:
         operands = read_operands(op, arguments, readers.to_operand, readers.number_operand)
         specs, kind = [operand.spec for operand in operands], joint_kind([operand.kind for operand in operands])
-        node = node_for(op, specs, given, kind.home.library.prefers_double, lambda: _count_entries(operands[0]))
+        node = node_for(op, specs, given, kind.home.library.prefers_double, operands)
         program = _lone_program(node, len(operands))
         results = [to_caller(result, kind) for result in self._run(program, operands, kind.home)]
         return results[0] if len(results) == 1 else tuple(results)
@@ -76,17 +76,17 @@ class Dispatcher:
     def call_fused(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.trace():
             return function(*args, **kwargs)
-        if journal := journal_of(trees.leaves((args, kwargs))):
+        if runtime := runtime_of(trees.leaves((args, kwargs))):
             # Ops on Arrays are recorded anyway.
-            return _call_recorded(journal, function, args, kwargs)
+            return _call_recorded(runtime, function, args, kwargs)
         with self.new_trace(()).active() as trace:
             args, kwargs = lift_arguments(trace, (tuple(args), kwargs))
             arguments = list(trace.inputs.values())
             outputs = Outputs(trace, function(*args, **kwargs), arguments)
         program, inputs, places = trace.finish(outputs.refs)
         outputs.detach_written()
-        if journal := journal_behind(inputs):
-            return outputs.recorded(journal.inline(program, refs_in(journal, inputs), places))
+        if runtime := runtime_behind(inputs):
+            return outputs.recorded(runtime, runtime.inline(program, refs_in(runtime, inputs), places))
         home = joint_kind(each.kind for each in inputs).home
         try:
             return outputs.local(self._run(program, [each.operand for each in inputs if each.operand], home), home)
@@ -94,14 +94,14 @@ class Dispatcher:
             raise sites.locate(error, places) from None
 
 
-def _call_recorded(journal: Journal, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
+def _call_recorded(runtime: Runtime, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
     moved: dict[int, tuple[Any, Symbolic]] = {}
 
     def put(x: Any) -> Any:
         if isinstance(x, Symbolic) or not _is_lifted(x):
             return x
         if id(x) not in moved:
-            moved[id(x)] = x, journal.put_if_tensor(x)
+            moved[id(x)] = x, runtime.put_if_tensor(x)
         return moved[id(x)][1]
 
     args, kwargs = trees.map_leaves(put, (tuple(args), kwargs), records=False)
@@ -148,10 +148,10 @@ class Outputs:
         pairs = zip(self.placeholders, results, strict=False)
         return self._filled([to_caller(result, output._kind.at(home)) for output, result in pairs])
 
-    def recorded(self, results: Sequence[Ref]) -> Any:
-        """As `local`, for results in the enclosing trace or in the journal."""
+    def recorded(self, recorder: Recorder, results: Sequence[Ref]) -> Any:
+        """As `local`, for results in the enclosing trace or in the runtime."""
         pairs = zip(self.placeholders, results, strict=False)
-        return self._filled([result.recorder.wrap_like(result, output) for output, result in pairs])
+        return self._filled([recorder.wrap_like(result, output) for output, result in pairs])
 
 
 def _is_lifted(x: Any) -> bool:
@@ -167,23 +167,23 @@ def lift_arguments(trace: Trace, tree: Any) -> Any:
     return trees.map_leaves(lambda x: trace.lift(x) if _is_lifted(x) else x, tree, records=False)
 
 
-def journal_of(arguments: Sequence[Any]) -> Journal | None:
-    """The journal of the first argument that lives on a server, if one does."""
+def runtime_of(arguments: Sequence[Any]) -> Runtime | None:
+    """The runtime of the first argument that lives on a server, if one does."""
     for argument in arguments:
-        if isinstance(argument, Symbolic) and isinstance(recorder := argument._cell.ref.recorder, Journal):
+        if isinstance(argument, Symbolic) and isinstance(recorder := argument._cell.ref.graph, Runtime):
             return recorder
-        if isinstance(argument, SparseContainer) and (found := journal_of((*argument._index(), argument.values))):
+        if isinstance(argument, SparseContainer) and (found := runtime_of((*argument._index(), argument.values))):
             return found
     return None
 
 
-def journal_behind(inputs: Sequence[Input]) -> Journal | None:
-    recorders = (each.outer.recorder for each in inputs if each.outer)
-    return next((recorder for recorder in recorders if isinstance(recorder, Journal)), None)
+def runtime_behind(inputs: Sequence[Input]) -> Runtime | None:
+    recorders = (each.outer.graph for each in inputs if each.outer)
+    return next((recorder for recorder in recorders if isinstance(recorder, Runtime)), None)
 
 
-def refs_in(journal: Journal, inputs: Sequence[Input]) -> list[Ref]:
-    return [journal.own(each.outer) if each.outer else journal.lift(each.operand)._ref() for each in inputs]
+def refs_in(runtime: Runtime, inputs: Sequence[Input]) -> list[Ref]:
+    return [runtime.own(each.outer) if each.outer else runtime.lift(each.operand)._ref() for each in inputs]
 
 
 @lru_cache(256)
@@ -193,9 +193,3 @@ def _lone_program(node: Apply, arity: int) -> Program:
 
 def _has_symbolic_parts(argument: Any) -> bool:
     return isinstance(argument, SparseContainer) and argument._is_symbolic()
-
-
-def _count_entries(operand: Operand) -> int:
-    """A sparse tensor that comes without a pattern lives on the server, and counts its own entries."""
-    counted: Counted = operand.values if operand.pattern is None else operand.pattern
-    return counted.count_distinct()

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from gradwire.graph.exchange import exchange
+from gradwire.calls.exchange import exchange
 from gradwire.local import dense, readers
 from gradwire.local.library import Home
 from gradwire.local.operand import Operand

@@ -1,0 +1,1 @@
+"""Direct calls, on local tensors: the exchange, tiles, and what backward needs."""

@@ -1,0 +1,356 @@
+"""Sends a client's flushes without waiting for their replies, settles them, and recovers when the server is lost.
+
+The locking contract:
+
+- All of this runs on one thread of its own, which alone changes the state of a value. Python handles signals on the
+  main thread only, so no Ctrl-C can stop a change halfway.
+- That thread takes no lock that a program's thread can hold. Those only append to the `Backlog`, post a `Request`,
+  and wait on the request's latches. Each step is atomic, so they can be interrupted or re-entered between any two.
+- The pipelines' readers hand each reply to this thread, and touch nothing else.
+- `Runtime.lock` orders the writes to cells among the program's threads. A read waits without it.
+"""
+
+import time
+import traceback
+import warnings
+from collections import deque
+from collections.abc import Callable, Collection
+from functools import partial
+
+from gradwire.calls.exchange import from_wire
+from gradwire.graph import records, sites
+from gradwire.graph.values import Failed, InFlight, Pending, Value
+from gradwire.local.operand import Operand
+from gradwire.runtime import planning
+from gradwire.runtime.backlog import Backlog, Request, Segment
+from gradwire.runtime.buffers import BufferTable, Flush, is_counted, size_of
+from gradwire.runtime.checkpoints import Checkpoint, Schedule
+from gradwire.runtime.cuts import Cutter
+from gradwire.runtime.lineage import Recovery, is_lost, lost_for_good
+from gradwire.runtime.rollback import Rollback
+from gradwire.runtime.spill import Spill
+from gradwire.transport.attempts import Reply
+from gradwire.transport.connection import CLOSED, Connection
+from gradwire.transport.forking import gate
+from gradwire.transport.pipeline import Pipeline
+from gradwire.transport.worker import Worker
+from gradwire_protos.errors import CacheMiss, LimitExceeded, ProgramMiss, Unavailable
+from gradwire_protos.wire import codec, failures
+
+# So many flushes may always be unanswered: one runs, one is on its way there, and one's reply is on its way back.
+_LEAST_WINDOW = 3
+# More go, up to this many, while the oldest is this young. That covers a long link, and no more than that of work.
+_MOST_WINDOW = 32
+_WINDOW_SECONDS = 0.25
+# A small result that has been read is copied, since that frees its lineage for next to nothing.
+_SAVED_READ_BYTES = 16 << 10
+_HALT_SECONDS = 3.0
+
+
+class Scheduler:
+    def __init__(self, connection: Connection, backlog: Backlog, *, recovers: bool) -> None:
+        self._connection, self._backlog, self._recovers = connection, backlog, recovers
+        self._worker = Worker(self._tick)
+        self._pipeline, self._checkpoint_pipeline = Pipeline(connection), Pipeline(connection)
+        self._schedule, self._cutter, self.spill = Schedule(), Cutter(backlog), Spill()
+        self.table = BufferTable(connection, recovers=recovers)
+        self.recovery, self.rollback = Recovery(self.table, self._schedule), Rollback(self.table)
+        self.checkpoints = 0
+        self._checkpoint: Checkpoint | None = None
+        # The three stages of the work: waiting for its turn, cut from the backlog, and unanswered.
+        self._requests: deque[Request] = deque()
+        self._unsent: deque[Segment] = deque()
+        self._in_flight: deque[Flush] = deque()
+        # After a broken stream, one flush goes alone, since those behind it may well have been what broke it.
+        self._is_wary = self._is_within_gate = False
+
+    # For any thread.
+
+    def submit(self, request: Request) -> None:
+        self._post(partial(self._requests.append, request))
+
+    def release_unreachable(self) -> None:
+        """Returns once the connection has the ids of all that the program has let go of."""
+        if self._worker.is_started:
+            self.submit(request := Request())
+            request.done.acquire()
+            self._post(self._release)
+            self._worker.wait()
+
+    def halt(self) -> None:
+        """Cancels the work under way. Its ops stay recorded."""
+        if self._worker.is_started:
+            self._post(self._halt)
+            self._worker.wait(_HALT_SECONDS)
+
+    @property
+    def is_stalled(self) -> bool:
+        return self._cutter.is_stalled
+
+    def _post(self, event: Callable[[], object]) -> None:
+        self._worker.post(partial(self._turn, event))
+
+    # The rest is for the scheduler's thread.
+
+    def _tick(self) -> None:
+        self._turn(self._release)
+
+    def _turn(self, event: Callable[[], object]) -> None:
+        """Handles an event, and then sends what can be sent. A fork waits until nothing is under way."""
+        if not self._is_within_gate:
+            gate.__enter__()
+            self._is_within_gate = True
+        while True:
+            try:
+                event()
+                self._advance()
+                break
+            except Exception as error:
+                event = partial(self._stall, error)
+        if not self._in_flight:
+            self._pipeline.end()
+        if not (self._in_flight or self._unsent or self._checkpoint):
+            self._is_within_gate = False
+            gate.leave()
+            if self._requests:
+                self._worker.post(self._tick)
+        self.spill.compact()
+
+    def _advance(self) -> None:
+        while True:
+            while self._in_flight and self._in_flight[0].is_empty:
+                self._finish(self._in_flight.popleft())
+            self._advance_checkpoint()
+            if self._requests and not self._unsent and not gate.is_closing:
+                self._unsent += self._cutter.cut(self._requests.popleft())
+            if not (self._unsent and self._has_room()):
+                return
+            if self.recovery.flushes:
+                self._send(*self.recovery.next_flush())
+            elif not self._send_segment():
+                return
+
+    def _has_room(self) -> bool:
+        if checkpoint := self._checkpoint:
+            checkpoint.is_blocking |= bool(self.recovery.losses) or not self._fits_twice(checkpoint.nbytes)
+            if checkpoint.is_blocking:
+                return False
+        if not self._in_flight:
+            return True
+        # Without recovery, the inputs of each flush stay on the server until it has been answered.
+        if self._is_wary or not (self._recovers or self._fits_twice(3 * self.table.nbytes)):
+            return False
+        is_young = time.monotonic() - self._in_flight[0].sent_at < _WINDOW_SECONDS
+        return len(self._in_flight) < (_MOST_WINDOW if is_young else _LEAST_WINDOW)
+
+    def _fits_twice(self, added_bytes: int) -> bool:
+        return 2 * (self.table.nbytes + added_bytes) <= self._connection.limits().cache_limit
+
+    def _read_later(self, start: int) -> set[Value]:
+        # Dropping what depends on a suspect must be enough to keep it from running.
+        return planning.read_later(list(self._unsent)[start:], self._backlog, for_undo=not self._cutter.suspects)
+
+    def _send_segment(self) -> bool:
+        """Takes the first unsent segment a step further. False if it has to wait for a reply."""
+        segment = self._unsent[0]
+        reachable = planning.reachable_results(segment.records)
+        needed = reachable.keys() | self._read_later(1)
+        flush = planning.plan(segment, needed)
+        if any(type(value.state) is Failed for value in flush.inputs):
+            records.fail_dependants(segment.records)
+            segment.inherited_error = next((value.error for value in flush.kept.values() if value.error), None)
+            flush = planning.plan(segment, needed)
+        if planning.exceeds_limits(flush) and segment.records:
+            self._unsent.appendleft(segment.split((len(segment.records) + 1) // 2))
+            return True
+        for value in flush.inputs:
+            state = value.state
+            if type(state) is InFlight and not is_counted(state.spec):
+                return False
+            if type(state) is Pending:
+                value.state = lost_for_good(value, "the ops that gave it were dropped after their flush had failed")
+                return True
+            if is_lost(value):
+                if self._in_flight:
+                    return False
+                self.recovery.start(self._read_later(0))
+                return True
+        finished = self.table.unreachable(flush.inputs)
+        finished -= self._read_later(1) if self._backlog.records or self._backlog.writes else needed
+        if not self._recovers:
+            # Nothing could rebuild these for a second attempt, or for undoing a failed write.
+            flush.held = {*planning.overwritten_by(segment), *(x for each in segment.records for x in each.operands)}
+            flush.held.update(flush.inputs)
+            finished.difference_update(x for x in flush.held if not isinstance(x.origin, Operand) or x.ref())
+        self._unsent.popleft()
+        self._send(flush, finished)
+        return True
+
+    def _send(self, flush: Flush, finished: Collection[Value]) -> None:
+        segment, flush.sent_at = flush.segment, time.monotonic()
+        request = segment and segment.request
+        self._in_flight.append(flush)
+        self.table.holds.update(flush.held)
+        if not flush.is_empty:
+            producer = self.recovery.producer_for(flush) if self._recovers and segment and flush.kept else None
+            self._schedule.note_uploads(flush.inputs if producer else ())
+            tensors, options, releases = self.table.send(flush, finished, producer)
+            allocate = (request and request.allocate) or codec.empty
+            call = self._connection.new_call(flush.program, tensors, allocate, options)
+            self._pipeline.send(call, releases, lambda outcome: self._post(partial(self._on_reply, flush, outcome)))
+            self._start_checkpoint_if_due()
+        # An empty flush with none ahead of it is settled first, so that its caller sees the errors that it inherits.
+        if segment and request and segment.is_last and (len(self._in_flight) > 1 or not flush.is_empty):
+            request.note_sent()
+
+    def _on_reply(self, flush: Flush, outcome: Reply | Exception) -> None:
+        if not (self._in_flight and self._in_flight[0] is flush):
+            return
+        if isinstance(outcome, Reply):
+            self._pipeline.note_reply()
+            self._settle(flush, outcome)
+        elif isinstance(outcome, Unavailable):
+            self._abort()
+            self._pipeline.sit_out(outcome)
+        elif isinstance(outcome, CacheMiss | ProgramMiss):
+            self._abort()
+            self._pipeline.end_outage()
+            # It was sent before the reply that failed one of its inputs, and the server keeps no failed value.
+            if isinstance(outcome, CacheMiss) and not any(value.error for value in flush.inputs):
+                self._note_loss(flush, outcome)
+        elif isinstance(outcome, LimitExceeded) and self._checkpoint and not self._checkpoint.is_blocking:
+            self._checkpoint.is_blocking = True
+            self._abort()
+        else:
+            raise outcome
+
+    def _settle(self, flush: Flush, reply: Reply) -> None:
+        segment, answer = flush.segment, reply.answer
+        self._schedule.replay_seconds += reply.seconds
+        went_differently = not segment and self.recovery.fail_differences(flush, answer)
+        for failure in answer.failures if segment else ():
+            error = failures.read_error(failure.reason, failure.message, failure)
+            results = flush.records[error.node_path[0]].results
+            sites.locate(error, [record.site for record in flush.records])
+            self.rollback.first_error = self.rollback.first_error or error
+            for value in (*results, *(flush.kept[each] for each in failure.outputs if each in flush.kept)):
+                self.table.drop(value, Failed(error))
+        if segment and (answer.failures or self.rollback.undos):
+            records.fail_dependants(segment.records)
+        self.table.settle(flush, answer.entry_counts)
+        arrived = [value for value in flush.downloaded.values() if not value.error]
+        for value, result in zip(arrived, reply.results, strict=True):
+            assert segment and segment.request
+            data = segment.request.downloads[value] = from_wire(result, (), None)
+            if self._recovers and value in self.table.unsaved and size_of(data.spec) <= _SAVED_READ_BYTES:
+                self.table.save(value, self.spill.copy(data))
+        self._in_flight.popleft()
+        self._is_wary = False
+        if segment:
+            self.recovery.losses = 0
+            self._finish(flush)
+        if answer.last or went_differently:
+            self._abort()
+
+    def _finish(self, flush: Flush) -> None:
+        segment = flush.segment
+        assert segment is not None
+        self.table.unhold(flush.held)
+        self._cutter.suspects.difference_update(flush.records)
+        if good_values := self.rollback.settle(segment):
+            self._unsent.appendleft(good_values)
+        if segment.request and segment.is_last:
+            segment.request.finish()
+
+    def _abort(self) -> None:
+        """Ends the stream, and has every unanswered flush planned and sent again."""
+        self._pipeline.end()
+        self.recovery.stop()
+        self._is_wary = True
+        while self._in_flight:
+            flush = self._in_flight.pop()
+            self.table.abort(flush)
+            if flush.segment:
+                self._unsent.appendleft(flush.segment)
+
+    def _note_loss(self, flush: Flush, miss: CacheMiss) -> None:
+        self._end_checkpoint(is_due_again=True)
+        self.recovery.note_loss([flush.inputs[position] for position in miss.positions])
+
+    def _stall(self, error: Exception) -> None:
+        """The first flush has failed as a whole, and would do so again."""
+        # The frames hold values that the caller may want to free before it goes on.
+        traceback.clear_frames(error.__traceback__)
+        culprit = self._in_flight[0].records if self._in_flight else ()
+        self._abort()
+        self._pipeline.end_outage()
+        self.recovery.losses = 0
+        unfinished, self._unsent = list(self._unsent), deque()
+        reason = Unavailable(CLOSED) if self._connection.is_closed else error
+        self._requests.extendleft(reversed(self._cutter.stall(reason, culprit, unfinished) if unfinished else ()))
+
+    def _halt(self) -> None:
+        self._end_checkpoint(is_due_again=True)
+        self._stall(Unavailable(CLOSED))
+        while self._requests:
+            self._requests.popleft().finish(Unavailable(CLOSED))
+
+    def _release(self) -> None:
+        """Releases normally travel with the next flush. With none unanswered, they may take any way."""
+        if not (self._in_flight or self._unsent) and (finished := self.table.unreachable()):
+            freed = self.table.free(finished - self._read_later(0))
+            self._connection.handles().released.extend(freed.values())
+
+    def _start_checkpoint_if_due(self) -> None:
+        if self._recovers and not self._checkpoint and self._schedule.is_due(lambda: sum(self.table.unsaved.values())):
+            self._checkpoint = Checkpoint(self.table, self._schedule)
+
+    def _advance_checkpoint(self) -> None:
+        if not (self._checkpoint and self._checkpoint.is_ready):
+            return
+        flush = self._checkpoint.next_flush()
+        if flush is None:
+            return self._end_checkpoint()
+
+        def on_reply(outcome: Reply | Exception) -> None:
+            """Writing the copies to disk is left to the reader's thread, so that it holds up no flush."""
+            found: list[Operand] | Exception
+            try:
+                if not isinstance(outcome, Reply):
+                    raise outcome
+                found = [self.spill.copy(from_wire(result, (), None)) for result in outcome.results]
+            except Exception as error:
+                found = error
+            self._post(partial(self._on_checkpoint_reply, flush, found))
+
+        try:
+            tensors, options, _ = self.table.send(flush, (), None)
+            call = self._connection.new_call(flush.program, tensors, codec.empty, options)
+            self._checkpoint_pipeline.send(call, [], on_reply)
+        except Exception:
+            self._end_checkpoint(is_due_again=True)
+            raise
+
+    def _on_checkpoint_reply(self, flush: Flush, found: list[Operand] | Exception) -> None:
+        if not (self._checkpoint and self._checkpoint.flush is flush):
+            return
+        if isinstance(found, list):
+            self._checkpoint_pipeline.note_reply()
+            self._checkpoint_pipeline.end()
+            self._checkpoint.save(found)
+        elif isinstance(found, CacheMiss):
+            self._abort()
+            self._note_loss(flush, found)
+        elif isinstance(found, Unavailable | ProgramMiss):
+            self._end_checkpoint(is_due_again=True)
+        else:
+            # The program's own work has succeeded, and the lineage still protects it.
+            self._end_checkpoint()
+            warnings.warn(f"a checkpoint was put off, so its history stays in memory: {found}", stacklevel=1)
+
+    def _end_checkpoint(self, *, is_due_again: bool = False) -> None:
+        checkpoint, self._checkpoint = self._checkpoint, None
+        self._checkpoint_pipeline.end()
+        if checkpoint and checkpoint.end(is_due_again=is_due_again):
+            self.checkpoints += 1
+            self.recovery.losses = min(self.recovery.losses, 1)

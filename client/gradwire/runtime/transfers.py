@@ -1,0 +1,167 @@
+"""Moves tensors to the server and back."""
+
+import copy
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+from gradwire.containers import SparseContainer, to_caller
+from gradwire.graph.symbolic import Symbolic
+from gradwire.local import readers, trees
+from gradwire.runtime.backlog import Request
+from gradwire.runtime.runtime import Runtime, data_of, failure_in
+from gradwire.transport.interrupts import release_stranded_locks
+from gradwire_protos.errors import Error, InvalidArgument
+
+# Objects from these hold tensors, but none of the caller's data: a client, a generator's seed, a scheduler's optimizer.
+_WITHOUT_DATA = ("gradwire.", "numpy.random", "torch.optim.lr_scheduler")
+
+
+def put_array(runtime: Runtime, x: Any) -> Symbolic:
+    """A snapshot of one tensor, in a cell of its own."""
+    if isinstance(x, Symbolic) or (isinstance(x, SparseContainer) and x._is_symbolic()):
+        return runtime.lift(x)._copy()
+    operand = readers.to_operand(x)
+    return runtime.wrap_local(runtime.put(operand), operand, operand.kind)
+
+
+def _mover(x: Any) -> Any:
+    return readers.mover_of(x.__class__)
+
+
+def _refuse_holder(verb: str, leaf: Any, is_wanted: Callable[[Any], bool]) -> None:
+    def is_opaque(x: Any) -> bool:
+        return str(type(x).__module__).startswith(_WITHOUT_DATA) and not isinstance(x, SparseContainer)
+
+    if trees.holds(leaf, is_wanted, is_opaque):
+        own_way = ", or call its own .to()" if hasattr(type(leaf), "to") else ""
+        raise InvalidArgument(
+            f"{verb} cannot move the tensors in this {type(leaf).__name__}; pass them in a dict or a tuple{own_way}"
+        )
+
+
+def _is_local_tensor(x: Any) -> bool:
+    return not _is_on_server(x) and readers.is_tensor(x)
+
+
+def _is_on_server(x: Any) -> bool:
+    return isinstance(x, Symbolic) or isinstance(getattr(x, "__dict__", {}).get("_held"), Symbolic)
+
+
+def put(runtime: Runtime, tree: Any) -> Any:
+    """The same containers with values on the server."""
+    # By a leaf's id, so that one that occurs twice stays one.
+    moved: dict[int, Any] = {}
+    by_mover: dict[Any, list[Any]] = {}
+    for leaf in trees.leaves(tree, is_leaf=_mover):
+        if mover := _mover(leaf):
+            by_mover.setdefault(mover, []).append(leaf)
+        elif not readers.is_tensor(leaf, tables=True):
+            _refuse_holder("put", leaf, _is_local_tensor)
+        elif id(leaf) not in moved:
+            moved[id(leaf)] = put_array(runtime, leaf)
+    for mover, leaves in by_mover.items():
+        moved.update(zip(map(id, leaves), mover.put(runtime, leaves), strict=True))
+    return trees.map_leaves(lambda leaf: moved.get(id(leaf), leaf), tree, is_leaf=_mover)
+
+
+def _held_by(leaf: Any) -> list[Symbolic]:
+    if isinstance(leaf, Symbolic):
+        return [leaf]
+    if mover := _mover(leaf):
+        held: list[Symbolic] = mover.held_by(leaf)
+        return held
+    if isinstance(leaf, SparseContainer):
+        return [each for part in vars(leaf).values() if readers.is_tensor(part) for each in _held_by(part)]
+    _refuse_holder("get", leaf, _is_on_server)
+    return []
+
+
+def _map_tensors(function: Callable[[Any], Any], tree: Any) -> Any:
+    """The same containers, modules and optimizers, with `function` of each tensor that is on the server."""
+    # What the copies of modules and optimizers share.
+    memo: dict[int, Any] = {}
+
+    def mapped(leaf: Any) -> Any:
+        if isinstance(leaf, SparseContainer) and _held_by(leaf):
+            copied = copy.copy(leaf)
+            vars(copied).update({name: mapped(part) for name, part in vars(leaf).items()})
+            return copied
+        if mover := _mover(leaf):
+            return mover.map_tensors(function, leaf, memo)
+        return function(leaf) if isinstance(leaf, Symbolic) and isinstance(leaf._graph, Runtime) else leaf
+
+    return trees.map_leaves(mapped, tree, is_leaf=_mover)
+
+
+class _Read:
+    """Of the tensors in a tree, in one round trip for each client that they belong to."""
+
+    def __init__(self, tree: Any, *, waits: bool) -> None:
+        by_runtime: dict[Runtime, list[Symbolic]] = {}
+        for leaf in trees.leaves(tree, is_leaf=_mover):
+            for held in _held_by(leaf):
+                if isinstance(held._graph, Runtime):
+                    by_runtime.setdefault(held._graph, []).append(held)
+                elif held is leaf or not held._is_constant:
+                    held._refuse("read")
+        self._tree = tree
+        self.requests: dict[Runtime, tuple[Request, list[Symbolic]]] = {}
+        for runtime, listed in by_runtime.items():
+            values = list({id(x): x for x in listed}.values())
+            request = runtime.start_read([x._ref() for x in values], [x._kind.home for x in values], waits=waits)
+            self.requests[runtime] = request, values
+
+    def result(self) -> Any:
+        found: dict[int, Any] = {}
+        for request, values in self.requests.values():
+            results = data_of(request, [x._kind.home for x in values])
+            found |= {id(x): to_caller(result, x._kind) for x, result in zip(values, results, strict=True)}
+        return _map_tensors(lambda x: found[id(x)] if id(x) in found else _mover(x).local_form(x, found), self._tree)
+
+
+def get(tree: Any) -> Any:
+    """The same containers with local tensors."""
+    return _Read(tree, waits=True).result()
+
+
+class _ReadFuture(Future[Any]):
+    """Its result raises an error in the data as a read does: on the thread that asked, failed updates are undone."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.set_running_or_notify_cancel()
+        self._asker = threading.get_ident()
+        self._undo: Callable[[], None] | None = None
+
+    def resolve(self, read: _Read) -> None:
+        try:
+            for runtime, (request, _) in read.requests.items():
+                request.done.acquire()
+                if error := request.error or failure_in(request):
+                    self._undo = None if request.error else partial(runtime.undo_failed_updates, error)
+                    return self.set_exception(copy.copy(error))
+            found = read.result()
+        except Exception as failure:
+            return self.set_exception(failure)
+        self.set_result(found)
+
+    def result(self, timeout: float | None = None) -> Any:
+        try:
+            return super().result(timeout)
+        except BaseException as error:
+            release_stranded_locks(error)
+            if self._undo and isinstance(error, Error) and threading.get_ident() == self._asker:
+                self._undo()
+                self._undo = None
+            raise
+
+
+def get_async(runtime: Runtime, tree: Any) -> Future[Any]:
+    # Copies cost nothing, and keep later writes, and later changes to the containers, out of the result.
+    frozen = _map_tensors(lambda x: x._copy() if isinstance(x, Symbolic) else x.detach().clone(), tree)
+    future = _ReadFuture()
+    runtime.futures.post(partial(future.resolve, _Read(frozen, waits=False)))
+    return future

@@ -1,0 +1,1 @@
+"""Functions as programs: tracing, gradients, and where each op goes."""
