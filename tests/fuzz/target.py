@@ -5,7 +5,6 @@ store and no remembered program, so that it does the same when it is run again b
 """
 
 from collections import Counter
-from functools import partial
 
 from gradwire_protos.errors import (
     CacheMiss,
@@ -24,10 +23,9 @@ from gradwire_server.engine.plans import Plans
 from gradwire_server.engine.workers import Workers
 from gradwire_server.memory.ledger import Memory
 from gradwire_server.serving.calls import Calls
-from gradwire_server.serving.grpc_calls import Gone
 from gradwire_server.serving.headers import Headers
 from gradwire_server.serving.metrics import Metrics
-from gradwire_server.serving.streams import Stream, Streams
+from gradwire_server.serving.streams import Gone, Stream, Streams
 from tests.support.servers import DEVICE
 
 METHODS = list(RPCS.values())
@@ -43,10 +41,8 @@ _metrics = Metrics(_memory, Streams(1, 1, 1, 1), _workers, Plans())
 
 
 class _Caller:
-    def __init__(self, messages, replies):
+    def __init__(self):
         self._checks = 0
-        self.receive = partial(next, iter(messages), None)
-        self.send = replies.append
 
     def is_active(self):
         self._checks += 1
@@ -69,16 +65,14 @@ def unpack(data):
 def serve(data):
     """Raises only for a bug."""
     rpc, messages = unpack(data)
-    plans, replies = Plans(), []
-    stream = Stream(_Caller(messages, replies), 1)
+    plans = Plans()
+    stream = Stream(iter(messages), _Caller(), 1)
     calls, outcome = Calls(_device, _memory, _workers, plans, _metrics), "answered"
     try:
         while (message := stream.next_message()) is not None:
             order = None
             order = Headers(plans, 0).read(rpc, framing.split(message)[1], b"")
-            calls.serve(rpc, message, stream, b"", last=False)
-            _check_reply(order.request, replies)
-            replies.clear()
+            _check_reply(order.request, list(calls.serve(rpc, message, stream, b"", last=False)))
             stream.end_call()
             outcome = "answered from the store" if order.stored else outcome
     except _REFUSALS as error:

@@ -1,5 +1,6 @@
 """Results that stay on the server, programs named by their hash, and plans that are made once."""
 
+import grpc
 import numpy as np
 import pytest
 
@@ -7,7 +8,7 @@ from gradwire_protos.errors import FAILURE_TRAILER, MISSING_TRAILER
 from gradwire_protos.v1.program_pb2 import ProgramRequest
 from gradwire_protos.v1.service_pb2 import Failure
 from tests.serving import raw
-from tests.serving.flushing import entry_id, filled, flush, holds, kept, node, upload, values
+from tests.serving.flushing import entry_id, filled, flush, holds, kept, node, request, upload, values
 from tests.serving.helpers import METRICS
 from tests.support.servers import Server
 
@@ -32,6 +33,27 @@ def test_outputs_are_kept_and_read_later_and_a_donated_input_is_forgotten(server
     assert values(second) == [[1, 2], [0, 2]]
     miss = flush(server, inputs, [], [])
     assert (raw.reason(miss), dict(miss.trailing_metadata())[MISSING_TRAILER]) == ("cache-miss", "2")
+
+
+def test_calls_sent_without_waiting_run_in_order_and_a_status_follows_their_replies(server):
+    def doubling(step):
+        return request([kept(f"step{step}", 1)], [node("add", x=0, y=0)], [1], [f"step{step + 1}"], [0], donated=[0])
+
+    start = request([upload("step0", [1])], [], [])
+    bad_index = request([raw.dense([1]), raw.dense([7], "int64")], [node("index_select", x=0, index=1)], [2], ["bad"])
+    needs_it = request([kept("step20", 1), kept("bad", 1)], [], [])
+    # More than any window, so the client is still sending when the stream fails.
+    later = [request([raw.announced(64 << 18)], [], []), *[raw.chunk(1 << 20)] * 64]
+    calls = [start, *map(doubling, range(20)), bad_index, needs_it, doubling(20), *later]
+    with raw.Call(server.address, "Flush", *calls) as call:
+        _, *doubled, failed = [next(call.replies) for _ in range(22)]
+        with pytest.raises(grpc.RpcError) as miss:
+            next(call.replies)
+    assert [values(reply) for reply in doubled] == [[[2**step]] for step in range(1, 21)]
+    assert [list(failure.outputs) for failure in failed.failures] == [[0]]
+    assert (raw.reason(miss.value), dict(miss.value.trailing_metadata())[MISSING_TRAILER]) == ("cache-miss", "1")
+    # The call after the miss would have taken this value.
+    assert values(flush(server, [kept("step20", 1)], [], [0], send=[0])) == [[2**20]]
 
 
 def test_a_sparse_output_is_kept_coalesced_under_its_entry_count(server):

@@ -115,29 +115,49 @@ def split(message: bytes) -> tuple[memoryview, bytes]:
     return _NOTHING, message
 
 
-def fill(arrays: list[Array], next_message: Callable[[], bytes | None], payload: memoryview) -> None:
-    """Reads `payload`, and then more chunks, into contiguous arrays until they are exactly full."""
-    received = len(payload)
-    for array in arrays:
-        room = bytes_of(array)
-        while room:
-            if not payload:
-                message = next_message()
-                if message is None:
-                    raise InvalidArgument(f"the stream ended after {received} of {_total(arrays)} bytes")
-                payload, others = split(message)
-                if others or not payload:
-                    raise InvalidArgument("expected a chunk of data and nothing else, since the call is not complete")
-                received += len(payload)
+class Filler:
+    """Copies `payload`, and then the chunks of further messages, into contiguous arrays until they are exactly full."""
+
+    def __init__(self, arrays: Sequence[Array], payload: memoryview) -> None:
+        self._arrays = arrays
+        # What remains to be filled, with the next room last.
+        self._rooms = [bytes_of(array) for array in reversed(arrays) if array.size]
+        self._received = 0
+        self._copy(payload)
+
+    @property
+    def is_full(self) -> bool:
+        return not self._rooms
+
+    def add(self, message: bytes | None) -> None:
+        """None is the end of the stream."""
+        if message is None:
+            raise InvalidArgument(f"the stream ended after {self._received} of {self._total()} bytes")
+        payload, others = split(message)
+        if others or not payload:
+            raise InvalidArgument("expected a chunk of data and nothing else, since the call is not complete")
+        self._copy(payload)
+
+    def _copy(self, payload: memoryview) -> None:
+        self._received += len(payload)
+        while payload:
+            if not self._rooms:
+                raise InvalidArgument(f"the chunks hold {self._received} bytes; expected {self._total()}")
+            room = self._rooms.pop()
             count = min(len(room), len(payload))
             if count < _UNLOCKED_COPY_BYTES:
                 room[:count] = payload[:count]
             else:
                 np.copyto(np.asarray(room[:count]), np.asarray(payload[:count]))
-            room, payload = room[count:], payload[count:]
-    if payload:
-        raise InvalidArgument(f"the chunks hold {received} bytes; expected {_total(arrays)}")
+            if count < len(room):
+                self._rooms.append(room[count:])
+            payload = payload[count:]
+
+    def _total(self) -> int:
+        return sum([array.nbytes for array in self._arrays])
 
 
-def _total(arrays: Sequence[Array]) -> int:
-    return sum([array.nbytes for array in arrays])
+def fill(arrays: Sequence[Array], next_message: Callable[[], bytes | None], payload: memoryview) -> None:
+    filler = Filler(arrays, payload)
+    while not filler.is_full:
+        filler.add(next_message())

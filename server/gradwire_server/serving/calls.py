@@ -1,7 +1,7 @@
 """One call, from its header to its last chunk."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -47,8 +47,8 @@ class Calls:
         self._headers = Headers(plans, memory.window)
         self._metrics = metrics
 
-    def serve(self, rpc: Rpc, message: bytes, stream: Stream, owner: bytes, last: bool) -> None:
-        """Answers the call that starts with `message`."""
+    def serve(self, rpc: Rpc, message: bytes, stream: Stream, owner: bytes, last: bool) -> Iterator[bytes]:
+        """Answers the call that starts with `message`, by yielding what is to be sent."""
         arrived = time.perf_counter()
         chunk, header = framing.split(message)
         if chunk and not header:
@@ -80,23 +80,27 @@ class Calls:
             chunk = memoryview(request.chunk) if request.chunk else chunk
             call = _Admitted(rpc, order, chunk, owner, reservation, loan, arrived)
             # The tensors belong to the inner frame, so they are gone before their room is given up.
-            self._answer(call, stream, last)
+            yield from self._answer(call, stream, last)
         finally:
             # In this order, or the next call would be admitted while nothing counts the borrowed values.
             loan.end()
             reservation.release()
 
-    def _answer(self, call: _Admitted, stream: Stream, last: bool) -> None:
+    def _answer(self, call: _Admitted, stream: Stream, last: bool) -> Iterator[bytes]:
         rpc, order, chunk, owner, reservation, loan, arrived = call
         request = order.request
         admitted = time.perf_counter()
 
         stream.expect_progress()
         if request.call.ask_first:
-            stream.send(GO_AHEAD)
+            yield from stream.send(GO_AHEAD)
         announced = [request.operands[position] for position in order.uploaded]
         incoming = self._with_room(lambda: codec.Incoming(announced, computing.aligned_array), owner)
-        uploads = incoming.receive(lambda: reservation.moved(stream.next_message()), chunk)
+        filler = framing.Filler(incoming.streamed, chunk)
+        while not filler.is_full:
+            yield from stream.heartbeat()
+            filler.add(reservation.moved(stream.next_message()))
+        uploads = incoming.checked()
         stream.pause_clock()
         received = time.perf_counter()
 
@@ -118,7 +122,7 @@ class Calls:
         packed, short = request.call.packed_reply, request.call.short_chunks
         try:
             for message in write_reply(results, declined, last=last, packed=packed, others=others, short_chunks=short):
-                stream.send(reservation.moved(message))
+                yield from stream.send(reservation.moved(message))
         finally:
             queued = admitted - arrived + started - received
             moving = received - admitted + time.perf_counter() - computed

@@ -1,7 +1,6 @@
 """The ports that the server opens."""
 
 import socket
-from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import prometheus_client
@@ -10,6 +9,7 @@ from gradwire_protos import limits
 from gradwire_protos.wire import framing
 from gradwire_protos.wire.addresses import split_host_port
 from gradwire_server.config import ConfigError
+from gradwire_server.engine.workers import StreamThreads
 
 _OPTIONS = (
     # Without this, a second server would silently share a live port.
@@ -44,7 +44,8 @@ def bind(
     if address.startswith("unix:") and _is_in_use(address.removeprefix("unix:")):
         raise ConfigError(f"{flag} {address!r}: another server listens there")
     options = [*_OPTIONS, ("grpc.http2.lookahead_bytes", window)]
-    server = grpc.server(ThreadPoolExecutor(threads, "rpc"), options=options, maximum_concurrent_rpcs=threads)
+    # gRPC's own refusal gives no reason, so a burst may queue for a thread and get ours.
+    server = grpc.server(StreamThreads(threads), options=options, maximum_concurrent_rpcs=2 * threads)
     try:
         port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
     except RuntimeError:

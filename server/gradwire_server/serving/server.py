@@ -15,12 +15,11 @@ from gradwire_protos.wire.rpcs import SERVICE
 from gradwire_server import devices
 from gradwire_server.config import Config
 from gradwire_server.engine.plans import Plans
-from gradwire_server.engine.workers import StreamThreads, Workers
+from gradwire_server.engine.workers import Workers
 from gradwire_server.memory.ledger import Memory
 from gradwire_server.serving import listeners
 from gradwire_server.serving.access import Tokens, tls_credentials
 from gradwire_server.serving.calls import Calls
-from gradwire_server.serving.grpc_calls import Acceptor
 from gradwire_server.serving.metrics import Metrics
 from gradwire_server.serving.service import Service
 from gradwire_server.serving.streams import Streams
@@ -30,6 +29,8 @@ _KEPT_STREAMS = 192
 # gRPC also keeps an idle stream's last chunk, so each needs this much of the memory limit behind it.
 _MEMORY_PER_KEPT_STREAM = 16 << 20
 _RUNNING_CALLS = 192
+# For what is over at once: unary calls, and telling a stream that the server is busy.
+_SPARE_THREADS = 16
 _HEALTH_THREADS = 16
 _HEALTH_WINDOW_BYTES = 64 << 10
 _TICK_SECONDS = 0.1
@@ -57,12 +58,11 @@ class Server:
         self._health.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
 
         # One token may have taken all the streams, and the others then still get their shares.
-        threads = streams * (2 if len(tokens) > 1 else 1)
+        threads = streams * (2 if len(tokens) > 1 else 1) + _SPARE_THREADS
         self._main, address = listeners.bind("--listen", config.listen, threads, self._memory.window, credentials)
         calls = Calls(self._device, self._memory, workers, plans, self._metrics)
         service = Service(self._device, self._memory, calls, self._metrics, self._streams, tokens, self._fail)
-        self._acceptor = Acceptor(self._main, service.stream_handlers(), StreamThreads(threads), threads)
-        self._main.add_generic_rpc_handlers([service.unary_handler()])
+        self._main.add_generic_rpc_handlers([service.handler()])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._main)
         reflection.enable_server_reflection(
             [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], self._main
@@ -94,7 +94,6 @@ class Server:
             signal.signal(number, self._on_signal)
         for server in self._servers:
             server.start()
-        self._acceptor.start()
         with suppress(OSError):
             print("\n".join(f"{role} on {address}" for role, address in self._addresses.items()), flush=True)
         limits = {"memory_limit": self._memory.device.limit, "cache_limit": self._memory.store.limit}
@@ -115,7 +114,6 @@ class Server:
         return self._exit_status
 
     def _watch_streams(self) -> None:
-        self._acceptor.tidy()
         if stalled := self._streams.drop_stalled():
             self._metrics.stalled.inc(stalled)
             log.warning("stalled_calls_dropped", count=stalled)

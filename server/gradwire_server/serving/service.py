@@ -1,7 +1,7 @@
 """The gRPC face of the server: one handler for every op, and errors as statuses."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -30,9 +30,8 @@ from gradwire_server.memory.ledger import Memory
 from gradwire_server.serving.access import Tokens
 from gradwire_server.serving.calls import Calls
 from gradwire_server.serving.computing import shortened
-from gradwire_server.serving.grpc_calls import Gone, GrpcCall, Handler, Status
 from gradwire_server.serving.metrics import Metrics
-from gradwire_server.serving.streams import Streams
+from gradwire_server.serving.streams import Gone, Streams
 
 # Longer status text changes the code in gRPC, and makes nginx answer 502. Escaping can triple it.
 _STATUS_BYTES = 1000
@@ -62,36 +61,34 @@ class Service:
         self._version = version("gradwire")
         self._calls = calls
 
-    def stream_handlers(self) -> dict[str, Handler]:
-        return {f"/{SERVICE.full_name}/{rpc.name}": partial(self._serve_stream, rpc) for rpc in RPCS.values()}
-
-    def unary_handler(self) -> grpc.GenericRpcHandler:
-        # These take raw bytes, so that a malformed message gets our error.
+    def handler(self) -> grpc.GenericRpcHandler:
+        # Handlers take raw bytes, so that a malformed message gets our error and a chunk is never parsed.
         methods: dict[str, Any] = {
             name: grpc.unary_unary_rpc_method_handler(partial(self._serve_unary, name, answer))
             for name, answer in (("Info", self._info), ("Release", self._release))
         }
+        for rpc in RPCS.values():
+            methods[rpc.name] = grpc.stream_stream_rpc_method_handler(partial(self._serve_stream, rpc))
         return grpc.method_handlers_generic_handler(SERVICE.full_name, methods)
 
-    def _serve_stream(self, rpc: Rpc, call: GrpcCall) -> Status:
+    def _serve_stream(self, rpc: Rpc, messages: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         try:
-            owner = self._tokens.owner_of(call.metadata)
-            with self._streams.watch(call, owner) as stream:
+            owner = self._tokens.owner_of(context.invocation_metadata())
+            with self._streams.watch(messages, context, owner) as stream:
                 # The first sign of life. On a slow link, the next comes only after the first chunk.
-                call.answer()
+                context.send_initial_metadata(())
                 while (header := stream.next_message()) is not None:
                     self._metrics.count_call(rpc.name)
                     last = not self._streams.may_stay_open()
-                    self._calls.serve(rpc, header, stream, owner, last)
+                    yield from self._calls.serve(rpc, header, stream, owner, last)
                     if last:
                         break
                     del header
                     stream.end_call()
         except Gone:
-            return Status(grpc.StatusCode.CANCELLED)
+            context.set_code(grpc.StatusCode.CANCELLED)
         except Exception as error:
-            return self._status_of(rpc.name, error, call.peer())
-        return Status()
+            self._report(rpc.name, error, context)
 
     def _serve_unary(
         self, name: str, answer: Callable[[bytes, bytes], bytes], request: bytes, context: grpc.ServicerContext
@@ -99,9 +96,8 @@ class Service:
         try:
             return answer(request, self._tokens.owner_of(context.invocation_metadata()))
         except Exception as error:
-            code, details, trailers = self._status_of(name, error, context.peer())
-        context.set_trailing_metadata(trailers)
-        context.abort(code, details)
+            self._report(name, error, context)
+            return b""
 
     def _info(self, request: bytes, owner: bytes) -> bytes:
         cache_bytes, cache_entries = self._memory.store.usage()
@@ -131,7 +127,8 @@ class Service:
                 return Unavailable(f"{self._device} has failed, and the server is stopping")
         return ServerError(f"{name} failed on the server: {type(error).__name__}: {error}")
 
-    def _status_of(self, name: str, error: Exception, peer: str) -> Status:
+    def _report(self, name: str, error: Exception, context: grpc.ServicerContext) -> None:
+        peer = context.peer()
         if not isinstance(error, Error):
             log.error("call_crashed", rpc=name, peer=peer, exc_info=error)
             error = self._diagnose(name, error)
@@ -146,4 +143,6 @@ class Service:
             self._metrics.errors.labels(name, error.reason).inc()
             # The message goes to the caller alone, because it may quote the caller's data.
             log.warning("call_failed", rpc=name, peer=peer, reason=error.reason)
-        return Status(error.status, shortened(error, _STATUS_BYTES), tuple(trailers))
+        context.set_trailing_metadata(tuple(trailers))
+        context.set_code(error.status)
+        context.set_details(shortened(error, _STATUS_BYTES))

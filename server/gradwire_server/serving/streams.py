@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import grpc
+
 from gradwire_protos.errors import DeadlineExceeded, Unavailable
 from gradwire_protos.wire.replies import GO_AHEAD
-from gradwire_server.serving.grpc_calls import Gone, GrpcCall
 
 # Less than this between two stall checks is no progress, so a trickle cannot hold memory for ever.
 _PROGRESS_BYTES = 64 << 10
@@ -23,9 +24,14 @@ _UNDELIVERED_BYTES = 16 << 20
 _DRAINED_PER_STALL_TIMEOUT = 1 << 20
 
 
+class Gone(Exception):
+    """The caller cancelled, or was dropped."""
+
+
 class Stream:
-    def __init__(self, call: GrpcCall, stall_seconds: float) -> None:
-        self.call = call
+    def __init__(self, messages: Iterator[bytes], context: grpc.ServicerContext, stall_seconds: float) -> None:
+        self._messages = messages
+        self.context = context
         self.is_idle = False
         self.received = self.sent = 0
         self._stall_seconds = stall_seconds
@@ -43,20 +49,31 @@ class Stream:
         if self._moved >= _PROGRESS_BYTES:
             self.expect_progress()
 
-    def next_message(self) -> bytes | None:
-        # A client's pings queue behind its upload, so on a slow link it needs another sign that we are here.
+    def heartbeat(self) -> Iterator[bytes]:
+        """A client's pings queue behind its upload, so on a slow link it needs another sign that we are here."""
         if time.monotonic() > self._heartbeat_at:
-            self.send(GO_AHEAD)
+            yield from self.send(GO_AHEAD)
             self._heartbeat_at = time.monotonic() + _HEARTBEAT_SECONDS
-        message = self.call.receive()
+
+    def next_message(self) -> bytes | None:
+        """None after the last."""
+        try:
+            message = next(self._messages, None)
+        except grpc.RpcError as error:
+            # grpcio keeps the error in a cycle, where its traceback would hold the call's tensors.
+            error.__traceback__ = None
+            raise Gone from None
+        if message is None and not self.context.is_active():
+            raise Gone
         self.is_idle = False
         if message is not None:
             self.received += len(message)
             self._count_progress(len(message))
         return message
 
-    def send(self, message: bytes) -> None:
-        self.call.send(message)
+    def send(self, message: bytes) -> Iterator[bytes]:
+        """gRPC resumes the handler once it has taken the message, and closes it if the caller has gone."""
+        yield message
         self.sent += len(message)
         self._count_progress(len(message))
 
@@ -82,7 +99,7 @@ class Stream:
 
     def check(self) -> None:
         # Cancelling an RPC does not stop its handler, so long work has to ask.
-        if not self.call.is_active():
+        if not self.context.is_active():
             raise Gone
         if time.monotonic() > self._deadline:
             raise DeadlineExceeded(f"the call was still waiting or computing after {self._timeout:.3g} s")
@@ -108,8 +125,8 @@ class Streams:
         return len(self._open)
 
     @contextmanager
-    def watch(self, call: GrpcCall, owner: bytes) -> Iterator[Stream]:
-        stream = Stream(call, self._stall_seconds)
+    def watch(self, messages: Iterator[bytes], context: grpc.ServicerContext, owner: bytes) -> Iterator[Stream]:
+        stream = Stream(messages, context, self._stall_seconds)
         with self._lock:
             if len(self._open) >= self._shared_from and self._count_of[owner] >= self._share:
                 raise Unavailable(f"the server is busy: it has {len(self._open)} streams open")
@@ -133,5 +150,5 @@ class Streams:
         stalled = sum(not stream.is_idle for stream in late)
         for stream in late:
             stream.pause_clock()
-            stream.call.cancel()
+            stream.context.cancel()
         return stalled
