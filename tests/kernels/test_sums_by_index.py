@@ -25,3 +25,10 @@ def test_terms_are_read_by_their_strides(remote):
     index, row = torch.arange(900) % 2, torch.randn(5)
     found = torch.zeros(2, 5, device=remote.device).index_add(0, remote.put(index), remote.put(row).expand(900, 5))
     torch.testing.assert_close(found.cpu(), 450 * row.expand(2, 5))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.complex64], ids=str)
+def test_a_few_rows_of_a_large_tensor(remote, dtype):
+    x, index, terms = torch.ones(4000, 8, dtype=dtype), torch.tensor([9, 5] * 20), torch.ones(40, 8, dtype=dtype)
+    assert torch.equal(remote.index_add(x, 0, index, terms), x.index_add(0, index, terms))
+    assert torch.equal(remote.index_put(x, [index], terms, accumulate=True), x.index_add(0, index, terms))

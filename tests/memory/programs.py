@@ -1,6 +1,7 @@
 """Seeded random programs over every op, on tensors large enough for their memory to be measured."""
 
 from contextlib import suppress
+from itertools import product
 from math import prod
 
 import ml_dtypes
@@ -186,6 +187,25 @@ def by_rule(program, inputs):
     alone = program_of_node(step.node.saving().with_inputs(tuple(range(len(step.operands)))))
     results, saved = plan(alone, step.operands).outputs, step.node.op.saves
     return gradient_of(alone, wanted, (0,), saved), [*step.operands, *(results[i] for i in (*saved, 0))]
+
+
+def few_writes():
+    """Writes to just under an eighth of a tensor, the most that a kernel picks out, and to far less."""
+    writes = [
+        ("index_put", {}),
+        ("index_put", {"accumulate": True}),
+        ("index_add", {"dim": 0, "alpha": 2}),
+        ("scatter", {"dim": 0}),
+        *[("scatter_reduce", {"dim": 0, "reduce": reduce}) for reduce in ("mean", "prod", "amax")],
+    ]
+    types = (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64, dtypes.UINT16)
+    for (name, attributes), dtype, width, share in product(writes, types, (1, 64), (9, 100)):
+        rows = 4 * N * N // width
+        values = Spec(dtype, (rows // share, width))
+        index = Spec(dtypes.INT64, values.shape if name.startswith("scatter") else values.shape[:1])
+        node = Apply(OPS[name], (0, 1, 2), OPS[name].bind(attributes))
+        operands = [values, index] if name == "index_put" else [index, values]
+        yield Program(3, (node,), (3,)), [Spec(dtype, (rows, width)), *operands]
 
 
 def _stored(values, dtype):

@@ -3,6 +3,7 @@
 python -m tests.memory.survey each-op 0 4      # every op alone, with seeds 0 to 3
 python -m tests.memory.survey each-op 0 1 float16 float64    # the same, in each of these types
 python -m tests.memory.survey any-ops 0 100    # programs of any ops
+python -m tests.memory.survey few-writes 0 1    # writes to a small part of a tensor
 """
 
 import json
@@ -72,12 +73,21 @@ def _report(names, seed, dtype=None):
     raise LookupError(f"no data here suits {names}")
 
 
+def _report_few_writes(seed):
+    for program, specs in programs.few_writes():
+        runs = _runs(program, specs, ("ties", "distinct"))
+        names = [node.name for node in reversed(program.nodes)]
+        print(json.dumps({"ops": names, "seed": seed, "x": str(specs[0]), "order": 0, "runs": runs}), flush=True)
+
+
 def main(kind, first, last, *type_names):
     measuring.prepare_process()
     for seed in range(int(first), int(last)):
         if kind == "each-op":
             for name, dtype in product(sorted(OPS), [dtypes.by_name(each) for each in type_names] or [None]):
                 _report([name], seed, dtype)
+        elif kind == "few-writes":
+            _report_few_writes(seed)
         else:
             _report(Random(seed).choices(sorted(OPS), k=_PROGRAM_LENGTH), seed)
 

@@ -50,3 +50,9 @@ def test_so_do_random_programs_of_any_ops():
     assert sum(row["order"] == 2 and row["runs"][-1]["measured"] > 4 * FLOOR for row in rows) >= 15
     assert too_low(rows) == []
     assert too_high(rows, LOOSER) == []
+
+
+def test_writes_to_a_few_rows_take_no_more_than_the_prediction():
+    rows = survey("few-writes", 1)
+    assert rows and all(row["runs"] for row in rows)
+    assert too_low(rows) == []

@@ -125,6 +125,21 @@ def test_an_index_that_does_not_change_is_sorted_once(on_server, name, index_typ
     assert "sort" not in found.ops and not found.waits
 
 
+FEW_ROWS = {
+    "index_add": lambda x, rows, values: x.index_add_(0, rows, values),
+    "index_put": lambda x, rows, values: x.index_put_([rows], values, accumulate=True),
+    "index_reduce": lambda x, rows, values: x.index_reduce_(0, rows, values, "amax"),
+    "index_copy": lambda x, rows, values: x.T.index_copy_(1, rows, values.T),
+}
+
+
+@pytest.mark.parametrize("name", FEW_ROWS)
+def test_a_write_to_a_few_rows_neither_waits_nor_copies_the_tensor(remote, count, name):
+    x, rows, values = remote.put((torch.zeros(4000, 8), torch.tensor([5, 9, 5]), torch.ones(3, 8)))
+    found = count(lambda: (FEW_ROWS[name](x, rows, values), remote.sync()))
+    assert found.waits == 1 and "clone" not in found.ops
+
+
 def test_an_index_that_changes_is_sorted_again(remote):
     x, index = remote.put((torch.arange(4.0), torch.tensor([0, 0, 1, 1])))
     for expected in ([1, 5, 0], [0, 1, 5]):

@@ -56,6 +56,8 @@ def compile_op(
         # What nothing else holds is found first, since the list of operands will hold everything.
         if overwritable:
             context = make_context(execution, None, reuse.unshared(registers, inputs, overwritable))
+        elif reusable and kernel.patches:
+            context = make_context(execution, reuse.spare_operand(registers, inputs[0]))
         elif reusable:
             context = make_context(execution, reuse.spare_buffer(registers, reusable, strides_follow))
         else:

@@ -8,7 +8,6 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
-from math import prod
 from typing import Any
 
 import torch
@@ -29,11 +28,13 @@ def candidates(step: Step, finished: Sequence[int], computed_in: torch.dtype) ->
     result = step.results[0]
     if len(step.results) > 1 or any(spec.is_sparse for spec in (result, *step.operands)):
         return ()
-    if prod(result.shape) * result.dtype.itemsize < _SMALLEST_BYTES or computed_in != TORCH[result.dtype]:
+    assert isinstance(step.node, Apply)
+    patches = KERNELS[step.node.name].patches
+    if result.values_bytes < _SMALLEST_BYTES or not (patches or computed_in == TORCH[result.dtype]):
         return ()
-    pairs = zip(step.node.inputs, step.operands, strict=True)
+    pairs = list(zip(step.node.inputs, step.operands, strict=True))[: 1 if patches else None]
     # Only an op that works value by value can read a tensor in a second role while it overwrites it.
-    may_repeat = isinstance(step.node, Apply) and step.node.op.mixes is Mixing.NOTHING
+    may_repeat = step.node.op.mixes is Mixing.NOTHING
     fitting = [value for value, spec in pairs if value in finished and spec == result]
     return tuple([value for value in fitting if may_repeat or step.node.inputs.count(value) == 1])
 
@@ -60,6 +61,27 @@ _UNSHARED = _references([torch.empty(1)], 0)
 
 def _is_unshared(values: Sequence[Any], number: int) -> bool:
     return _references(values, number) == _UNSHARED and owns_its_memory(values[number])
+
+
+def _view_references(values: Sequence[Any], number: int) -> tuple[int, ...]:
+    return _references(values, number) + _references([values[number]._base], 0)
+
+
+_UNSHARED_VIEW = _view_references([torch.empty(1).view(1)], 0)
+
+
+def spare_operand(values: Sequence[Any], number: int) -> Tensor | None:
+    """The value, if only `values` can reach its memory and it has the strides that a copy would have.
+
+    A write along another dim than the first arrives as one to a permuted view, so a view of a whole tensor qualifies.
+    """
+    if values[number]._base is None:
+        is_unshared = _references(values, number) == _UNSHARED
+    else:
+        is_unshared = _view_references(values, number) == _UNSHARED_VIEW
+    x: Tensor = values[number]
+    in_memory_order = x.permute(sorted(range(x.ndim), key=x.stride, reverse=True))
+    return x if is_unshared and in_memory_order.is_contiguous() and _fills_its_block(x) else None
 
 
 def spare_buffer(values: Sequence[Any], reusable: Sequence[int], operands: Sequence[int]) -> Tensor | None:
@@ -89,9 +111,12 @@ def row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(reversed(strides))
 
 
-def owns_its_memory(tensor: Tensor) -> bool:
-    """Whether it fills a block from torch's allocator in row-major order, as a new tensor does."""
+def _fills_its_block(tensor: Tensor) -> bool:
     storage = tensor.untyped_storage()
     # Memory that is shared with NumPy cannot be resized, and may be part of something larger.
-    is_whole = storage.resizable() and storage.nbytes() == tensor.nbytes
-    return is_whole and tensor.stride() == row_major_strides(tensor.shape) and not (tensor.is_conj() or tensor.is_neg())
+    return storage.resizable() and storage.nbytes() == tensor.nbytes and not (tensor.is_conj() or tensor.is_neg())
+
+
+def owns_its_memory(tensor: Tensor) -> bool:
+    """Whether it fills a block from torch's allocator in row-major order, as a new tensor does."""
+    return _fills_its_block(tensor) and tensor.stride() == row_major_strides(tensor.shape)

@@ -70,6 +70,10 @@ class Context(NamedTuple):
         """An operand as a tensor of this type. A number costs no launch."""
         return cast(x, dtype) if isinstance(x, Tensor) else constants.on_device(x, dtype, self.device)
 
+    def writable(self, x: Tensor) -> Tensor:
+        """For a kernel that `patches`: its first operand if that is donated, or a copy with the same strides."""
+        return x if self.out is x else x.clone()
+
 
 class Halves(Enum):
     """When a kernel on CUDA takes float16 and bfloat16 as they are. Otherwise it computes in float32."""
@@ -92,6 +96,8 @@ class Kernel:
     takes_numbers: bool = False
     # Whether it calls cuBLAS's matrix products or cuDNN, which obey torch's flags for TF32.
     multiplies: bool = False
+    # Whether its result is its first operand with some elements changed. It then starts from `Context.writable`.
+    patches: bool = False
     # From the attributes and the number of operands, the positions of those whose new values are among the results.
     updates: Callable[[Params, int], Iterable[int]] | None = None
     backward: Callable[..., tuple[Tensor | None, ...]] | None = None

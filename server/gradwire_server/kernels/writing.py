@@ -27,10 +27,10 @@ def _set_slice_use(sizes: Sizes) -> Use:
     )
 
 
-@kernel("set_slice", promotes=False, usage=_set_slice_use, halves=Halves.FORWARD)
+@kernel("set_slice", promotes=False, usage=_set_slice_use, halves=Halves.FORWARD, patches=True)
 def set_slice(context: Context, x: Tensor, y: Tensor, *, starts: Shape, counts: Shape, steps: Shape) -> Tensor:
     slices, reversed_dims = forward_slices(starts, counts, steps)
-    written = x if context.out is x else x.clone(memory_format=torch.contiguous_format)
+    written = context.writable(x)
     part = converted(y, x.dtype).expand(counts)
     written[slices] = movable(part).flip(reversed_dims) if reversed_dims else part
     return written
