@@ -47,7 +47,7 @@ class Descent(NamedTuple):
     check: Callable[[], None]
 
 
-class Progress(NamedTuple):
+class DescentResult(NamedTuple):
     solution: Tensor
     steps: int
     # False if a step showed that the matrix is not positive definite.
@@ -162,7 +162,7 @@ class Backend:
     # (a, b, reserve, check): their product, with every position that a term falls on. It calls `reserve` with a bound
     # on the entries and the bytes of its temporaries. None where the product is made from the other kernels here.
     multiply_sparse: Callable[[Csr, Csr, Callable[[int, int], None], Callable[[], None]], Csr] | None
-    descend: Callable[[Descent], Progress]
+    descend: Callable[[Descent], DescentResult]
 
     # (slices of shape (outer, length, inner), whether positions are wanted). Ties go as in a stable sort.
     find_middles: Callable[[Tensor, bool], Middles]

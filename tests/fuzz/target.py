@@ -25,13 +25,13 @@ from gradwire_server.memory.ledger import Memory
 from gradwire_server.serving.calls import Calls
 from gradwire_server.serving.headers import Headers
 from gradwire_server.serving.metrics import Metrics
-from gradwire_server.serving.streams import Gone, Stream, Streams
+from gradwire_server.serving.streams import CallerGone, Stream, Streams
 from tests.support.servers import DEVICE
 
 METHODS = list(RPCS.values())
 # Stands in for a deadline, which is what ends a solver that was allowed 2^63 iterations.
 _CHECKS = 300
-_REFUSALS = (InvalidArgument, LimitExceeded, NotConverged, CacheMiss, ProgramMiss, DeadlineExceeded, Gone)
+_REFUSALS = (InvalidArgument, LimitExceeded, NotConverged, CacheMiss, ProgramMiss, DeadlineExceeded, CallerGone)
 
 outcomes = Counter()
 _device = devices.open_device(DEVICE)
@@ -70,13 +70,13 @@ def serve(data):
     calls, outcome = Calls(_device, _memory, _workers, plans, _metrics), "answered"
     try:
         while (message := stream.next_message()) is not None:
-            order = None
-            order = Headers(plans, 0).read(rpc, framing.split(message)[1], b"")
-            _check_reply(order.request, list(calls.serve(rpc, message, stream, b"", last=False)))
+            planned = None
+            planned = Headers(plans, 0).read(rpc, framing.split(message)[1], b"")
+            _check_reply(planned.request, list(calls.serve(rpc, message, stream, b"", last=False)))
             stream.end_call()
-            outcome = "answered from the store" if order.stored else outcome
+            outcome = "answered from the store" if planned.stored else outcome
     except _REFUSALS as error:
-        outcome = _refusal(error) if order else "refused at the header"
+        outcome = _refusal(error) if planned else "refused at the header"
     finally:
         _memory.store.shrink_to(0, b"")
     assert (_memory.device.reserved, _memory.store.usage()) == (0, (0, 0))
@@ -84,7 +84,7 @@ def serve(data):
 
 
 def _refusal(error):
-    if isinstance(error, Gone) or error.node_path:
+    if isinstance(error, CallerGone) or error.node_path:
         return "refused by a kernel"
     return {LimitExceeded: "refused by admission", CacheMiss: "missed the store"}.get(
         type(error), "refused for its data"

@@ -31,24 +31,26 @@ LENGTHS = [1 << power for power in range(2, LONGEST_SHORT_SLICE.bit_length())]
 LAYOUTS = ((False, False), (True, False), (False, True))
 EVERY = {
     short: [
-        short.Variant(dtype, length, *layout)
+        short.MiddlesVariant(dtype, length, *layout)
         for dtype, length, layout in itertools.product(SIZES, LENGTHS, LAYOUTS)
         if length > 32 or not layout[1]
     ],
     long: SIZES,
-    multiply: [multiply.Variant(*x) for x in itertools.product(INEXACT, (torch.int32, torch.int64), (1, 4, 16, 64))],
-    sums: [sums.Variant(*x) for x in itertools.product((torch.bfloat16, *SIZES[1:]), (1, 8, 64))],
+    multiply: [
+        multiply.MultiplyVariant(*x) for x in itertools.product(INEXACT, (torch.int32, torch.int64), (1, 4, 16, 64))
+    ],
+    sums: [sums.SumVariant(*x) for x in itertools.product((torch.bfloat16, *SIZES[1:]), (1, 8, 64))],
 }
 EXTREMES = {
     short: [
         short.FIRST,
-        short.Variant(torch.uint8, 4),
-        short.Variant(torch.float64, 32, side_by_side=True),
-        short.Variant(torch.float64, LONGEST_SHORT_SLICE, in_a_row=True),
+        short.MiddlesVariant(torch.uint8, 4),
+        short.MiddlesVariant(torch.float64, 32, side_by_side=True),
+        short.MiddlesVariant(torch.float64, LONGEST_SHORT_SLICE, in_a_row=True),
     ],
     long: [torch.float16, torch.float64],
-    multiply: [multiply.FIRST, multiply.Variant(torch.complex128, torch.int64, 1)],
-    sums: [sums.Variant(torch.bfloat16, 64), sums.Variant(torch.float64, 1)],
+    multiply: [multiply.FIRST, multiply.MultiplyVariant(torch.complex128, torch.int64, 1)],
+    sums: [sums.SumVariant(torch.bfloat16, 64), sums.SumVariant(torch.float64, 1)],
 }
 
 

@@ -35,19 +35,19 @@ def context_maker(
 
 
 def compile_op(
-    step: Step, first: int, path: Path, spare: Sequence[int], is_differentiated: bool, graph_only: bool
+    step: Step, first: int, path: Path, donated: Sequence[int], is_differentiated: bool, graph_only: bool
 ) -> Instruction:
-    """`first` is the register of its first result. The `spare` registers hold values that it is the last to read."""
+    """`first` is the register of its first result. The `donated` registers hold values that it is the last to read."""
     assert isinstance(step.node, Apply)
     computed_in = computing_type(step, is_differentiated)
-    reusable = reuse.candidates(step, spare, computed_in)
+    reusable = reuse.candidates(step, donated, computed_in)
     if not reusable and (call := shortcut_of(step, computed_in)):
         return _calling(call, step, first, computed_in)
     kernel, inputs, spec = KERNELS[step.node.name], step.node.inputs, step.results[0]
     forward = partial(kernel.forward, **step.node.params) if step.node.params else kernel.forward
     make_context = context_maker(step, path, computed_in, graph_only=graph_only)
     conversions = [(i, each) for i, x in enumerate(step.operands) for each in _conversions(x, kernel, computed_in)]
-    overwritable = reuse.overwritable(step, spare)
+    overwritable = reuse.overwritable(step, donated)
     dtype, shape = TORCH[spec.dtype] if len(step.results) == 1 and not spec.is_sparse else None, spec.shape
     strides_follow = inputs if step.node.op.mixes is Mixing.NOTHING else ()
     results = slice(first, first + len(step.results))
@@ -57,17 +57,17 @@ def compile_op(
         if overwritable:
             context = make_context(execution, None, reuse.unshared(registers, inputs, overwritable))
         elif reusable and kernel.patches:
-            context = make_context(execution, reuse.spare_operand(registers, inputs[0]))
+            context = make_context(execution, reuse.donated_operand(registers, inputs[0]))
         elif reusable:
-            context = make_context(execution, reuse.spare_buffer(registers, reusable, strides_follow))
+            context = make_context(execution, reuse.donated_buffer(registers, reusable, strides_follow))
         else:
             context = make_context(execution)
         operands = [registers[number] for number in inputs]
         for position, convert in conversions:
             operands[position] = convert(operands[position], execution.device)
-        if context.spare:
+        if context.donated:
             # Some of torch's fused kernels write without counting it, which would leave derived forms in force.
-            torch.autograd.graph.increment_version([operands[position] for position in context.spare])
+            torch.autograd.graph.increment_version([operands[position] for position in context.donated])
         result = forward(context, *operands)
         if type(result) is Tensor and result.dtype is dtype and result.shape == shape:
             registers[first] = result

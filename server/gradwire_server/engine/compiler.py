@@ -12,7 +12,7 @@ from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.planning import Plan, Step
 from gradwire_protos.ir.program import Apply, Vjp
 from gradwire_server import backend
-from gradwire_server.engine import applying, differentiation, effort, tf32
+from gradwire_server.engine import applying, compute_costs, differentiation, tf32
 from gradwire_server.engine.execution import Execution, Path
 from gradwire_server.engine.routines import Instruction, Registers, Routine
 from gradwire_server.kernels import KERNELS, has_rule
@@ -21,13 +21,13 @@ from gradwire_server.memory import costs, prediction
 from gradwire_server.sparse.tensor import Sparse, values_of
 
 # Asking whether the caller is still there costs as much as a tiny op, so a run of those shares one check.
-_EFFORT_BETWEEN_CHECKS = 1 << 15
+_COST_BETWEEN_CHECKS = 1 << 15
 
 
 def compile_plan(plan: Plan, path: Path = (), variables: Collection[int] = (), *, graph_only: bool = False) -> Routine:
     """For a plan within a Vjp, `variables` are the inputs that autograd follows."""
     steps, followed = [], set(variables)
-    first, unchecked = len(plan.inputs), float(_EFFORT_BETWEEN_CHECKS)
+    first, unchecked = len(plan.inputs), float(_COST_BETWEEN_CHECKS)
     for position, (step, finished) in enumerate(zip(plan.steps, plan.finished, strict=True)):
         results, place = range(first, first + len(step.results)), (*path, position)
         tracked = [i for i, number in enumerate(step.node.inputs) if number in followed]
@@ -35,8 +35,8 @@ def compile_plan(plan: Plan, path: Path = (), variables: Collection[int] = (), *
             followed.update(number for number, x in zip(results, step.results, strict=True) if x.dtype.is_inexact)
         if step.inner is None:
             # Autograd may have saved any value of a plan that it follows.
-            spare = () if path else finished
-            instruction = applying.compile_op(step, first, place, spare, bool(tracked), graph_only)
+            donated = () if path else finished
+            instruction = applying.compile_op(step, first, place, donated, bool(tracked), graph_only)
         else:
             instruction = _compile_vjp(step, first, place, tracked)
         if _may_waste_memory(step):
@@ -47,13 +47,13 @@ def compile_plan(plan: Plan, path: Path = (), variables: Collection[int] = (), *
             instruction = _admitted_again(instruction, step, len(path))
         if not path and any(x.is_sparse for each in _nested(step) for x in (*each.operands, *each.results)):
             instruction = _returning_claims(instruction, step, results)
-        cost = effort.of_step(step)
-        if unchecked + cost >= _EFFORT_BETWEEN_CHECKS:
+        cost = compute_costs.of_step(step)
+        if unchecked + cost >= _COST_BETWEEN_CHECKS:
             instruction, unchecked = _checking_caller(instruction), 0
         unchecked += cost
         steps.append((instruction, tuple(finished)))
         first = results.stop
-    return Routine(plan, tuple(steps), (None,) * (first - len(plan.inputs)), path, effort.is_short(plan))
+    return Routine(plan, tuple(steps), (None,) * (first - len(plan.inputs)), path, compute_costs.is_short(plan))
 
 
 def _compile_vjp(step: Step, first: int, path: Path, tracked: Sequence[int]) -> Instruction:
@@ -91,7 +91,7 @@ def _checking_caller(instruction: Instruction) -> Instruction:
 def _may_waste_memory(step: Step) -> bool:
     """Whether a result may turn out to be a small part of a large block, as a transform's cropped gradient is."""
     largest = max([spec.values_bytes for each in _nested(step) for spec in (*each.operands, *each.results)])
-    return largest >= costs.LARGE_BYTES and (step.inner is not None or not costs.Costs(step).is_view)
+    return largest >= costs.LARGE_BYTES and (step.inner is not None or not costs.MemoryCosts(step).is_view)
 
 
 def _trimming(instruction: Instruction, results: range) -> Instruction:

@@ -14,14 +14,16 @@ from gradwire_server.kernels.registry import Budget
 from gradwire_server.sparse.tensor import Value, map_values
 
 
-class Flushed(NamedTuple):
+class FlushOutputs(NamedTuple):
     # None for those that failed.
     outputs: list[Value | None]
     # Each error that no earlier one caused, with the positions of the outputs that it fails.
     failures: list[tuple[Error, list[int]]]
 
 
-def run(routine: Routine, inputs: list[Any], keep_as: Sequence[bytes], budget: Budget, device: torch.device) -> Flushed:
+def run(
+    routine: Routine, inputs: list[Any], keep_as: Sequence[bytes], budget: Budget, device: torch.device
+) -> FlushOutputs:
     errors: list[Error] = []
     outputs = executor.execute(routine, inputs, budget, device, errors)
     # The list has grown to hold every value, and must not keep an output alive beside its copy.
@@ -33,7 +35,7 @@ def run(routine: Routine, inputs: list[Any], keep_as: Sequence[bytes], budget: B
     for position, entry_id in enumerate(keep_as):
         if entry_id and outputs[position] is not None:
             outputs[position] = map_values(outputs[position], _as_if_uploaded)
-    return Flushed(outputs, failures)
+    return FlushOutputs(outputs, failures)
 
 
 def _as_if_uploaded(tensor: Tensor) -> Tensor:

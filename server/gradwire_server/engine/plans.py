@@ -27,7 +27,7 @@ def _weight(program: Program) -> float:
     return total
 
 
-class Prepared:
+class CompiledPlan:
     """All that follows from a program and the specs of its inputs."""
 
     def __init__(self, program: Program, specs: tuple[Spec, ...]) -> None:
@@ -41,28 +41,28 @@ class Plans:
     def __init__(self) -> None:
         self.hits = self.misses = 0
         self._lock = threading.Lock()
-        self._prepared: LRUCache[_Key, Prepared] = LRUCache(
-            _NODES, lambda prepared: _NODES_PER_ENTRY + _weight(prepared.plan.program)
+        self._compiled: LRUCache[_Key, CompiledPlan] = LRUCache(
+            _NODES, lambda compiled: _NODES_PER_ENTRY + _weight(compiled.plan.program)
         )
         self._programs: LRUCache[tuple[bytes, bytes], Program] = LRUCache(
             _NODES, lambda program: _NODES_PER_ENTRY + _weight(program)
         )
 
-    def prepare(self, program: Program, specs: tuple[Spec, ...]) -> Prepared:
+    def compile(self, program: Program, specs: tuple[Spec, ...]) -> CompiledPlan:
         key = _Key(program, specs)
         with self._lock:
-            prepared = self._prepared.get(key)
-            self.hits += prepared is not None
-            self.misses += prepared is None
-        if prepared is None:
-            prepared = Prepared(program, specs)
+            compiled = self._compiled.get(key)
+            self.hits += compiled is not None
+            self.misses += compiled is None
+        if compiled is None:
+            compiled = CompiledPlan(program, specs)
             # ValueError says that it outweighs the whole cache.
             with self._lock, suppress(ValueError):
-                self._prepared[key] = prepared
-        return prepared
+                self._compiled[key] = compiled
+        return compiled
 
     def count_hit(self) -> None:
-        """For a caller that has kept what `prepare` gave it."""
+        """For a caller that has kept what `compile` gave it."""
         with self._lock:
             self.hits += 1
 

@@ -1,4 +1,4 @@
-"""Lets an op write its results over operands that nothing else can reach.
+"""Donation: lets an op write its results over operands that nothing else can reach.
 
 Values are immutable, so without this an optimizer's step would fill new memory for every op. Whether anything
 else can reach a tensor is read from its reference counts, which no view, cache or other call can escape.
@@ -70,7 +70,7 @@ def _view_references(values: Sequence[Any], number: int) -> tuple[int, ...]:
 _UNSHARED_VIEW = _view_references([torch.empty(1).view(1)], 0)
 
 
-def spare_operand(values: Sequence[Any], number: int) -> Tensor | None:
+def donated_operand(values: Sequence[Any], number: int) -> Tensor | None:
     """The value, if only `values` can reach its memory and it has the strides that a copy would have.
 
     A write along another dim than the first arrives as one to a permuted view, so a view of a whole tensor qualifies.
@@ -84,7 +84,7 @@ def spare_operand(values: Sequence[Any], number: int) -> Tensor | None:
     return x if is_unshared and in_memory_order.is_contiguous() and _fills_its_block(x) else None
 
 
-def spare_buffer(values: Sequence[Any], reusable: Sequence[int], operands: Sequence[int]) -> Tensor | None:
+def donated_buffer(values: Sequence[Any], reusable: Sequence[int], operands: Sequence[int]) -> Tensor | None:
     """One of the `reusable` values that only `values` holds, if the result would have had the same strides.
 
     `operands` are those whose strides decide the result's.

@@ -19,13 +19,13 @@ class Routine(NamedTuple):
     # For each step: its instruction, and the registers that nothing needs afterwards.
     steps: tuple[tuple[Instruction, tuple[int, ...]], ...]
     # One None for each register that is not an input.
-    padding: tuple[None, ...]
+    empty_registers: tuple[None, ...]
     path: Path
     is_short: bool
 
     def run(self, execution: Execution, registers: Registers, errors: list[Error] | None = None) -> list[Any]:
         """The outputs. `registers` starts as the inputs. With `errors`, only the steps that depend on one fail."""
-        registers += self.padding
+        registers += self.empty_registers
         steps = self.plan.steps
         # Within a Vjp, autograd may still hold whatever a step made.
         claims = {} if self.path else execution.claims

@@ -26,7 +26,7 @@ _POLL_SECONDS = 0.05
 
 class _ThreadRole(threading.local):
     may_compute = False
-    job: "_Job | None" = None
+    task: "_ComputeTask | None" = None
 
 
 _this_thread = _ThreadRole()
@@ -80,11 +80,11 @@ class BusyClock:
 
 
 @dataclass(eq=False)
-class _Job:
+class _ComputeTask:
     work: Callable[[], Any]
     owner: bytes
     is_short: bool
-    outcome: Future[Any] = field(default_factory=Future)
+    future: Future[Any] = field(default_factory=Future)
     # When it last found that the memory it asked for was not free.
     starved_at: float = 0.0
 
@@ -99,8 +99,8 @@ class Workers:
         self.busy = BusyClock()
         self._count = count
         self._share = max(count - (owners > 1), 1)
-        self._queue: list[_Job] = []
-        self._running: list[_Job] = []
+        self._queue: list[_ComputeTask] = []
+        self._running: list[_ComputeTask] = []
         self._changed = threading.Condition()
         for number in range(count + 1):
             threading.Thread(target=self._serve, name=f"worker-{number}", daemon=True).start()
@@ -114,32 +114,32 @@ class Workers:
         if is_short and _this_thread.may_compute:
             with self.busy:
                 return work()
-        job = _Job(work, owner, is_short)
+        task = _ComputeTask(work, owner, is_short)
         with self._changed:
-            self._queue.append(job)
-            runs_here = _this_thread.may_compute and self._next() is job
+            self._queue.append(task)
+            runs_here = _this_thread.may_compute and self._next() is task
             if runs_here:
-                self._start(job)
+                self._start(task)
             else:
                 self._changed.notify()
         try:
             if runs_here:
-                self._finish(job)
-            while not wait([job.outcome], _POLL_SECONDS).done:
+                self._finish(task)
+            while not wait([task.future], _POLL_SECONDS).done:
                 with self._changed:
-                    if job in self._queue:
-                        self._check_or_withdraw(job, check)
-            result: T = job.outcome.result()
+                    if task in self._queue:
+                        self._check_or_withdraw(task, check)
+            result: T = task.future.result()
             return result
         finally:
-            # An error's traceback holds this frame, and through the job it would hold the call's tensors in a cycle.
-            del job.work, job.outcome
+            # An error's traceback holds this frame, and through the task it would hold the call's tensors in a cycle.
+            del task.work, task.future
 
-    def _check_or_withdraw(self, job: _Job, check: Callable[[], None]) -> None:
+    def _check_or_withdraw(self, task: _ComputeTask, check: Callable[[], None]) -> None:
         try:
             check()
         except BaseException:
-            self._queue.remove(job)
+            self._queue.remove(task)
             raise
 
     def note_starved(self) -> None:
@@ -147,20 +147,20 @@ class Workers:
 
         Queued calls hold memory too. If only starved work stands between them and a worker, it must give way.
         """
-        if job := _this_thread.job:
+        if task := _this_thread.task:
             with self._changed:
-                job.starved_at = time.monotonic()
-                moving = [other for other in self._running if other.starved_at < job.starved_at - 4 * _POLL_SECONDS]
+                task.starved_at = time.monotonic()
+                moving = [other for other in self._running if other.starved_at < task.starved_at - 4 * _POLL_SECONDS]
                 if self._queue and not moving and not self._next():
                     raise Unavailable("the server is busy: its memory is held by calls that wait for a worker")
 
-    def _next(self) -> _Job | None:
-        """Of the jobs that may start, the oldest of the owner that has the fewest workers."""
-        held = Counter(job.owner for job in self._running)
-        long = Counter(job.owner for job in self._running if not job.is_short)
+    def _next(self) -> _ComputeTask | None:
+        """Of the tasks that may start, the oldest of the owner that has the fewest workers."""
+        held = Counter(task.owner for task in self._running)
+        long = Counter(task.owner for task in self._running if not task.is_short)
         has_room = long.total() < self._count
-        ready = [job for job in self._queue if job.is_short or (has_room and long[job.owner] < self._share)]
-        return min(ready, key=lambda job: held[job.owner], default=None)
+        ready = [task for task in self._queue if task.is_short or (has_room and long[task.owner] < self._share)]
+        return min(ready, key=lambda task: held[task.owner], default=None)
 
     def _serve(self) -> None:
         _prepare_to_compute()
@@ -169,24 +169,24 @@ class Workers:
 
     def _serve_one(self) -> None:
         with self._changed:
-            while not (job := self._next()):
+            while not (task := self._next()):
                 self._changed.wait()
-            self._start(job)
-        self._finish(job)
+            self._start(task)
+        self._finish(task)
 
-    def _start(self, job: _Job) -> None:
-        self._queue.remove(job)
-        self._running.append(job)
+    def _start(self, task: _ComputeTask) -> None:
+        self._queue.remove(task)
+        self._running.append(task)
 
-    def _finish(self, job: _Job) -> None:
-        _this_thread.job = job
+    def _finish(self, task: _ComputeTask) -> None:
+        _this_thread.task = task
         try:
             with self.busy:
-                job.outcome.set_result(job.work())
+                task.future.set_result(task.work())
         except BaseException as error:
-            job.outcome.set_exception(error)
-        _this_thread.job = None
+            task.future.set_exception(error)
+        _this_thread.task = None
         with self._changed:
-            self._running.remove(job)
+            self._running.remove(task)
             if self._queue:
                 self._changed.notify()

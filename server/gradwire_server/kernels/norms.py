@@ -199,7 +199,7 @@ def batch_norm(
     # Beside a half type, CUDA takes parameters of that type or of float32.
     dtype = _row_type(context, others)
     moments = [
-        each.to(dtype, copy=training and position not in context.spare).contiguous()
+        each.to(dtype, copy=training and position not in context.donated).contiguous()
         for position, each in enumerate(others[first:], 2 + first)
     ]
     result, mean, rstd = aten.native_batch_norm.default(

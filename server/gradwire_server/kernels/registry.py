@@ -33,7 +33,7 @@ class Budget(Protocol):
         """Raises if the caller has gone, or its time is up."""
 
 
-class Call(Budget, Protocol):
+class KernelCall(Budget, Protocol):
     device: torch.device
     expectations: Expectations
 
@@ -51,12 +51,12 @@ class Context(NamedTuple):
     wanted: tuple[int, ...]
     # Names this step in an error that is found after it has ended.
     explain: Callable[[Error], Error]
-    budget: Call
+    budget: KernelCall
     # The memory of an operand that nothing else can reach, just like the result. An elementwise kernel may pass it
     # as `out=` to its last torch call.
     out: Tensor | None = None
     # Of the operands that the kernel `updates`, the positions of those that it may overwrite.
-    spare: frozenset[int] = frozenset()
+    donated: frozenset[int] = frozenset()
 
     @property
     def device(self) -> torch.device:

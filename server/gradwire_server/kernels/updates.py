@@ -107,7 +107,7 @@ def foreach(context: Context, *operands: Any, function: str, count: int) -> tupl
             function, keywords = "add", {"alpha": numbers[0]}
         else:
             arguments.append(numbers if len(numbers) > 1 else numbers[0])
-    if len(context.spare) < count:
+    if len(context.donated) < count:
         return tuple(getattr(torch, f"_foreach_{function}")(*arguments, **keywords))
     getattr(torch, f"_foreach_{function}_")(*arguments, **keywords)
     return tuple(arguments[0])
@@ -137,7 +137,7 @@ def fused_adam(
 ) -> tuple[Tensor, ...]:
     changing = len(context.results)
     state = list(operands[:changing])
-    if shared := [position for position in range(changing) if position not in context.spare]:
+    if shared := [position for position in range(changing) if position not in context.donated]:
         originals = [state[position].contiguous() for position in shared]
         for position in shared:
             state[position] = torch.empty_like(state[position], memory_format=torch.contiguous_format)

@@ -77,7 +77,7 @@ def of_coalescing(spec: Spec) -> int:
     return adding(spec.dtype, spec.nnz or 0, elements(spec), elements(totals)) + widened
 
 
-class Backward(NamedTuple):
+class BackwardCosts(NamedTuple):
     """What a step of the backward pass takes, besides its cotangents and its gradients."""
 
     workspace: int
@@ -90,15 +90,15 @@ class Backward(NamedTuple):
     graph: int
     second: int
 
-    def differentiated(self) -> "Backward":
+    def differentiated(self) -> "BackwardCosts":
         """The same for the step that differentiates this one. Each order of a formula is about twice as long."""
         if self.keeps is None:
             return self._replace(workspace=self.second, passes_cotangent=False)
         longer = 2 * (self.graph + self.second)
-        return Backward(self.second, 0, Keeps.BOTH, False, longer, longer)
+        return BackwardCosts(self.second, 0, Keeps.BOTH, False, longer, longer)
 
 
-class Costs:
+class MemoryCosts:
     """Those of one op. `wanted` are the positions of the operands that need a gradient."""
 
     def __init__(self, step: Step, wanted: Sequence[int] = ()) -> None:
@@ -166,7 +166,7 @@ class Costs:
         read += sizes.results[:1] if self.keeps_results() else ()
         return int(self.use.kept) + copies + (self._casts_of(*read) if read else 0)
 
-    def backward(self, strided: Sequence[bool], *, by_rule: bool = False) -> Backward:
+    def backward(self, strided: Sequence[bool], *, by_rule: bool = False) -> BackwardCosts:
         use, sizes = self.use, self._sizes
         if by_rule and use.rule is not None:
             use = use._replace(backward=use.rule)
@@ -188,9 +188,9 @@ class Costs:
             second = max(self.forward(strided), workspace) + (
                 0 if passes else sizes.largest if use.backward else sizes.result
             )
-            return Backward(workspace, copying, None, passes, 0, second)
+            return BackwardCosts(workspace, copying, None, passes, 0, second)
         graph = use.backward + sizes.largest * (len(wanted) > 1) if use.graph is None else use.graph
         second = _SECOND_COPIES * sizes.largest if use.second is None else int(use.second)
         # The cotangent may be kept as a converted copy, and formulas make masks.
         keeping, second = int(graph) + sizes.casts(sizes.results[0]), second + sizes.result // 2
-        return Backward(workspace, copying, use.keeps, False, keeping, second + resolving + besides)
+        return BackwardCosts(workspace, copying, use.keeps, False, keeping, second + resolving + besides)

@@ -7,7 +7,7 @@ from gradwire_protos.ir.planning import Plan, Step, plan_step
 from gradwire_protos.ir.spec import Spec
 from gradwire_server import derived
 from gradwire_server.memory import costs
-from gradwire_server.memory.walk import Block, Strides, Value, Walk
+from gradwire_server.memory.walk import AbstractValue, Block, Strides, Walk
 
 # gRPC's own copies of the messages on their way, besides the window of those that it has received.
 _TRANSPORT_BYTES = 6 << 20
@@ -23,7 +23,7 @@ class Footprint(NamedTuple):
 def footprint_of(plan: Plan, donated: frozenset[int]) -> Footprint:
     """`donated` are the inputs that are freed after their last use."""
     walk = Walk()
-    values = [Value(spec, (walk.new(costs.of_input(spec)),), has_derived_forms=True) for spec in plan.inputs]
+    values = [AbstractValue(spec, (walk.new(costs.of_input(spec)),), has_derived_forms=True) for spec in plan.inputs]
     for value in values:
         value.blocks[0].room_for_forms = derived.MOST_FORMS_OF_PARTS
     walk.hold(*(value for position, value in enumerate(values) if position not in donated))
@@ -33,7 +33,7 @@ def footprint_of(plan: Plan, donated: frozenset[int]) -> Footprint:
     return Footprint(walk.peak, _computed_on_the_host(plan))
 
 
-def _deliver(walk: Walk, outputs: list[Value]) -> None:
+def _deliver(walk: Walk, outputs: list[AbstractValue]) -> None:
     """An output is copied to be sent or kept unless it is in row-major order, and a sparse one is listed."""
     copies = [output.spec.values_bytes for output in outputs if output.strides is not Strides.ROW_MAJOR]
     listings = [costs.of_listing(output.spec) for output in outputs if output.spec.is_sparse]
@@ -47,7 +47,7 @@ def of_counted_step(step: Step, counts: Sequence[int | None], derivatives: int) 
     """
     counted = plan_step(step.node, tuple(x._replace(nnz=n) for x, n in zip(step.operands, counts, strict=True)))
     walk = Walk()
-    results = walk.take(counted, [Value(spec, (Block(0),), Strides.ANY) for spec in counted.operands])
+    results = walk.take(counted, [AbstractValue(spec, (Block(0),), Strides.ANY) for spec in counted.operands])
     if not derivatives:
         # Any of them may be an output.
         _deliver(walk, results)
@@ -55,7 +55,7 @@ def of_counted_step(step: Step, counts: Sequence[int | None], derivatives: int) 
     if counted.inner:
         return walk.peak << 2 * derivatives
     wanted = [position for position, spec in enumerate(counted.operands) if spec.dtype.is_inexact]
-    backward = costs.Costs(counted, wanted).backward(())
+    backward = costs.MemoryCosts(counted, wanted).backward(())
     gradients = sum([spec.values_bytes for spec in (*counted.operands, *counted.results)])
     needed = walk.peak
     for _ in range(derivatives):
@@ -75,7 +75,7 @@ def _computed_on_the_host(plan: Plan) -> int:
         if step.inner is not None:
             most = max(most, _computed_on_the_host(step.inner))
         elif step.node.name in ("matmul", "einsum") and not step.results[0].dtype.is_inexact:
-            most = max(most, costs.Costs(step).forward())
+            most = max(most, costs.MemoryCosts(step).forward())
     return most
 
 

@@ -45,11 +45,11 @@ class Store:
         # Each owner's entries that no call uses, oldest first.
         self._evictable: defaultdict[bytes, OrderedDict[bytes, Entry]] = defaultdict(OrderedDict)
         self._bytes_of: Counter[bytes] = Counter()
-        self._bytes = self._lent_bytes = 0
+        self._bytes = self._borrowed_bytes = 0
 
     @property
     def evictable_bytes(self) -> int:
-        return self._bytes - self._lent_bytes
+        return self._bytes - self._borrowed_bytes
 
     def holds(self, owner: bytes, entry_id: bytes, spec: Spec) -> bool:
         entry = self._entries.get((owner, entry_id))
@@ -62,7 +62,7 @@ class Store:
                 return None
             if not entry.borrowers:
                 del self._evictable[owner][entry_id]
-                self._lent_bytes += entry.nbytes
+                self._borrowed_bytes += entry.nbytes
             entry.borrowers += 1
             return entry
 
@@ -85,7 +85,7 @@ class Store:
         change, entry.nbytes = nbytes - entry.nbytes, nbytes
         self._bytes += change
         self._bytes_of[entry.owner] += change
-        self._lent_bytes += change if entry.borrowers else 0
+        self._borrowed_bytes += change if entry.borrowers else 0
 
     def give_back(self, owner: bytes, entries: Iterable[Entry]) -> None:
         now = time.monotonic()
@@ -95,8 +95,8 @@ class Store:
                 if not entry.borrowers and self._entries.get((owner, entry.id)) is entry:
                     entry.used_at = now
                     self._evictable[owner][entry.id] = entry
-                    self._lent_bytes -= entry.nbytes
-            self._evict(self.limit - self._lent_bytes, owner)
+                    self._borrowed_bytes -= entry.nbytes
+            self._evict(self.limit - self._borrowed_bytes, owner)
 
     def release(self, owner: bytes, entry_ids: Iterable[bytes]) -> None:
         with self._lock:

@@ -14,14 +14,14 @@ from gradwire_protos.ops.common import entries_with
 from gradwire_server.kernels import has_rule
 from gradwire_server.kernels.usage import Form, Keeps, merging, widening
 from gradwire_server.memory import costs
-from gradwire_server.memory.costs import Backward, Costs
+from gradwire_server.memory.costs import BackwardCosts, MemoryCosts
 
 # Python's and torch's objects for one value or one node of autograd's graph.
 _OBJECT_BYTES = 1 << 10
 # For an entry that a sparse cotangent shares with its result: its key, and its position in each.
 _MATCHING_PER_ENTRY = 24
 # A step that hands its cotangent on as it is.
-_PASSING = Backward(0, 0, None, True, 0, 0)
+_PASSING = BackwardCosts(0, 0, None, True, 0, 0)
 
 
 class Strides(Enum):
@@ -40,7 +40,7 @@ class Block:
 
 
 @dataclass(eq=False, slots=True)
-class Value:
+class AbstractValue:
     spec: Spec
     # A result that may or may not be a view holds both its operand's blocks and one of its own.
     blocks: tuple[Block, ...]
@@ -49,14 +49,14 @@ class Value:
     has_derived_forms: bool = False
 
 
-class _Node(NamedTuple):
+class _AutogradNode(NamedTuple):
     """A step in autograd's graph."""
 
     # The operands that need a gradient.
-    inputs: Sequence[Value]
-    outputs: Sequence[Value]
+    inputs: Sequence[AbstractValue]
+    outputs: Sequence[AbstractValue]
     kept: list[Block]
-    backward: Backward
+    backward: BackwardCosts
     # How many backward passes it took to make this node.
     order: int = 0
 
@@ -64,14 +64,14 @@ class _Node(NamedTuple):
 class Walk:
     def __init__(self) -> None:
         self.live = self.peak = 0
-        self._graph: list[_Node] = []
+        self._graph: list[_AutogradNode] = []
 
     def new(self, nbytes: int) -> Block:
         block = Block(nbytes + _OBJECT_BYTES)
         self.live += block.nbytes
         return block
 
-    def hold(self, *values: Value) -> tuple[Block, ...]:
+    def hold(self, *values: AbstractValue) -> tuple[Block, ...]:
         return self._hold(block for value in values for block in value.blocks)
 
     def _hold(self, blocks: Iterable[Block]) -> tuple[Block, ...]:
@@ -88,20 +88,20 @@ class Walk:
     def work(self, nbytes: int) -> None:
         self.peak = max(self.peak, self.live + nbytes)
 
-    def forward(self, plan: Plan, values: list[Value]) -> None:
+    def forward(self, plan: Plan, values: list[AbstractValue]) -> None:
         """Appends each step's results to `values`, and drops every value after its last use."""
         for step, finished in zip(plan.steps, plan.finished, strict=True):
             values += self.take(step, [values[number] for number in step.node.inputs])
             for number in finished:
                 self._drop(values[number].blocks)
 
-    def take(self, step: Step, operands: list[Value]) -> list[Value]:
+    def take(self, step: Step, operands: list[AbstractValue]) -> list[AbstractValue]:
         return self._differentiate(step, operands) if step.inner else self._apply(step, operands)
 
-    def _apply(self, step: Step, operands: list[Value]) -> list[Value]:
+    def _apply(self, step: Step, operands: list[AbstractValue]) -> list[AbstractValue]:
         passes = step.node.passes_gradient and any(spec.dtype.is_inexact for spec in step.results)
         wanted = [position for position, operand in enumerate(operands) if passes and operand.needs_gradient]
-        cost = Costs(step, wanted)
+        cost = MemoryCosts(step, wanted)
         form = cost.use.form
         readable = Strides.EITHER_ORDER if form in (Form.MATRIX_PRODUCT, Form.CONTRACTION) else Strides.ROW_MAJOR
         strided = [operand.strides not in (Strides.ROW_MAJOR, readable) for operand in operands]
@@ -113,7 +113,7 @@ class Walk:
             self.work(0)
         else:
             strides = _strides_of_result(form, step.results[0], any(strided))
-            results = [Value(spec, (self.new(costs.of_value(spec)),), strides) for spec in step.results]
+            results = [AbstractValue(spec, (self.new(costs.of_value(spec)),), strides) for spec in step.results]
             self.work(cost.forward(strided))
         if wanted:
             kept = [operands[position] for position in cost.kept_operands()]
@@ -122,7 +122,7 @@ class Walk:
             self._record([operands[position] for position in wanted], results, blocks, cost.backward(strided))
         return results
 
-    def _derive_forms(self, operands: list[Value]) -> None:
+    def _derive_forms(self, operands: list[AbstractValue]) -> None:
         for operand in operands:
             if operand.spec.is_sparse and not operand.has_derived_forms:
                 # They last as long as the pattern does, whoever holds it.
@@ -131,31 +131,38 @@ class Walk:
                 operand.has_derived_forms = True
                 self.live += nbytes
 
-    def _remember(self, operands: list[Value], nbytes: int) -> None:
+    def _remember(self, operands: list[AbstractValue], nbytes: int) -> None:
         for index in [operand for operand in operands if operand.spec.dtype in INDEX_TYPES] if nbytes else ():
             if (block := index.blocks[0]).room_for_forms:
                 block.room_for_forms -= 1
                 block.nbytes += nbytes
                 self.live += nbytes
 
-    def _view(self, form: Form, operand: Value, spec: Spec) -> Value:
+    def _view(self, form: Form, operand: AbstractValue, spec: Spec) -> AbstractValue:
         if form in (Form.RESHAPED_VIEW, Form.RESTRIDED_VIEW) and operand.strides is not Strides.ROW_MAJOR:
             # Of the blocks that a chain of such steps may stand for, it holds only one.
             base = self._hold([max(operand.blocks, key=lambda block: block.nbytes)])
-            return Value(spec, (*base, self.new(max(operand.spec.values_bytes, spec.values_bytes))), Strides.ANY)
+            return AbstractValue(
+                spec, (*base, self.new(max(operand.spec.values_bytes, spec.values_bytes))), Strides.ANY
+            )
         if form in (Form.ALIAS, Form.RESHAPED_VIEW):
-            return Value(spec, self.hold(operand), operand.strides)
+            return AbstractValue(spec, self.hold(operand), operand.strides)
         is_turned = form is Form.PERMUTED_VIEW and spec.ndim == 2 and operand.strides is not Strides.ANY
-        return Value(spec, self.hold(operand), Strides.EITHER_ORDER if is_turned else Strides.ANY)
+        return AbstractValue(spec, self.hold(operand), Strides.EITHER_ORDER if is_turned else Strides.ANY)
 
     def _record(
-        self, inputs: list[Value], outputs: Sequence[Value], kept: Sequence[Block], backward: Backward, order: int = 0
+        self,
+        inputs: list[AbstractValue],
+        outputs: Sequence[AbstractValue],
+        kept: Sequence[Block],
+        backward: BackwardCosts,
+        order: int = 0,
     ) -> None:
         for output in outputs:
             output.needs_gradient = output.spec.dtype.is_inexact
-        self._graph.append(_Node(inputs, outputs, list(kept), backward, order))
+        self._graph.append(_AutogradNode(inputs, outputs, list(kept), backward, order))
 
-    def _differentiate(self, step: Step, operands: list[Value]) -> list[Value]:
+    def _differentiate(self, step: Step, operands: list[AbstractValue]) -> list[AbstractValue]:
         node, inner = step.node, step.inner
         assert isinstance(node, Vjp) and inner is not None
         # An enclosing Vjp will differentiate these gradients in turn.
@@ -169,14 +176,15 @@ class Walk:
             variable.needs_gradient = True
         self.forward(inner, values)
         outputs = [values[number] for number in inner.program.outputs]
-        cotangents: dict[Value, Value] = {}
+        cotangents: dict[AbstractValue, AbstractValue] = {}
         for position, given in zip(node.seeded, operands[-len(node.seeded) :], strict=True):
             self._accumulate(cotangents, outputs[position], self._matched(given, outputs[position].spec))
         self._pull_back(self._graph[start:], variables, cotangents, is_nested=is_nested)
         gradients = [cotangents.pop(x) if x in cotangents else self._gradient(x) for x in variables]
         results = outputs * node.with_outputs + gradients
         results = [
-            Value(spec, self.hold(x), x.strides, is_nested) for x, spec in zip(results, step.results, strict=True)
+            AbstractValue(spec, self.hold(x), x.strides, is_nested)
+            for x, spec in zip(results, step.results, strict=True)
         ]
         self.work(0)
         # `forward` has dropped the inputs that a step read last, and all other values but the outputs.
@@ -192,28 +200,28 @@ class Walk:
             del self._graph[first:]
         return results
 
-    def _alias(self, operand: Value) -> Value:
-        alias = Value(operand.spec, self.hold(operand), operand.strides, False, operand.has_derived_forms)
+    def _alias(self, operand: AbstractValue) -> AbstractValue:
+        alias = AbstractValue(operand.spec, self.hold(operand), operand.strides, False, operand.has_derived_forms)
         if operand.needs_gradient:
             self._record([operand], [alias], (), _PASSING)
         return alias
 
-    def _by_rule(self, node: Vjp, inner: Plan, operands: list[Value]) -> list[Value]:
+    def _by_rule(self, node: Vjp, inner: Plan, operands: list[AbstractValue]) -> list[AbstractValue]:
         cotangent = self._matched(operands[-1], inner.outputs[0])
         gradients = [self._gradient(operands[position]) for position in node.wanted]
-        cost, strided = Costs(inner.steps[0], node.wanted), [x.strides is not Strides.ROW_MAJOR for x in operands]
+        cost, strided = MemoryCosts(inner.steps[0], node.wanted), [x.strides is not Strides.ROW_MAJOR for x in operands]
         backward = cost.backward(strided, by_rule=True)
         self._remember(operands, cost.use.remembered)
         self.work(backward.workspace + cost.copies(strided) + backward.copying * strided[-1])
         self._drop(cotangent.blocks)
         return gradients
 
-    def _matched(self, cotangent: Value, result: Spec) -> Value:
+    def _matched(self, cotangent: AbstractValue, result: Spec) -> AbstractValue:
         """A sparse cotangent has to take the form of its result."""
         given = cotangent.spec
         if not given.is_sparse:
             return self._alias(cotangent)
-        matched = Value(result.values_spec(), (self.new(result.values_bytes),))
+        matched = AbstractValue(result.values_spec(), (self.new(result.values_bytes),))
         whole, matching, filling = prod(given.shape) * given.dtype.itemsize, 0, 0
         shared = min(given.values_bytes, whole if result.nnz is None else result.values_bytes)
         if result.is_sparse:
@@ -225,14 +233,16 @@ class Walk:
         self.work(max(matching, costs.of_coalescing(given)))
         if cotangent.needs_gradient:
             workspace = shared + filling + min(given.values_bytes, whole) + widening(given)
-            backward = Backward(workspace, 0, None, False, 0, matching)
+            backward = BackwardCosts(workspace, 0, None, False, 0, matching)
             self._record([cotangent], [matched], [self.new(16 * (given.nnz or 0))], backward)
         return matched
 
-    def _gradient(self, value: Value) -> Value:
-        return Value(value.spec.values_spec(), (self.new(value.spec.values_bytes),), Strides.ANY)
+    def _gradient(self, value: AbstractValue) -> AbstractValue:
+        return AbstractValue(value.spec.values_spec(), (self.new(value.spec.values_bytes),), Strides.ANY)
 
-    def _accumulate(self, cotangents: dict[Value, Value], value: Value, gradient: Value) -> None:
+    def _accumulate(
+        self, cotangents: dict[AbstractValue, AbstractValue], value: AbstractValue, gradient: AbstractValue
+    ) -> None:
         if earlier := cotangents.get(value):
             terms, gradient = (earlier, gradient), self._gradient(value)
             self.work(0)
@@ -242,7 +252,12 @@ class Walk:
         cotangents[value] = gradient
 
     def _pull_back(
-        self, graph: list[_Node], variables: list[Value], cotangents: dict[Value, Value], *, is_nested: bool
+        self,
+        graph: list[_AutogradNode],
+        variables: list[AbstractValue],
+        cotangents: dict[AbstractValue, AbstractValue],
+        *,
+        is_nested: bool,
     ) -> None:
         reached = set(variables)
         for node in graph:
@@ -265,17 +280,21 @@ class Walk:
             for value, gradient in zip(inputs, gradients, strict=True):
                 self._accumulate(cotangents, value, gradient)
 
-    def _passed(self, node: _Node, value: Value, cotangent: Value) -> Value | None:
+    def _passed(self, node: _AutogradNode, value: AbstractValue, cotangent: AbstractValue) -> AbstractValue | None:
         """The gradient of `value`, if that takes no memory of its own."""
         spec, made = value.spec.values_spec(), node.outputs[0].spec
         if not node.backward.passes_cotangent or spec.values_bytes < made.values_bytes or spec.dtype is not made.dtype:
             return None
         if spec.shape == made.values_shape or (spec.values_bytes > made.values_bytes):
-            return Value(spec, self.hold(cotangent), Strides.ANY)
+            return AbstractValue(spec, self.hold(cotangent), Strides.ANY)
         # Another shape of the same size is a view only of a cotangent in row-major order.
-        return Value(spec, self.hold(cotangent), Strides.ANY) if cotangent.strides is Strides.ROW_MAJOR else None
+        return (
+            AbstractValue(spec, self.hold(cotangent), Strides.ANY) if cotangent.strides is Strides.ROW_MAJOR else None
+        )
 
-    def _record_backward(self, node: _Node, arriving: list[Value], gradients: list[Value]) -> None:
+    def _record_backward(
+        self, node: _AutogradNode, arriving: list[AbstractValue], gradients: list[AbstractValue]
+    ) -> None:
         """Makes a step of the backward pass part of the graph, as `create_graph` does."""
         backward, inputs = node.backward, [value for value in arriving if value.needs_gradient]
         kept = list(self._hold(node.kept))
@@ -288,7 +307,7 @@ class Walk:
         else:
             self._drop(kept)
 
-    def _merge_high_orders(self, first: int, operands: list[Value], results: list[Value]) -> None:
+    def _merge_high_orders(self, first: int, operands: list[AbstractValue], results: list[AbstractValue]) -> None:
         """Each order doubles the graph, so from the third derivative on one node stands for all of a Vjp's."""
         graph = self._graph[first:]
         if any(node.order > 1 for node in graph):
@@ -297,7 +316,7 @@ class Walk:
             workspace = gradients + max([step.workspace + step.copying for step in steps])
             keeping, second = gradients + sum([step.graph for step in steps]), max([step.second for step in steps])
             del self._graph[first:]
-            merged = Backward(workspace, 0, Keeps.BOTH, False, keeping, 2 * gradients + second)
+            merged = BackwardCosts(workspace, 0, Keeps.BOTH, False, keeping, 2 * gradients + second)
             kept = [block for node in graph for block in node.kept]
             self._record([operand for operand in operands if operand.needs_gradient], results, kept, merged, 2)
 

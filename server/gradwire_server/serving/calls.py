@@ -19,9 +19,9 @@ from gradwire_server.memory import heap
 from gradwire_server.memory.ledger import Memory, Reservation
 from gradwire_server.out_of_memory import is_out_of_memory
 from gradwire_server.serving import computing
-from gradwire_server.serving.headers import Headers, Order
-from gradwire_server.serving.loans import Loan, check_held
-from gradwire_server.serving.metrics import Answered, Metrics
+from gradwire_server.serving.headers import Headers, PlannedRequest
+from gradwire_server.serving.leases import Lease, check_held
+from gradwire_server.serving.metrics import CallStats, Metrics
 from gradwire_server.serving.streams import Stream
 
 T = TypeVar("T")
@@ -29,11 +29,11 @@ T = TypeVar("T")
 
 class _Admitted(NamedTuple):
     rpc: Rpc
-    order: Order
+    planned: PlannedRequest
     first_chunk: memoryview
     owner: bytes
     reservation: Reservation
-    loan: Loan
+    lease: Lease
     arrived: float
 
 
@@ -54,47 +54,47 @@ class Calls:
         if chunk and not header:
             raise InvalidArgument("expected the header of a call, but got a chunk of data")
         try:
-            order = self._headers.read(rpc, header, owner)
+            planned = self._headers.read(rpc, header, owner)
         except UnknownProgram as unknown:
             check_held(self._store, owner, unknown.operands)
             raise
-        request = order.request
+        request = planned.request
         stream.begin_call(request.call.timeout_seconds, heartbeats=request.call.heartbeats)
         if request.call.release:
             self._store.release(owner, request.call.release)
         # A waiting call holds no entry, but a miss is refused before the wait.
-        if order.stored:
+        if planned.stored:
             check_held(self._store, owner, request.operands)
         # The header exists as bytes and as a message, and gRPC takes a window of chunks without being asked.
-        announced = 0 if request.call.ask_first else order.upload_bytes
+        announced = 0 if request.call.ask_first else planned.upload_bytes
         buffered = len(message) + len(header) + min(max(announced - len(chunk), 0), self._memory.window)
         reservation = Reservation(self._memory, owner, stream.check, self._workers.note_starved)
-        loan = Loan(self._store, owner)
+        lease = Lease(self._store, owner)
         try:
-            reservation.admit(order.needs, buffered, request.flush.other_live_bytes if request.flush else 0)
-            if order.stored:
-                loan.borrow(request.operands, order.stored)
+            reservation.admit(planned.needs, buffered, request.flush.other_live_bytes if request.flush else 0)
+            if planned.stored:
+                lease.borrow(request.operands, planned.stored)
             if request.flush:
-                computing.check_live_values_fit(order, request.flush, loan)
+                computing.check_live_values_fit(planned, request.flush, lease)
             reservation.make_room()
             chunk = memoryview(request.chunk) if request.chunk else chunk
-            call = _Admitted(rpc, order, chunk, owner, reservation, loan, arrived)
+            call = _Admitted(rpc, planned, chunk, owner, reservation, lease, arrived)
             # The tensors belong to the inner frame, so they are gone before their room is given up.
             yield from self._answer(call, stream, last)
         finally:
             # In this order, or the next call would be admitted while nothing counts the borrowed values.
-            loan.end()
+            lease.end()
             reservation.release()
 
     def _answer(self, call: _Admitted, stream: Stream, last: bool) -> Iterator[bytes]:
-        rpc, order, chunk, owner, reservation, loan, arrived = call
-        request = order.request
+        rpc, planned, chunk, owner, reservation, lease, arrived = call
+        request = planned.request
         admitted = time.perf_counter()
 
         stream.expect_progress()
         if request.call.ask_first:
             yield from stream.send(GO_AHEAD)
-        announced = [request.operands[position] for position in order.uploaded]
+        announced = [request.operands[position] for position in planned.uploaded]
         incoming = self._with_room(lambda: codec.Incoming(announced, computing.aligned_array), owner)
         filler = framing.Filler(incoming.streamed, chunk)
         while not filler.is_full:
@@ -104,17 +104,17 @@ class Calls:
         stream.pause_clock()
         received = time.perf_counter()
 
-        def compute() -> tuple[float, computing.Outcome]:
+        def compute() -> tuple[float, computing.CallResults]:
             # A first attempt may have overwritten donated operands.
             attempts = 1 if request.flush and request.flush.donated else 2
             return time.perf_counter(), self._with_room(
-                lambda: computing.compute(order, uploads, loan, reservation, self._device, self._cuda_streams),
+                lambda: computing.compute(planned, uploads, lease, reservation, self._device, self._cuda_streams),
                 owner,
                 attempts,
             )
 
         started, (results, declined, others) = self._workers.run(
-            compute, owner, stream.check, is_short=order.routine.is_short
+            compute, owner, stream.check, is_short=planned.routine.is_short
         )
         computed = time.perf_counter()
 
@@ -127,7 +127,9 @@ class Calls:
             queued = admitted - arrived + started - received
             moving = received - admitted + time.perf_counter() - computed
             self._metrics.record(
-                Answered(rpc.name, queued, computed - started, moving, stream.received, stream.sent, len(order.stored))
+                CallStats(
+                    rpc.name, queued, computed - started, moving, stream.received, stream.sent, len(planned.stored)
+                )
             )
 
     def _with_room(self, work: Callable[[], T], owner: bytes, attempts: int = 2) -> T:

@@ -8,7 +8,7 @@ from gradwire_protos.ir.spec import Spec
 from gradwire_protos.wire.requests import RememberedPrograms, Request, read_request
 from gradwire_protos.wire.rpcs import Rpc
 from gradwire_server import backend
-from gradwire_server.engine.plans import Plans, Prepared
+from gradwire_server.engine.plans import CompiledPlan, Plans
 from gradwire_server.engine.routines import Routine
 from gradwire_server.memory import prediction
 
@@ -17,7 +17,9 @@ _REMEMBERED_HEADERS = 128
 _REMEMBERED_HEADER_BYTES = 1 << 10
 
 
-class Order(NamedTuple):
+class PlannedRequest(NamedTuple):
+    """A request with its routine and its predicted memory."""
+
     request: Request
     routine: Routine
     needs: prediction.Needs
@@ -32,25 +34,25 @@ class Headers:
     def __init__(self, plans: Plans, window: int) -> None:
         self._window = window
         self._plans = plans
-        self._of_ops: dict[tuple[Rpc, bytes], Order] = {}
+        self._of_ops: dict[tuple[Rpc, bytes], PlannedRequest] = {}
 
-    def read(self, rpc: Rpc, header: bytes, owner: bytes) -> Order:
+    def read(self, rpc: Rpc, header: bytes, owner: bytes) -> PlannedRequest:
         if rpc.op is None or len(header) > _REMEMBERED_HEADER_BYTES:
             return self._read(rpc, header, self._plans.programs_of(owner))
-        if order := self._of_ops.get((rpc, header)):
+        if planned := self._of_ops.get((rpc, header)):
             self._plans.count_hit()
-            return order
-        order = self._read(rpc, header, None)
+            return planned
+        planned = self._read(rpc, header, None)
         if len(self._of_ops) >= _REMEMBERED_HEADERS:
             self._of_ops = {}
-        self._of_ops[rpc, header] = order
-        return order
+        self._of_ops[rpc, header] = planned
+        return planned
 
-    def _read(self, rpc: Rpc, header: bytes, programs: RememberedPrograms | None) -> Order:
-        found: list[Prepared] = []
+    def _read(self, rpc: Rpc, header: bytes, programs: RememberedPrograms | None) -> PlannedRequest:
+        found: list[CompiledPlan] = []
 
         def planner(program: Program, specs: tuple[Spec, ...]) -> Plan:
-            found.append(self._plans.prepare(program, specs))
+            found.append(self._plans.compile(program, specs))
             return found[0].plan
 
         request = read_request(rpc, header, programs, planner)
@@ -66,4 +68,6 @@ class Headers:
         footprint = found[0].footprint(frozenset(flush.donated if flush and frees else ()))
         needs = prediction.needs_of(footprint, [plan.inputs[position] for position in uploaded], sent, self._window)
         upload_bytes = sum([request.operands[position].nbytes for position in uploaded])
-        return Order(request, found[0].routine, needs, tuple(stored), tuple(numbers), tuple(uploaded), upload_bytes)
+        return PlannedRequest(
+            request, found[0].routine, needs, tuple(stored), tuple(numbers), tuple(uploaded), upload_bytes
+        )

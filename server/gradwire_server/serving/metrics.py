@@ -20,7 +20,7 @@ _SECONDS = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
 _COUNTED_AT_ONCE = 32
 
 
-class Answered(NamedTuple):
+class CallStats(NamedTuple):
     rpc: str
     # In seconds.
     queue: float
@@ -32,7 +32,7 @@ class Answered(NamedTuple):
     cache_hits: int
 
 
-class _Totals(Collector):
+class _ScrapedCounters(Collector):
     """Counters that are read when they are scraped. Busy time thus rises in the course of a long call too."""
 
     def __init__(self, workers: Workers, plans: Plans, catch_up: Callable[[], None]) -> None:
@@ -56,9 +56,9 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self._uncounted: deque[Answered] = deque()
+        self._uncounted: deque[CallStats] = deque()
         self._counting = threading.Lock()
-        self.registry.register(_Totals(workers, plans, self._catch_up))
+        self.registry.register(_ScrapedCounters(workers, plans, self._catch_up))
         self._calls_of = cache(self._counter("calls", "Calls begun", "rpc").labels)
         self.errors = self._counter("errors", "Calls that failed", "rpc", "reason")
         self._cache_hits = self._counter("cache_hits", "Operands found in the cache")
@@ -92,7 +92,7 @@ class Metrics:
     def count_call(self, rpc: str) -> None:
         self._calls_of(rpc).inc()
 
-    def record(self, call: Answered) -> None:
+    def record(self, call: CallStats) -> None:
         self._uncounted.append(call)
         if len(self._uncounted) >= _COUNTED_AT_ONCE:
             self._catch_up()

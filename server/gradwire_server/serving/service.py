@@ -31,7 +31,7 @@ from gradwire_server.serving.access import Tokens
 from gradwire_server.serving.calls import Calls
 from gradwire_server.serving.computing import shortened
 from gradwire_server.serving.metrics import Metrics
-from gradwire_server.serving.streams import Gone, Streams
+from gradwire_server.serving.streams import CallerGone, Streams
 
 # Longer status text changes the code in gRPC, and makes nginx answer 502. Escaping can triple it.
 _STATUS_BYTES = 1000
@@ -85,7 +85,7 @@ class Service:
                         break
                     del header
                     stream.end_call()
-        except Gone:
+        except CallerGone:
             context.set_code(grpc.StatusCode.CANCELLED)
         except Exception as error:
             self._report(rpc.name, error, context)

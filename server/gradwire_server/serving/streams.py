@@ -24,7 +24,7 @@ _UNDELIVERED_BYTES = 16 << 20
 _DRAINED_PER_STALL_TIMEOUT = 1 << 20
 
 
-class Gone(Exception):
+class CallerGone(Exception):
     """The caller cancelled, or was dropped."""
 
 
@@ -62,9 +62,9 @@ class Stream:
         except grpc.RpcError as error:
             # grpcio keeps the error in a cycle, where its traceback would hold the call's tensors.
             error.__traceback__ = None
-            raise Gone from None
+            raise CallerGone from None
         if message is None and not self.context.is_active():
-            raise Gone
+            raise CallerGone
         self.is_idle = False
         if message is not None:
             self.received += len(message)
@@ -100,7 +100,7 @@ class Stream:
     def check(self) -> None:
         # Cancelling an RPC does not stop its handler, so long work has to ask.
         if not self.context.is_active():
-            raise Gone
+            raise CallerGone
         if time.monotonic() > self._deadline:
             raise DeadlineExceeded(f"the call was still waiting or computing after {self._timeout:.3g} s")
 

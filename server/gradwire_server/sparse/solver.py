@@ -35,7 +35,7 @@ def _norms(columns: Tensor) -> Tensor:
     return norms
 
 
-class _Record:
+class _BestResidual:
     """The least residual that restarts have reached, and whether more of them are worth trying."""
 
     def __init__(self, goal: float) -> None:
@@ -82,7 +82,7 @@ class Solver:
         times_a = partial(multiply, matrix, values)
         b = b / scale
         sizes = torch.stack([_norms(b), _norms(b * self.inverse_diagonal)]).clamp(min=_TINY)
-        records = _Record(self.rtol), _Record(self.rtol)
+        records = _BestResidual(self.rtol), _BestResidual(self.rtol)
         x, residual, steps, is_definite = torch.zeros_like(b), b, 0, True
         if start is not None:
             # Where b is zero so is the answer, and no other would ever be near enough to it.
@@ -127,7 +127,7 @@ class Solver:
             raise self._failure(records[0], worst[0], steps)
         return accepted * scale
 
-    def _failure(self, record: _Record, last: float, steps: int) -> NotConverged:
+    def _failure(self, record: _BestResidual, last: float, steps: int) -> NotConverged:
         reached = record.least if record.has_stalled else last
         cause = ", but rounding keeps it from falling further, so raise rtol" if record.has_stalled else ""
         return NotConverged(

@@ -5,7 +5,7 @@ import torch
 from scipy.linalg.blas import daxpy, ddot
 
 from gradwire_protos.ir.indices import Array
-from gradwire_server.backend import Descent, Progress
+from gradwire_server.backend import Descent, DescentResult
 from gradwire_server.kernels.cpu import sparsetools
 from gradwire_server.kernels.plain import descent
 
@@ -32,13 +32,13 @@ class _Vector:
             daxpy(part, out, a=factor)
 
 
-def descend(task: Descent) -> Progress:
+def descend(task: Descent) -> DescentResult:
     if task.residual.shape[1] > 1 or len(task.a.col) >= _ENTRIES_FOR_THREADS:
         return descent.descend(task, _STEPS_PER_LOOK)
     solution = torch.zeros_like(task.residual)
     # As on a device, an overflow shows only in the numbers, which the solver then judges.
     with np.errstate(all="ignore"):
-        return Progress(solution, *_improve(_Vector(solution.view(-1).numpy()), task))
+        return DescentResult(solution, *_improve(_Vector(solution.view(-1).numpy()), task))
 
 
 def _improve(x: _Vector, task: Descent) -> tuple[int, bool]:

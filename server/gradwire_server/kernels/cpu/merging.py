@@ -13,7 +13,7 @@ from torch import Tensor
 from gradwire_protos.ir.indices import Array
 from gradwire_server.kernels.cpu import sparsetools
 from gradwire_server.kernels.cpu.blocks import joined, map_blocks
-from gradwire_server.kernels.cpu.sparsetools import Entries
+from gradwire_server.kernels.cpu.sparsetools import SparseVector
 
 # The temporaries of a block fit in a core's cache.
 _BLOCK_KEYS = 1 << 16
@@ -38,15 +38,15 @@ def _blocks(first: Array, second: Array) -> list[Block]:
     return list(zip(of_first, of_second, strict=True))
 
 
-def _labelled(keys: Array, labels: Array) -> Entries:
-    return Entries(keys, labels[: len(keys)])
+def _labelled(keys: Array, labels: Array) -> SparseVector:
+    return SparseVector(keys, labels[: len(keys)])
 
 
 def union(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     a, b = first.numpy(), second.numpy()
     blocks = _blocks(a, b)
 
-    def merge(block: Block) -> Entries:
+    def merge(block: Block) -> SparseVector:
         return sparsetools.plus(_labelled(a[block[0]], _FIRST_MARKS), _labelled(b[block[1]], _SECOND_MARKS))
 
     merged = map_blocks(merge, blocks)
@@ -77,10 +77,10 @@ def intersection(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor, Tensor]
     return keys, in_first, in_second
 
 
-def _never_zero(keys: Array, values: Array, imaginary_part: int) -> Entries:
+def _never_zero(keys: Array, values: Array, imaginary_part: int) -> SparseVector:
     pairs = np.empty(len(values), np.result_type(values, np.complex64))
     pairs.real, pairs.imag = values, imaginary_part
-    return Entries(keys, pairs)
+    return SparseVector(keys, pairs)
 
 
 def add_sparse(first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor], subtracts: bool) -> tuple[Tensor, Tensor]:

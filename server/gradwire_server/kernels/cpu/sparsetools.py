@@ -13,7 +13,7 @@ from scipy.sparse import _sparsetools
 from gradwire_protos.ir.indices import Array
 
 
-class Entries(NamedTuple):
+class SparseVector(NamedTuple):
     """A sparse vector: increasing int64 keys, and a value for each."""
 
     keys: Array
@@ -28,13 +28,13 @@ class Rows(NamedTuple):
     values: Array
 
 
-def _combine(loop: Callable[..., None], first: Entries, second: Entries) -> Entries:
+def _combine(loop: Callable[..., None], first: SparseVector, second: SparseVector) -> SparseVector:
     """Runs one of SciPy's elementwise loops on two matrices of one row. It drops the results that are zero."""
     operands = [part for keys, values in (first, second) for part in (np.array([0, len(keys)]), keys, values)]
     most = len(first.keys) + len(second.keys)
     crow, keys, values = np.empty(2, np.int64), np.empty(most, np.int64), np.empty(most, first.values.dtype)
     loop(1, np.iinfo(np.int64).max, *operands, crow, keys, values)
-    return Entries(keys[: crow[1]], values[: crow[1]])
+    return SparseVector(keys[: crow[1]], values[: crow[1]])
 
 
 plus = partial(_combine, _sparsetools.csr_plus_csr)

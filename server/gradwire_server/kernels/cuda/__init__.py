@@ -95,7 +95,7 @@ class _EfficientAttention:
         return self._takes(form) and not self.checked.fault
 
     def serves(self, form: AttentionForm, *, for_bias: bool = False) -> bool:
-        return self._takes(form) and self.checked.passes(efficient_attention.Variant(form.dtype, *form[3:]))
+        return self._takes(form) and self.checked.passes(efficient_attention.AttentionVariant(form.dtype, *form[3:]))
 
 
 def _reduce_workspace(most_blocks: int, values: int, results: int, itemsize: int) -> int:

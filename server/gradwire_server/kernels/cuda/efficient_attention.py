@@ -77,7 +77,7 @@ def dropout_mask(task: Attention) -> Tensor:
     return draws > task.dropout
 
 
-class Variant(NamedTuple):
+class AttentionVariant(NamedTuple):
     dtype: torch.dtype
     features: int
     value_features: int
@@ -85,11 +85,13 @@ class Variant(NamedTuple):
     has_dropout: bool
 
 
-FIRST = Variant(torch.float16, 64, 64, False, False)
+FIRST = AttentionVariant(torch.float16, 64, 64, False, False)
 
 
-def variant_of(task: Attention, cotangent: Tensor) -> Variant:
-    return Variant(task.query.dtype, task.key.shape[3], task.value.shape[3], task.bias is not None, task.dropout > 0)
+def variant_of(task: Attention, cotangent: Tensor) -> AttentionVariant:
+    return AttentionVariant(
+        task.query.dtype, task.key.shape[3], task.value.shape[3], task.bias is not None, task.dropout > 0
+    )
 
 
 def run(task: Attention, cotangent: Tensor) -> list[Tensor]:
@@ -103,7 +105,7 @@ def run_plain(task: Attention, cotangent: Tensor) -> list[Tensor]:
     return [attention.forward(task, kept)[0], *attention.backward(task, cotangent, task.bias is not None, kept)]
 
 
-def trials(variant: Variant, device: torch.device) -> list[tuple[Attention, Tensor]]:
+def trials(variant: AttentionVariant, device: torch.device) -> list[tuple[Attention, Tensor]]:
     random = torch.Generator().manual_seed(0)
 
     def normal(*shape: int) -> Tensor:
@@ -125,6 +127,6 @@ def trials(variant: Variant, device: torch.device) -> list[tuple[Attention, Tens
 
 
 def agree(found: list[Tensor], expected: list[Tensor]) -> bool:
-    # The plain version's products may run in TF32, at another call's wish.
+    # The plain version's products may run in TF32, because another call allows it.
     tolerance = max(8 * torch.finfo(found[0].dtype).eps, 0.01)
     return all(bool((x - y).abs().max() <= tolerance * y.abs().max()) for x, y in zip(found, expected, strict=True))

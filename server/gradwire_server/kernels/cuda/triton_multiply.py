@@ -65,18 +65,18 @@ def _multiply(
         tl.store(results + 1, tl.sum(tl.reshape(imaginary, [ROWS, LANES, WIDTH]), 1), mask=exists)
 
 
-class Variant(NamedTuple):
+class MultiplyVariant(NamedTuple):
     dtype: torch.dtype
     index_type: torch.dtype
     tile_width: int
 
 
-FIRST = Variant(torch.float32, torch.int32, 64)
+FIRST = MultiplyVariant(torch.float32, torch.int32, 64)
 
 
-def variant_of(a: Csr, dense: Tensor) -> Variant:
+def variant_of(a: Csr, dense: Tensor) -> MultiplyVariant:
     fitting = (width for width in _TILE_WIDTHS if width >= dense.shape[1])
-    return Variant(dense.dtype, a.col.dtype, next(fitting, _TILE_WIDTHS[-1]))
+    return MultiplyVariant(dense.dtype, a.col.dtype, next(fitting, _TILE_WIDTHS[-1]))
 
 
 def _tile_of(tile_width: int) -> tuple[int, int]:
@@ -105,7 +105,7 @@ def run(a: Csr, dense: Tensor) -> Tensor:
     return product
 
 
-def trials(variant: Variant, device: torch.device) -> list[tuple[Csr, Tensor]]:
+def trials(variant: MultiplyVariant, device: torch.device) -> list[tuple[Csr, Tensor]]:
     dtype, index_type, tile_width = variant
     random = torch.Generator().manual_seed(0)
     rows, columns = 3 * _tile_of(tile_width)[0] - 1, 21

@@ -81,7 +81,7 @@ def _short_middles(
         tl.store(positions + 2 * number + side, tl.where(count > 0, found, -1), mask=exists)
 
 
-class Variant(NamedTuple):
+class MiddlesVariant(NamedTuple):
     dtype: torch.dtype
     padded_length: int
     # Neighbouring slices start at neighbouring addresses.
@@ -90,14 +90,14 @@ class Variant(NamedTuple):
     in_a_row: bool = False
 
 
-FIRST = Variant(torch.float32, 16, side_by_side=True)
+FIRST = MiddlesVariant(torch.float32, 16, side_by_side=True)
 
 
-def variant_of(slices: Tensor, with_positions: bool) -> Variant:
+def variant_of(slices: Tensor, with_positions: bool) -> MiddlesVariant:
     _, length, inner = slices.shape
     in_a_row = length > _LONGEST_FOR_ONE_THREAD and slices.stride(1) == 1
     side_by_side = inner >= _WARP and slices.stride(2) == 1 and not in_a_row
-    return Variant(slices.dtype, max(triton.next_power_of_2(length), 4), side_by_side, in_a_row)
+    return MiddlesVariant(slices.dtype, max(triton.next_power_of_2(length), 4), side_by_side, in_a_row)
 
 
 def _tile_of(padded_length: int) -> tuple[int, int]:
@@ -127,7 +127,7 @@ def run(slices: Tensor, with_positions: bool) -> Middles:
     return Middles(values.view(dtype), positions)
 
 
-def trials(variant: Variant, device: torch.device) -> list[tuple[Tensor, bool]]:
+def trials(variant: MiddlesVariant, device: torch.device) -> list[tuple[Tensor, bool]]:
     dtype, padded_length, side_by_side, in_a_row = variant
     # Slices for a whole tile and a part of one, and enough of them to show every kind of awkwardness.
     count = max(_tile_of(padded_length)[0], _WARP) + 3

@@ -106,16 +106,16 @@ def _add_runs(
             tl.store(targets, total.to(tl.float32), mask=is_row & (sum_column < width))
 
 
-class Variant(NamedTuple):
+class SumVariant(NamedTuple):
     dtype: torch.dtype
     tile_width: int
 
 
-FIRST = Variant(torch.float32, 64)
+FIRST = SumVariant(torch.float32, 64)
 
 
-def variant_of(terms: Tensor, runs: Runs) -> Variant:
-    return Variant(terms.dtype, next((width for width in _TILE_WIDTHS if width >= terms.shape[2]), _TILE_WIDTHS[-1]))
+def variant_of(terms: Tensor, runs: Runs) -> SumVariant:
+    return SumVariant(terms.dtype, next((width for width in _TILE_WIDTHS if width >= terms.shape[2]), _TILE_WIDTHS[-1]))
 
 
 def run(terms: Tensor, runs: Runs) -> Tensor:
@@ -142,7 +142,7 @@ def run(terms: Tensor, runs: Runs) -> Tensor:
     return sums
 
 
-def trials(variant: Variant, device: torch.device) -> list[tuple[Tensor, Runs]]:
+def trials(variant: SumVariant, device: torch.device) -> list[tuple[Tensor, Runs]]:
     dtype, tile_width = variant
     random = torch.Generator().manual_seed(0)
     width = tile_width + 3 if tile_width == _TILE_WIDTHS[-1] else max(tile_width - 1, 1)

@@ -7,7 +7,7 @@ so the answer does not depend on how often it looks.
 import torch
 from torch import Tensor
 
-from gradwire_server.backend import Descent, Progress
+from gradwire_server.backend import Descent, DescentResult
 
 
 def dot(x: Tensor, y: Tensor) -> Tensor:
@@ -16,7 +16,7 @@ def dot(x: Tensor, y: Tensor) -> Tensor:
     return product.real
 
 
-def descend(task: Descent, steps_per_look: int) -> Progress:
+def descend(task: Descent, steps_per_look: int) -> DescentResult:
     residual, goal = task.residual, task.goal
     x = torch.zeros_like(residual)
     preconditioned = residual * task.inverse_diagonal
@@ -46,5 +46,5 @@ def descend(task: Descent, steps_per_look: int) -> Progress:
         idle, is_definite = torch.stack([arrived.all(1).sum(), is_sound.all().long()]).tolist()
         steps += planned - idle
         if idle or not is_definite:
-            return Progress(x, steps, bool(is_definite))
-    return Progress(x, steps, True)
+            return DescentResult(x, steps, bool(is_definite))
+    return DescentResult(x, steps, True)

@@ -1,12 +1,12 @@
-"""A rough measure of how long a step takes: the elements that it reads and writes."""
+"""A rough measure of how long a step takes: the elements that it reads and writes. Bytes are in `memory/costs.py`."""
 
 from math import inf, prod
 
 from gradwire_protos.ir.planning import Plan, Step
 
 # What the interpreter costs for a step of any size.
-_STEP_EFFORT = 1 << 10
-_SHORT_EFFORT = 1 << 22
+_STEP_COST = 1 << 10
+_SHORT_COST = 1 << 22
 
 
 def of_step(step: Step) -> float:
@@ -15,9 +15,9 @@ def of_step(step: Step) -> float:
         return inf
     # A gradient costs about twice its forward pass, which runs first.
     inner = 3 * sum(map(of_step, step.inner.steps)) if step.inner else 0
-    return _STEP_EFFORT + sum([prod(spec.values_shape) for spec in specs]) + inner
+    return _STEP_COST + sum([prod(spec.values_shape) for spec in specs]) + inner
 
 
 def is_short(plan: Plan) -> bool:
     """Whether it will be done in a few milliseconds."""
-    return sum(map(of_step, plan.steps)) <= _SHORT_EFFORT
+    return sum(map(of_step, plan.steps)) <= _SHORT_COST

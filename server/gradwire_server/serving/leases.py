@@ -20,7 +20,7 @@ def check_held(store: Store, owner: bytes, operands: Sequence[Announced]) -> Non
         raise _miss(operands, missing)
 
 
-class Loan:
+class Lease:
     """The entries that one call uses. None of them is evicted before `end`."""
 
     def __init__(self, store: Store, owner: bytes) -> None:
