@@ -109,6 +109,15 @@ def test_bad_tls_files_are_named(tmp_path):
             tls_credentials(read_config([f"--tls-cert={good}", f"--tls-key={key}", f"--tls-client-ca={client_ca}"]))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_key_that_was_cut_short_is_refused_in_any_encoding(tmp_path, encoding):
+    issued, certificate, key = trustme.CA().issue_cert("localhost"), tmp_path / "certificate", tmp_path / "key"
+    certificate.write_text(issued.cert_chain_pems[0].bytes().decode(), encoding)
+    key.write_text(issued.private_key_pem.bytes().decode()[:100], encoding)
+    with pytest.raises(ConfigError, match="its unencrypted key"):
+        tls_credentials(read_config([f"--tls-cert={certificate}", f"--tls-key={key}"]))
+
+
 def assert_refuses(message, *flags):
     run = run_python("-m", "gradwire_server", "--listen", "127.0.0.1:0", *flags)
     assert (run.returncode, run.stdout) == (2, "")

@@ -1,6 +1,6 @@
 """Token and PEM files, which mean the same however an editor has saved them."""
 
-import codecs
+import json
 import os
 import re
 import ssl
@@ -8,12 +8,14 @@ from pathlib import Path
 
 from gradwire_protos.errors import InvalidArgument
 
+_UNENCRYPTED_KEY = re.compile(rb"-----BEGIN (?!ENCRYPTED)[A-Z ]*PRIVATE KEY-----\n[A-Za-z0-9+/=\n]+-----END")
+
 
 def lines_of(data: bytes) -> list[str]:
     """Without byte order marks, line ends or indentation. Bytes that are not text become U+FFFD."""
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
+    text = data.decode(json.detect_encoding(data), errors="replace")
     # Files that were joined into a chain each bring their own mark.
-    return [line.strip() for line in data.decode(encoding, errors="replace").replace("\ufeff", "").splitlines()]
+    return [line.strip() for line in text.replace("\ufeff", "").splitlines()]
 
 
 def plain_pem(data: bytes) -> bytes:
@@ -36,22 +38,16 @@ def is_path(given: object) -> bool:
     return isinstance(given, str | os.PathLike) and not re.search(r"\n|-----BEGIN|LS0tLS1CRUdJT", str(given))
 
 
-def _is_plain(data: bytes) -> bool:
-    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").rstrip() == plain_pem(data).rstrip()
-
-
 def is_certificate_and_key(certificate: str | os.PathLike[str], key: str | os.PathLike[str]) -> bool:
     """Whether they are a PEM certificate and its unencrypted key. gRPC would only fail to bind or to connect."""
-    certificate_data, key_data = Path(certificate).read_bytes(), Path(key).read_bytes()
-    if not (_is_plain(certificate_data) and _is_plain(key_data)):
-        # The standard library matches the two only from paths, and a key must not be written to another file.
-        pem = plain_pem(key_data)
-        return holds_certificate(plain_pem(certificate_data)) and b"PRIVATE KEY" in pem and b"ENCRYPTED" not in pem
+    certificate_pem, key_pem = (plain_pem(Path(path).read_bytes()) for path in (certificate, key))
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
-    except ssl.SSLError:
-        return False
-    return True
+    except ssl.SSLError as error:
+        # OpenSSL matches the two only from their own files, whose encoding it may not read. That gives no reason.
+        if error.reason:
+            return False
+    return holds_certificate(certificate_pem) and bool(_UNENCRYPTED_KEY.search(key_pem))
 
 
 def holds_certificate(pem: bytes) -> bool:

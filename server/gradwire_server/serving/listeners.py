@@ -49,7 +49,8 @@ def bind(
     try:
         port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
     except RuntimeError:
-        raise ConfigError(f"{flag} {address!r}: cannot listen there; it is in use, or not on this machine") from None
+        causes = "it is in use, or not on this machine" + (", or --tls-key is damaged" if credentials else "")
+        raise ConfigError(f"{flag} {address!r}: cannot listen there; {causes}") from None
     return server, address if address.startswith("unix:") else _with_port(address, port)
 
 
