@@ -113,9 +113,7 @@ def test_only_a_refusal_for_want_of_memory_says_so(tiny):
     too_deep = raw.call(tiny.address, "AbsForward", UnaryRequest(x=raw.dense([1], shape=[1] * 25)))
     too_large = raw.call(tiny.address, "AbsForward", UnaryRequest(x=raw.announced(1 << 30)))
     facts = [Failure.FromString(dict(error.trailing_metadata())[FAILURE_TRAILER]) for error in (too_deep, too_large)]
-    # The words count only from a server that sends no facts.
     assert [read_error("limit-exceeded", "memory", each).lacks_memory for each in facts] == [False, True]
-    assert read_error("limit-exceeded", "the call needs 2 GiB of memory", Failure()).lacks_memory
 
 
 def test_an_error_in_one_tile_is_the_calls(tiny):

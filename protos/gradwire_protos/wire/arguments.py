@@ -14,7 +14,6 @@ from gradwire_protos.v1.program_pb2 import NamedOp
 from gradwire_protos.v1.tensor_pb2 import Tensor
 from gradwire_protos.wire import codec
 
-# Clients look for these words, so they cannot change.
 TOO_OLD = "this server is too old to know"
 
 
@@ -22,12 +21,6 @@ def operand_fields(op: Op, message: Any) -> list[Tensor]:
     """In an op's own message, each operand and attribute has a field of its name."""
     fields = [getattr(message, name) for name in op.operands]
     return [*fields[:-1], *fields[-1]] if op.is_variadic else fields
-
-
-def add_operand_fields(op: Op, message: Any, count: int) -> list[Tensor]:
-    for _ in range(count - len(op.operands) + 1 if op.is_variadic else 0):
-        getattr(message, op.operands[-1]).add()
-    return operand_fields(op, message)
 
 
 def write_fields(op: Op, message: Any, params: Params) -> None:
@@ -60,7 +53,7 @@ def read_fields(op: Op, message: Any) -> Params:
 
 
 def write_attributes(op: Op, message: NamedOp, params: Mapping[str, Any]) -> None:
-    """Defaults are left out, so that a server from before an attribute was added can run calls that do not use it."""
+    """Defaults are left out."""
     for name, attribute in op.attributes.items():
         value = params[name]
         if repr(value) == repr(attribute.default):

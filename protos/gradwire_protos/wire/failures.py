@@ -20,6 +20,5 @@ def read_error(reason: str, message: str, facts: Failure) -> Error:
     if isinstance(error, NotConverged) and facts.HasField("residual"):
         error.residual, error.iterations = facts.residual, facts.iterations
     if isinstance(error, LimitExceeded):
-        # A server of version 0.1 sends no facts.
-        error.lacks_memory = facts.lacks_memory if facts.HasField("lacks_memory") else "memory" in message
+        error.lacks_memory = facts.lacks_memory
     return error

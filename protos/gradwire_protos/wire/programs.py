@@ -10,13 +10,12 @@ from gradwire_protos.ops import OPS
 from gradwire_protos.v1 import program_pb2, tensor_pb2
 from gradwire_protos.wire import arguments
 
-# The ops of the first release have a field of their own in Node, and must go on using it for old servers.
+# These ops may also arrive in a field of their own.
 _OPS_BY_FIELD = {
     field: op
     for op in OPS.values()
     if (field := op.name.replace(".", "_")) in program_pb2.Node.DESCRIPTOR.fields_by_name
 }
-_FIELDS = {op: field for field, op in _OPS_BY_FIELD.items()}
 
 
 def check_count(what: str, count: int, limit: int) -> None:
@@ -58,15 +57,9 @@ def _write_node(message: program_pb2.Node, node: Node) -> None:
             message.vjp.operands.add(ref=value)
         return
     message.prefer_double = node.prefer_double
-    if node.op not in _FIELDS:
-        message.named.name = node.op.name
-        message.named.operands.extend(node.inputs)
-        arguments.write_attributes(node.op, message.named, node.params)
-        return
-    own = getattr(message, _FIELDS[node.op])
-    arguments.write_fields(node.op, own, node.params)
-    for field, value in zip(arguments.add_operand_fields(node.op, own, len(node.inputs)), node.inputs, strict=True):
-        field.ref = value
+    message.named.name = node.op.name
+    message.named.operands.extend(node.inputs)
+    arguments.write_attributes(node.op, message.named, node.params)
 
 
 def read_program(message: program_pb2.Program, arity: int) -> Program:

@@ -65,7 +65,7 @@ class Route(NamedTuple):
         if self.rpc.op is None:
             fields = [request.inputs.add() for _ in range(self.program.arity)]
         else:
-            fields = arguments.add_operand_fields(self.rpc.op, request, self.program.arity)
+            fields = arguments.operand_fields(self.rpc.op, request)
         if self.vjp:
             backward = request.call.backward
             backward.wanted.extend(self.vjp.wanted)
