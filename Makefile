@@ -41,7 +41,7 @@ test-samples: $(READY)
 	$(BIN)/pip install --quiet -r tests/samples/requirements.txt
 	$(BIN)/pytest -n 2 tests/samples $(ARGS)
 
-# The release's own programs and pickles, and each of its sides beside today's other side. Needs the git history.
+# Each release's doc snippets, examples and pickles on today's code, and its client on today's server. Needs the git history.
 test-compatibility: $(READY)
 	$(BIN)/pytest -n 2 tests/compatibility $(ARGS)
 

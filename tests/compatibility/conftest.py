@@ -29,5 +29,5 @@ def tree_of(commit, folder):
 
 
 @pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    return tree_of(RELEASES[0], tmp_path_factory.mktemp("release"))
+def trees(tmp_path_factory):
+    return {commit: tree_of(commit, tmp_path_factory.mktemp("release")) for commit in RELEASES}
