@@ -29,6 +29,6 @@ def test_terms_are_read_by_their_strides(remote):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.complex64], ids=str)
 def test_a_few_rows_of_a_large_tensor(remote, dtype):
-    x, index, terms = torch.ones(4000, 8, dtype=dtype), torch.tensor([9, 5] * 20), torch.ones(40, 8, dtype=dtype)
+    x, index, terms = torch.ones(20_000, 8, dtype=dtype), torch.tensor([9, 5] * 20), torch.ones(40, 8, dtype=dtype)
     assert torch.equal(remote.index_add(x, 0, index, terms), x.index_add(0, index, terms))
     assert torch.equal(remote.index_put(x, [index], terms, accumulate=True), x.index_add(0, index, terms))

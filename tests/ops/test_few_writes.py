@@ -5,7 +5,7 @@ import torch
 
 from tests.ops.table.indexing import index_put, scatter_reduce
 
-SHAPE = (40, 30, 20)
+SHAPE = (60, 50, 45)
 # Often enough for a sum to be kept in a wider type.
 LISTED = torch.tensor([7, 3, *[7] * 18])
 TYPES = [torch.float32, torch.float64, torch.complex64, torch.int64]
@@ -22,7 +22,7 @@ def on_server(remote, *tensors):
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
 @pytest.mark.parametrize("dim", [0, 1, -1])
 def test_index_add_along_any_dim(remote, dtype, dim):
-    x, source = drawn(dtype, 200, 10, 10).movedim(0, dim).contiguous(), drawn(dtype, 20, 10, 10).movedim(0, dim)
+    x, source = drawn(dtype, 2000, 10, 10).movedim(0, dim).contiguous(), drawn(dtype, 20, 10, 10).movedim(0, dim)
     found = remote.index_add(x, dim, LISTED, source, alpha=2)
     torch.testing.assert_close(found, x.index_add(dim, LISTED, source, alpha=2))
 
@@ -48,5 +48,5 @@ def test_scatter_reduce(remote, dtype, include_self, reduce):
 
 
 def test_a_bad_index_is_refused(remote):
-    with pytest.raises(ValueError, match="index holds 40"):
-        remote.index_add(torch.zeros(SHAPE), 0, torch.tensor([40]), torch.ones(1, *SHAPE[1:]))
+    with pytest.raises(ValueError, match="index holds 60"):
+        remote.index_add(torch.zeros(SHAPE), 0, torch.tensor([60]), torch.ones(1, *SHAPE[1:]))

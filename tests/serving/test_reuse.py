@@ -49,7 +49,7 @@ def test_a_chain_stays_in_the_memory_of_a_donated_input():
 
 # Each takes the tensor, values for three rows, their numbers, and those numbers repeated along the rows.
 WRITES = {
-    "a slice": (("set_slice", 0, 1), {"starts": (5, 0), "counts": (3, 300), "steps": (-2, 1)}),
+    "a slice": (("set_slice", 0, 1), {"starts": (5, 0), "counts": (3, 400), "steps": (-2, 1)}),
     "rows": (("index_put", 0, 1, 2), {}),
     "rows, adding up": (("index_put", 0, 1, 2), {"accumulate": True}),
     "elements, adding up": (("index_put", 0, 1, 3, 3), {"accumulate": True}),
@@ -68,13 +68,13 @@ def bits(x):
 @pytest.mark.parametrize("name", WRITES)
 def test_a_write_goes_into_a_donated_base_with_the_same_bits_and_strides(name, is_turned, dtype):
     def base():
-        x = (torch.arange(300 * 300, device=DEVICE).reshape(300, 300) % 7).to(dtype)
+        x = (torch.arange(400 * 400, device=DEVICE).reshape(400, 400) % 7).to(dtype)
         return x.neg() if dtype.is_floating_point else x
 
     (op, _, *others), attributes = WRITES[name]
     steps = [("t", 0), (op, 4, *others)] if is_turned else [(op, 0, *others)]
     rows = torch.tensor([7, 3, 7], device=DEVICE)
-    held = [base(), (9 * torch.rand(3, 300, device=DEVICE)).to(dtype), rows, rows[:, None].repeat(1, 300)]
+    held = [base(), (9 * torch.rand(3, 400, device=DEVICE)).to(dtype), rows, rows[:, None].repeat(1, 400)]
     inputs = [base(), *held[1:]]
     address, result = inputs[0].data_ptr(), execute(inputs, *steps, **attributes)
     copied = execute(held.copy(), *steps, **attributes)
@@ -110,7 +110,7 @@ def test_a_loop_of_writes_to_a_few_rows_allocates_nothing_like_the_whole_array(s
             lambda a, x: x.index_fill_(1, index[1:2], 0),
         ]
         # The first round loads the code. The arrays of the second take 64 MiB each.
-        for length in (256, 65_536):
+        for length in (1024, 65_536):
             a = np.zeros_like(remote.put(ones), shape=(length, 256)) + 1
             x = torch.zeros(length, 256, device=remote.device) + 1
             assert float(a[5, 0]) == x[5, 0].item() == 1

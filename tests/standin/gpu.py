@@ -58,7 +58,7 @@ class StandIn:
         self.environment = {
             "STANDIN_REGISTERS": self._file.name,
             **({"STANDIN_DRY": "1"} if dry else {}),
-            "PYTHONPATH": str(PACKAGES),
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(PACKAGES), os.environ.get("PYTHONPATH")])),
             "PYTHONPYCACHEPREFIX": str(HOME / "bytecode"),
             "LD_LIBRARY_PATH": str(LIBRARIES),
             "TRITON_LIBCUDA_PATH": str(LIBRARIES),

@@ -135,9 +135,10 @@ FEW_ROWS = {
 
 @pytest.mark.parametrize("name", FEW_ROWS)
 def test_a_write_to_a_few_rows_neither_waits_nor_copies_the_tensor(remote, count, name):
-    x, rows, values = remote.put((torch.zeros(4000, 8), torch.tensor([5, 9, 5]), torch.ones(3, 8)))
+    x, rows, values = remote.put((torch.zeros(20_000, 8), torch.tensor([5, 9, 5]), torch.ones(3, 8)))
     found = count(lambda: (FEW_ROWS[name](x, rows, values), remote.sync()))
-    assert found.waits == 1 and "clone" not in found.ops
+    assert found.waits == 1 and "clone" not in found.ops and found.ops[-1] == "index_put_"
+    assert "sort" not in found.ops
 
 
 def test_an_index_that_changes_is_sorted_again(remote):

@@ -11,7 +11,7 @@ from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.spec import Shape, Spec
 from gradwire_protos.ops.indexing import selected_shape
-from gradwire_server import backend
+from gradwire_server import backend, derived
 from gradwire_server.kernels.direct import unless_empty
 from gradwire_server.kernels.indices import in_range
 from gradwire_server.kernels.registry import Context, Halves, kernel
@@ -24,7 +24,7 @@ _ROWS_PER_WRITE = 8
 # A CPU fills a table of the rows faster than it sorts the writes, up to this many rows for each.
 _ROWS_PER_SORTED_WRITE = 64
 # A pass over a smaller tensor costs less than picking its rows out.
-_FEWEST_PATCHED_ELEMENTS = 1 << 14
+_FEWEST_PATCHED_ELEMENTS = 1 << 17
 # torch cannot write the wide unsigned types by index, so they are moved as these.
 _SAME_BITS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
@@ -114,7 +114,9 @@ def _patched(
     else:
         for length in reversed(lengths[1:]):
             at[:1] = at[0] // length, at[0] % length
-    last = _last_turns(positions, prod(lengths))
+    find_last = partial(_last_turns, positions, prod(lengths))
+    # Where this takes a sort, a kept index remembers it.
+    last = derived.of_part(positions, ("last", prod(lengths)), find_last) if backend.active().add_runs else find_last()
     if combine:
         # Each write brings a copy of its row, and all the writes to one row meet in the copy of the last.
         values = combine(rows[tuple(at)].view(x.dtype), values, last)
