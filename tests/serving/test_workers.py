@@ -11,6 +11,7 @@ from gradwire_protos.v1.ops_pb2 import ShiftRequest
 from gradwire_protos.v1.program_pb2 import ProgramRequest
 from tests.serving import raw
 from tests.serving.helpers import METRICS, assert_serves
+from tests.support.relay import Relay
 from tests.support.servers import Server, wait_until
 
 LONG = 1 << 22
@@ -44,6 +45,14 @@ def test_a_short_call_passes_long_ones_and_a_long_one_waits_within_its_timeout(s
         with server.connect(token="modest", timeout=1) as remote, pytest.raises(gradwire.DeadlineExceeded):
             remote.neg(np.ones(LONG, np.int8))
     wait_until(lambda: server.metric("gradwire_memory_reserved_bytes") == 0)
+
+
+def test_the_next_upload_arrives_while_a_call_computes(server):
+    upload = [ProgramRequest(inputs=[raw.announced(3 << 18)], program={"outputs": [0]}), *[raw.chunk(1 << 20)] * 3]
+    with Relay(server.address) as relay, endless_call(relay, "greedy") as call:
+        call.send(*upload)
+        wait_until(lambda: relay.traffic.sent > 3 << 20)
+        assert not call.replies.done()
 
 
 def test_one_token_cannot_take_every_worker(server):
