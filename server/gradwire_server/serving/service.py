@@ -85,7 +85,7 @@ class Service:
                         break
                     del header
                     stream.end_call()
-        except CallerGone:
+        except (CallerGone, grpc.RpcError):
             context.set_code(grpc.StatusCode.CANCELLED)
         except Exception as error:
             self._report(rpc.name, error, context)
