@@ -13,6 +13,7 @@ import pytest
 import scipy.sparse
 
 import gradwire
+from gradwire.graph.values import Pending
 from tests.recovery.phoenix import Phoenix, cut_at
 from tests.support.servers import wait_until
 
@@ -214,13 +215,13 @@ def test_where_a_recording_is_cut_does_not_depend_on_checkpoints(client, checkpo
         for value in (big, small, big, small):
             x = x + 1
             client.get(value)
-            yield x._cell.ref.value.is_pending
+            yield x._cell.ref.value.state is Pending.RECORDED
         assert client.stats().replays == before.replays
 
     checkpoint_every(10**9)
     without = list(flushes_of_a_run())
     checkpoint_every(1)
-    assert list(flushes_of_a_run()) == without == [False, False, False, True]
+    assert list(flushes_of_a_run()) == without == [True] * 4
 
 
 def test_more_large_values_come_back_than_the_client_has_file_descriptors(phoenix, client):

@@ -34,6 +34,10 @@ class Ref:
         counted = self.value.counted
         return self.graph.count_entries(self) if counted is None else counted.count_distinct()
 
+    def is_counted(self) -> bool:
+        """Whether its spec tells that number, as a gradient's length must. That of `sparse.with_values` does too."""
+        return self.value.spec.listed and self.value.spec.nnz == self.count_distinct()
+
 
 class Write(NamedTuple):
     """What it takes to undo an update that turns out to have failed."""
@@ -60,14 +64,17 @@ class Cell:
     def __init__(self, ref: Ref) -> None:
         self.ref = ref
 
-    def write(self, ref: Ref, *, is_undo: bool = False) -> None:
-        """The one way to change a cell. A caller that derives `ref` from the old value holds the lock from then on."""
+    def write(self, ref: Ref, *, is_update: bool = True) -> None:
+        """The one way to change a cell. A caller that derives `ref` from the old value holds the lock from then on.
+
+        Only an update of the program's own can be refused, or undone if it fails.
+        """
         with ref.graph.lock:
-            if self._doubt and len(self._doubt.cells) > 1 and not is_undo:
+            if self._doubt and len(self._doubt.cells) > 1 and is_update:
                 raise InvalidArgument(self._doubt.refusal)
             # The old value must stay reachable until the write is on record.
             old = self.ref
-            write = Write(weakref.ref(self), old.value, ref.value)
+            write = Write(weakref.ref(self), (old if is_update else ref).value, ref.value)
             self.version += 1
             self.ref = ref
             ref.graph.writes.append(write)

@@ -2,7 +2,8 @@
 
 import linecache
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import CodeType
 
@@ -42,3 +43,12 @@ def locate(error: Error, sites: Sequence[Site]) -> Error:
         error.args = (f"{error}; recorded at {found}",)
         error.node_path = ()
     return error
+
+
+@contextmanager
+def located(sites: Sequence[Site]) -> Iterator[None]:
+    """For a call of a program whose nodes have these sites."""
+    try:
+        yield
+    except Error as error:
+        raise locate(error, sites) from None

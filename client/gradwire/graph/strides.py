@@ -13,18 +13,13 @@ import numpy as np
 
 from gradwire.graph import views
 from gradwire.graph.views import View
-from gradwire_protos.ir.spec import Shape, Spec
+from gradwire_protos.ir.spec import Shape, Spec, row_major
 
 UNKNOWN: Shape = ()
 # An op, and its attributes.
 Step = tuple[str, dict[str, Any]]
 # The views that only change strides and the offset, and that can be written to.
 _STRIDED = frozenset(("slice", "reshape", "permute", "transpose", "t", "as_strided", "detach"))
-
-
-@lru_cache(1024)
-def row_major(shape: Shape) -> Shape:
-    return tuple(prod(max(length, 1) for length in shape[dim + 1 :]) for dim in range(len(shape)))
 
 
 def reshaped(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | None:

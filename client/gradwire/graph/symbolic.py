@@ -13,7 +13,7 @@ from gradwire.local.operand import Kind, Operand, StandIn
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.attributes import Params
 from gradwire_protos.ir.program import Apply
-from gradwire_protos.ir.spec import Shape, Spec
+from gradwire_protos.ir.spec import Shape, Spec, row_major
 from gradwire_protos.ops import OPS
 
 _DETACH = Apply(OPS["detach"], (), Params.of({}))
@@ -114,7 +114,7 @@ class Symbolic(StandIn):
     def _cell_strides(self) -> Shape:
         """Those that the cell would have at home. If they are unknown, the ones that allow the fewest reshapes."""
         shape, own = self._cell.ref.value.spec.shape, self._cell.strides
-        return strides.with_gaps(shape) if own == strides.UNKNOWN else own or strides.row_major(shape)
+        return strides.with_gaps(shape) if own == strides.UNKNOWN else own or row_major(shape)
 
     def _strides(self) -> Shape:
         """Those that it would have at home, or `strides.UNKNOWN`."""

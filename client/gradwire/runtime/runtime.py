@@ -240,7 +240,7 @@ class Runtime(Recorder):
             wait_for(self._submit(Request(cuts=bool(self.writes) and not self.scheduler.is_stalled)).done)
             for known, (failed, good) in rollback.undos.copy().items():
                 if (cell := known()) and cell.ref.value is failed:
-                    cell.write(good, is_undo=True)
+                    cell.write(good, is_update=False)
             for owner, transaction in rollback.transactions.copy().items():
                 transaction.restore()
                 self.writes += [Transaction(owner, transaction.restore)] * 2

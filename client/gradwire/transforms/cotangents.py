@@ -1,10 +1,11 @@
 """Reads what a caller hands to a pullback: for each floating result that was given one, its cotangent."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
-from gradwire.graph.recorder import Recorder
-from gradwire.graph.refs import Ref
+from gradwire.graph.refs import Graph, Ref
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import dense, matching, numpy_library, readers, trees
 from gradwire.local.library import Home
@@ -27,12 +28,14 @@ def _pairs(returned: Any, cotangent: Any) -> Iterator[tuple[Symbolic, Any]]:
             yield from _pairs(branch, given[key])
 
 
-def _given(outputs: Outputs, cotangent: Any) -> Iterator[tuple[int, Any]]:
-    """A result that was returned twice may come twice."""
+def by_result(outputs: Outputs, cotangent: Any) -> dict[int, list[Any]]:
+    """By the result's position. One that was returned twice may have two."""
     positions = {id(output): position for position, output in enumerate(outputs.placeholders)}
+    found: dict[int, list[Any]] = {}
     for output, given in _pairs(outputs.returned, cotangent):
         if output._spec.dtype.is_inexact:
-            yield positions[id(output)], given
+            found.setdefault(positions[id(output)], []).append(given)
+    return found
 
 
 def _check(given: Spec, result: Spec) -> None:
@@ -40,31 +43,21 @@ def _check(given: Spec, result: Spec) -> None:
         raise InvalidArgument(f"pullback: the cotangent is {given}, but its result is {result}")
 
 
-def recorded(recorder: Recorder, outputs: Outputs, cotangent: Any) -> dict[int, Ref]:
-    found: dict[int, Ref] = {}
-    for position, given in _given(outputs, cotangent):
-        ref, result = recorder.lift(given)._ref(), outputs.refs[position].value.spec
+def recorded(graph: Graph, result: Spec, given: Sequence[Any]) -> Ref:
+    terms: list[Ref] = []
+    for each in given:
+        ref = graph.lift(each)._ref()
         _check(ref.value.spec, result)
-        if ref.value.spec.dtype is not result.dtype:
-            ref = recorder.op("to", ref, dtype=result.dtype)
-        if result.is_sparse and not ref.value.spec.is_sparse:
-            # The server would take a dense cotangent for one value for each entry.
-            ref = recorder.op("to_sparse", ref)
-        found[position] = recorder.op("add", found[position], ref) if position in found else ref
-    return found
+        ref = ref if ref.value.spec.dtype is result.dtype else graph.op("to", ref, dtype=result.dtype)
+        # The server would take a dense cotangent for one value for each entry.
+        terms.append(graph.op("to_sparse", ref) if result.is_sparse and not ref.value.spec.is_sparse else ref)
+    return reduce(partial(graph.op, "add"), terms)
 
 
-def local(outputs: Outputs, results: Sequence[Operand], cotangent: Any, home: Home) -> dict[int, Any]:
+def local(result: Operand, given: Sequence[Any], home: Home) -> Any:
     """For a sparse result, the cotangent of its values."""
-    found: dict[int, Any] = {}
-    for position, given in _given(outputs, cotangent):
-        dtype = results[position].spec.dtype
-        values = _values_for(results[position], readers.to_operand(given))
-        if position in found:
-            first, second = (home.copy_of(dense.to_host(each), dtype) for each in (found[position], values))
-            values = first + second
-        found[position] = values
-    return found
+    terms = [_values_for(result, readers.to_operand(each)) for each in given]
+    return reduce(add, [home.copy_of(dense.to_host(x), result.spec.dtype) for x in terms] if terms[1:] else terms)
 
 
 def _values_for(result: Operand, source: Operand) -> Any:

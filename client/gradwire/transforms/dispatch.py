@@ -19,7 +19,7 @@ from gradwire.runtime.runtime import Runtime
 from gradwire.transforms import writes
 from gradwire.transforms.trace import Input, Trace
 from gradwire.transport.connection import Connection
-from gradwire_protos.errors import Error, InvalidArgument
+from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.op import Op
 from gradwire_protos.ir.program import Apply, Program, program_of
 from gradwire_protos.ops import OPS
@@ -88,10 +88,8 @@ class Dispatcher:
         if runtime := runtime_behind(inputs):
             return outputs.recorded(runtime, runtime.inline(program, refs_in(runtime, inputs), places))
         home = joint_kind(each.kind for each in inputs).home
-        try:
+        with sites.located(places):
             return outputs.local(self._run(program, [each.operand for each in inputs if each.operand], home), home)
-        except Error as error:
-            raise sites.locate(error, places) from None
 
 
 def _call_recorded(runtime: Runtime, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:

@@ -1,10 +1,12 @@
 """Gradients of traced functions, without torch's autograd.
 
 Each traces a function into a program, and wraps that in a `Vjp` node, which the server differentiates. On local
-tensors the node is sent at once. Within another trace, or on Arrays, it is recorded like any op.
+tensors the node is sent at once. Within another trace, or on Arrays, it is recorded like any op. Either way, the
+gradient of a sparse tensor is one value for each of its entries.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,8 +24,8 @@ from gradwire.local.torch_modes import default_modes, is_recording_gradients, no
 from gradwire.runtime.runtime import Runtime
 from gradwire.transforms import cotangents
 from gradwire.transforms.dispatch import Dispatcher, Outputs, lift_arguments, refs_in, runtime_behind, runtime_of
-from gradwire.transforms.trace import Input, Trace
-from gradwire_protos.errors import Error, InvalidArgument
+from gradwire.transforms.trace import Input
+from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.dtypes import BFLOAT16, Category, DType
 from gradwire_protos.ir.planning import has_gradient
 from gradwire_protos.ir.program import Vjp, gradient_of
@@ -32,23 +34,8 @@ from gradwire_protos.ir.spec import Spec
 _BFLOAT16_ONE = 0x3F80
 
 
-class _Variable:
-    """A tensor to differentiate by. A sparse Array is taken apart, and its values are the input."""
-
-    def __init__(self, trace: Trace, source: Any) -> None:
-        self.sparse: Symbolic | None = None
-        if trace.parent is None and (runtime := runtime_of([source])) and readers.spec_of(source).is_sparse:
-            self.sparse = runtime.lift(source)._copy()
-            source = runtime.wrap(runtime.op("sparse.values", self.sparse._ref()), self.sparse._kind)
-        self.input = trace.add_input(source)
-        self.placeholder = self.input.placeholder
-        if trace.parent and self.placeholder._spec.is_sparse:
-            raise InvalidArgument("within a traced function, differentiate with respect to a sparse tensor's values")
-        self.input.is_differentiated = has_gradient(self.input.value.spec)
-        if self.sparse is not None:
-            self.placeholder = self.sparse._apply("sparse.with_values", self.sparse, self.placeholder)
-            if self.input.is_differentiated:
-                trace.sparse_variables.add(self.placeholder._ref().value)
+def _is_input(leaf: Any) -> bool:
+    return isinstance(leaf, Input)
 
 
 def _is_variable(value: Any) -> bool:
@@ -69,13 +56,14 @@ class _Differentiable:
         argnums: Sequence[int],
     ) -> None:
         runtime = None if dispatcher.trace() else runtime_of(trees.leaves((args, kwargs)))
-        variables: dict[int, _Variable] = {}
+        variables: dict[int, Input] = {}
 
         def lift_variable(value: Any) -> Any:
             if not _is_variable(value):
                 return lift_arguments(trace, value)
-            variable = _Variable(trace, runtime.put_if_tensor(value) if runtime else value)
-            if variable.input.is_differentiated:
+            variable = trace.add_input(runtime.put_if_tensor(value) if runtime else value)
+            variable.is_differentiated = has_gradient(variable.value.spec)
+            if variable.is_differentiated:
                 variables[id(variable.placeholder)] = variable
             return variable.placeholder
 
@@ -92,10 +80,9 @@ class _Differentiable:
                 trees.map_leaves(lambda x: variables.get(id(x)), lifted[position]) for position in argnums
             ]
             self.outputs = Outputs(trace, function(*lifted, **keywords), arguments)
-        self.program, self.inputs, self.sites = trace.finish(self.outputs.refs, [x.input for x in variables.values()])
+        self.program, self.inputs, self.sites = trace.finish(self.outputs.refs, list(variables.values()))
         self.recorder: Recorder | None = trace.parent or runtime_behind(self.inputs)
-        self.operands = [each.operand for each in self.inputs if each.operand]
-        self.home = joint_kind(each.kind for each in self.inputs).home
+        self.connection = dispatcher.connection
         self.wanted = tuple(i for i, each in enumerate(self.inputs) if (each.widens or each).is_differentiated)
         for each in self.inputs:
             is_closed_over = (each.widens or each) not in arguments
@@ -104,47 +91,108 @@ class _Differentiable:
                     f"{name}: the function closes over a trainable tensor ({each.operand.spec}), whose gradient "
                     "would be lost; pass it as an argument, or close over its .detach()"
                 )
-            if self.recorder and each.is_differentiated and each.value.spec.is_sparse:
+            if self.recorder and each.is_differentiated and each.operand and each.value.spec.is_sparse:
                 raise InvalidArgument(f"{name}: the function uses Arrays, so remote.put its sparse argument too")
 
-    def refs(self) -> list[Ref]:
-        """The inputs, as values of `recorder`."""
-        if isinstance(self.recorder, Runtime):
-            return refs_in(self.recorder, self.inputs)
-        return [each.outer for each in self.inputs if each.outer]
-
-    def record_vjp(self, refs: Sequence[Ref], seeds: Mapping[int, Ref], *, with_outputs: bool) -> list[Ref]:
-        assert self.recorder is not None
-        node = Vjp(self.program, (), self.wanted, tuple(seeds), with_outputs=with_outputs)
-        results = self.recorder.record(node, [*refs, *seeds.values()], sites.caller(self.sites))
-        return self.recorder.in_gradient_mode(results)
-
-    def arrange(self, gradients: Sequence[Ref] | Sequence[Operand]) -> list[Any]:
-        """One tree of gradients for each of `argnums`, from those of the wanted inputs."""
+    def arrange(self, gradients: Sequence[Any], wrap: Callable[[Input, list[tuple[Input, Any]]], Any]) -> list[Any]:
+        """One tree for each of `argnums`. A variable has several gradients if it was also sent on wider patterns."""
         found: dict[Input, list[tuple[Input, Any]]] = {}
         for position, gradient in zip(self.wanted, gradients, strict=True):
             each = self.inputs[position]
             found.setdefault(each.widens or each, []).append((each, gradient))
-        arranged: list[Any] = trees.map_leaves(lambda x: x and self._gradient(x, found[x.input]), self.variables)
+        arranged: list[Any] = trees.map_leaves(lambda x: x and wrap(x, found[x]), self.variables, is_leaf=_is_input)
         return arranged
 
-    def _gradient(self, variable: _Variable, parts: list[tuple[Input, Any]]) -> Any:
-        each, gradient = parts[0]
-        if self.recorder:
-            if variable.sparse is not None:
-                gradient = self.recorder.op("sparse.with_values", variable.sparse._ref(), gradient)
-            return self.recorder.wrap_like(gradient, variable.placeholder)
-        kind = each.kind.at(self.home)
-        if not each.value.spec.is_sparse:
-            return to_caller(gradient, kind)
-        terms = [matching.sparse_gradient(x.operand, part.values) for x, part in parts if x.operand]
-        total = terms[0]
-        for term in terms[1:]:
-            assert total.pattern is not None and term.pattern is not None
-            pattern = total.pattern.union(term.pattern)
-            values = matching.values_at(total, pattern) + matching.values_at(term, pattern)
-            total = matching.on_pattern(total, pattern, values)
-        return to_caller(total, kind)
+    def runner(self) -> "_Recorded | _Direct":
+        return _Recorded(self, self.recorder) if self.recorder else _Direct(self)
+
+
+class _Recorded:
+    """Runs a traced function's passes as ops of a graph."""
+
+    def __init__(self, traced: _Differentiable, graph: Recorder) -> None:
+        self._traced, self._graph = traced, graph
+        inputs = traced.inputs
+        self._refs = refs_in(graph, inputs) if isinstance(graph, Runtime) else [x.outer for x in inputs if x.outer]
+        for position in traced.wanted:
+            if (x := self._refs[position]).value.spec.is_sparse and not x.is_counted():
+                self._refs[position] = graph.op("sparse.with_values", x, graph.op("sparse.values", x))
+        self.specs = [ref.value.spec for ref in self._refs]
+
+    def forward(self) -> list[Ref]:
+        return self._graph.inline(self._traced.program, self._refs, self._traced.sites)
+
+    def backward(self, seeds: Mapping[int, Ref], *, with_outputs: bool = False) -> list[Ref]:
+        node = Vjp(self._traced.program, (), self._traced.wanted, tuple(seeds), with_outputs=with_outputs)
+        results = self._graph.record(node, [*self._refs, *seeds.values()], sites.caller(self._traced.sites))
+        return self._graph.in_gradient_mode(results)
+
+    def both(self, seed: Operand) -> list[Ref]:
+        return self.backward({0: self.constant(seed)}, with_outputs=True)
+
+    def constant(self, operand: Operand) -> Ref:
+        ref: Ref = self._graph.lift(operand)._ref()
+        return ref
+
+    def seed(self, position: int, given: Sequence[Any]) -> Ref:
+        return cotangents.recorded(self._graph, self._traced.outputs.refs[position].value.spec, given)
+
+    def outputs(self, results: Sequence[Ref]) -> Any:
+        return self._traced.outputs.recorded(self._graph, results)
+
+    def gradient(self, variable: Input, parts: list[tuple[Input, Any]]) -> Any:
+        ((_, gradient),) = parts
+        if variable.value.spec.is_sparse:
+            gradient = self._graph.op("sparse.with_values", self._refs[self._traced.inputs.index(variable)], gradient)
+        return self._graph.wrap_like(gradient, variable.placeholder)
+
+
+class _Direct:
+    """The same by direct calls, on local tensors."""
+
+    def __init__(self, traced: _Differentiable) -> None:
+        self._traced = traced
+        self._operands = [each.operand for each in traced.inputs if each.operand]
+        self._home = joint_kind(each.kind for each in traced.inputs).home
+        self.specs = [operand.spec for operand in self._operands]
+
+    def forward(self) -> list[Operand]:
+        traced, operands = self._traced, self._operands
+        tape = self._tape = Tape(traced.connection, traced.program, operands, traced.wanted)
+        with sites.located(traced.sites):
+            results, handles = tape.forward(operands, self._home)
+        read = {position: dense.snapshot(operands[position].values) for position in tape.left_to_caller(operands)}
+        saved = [dense.snapshot(results[position].values) for position in tape.saved]
+        self._call_for = partial(tape.backward, traced.wanted, handles=handles, read_values=read, saved_values=saved)
+        return results
+
+    def backward(self, seeds: Mapping[int, Any]) -> list[Operand]:
+        return exchange(self._traced.connection, *self._call_for(seeds), self._home)
+
+    def both(self, seed: Operand) -> list[Operand]:
+        program = gradient_of(self._traced.program, self._traced.wanted, (0,), with_outputs=True)
+        with sites.located([sites.caller(self._traced.sites)]):
+            return exchange(self._traced.connection, program, [*self._operands, seed], self._home)
+
+    def constant(self, operand: Operand) -> Operand:
+        return operand.with_values(self._home.from_host(operand.values, operand.spec.dtype))
+
+    def seed(self, position: int, given: Sequence[Any]) -> Any:
+        return cotangents.local(self._tape.results[position], given, self._home)
+
+    def outputs(self, results: Sequence[Operand]) -> Any:
+        return self._traced.outputs.local(results, self._home)
+
+    def gradient(self, variable: Input, parts: list[tuple[Input, Any]]) -> Any:
+        each, total = parts[0]
+        if each.value.spec.is_sparse:
+            total, *terms = [matching.sparse_gradient(x.operand, part.values) for x, part in parts if x.operand]
+            for term in terms:
+                assert total.pattern is not None and term.pattern is not None
+                pattern = total.pattern.union(term.pattern)
+                values = matching.values_at(total, pattern) + matching.values_at(term, pattern)
+                total = matching.on_pattern(total, pattern, values)
+        return to_caller(total, each.kind.at(self._home))
 
 
 def _unit(dtype: DType) -> Operand:
@@ -176,21 +224,13 @@ def value_and_grad(
         raise InvalidArgument(f"value_and_grad: argnums is {argnums!r}, but there are {len(args)} positional arguments")
     traced = _Differentiable("value_and_grad", dispatcher, function, args, kwargs, [n % len(args) for n in listed])
     for number, variables in zip(listed, traced.variables, strict=True):
-        if not any(trees.leaves(variables)):
+        if not any(trees.leaves(variables, is_leaf=_is_input)):
             raise InvalidArgument(
                 f"value_and_grad: argument {number} has no gradient; expected floating and not pinned"
             )
-    seed, count = _unit(_read_loss(traced.outputs.returned, has_aux).dtype), len(traced.outputs.refs)
-    if traced.recorder:
-        recorded = traced.record_vjp(traced.refs(), {0: traced.recorder.lift(seed)._ref()}, with_outputs=True)
-        value, gradients = traced.outputs.recorded(traced.recorder, recorded), traced.arrange(recorded[count:])
-    else:
-        program = gradient_of(traced.program, traced.wanted, (0,), with_outputs=True)
-        try:
-            results = exchange(dispatcher.connection, program, [*traced.operands, seed], traced.home)
-        except Error as error:
-            raise sites.locate(error, [sites.caller(traced.sites)]) from None
-        value, gradients = traced.outputs.local(results, traced.home), traced.arrange(results[count:])
+    seed, runner = _unit(_read_loss(traced.outputs.returned, has_aux).dtype), traced.runner()
+    results: Any = runner.both(seed)
+    value, gradients = runner.outputs(results), traced.arrange(results[len(traced.outputs.refs) :], runner.gradient)
     return value, tuple(gradients) if isinstance(argnums, Sequence) else gradients[0]
 
 
@@ -202,45 +242,15 @@ def vjp(dispatcher: Dispatcher, function: Callable[..., Any], args: Sequence[Any
     if dispatcher.trace():
         raise InvalidArgument("vjp cannot be used within a traced function; value_and_grad can")
     traced = _Differentiable("vjp", dispatcher, function, args, {}, range(len(args)))
-    return _recorded_vjp(traced, traced.recorder) if traced.recorder else _local_vjp(traced, dispatcher)
-
-
-def _zeros(traced: _Differentiable) -> list[Operand]:
-    """The gradients when no result has a cotangent."""
-    specs = [traced.inputs[position].value.spec.values_spec() for position in traced.wanted]
-    return [Operand(spec, np.zeros(spec.shape, spec.dtype.storage)) for spec in specs]
-
-
-def _recorded_vjp(traced: _Differentiable, recorder: Recorder) -> tuple[Any, Pullback]:
-    refs = traced.refs()
-
-    def pullback(cotangent: Any) -> tuple[Any, ...]:
-        seeds = cotangents.recorded(recorder, traced.outputs, cotangent)
-        if not traced.wanted or not seeds:
-            return tuple(traced.arrange([recorder.lift(zeros)._ref() for zeros in _zeros(traced)]))
-        return tuple(traced.arrange(traced.record_vjp(refs, seeds, with_outputs=False)))
-
-    return traced.outputs.recorded(recorder, recorder.inline(traced.program, refs, traced.sites)), pullback
-
-
-def _local_vjp(traced: _Differentiable, dispatcher: Dispatcher) -> tuple[Any, Pullback]:
-    home = traced.home
-    tape = Tape(dispatcher.connection, traced.program, traced.operands, traced.wanted)
-    try:
-        results, handles = tape.forward(traced.operands, home)
-    except Error as error:
-        raise sites.locate(error, traced.sites) from None
-    read_values = {i: dense.snapshot(traced.operands[i].values) for i in tape.left_to_caller(traced.operands)}
-    saved_values = [dense.snapshot(results[position].values) for position in tape.saved]
+    runner: Any = traced.runner()
 
     @not_compiled
     def pullback(cotangent: Any) -> tuple[Any, ...]:
-        seeds = cotangents.local(traced.outputs, tape.results, cotangent, home)
-        if not traced.wanted or not seeds:
-            return tuple(
-                traced.arrange([x.with_values(home.from_host(x.values, x.spec.dtype)) for x in _zeros(traced)])
-            )
-        call = tape.backward(traced.wanted, seeds, handles=handles, read_values=read_values, saved_values=saved_values)
-        return tuple(traced.arrange(exchange(dispatcher.connection, *call, home)))
+        seeds = {at: runner.seed(at, given) for at, given in cotangents.by_result(traced.outputs, cotangent).items()}
+        if seeds and traced.wanted:
+            return tuple(traced.arrange(runner.backward(seeds), runner.gradient))
+        specs = [runner.specs[position].values_spec() for position in traced.wanted]
+        zeros = [runner.constant(Operand(spec, np.zeros(spec.shape, spec.dtype.storage))) for spec in specs]
+        return tuple(traced.arrange(zeros, runner.gradient))
 
-    return traced.outputs.local(results, home), pullback
+    return runner.outputs(runner.forward()), pullback

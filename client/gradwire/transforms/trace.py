@@ -65,8 +65,6 @@ class Trace(Recorder):
         self.stand_in = stand_in
         self.parent = parent
         self.inputs: dict[Value, Input] = {}
-        # The sparse Arrays that are differentiated. Only their values are among the inputs.
-        self.sparse_variables: set[Value] = set()
         self.written_as_data = set()
         self._is_open = True
         self._by_source: dict[Hashable, Input] = {}
@@ -194,11 +192,10 @@ class Trace(Recorder):
 
     def _widened(self, op: Op, x: Symbolic, other: Symbolic) -> Symbolic:
         """A gradient comes back on the entries sent, so for one on the union, an input is sent on the union."""
-        value = x._ref().value
-        given = self.inputs.get(value)
+        given = self.inputs.get(x._ref().value)
         if not given or not given.operand or given.operand.pattern is None:
             is_trainable = given and given.operand and given.operand.requires_grad and self._began_recording_gradients
-            if is_trainable or value in self.sparse_variables:
+            if is_trainable or (given and given.is_differentiated):
                 raise InvalidArgument(
                     f"{op.name}: a sparse tensor that lives on the server cannot get a gradient on the union; "
                     "store zeros at the other positions before you put it, or leave out union=True"

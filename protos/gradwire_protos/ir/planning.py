@@ -93,10 +93,10 @@ def _gradient_specs(node: Vjp, inner: Plan) -> tuple[Spec, ...]:
     for position, spec in zip(node.wanted, wanted, strict=True):
         if not has_gradient(spec):
             raise InvalidArgument(f"operand {position} is {spec}, which has no gradient")
-        if spec.is_sparse and not spec.listed:
+        if spec.is_sparse and spec.nnz is None:
             raise InvalidArgument(
                 f"operand {position} is a sparse intermediate, whose gradient has no known length; "
-                "differentiate with respect to its values"
+                "give it its values by sparse.with_values first"
             )
     return tuple([spec.values_spec() for spec in wanted])
 

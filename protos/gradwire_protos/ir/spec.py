@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -66,6 +67,12 @@ class Spec(NamedTuple):
         if self.layout is Layout.SCALAR:
             return "a number"
         return f"{self.layout.value} {self.dtype} of shape {self.shape}"
+
+
+@lru_cache(1024)
+def row_major(shape: Shape) -> Shape:
+    """The strides of a new tensor, in elements."""
+    return tuple(prod(max(length, 1) for length in shape[dim + 1 :]) for dim in range(len(shape)))
 
 
 def check_shape(shape: Sequence[int]) -> None:

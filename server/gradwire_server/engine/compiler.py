@@ -8,6 +8,7 @@ from functools import partial
 
 from torch import Tensor
 
+from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.planning import Plan, Step
 from gradwire_protos.ir.program import Apply, Vjp
@@ -68,7 +69,16 @@ def _compile_vjp(step: Step, first: int, path: Path, tracked: Sequence[int]) -> 
         differentiate = partial(differentiation.by_autograd, node, inner)
     inputs, results = node.inputs, slice(first, first + len(step.results))
 
+    # The spec of a sparse intermediate only bounds its entries, but gives its gradient's length.
+    bounded = [position for position in node.wanted if step.operands[position].is_sparse]
+
     def instruction(execution: Execution, registers: Registers) -> None:
+        for position in bounded:
+            if (found := len(values_of(registers[inputs[position]]))) != step.operands[position].nnz:
+                raise InvalidArgument(
+                    f"operand {position} is a sparse intermediate of {found} entries, where its gradient has room for "
+                    f"{step.operands[position].nnz}; give it its values by sparse.with_values first"
+                )
         registers[results] = differentiate(execution, [registers[number] for number in inputs])
 
     return instruction

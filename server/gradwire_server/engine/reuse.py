@@ -7,7 +7,6 @@ else can reach a tensor is read from its reference counts, which no view, cache 
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -16,6 +15,7 @@ from torch import Tensor
 from gradwire_protos.ir.op import Mixing
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.program import Apply
+from gradwire_protos.ir.spec import row_major
 from gradwire_server.kernels import KERNELS
 from gradwire_server.torch_types import TORCH
 
@@ -102,15 +102,6 @@ def unshared(values: Sequence[Any], operands: Sequence[int], positions: Sequence
     return frozenset([position for position in positions if _is_unshared(values, operands[position])])
 
 
-@lru_cache(1024)
-def row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    strides, stride = [], 1
-    for length in reversed(shape):
-        strides.append(stride)
-        stride *= length or 1
-    return tuple(reversed(strides))
-
-
 def _fills_its_block(tensor: Tensor) -> bool:
     storage = tensor.untyped_storage()
     # Memory that is shared with NumPy cannot be resized, and may be part of something larger.
@@ -119,4 +110,4 @@ def _fills_its_block(tensor: Tensor) -> bool:
 
 def owns_its_memory(tensor: Tensor) -> bool:
     """Whether it fills a block from torch's allocator in row-major order, as a new tensor does."""
-    return _fills_its_block(tensor) and tensor.stride() == row_major_strides(tensor.shape)
+    return _fills_its_block(tensor) and tensor.stride() == row_major(tensor.shape)

@@ -31,6 +31,7 @@ from gradwire.graph.symbolic import Symbolic
 from gradwire.runtime import transfers
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.spec import row_major
 from gradwire_protos.ops.common import broadcast
 
 
@@ -127,7 +128,7 @@ def in_order(made: Symbolic, order: Any) -> Symbolic:
     if order not in (None, *"CFKAcfka"):
         raise InvalidArgument(f"order is {order!r}; expected 'C', 'F', 'A' or 'K'")
     if order and order.upper() != "K" and not strides.is_flat(made.shape) and not made._spec.is_sparse:
-        by_columns = strides.row_major(made.shape[::-1])[::-1]
+        by_columns = row_major(made.shape[::-1])[::-1]
         made._cell.strides = {"C": None, "F": by_columns, "A": made._order() and strides.UNKNOWN}[order.upper()]
     return made
 

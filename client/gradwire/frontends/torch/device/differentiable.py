@@ -4,7 +4,6 @@ Sparse ops and `remote.*` calls come this way, so their gradients are ours: on t
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -16,12 +15,8 @@ from gradwire.frontends.torch.device.tensor import SparseTensor, wrap, wrap_as_c
 from gradwire.graph import sites
 from gradwire.graph.refs import Ref
 from gradwire.runtime.runtime import Runtime
-from gradwire_protos.ir.attributes import Params
-from gradwire_protos.ir.program import Apply, Program, gradient_of, program_of, read_by_backward
+from gradwire_protos.ir.program import Program, gradient_of, program_of, read_by_backward
 from gradwire_protos.ir.spec import Layout, Spec
-from gradwire_protos.ops import OPS
-
-_WITH_VALUES = Apply(OPS["sparse.with_values"], (), Params.of({}))
 
 
 def _record(runtime: Runtime, program: Program, operands: Sequence[Any], as_csc: bool) -> tuple[Tensor, ...]:
@@ -30,21 +25,6 @@ def _record(runtime: Runtime, program: Program, operands: Sequence[Any], as_csc:
         results = runtime.record(node.with_inputs(()), refs, sites.caller())
         return tuple([(wrap_as_csc if as_csc and x.value.spec.layout is Layout.CSR else wrap)(x) for x in results])
     return tuple(map(wrap, runtime.inline(program, refs, [sites.caller()] * len(program.nodes))))
-
-
-@lru_cache(256)
-def _by_values(program: Program, sparse: tuple[int, ...]) -> Program:
-    """The same program with a further input for each of these sparse ones, which gives it its values."""
-    arity, count = program.arity, len(sparse)
-
-    def renumbered(number: int) -> int:
-        if number in sparse:
-            return arity + count + sparse.index(number)
-        return number if number < arity else number + 2 * count
-
-    joined = [_WITH_VALUES.with_inputs((position, arity + i)) for i, position in enumerate(sparse)]
-    nodes = [node.with_inputs(tuple(map(renumbered, node.inputs))) for node in program.nodes]
-    return Program(arity + count, (*joined, *nodes), tuple(map(renumbered, program.outputs)))
 
 
 def _stand_in(runtime: Runtime, spec: Spec) -> Ref:
@@ -58,9 +38,8 @@ class _Call(torch.autograd.Function):
         wanted = [position for position, is_needed in enumerate(ctx.needs_input_grad[3:]) if is_needed]
         refs = [ref_of(runtime, x) for x in operands]
         read = read_by_backward(program, wanted, ())
-        # The gradient of a sparse operand may be taken by way of its values, in a program that reads every operand.
-        is_by_values = any(isinstance(operands[position], SparseTensor) for position in wanted)
-        ctx.saved = [i for i, x in enumerate(operands) if isinstance(x, Tensor) and (i in read or is_by_values)]
+        read |= {position for position in wanted if isinstance(operands[position], SparseTensor)}
+        ctx.saved = [i for i, x in enumerate(operands) if isinstance(x, Tensor) and i in read]
         ctx.save_for_backward(*[operands[position] for position in ctx.saved])
         # Of the other operands, backward needs the pattern of a sparse one, and only the spec of a dense one.
         ctx.others = {
@@ -86,14 +65,12 @@ class _Call(torch.autograd.Function):
         operands: list[Any] = [
             _stand_in(runtime, x) if isinstance(x := known[i], Spec) else x for i in range(program.arity)
         ]
-        sparse = tuple([position for position in ctx.wanted if isinstance(operands[position], SparseTensor)])
-        # The server can differentiate by a sparse operand only if its spec counts its entries exactly.
-        uncounted = tuple([position for position in sparse if not _is_counted(operands[position])])
-        values = [call("sparse.values", operands[position]) for position in uncounted]
-        operands = [x.detach() if position in uncounted else x for position, x in enumerate(operands)]
-        wanted = [program.arity + uncounted.index(i) if i in uncounted else i for i in ctx.wanted]
-        backward = gradient_of(_by_values(program, uncounted) if uncounted else program, wanted, list(cotangents))
-        gradients = call_program(runtime, backward, [*operands, *values, *cotangents.values()])
+        sparse = [position for position in ctx.wanted if isinstance(operands[position], SparseTensor)]
+        for position in sparse:
+            if not (x := operands[position])._held._ref().is_counted():
+                operands[position] = call("sparse.with_values", x.detach(), call("sparse.values", x))
+        backward = gradient_of(program, ctx.wanted, list(cotangents))
+        gradients = call_program(runtime, backward, [*operands, *cotangents.values()])
         for position, gradient in zip(ctx.wanted, gradients, strict=True):
             if position in sparse:
                 gradient = _sparse_gradient(known[position], gradient)
@@ -106,11 +83,6 @@ def _sparse_gradient(x: Tensor, values: Tensor) -> Tensor:
     gradient = call("sparse.with_values", x.detach(), values, as_csc=is_csc)
     # torch cannot put a CSC tensor into `.grad`.
     return call("to_sparse", gradient) if is_csc and x.is_leaf else gradient
-
-
-def _is_counted(x: SparseTensor) -> bool:
-    count = x.count_distinct()
-    return x._spec.listed and x._spec.nnz == count
 
 
 def _on_pattern(cotangent: Tensor, result: Tensor | None) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from gradwire.graph.refs import Ref
+from gradwire.graph.refs import Cell, Ref
 from gradwire.graph.symbolic import Symbolic
 
 
@@ -47,6 +47,11 @@ class Part:
     def version(self) -> tuple[int, int]:
         return self._replacements, 0 if self._make else self._tensor._held._cell.version
 
+    @property
+    def is_good(self) -> bool:
+        """Whether it has been made, and has not failed."""
+        return not (self._make or self._tensor._held._cell.ref.value.error)
+
     def copy(self) -> "Part":
         return Part(self._make) if self._make else Part.of(self._tensor._cloned())
 
@@ -69,12 +74,29 @@ class Entries(Symbolic):
     # Whether the parts are sure to be in the sorted order, so that they follow from the value.
     is_sorted = True
     # The indices, and last the values. None until something asks for them.
-    parts: Sequence[Part] | None = None
+    _parts: Sequence[Part] | None = None
     _versions: Sequence[tuple[int, int]] = ()
+    # The cell's version when it last held what the parts do.
+    _listed_version = 0
 
-    def list_in(self, parts: Sequence[Part], *, is_sorted: bool) -> None:
+    @property
+    def parts(self) -> Sequence[Part] | None:
+        # Only the undoing of a failed update writes the cell alone. Values that it could not reach are the failed ones.
+        if self._parts and self._listed_version != self._cell.version and not self._parts[-1].is_good:
+            self.list_in(None, is_sorted=True)
+        return self._parts
+
+    def list_in(self, parts: Sequence[Part] | None, *, is_sorted: bool) -> None:
         """The parts must hold what the value does."""
-        self.parts, self.is_sorted, self._versions = parts, is_sorted, [part.version for part in parts]
+        self._parts, self.is_sorted, self._listed_version = parts, is_sorted, self._cell.version
+        self._versions = [part.version for part in parts or ()]
+
+    def in_cell(self, cell: Cell) -> "Entries":
+        """The same entries, for a tensor that has this cell, which must hold their value."""
+        made, parts = self._alias(self._kind), self.parts
+        made._cell = cell
+        made.list_in(parts, is_sorted=self.is_sorted)
+        return made
 
     def _ref(self) -> Ref:
         if self.parts is not None:
@@ -96,7 +118,7 @@ class Entries(Symbolic):
             ref = runtime.op("transpose", ref, dim0=-2, dim1=-1) if self.is_csc else ref
         if has_same_index:
             ref.value.counted = old.counted
-        self._cell.write(ref)
+        self._cell.write(ref, is_update=False)
         self.list_in(self.parts, is_sorted=self.is_sorted and has_same_index)
 
     @property

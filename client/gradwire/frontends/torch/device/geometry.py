@@ -12,8 +12,8 @@ from torch import Tensor
 
 from gradwire.frontends.torch.torch_dense import LIBRARY, dtype_of
 from gradwire.graph import views
-from gradwire.graph.strides import Step, packed_in, picking, row_major
-from gradwire_protos.ir.spec import Shape, Spec
+from gradwire.graph.strides import Step, packed_in, picking
+from gradwire_protos.ir.spec import Shape, Spec, row_major
 
 
 class Geometry(NamedTuple):

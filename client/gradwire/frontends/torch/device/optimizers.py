@@ -63,7 +63,7 @@ class _Step:
         tensors = [x for own in state.values() for x in own.values() if isinstance(x, Tensor)]
         # Counts of steps stay on the CPU, and change in place.
         counts = [(x, x.item()) for x in tensors if not isinstance(x, DeviceTensor) and not x.ndim]
-        cells = [x._held._cell for x in (*parameters, *tensors) if type(x) is DeviceTensor]
+        cells = [x._held._cell for x in (*parameters, *tensors) if isinstance(x, DeviceTensor)]
         self.before = {cell: cell.ref for cell in cells if cell.ref.graph is self.runtime}
         self.transaction = Transaction(ref(optimizer), partial(_restore, ref(optimizer), state, counts))
         self.runtime.writes.append(self.transaction)

@@ -14,13 +14,13 @@ from gradwire.frontends.torch.device.geometry import Geometry
 from gradwire.frontends.torch.device.names import device_of
 from gradwire.frontends.torch.torch_dense import NATIVE_TYPES
 from gradwire.graph.refs import Cell, Ref
-from gradwire.graph.strides import memory_order, row_major
+from gradwire.graph.strides import memory_order
 from gradwire.graph.symbolic import Symbolic
 from gradwire.graph.views import View
 from gradwire.local.library import Home
 from gradwire.local.operand import Kind
 from gradwire.runtime.runtime import Runtime
-from gradwire_protos.ir.spec import Layout, Shape, Spec
+from gradwire_protos.ir.spec import Layout, Shape, Spec, row_major
 
 # Reading a value gives a local torch tensor of one of these kinds.
 DENSE = Kind(Home(torch_dense.LIBRARY))

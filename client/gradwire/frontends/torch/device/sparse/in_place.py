@@ -10,6 +10,7 @@ from gradwire.frontends.torch.device import aliasing
 from gradwire.frontends.torch.device.parts import parts_of
 from gradwire.frontends.torch.device.sparse.conversions import to_copy, to_layout
 from gradwire.frontends.torch.device.tensor import SparseTensor
+from gradwire.graph.refs import Cell
 
 # Those that torch applies to the values of COO. They need each position once, unless they are linear.
 _LINEAR = ("div_", "true_divide_", "neg_")
@@ -26,14 +27,20 @@ def _fitted(x: SparseTensor, result: Any) -> SparseTensor:
 
 
 def _overwrite(x: SparseTensor, result: SparseTensor, *, has_same_index: bool) -> None:
-    entries = x._held
-    if entries.parts is not None:
-        for own, new in list(zip(entries.parts, parts_of(result), strict=True))[-1 if has_same_index else 0 :]:
-            own.overwrite(new)
-        entries.list_in(entries.parts, is_sorted=result._held.is_sorted)
-    elif not result._held.is_sorted:
-        entries.list_in(parts_of(result), is_sorted=False)
+    entries, parts = x._held, x._held.parts
+    for own, new in list(zip(parts, parts_of(result), strict=True))[-1 if has_same_index else 0 :] if parts else ():
+        own.overwrite(new)
     entries._cell.write(result._held._ref())
+    is_sorted = result._held.is_sorted
+    entries.list_in(parts or (None if is_sorted else parts_of(result)), is_sorted=is_sorted)
+
+
+def _replace(x: SparseTensor, result: SparseTensor) -> None:
+    """Its aliases keep the old entries. The cell stays with `x`, so that a failed update can be undone."""
+    old, cell = x._held, x._held._cell
+    vars(old).update(vars(old.in_cell(Cell(old._ref()))))
+    cell.write(result._held._ref())
+    x._held = result._held.in_cell(cell)
 
 
 def writing(op: Any, name: str, pure: Callable[..., Any]) -> Callable[..., Tensor]:
@@ -49,13 +56,13 @@ def writing(op: Any, name: str, pure: Callable[..., Any]) -> Callable[..., Tenso
         with x._runtime.lock:
             result = _fitted(x, pure(x, *args, **kwargs))
             if is_coo and not is_on_values:
-                x._held = result._held
+                _replace(x, result)
                 # torch forgets the flag here.
                 x._held.is_coalesced &= not is_scaled
             elif name == "zero_":
                 # The caller's own index tensors must not be cleared with it.
-                x._held.parts, x._held.is_sorted = None, True
                 x._held._cell.write(result._held._ref())
+                x._held.list_in(None, is_sorted=True)
             else:
                 _overwrite(x, result, has_same_index=is_on_values or is_scaled)
         return x

@@ -65,8 +65,8 @@ def detach(x: SparseTensor) -> Tensor:
 def set_coalesced(x: SparseTensor, is_coalesced: bool) -> Tensor:
     """The flag is this tensor's own, though others share its parts."""
     parts_of(x)
-    x._held = x._held._alias(x._held._kind)
-    x._held._cell, x._held.is_coalesced = Cell(x._held._cell.ref), is_coalesced
+    x._held = x._held.in_cell(Cell(x._held._ref()))
+    x._held.is_coalesced = is_coalesced
     return x
 
 
