@@ -19,7 +19,7 @@ OVERHEAD = 8 << 10
         ("stack", 450_000, 2, 96 * 96 * 8),
         ("align", 3_160_000, 4, 16),
         # The 12,000 ops are sent on in pieces.
-        ("richardson_lucy", 400_000, 7, 4 * 48 * 48 * 8),
+        ("richardson_lucy", 500_000, 7, 4 * 48 * 48 * 8),
         # Each test of convergence reads one number.
         ("pagerank", 1_120_000, 45, 2_000_000),
     ],

@@ -26,13 +26,18 @@ def test_a_random_program_under_every_disturbance_matches_numpy(seed):
     assert all(counts.get(name) for name in (*happenings, "read, through every line")), counts
 
 
+def failed_read(client, x):
+    with pytest.raises(gradwire.InvalidArgument):
+        client.get(x)
+
+
 FLUSHES = {
     "read": lambda client, x: client.get(x),
     "future": lambda client, x: client.get_async(x).result(),
     "sync": lambda client, x: client.sync(),
     "put": lambda client, x: client.put(np.zeros(1 << 17)),
     "direct call": lambda client, x: client.neg(np.ones(2)),
-    "failed read": lambda client, x: pytest.raises(gradwire.InvalidArgument, client.get, x),
+    "failed read": failed_read,
 }
 
 

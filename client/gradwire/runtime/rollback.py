@@ -76,10 +76,9 @@ class Rollback:
                 self._table.enter(value, value.state)
         # An intermediate result of the failed flush was never kept.
         unkept = [value for value in good if type(value.state) is Pending]
-        if not unkept:
-            return None
-        unrun = [record for record in segment.records if any(type(x.state) is Pending for x in record.results)]
-        return Segment(records.needed_for(unrun, unkept))
+        unrun = [each for each in segment.records if unkept and any(type(x.state) is Pending for x in each.results)]
+        needed = records.needed_for(unrun, unkept)
+        return Segment(needed) if needed else None
 
     def _note(self, write: Write, error: Error | None, earlier: dict[weakref.ref[Cell], Undo]) -> None:
         if (cell := write.cell()) is None:

@@ -9,6 +9,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import grpc
+
 from gradwire.transport import credentials, headers
 from gradwire.transport.attempts import Call, Reply, Traffic
 from gradwire.transport.backoff import Backoff
@@ -220,6 +222,9 @@ class Connection:
                 outage = type(error)(str(error))
             except BaseException as error:
                 release_stranded_locks(error)
+                if isinstance(error.__context__, grpc.RpcError):
+                    # Dask pickles an error's whole chain, and gRPC's errors cannot be pickled.
+                    error.__context__ = None
                 # gRPC raises ValueError on a channel that another thread has just closed.
                 if self.is_closed and isinstance(error, Exception):
                     raise Unavailable(CLOSED) from None
