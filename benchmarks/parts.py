@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 import torch
 
 import gradwire
-from benchmarks import kernels, links, offload, recording, scaling, training, wire
+from benchmarks import kernels, links, offload, pipelining, recording, scaling, training, wire
 from benchmarks.timing import Row
 
 _CONTESTS = {
@@ -31,12 +31,15 @@ NAMES = [
     "link",
     "training",
     "dense",
+    "pipelining",
+    "threads",
     "tiles",
     "recording",
     "aten",
     "checkpoints",
     "clients",
     "growth",
+    "jobs",
     "client",
 ]
 
@@ -51,6 +54,9 @@ def run(name: str, remote: gradwire.Client, address: str, options: Namespace) ->
         "link": lambda: offload.training_steps(address, options.cora, rounds),
         "training": lambda: training.steps(address, data, device, rounds),
         "dense": lambda: training.dense_steps(device, rounds),
+        "pipelining": lambda: pipelining.loops(address, rounds),
+        "threads": lambda: pipelining.recording_beside_a_flush(address, rounds),
+        "jobs": lambda: pipelining.print_growth(address),
         "tiles": lambda: recording.tiles(address, rounds),
         "recording": lambda: recording.print_recording(address, rounds),
         "aten": lambda: training.print_client_time(remote, data, rounds),

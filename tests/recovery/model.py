@@ -154,7 +154,7 @@ class Model:
                 self.counts[f"{way}, through every line"] += not reached
 
     def interrupt_flushes(self):
-        for _ in range(12):
+        for _ in range(24):
             self.op()
             i = self.name()
             ways = {

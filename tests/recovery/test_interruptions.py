@@ -19,7 +19,7 @@ from tests.torch_device.following import started
 
 @pytest.mark.parametrize("seed", range(2))
 def test_a_random_program_under_every_disturbance_matches_numpy(seed):
-    run = run_python("-m", "tests.recovery.model", seed, 700)
+    run = run_python("-m", "tests.recovery.model", seed, 500)
     assert run.returncode == 0, run.stderr
     counts = json.loads(run.stdout)
     happenings = ("kill", "evict", "timeouts", "bad_index", "replays", "checkpoints", "sync, through every line")

@@ -155,7 +155,9 @@ class Client(Ops):
         runtime = self._dispatcher.runtime
         links = {id(each.traffic): each.traffic for each in (self._dispatcher.connection, runtime.connection)}.values()
         totals = {each.name: sum(getattr(link, each.name) for link in links) for each in fields(Traffic)}
-        return Stats(**totals, replays=runtime.scheduler.recovery.replays, checkpoints=runtime.scheduler.checkpoints)
+        return Stats(
+            **totals, replays=runtime.scheduler.recovery.replays, checkpoints=runtime.scheduler.checkpointer.count
+        )
 
     def fuse(self, fn: Callable[P, R]) -> Callable[P, R]:
         """Makes all the remote ops in `fn` one call, and one node of the autograd graph.

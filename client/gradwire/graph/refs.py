@@ -34,7 +34,7 @@ class Ref:
         counted = self.value.counted
         return self.graph.count_entries(self) if counted is None else counted.count_distinct()
 
-    def is_counted(self) -> bool:
+    def has_exact_spec(self) -> bool:
         """Whether its spec tells that number, as a gradient's length must. That of `sparse.with_values` does too."""
         return self.value.spec.listed and self.value.spec.nnz == self.count_distinct()
 

@@ -139,9 +139,13 @@ class BufferTable:
 
     def drop(self, value: Value, state: State) -> None:
         """For a value that the server may or may not have."""
-        if isinstance(old := value.state, InFlight | Stored):
+        if isinstance(old := value.state, InFlight | Stored) and value in self:
             self._connection.handles().release(old.id)
         self.enter(value, state)
+
+    def __contains__(self, value: Value) -> bool:
+        """False of a pin, whose entry on the server is its own."""
+        return value in self._sizes
 
     def values(self) -> list[Value]:
         return list(self._sizes)

@@ -1,13 +1,23 @@
 """Downloads the live values now and then, beside the work, so that the lineage behind them can be dropped."""
 
 import time
+import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
-from gradwire.graph.values import Absent, InFlight, Lineage, Stored, Value
+from gradwire.calls.exchange import from_wire
+from gradwire.graph.values import Absent, InFlight, Stored, Value
 from gradwire.local.operand import Operand
 from gradwire.runtime.buffers import BufferTable, Flush
-from gradwire.runtime.spill import Spilled
+from gradwire.runtime.spill import Spill, Spilled
+from gradwire.transport.attempts import Reply
+from gradwire.transport.connection import Connection
+from gradwire.transport.pipeline import Pipeline
+from gradwire.transport.worker import Job
+from gradwire_protos.errors import CacheMiss, ProgramMiss, Unavailable
 from gradwire_protos.ir.program import Program
+from gradwire_protos.wire import codec
 
 # A checkpoint waits until replaying would cost this many times as much, so the link spends 1/16 of its time on them.
 _REPLAY_RATIO = 15
@@ -27,6 +37,9 @@ _CALL_BYTES = 32 << 20
 _CALL_VALUES = 2_000
 
 
+OnMiss = Callable[[Flush, CacheMiss], None]
+
+
 class Schedule:
     def __init__(self) -> None:
         self._seconds_per_byte = _FIRST_SECONDS_PER_BYTE
@@ -35,9 +48,7 @@ class Schedule:
 
     def note_lineage(self, inputs: Sequence[Value], new_nodes: int) -> None:
         self.lineage_bytes += _INPUT_BYTES * len(inputs) + _NODE_BYTES * new_nodes
-
-    def note_uploads(self, inputs: Sequence[Value]) -> None:
-        """The data that a flush sends may stay in the lineage until the next checkpoint."""
+        # The data that a flush sends may stay in the lineage too.
         for value in inputs:
             if type(state := value.state) is Absent and isinstance(state.origin, Operand):
                 if isinstance(state.origin.values, Spilled):
@@ -49,6 +60,17 @@ class Schedule:
         """The work since the checkpoint will be done, and counted, again."""
         self._losses += 1
         self.replay_seconds = 0.0
+
+    def start_over(self) -> tuple[float, int, int]:
+        """A checkpoint has begun. Gives the counts that it covers."""
+        covered = self.replay_seconds, self.lineage_bytes, self.spilled_bytes
+        self.replay_seconds, self.lineage_bytes, self.spilled_bytes = 0.0, 0, 0
+        return covered
+
+    def count_again(self, seconds: float, lineage_bytes: int, spilled_bytes: int) -> None:
+        self.replay_seconds += seconds
+        self.lineage_bytes += lineage_bytes
+        self.spilled_bytes += spilled_bytes
 
     def note_checkpoint(self, nbytes: int, seconds: float) -> None:
         if nbytes >= _RATE_FROM_BYTES:
@@ -72,31 +94,45 @@ class Schedule:
         )
 
 
-class Checkpoint:
-    """One that is under way. It holds its values until each has come, so that no later flush overwrites them."""
+class Checkpointer:
+    """Runs on the scheduler's thread, to which `post` leads. `on_miss` hears of values that the server has lost."""
 
-    def __init__(self, table: BufferTable, schedule: Schedule) -> None:
-        self._table, self._schedule = table, schedule
-        self._left = [value for value in table.unsaved if type(value.state) is not Absent]
-        table.holds.update(self._left)
-        self.nbytes = sum(table.unsaved.values())
-        self._counted = schedule.replay_seconds, schedule.lineage_bytes, schedule.spilled_bytes
-        self._began: float | None = None
-        # The download that is unanswered.
-        self.flush: Flush | None = None
-        # Whether the server has no room for these values beside their successors, so that the work must wait.
+    def __init__(
+        self, connection: Connection, table: BufferTable, spill: Spill, post: Callable[[Job], None], on_miss: OnMiss
+    ) -> None:
+        self._connection, self._table, self._spill = connection, table, spill
+        self._post, self._on_miss = post, on_miss
+        self._pipeline = Pipeline(connection)
+        self.schedule = Schedule()
+        self.count = self.nbytes = 0
+        # The values of the checkpoint under way are held until they have come, so that no later flush overwrites them.
+        self._left: list[Value] = []
+        self._flush: Flush | None = None
+        self._began = 0.0
+        self._covered = (0.0, 0, 0)
+        # Whether the work must wait for it, as when the server has no room for its values beside their successors.
         self.is_blocking = False
 
     @property
-    def is_ready(self) -> bool:
-        return self.flush is None and not any(type(value.state) is InFlight for value in self._left)
+    def is_active(self) -> bool:
+        return bool(self._left or self._flush)
 
-    def next_flush(self) -> Flush | None:
+    def start_if_due(self) -> None:
+        table, schedule = self._table, self.schedule
+        if not self.is_active and schedule.is_due(lambda: sum(table.unsaved.values())):
+            self._left = [value for value in table.unsaved if type(value.state) is not Absent]
+            table.holds.update(self._left)
+            self.nbytes, self._began, self.is_blocking = sum(table.unsaved.values()), 0.0, False
+            self._covered = schedule.start_over()
+
+    def advance(self) -> None:
+        """Asks for the next values, once the flushes that store them have been answered."""
+        if self._flush or any(type(value.state) is InFlight for value in self._left):
+            return
         batch: list[Value] = []
         nbytes = 0
         while self._left and nbytes < _CALL_BYTES and len(batch) < _CALL_VALUES:
-            value = self._left.pop()
-            if type(value.state) is Stored and type(value.origin) is Lineage:
+            if type((value := self._left.pop()).state) is Stored and value in self._table.unsaved:
                 batch.append(value)
                 nbytes += self._table.unsaved[value]
             else:
@@ -104,25 +140,52 @@ class Checkpoint:
         if batch:
             self._began = self._began or time.monotonic()
             program = Program(len(batch), (), tuple(range(len(batch))))
-            self.flush = Flush(program, tuple(batch), downloaded=dict(enumerate(batch)))
-        return self.flush
+            flush = self._flush = Flush(program, tuple(batch), downloaded=dict(enumerate(batch)))
+            try:
+                tensors, options, _ = self._table.send(flush, (), None)
+                call = self._connection.new_call(program, tensors, codec.empty, options)
+                self._pipeline.send(call, [], partial(self._copy, flush))
+            except Unavailable:
+                self.cancel()
 
-    def save(self, copies: Sequence[Operand]) -> None:
-        assert self.flush is not None
-        for value, copy in zip(self.flush.inputs, copies, strict=True):
-            self._table.save(value, copy)
-        self._table.unhold(self.flush.inputs)
-        self.flush = None
+    def _copy(self, flush: Flush, outcome: Reply | Exception) -> None:
+        """On the reader's thread, so that writing to disk holds up no flush."""
+        found: Any = outcome
+        try:
+            if isinstance(outcome, Reply):
+                found = [self._spill.copy(from_wire(result, (), None)) for result in outcome.results]
+        except Exception as error:
+            found = error
+        self._post(partial(self._settle, flush, found))
 
-    def end(self, *, is_due_again: bool = False) -> bool:
-        """Whether it has downloaded all that it set out to, and that was anything."""
-        is_complete = self._began is not None and not (self._left or self.flush)
-        self._table.unhold((*self._left, *(self.flush.inputs if self.flush else ())))
-        schedule, (seconds, lineage_bytes, spilled_bytes) = self._schedule, self._counted
-        if not is_due_again:
-            schedule.replay_seconds = max(schedule.replay_seconds - seconds, 0)
-            schedule.lineage_bytes -= lineage_bytes
-            schedule.spilled_bytes -= spilled_bytes
-        if self._began and is_complete:
-            schedule.note_checkpoint(self.nbytes, time.monotonic() - self._began)
-        return is_complete
+    def _settle(self, flush: Flush, found: list[Operand] | Exception) -> None:
+        if flush is not self._flush:
+            return
+        if isinstance(found, list):
+            self._pipeline.note_reply()
+            for value, copy in zip(flush.inputs, found, strict=True):
+                self._table.save(value, copy)
+            self._end_download()
+            if not self._left:
+                self.count += 1
+                self.schedule.note_checkpoint(self.nbytes, time.monotonic() - self._began)
+        elif isinstance(found, CacheMiss):
+            self._on_miss(flush, found)
+        else:
+            # The program's own work has succeeded, and the lineage still protects it.
+            is_passing = isinstance(found, Unavailable | ProgramMiss)
+            self.cancel(is_due_again=is_passing)
+            if not is_passing:
+                warnings.warn(f"a checkpoint was put off, so its history stays in memory: {found}", stacklevel=1)
+
+    def _end_download(self) -> None:
+        self._pipeline.end()
+        self._table.unhold(self._flush.inputs if self._flush else ())
+        self._flush = None
+
+    def cancel(self, *, is_due_again: bool = True) -> None:
+        if self.is_active and is_due_again:
+            self.schedule.count_again(*self._covered)
+        self._end_download()
+        self._table.unhold(self._left)
+        self._left = []

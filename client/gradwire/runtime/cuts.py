@@ -43,23 +43,28 @@ class Cutter:
                 # From here on, no thread can revive a result that is unreachable.
                 if value.state is Pending.RECORDED:
                     value.state = Pending.CUT
-        if not self.is_stalled and not self.suspects:
-            return [segment]
+        return self._in_portions(request, segment) if self.is_stalled or self.suspects else [segment]
+
+    def _in_portions(self, request: Request, segment: Segment) -> list[Segment]:
         needed = planning.reachable_results(segment.records).keys() | planning.read_later((), self._backlog)
-        live = segment.records = records.needed_for(segment.records, needed)
+        live = records.needed_for(segment.records, needed)
         self.suspects.intersection_update(live)
         # Reads step around the suspects, but the ops that they leave behind must not pile up for ever.
         request.is_partial |= bool(request.values and self.suspects and len(live) < len(self.suspects) + MOST_VALUES)
+        chosen = records.needed_for(live, request.values) if request.is_partial else live
+        # Ops that only an undo could need stay with the writes, where they run only if it comes to that.
+        undoable = records.needed_for(segment.records, {*needed, *planning.overwritten_by(segment)})
+        count = max((at + 1 for at, record in enumerate(chosen) if record in self.suspects), default=0)
+        first = chosen if request.is_partial else chosen[:count]
+        size = self._portion if count else len(first) + 1
+        portions = [Segment(first[at : at + size]) for at in range(0, len(first), size)]
+        taken = set(first)
+        segment.records = [record for record in undoable if record not in taken]
         if request.is_partial:
-            chosen = records.needed_for(live, request.values)
-            taken = set(chosen)
-            segment.records = [record for record in live if record not in taken]
             self._backlog.put_back(segment)
-            segment = Segment(chosen)
-        else:
-            self.is_stalled = False
-        count = max((at + 1 for at, record in enumerate(segment.records) if record in self.suspects), default=0)
-        return [*[segment.split(self._portion) for _ in range((count - 1) // self._portion if count else 0)], segment]
+            return portions or [Segment()]
+        self.is_stalled = False
+        return [*portions, segment]
 
     def stall(self, error: Exception, culprit: Sequence[Record], unfinished: Sequence[Segment]) -> list[Request]:
         """Gives the reads among their requests that may yet succeed. `culprit` are the ops of the first's flush."""

@@ -10,7 +10,7 @@ from itertools import count
 from gradwire.graph.values import Absent, Failed, Lineage, Producer, Value
 from gradwire.local.operand import Operand
 from gradwire.runtime.buffers import BufferTable, Flush
-from gradwire.runtime.checkpoints import Schedule
+from gradwire.runtime.checkpoints import Checkpointer
 from gradwire_protos.errors import StateLost, Unavailable
 from gradwire_protos.ir.program import Program
 from gradwire_protos.wire.replies import Answer
@@ -31,12 +31,12 @@ def lost_for_good(value: Value, reason: str) -> Failed:
 
 
 class Recovery:
-    def __init__(self, table: BufferTable, schedule: Schedule) -> None:
+    def __init__(self, table: BufferTable, checkpointer: Checkpointer) -> None:
         self._table = table
-        self._schedule = schedule
+        self._checkpointer, self._schedule = checkpointer, checkpointer.schedule
         self.replays = 0
         # The losses since the program's own work, or a checkpoint, last got anywhere.
-        self.losses = 0
+        self.losses = self._checkpoints_then = 0
         # The rest of the replay under way, and how many reasons it has to keep each value.
         self.flushes: deque[Flush] = deque()
         self.uses: Counter[Value] = Counter()
@@ -52,10 +52,13 @@ class Recovery:
         return Producer(next(self._numbers), shared, flush.inputs)
 
     def note_loss(self, missing: Sequence[Value]) -> None:
-        self.losses += 1
+        self._checkpointer.cancel()
+        if self._checkpointer.count > self._checkpoints_then:
+            self.losses, self._checkpoints_then = 0, self._checkpointer.count
+        self.losses += any(value in self._table for value in missing)
         # Values that can simply be sent again may have been evicted from a server that still has the rest.
-        is_eviction = self.losses == 1 and all(isinstance(value.origin, Operand) for value in missing)
-        if not is_eviction and any(value.origin for value in missing):
+        is_eviction = self.losses <= 1 and all(isinstance(value.origin, Operand) for value in missing)
+        if not is_eviction and any(value.origin and value in self._table for value in missing):
             # Most likely the server is a new one, and finding each loss by itself would take a replay for each.
             self._schedule.note_loss()
             self._table.forget(value for value in self._table.values() if value.origin)

@@ -22,7 +22,7 @@ def overwritten_by(segment: Segment) -> list[Value]:
     return [write.old for write in writes if write.cell()]
 
 
-def read_later(segments: Sequence[Segment], backlog: Backlog, *, for_undo: bool = True) -> set[Value]:
+def read_later(segments: Sequence[Segment], backlog: Backlog) -> set[Value]:
     """The values that these unsent segments and the backlog need.
 
     Other threads go on recording. A value is reachable until the op that reads it is in the backlog, so a caller that
@@ -32,7 +32,7 @@ def read_later(segments: Sequence[Segment], backlog: Backlog, *, for_undo: bool 
     recent = backlog.peek()
     needed.update(value for record in recent.records for value in record.operands)
     for segment in (*segments, recent):
-        needed.update(segment.wanted, overwritten_by(segment) if for_undo else ())
+        needed.update(segment.wanted, overwritten_by(segment))
     for segment in reversed(segments):
         for record in records.needed_for(segment.records, needed):
             needed.update(record.operands)

@@ -237,14 +237,14 @@ class Runtime(Recorder):
         rollback = self.scheduler.rollback
         with self.lock:
             # Only once every write so far has run is it known which of them have failed.
-            wait_for(self._submit(Request(cuts=bool(self.writes) and not self.scheduler.is_stalled)).done)
+            wait_for(self._submit(Request(cuts=bool(self.writes))).done)
             for known, (failed, good) in rollback.undos.copy().items():
                 if (cell := known()) and cell.ref.value is failed:
                     cell.write(good, is_update=False)
             for owner, transaction in rollback.transactions.copy().items():
                 transaction.restore()
                 self.writes += [Transaction(owner, transaction.restore)] * 2
-            if self.writes and not self.scheduler.is_stalled:
+            if self.writes:
                 wait_for(self._submit(Request(cuts=True)).done)
             rollback.latest_errors.clear()
             if rollback.first_error is raised:

@@ -12,7 +12,6 @@ The locking contract:
 
 import time
 import traceback
-import warnings
 from collections import deque
 from collections.abc import Callable, Collection
 from functools import partial
@@ -24,7 +23,7 @@ from gradwire.local.operand import Operand
 from gradwire.runtime import planning
 from gradwire.runtime.backlog import Backlog, Request, Segment
 from gradwire.runtime.buffers import BufferTable, Flush, is_counted, size_of
-from gradwire.runtime.checkpoints import Checkpoint, Schedule
+from gradwire.runtime.checkpoints import Checkpointer
 from gradwire.runtime.cuts import Cutter
 from gradwire.runtime.lineage import Recovery, is_lost, lost_for_good
 from gradwire.runtime.rollback import Rollback
@@ -51,12 +50,10 @@ class Scheduler:
     def __init__(self, connection: Connection, backlog: Backlog, *, recovers: bool) -> None:
         self._connection, self._backlog, self._recovers = connection, backlog, recovers
         self._worker = Worker(self._tick)
-        self._pipeline, self._checkpoint_pipeline = Pipeline(connection), Pipeline(connection)
-        self._schedule, self._cutter, self.spill = Schedule(), Cutter(backlog), Spill()
+        self._pipeline, self._cutter, self.spill = Pipeline(connection), Cutter(backlog), Spill()
         self.table = BufferTable(connection, recovers=recovers)
-        self.recovery, self.rollback = Recovery(self.table, self._schedule), Rollback(self.table)
-        self.checkpoints = 0
-        self._checkpoint: Checkpoint | None = None
+        self.checkpointer = Checkpointer(connection, self.table, self.spill, self._post, self._on_miss)
+        self.recovery, self.rollback = Recovery(self.table, self.checkpointer), Rollback(self.table)
         # The three stages of the work: waiting for its turn, cut from the backlog, and unanswered.
         self._requests: deque[Request] = deque()
         self._unsent: deque[Segment] = deque()
@@ -83,10 +80,6 @@ class Scheduler:
             self._post(self._halt)
             self._worker.wait(_HALT_SECONDS)
 
-    @property
-    def is_stalled(self) -> bool:
-        return self._cutter.is_stalled
-
     def _post(self, event: Callable[[], object]) -> None:
         self._worker.post(partial(self._turn, event))
 
@@ -109,7 +102,7 @@ class Scheduler:
                 event = partial(self._stall, error)
         if not self._in_flight:
             self._pipeline.end()
-        if not (self._in_flight or self._unsent or self._checkpoint):
+        if not (self._in_flight or self._unsent or self.checkpointer.is_active):
             self._is_within_gate = False
             gate.leave()
             if self._requests:
@@ -120,7 +113,7 @@ class Scheduler:
         while True:
             while self._in_flight and self._in_flight[0].is_empty:
                 self._finish(self._in_flight.popleft())
-            self._advance_checkpoint()
+            self.checkpointer.advance()
             if self._requests and not self._unsent and not gate.is_closing:
                 self._unsent += self._cutter.cut(self._requests.popleft())
             if not (self._unsent and self._has_room()):
@@ -131,24 +124,24 @@ class Scheduler:
                 return
 
     def _has_room(self) -> bool:
-        if checkpoint := self._checkpoint:
-            checkpoint.is_blocking |= bool(self.recovery.losses) or not self._fits_twice(checkpoint.nbytes)
-            if checkpoint.is_blocking:
+        if (checkpointer := self.checkpointer).is_active:
+            # During a replay, the checkpoint is what keeps the next loss from undoing it.
+            checkpointer.is_blocking |= bool(self.recovery.losses) or not self._has_ample_room(checkpointer.nbytes)
+            if checkpointer.is_blocking:
                 return False
         if not self._in_flight:
             return True
         # Without recovery, the inputs of each flush stay on the server until it has been answered.
-        if self._is_wary or not (self._recovers or self._fits_twice(3 * self.table.nbytes)):
+        if self._is_wary or not (self._recovers or self._has_ample_room(3 * self.table.nbytes)):
             return False
         is_young = time.monotonic() - self._in_flight[0].sent_at < _WINDOW_SECONDS
         return len(self._in_flight) < (_MOST_WINDOW if is_young else _LEAST_WINDOW)
 
-    def _fits_twice(self, added_bytes: int) -> bool:
+    def _has_ample_room(self, added_bytes: int) -> bool:
         return 2 * (self.table.nbytes + added_bytes) <= self._connection.limits().cache_limit
 
     def _read_later(self, start: int) -> set[Value]:
-        # Dropping what depends on a suspect must be enough to keep it from running.
-        return planning.read_later(list(self._unsent)[start:], self._backlog, for_undo=not self._cutter.suspects)
+        return planning.read_later(list(self._unsent)[start:], self._backlog)
 
     def _send_segment(self) -> bool:
         """Takes the first unsent segment a step further. False if it has to wait for a reply."""
@@ -193,12 +186,12 @@ class Scheduler:
         self.table.holds.update(flush.held)
         if not flush.is_empty:
             producer = self.recovery.producer_for(flush) if self._recovers and segment and flush.kept else None
-            self._schedule.note_uploads(flush.inputs if producer else ())
             tensors, options, releases = self.table.send(flush, finished, producer)
             allocate = (request and request.allocate) or codec.empty
             call = self._connection.new_call(flush.program, tensors, allocate, options)
             self._pipeline.send(call, releases, lambda outcome: self._post(partial(self._on_reply, flush, outcome)))
-            self._start_checkpoint_if_due()
+            if self._recovers:
+                self.checkpointer.start_if_due()
         # An empty flush with none ahead of it is settled first, so that its caller sees the errors that it inherits.
         if segment and request and segment.is_last and (len(self._in_flight) > 1 or not flush.is_empty):
             request.note_sent()
@@ -213,20 +206,23 @@ class Scheduler:
             self._abort()
             self._pipeline.sit_out(outcome)
         elif isinstance(outcome, CacheMiss | ProgramMiss):
-            self._abort()
             self._pipeline.end_outage()
-            # It was sent before the reply that failed one of its inputs, and the server keeps no failed value.
-            if isinstance(outcome, CacheMiss) and not any(value.error for value in flush.inputs):
-                self._note_loss(flush, outcome)
-        elif isinstance(outcome, LimitExceeded) and self._checkpoint and not self._checkpoint.is_blocking:
-            self._checkpoint.is_blocking = True
+            self._on_miss(flush, outcome)
+        elif isinstance(outcome, LimitExceeded) and self.checkpointer.is_active and not self.checkpointer.is_blocking:
+            self.checkpointer.is_blocking = True
             self._abort()
         else:
             raise outcome
 
+    def _on_miss(self, flush: Flush, miss: CacheMiss | ProgramMiss) -> None:
+        self._abort()
+        # It may have been sent before the reply that failed one of its inputs, and the server keeps no failed value.
+        if isinstance(miss, CacheMiss) and not any(value.error for value in flush.inputs):
+            self.recovery.note_loss([flush.inputs[position] for position in miss.positions])
+
     def _settle(self, flush: Flush, reply: Reply) -> None:
         segment, answer = flush.segment, reply.answer
-        self._schedule.replay_seconds += reply.seconds
+        self.checkpointer.schedule.replay_seconds += reply.seconds
         went_differently = not segment and self.recovery.fail_differences(flush, answer)
         for failure in answer.failures if segment else ():
             error = failures.read_error(failure.reason, failure.message, failure)
@@ -249,8 +245,11 @@ class Scheduler:
         if segment:
             self.recovery.losses = 0
             self._finish(flush)
-        if answer.last or went_differently:
+        if went_differently or (answer.last and self._in_flight):
             self._abort()
+        elif answer.last:
+            self._pipeline.end()
+            self._is_wary = True
 
     def _finish(self, flush: Flush) -> None:
         segment = flush.segment
@@ -273,10 +272,6 @@ class Scheduler:
             if flush.segment:
                 self._unsent.appendleft(flush.segment)
 
-    def _note_loss(self, flush: Flush, miss: CacheMiss) -> None:
-        self._end_checkpoint(is_due_again=True)
-        self.recovery.note_loss([flush.inputs[position] for position in miss.positions])
-
     def _stall(self, error: Exception) -> None:
         """The first flush has failed as a whole, and would do so again."""
         # The frames hold values that the caller may want to free before it goes on.
@@ -290,7 +285,7 @@ class Scheduler:
         self._requests.extendleft(reversed(self._cutter.stall(reason, culprit, unfinished) if unfinished else ()))
 
     def _halt(self) -> None:
-        self._end_checkpoint(is_due_again=True)
+        self.checkpointer.cancel()
         self._stall(Unavailable(CLOSED))
         while self._requests:
             self._requests.popleft().finish(Unavailable(CLOSED))
@@ -300,57 +295,3 @@ class Scheduler:
         if not (self._in_flight or self._unsent) and (finished := self.table.unreachable()):
             freed = self.table.free(finished - self._read_later(0))
             self._connection.handles().released.extend(freed.values())
-
-    def _start_checkpoint_if_due(self) -> None:
-        if self._recovers and not self._checkpoint and self._schedule.is_due(lambda: sum(self.table.unsaved.values())):
-            self._checkpoint = Checkpoint(self.table, self._schedule)
-
-    def _advance_checkpoint(self) -> None:
-        if not (self._checkpoint and self._checkpoint.is_ready):
-            return
-        flush = self._checkpoint.next_flush()
-        if flush is None:
-            return self._end_checkpoint()
-
-        def on_reply(outcome: Reply | Exception) -> None:
-            """Writing the copies to disk is left to the reader's thread, so that it holds up no flush."""
-            found: list[Operand] | Exception
-            try:
-                if not isinstance(outcome, Reply):
-                    raise outcome
-                found = [self.spill.copy(from_wire(result, (), None)) for result in outcome.results]
-            except Exception as error:
-                found = error
-            self._post(partial(self._on_checkpoint_reply, flush, found))
-
-        try:
-            tensors, options, _ = self.table.send(flush, (), None)
-            call = self._connection.new_call(flush.program, tensors, codec.empty, options)
-            self._checkpoint_pipeline.send(call, [], on_reply)
-        except Exception:
-            self._end_checkpoint(is_due_again=True)
-            raise
-
-    def _on_checkpoint_reply(self, flush: Flush, found: list[Operand] | Exception) -> None:
-        if not (self._checkpoint and self._checkpoint.flush is flush):
-            return
-        if isinstance(found, list):
-            self._checkpoint_pipeline.note_reply()
-            self._checkpoint_pipeline.end()
-            self._checkpoint.save(found)
-        elif isinstance(found, CacheMiss):
-            self._abort()
-            self._note_loss(flush, found)
-        elif isinstance(found, Unavailable | ProgramMiss):
-            self._end_checkpoint(is_due_again=True)
-        else:
-            # The program's own work has succeeded, and the lineage still protects it.
-            self._end_checkpoint()
-            warnings.warn(f"a checkpoint was put off, so its history stays in memory: {found}", stacklevel=1)
-
-    def _end_checkpoint(self, *, is_due_again: bool = False) -> None:
-        checkpoint, self._checkpoint = self._checkpoint, None
-        self._checkpoint_pipeline.end()
-        if checkpoint and checkpoint.end(is_due_again=is_due_again):
-            self.checkpoints += 1
-            self.recovery.losses = min(self.recovery.losses, 1)

@@ -115,7 +115,7 @@ class _Recorded:
         inputs = traced.inputs
         self._refs = refs_in(graph, inputs) if isinstance(graph, Runtime) else [x.outer for x in inputs if x.outer]
         for position in traced.wanted:
-            if (x := self._refs[position]).value.spec.is_sparse and not x.is_counted():
+            if (x := self._refs[position]).value.spec.is_sparse and not x.has_exact_spec():
                 self._refs[position] = graph.op("sparse.with_values", x, graph.op("sparse.values", x))
         self.specs = [ref.value.spec for ref in self._refs]
 

@@ -122,7 +122,8 @@ class Call:
             return self._out_of_time()
         error = translate(failure, link.target)
         if isinstance(error, CacheMiss | ProgramMiss):
-            link.hashes.pop(self.template, None)
+            # Most likely the server is a new one.
+            link.hashes.clear()
         if isinstance(error, CacheMiss):
             error.positions = [each for each in self.named if each in error.positions or not error.positions]
             if not error.positions:

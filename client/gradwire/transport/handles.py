@@ -42,10 +42,5 @@ class Handle:
         if self.owner:
             self.owner.release(self.id)
 
-    def disown(self) -> None:
-        """For an entry that the server has forgotten already."""
-        if self.owner:
-            self.owner.held.discard(self.id)
-
     def __del__(self) -> None:
         self.release()

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
@@ -34,9 +35,8 @@ class Pipeline:
         self._link: Link | None = None
         self._stream: Stream | None = None
         self._has_ended = False
-        self._unanswered = 0
-        # Ids whose release the server has not confirmed.
-        self._released: list[bytes] = []
+        # For each call without a reply, the connection's own releases that it carries.
+        self._unanswered: deque[tuple[bytes, ...]] = deque()
         # Set during an outage, so that one timeout covers all attempts at the first call.
         self._backoff: Backoff | None = None
         self._began = 0.0
@@ -45,9 +45,9 @@ class Pipeline:
         """`releases` take effect after the earlier calls have run. `on_reply` is called from another thread."""
         link = self._link = self._link or self._connection.link()
         now, unordered = time.monotonic(), link.take_released()
-        self._released += unordered
         if not (self._unanswered or self._backoff):
             self._began = now
+        self._unanswered.append(unordered)
         left = call.timeout - (now - self._began if self._backoff else 0)
         header, is_slow = call.header(link, left, (*releases, *unordered))
         if self._stream is None:
@@ -55,7 +55,6 @@ class Pipeline:
         duplex = self._stream.call
         assert isinstance(duplex, DuplexCall)
         progress = Progress(self._connection.progress, call.upload_bytes + call.template.download_bytes(call.send))
-        self._unanswered += 1
         call.traffic.round_trips += 1 + call.ask_first
         duplex.post(_messages(call, header, is_slow, progress))
         self._reader.post(partial(self._read, link, self._stream, duplex, call, left, progress, on_reply))
@@ -87,10 +86,8 @@ class Pipeline:
 
     def note_reply(self) -> None:
         """For each call that has succeeded."""
-        self._unanswered -= 1
+        self._unanswered.popleft()
         self._began, self._backoff = time.monotonic(), None
-        if not self._unanswered:
-            self._released = []
 
     def end(self) -> None:
         """Gives the stream back, and cancels the calls that are still on it."""
@@ -100,10 +97,10 @@ class Pipeline:
             stream.cancel()
             self._reader.wait()
         if link:
-            link.released.extend(self._released)
+            link.released.extend(chain(*self._unanswered))
             if stream:
                 link.give_back(stream, reusable=is_whole)
-        self._link, self._stream, self._unanswered, self._released = None, None, 0, []
+        self._link, self._stream, self._unanswered = None, None, deque()
 
     def sit_out(self, outage: Unavailable) -> None:
         """Pauses before the next attempt, or raises once the first unanswered call is out of time."""

@@ -30,15 +30,11 @@ class Worker:
     def __init__(self, on_idle: Job | None = None) -> None:
         self._on_idle = on_idle and weakref.WeakMethod(on_idle)
         self._of_process: dict[int, tuple[SimpleQueue[Job], threading.Lock]] = {}
-        self._thread_id = 0
+        self._thread = (0, 0)
 
     @property
     def is_started(self) -> bool:
         return os.getpid() in self._of_process
-
-    @property
-    def is_this_thread(self) -> bool:
-        return self._thread_id == threading.get_ident()
 
     def post(self, job: Job) -> None:
         pid = os.getpid()
@@ -50,7 +46,7 @@ class Worker:
 
     def wait(self, timeout: float = -1) -> None:
         """Until the jobs posted so far have run."""
-        if self.is_started and not self.is_this_thread:
+        if self.is_started and self._thread != (os.getpid(), threading.get_ident()):
             done = latch()
             self.post(done.release)
             done.acquire(timeout=timeout)
@@ -58,11 +54,11 @@ class Worker:
     def _work(self, jobs: SimpleQueue[Job], running: threading.Lock) -> None:
         while not jobs.empty() and running.acquire(blocking=False):
             try:
-                self._thread_id = threading.get_ident()
+                self._thread = os.getpid(), threading.get_ident()
                 while self._run_next(jobs):
                     pass
             finally:
-                self._thread_id = 0
+                self._thread = (0, 0)
                 running.release()
 
     def _run_next(self, jobs: SimpleQueue[Job]) -> bool:

@@ -67,7 +67,7 @@ class _Call(torch.autograd.Function):
         ]
         sparse = [position for position in ctx.wanted if isinstance(operands[position], SparseTensor)]
         for position in sparse:
-            if not (x := operands[position])._held._ref().is_counted():
+            if not (x := operands[position])._held._ref().has_exact_spec():
                 operands[position] = call("sparse.with_values", x.detach(), call("sparse.values", x))
         backward = gradient_of(program, ctx.wanted, list(cotangents))
         gradients = call_program(runtime, backward, [*operands, *cotangents.values()])
