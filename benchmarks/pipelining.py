@@ -21,7 +21,7 @@ from benchmarks.timing import Row, interleave
 
 _ROUND_TRIP = 0.050
 # The width of the model and of its inputs, the rows of a batch, and the steps of one turn.
-_LOOPS = {"width 32, batches of 4 KiB": (32, 32, 300), "width 512, batches of 1 MiB": (512, 512, 80)}
+_LOOPS = {"width 32, batches of 4 KiB": (32, 32, 500), "width 512, batches of 1 MiB": (512, 512, 150)}
 _SLOWEST_RATIO = 1.15
 
 

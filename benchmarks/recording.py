@@ -18,7 +18,7 @@ from gradwire_protos.ops import OPS
 
 _CHAIN_OPS = 1_000
 _LINK_BYTES_PER_SECOND = 1e9 / 8
-_LONG_RUN_SECONDS = 40
+_LONG_RUN_TURNS, _LONG_TURN_SECONDS = 4, 5
 
 
 def _chain(x: Any, tanh: Any) -> Any:
@@ -80,26 +80,27 @@ def print_recording(address: str, rounds: int) -> None:
     with gradwire.connect(address) as remote:
         x, recording, sending = remote.put(np.ones(8, np.float32)), [], []
         for _ in range(3 * rounds):
-            began = time.thread_time()
+            began = time.process_time()
             x = _chain(x, np.tanh)
-            recorded = time.thread_time()
+            recorded = time.process_time()
             remote.sync()
             recording.append(recorded - began)
-            sending.append(time.thread_time() - recorded)
+            sending.append(time.process_time() - recorded)
     first, second = (1e6 * np.median(each) / _CHAIN_OPS for each in (recording, sending))
     print(f"\nAn op on an Array takes the client {first:.1f} us to record, and {second:.1f} us more to send.")
 
 
 def print_checkpoints(address: str) -> None:
-    """A step that took in a checkpoint counts for what it took beyond the usual step."""
-    with slow_link(address) as slow, gradwire.connect(slow) as remote:
-        field, seconds = remote.put(np.ones((2048, 2048), np.float32)), {False: [], True: []}
-        end = time.monotonic() + _LONG_RUN_SECONDS
-        while (began := time.monotonic()) < end:
-            before = remote.stats().checkpoints
-            field = np.tanh(np.fft.irfft2(np.fft.rfft2(field) * 0.9))
-            float(field.mean())
-            seconds[remote.stats().checkpoints > before].append(time.monotonic() - began)
-    extra = sum(seconds[True]) - len(seconds[True]) * np.median(seconds[False])
-    share = extra / (sum(seconds[True]) + sum(seconds[False]))
-    print(f"\nOver 1 Gbit/s and 10 ms, {len(seconds[True])} checkpoints of 16 MiB took {share:.1%} of a run's time.")
+    """Two clients take turns of a few seconds, one with recovery and one without."""
+    with slow_link(address) as slow, gradwire.connect(slow) as safe, gradwire.connect(slow, recover=False) as unsafe:
+        fields = [remote.put(np.ones((2048, 2048), np.float32)) for remote in (safe, unsafe)]
+        seconds: list[list[float]] = [[], []]
+        for _ in range(_LONG_RUN_TURNS):
+            for field, taken in zip(fields, seconds, strict=True):
+                end = time.monotonic() + _LONG_TURN_SECONDS
+                while (began := time.monotonic()) < end:
+                    field[...] = np.tanh(np.fft.irfft2(np.fft.rfft2(field) * 0.9))
+                    float(field.mean())
+                    taken.append(time.monotonic() - began)
+        count, ratio = safe.stats().checkpoints, np.mean(seconds[0]) / np.mean(seconds[1])
+    print(f"\nOver 1 Gbit/s and 10 ms, with {count} checkpoints of 16 MiB, a step took {ratio:.3f} times as long.")

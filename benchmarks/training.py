@@ -143,13 +143,13 @@ class _Counter(TorchDispatchMode):
 
 
 def _processor_seconds(step: Callable[[], Any]) -> float:
-    began = time.thread_time()
+    began = time.process_time()
     step()
-    return time.thread_time() - began
+    return time.process_time() - began
 
 
 def print_client_time(remote: gradwire.Client, data: Path, rounds: int) -> None:
-    """The processor time of the script's thread, torch's own share included, over the ops of a local step."""
+    """The processor time of the script's process, torch's own share included, over the ops of a local step."""
     print("\n| Step | ATen ops | Recording, microseconds each | Target | With the loss read at each step |")
     print("|---|---|---|---|---|")
     for name, make_job in _small(data).items():
@@ -159,8 +159,10 @@ def print_client_time(remote: gradwire.Client, data: Path, rounds: int) -> None:
             local()
         recording, whole = [], []
         for _ in range(rounds):
-            # Few enough steps that the recording is not sent on by itself.
-            recording += [_processor_seconds(partial(ours, is_read=False)) for _ in range(5)]
+            # The step after a read is not sent on by itself.
+            for _ in range(3):
+                recording.append(_processor_seconds(partial(ours, is_read=False)))
+                remote.sync()
             whole += [_processor_seconds(ours) for _ in range(3)][1:]
         each, in_all = (1e6 * np.median(seconds) / counter.count for seconds in (recording, whole))
         verdict = "met" if each <= _TARGET_MICROSECONDS else "missed"
