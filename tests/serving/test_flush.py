@@ -146,3 +146,13 @@ def test_a_kept_result_gives_the_same_bits_as_its_upload(server):
     sources = (kept("turned", 130, 67), raw.dense(x.T[1:]))
     from_store, from_upload = (values(flush(server, [source], nodes, [2, 3], send=[0, 1])) for source in sources)
     assert from_store == from_upload
+
+
+def test_a_gradient_by_a_sparse_intermediate_needs_its_exact_number_of_entries(server):
+    def gradient(positions):
+        vjp = {"operands": [{"ref": 2}, {"ref": 1}], "wanted": [0], "seeded": [0]}
+        nodes = [node("neg", x=0), {"vjp": vjp | {"program": {"nodes": [node("to_dense", x=0)], "outputs": [1]}}}]
+        return flush(server, [raw.coo([positions], (3,)), raw.dense([4, 5, 6])], nodes, [3], send=[0])
+
+    assert values(gradient([2, 0])) == [[4, 6]]
+    assert "intermediate of 2 entries, where its gradient has room for 3" in gradient([2, 0, 2]).failures[0].message

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+import gradwire
 from gradwire import Array, InvalidArgument
 
 pytestmark = pytest.mark.usefixtures("no_checkpoints")
@@ -116,3 +117,9 @@ def test_a_gradient_on_the_union_is_refused(client):
     x, y = client.put((scipy.sparse.eye_array(2), scipy.sparse.coo_array(np.ones((2, 2)))))
     with pytest.raises(InvalidArgument, match="gradient on the union"):
         client.value_and_grad(lambda x: client.sum(client.mul(x, y, union=True)))(x)
+
+
+def test_a_sparse_gradient_can_be_taken_within_a_traced_function(client):
+    listed = gradwire.Coo([[1, 0, 1]], np.array([1.0, 2, 2]))
+    slope = client.fuse(lambda a: client.value_and_grad(lambda b: client.sum(client.pow(b, 2)))(a)[1])(listed)
+    assert client.to_dense(slope).tolist() == [4, 6]
