@@ -82,7 +82,10 @@ if __name__ == "__main__":
     inputs = make_inputs()
     with gradwire.connect(sys.argv[2]) as remote:
         answer = remote.get(program(*remote.put(inputs)))
-        checkpoints = remote.stats().checkpoints
+        # A checkpoint that is still downloading has used the link, but is counted only once it is whole.
+        is_downloading = remote._dispatcher.runtime.scheduler.checkpointer.is_active
+        remote.sync()
+        checkpoints = remote.stats().checkpoints + is_downloading
     np.testing.assert_allclose(answer, program(*inputs), rtol=1e-8, strict=True)
     assert "torch" not in sys.modules
     print(json.dumps({"answer_bytes": answer.nbytes, "checkpoints": checkpoints}))

@@ -41,7 +41,7 @@ def test_a_kill_at_every_phase_of_flushes_checkpoints_and_replays(phoenix, check
     checkpoint_every(3)
     with cut_at(phoenix, ()) as (client, wire):
         expected, blocks = train(client), wire.blocks
-        assert client.stats().checkpoints >= 1
+        wait_until(lambda: client.stats().checkpoints)
     replays, deaths = 0, phoenix.deaths
     for first in range(1, blocks):
         # The second kill falls within the recovery from the first, at another point of it each time.

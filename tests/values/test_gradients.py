@@ -22,14 +22,13 @@ def test_a_step_of_descent_is_one_small_round_trip(relay, relayed, columns):
 
     relayed.sync()
     for step in range(8):
-        before, traffic = relayed.stats(), relay.count()
+        traffic = relay.count()
         loss, slope = relayed.value_and_grad(fit)(w)
         w -= 0.1 / (step + 1) * slope
         assert float(loss) == pytest.approx(((a @ expected - b) ** 2).mean())
         expected = expected - 0.1 / (step + 1) * 2 * a.T @ (a @ expected - b) / b.size
-        if relayed.stats().checkpoints == before.checkpoints:
-            assert traffic.round_trips == 1
-            assert traffic.sent + traffic.received < 5_000
+        assert traffic.round_trips == 1
+        assert traffic.sent + traffic.received < 5_000
     np.testing.assert_allclose(relayed.get(w), expected, atol=1e-12)
 
 
