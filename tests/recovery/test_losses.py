@@ -14,6 +14,7 @@ import scipy.sparse
 
 import gradwire
 from gradwire.graph.values import Pending
+from gradwire.runtime.scheduler import Scheduler
 from tests.recovery.phoenix import Phoenix, cut_at
 from tests.support.servers import wait_until
 
@@ -66,6 +67,21 @@ def test_a_server_that_dies_sooner_than_a_checkpoint_falls_due_still_gets_the_wo
             client.sync()
         assert x.tolist() == [800] * 3
         assert client.stats().replays >= 3
+
+
+@pytest.mark.usefixtures("no_checkpoints")
+def test_a_crowd_that_evicts_everything_after_each_call_still_lets_the_work_get_done(start_server, monkeypatch):
+    server, settle = start_server("--cache-limit", 1 << 20), Scheduler._settle
+
+    def evict_and_settle(*given):
+        crowd.pin(np.ones((1 << 17) - 300)).release()
+        settle(*given)
+
+    with server.connect() as client, server.connect() as crowd:
+        expected = train(client, 4)
+        monkeypatch.setattr(Scheduler, "_settle", evict_and_settle)
+        assert train(client, 4) == expected
+        assert client.stats().replays >= 4
 
 
 def test_a_server_that_never_lives_long_enough_is_an_error_and_loses_nothing(phoenix, checkpoint_every, monkeypatch):

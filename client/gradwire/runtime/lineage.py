@@ -9,7 +9,7 @@ from itertools import count
 
 from gradwire.graph.values import Absent, Failed, Lineage, Producer, Value
 from gradwire.local.operand import Operand
-from gradwire.runtime.buffers import BufferTable, Flush
+from gradwire.runtime.buffers import BufferTable, Flush, size_of
 from gradwire.runtime.checkpoints import Checkpointer
 from gradwire_protos.errors import StateLost, Unavailable
 from gradwire_protos.ir.program import Program
@@ -18,6 +18,10 @@ from gradwire_protos.wire.replies import Answer
 _REMEMBERED_PROGRAMS = 64
 # Each loss halves the work between checkpoints, so after this many without one, nothing is getting done.
 _LOSSES_IN_A_ROW = 25
+# On a crowded server a value may be evicted before any checkpoint can ask for it. So after this many losses,
+# a replayed flush brings its results back in its own reply, unless they are too much for the client's memory.
+_LOSSES_BEFORE_SAVING = 3
+_MOST_SAVED_BYTES = 256 << 20
 
 
 def is_lost(value: Value) -> bool:
@@ -90,6 +94,9 @@ class Recovery:
         """With the values that are finished after it."""
         flush = self.flushes.popleft()
         self.uses.subtract(flush.inputs)
+        if self.losses >= _LOSSES_BEFORE_SAVING:
+            nbytes = sum(size_of(getattr(value.state, "spec", value.spec)) for value in flush.kept.values())
+            flush.downloaded = dict(sorted(flush.kept.items())) if nbytes <= _MOST_SAVED_BYTES else {}
         finished = {value for value in self._table.unreachable(flush.inputs) if not self.uses[value]}
         if not self.flushes:
             self.stop()

@@ -234,12 +234,8 @@ class Scheduler:
         if segment and (answer.failures or self.rollback.undos):
             records.fail_dependants(segment.records)
         self.table.settle(flush, answer.entry_counts)
-        arrived = [value for value in flush.downloaded.values() if not value.error]
-        for value, result in zip(arrived, reply.results, strict=True):
-            assert segment and segment.request
-            data = segment.request.downloads[value] = from_wire(result, (), None)
-            if self._recovers and value in self.table.unsaved and size_of(data.spec) <= _SAVED_READ_BYTES:
-                self.table.save(value, self.spill.copy(data))
+        if not went_differently:
+            self._take_downloads(flush, reply)
         self._in_flight.popleft()
         self._is_wary = False
         if segment:
@@ -250,6 +246,19 @@ class Scheduler:
         elif answer.last:
             self._pipeline.end()
             self._is_wary = True
+
+    def _take_downloads(self, flush: Flush, reply: Reply) -> None:
+        request = flush.segment and flush.segment.request
+        arrived = [value for value in flush.downloaded.values() if not value.error]
+        for value, result in zip(arrived, reply.results, strict=True):
+            data = from_wire(result, (), None)
+            if request:
+                request.downloads[value] = data
+            else:
+                # The replay has got somewhere, though the server is still one to be wary of.
+                self.recovery.losses = 1
+            if value in self.table.unsaved and (not request or size_of(data.spec) <= _SAVED_READ_BYTES):
+                self.table.save(value, self.spill.copy(data))
 
     def _finish(self, flush: Flush) -> None:
         segment = flush.segment
