@@ -5,7 +5,6 @@ To write that file anew, set GRADWIRE_TEST_WRITE_AGREEING.
 
 import os
 from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 
@@ -26,16 +25,10 @@ AGREEING = Path(__file__).with_name("agreeing.txt")
 @pytest.fixture(scope="module")
 def verdicts(remote):
     """By an entry's name, and then by form."""
-    found = {}
-    # For each sample, torch searches the stack for a test case of its own, which would take most of the time.
-    with (
-        patch("torch.testing._internal.common_utils.extract_test_fn", lambda: None),
-        patch("torch.testing._internal.opinfo.core.extract_test_fn", lambda: None),
-    ):
-        for name, entry in sorted(ENTRIES.items()):
-            found[name] = {form: judge(entry, remote, FORMS[form]) for form in FORMS}
-            found[name]["errors"] = judge_errors(entry, remote)
-    return found
+    return {
+        name: {**{form: judge(entry, remote, FORMS[form]) for form in FORMS}, "errors": judge_errors(entry, remote)}
+        for name, entry in sorted(ENTRIES.items())
+    }
 
 
 @pytest.mark.parametrize("form", [*FORMS, "errors"])

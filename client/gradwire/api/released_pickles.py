@@ -16,6 +16,7 @@ from gradwire.api import client, pins, transforms
 from gradwire.api.ops import fft, sparse
 from gradwire.api.placeholders import Placeholder
 from gradwire.frontends import kind_named
+from gradwire.frontends.numpy.standard.inspection import Device
 from gradwire.local import operand, pattern
 from gradwire.runtime import transfers
 from gradwire.runtime.runtime import Runtime, runtime_of_client
@@ -96,6 +97,7 @@ _GONE: dict[str, dict[str, Any]] = {
 }
 _CHANGED: dict[Any, Any] = {
     Target: _set_target,
+    Device: lambda device, state: Device.__init__(device, state["journal"]),
     Dispatcher: _set_dispatcher,
     operand.Operand: _set_operand,
     pins.Pin: _set_pin,
