@@ -16,7 +16,9 @@ def test_a_server_that_must_be_upgraded_is_refused_at_connect(trees, release, tm
     (metadata := tmp_path / f"gradwire-{version}.dist-info").mkdir()
     (metadata / "METADATA").write_text(f"Name: gradwire\nVersion: {version}\n")
     path = f"{tmp_path}{os.pathsep}{python_path(trees[release])['PYTHONPATH']}"
-    with Server(env={"PYTHONPATH": path}) as old, pytest.raises(gradwire.ServerError) as refusal:
+    # -P keeps the checkout, and the metadata that an editable install leaves there, off the path.
+    launcher = ("-P", "-m", "gradwire_server")
+    with Server(env={"PYTHONPATH": path}, launcher=launcher) as old, pytest.raises(gradwire.ServerError) as refusal:
         old.connect()
     assert f"runs gradwire {version}, and this client needs 0.2 or later; upgrade the server" in str(refusal.value)
 
