@@ -29,13 +29,13 @@ with gradwire.connect(sys.argv[1]) as remote:
 """
 
 BATCHES = """
-import json, os, sys
+import json, sys
 import numpy as np, psutil
 import gradwire
+from tests.support.open_files import bytes_and_descriptors
 
 def held():
-    files = [os.stat(f"/proc/self/fd/{fd}").st_size for fd in range(200) if os.path.isfile(f"/proc/self/fd/{fd}")]
-    return psutil.Process().memory_info().rss, sum(files)
+    return psutil.Process().memory_info().rss, bytes_and_descriptors()[0]
 
 with gradwire.connect(sys.argv[1]) as remote:
     total, before, peaks = remote.put(np.zeros(4)), held(), [0, 0]

@@ -90,17 +90,15 @@ def test_an_op_that_no_flush_could_carry_is_refused_at_its_line(client):
 
 
 FILES = """
-import json, os, resource, sys, time
+import json, resource, sys, time
 import numpy as np
 import gradwire
 from gradwire.runtime import checkpoints, spill
+from tests.support.open_files import bytes_and_descriptors
 
 # Every size is a sixteenth of the real one.
 spill._SPILLED_FROM_BYTES, spill._FILE_BYTES, checkpoints._SPILLED_BYTES = 16 << 10, 4 << 20, 8 << 20
 resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
-
-def files():
-    return [os.stat(path).st_size for fd in range(3, 128) if os.path.isfile(path := f"/proc/self/fd/{fd}")]
 
 count, nbytes, period = map(int, sys.argv[2:])
 with gradwire.connect(sys.argv[1]) as remote:
@@ -112,11 +110,11 @@ with gradwire.connect(sys.argv[1]) as remote:
         kept += [batch] * (step % period == 0)
     assert float(total) == sum(range(count))
     deadline = time.monotonic() + 20
-    while sum(files()) > 2 * len(kept) * nbytes + (24 << 20) and time.monotonic() < deadline:
+    while bytes_and_descriptors()[0] > 2 * len(kept) * nbytes + (24 << 20) and time.monotonic() < deadline:
         time.sleep(0.1)
-    held = files()
+    held = bytes_and_descriptors()
     assert [remote.get(batch)[-1] for batch in kept] == list(range(0, count, period))
-    print(json.dumps([sum(held), len(held)]))
+    print(json.dumps(held))
 """
 
 
