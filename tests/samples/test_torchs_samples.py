@@ -16,7 +16,7 @@ from tests.samples.explained import ABSENT, CALLS, REFUSALS
 from tests.support.servers import ROOT
 
 pytest.importorskip("expecttest")
-from torch.testing._internal.common_methods_invocations import SampleInput, op_db
+from tests.support.op_table import SampleInput, op_db
 
 TYPES = (torch.float32, torch.float64, torch.complex128, torch.int64)
 OFFERED = {*dir(Ops), *(f"fft.{name}" for name in dir(FftOps)), *(f"sparse.{name}" for name in dir(SparseOps))}

@@ -13,7 +13,7 @@ from gradwire.frontends.torch.device.lowerings.table import overload
 from tests.torch_slow.compare import FORMS, judge, judge_errors
 
 pytest.importorskip("expecttest", reason="needs tests/torch_slow/requirements.txt")
-from torch.testing._internal.common_methods_invocations import op_db
+from tests.support.op_table import op_db
 
 # The first test judges the whole table, which takes minutes.
 pytestmark = pytest.mark.timeout(1800)
