@@ -24,7 +24,7 @@ PASSING = (gradwire.DeadlineExceeded, gradwire.Unavailable)
 
 @contextmanager
 def at_line(number, happening):
-    """Calls `happening` ahead of that line of those which this thread runs in gradwire. Tells whether it got there."""
+    """Calls `happening` ahead of that line of those that this thread runs in gradwire or grpc. Says if it did."""
     reached, count = [], iter(range(sys.maxsize))
 
     def on_line(frame, event, argument):
@@ -35,7 +35,7 @@ def at_line(number, happening):
 
     def on_call(frame, event, argument):
         caller = frame.f_back if frame.f_globals["__name__"] == "threading" else frame
-        return on_line if caller.f_globals["__name__"].startswith("gradwire.") else None
+        return on_line if caller.f_globals["__name__"].startswith(("gradwire.", "grpc.")) else None
 
     sys.settrace(on_call)
     try:
@@ -181,4 +181,5 @@ if __name__ == "__main__":
     seed = int(sys.argv[1])
     due = random.Random(seed)
     checkpoints.Schedule.is_due = lambda *given: due.random() < 0.05
-    Model(Phoenix("--cache-limit", CACHE_BYTES), random.Random(seed)).run(int(sys.argv[2]))
+    with Phoenix("--cache-limit", CACHE_BYTES) as server:
+        Model(server, random.Random(seed)).run(int(sys.argv[2]))

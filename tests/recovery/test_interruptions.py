@@ -11,6 +11,7 @@ import torch
 
 import gradwire
 from gradwire.runtime import scheduler
+from gradwire.transport.forking import gate
 from tests.recovery.model import at_line, interrupt
 from tests.serving.helpers import run_python
 from tests.torch_device import models
@@ -31,12 +32,20 @@ def failed_read(client, x):
         client.get(x)
 
 
+def call_on_a_new_stream(client, x):
+    # As after an outage.
+    with gate:
+        client._dispatcher.connection.link().close_idle()
+    client.neg(np.ones(2))
+
+
 FLUSHES = {
     "read": lambda client, x: client.get(x),
     "future": lambda client, x: client.get_async(x).result(),
     "sync": lambda client, x: client.sync(),
     "put": lambda client, x: client.put(np.zeros(1 << 17)),
     "direct call": lambda client, x: client.neg(np.ones(2)),
+    "direct call on a new stream": call_on_a_new_stream,
     "failed read": failed_read,
 }
 

@@ -13,6 +13,7 @@ from gradwire.local import readers, trees
 from gradwire.runtime.backlog import Request
 from gradwire.runtime.runtime import Runtime, data_of, failure_in
 from gradwire.transport.interrupts import release_stranded_locks
+from gradwire.transport.worker import latch
 from gradwire_protos.errors import Error, InvalidArgument
 
 # Objects from these hold tensors, but none of the caller's data: a client, a generator's seed, a scheduler's optimizer.
@@ -135,6 +136,8 @@ class _ReadFuture(Future[Any]):
         self.set_running_or_notify_cancel()
         self._asker = threading.get_ident()
         self._undo: Callable[[], None] | None = None
+        self._resolved = resolved = latch()
+        self.add_done_callback(lambda _: resolved.release())
 
     def resolve(self, read: _Read) -> None:
         try:
@@ -150,6 +153,10 @@ class _ReadFuture(Future[Any]):
 
     def result(self, timeout: float | None = None) -> Any:
         try:
+            if timeout is None and not self.done():
+                # A Ctrl-C within `Condition.wait` can come out as a RuntimeError.
+                with self._resolved:
+                    pass
             return super().result(timeout)
         except BaseException as error:
             release_stranded_locks(error)

@@ -16,7 +16,6 @@ from gradwire.transport.attempts import Call, Reply, Traffic
 from gradwire.transport.backoff import Backoff
 from gradwire.transport.forking import at_exit, gate
 from gradwire.transport.handles import Handle, Handles
-from gradwire.transport.interrupts import release_stranded_locks
 from gradwire.transport.link import Link
 from gradwire.transport.private_server import PrivateServer, is_serving
 from gradwire.transport.progress import WATCHED_FROM_BYTES, Progress
@@ -221,7 +220,6 @@ class Connection:
             except Unavailable as error:
                 outage = type(error)(str(error))
             except BaseException as error:
-                release_stranded_locks(error)
                 if isinstance(error.__context__, grpc.RpcError):
                     # Dask pickles an error's whole chain, and gRPC's errors cannot be pickled.
                     error.__context__ = None

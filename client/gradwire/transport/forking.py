@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from functools import cache
 
+from gradwire.transport.interrupts import release_stranded_locks
+
 POLL_SECONDS = 0.001
 
 
@@ -42,7 +44,9 @@ class _Gate:
         while not self.try_enter():
             time.sleep(POLL_SECONDS)
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            release_stranded_locks(error)
         self.leave()
 
     def guard_forks(self, quiesce: Callable[[], None], forget: Callable[[], None]) -> None:

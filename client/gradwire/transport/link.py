@@ -6,7 +6,7 @@ import time
 import weakref
 from collections import defaultdict, deque
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import grpc
@@ -16,6 +16,7 @@ from gradwire.transport.failures import translate
 from gradwire.transport.forking import POLL_SECONDS, gate
 from gradwire.transport.grpc_call import DuplexCall, GrpcCall, Metadata
 from gradwire.transport.headers import Template
+from gradwire.transport.interrupts import beyond_signals
 from gradwire.transport.progress import Progress
 from gradwire.transport.stream import Stream
 from gradwire.transport.targets import Target
@@ -65,14 +66,26 @@ class Link:
         threading.Thread(target=self._keep_house, name="gradwire-link", daemon=True).start()
 
     def take_stream(self, name: str, deadline: float, progress: Progress | None) -> Stream:
-        try:
-            stream = self._idle[name].pop()
-        except IndexError:
-            kind = DuplexCall if name == FLUSH.name else GrpcCall
-            stream = Stream(name, kind(self._channel, f"/{SERVICE.full_name}/{name}", self._metadata))
+        stream = None
+        while stream is None:
+            try:
+                stream = self._idle[name].pop()
+            except IndexError:
+                # As it starts an RPC, grpcio runs Python code under the channel's lock.
+                beyond_signals(partial(self._open_stream, name))
         stream.begin_call(deadline, progress)
         self._busy.add(stream)
         return stream
+
+    def _open_stream(self, name: str) -> None:
+        """It starts out idle, so that it gets closed if whoever asked for it has been interrupted."""
+        kind = DuplexCall if name == FLUSH.name else GrpcCall
+        self._idle[name].append(Stream(name, kind(self._channel, f"/{SERVICE.full_name}/{name}", self._metadata)))
+
+    def _start_unary(self, name: str, request: bytes, timeout: float) -> Any:
+        """Dropping the future cancels the RPC."""
+        method: Any = self._channel.unary_unary(f"/{SERVICE.full_name}/{name}")
+        return beyond_signals(partial(method.future, request, timeout=timeout, metadata=self._metadata))
 
     def give_back(self, stream: Stream, *, reusable: bool) -> None:
         stream.last_used = self._last_call = time.monotonic()
@@ -100,24 +113,23 @@ class Link:
         return tuple(ids)
 
     def info(self, deadline: float) -> service_pb2.InfoReply:
-        timeout = deadline - time.monotonic()
-        method: Any = self._channel.unary_unary(f"/{SERVICE.full_name}/Info")
+        reply = self._start_unary("Info", b"", deadline - time.monotonic())
         try:
-            return service_pb2.InfoReply.FromString(method(b"", timeout=timeout, metadata=self._metadata))
+            return service_pb2.InfoReply.FromString(reply.result())
         except grpc.RpcError as failure:
             raise translate(failure, self.target) from None
+        finally:
+            reply.cancel()
 
     def send_releases(self, *, wait: bool) -> None:
         """Failure is harmless, because the server lets idle entries expire."""
         # ValueError is gRPC's word for a channel that another thread has closed.
         with suppress(ValueError):
             while ids := self.take_released():
-                method: Any = self._channel.unary_unary(f"/{SERVICE.full_name}/Release")
                 request = service_pb2.ReleaseRequest(ids=ids).SerializeToString()
                 copies = 1 if self.keeps_streams else len(self.target.addresses)
-                # Dropping a future would cancel it.
                 self._releasing = [future for future in self._releasing if not future.done()] + [
-                    method.future(request, timeout=_RELEASE_TIMEOUT, metadata=self._metadata) for _ in range(copies)
+                    self._start_unary("Release", request, _RELEASE_TIMEOUT) for _ in range(copies)
                 ]
         for future in self._releasing if wait else ():
             with suppress(grpc.FutureCancelledError, grpc.FutureTimeoutError):
@@ -142,7 +154,7 @@ class Link:
         self.close()
 
     def wait_until_quiet(self) -> None:
-        """gRPC polls on a thread of its own until it has seen the end of every release."""
+        """gRPC polls on a thread of its own until it has seen the end of every unary RPC."""
         # grpcio has no public way to ask whether that thread is done.
         state = getattr(self._channel, "_call_state", None)
         deadline = time.monotonic() + 2 * _RELEASE_TIMEOUT
