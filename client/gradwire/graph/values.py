@@ -99,6 +99,12 @@ class Value:
         return value
 
     @property
+    def latest_spec(self) -> Spec:
+        """Unlike `spec`, it has a sparse result's number of entries once a reply has told that."""
+        state = self.state
+        return self.spec if isinstance(state, Pending | Failed) else state.spec
+
+    @property
     def origin(self) -> Origin:
         state = self.state
         return None if isinstance(state, Pending | Failed) else state.origin

@@ -95,7 +95,7 @@ class Recovery:
         flush = self.flushes.popleft()
         self.uses.subtract(flush.inputs)
         if self.losses >= _LOSSES_BEFORE_SAVING:
-            nbytes = sum(size_of(getattr(value.state, "spec", value.spec)) for value in flush.kept.values())
+            nbytes = sum(size_of(value.latest_spec) for value in flush.kept.values())
             flush.downloaded = dict(sorted(flush.kept.items())) if nbytes <= _MOST_SAVED_BYTES else {}
         finished = {value for value in self._table.unreachable(flush.inputs) if not self.uses[value]}
         if not self.flushes:
@@ -109,7 +109,7 @@ class Recovery:
         """A server with other hardware may round differently, and so find other data-dependent shapes or errors."""
         found = {position: failure.message for failure in answer.failures for position in failure.outputs}
         for position, value in flush.kept.items():
-            spec = getattr(value.state, "spec", value.spec)
+            spec = value.latest_spec
             if spec.listed and position not in found and answer.entry_counts[position] != spec.nnz:
                 found[position] = f"it has {answer.entry_counts[position]} entries, where it had {spec.nnz}"
         different = found.keys() & flush.kept.keys()

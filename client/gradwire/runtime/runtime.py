@@ -165,9 +165,9 @@ class Runtime(Recorder):
         return ref if value.state is Pending.RECORDED else None
 
     def count_entries(self, ref: Ref) -> int:
-        if not is_counted(getattr(ref.value.state, "spec", ref.value.spec)) or ref.value.error:
+        if not is_counted(ref.value.latest_spec) or ref.value.error:
             self._await(self._submit(Request([ref])))
-        return getattr(ref.value.state, "spec", ref.value.spec).nnz or 0
+        return ref.value.latest_spec.nnz or 0
 
     def _submit(self, request: Request) -> Request:
         at_exit(_halt_all, 1)
