@@ -108,6 +108,8 @@ def frozen(replicas):
     for process in processes:
         process.suspend()
     try:
+        # The signal takes effect only once the process is scheduled, and a small call could be answered before that.
+        wait_until(lambda: all(process.status() == psutil.STATUS_STOPPED for process in processes))
         yield
     finally:
         for process in processes:
