@@ -16,30 +16,50 @@ class Program(_message.Message):
     def __init__(self, nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., outputs: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ProgramRequest(_message.Message):
-    __slots__ = ("chunk", "call", "inputs", "program", "flush")
+    __slots__ = ("chunk", "call", "inputs", "program", "flush", "repeat")
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     CALL_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
     FLUSH_FIELD_NUMBER: _ClassVar[int]
+    REPEAT_FIELD_NUMBER: _ClassVar[int]
     chunk: bytes
     call: _ops_pb2.Call
     inputs: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     program: Program
     flush: Flush
-    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[_ops_pb2.Call, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., program: _Optional[_Union[Program, _Mapping]] = ..., flush: _Optional[_Union[Flush, _Mapping]] = ...) -> None: ...
+    repeat: Repeat
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[_ops_pb2.Call, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., program: _Optional[_Union[Program, _Mapping]] = ..., flush: _Optional[_Union[Flush, _Mapping]] = ..., repeat: _Optional[_Union[Repeat, _Mapping]] = ...) -> None: ...
 
 class Flush(_message.Message):
-    __slots__ = ("keep_as", "send", "donated", "other_live_bytes")
+    __slots__ = ("keep_as", "send", "donated", "other_live_bytes", "remember_as", "release")
     KEEP_AS_FIELD_NUMBER: _ClassVar[int]
     SEND_FIELD_NUMBER: _ClassVar[int]
     DONATED_FIELD_NUMBER: _ClassVar[int]
     OTHER_LIVE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    REMEMBER_AS_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_FIELD_NUMBER: _ClassVar[int]
     keep_as: _containers.RepeatedScalarFieldContainer[bytes]
     send: _containers.RepeatedScalarFieldContainer[int]
     donated: _containers.RepeatedScalarFieldContainer[int]
     other_live_bytes: int
-    def __init__(self, keep_as: _Optional[_Iterable[bytes]] = ..., send: _Optional[_Iterable[int]] = ..., donated: _Optional[_Iterable[int]] = ..., other_live_bytes: _Optional[int] = ...) -> None: ...
+    remember_as: bytes
+    release: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, keep_as: _Optional[_Iterable[bytes]] = ..., send: _Optional[_Iterable[int]] = ..., donated: _Optional[_Iterable[int]] = ..., other_live_bytes: _Optional[int] = ..., remember_as: _Optional[bytes] = ..., release: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Repeat(_message.Message):
+    __slots__ = ("of", "frames", "changed", "numbers", "other_live_bytes")
+    OF_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    CHANGED_FIELD_NUMBER: _ClassVar[int]
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    OTHER_LIVE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    of: bytes
+    frames: bytes
+    changed: _containers.RepeatedScalarFieldContainer[int]
+    numbers: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Scalar]
+    other_live_bytes: int
+    def __init__(self, of: _Optional[bytes] = ..., frames: _Optional[bytes] = ..., changed: _Optional[_Iterable[int]] = ..., numbers: _Optional[_Iterable[_Union[_tensor_pb2.Scalar, _Mapping]]] = ..., other_live_bytes: _Optional[int] = ...) -> None: ...
 
 class Node(_message.Message):
     __slots__ = ("prefer_double", "vjp", "named", "remembered", "abs", "neg", "sqrt", "relu", "tanh", "conj", "pow", "add", "sub", "mul", "div", "sparse_mm", "sparse_addmm", "smm", "hspmm", "sspaddmm", "sparse_sampled_addmm", "sparse_softmax", "sparse_cg", "sparse_values", "sum", "norm", "coalesce", "transpose", "t", "sparse_mask", "to_dense", "to_sparse", "to_sparse_csr", "is_nonzero", "fft_c2c", "fft_r2c", "fft_c2r", "fft_fftshift", "fft_ifftshift", "nanmedian", "matmul", "einsum", "reshape", "permute", "cat", "pad", "slice", "index_select", "gather", "mean", "nansum", "nanmean", "exp", "log", "real", "imag", "isnan", "bitwise_not", "detach", "gelu", "leaky_relu", "log_softmax", "eq", "ne", "lt", "le", "gt", "ge", "bitwise_and", "bitwise_or", "where", "to", "coo", "csr")
