@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 T = TypeVar("T")
 
@@ -33,22 +32,28 @@ class Memo:
         self._derived[key] = form
 
 
-# A tensor is torch's object, so its memo is in this table, beside the count of writes that it had seen by then.
-# A memo must not refer to its tensor or to a view of it, or neither would ever be freed.
-_memos = WeakIdKeyDictionary()
+# A kept tensor has two attributes of ours: the count of writes that it had seen when it was kept, and a memo once one
+# is asked for. A memo must not refer to its tensor or to a view of it, or neither would be freed in time.
+_KEPT_AT = "gradwire_kept_at"
+_MEMO = "gradwire_memo"
 
 
 def keep(value: Any) -> None:
     """Marks a dense or sparse value as one that outlives its call. Nothing is remembered of other tensors."""
-    tensor = value if isinstance(value, Tensor) else value.values
-    if memo_of(tensor) is None:
-        _memos[tensor] = (tensor._version, Memo())
+    tensor = value.values if isinstance(value, Memo) else value  # type: ignore[attr-defined]
+    attributes, version = tensor.__dict__, tensor._version
+    if attributes.get(_KEPT_AT) != version:
+        attributes.pop(_MEMO, None)
+        attributes[_KEPT_AT] = version
 
 
 def memo_of(tensor: Tensor) -> Memo | None:
     """The memo of a kept tensor that has not been written to since."""
-    version, memo = _memos.get(tensor, (None, None))
-    return memo if version == tensor._version else None
+    attributes = tensor.__dict__
+    if attributes.get(_KEPT_AT) != tensor._version:
+        return None
+    memo: Memo = attributes.get(_MEMO) or attributes.setdefault(_MEMO, Memo())
+    return memo
 
 
 def of_tensor(tensor: Tensor, key: Hashable, compute: Callable[[], T]) -> T:
@@ -89,7 +94,7 @@ def tensors_in(value: object) -> Iterator[Tensor]:
         seen.add(id(item))
         if isinstance(item, Tensor):
             yield item
-            pending.append(memo_of(item))
+            pending.append(memo_of(item) if _MEMO in item.__dict__ else None)
         elif isinstance(item, Memo):
             pending.append(vars(item))
         elif isinstance(item, dict | tuple):
@@ -97,4 +102,6 @@ def tensors_in(value: object) -> Iterator[Tensor]:
 
 
 def held_bytes(value: object) -> int:
+    if type(value) is Tensor and _MEMO not in value.__dict__:
+        return value.nbytes
     return sum([tensor.nbytes for tensor in tensors_in(value)])

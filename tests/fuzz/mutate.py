@@ -10,8 +10,8 @@ from gradwire_protos.errors import InvalidArgument, LimitExceeded
 from gradwire_protos.ir.spec import Layout
 from gradwire_protos.v1.service_pb2 import Reply
 from gradwire_protos.v1.tensor_pb2 import Buffer, Tensor
-from gradwire_protos.wire import codec, programs
-from gradwire_protos.wire.requests import read_request
+from gradwire_protos.wire import codec, frames, programs
+from gradwire_protos.wire.requests import parse_header, read_request
 from gradwire_protos.wire.rpcs import FLUSH
 from tests.fuzz import generate
 from tests.fuzz.target import METHODS, pack, unpack
@@ -86,8 +86,8 @@ def _stream(random, buffer):
 
 
 def _flushes(random, rpc, header):
-    """The same program as a stream of Flush calls: on uploads, by hash on what was kept, and reading the results."""
-    request = read_request(rpc, header)
+    """The same program as a stream of Flush calls: on uploads, by hash on what was kept, as a repeat, and reading."""
+    request = read_request(rpc, parse_header(rpc, header))
     plan, inputs = request.plan, codec.Incoming(request.operands).receive(lambda: None, memoryview(b""))
     results = [random.randbytes(codec.ID_BYTES) for _ in plan.outputs]
     send = [position for position in range(len(results)) if random.random() < 0.5]
@@ -106,7 +106,16 @@ def _flushes(random, rpc, header):
     kept = [codec.HostTensor(spec, kept_as=name) for spec, name in zip(plan.outputs, results, strict=True)]
     for message, tensors in ((first, inputs), (second, again), (third, kept)):
         codec.write_inline([message.inputs.add() for _ in tensors], tensors)
-    return [message.SerializeToString() for message in (first, second, third)]
+    second.flush.remember_as = random.randbytes(codec.ID_BYTES)
+    ids = [tensor.kept_as for tensor in again if tensor.kept_as] + results
+    repeat = FLUSH.request(repeat={"of": second.flush.remember_as, "frames": frames.split(ids)[0]})
+    for position, tensor in enumerate(second.inputs):
+        if tensor.HasField("scalar"):
+            repeat.repeat.changed.append(position)
+            repeat.repeat.numbers.append(tensor.scalar)
+    # A repeat would miss what the call before it has donated.
+    calls = (first, second, third) if second.flush.donated else (first, second, repeat, third)
+    return [message.SerializeToString() for message in calls]
 
 
 def mutate(data, max_size, seed, mutate_bytes):

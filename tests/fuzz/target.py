@@ -66,13 +66,14 @@ def serve(data):
     """Raises only for a bug."""
     rpc, messages = unpack(data)
     plans = Plans()
+    headers = Headers(plans, 0)
     stream = Stream(iter(messages), _Caller(), 1)
     calls, outcome = Calls(_device, _memory, _workers, plans, _metrics), "answered"
     try:
         while (message := stream.next_message()) is not None:
             planned = None
-            planned = Headers(plans, 0).read(rpc, framing.split(message)[1], b"")
-            _check_reply(planned.request, list(calls.serve(rpc, message, stream, b"", last=False)))
+            planned, _ = headers.read(rpc, framing.split(message)[1], b"")
+            _check_reply(planned, list(calls.serve(rpc, message, stream, b"", last=False)))
             stream.end_call()
             outcome = "answered from the store" if planned.stored else outcome
     except _REFUSALS as error:
@@ -91,12 +92,12 @@ def _refusal(error):
     )
 
 
-def _check_reply(request, replies):
+def _check_reply(planned, replies):
     messages = (message for message in replies if message != GO_AHEAD)
-    send = tuple(request.flush.send) if request.flush else None
+    send = planned.flush.send if planned.flush else None
     try:
         chunk, header = framing.split(next(messages))
-        answer = read_reply(header, request.plan.outputs, send)
+        answer = read_reply(header, planned.plan.outputs, send)
         codec.Incoming(answer.results).receive(lambda: next(messages, None), chunk)
     except InvalidArgument as error:
         raise AssertionError("the reply would not pass the client's gate") from error

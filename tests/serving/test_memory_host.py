@@ -32,7 +32,7 @@ def test_the_tightest_control_group_sets_the_memory(tmp_path, name):
 
 
 def host_bytes(name, header):
-    return Headers(Plans(), 0).read(RPCS[name], header.SerializeToString(), b"").needs.host
+    return Headers(Plans(), 0).read(RPCS[name], header.SerializeToString(), b"")[0].needs.host
 
 
 def test_the_row_offsets_of_an_empty_matrix_are_charged():

@@ -151,9 +151,16 @@ class Announced:
         self.nbytes = 0
         # For each buffer: its inline data or None if it is streamed, its shape and type, and whether it is the values.
         self.buffers: list[tuple[bytes | None, Shape, DType, bool]] = []
+        self.number: Number | None = None
         try:
+            if message.HasField("scalar"):
+                self.number = read_number(message.scalar)
+                dtype = dtypes.of_number(self.number)
+                number = np.array(self.number, dtype.storage).tobytes()
+                self.outline = Outline(Spec(dtype, (), Layout.SCALAR), number=number)
+                return
             self.outline = _read_outline(message)
-            if not (self.outline.number or self.outline.kept_as):
+            if not self.outline.kept_as:
                 self._read_buffers(getattr(message, self.outline.spec.layout.name.lower()))
         except (InvalidArgument, LimitExceeded) as error:
             raise type(error)(f"{name}: {error}") from None
@@ -168,20 +175,23 @@ class Announced:
             self.buffers.append((None if streamed else data, shape, dtype, name == "values"))
 
 
+def announced_number(message: tensor_pb2.Tensor) -> Announced | None:
+    """A shortcut for a plain number, since an optimizer's step repeats the same few for each parameter."""
+    if not message.HasField("scalar"):
+        return None
+    scalar = message.scalar.SerializeToString()
+    # Unknown fields can make it any length.
+    return _announced_number(scalar) if len(scalar) <= _NUMBER_BYTES else None
+
+
 @lru_cache(1024)
-def _number_outline(scalar: bytes) -> Outline:
-    """An optimizer's step repeats the same few numbers for each parameter."""
-    number = read_number(tensor_pb2.Scalar.FromString(scalar))
-    dtype = dtypes.of_number(number)
-    return Outline(Spec(dtype, (), Layout.SCALAR), number=np.array(number, dtype.storage).tobytes())
+def _announced_number(scalar: bytes) -> Announced | None:
+    message = tensor_pb2.Tensor(scalar=tensor_pb2.Scalar.FromString(scalar))
+    return Announced("a number", message) if message.scalar.WhichOneof("value") else None
 
 
 def _read_outline(message: tensor_pb2.Tensor) -> Outline:
     kind = message.WhichOneof("form")
-    if kind == "scalar":
-        scalar = message.scalar.SerializeToString()
-        # Unknown fields can make it any length.
-        return (_number_outline if len(scalar) <= _NUMBER_BYTES else _number_outline.__wrapped__)(scalar)
     if kind not in ("dense", "coo", "csr"):
         raise InvalidArgument(f"its form is {kind or 'unset'}; expected dense, coo, csr or scalar")
     form = getattr(message, kind)

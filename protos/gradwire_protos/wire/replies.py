@@ -28,10 +28,10 @@ def write_reply(
     *,
     last: bool,
     packed: bool,
-    others: Reply | None = None,
+    others: bytes = b"",
     short_chunks: bool = False,
 ) -> Iterator[bytes]:
-    """`others` has any further fields of the header. A `packed` header shares a message with the first chunk."""
+    """`others` is a Reply with any further fields. A `packed` header shares a message with the first chunk."""
     if packed:
         outlines, streamed, nbytes = codec.take_apart(results)
         header = _packed_header(outlines, declined, last)
@@ -39,9 +39,8 @@ def write_reply(
         reply = Reply(declined=declined, last=last)
         streamed = codec.write_inline([reply.results.add() for _ in results], results)
         header, nbytes = reply.SerializeToString(), sum([array.nbytes for array in streamed])
-    if others is not None:
-        # Protobuf merges two messages that are written one after the other.
-        header += others.SerializeToString()
+    # Protobuf merges two messages that are written one after the other.
+    header += others
     if not packed or not header:
         yield header
         header = b""

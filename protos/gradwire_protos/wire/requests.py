@@ -5,23 +5,35 @@ from typing import Any, NamedTuple, Protocol
 
 from gradwire_protos import limits
 from gradwire_protos.errors import InvalidArgument, ProgramMiss
+from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.planning import Plan, has_gradient, plan
 from gradwire_protos.ir.program import Apply, Program, gradient_of, program_of, read_by_forward, saved_outputs
 from gradwire_protos.ir.spec import Spec
 from gradwire_protos.v1 import ops_pb2, program_pb2, tensor_pb2
-from gradwire_protos.wire import arguments, codec, framing, programs
+from gradwire_protos.wire import arguments, codec, frames, framing, programs
 from gradwire_protos.wire.rpcs import FLUSH, Rpc
+
+
+class Bindings(NamedTuple):
+    """All that may differ between a call and its repeats."""
+
+    call: ops_pb2.Call
+    # A first chunk that was not at the front of the message, where `framing.split` would have taken it.
+    chunk: bytes
+    # Those of the operands that have one, then those of a Flush's kept outputs, then those that it releases.
+    ids: list[bytes]
+    # For each operand, its number or None.
+    numbers: list[Number | None]
+    other_live_bytes: int = 0
+    # For Reply.program_hash.
+    program_hash: bytes = b""
 
 
 class Request(NamedTuple):
     plan: Plan
     operands: list[codec.Announced]
-    call: ops_pb2.Call
-    # A first chunk that was not at the front of the message, where `framing.split` would have taken it.
-    chunk: bytes
-    # For Reply.program_hash.
-    program_hash: bytes = b""
-    flush: program_pb2.Flush | None = None
+    flush: program_pb2.Flush | None
+    bindings: Bindings
 
 
 class RememberedPrograms(Protocol):
@@ -38,21 +50,27 @@ class UnknownProgram(ProgramMiss):
         self.operands = operands
 
 
-def read_request(
-    rpc: Rpc,
-    header: bytes,
-    remembered: RememberedPrograms | None = None,
-    planner: Callable[[Program, tuple[Spec, ...]], Plan] = plan,
-) -> Request:
+def parse_header(rpc: Rpc, header: bytes) -> Any:
+    """A message for `read_repeat` if it has a `repeat`, and otherwise for `read_request`."""
     message = framing.parse(rpc.request, header)
     if not message.call.timeout_seconds >= 0:
         raise InvalidArgument(f"timeout_seconds is {message.call.timeout_seconds}; expected 0 or more")
     if message.call.HasField("backward") != rpc.is_backward:
         raise InvalidArgument(f"{rpc.name} {'needs' if rpc.is_backward else 'does not take'} call.backward")
+    if rpc.op is None and message.HasField("flush") + message.HasField("repeat") != (rpc is FLUSH):
+        wrong = "needs flush or repeat, and not both" if rpc is FLUSH else "does not take flush or repeat"
+        raise InvalidArgument(f"{rpc.name} {wrong}")
+    return message
+
+
+def read_request(
+    rpc: Rpc,
+    message: Any,
+    remembered: RememberedPrograms | None = None,
+    planner: Callable[[Program, tuple[Spec, ...]], Plan] = plan,
+) -> Request:
     program_hash = b""
     if rpc.op is None:
-        if message.HasField("flush") != (rpc is FLUSH):
-            raise InvalidArgument(f"{rpc.name} {'needs' if rpc is FLUSH else 'does not take'} flush")
         operands = _announce("inputs", message.inputs)
         program, program_hash = _read_program(rpc, message, operands, remembered)
     else:
@@ -67,13 +85,46 @@ def read_request(
         operands += _announce("saved", backward.saved) + _announce("cotangents", backward.cotangents)
     checked = planner(program, tuple([operand.outline.spec for operand in operands]))
     _check_present(program, operands)
-    flush = _checked_flush(message.flush, program, operands) if rpc is FLUSH else None
-    return Request(checked, operands, message.call, message.chunk, program_hash, flush)
+    ids, flush, other_live_bytes = ids_of(operands), None, 0
+    if rpc is FLUSH:
+        flush = _checked_flush(message.flush, program, operands)
+        ids += [*filter(None, flush.keep_as), *flush.release]
+        other_live_bytes = flush.other_live_bytes
+    numbers = [operand.number for operand in operands]
+    bindings = Bindings(message.call, message.chunk, ids, numbers, other_live_bytes, program_hash)
+    return Request(checked, operands, flush, bindings)
+
+
+def ids_of(operands: Sequence[codec.Announced]) -> list[bytes]:
+    return [each for operand in operands if (each := operand.outline.kept_as or operand.outline.keep_as)]
+
+
+def read_repeat(message: program_pb2.ProgramRequest, wiring: frames.Wiring, earlier: list[Number | None]) -> Bindings:
+    """`wiring` and `earlier` are the ids and the numbers of the call that it repeats."""
+    repeat = message.repeat
+    if message.inputs or message.HasField("program"):
+        raise InvalidArgument("a repeat takes no inputs and no program")
+    if len(repeat.frames) != (expected := frames.FRAME_BYTES * (max(wiring.frames, default=-1) + 1)):
+        raise InvalidArgument(f"repeat.frames has {len(repeat.frames)} bytes; expected {expected}")
+    if len(repeat.changed) != len(repeat.numbers):
+        raise InvalidArgument(f"repeat.changed has {len(repeat.changed)} positions for {len(repeat.numbers)} numbers")
+    numbers = earlier.copy()
+    for position, number in zip(repeat.changed, map(codec.read_number, repeat.numbers), strict=True):
+        if position >= len(earlier) or earlier[position] is None:
+            raise InvalidArgument(f"repeat.changed has {position}, which is not the position of a number")
+        if type(number) is not type(earlier[position]):
+            found, wanted = type(number).__name__, type(earlier[position]).__name__
+            raise InvalidArgument(f"the number for inputs[{position}] is of kind {found}; expected {wanted}")
+        numbers[position] = number
+    return Bindings(message.call, message.chunk, frames.join(repeat.frames, wiring), numbers, repeat.other_live_bytes)
 
 
 def _announce(name: str, tensors: Sequence[tensor_pb2.Tensor]) -> list[codec.Announced]:
     programs.check_count(f"the number of {name}", len(tensors), limits.MAX_OPERANDS)
-    return [codec.Announced(f"{name}[{position}]", tensor) for position, tensor in enumerate(tensors)]
+    return [
+        codec.announced_number(tensor) or codec.Announced(f"{name}[{position}]", tensor)
+        for position, tensor in enumerate(tensors)
+    ]
 
 
 def _read_program(
@@ -129,4 +180,11 @@ def _checked_flush(
         raise InvalidArgument(f"flush.send must be rising positions among the {count} outputs")
     if any(position >= len(operands) or not operands[position].outline.kept_as for position in flush.donated):
         raise InvalidArgument("flush.donated must be positions of inputs that have kept_as")
+    if any(len(each) != codec.ID_BYTES for each in flush.release):
+        raise InvalidArgument(f"flush.release must have {codec.ID_BYTES} bytes for each id")
+    if flush.remember_as:
+        if len(flush.remember_as) != codec.ID_BYTES:
+            raise InvalidArgument(f"flush.remember_as has {len(flush.remember_as)} bytes; expected {codec.ID_BYTES}")
+        if inline := [operand.name for operand in operands for data, *_ in operand.buffers if data]:
+            raise InvalidArgument(f"{inline[0]} has inline data, but with flush.remember_as it must be streamed")
     return flush

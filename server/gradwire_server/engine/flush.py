@@ -1,6 +1,6 @@
 """Runs a program whose outputs stay on the server, and in which an error in the data fails only what depends on it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -21,9 +21,8 @@ class FlushOutputs(NamedTuple):
     failures: list[tuple[Error, list[int]]]
 
 
-def run(
-    routine: Routine, inputs: list[Any], keep_as: Sequence[bytes], budget: Budget, device: torch.device
-) -> FlushOutputs:
+def run(routine: Routine, inputs: list[Any], kept: Iterable[int], budget: Budget, device: torch.device) -> FlushOutputs:
+    """`kept` are the positions of the outputs that will be stored."""
     errors: list[Error] = []
     outputs = executor.execute(routine, inputs, budget, device, errors)
     # The list has grown to hold every value, and must not keep an output alive beside its copy.
@@ -32,9 +31,11 @@ def run(
     for _, failed in failures:
         for position in failed:
             outputs[position] = None
-    for position, entry_id in enumerate(keep_as):
-        if entry_id and outputs[position] is not None:
-            outputs[position] = map_values(outputs[position], _as_if_uploaded)
+    for position in kept:
+        if type(output := outputs[position]) is Tensor:
+            outputs[position] = _as_if_uploaded(output)
+        elif output is not None:
+            outputs[position] = map_values(output, _as_if_uploaded)
     return FlushOutputs(outputs, failures)
 
 

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gradwire_protos.ir.spec import Spec
@@ -13,17 +13,19 @@ from gradwire_server.sparse.tensor import Value
 # What an entry costs besides its data, so that empty tensors cannot pile up without bound.
 ENTRY_BYTES = 2 << 10
 
+# A call's stored operand: its position, where its id is in a list of ids, and its spec.
+Wanted = tuple[int, int, Spec]
+
 
 @dataclass(eq=False, slots=True)
 class Entry:
-    owner: bytes
     id: bytes
     spec: Spec
     value: Value
-    nbytes: int = 0
+    nbytes: int
     used_at: float = 0.0
-    # The calls that use it now. Their reservations cover it, and it cannot be evicted.
-    borrowers: int = 0
+    # The calls that use it now, at first the one that made it. Their reservations cover it, and it cannot be evicted.
+    borrowers: int = 1
 
 
 def size_of(value: Value) -> int:
@@ -33,7 +35,7 @@ def size_of(value: Value) -> int:
 class Store:
     """Evicts the least recently used first, but never for one owner what lies within another's equal share.
 
-    An id counts only for the owner that stored it.
+    An id counts only for the owner that stored it. A step has hundreds of values, so each method takes all of a call's.
     """
 
     def __init__(self, limit: int, idle_seconds: float, owners: int) -> None:
@@ -41,7 +43,7 @@ class Store:
         self._share = limit // max(owners, 1)
         self._idle_seconds = idle_seconds
         self._lock = threading.Lock()
-        self._entries: dict[tuple[bytes, bytes], Entry] = {}
+        self._entries: defaultdict[bytes, dict[bytes, Entry]] = defaultdict(dict)
         # Each owner's entries that no call uses, oldest first.
         self._evictable: defaultdict[bytes, OrderedDict[bytes, Entry]] = defaultdict(OrderedDict)
         self._bytes_of: Counter[bytes] = Counter()
@@ -51,62 +53,80 @@ class Store:
     def evictable_bytes(self) -> int:
         return self._bytes - self._borrowed_bytes
 
-    def holds(self, owner: bytes, entry_id: bytes, spec: Spec) -> bool:
-        entry = self._entries.get((owner, entry_id))
-        return entry is not None and entry.spec == spec
-
-    def borrow(self, owner: bytes, entry_id: bytes, spec: Spec) -> Entry | None:
+    def missing(self, owner: bytes, wanted: Sequence[Wanted], ids: Sequence[bytes]) -> list[int]:
         with self._lock:
-            entry = self._entries.get((owner, entry_id))
-            if entry is None or entry.spec != spec:
-                return None
-            if not entry.borrowers:
-                del self._evictable[owner][entry_id]
-                self._borrowed_bytes += entry.nbytes
-            entry.borrowers += 1
-            return entry
+            find = self._entries[owner].get
+            return [position for position, at, spec in wanted if not (entry := find(ids[at])) or entry.spec != spec]
 
-    def add(self, owner: bytes, entry_id: bytes, spec: Spec, value: Value, nbytes: int) -> Entry:
-        """Stores a value, as one that the caller has borrowed."""
-        derived.keep(value)
-        entry = Entry(owner, entry_id, spec, value, borrowers=1)
+    def borrow(self, owner: bytes, wanted: Sequence[Wanted], ids: Sequence[bytes]) -> dict[int, Entry]:
+        """Those that it holds, by position."""
+        found, nbytes = {}, 0
         with self._lock:
-            self._remove(owner, entry_id)
-            self._entries[owner, entry_id] = entry
-            self._resize(entry, nbytes)
-        return entry
+            entries, evictable = self._entries[owner], self._evictable[owner]
+            for position, at, spec in wanted:
+                if (entry := entries.get(ids[at])) and entry.spec == spec:
+                    if not entry.borrowers:
+                        del evictable[entry.id]
+                        nbytes += entry.nbytes
+                    entry.borrowers += 1
+                    found[position] = entry
+            self._borrowed_bytes += nbytes
+        return found
 
-    def resize(self, entry: Entry, nbytes: int) -> None:
+    def add(self, owner: bytes, added: Sequence[Entry]) -> None:
+        """Stores new entries, as ones that the caller has borrowed."""
+        nbytes = 0
+        for entry in added:
+            derived.keep(entry.value)
+            nbytes += entry.nbytes
         with self._lock:
-            if self._entries.get((entry.owner, entry.id)) is entry:
-                self._resize(entry, nbytes)
+            self._count(owner, nbytes, nbytes)
+            entries = self._entries[owner]
+            for entry in added:
+                if entry.id in entries:
+                    self._remove(owner, [entry.id])
+                entries[entry.id] = entry
 
-    def _resize(self, entry: Entry, nbytes: int) -> None:
-        change, entry.nbytes = nbytes - entry.nbytes, nbytes
-        self._bytes += change
-        self._bytes_of[entry.owner] += change
-        self._borrowed_bytes += change if entry.borrowers else 0
-
-    def give_back(self, owner: bytes, entries: Iterable[Entry]) -> None:
-        now = time.monotonic()
+    def resize(self, owner: bytes, entry: Entry, nbytes: int) -> None:
+        """For a borrowed entry."""
         with self._lock:
-            for entry in entries:
+            if self._entries[owner].get(entry.id) is entry:
+                self._count(owner, nbytes - entry.nbytes, nbytes - entry.nbytes)
+            entry.nbytes = nbytes
+
+    def _count(self, owner: bytes, nbytes: int, borrowed: int) -> None:
+        self._bytes += nbytes
+        self._bytes_of[owner] += nbytes
+        self._borrowed_bytes += borrowed
+
+    def give_back(self, owner: bytes, borrowed: Iterable[Entry]) -> None:
+        now, nbytes = time.monotonic(), 0
+        with self._lock:
+            entries, evictable = self._entries[owner], self._evictable[owner]
+            for entry in borrowed:
                 entry.borrowers -= 1
-                if not entry.borrowers and self._entries.get((owner, entry.id)) is entry:
+                if not entry.borrowers and entries.get(entry.id) is entry:
                     entry.used_at = now
-                    self._evictable[owner][entry.id] = entry
-                    self._borrowed_bytes -= entry.nbytes
+                    evictable[entry.id] = entry
+                    nbytes += entry.nbytes
+            self._borrowed_bytes -= nbytes
             self._evict(self.limit - self._borrowed_bytes, owner)
 
     def release(self, owner: bytes, entry_ids: Iterable[bytes]) -> None:
         with self._lock:
-            for entry_id in entry_ids:
-                self._remove(owner, entry_id)
+            self._remove(owner, entry_ids)
 
-    def _remove(self, owner: bytes, entry_id: bytes) -> None:
-        if entry := self._entries.pop((owner, entry_id), None):
-            self._resize(entry, 0)
-            self._evictable[owner].pop(entry_id, None)
+    def _remove(self, owner: bytes, entry_ids: Iterable[bytes]) -> None:
+        entries, evictable = self._entries[owner], self._evictable[owner]
+        nbytes = borrowed = 0
+        for entry_id in entry_ids:
+            if entry := entries.pop(entry_id, None):
+                nbytes += entry.nbytes
+                if entry.borrowers:
+                    borrowed += entry.nbytes
+                else:
+                    del evictable[entry_id]
+        self._count(owner, -nbytes, -borrowed)
 
     def protected_from(self, owner: bytes) -> int:
         """The bytes of other owners that this one cannot push out."""
@@ -122,22 +142,23 @@ class Store:
 
     def _evict(self, nbytes: int, owner: bytes) -> None:
         while self.evictable_bytes > max(nbytes, 0):
-            oldest = [next(iter(entries.values())) for entries in self._evictable.values() if entries]
+            oldest = {other: next(iter(entries.values())) for other, entries in self._evictable.items() if entries}
             # An entry within its owner's share goes only when memory is short regardless.
-            victim = min(oldest, key=lambda entry: (self._is_protected(entry, owner), entry.used_at))
-            self._remove(victim.owner, victim.id)
+            _, _, victim = min((self._is_protected(other, owner), x.used_at, other) for other, x in oldest.items())
+            self._remove(victim, [oldest[victim].id])
 
-    def _is_protected(self, entry: Entry, from_owner: bytes) -> bool:
-        return entry.owner != from_owner and self._bytes_of[entry.owner] <= self._share
+    def _is_protected(self, owner: bytes, from_owner: bytes) -> bool:
+        return owner != from_owner and self._bytes_of[owner] <= self._share
 
     def expire(self) -> None:
         cutoff = time.monotonic() - self._idle_seconds
         with self._lock:
             for owner, entries in self._evictable.items():
                 while entries and (oldest := next(iter(entries.values()))).used_at < cutoff:
-                    self._remove(owner, oldest.id)
+                    self._remove(owner, [oldest.id])
 
     def usage(self) -> tuple[int, int]:
         """Bytes and entries."""
         self.expire()
-        return self._bytes, len(self._entries)
+        with self._lock:
+            return self._bytes, sum(map(len, self._entries.values()))

@@ -9,7 +9,7 @@ import torch
 from gradwire_protos.errors import InvalidArgument, LimitExceeded
 from gradwire_protos.wire import codec, framing
 from gradwire_protos.wire.replies import GO_AHEAD, write_reply
-from gradwire_protos.wire.requests import UnknownProgram
+from gradwire_protos.wire.requests import Bindings, UnknownProgram, ids_of
 from gradwire_protos.wire.rpcs import Rpc
 from gradwire_server import devices
 from gradwire_server.cuda_streams import CudaStreams
@@ -19,9 +19,10 @@ from gradwire_server.memory import heap
 from gradwire_server.memory.ledger import Memory, Reservation
 from gradwire_server.out_of_memory import is_out_of_memory
 from gradwire_server.serving import computing
-from gradwire_server.serving.headers import Headers, PlannedRequest
+from gradwire_server.serving.headers import Headers
 from gradwire_server.serving.leases import Lease, check_held
 from gradwire_server.serving.metrics import CallStats, Metrics
+from gradwire_server.serving.planned import PlannedRequest, slots_of
 from gradwire_server.serving.streams import Stream
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ T = TypeVar("T")
 class _Admitted(NamedTuple):
     rpc: Rpc
     planned: PlannedRequest
+    bindings: Bindings
     first_chunk: memoryview
     owner: bytes
     reservation: Reservation
@@ -54,31 +56,32 @@ class Calls:
         if chunk and not header:
             raise InvalidArgument("expected the header of a call, but got a chunk of data")
         try:
-            planned = self._headers.read(rpc, header, owner)
+            planned, bindings = self._headers.read(rpc, header, owner)
         except UnknownProgram as unknown:
-            check_held(self._store, owner, unknown.operands)
+            operands = unknown.operands
+            check_held(self._store, owner, operands, slots_of(operands)[0], ids_of(operands))
             raise
-        request = planned.request
-        stream.begin_call(request.call.timeout_seconds, heartbeats=request.call.heartbeats)
-        if request.call.release:
-            self._store.release(owner, request.call.release)
+        options, ids = bindings.call, bindings.ids
+        stream.begin_call(options.timeout_seconds, heartbeats=options.heartbeats)
+        if released := [*options.release, *(ids[planned.flush.first_released :] if planned.flush else ())]:
+            self._store.release(owner, released)
         # A waiting call holds no entry, but a miss is refused before the wait.
         if planned.stored:
-            check_held(self._store, owner, request.operands)
+            check_held(self._store, owner, planned.operands, planned.stored, ids)
         # The header exists as bytes and as a message, and gRPC takes a window of chunks without being asked.
-        announced = 0 if request.call.ask_first else planned.upload_bytes
+        announced = 0 if options.ask_first else planned.upload_bytes
         buffered = len(message) + len(header) + min(max(announced - len(chunk), 0), self._memory.window)
         reservation = Reservation(self._memory, owner, stream.check, self._workers.note_starved)
         lease = Lease(self._store, owner)
         try:
-            reservation.admit(planned.needs, buffered, request.flush.other_live_bytes if request.flush else 0)
+            reservation.admit(planned.needs, buffered, bindings.other_live_bytes)
             if planned.stored:
-                lease.borrow(request.operands, planned.stored)
-            if request.flush:
-                computing.check_live_values_fit(planned, request.flush, lease)
+                lease.borrow(planned.operands, planned.stored, ids)
+            if planned.flush:
+                computing.check_live_values_fit(planned.flush, bindings.other_live_bytes, lease)
             reservation.make_room()
-            chunk = memoryview(request.chunk) if request.chunk else chunk
-            call = _Admitted(rpc, planned, chunk, owner, reservation, lease, arrived)
+            chunk = memoryview(bindings.chunk) if bindings.chunk else chunk
+            call = _Admitted(rpc, planned, bindings, chunk, owner, reservation, lease, arrived)
             # The tensors belong to the inner frame, so they are gone before their room is given up.
             yield from self._answer(call, stream, last)
         finally:
@@ -87,14 +90,14 @@ class Calls:
             reservation.release()
 
     def _answer(self, call: _Admitted, stream: Stream, last: bool) -> Iterator[bytes]:
-        rpc, planned, chunk, owner, reservation, lease, arrived = call
-        request = planned.request
+        rpc, planned, bindings, chunk, owner, reservation, lease, arrived = call
+        options = bindings.call
         admitted = time.perf_counter()
 
         stream.expect_progress()
-        if request.call.ask_first:
+        if options.ask_first:
             yield from stream.send(GO_AHEAD)
-        announced = [request.operands[position] for position in planned.uploaded]
+        announced = [planned.operands[position] for position in planned.uploaded]
         incoming = self._with_room(lambda: codec.Incoming(announced, computing.aligned_array), owner)
         filler = framing.Filler(incoming.streamed, chunk)
         while not filler.is_full:
@@ -106,9 +109,11 @@ class Calls:
 
         def compute() -> tuple[float, computing.CallResults]:
             # A first attempt may have overwritten donated operands.
-            attempts = 1 if request.flush and request.flush.donated else 2
+            attempts = 1 if planned.flush and planned.flush.donated else 2
             return time.perf_counter(), self._with_room(
-                lambda: computing.compute(planned, uploads, lease, reservation, self._device, self._cuda_streams),
+                lambda: computing.compute(
+                    planned, bindings, uploads, lease, reservation, self._device, self._cuda_streams
+                ),
                 owner,
                 attempts,
             )
@@ -119,7 +124,7 @@ class Calls:
         computed = time.perf_counter()
 
         stream.expect_progress()
-        packed, short = request.call.packed_reply, request.call.short_chunks
+        packed, short = options.packed_reply, options.short_chunks
         try:
             for message in write_reply(results, declined, last=last, packed=packed, others=others, short_chunks=short):
                 yield from stream.send(reservation.moved(message))

@@ -12,18 +12,18 @@ from gradwire_protos.errors import Error
 from gradwire_protos.ir.dtypes import DType
 from gradwire_protos.ir.indices import Array
 from gradwire_protos.ir.spec import Shape
-from gradwire_protos.v1.program_pb2 import Flush
 from gradwire_protos.v1.service_pb2 import Failure, Reply
 from gradwire_protos.wire import codec
 from gradwire_protos.wire.failures import facts_of
+from gradwire_protos.wire.requests import Bindings
 from gradwire_server import cuda_streams, derived
 from gradwire_server.cuda_streams import CudaStreams
 from gradwire_server.engine import executor, flush, transfer
 from gradwire_server.kernels.registry import Budget
-from gradwire_server.memory.store import ENTRY_BYTES, size_of
-from gradwire_server.serving.headers import PlannedRequest
+from gradwire_server.memory.store import Entry, size_of
 from gradwire_server.serving.leases import Lease
-from gradwire_server.sparse.tensor import Sparse, Value, detached
+from gradwire_server.serving.planned import PlannedFlush, PlannedRequest
+from gradwire_server.sparse.tensor import Sparse, detached
 
 # What torch's allocator gives. MKL rounds differently at other alignments, and a replay must give the same bits.
 _ALIGNMENT = 64
@@ -36,8 +36,8 @@ _SHORT_MESSAGE_BYTES = 200
 class CallResults(NamedTuple):
     results: list[codec.HostTensor]
     declined: tuple[int, ...] = ()
-    # Any further fields of the reply.
-    others: Reply | None = None
+    # A Reply with any further fields.
+    others: bytes = b""
 
 
 def aligned_array(shape: Shape, dtype: DType) -> Array:
@@ -51,103 +51,97 @@ def shortened(error: Error, nbytes: int) -> str:
 
 
 def _load(
-    planned: PlannedRequest, uploads: Sequence[codec.HostTensor], lease: Lease, device: torch.device
+    planned: PlannedRequest, bindings: Bindings, uploads: Sequence[codec.HostTensor], lease: Lease, device: torch.device
 ) -> list[Any]:
-    operands = planned.request.operands
-    inputs: list[Any] = [None] * len(operands)
+    inputs: list[Any] = bindings.numbers.copy()
     for position, upload in zip(planned.uploaded, uploads, strict=True):
         inputs[position] = transfer.load(upload, device)
-    for position in planned.numbers:
-        outline = operands[position].outline
-        inputs[position] = np.frombuffer(outline.number, outline.spec.dtype.storage).item()
+    is_passing = cuda_streams.is_passing()
     for position, entry in lease.borrowed.items():
-        inputs[position] = detached(entry.value) if cuda_streams.is_passing() else entry.value
+        inputs[position] = detached(entry.value) if is_passing else entry.value
     return inputs
 
 
-def check_live_values_fit(planned: PlannedRequest, options: Flush, lease: Lease) -> None:
+def check_live_values_fit(options: PlannedFlush, other_live_bytes: int, lease: Lease) -> None:
     """Refuses a Flush before it has moved any data, going by the least that its values can take."""
-    plan, operands = planned.request.plan, planned.request.operands
-    kept = [
-        spec for spec, entry_id in zip(plan.outputs, options.keep_as, strict=True) if entry_id and not spec.is_sparse
-    ]
-    kept += [plan.inputs[position] for position in planned.uploaded if operands[position].outline.keep_as]
-    added = sum([prod(spec.values_shape) * spec.dtype.itemsize + ENTRY_BYTES for spec in kept])
-    donated = set(options.donated)
+    donated = options.donated
     staying = {entry for position, entry in lease.borrowed.items() if position not in donated}
-    lease.check_fits(options.other_live_bytes + added + sum([entry.nbytes for entry in staying]))
+    lease.check_fits(other_live_bytes + options.added_bytes + sum([entry.nbytes for entry in staying]))
 
 
 def compute(
     planned: PlannedRequest,
+    bindings: Bindings,
     uploads: Sequence[codec.HostTensor],
     lease: Lease,
     budget: Budget,
     device: torch.device,
     streams: CudaStreams | None,
 ) -> CallResults:
+    run = _flush if planned.flush else _call
+
+    def load_and_run() -> CallResults:
+        return run(planned, bindings, _load(planned, bindings, uploads, lease, device), lease, budget, device)
+
     if streams is None:
-        return _compute(planned, uploads, lease, budget, device)
+        return load_and_run()
     with streams.for_call(is_short=planned.routine.is_short):
         if not cuda_streams.is_passing():
-            return _compute(planned, uploads, lease, budget, device)
+            return load_and_run()
         # The main stream could reuse the memory of a donated operand while this one still reads it.
         lease.hold_until_end()
-        results = _compute(planned, uploads, lease, budget, device)
+        results = load_and_run()
         streams.hand_over(derived.tensors_in(lease.added_values()))
         return results
 
 
-def _compute(
-    planned: PlannedRequest, uploads: Sequence[codec.HostTensor], lease: Lease, budget: Budget, device: torch.device
+def _call(
+    planned: PlannedRequest, bindings: Bindings, inputs: list[Any], lease: Lease, budget: Budget, device: torch.device
 ) -> CallResults:
-    inputs, plan = _load(planned, uploads, lease, device), planned.request.plan
-    if planned.request.flush:
-        return _flush(planned, planned.request.flush, inputs, lease, budget, device)
+    plan = planned.plan
     outputs = executor.execute(planned.routine, inputs.copy(), budget, device)
     results = [transfer.unload(x, spec, inputs, plan.inputs) for x, spec in zip(outputs, plan.outputs, strict=True)]
     # Sized after the work, so that an entry includes the forms that the kernels derived.
-    declined = []
-    for position, nbytes in lease.measure_again().items() if lease.borrowed else ():
-        if nbytes > lease.capacity():
-            lease.forget(position)
+    lease.measure_again()
+    declined = [position for position, entry in lease.borrowed.items() if entry.nbytes > lease.capacity()]
+    if declined:
+        lease.forget(declined)
+    for position, at, spec in planned.kept_uploads:
+        if (nbytes := size_of(inputs[position])) <= lease.capacity():
+            lease.keep([Entry(bindings.ids[at], spec, inputs[position], nbytes)])
+        else:
             declined.append(position)
-    for position, upload in zip(planned.uploaded, uploads, strict=True):
-        if upload.keep_as:
-            if (nbytes := size_of(inputs[position])) <= lease.capacity():
-                lease.keep(upload.keep_as, upload.spec, inputs[position], nbytes)
-            else:
-                declined.append(position)
-    program_hash = planned.request.program_hash
-    return CallResults(results, tuple(sorted(declined)), Reply(program_hash=program_hash) if program_hash else None)
+    return CallResults(results, tuple(sorted(declined)), _program_hash(bindings))
 
 
 def _flush(
-    planned: PlannedRequest, options: Flush, inputs: list[Any], lease: Lease, budget: Budget, device: torch.device
+    planned: PlannedRequest, bindings: Bindings, inputs: list[Any], lease: Lease, budget: Budget, device: torch.device
 ) -> CallResults:
-    plan, keep_as = planned.request.plan, list(options.keep_as)
-    outlines = [(position, planned.request.operands[position].outline) for position in planned.uploaded]
-    kept = [(outline.keep_as, outline.spec, inputs[position]) for position, outline in outlines if outline.keep_as]
-    for position in set(options.donated):
-        lease.forget(position)
-    outputs, failures = flush.run(planned.routine, inputs, keep_as, budget, device)
+    plan, options, ids = planned.plan, planned.flush, bindings.ids
+    assert options is not None
+    uploads = [(ids[at], spec, inputs[position]) for position, at, spec in planned.kept_uploads]
+    lease.forget(options.donated)
+    outputs, failures = flush.run(planned.routine, inputs, [slot[0] for slot in options.kept], budget, device)
 
-    counts = [len(value.pattern) if isinstance(value, Sparse) else 0 for value in outputs]
-    for entry_id, spec, value, count in zip(keep_as, plan.outputs, outputs, counts, strict=True):
-        if entry_id and value is not None:
-            kept.append((entry_id, spec._replace(nnz=count, listed=True) if spec.is_sparse else spec, value))
-    sent: list[tuple[Value | None, int]] = [(outputs[position], position) for position in options.send]
-    results = [transfer.unload(value, plan.outputs[i], (), ()) for value, i in sent if value is not None]
+    sent = [(outputs[position], plan.outputs[position]) for position in options.send]
+    results = [transfer.unload(value, spec, (), ()) for value, spec in sent if value is not None]
+    kept = [Entry(entry_id, spec, value, size_of(value)) for entry_id, spec, value in uploads]
+    for position, at, spec in options.kept:
+        if (value := outputs[position]) is not None:
+            counted = spec._replace(nnz=len(value.pattern), listed=True) if isinstance(value, Sparse) else spec
+            kept.append(Entry(ids[at], counted, value, size_of(value)))
+    lease.measure_again()
+    lease.check_fits(bindings.other_live_bytes + sum([entry.nbytes for entry in {*kept, *lease.borrowed.values()}]))
+    lease.keep(kept)
+    if (others := options.entry_counts) is None or failures:
+        listed = [_failure(*failure, is_in_full=i < _FAILURES_IN_FULL) for i, failure in enumerate(failures)]
+        counts = [len(value.pattern) if isinstance(value, Sparse) else 0 for value in outputs]
+        others = Reply(failures=listed, entry_counts=counts).SerializeToString()
+    return CallResults(results, (), others + _program_hash(bindings))
 
-    sizes = [size_of(value) for _, _, value in kept]
-    staying = {lease.borrowed[position]: nbytes for position, nbytes in lease.measure_again().items()}
-    lease.check_fits(options.other_live_bytes + sum(sizes) + sum(staying.values()))
-    for (entry_id, spec, value), nbytes in zip(kept, sizes, strict=True):
-        lease.keep(entry_id, spec, value, nbytes)
-    listed = [_failure(error, failed, is_in_full=i < _FAILURES_IN_FULL) for i, (error, failed) in enumerate(failures)]
-    return CallResults(
-        results, (), Reply(program_hash=planned.request.program_hash, failures=listed, entry_counts=counts)
-    )
+
+def _program_hash(bindings: Bindings) -> bytes:
+    return bindings.program_hash and Reply(program_hash=bindings.program_hash).SerializeToString()
 
 
 def _failure(error: Error, outputs: list[int], *, is_in_full: bool) -> Failure:

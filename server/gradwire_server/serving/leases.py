@@ -1,12 +1,12 @@
 """A call's dealings with the store: the entries that it reads, and those that it leaves behind."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gradwire_protos.errors import CacheMiss, LimitExceeded
-from gradwire_protos.ir.spec import Spec
 from gradwire_protos.sizes import format_size
 from gradwire_protos.wire.codec import Announced
 from gradwire_server.memory.store import Entry, Store, size_of
+from gradwire_server.serving.planned import Slot
 from gradwire_server.sparse.tensor import Value
 
 
@@ -14,9 +14,10 @@ def _miss(operands: Sequence[Announced], missing: list[int]) -> CacheMiss:
     return CacheMiss(f"the server does not hold {operands[missing[0]].name}; send its data", missing)
 
 
-def check_held(store: Store, owner: bytes, operands: Sequence[Announced]) -> None:
-    outlines = enumerate(operand.outline for operand in operands)
-    if missing := [i for i, each in outlines if each.kept_as and not store.holds(owner, each.kept_as, each.spec)]:
+def check_held(
+    store: Store, owner: bytes, operands: Sequence[Announced], slots: Sequence[Slot], ids: Sequence[bytes]
+) -> None:
+    if missing := store.missing(owner, slots, ids):
         raise _miss(operands, missing)
 
 
@@ -31,17 +32,14 @@ class Lease:
         self._added: list[Entry] = []
         self._held: list[Entry] = []
 
-    def borrow(self, operands: Sequence[Announced], positions: Sequence[int]) -> None:
-        for position in positions:
-            outline = operands[position].outline
-            if entry := self._store.borrow(self._owner, outline.kept_as, outline.spec):
-                self.borrowed[position] = entry
-        if len(self.borrowed) < len(positions):
-            raise _miss(operands, [position for position in positions if position not in self.borrowed])
+    def borrow(self, operands: Sequence[Announced], slots: Sequence[Slot], ids: Sequence[bytes]) -> None:
+        self.borrowed = self._store.borrow(self._owner, slots, ids)
+        if len(self.borrowed) < len(slots):
+            raise _miss(operands, [slot.position for slot in slots if slot.position not in self.borrowed])
 
-    def forget(self, position: int) -> None:
-        """Drops a borrowed entry from the store."""
-        self._store.release(self._owner, [self.borrowed.pop(position).id])
+    def forget(self, positions: Iterable[int]) -> None:
+        """Drops borrowed entries from the store."""
+        self._store.release(self._owner, [self.borrowed.pop(position).id for position in positions])
 
     def hold_until_end(self) -> None:
         """Keeps the memory of the borrowed entries, even of those that the store then forgets."""
@@ -61,16 +59,15 @@ class Lease:
                 f"{format_size(capacity)}{shared}; free some, or raise the server's --cache-limit"
             )
 
-    def keep(self, entry_id: bytes, spec: Spec, value: Value, nbytes: int) -> None:
-        self._added.append(self._store.add(self._owner, entry_id, spec, value, nbytes))
+    def keep(self, entries: list[Entry]) -> None:
+        self._store.add(self._owner, entries)
+        self._added += entries
 
-    def measure_again(self) -> dict[int, int]:
-        """The sizes of the borrowed entries, which grow as kernels derive other forms from them."""
-        sizes = {position: size_of(entry.value) for position, entry in self.borrowed.items()}
-        for position, entry in self.borrowed.items():
-            if sizes[position] != entry.nbytes:
-                self._store.resize(entry, sizes[position])
-        return sizes
+    def measure_again(self) -> None:
+        """The borrowed entries grow as kernels derive other forms from them."""
+        for entry in self.borrowed.values():
+            if (nbytes := size_of(entry.value)) != entry.nbytes:
+                self._store.resize(self._owner, entry, nbytes)
 
     def end(self) -> None:
         self._held = []
