@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from gradwire.graph.refs import Ref
@@ -14,9 +15,12 @@ from gradwire_protos.ir.program import Apply, Node, Program
 from gradwire_protos.ir.spec import Spec
 
 
-class Signature(NamedTuple):
-    """All that follows from a node and the specs of its operands."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Signature:
+    """All that follows from a node and the specs of its operands. Equal ones are nearly always one object."""
 
+    # Its `inputs` are empty until it is given a place in a program.
+    node: "Node | Block"
     results: tuple[Spec, ...]
     result_bytes: int
     # What it counts for against the limits on a program's nodes, inputs and outputs.
@@ -25,39 +29,58 @@ class Signature(NamedTuple):
     keeps_entries: bool
 
 
+class Block(NamedTuple):
+    """Ops that are recorded as one. Its values are numbered as a program's are."""
+
+    arity: int
+    signatures: tuple[Signature, ...]
+    # For each op, the numbers of its operands.
+    inputs: tuple[tuple[int, ...], ...]
+    outputs: tuple[int, ...]
+    # Without these, each op has the site of the block's record.
+    sites: tuple[Site, ...] = ()
+
+
 @dataclass(slots=True, eq=False)
 class Record:
-    # Its `inputs` are empty until it is given a place in a program.
-    node: Node
+    signature: Signature
     operands: Sequence[Value]
     results: Sequence[Value]
     site: Site
-    signature: Signature
+
+    @property
+    def node(self) -> Node:
+        """For a record that is no block."""
+        return self.signature.node  # type: ignore[return-value]
 
 
 @lru_cache(4096)
-def _signature(node: Node, *operands: Spec) -> Signature:
+def signature_of(node: Node, *operands: Spec) -> Signature:
+    """Raises if the op does not take these operands."""
     results = plan_step(node, operands).results
     keeps_entries = isinstance(node, Apply) and node.op.entries is not Entries.NEW and results[0].is_sparse
     # The spec of a sparse result only bounds its entries, and in a loop that bound soon says nothing.
     nbytes = sum(spec.values_bytes for spec in results if not spec.is_sparse)
-    return Signature(results, nbytes, max(node.length, len(results), len(operands) // 2), keeps_entries)
+    return Signature(node, results, nbytes, max(node.length, len(results), len(operands) // 2), keeps_entries)
 
 
-def new_record(node: Node, refs: Sequence[Ref], site: Site) -> Record:
-    """Raises if the op does not take these operands."""
+VALUE_OF = attrgetter("value")
+SPEC_OF = attrgetter("value.spec")
+
+
+def record_of(signature: Signature, refs: Sequence[Ref], site: Site) -> Record:
     # Every op comes this way, and up to Python 3.11 each comprehension would cost a call.
-    operands, specs, results = [], [], []
-    for ref in refs:
-        operands.append(ref.value)
-        specs.append(ref.value.spec)
-    signature = _signature(node, *specs)
+    operands, results = list(map(VALUE_OF, refs)), []
     for spec in signature.results:
         results.append(Value(spec, site))
     if signature.keeps_entries:
-        assert isinstance(node, Apply)
-        _pass_on_pattern(operands, results[0], node.op.entries)
-    return Record(node, operands, results, site, signature)
+        assert isinstance(signature.node, Apply)
+        _pass_on_pattern(operands, results[0], signature.node.op.entries)
+    return Record(signature, operands, results, site)
+
+
+def new_record(node: Node, refs: Sequence[Ref], site: Site) -> Record:
+    return record_of(signature_of(node, *map(SPEC_OF, refs)), refs, site)
 
 
 def _pass_on_pattern(operands: Sequence[Value], result: Value, entries: Entries) -> None:

@@ -109,6 +109,10 @@ class Graph(ABC):
     @abstractmethod
     def lift_number(self, number: Number) -> Any: ...
 
+    def number(self, number: Number) -> Ref:
+        ref: Ref = self.lift_number(number)._cell.ref
+        return ref
+
     @abstractmethod
     def apply(self, op: Op, arguments: Sequence[Any], given: Mapping[str, Any]) -> Any:
         """Records an op on any tensors and numbers. Gives its result, or a tuple if it has several."""
@@ -116,6 +120,10 @@ class Graph(ABC):
     @abstractmethod
     def record(self, node: Node, operands: Sequence[Ref], site: Site) -> list[Ref]:
         """Adds a node on this graph's own values, as it is."""
+
+    def repeat(self, signature: Any, operands: Sequence[Ref], site: Site) -> list[Ref]:
+        """As `record`, for a caller that has the node's `Signature` on these operands. Only a runtime takes a block."""
+        return self.record(signature.node, operands, site)
 
     @abstractmethod
     def revive(self, value: Value) -> Ref | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gradwire.graph import records
+from gradwire.graph import blocks, records
 from gradwire.graph.records import Record
 from gradwire.graph.values import Pending
 from gradwire.runtime import planning
@@ -46,6 +46,7 @@ class Cutter:
         return self._in_portions(request, segment) if self.is_stalled or self.suspects else [segment]
 
     def _in_portions(self, request: Request, segment: Segment) -> list[Segment]:
+        segment.records = blocks.expanded(segment.records)
         needed = planning.reachable_results(segment.records).keys() | planning.read_later((), self._backlog)
         live = records.needed_for(segment.records, needed)
         self.suspects.intersection_update(live)

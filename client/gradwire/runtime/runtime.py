@@ -10,10 +10,12 @@ from typing import Any
 from gradwire.containers import CONTAINER, SparseContainer
 from gradwire.graph import assembly, records, strides
 from gradwire.graph.recorder import Recorder
+from gradwire.graph.records import Signature
 from gradwire.graph.refs import Cell, Ref
 from gradwire.graph.sites import Site
 from gradwire.graph.symbolic import Symbolic
 from gradwire.graph.values import Pending, Stored, Value
+from gradwire.graph.watching import current_watcher
 from gradwire.local import dense, numpy_library, readers
 from gradwire.local.library import Home
 from gradwire.local.operand import NUMPY, Kind, Operand
@@ -98,19 +100,18 @@ class Runtime(Recorder):
         # A loop that uses the same local array at each turn sends it once for each flush.
         layout = operand.kind, strides.of_local(operand.values)
         key = (operand.spec, layout, *map(dense.fingerprint, (operand.values, *operand.index)))
-        found: Symbolic | None = self._backlog.snapshots.get(key)
+        watcher = current_watcher.get()
+        found: Symbolic | None = (watcher or self._backlog).snapshots.get(key)
         if found is None:
             found = self.wrap_local(self._snapshot(operand), operand, _as_numpy(operand.kind))
-            self._backlog.snapshots[key] = found
+            (watcher or self._backlog).snapshots[key] = found
         return found
 
+    def number(self, number: Number) -> Ref:
+        return Ref(Value.of(readers.number_operand(number)), self)
+
     def lift_number(self, number: Number) -> Symbolic:
-        key = repr(number)
-        found: Symbolic | None = self._backlog.snapshots.get(key)
-        if found is None:
-            value = Value.of(readers.number_operand(number))
-            found = self._backlog.snapshots[key] = self.stand_in._of(Cell(Ref(value, self)), NUMPY)
-        return found
+        return self.stand_in._of(Cell(self.number(number)), NUMPY)
 
     def _lift_pin(self, operand: Operand) -> Symbolic:
         handle = operand.handle
@@ -141,23 +142,31 @@ class Runtime(Recorder):
         return self.lift(argument)._copy()
 
     def record(self, node: Node, operands: Sequence[Ref], site: Site) -> list[Ref]:
-        record, backlog = records.new_record(node, operands, site), self._backlog
-        _, nbytes, weight, _ = record.signature
-        if backlog.weight + weight > MOST_VALUES or backlog.result_bytes >= MOST_RESULT_BYTES:
+        signature = records.signature_of(node, *map(records.SPEC_OF, operands))
+        if signature.weight > MOST_VALUES // 2:
             if node.name == "cat" and len(operands) > MOST_VALUES:
                 parts = [operands[at : at + MOST_VALUES] for at in range(0, len(operands), MOST_VALUES)]
                 return self.record(node, [self.record(node, part, site)[0] for part in parts], site)
             _check_size(node, len(operands))
+        return self.repeat(signature, operands, site)
+
+    def repeat(self, signature: Signature, operands: Sequence[Ref], site: Site) -> list[Ref]:
+        record, backlog = records.record_of(signature, operands, site), self._backlog
+        if backlog.weight + signature.weight > MOST_VALUES or backlog.result_bytes >= MOST_RESULT_BYTES:
             self._send_on()
         refs = []
         for result in record.results:
             refs.append(Ref(result, self))
         backlog.records.append(record)
-        backlog.weight += weight
-        backlog.result_bytes += nbytes
+        backlog.weight += signature.weight
+        backlog.result_bytes += signature.result_bytes
+        if watcher := current_watcher.get():
+            watcher.note_record(record, operands, self)
         return refs
 
     def revive(self, value: Value) -> Ref | None:
+        if (watcher := current_watcher.get()) and value not in watcher.made:
+            return None
         if found := value.ref():
             return found  # type: ignore[no-any-return]
         # The scheduler first marks a value as cut, and then looks for its ref. In this order, one sees the other.
@@ -165,6 +174,8 @@ class Runtime(Recorder):
         return ref if value.state is Pending.RECORDED else None
 
     def count_entries(self, ref: Ref) -> int:
+        if (watcher := current_watcher.get()) and not is_counted(ref.value.spec):
+            watcher.note_read([ref])
         if not is_counted(ref.value.latest_spec) or ref.value.error:
             self._await(self._submit(Request([ref])))
         return ref.value.latest_spec.nnz or 0
@@ -217,6 +228,8 @@ class Runtime(Recorder):
 
     def start_read(self, refs: Sequence[Ref], homes: Sequence[Home], *, waits: bool) -> Request:
         """Takes one round trip at most, and none for values of which the client has a copy."""
+        if watcher := current_watcher.get():
+            watcher.note_read(refs)
         libraries = {home.library for home in homes}
         request = Request(refs, libraries.pop().allocate if len(libraries) == 1 else codec.empty)
         request.copies = {value: found for value in request.values if (found := copy_as_result(value))}

@@ -17,7 +17,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from gradwire.calls.exchange import from_wire
-from gradwire.graph import records, sites
+from gradwire.graph import blocks, records, sites
 from gradwire.graph.values import Failed, InFlight, Pending, Value
 from gradwire.local.operand import Operand
 from gradwire.runtime import planning
@@ -146,6 +146,7 @@ class Scheduler:
     def _send_segment(self) -> bool:
         """Takes the first unsent segment a step further. False if it has to wait for a reply."""
         segment = self._unsent[0]
+        segment.records = blocks.expanded(segment.records)
         reachable = planning.reachable_results(segment.records)
         needed = reachable.keys() | self._read_later(1)
         flush = planning.plan(segment, needed)

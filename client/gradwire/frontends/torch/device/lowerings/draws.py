@@ -12,12 +12,17 @@ from gradwire.frontends.torch.device.lowerings.table import Ints, Operand, cast,
 from gradwire.frontends.torch.device.recording import make, run, run_all
 from gradwire.frontends.torch.device.tensor import laid_out, strides_like
 from gradwire.frontends.torch.torch_dense import dtype_of
+from gradwire.graph import watching
 
 _UNUSED = Generator()
 
 
-def new_seed(generator: Generator | None = None) -> int:
+def draw_seed(generator: Generator | None) -> int:
     return int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))
+
+
+def new_seed(generator: Generator | None = None) -> int:
+    return watching.drawn(partial(draw_seed, generator))
 
 
 def _draw(device: torch.device, law: str, generator: Generator | None, *operands: Any, **attributes: Any) -> Tensor:

@@ -1,6 +1,7 @@
 """The table of lowerings, and the helpers that the families share."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.recording import run
 from gradwire.frontends.torch.torch_dense import dtype_of
+from gradwire.graph.watching import setting
 from gradwire_protos.ir.dtypes import Number
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -66,9 +68,13 @@ def element(value: Number, dtype: torch.dtype) -> Number:
     return torch.full((), value, dtype=dtype, device="cpu").item()
 
 
-def allows_tf32(x: Tensor, flags: Any = torch.backends.cuda.matmul) -> bool:
+PRODUCT_PRECISION = partial(getattr, torch.backends.cuda.matmul, "fp32_precision")
+CONVOLUTION_PRECISION = partial(getattr, torch.backends.cudnn.conv, "fp32_precision")  # type: ignore[attr-defined]
+
+
+def allows_tf32(x: Tensor, precision: Callable[[], str] = PRODUCT_PRECISION) -> bool:
     """What this process's flags would say for CUDA. The server's own are no caller's to set."""
-    return x.dtype in (torch.float32, torch.complex64) and flags.fp32_precision == "tf32"
+    return x.dtype in (torch.float32, torch.complex64) and setting(precision) == "tf32"
 
 
 def positions_of(mask: Sequence[bool]) -> list[int]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.lowerings.table import (
+    CONVOLUTION_PRECISION,
     Ints,
     allows_tf32,
     by_autograd,
@@ -26,7 +27,7 @@ _BILINEAR, _ZEROS, _REFLECTION = 0, 0, 2
 
 
 def _convolving(x: Tensor, geometry: Sequence[Any]) -> dict[str, Any]:
-    return {**dict(zip(_GEOMETRY, geometry, strict=True)), "tf32": allows_tf32(x, torch.backends.cudnn.conv)}  # type: ignore[attr-defined]
+    return {**dict(zip(_GEOMETRY, geometry, strict=True)), "tf32": allows_tf32(x, CONVOLUTION_PRECISION)}
 
 
 @lowers("convolution")
