@@ -6,6 +6,7 @@ MAX_ELEMENTS = 2**63 - 1
 MAX_PROGRAM_NODES = 10_000
 MAX_OPERANDS = 10_000
 MAX_DERIVATIVE_ORDER = 10
+MAX_SCAN_TURNS = 2**40
 MAX_MESSAGE_BYTES = 4 << 20
 # An attribute that torch takes as a float32 must be smaller than this in size.
 ATTRIBUTE_BOUND = 1e38
@@ -17,5 +18,6 @@ PUBLISHED = {
     "program_nodes": MAX_PROGRAM_NODES,
     "operands": MAX_OPERANDS,
     "derivative_order": MAX_DERIVATIVE_ORDER,
+    "scan_turns": MAX_SCAN_TURNS,
     "message_bytes": MAX_MESSAGE_BYTES,
 }

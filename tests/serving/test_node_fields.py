@@ -11,7 +11,7 @@ from gradwire_protos.wire import arguments, programs
 from tests.memory.programs import program_of
 
 BY_FIELD = {name.replace(".", "_"): op for name, op in OPS.items()}
-FIELDS = {field.name for field in Node.DESCRIPTOR.oneofs_by_name["op"].fields} - {"vjp", "named", "remembered"}
+FIELDS = {field.name for field in Node.DESCRIPTOR.oneofs_by_name["op"].fields} - {"vjp", "scan", "named", "remembered"}
 
 
 @pytest.mark.parametrize("field", sorted(FIELDS))

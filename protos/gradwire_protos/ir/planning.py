@@ -3,9 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.ir.program import Node, Program, Vjp, saved_outputs
-from gradwire_protos.ir.spec import Layout, Spec
+from gradwire_protos import limits
+from gradwire_protos.errors import InvalidArgument, LimitExceeded
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.program import Apply, Node, Program, Scan, Vjp, saved_outputs
+from gradwire_protos.ir.spec import Layout, Spec, check_spec
+
+SEED = Spec(dtypes.INT64, (), Layout.SCALAR)
+# An op on tiny tensors takes about as long as writing this many bytes does.
+_BYTES_PER_STEP = 32 << 10
 
 
 class Step(NamedTuple):
@@ -14,7 +20,7 @@ class Step(NamedTuple):
     results: tuple[Spec, ...]
     # Whether a sparse operand has a number of entries that only its kernel will find.
     has_uncounted_operand: bool
-    # For a Vjp, the plan of the program that it differentiates.
+    # For a Vjp, the plan of the program that it differentiates. For a Scan, that of its body.
     inner: "Plan | None" = None
 
 
@@ -53,14 +59,62 @@ def _pick(specs: Sequence[Spec], positions: Sequence[int], role: str) -> tuple[S
 
 def plan_step(node: Node, operands: tuple[Spec, ...]) -> Step:
     is_uncounted = any(spec.is_sparse and spec.nnz is None for spec in operands)
-    if not isinstance(node, Vjp):
+    if isinstance(node, Apply):
         return Step(node, operands, node.op.infer(operands, node.params, node.prefer_double), is_uncounted)
+    if isinstance(node, Scan):
+        body = plan(node.program, _body_inputs(node, operands))
+        return Step(node, operands, _scan_results(node, body), is_uncounted, body)
     arity = node.program.arity
     inner = plan(node.program, operands[:arity])
     _check_saved(node, inner, operands[arity : arity + len(node.saved)])
     _check_cotangents(node, inner, operands[arity + len(node.saved) :])
     gradients = _gradient_specs(node, inner)
     return Step(node, operands, inner.outputs + gradients if node.with_outputs else gradients, is_uncounted, inner)
+
+
+def _body_inputs(node: Scan, operands: Sequence[Spec]) -> list[Spec]:
+    if (end := node.first_turn + node.turns) > limits.MAX_SCAN_TURNS:
+        raise LimitExceeded(f"scan: the length is {end}; the limit is {limits.MAX_SCAN_TURNS}")
+    if (named := node.carries + node.sequences + node.seeds) > len(operands):
+        raise InvalidArgument(f"scan: there are {len(operands)} operands, but {named} carries, sequences and seeds")
+    carry, sequences, seeds, constants = node.split(operands)
+    for spec in (*carry, *sequences):
+        if spec.layout is not Layout.DENSE:
+            raise InvalidArgument(f"scan: a carry or a sequence is {spec}; expected a dense tensor")
+    for spec in sequences:
+        if spec.shape[:1] != (node.turns,):
+            raise InvalidArgument(f"scan: a sequence is {spec}; expected a first dim of {node.turns}")
+    for spec in seeds:
+        if spec.shape or spec.is_sparse or spec.dtype is not dtypes.INT64:
+            raise InvalidArgument(f"scan: a seed is {spec}; expected one int64")
+    return [*carry, *(Spec(spec.dtype, spec.shape[1:]) for spec in sequences), *[SEED] * len(seeds), *constants]
+
+
+def _scan_results(node: Scan, body: Plan) -> tuple[Spec, ...]:
+    if len(body.outputs) < (least := max(node.carries, 1)):
+        raise InvalidArgument(f"scan: the body has {len(body.outputs)} outputs; expected at least {least}")
+    carry, ys = body.outputs[: node.carries], body.outputs[node.carries :]
+    for position, (before, after) in enumerate(zip(body.inputs, carry, strict=False)):
+        if before != after:
+            raise InvalidArgument(f"scan: carry {position} is {before}, but the body returns {after}")
+    for spec in ys:
+        if spec.is_sparse:
+            raise InvalidArgument(f"scan: the body returns {spec}, but only dense tensors can be stacked")
+    return (*carry, *(check_spec(Spec(spec.dtype, (node.turns, *spec.shape))) for spec in ys))
+
+
+def bytes_written(step: Step) -> int:
+    """The size of the step's dense results. Those of all a loop's turns count, so this tells how long a loop takes."""
+    own = sum([spec.values_bytes for spec in step.results if not spec.is_sparse])
+    if step.inner is None:
+        return own
+    if isinstance(step.node, Scan):
+        return own + step.node.turns * bytes_per_turn(step.inner)
+    return own + sum([bytes_written(each) for each in step.inner.steps if each.inner])
+
+
+def bytes_per_turn(body: Plan) -> int:
+    return _BYTES_PER_STEP + sum([max(bytes_written(step), _BYTES_PER_STEP) for step in body.steps])
 
 
 def _check_saved(node: Vjp, inner: Plan, given: Sequence[Spec]) -> None:

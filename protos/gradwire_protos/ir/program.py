@@ -1,13 +1,15 @@
 """Programs: ops joined by numbered values. A single op is a program of one node, and so is a gradient.
 
-A node is an `Apply` or a `Vjp`. They have the same methods, so few places need to tell them apart.
+A node is an `Apply`, a `Vjp` or a `Scan`. They have the same methods, so few places need to tell them apart.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from gradwire_protos.ir.attributes import Params
 from gradwire_protos.ir.op import Op
+
+T = TypeVar("T")
 
 
 class Apply(NamedTuple):
@@ -110,7 +112,61 @@ class Vjp(NamedTuple):
         return self.read_inputs()
 
 
-Node = Apply | Vjp
+class Scan(NamedTuple):
+    """A loop over a program. Fields mean what they do in program.proto, and methods what they do in `Apply`."""
+
+    program: "Program"
+    inputs: tuple[int, ...]
+    turns: int
+    carries: int
+    sequences: int = 0
+    seeds: int = 0
+    first_turn: int = 0
+
+    @property
+    def name(self) -> str:
+        return "scan"
+
+    @property
+    def result_count(self) -> int:
+        return len(self.program.outputs)
+
+    @property
+    def length(self) -> int:
+        """The body counts twice, since it may be compiled both to run and to be differentiated. That bounds nesting."""
+        return 1 + 2 * self.program.length
+
+    @property
+    def order(self) -> int:
+        return self.program.order
+
+    @property
+    def passes_gradient(self) -> bool:
+        return True
+
+    def with_inputs(self, inputs: tuple[int, ...]) -> "Scan":
+        return self._replace(inputs=inputs)
+
+    def read_inputs(self) -> Sequence[int]:
+        return self.inputs
+
+    def saving(self) -> "Scan":
+        return self
+
+    def saved_results(self) -> tuple[int, ...]:
+        return ()
+
+    def read_by_gradients(self, wanted: Sequence[int], saved: tuple[int, ...]) -> Sequence[int]:
+        return self.inputs
+
+    def split(self, operands: Sequence[T]) -> tuple[list[T], list[T], list[T], list[T]]:
+        """Anything that has an item for each operand, as the carry, the sequences, the seeds and the constants."""
+        items, seeds = list(operands), self.carries + self.sequences
+        constants = seeds + self.seeds
+        return items[: self.carries], items[self.carries : seeds], items[seeds:constants], items[constants:]
+
+
+Node = Apply | Vjp | Scan
 
 
 class Program(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gradwire_protos import limits
 from gradwire_protos.errors import InvalidArgument, LimitExceeded
-from gradwire_protos.ir.program import Apply, Node, Program, Vjp
+from gradwire_protos.ir.program import Apply, Node, Program, Scan, Vjp
 from gradwire_protos.ops import OPS
 from gradwire_protos.v1 import program_pb2, tensor_pb2
 from gradwire_protos.wire import arguments
@@ -56,6 +56,13 @@ def _write_node(message: program_pb2.Node, node: Node) -> None:
         for value in node.inputs:
             message.vjp.operands.add(ref=value)
         return
+    if isinstance(node, Scan):
+        scan = message.scan
+        scan.operands.extend(node.inputs)
+        scan.turns, scan.first_turn = node.turns, node.first_turn
+        scan.carries, scan.sequences, scan.seeds = node.carries, node.sequences, node.seeds
+        write_program(scan.body, node.program)
+        return
     message.prefer_double = node.prefer_double
     message.named.name = node.op.name
     message.named.operands.extend(node.inputs)
@@ -76,6 +83,10 @@ def _read_node(message: program_pb2.Node) -> Node:
         raise InvalidArgument("a remembered program must be the only node of its request")
     if field == "vjp":
         return _read_vjp(message.vjp)
+    if field == "scan":
+        scan = message.scan
+        body = read_program(scan.body, len(scan.operands))
+        return Scan(body, tuple(scan.operands), scan.turns, scan.carries, scan.sequences, scan.seeds, scan.first_turn)
     if field == "named":
         named = message.named
         if named.name not in OPS:

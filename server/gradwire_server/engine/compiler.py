@@ -11,9 +11,9 @@ from torch import Tensor
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.planning import Plan, Step
-from gradwire_protos.ir.program import Apply, Vjp
+from gradwire_protos.ir.program import Apply, Scan, Vjp
 from gradwire_server import backend
-from gradwire_server.engine import applying, compute_costs, differentiation, tf32
+from gradwire_server.engine import applying, compute_costs, differentiation, scan_gradients, scans, tf32
 from gradwire_server.engine.execution import Execution, Path
 from gradwire_server.engine.routines import Instruction, Registers, Routine
 from gradwire_server.kernels import KERNELS, has_rule
@@ -25,8 +25,10 @@ from gradwire_server.sparse.tensor import Sparse, values_of
 _COST_BETWEEN_CHECKS = 1 << 15
 
 
-def compile_plan(plan: Plan, path: Path = (), variables: Collection[int] = (), *, graph_only: bool = False) -> Routine:
-    """For a plan within a Vjp, `variables` are the inputs that autograd follows."""
+def compile_plan(
+    plan: Plan, path: Path = (), variables: Collection[int] = (), derivatives: int = 0, *, graph_only: bool = False
+) -> Routine:
+    """For a plan within so many Vjps as `derivatives` says, `variables` are the inputs that autograd follows."""
     steps, followed = [], set(variables)
     first, unchecked = len(plan.inputs), float(_COST_BETWEEN_CHECKS)
     for position, (step, finished) in enumerate(zip(plan.steps, plan.finished, strict=True)):
@@ -36,16 +38,18 @@ def compile_plan(plan: Plan, path: Path = (), variables: Collection[int] = (), *
             followed.update(number for number, x in zip(results, step.results, strict=True) if x.dtype.is_inexact)
         if step.inner is None:
             # Autograd may have saved any value of a plan that it follows.
-            donated = () if path else finished
+            donated = () if derivatives else finished
             instruction = applying.compile_op(step, first, place, donated, bool(tracked), graph_only)
+        elif isinstance(step.node, Scan):
+            instruction = _compile_scan(step, first, place, tracked, derivatives)
         else:
-            instruction = _compile_vjp(step, first, place, tracked)
+            instruction = _compile_vjp(step, first, place, tracked, derivatives)
         if _may_waste_memory(step):
             instruction = _trimming(instruction, results)
         if not path and (allows_tf32 := _tf32_setting(step)) is not None:
             instruction = _at_precision(instruction, allows_tf32)
         if step.has_uncounted_operand:
-            instruction = _admitted_again(instruction, step, len(path))
+            instruction = _admitted_again(instruction, step, derivatives)
         if not path and any(x.is_sparse for each in _nested(step) for x in (*each.operands, *each.results)):
             instruction = _returning_claims(instruction, step, results)
         cost = compute_costs.of_step(step)
@@ -57,7 +61,24 @@ def compile_plan(plan: Plan, path: Path = (), variables: Collection[int] = (), *
     return Routine(plan, tuple(steps), (None,) * (first - len(plan.inputs)), path, compute_costs.is_short(plan))
 
 
-def _compile_vjp(step: Step, first: int, path: Path, tracked: Sequence[int]) -> Instruction:
+def _compile_scan(step: Step, first: int, path: Path, tracked: Sequence[int], derivatives: int) -> Instruction:
+    node, body = step.node, step.inner
+    assert isinstance(node, Scan) and body is not None
+    loop = scans.Loop(step, compile_plan(body, path))
+    run = loop.run
+    if tracked:
+        # A carry that starts as a constant may come to depend on a variable.
+        variables = {*tracked, *(i for i in range(node.carries) if step.operands[i].dtype.is_inexact)}
+        run = scan_gradients.CheckpointedLoop(loop, compile_plan(body, path, variables, derivatives)).run
+    inputs, results = node.inputs, slice(first, first + len(step.results))
+
+    def instruction(execution: Execution, registers: Registers) -> None:
+        registers[results] = run(execution, [registers[number] for number in inputs])
+
+    return instruction
+
+
+def _compile_vjp(step: Step, first: int, path: Path, tracked: Sequence[int], derivatives: int) -> Instruction:
     """If any operand is `tracked`, an enclosing Vjp will differentiate these gradients in turn."""
     node = step.node
     assert isinstance(node, Vjp) and step.inner is not None
@@ -65,7 +86,7 @@ def _compile_vjp(step: Step, first: int, path: Path, tracked: Sequence[int]) -> 
         differentiate = differentiation.by_rule(step, path)
     else:
         variables = {*node.wanted, *(position for position in tracked if position < node.program.arity)}
-        inner = compile_plan(step.inner, path, variables, graph_only=lone_op(node) is not None)
+        inner = compile_plan(step.inner, path, variables, derivatives + 1, graph_only=lone_op(node) is not None)
         differentiate = partial(differentiation.by_autograd, node, inner)
     inputs, results = node.inputs, slice(first, first + len(step.results))
 

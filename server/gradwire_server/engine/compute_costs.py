@@ -3,9 +3,11 @@
 from math import inf, prod
 
 from gradwire_protos.ir.planning import Plan, Step
+from gradwire_protos.ir.program import Scan
 
 # What the interpreter costs for a step of any size.
 _STEP_COST = 1 << 10
+_INPUT_COST = 1 << 7
 _SHORT_COST = 1 << 22
 
 
@@ -13,9 +15,24 @@ def of_step(step: Step) -> float:
     specs = (*step.operands, *step.results)
     if step.node.name.startswith("sparse.cg") or any(spec.is_sparse and spec.nnz is None for spec in specs):
         return inf
-    # A gradient costs about twice its forward pass, which runs first.
-    inner = 3 * sum(map(of_step, step.inner.steps)) if step.inner else 0
+    if step.inner is None:
+        inner = 0.0
+    elif isinstance(step.node, Scan):
+        inner = step.node.turns * of_turn(step.inner) if step.node.turns else 0
+    else:
+        # A gradient costs about twice its forward pass, which runs first.
+        inner = 3 * sum(map(of_step, step.inner.steps))
     return _STEP_COST + sum([prod(spec.values_shape) for spec in specs]) + inner
+
+
+def of_turn(body: Plan) -> float:
+    moved = [_STEP_COST + prod(spec.values_shape) for spec in body.outputs]
+    return sum(moved) + len(body.inputs) * _INPUT_COST + sum(map(of_step, body.steps))
+
+
+def short_run(body: Plan) -> int:
+    """How many turns of a loop will be done in a few milliseconds, or else one."""
+    return max(int(_SHORT_COST / of_turn(body)), 1)
 
 
 def is_short(plan: Plan) -> bool:

@@ -53,7 +53,7 @@ def by_autograd(node: Vjp, forward: Routine, execution: Execution, operands: lis
     # An enclosing Vjp will differentiate these gradients in turn.
     is_nested = any(values_of(x).requires_grad for x in operands if isinstance(x, Value))
     for position in node.wanted:
-        inputs[position] = map_values(inputs[position], _variable)
+        inputs[position] = map_values(inputs[position], as_variable)
     variables = [values_of(inputs[position]) for position in node.wanted]
     outputs = forward.run(execution, inputs)
     seeds = [
@@ -66,7 +66,7 @@ def by_autograd(node: Vjp, forward: Routine, execution: Execution, operands: lis
     return (outputs if is_nested else [map_values(output, Tensor.detach) for output in outputs]) + gradients
 
 
-def _variable(values: Tensor) -> Tensor:
+def as_variable(values: Tensor) -> Tensor:
     """A tensor of its own in the graph, even if the same value is passed twice."""
     return values.view_as(values) if values.requires_grad else values.detach().requires_grad_()
 
@@ -93,12 +93,12 @@ def _pull_back(
         return [torch.zeros_like(variable) for variable in variables]
     outputs, cotangents = zip(*seeds, strict=True)
     if check:
-        _call_before_each_node(check, outputs, variables)
+        call_before_each_node(check, outputs, variables)
     found = torch.autograd.grad(outputs, variables, cotangents, create_graph=is_nested, allow_unused=True)
     return [_or_zeros(gradient, variable) for gradient, variable in zip(found, variables, strict=True)]
 
 
-def _call_before_each_node(check: Callable[[], None], outputs: Sequence[Tensor], variables: list[Tensor]) -> None:
+def call_before_each_node(check: Callable[[], None], outputs: Sequence[Tensor], variables: list[Tensor]) -> None:
     """Autograd runs the whole backward pass in one call, so only a hook can end it early."""
 
     def hook(cotangents: object) -> None:

@@ -13,7 +13,7 @@ from gradwire_server.kernels.registry import Budget
 # What a step raises because of the values that it was given.
 DATA_ERRORS = (InvalidArgument, NotConverged)
 
-# A step's position in its program, after those of the Vjps around it.
+# A step's position in its program, after those of the Vjps and Scans around it.
 Path = tuple[int, ...]
 
 

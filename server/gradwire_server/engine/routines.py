@@ -27,7 +27,7 @@ class Routine(NamedTuple):
         """The outputs. `registers` starts as the inputs. With `errors`, only the steps that depend on one fail."""
         registers += self.empty_registers
         steps = self.plan.steps
-        # Within a Vjp, autograd may still hold whatever a step made.
+        # Within a Vjp, autograd may still hold whatever a step made. A Scan returns its body's claims itself.
         claims = {} if self.path else execution.claims
         for position, (instruction, finished) in enumerate(self.steps):
             if not (errors and any(registers[number] is None for number in steps[position].node.inputs)):

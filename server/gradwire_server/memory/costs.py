@@ -1,14 +1,14 @@
 """The bytes that one value takes, and that one op needs while it runs and while it is differentiated."""
 
 from collections.abc import Sequence
-from math import prod
+from math import isqrt, prod
 from typing import NamedTuple
 
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.indices import crow_length
 from gradwire_protos.ir.op import Mixing
-from gradwire_protos.ir.planning import Step
-from gradwire_protos.ir.program import Apply
+from gradwire_protos.ir.planning import Plan, Step
+from gradwire_protos.ir.program import Apply, Scan
 from gradwire_protos.ir.spec import Layout, Spec
 from gradwire_protos.ops.common import entries_with, reduced_dims
 from gradwire_server import backend
@@ -18,6 +18,10 @@ from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, adding, eleme
 
 # Below this, a view that keeps its base alive wastes little.
 LARGE_BYTES = 64 << 10
+# Python's and torch's objects for one value or one node of autograd's graph.
+OBJECT_BYTES = 1 << 10
+# A loop whose values come to no more than this may keep a buffer for each of them.
+MOST_BUFFERED_BYTES = 2 << 20
 _VIEWS = frozenset((Form.ALIAS, Form.PERMUTED_VIEW, Form.STRIDED_VIEW, Form.RESHAPED_VIEW, Form.RESTRIDED_VIEW))
 # A pattern remembers its other forms: compressed rows, and those of its transpose with the order of the entries.
 _DERIVED_PER_ENTRY = 20
@@ -75,6 +79,25 @@ def of_coalescing(spec: Spec) -> int:
     totals = _coalesced(spec)
     widened = 8 * (elements(spec) + elements(totals)) if spec.dtype is dtypes.BOOL else widening(spec, totals)
     return adding(spec.dtype, spec.nnz or 0, elements(spec), elements(totals)) + widened
+
+
+def of_turn(body: Plan) -> int:
+    """All the values that a loop's body makes or returns."""
+    made = [spec for step in body.steps for spec in step.results]
+    return sum([spec.values_bytes + OBJECT_BYTES for spec in (*made, *body.outputs)])
+
+
+def of_checkpoint(scan: Step) -> int:
+    assert isinstance(scan.node, Scan)
+    # A carry is held as it is if its block is at most an eighth larger.
+    carry = scan.operands[: scan.node.carries]
+    return OBJECT_BYTES + sum([spec.values_bytes * 9 // 8 + OBJECT_BYTES for spec in carry])
+
+
+def turns_per_checkpoint(scan: Step) -> int:
+    """The gradient holds all checkpoints, and the graph of the turns between two. Their sum is least if they match."""
+    assert isinstance(scan.node, Scan) and scan.inner is not None
+    return max(min(isqrt(scan.node.turns * of_checkpoint(scan) // of_turn(scan.inner)), scan.node.turns), 1)
 
 
 class BackwardCosts(NamedTuple):

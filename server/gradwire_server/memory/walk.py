@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gradwire_protos.ir.dtypes import INDEX_TYPES
 from gradwire_protos.ir.planning import Plan, Step
-from gradwire_protos.ir.program import Vjp
+from gradwire_protos.ir.program import Scan, Vjp
 from gradwire_protos.ir.spec import Spec
 from gradwire_protos.ops.common import entries_with
 from gradwire_server.kernels import has_rule
@@ -16,8 +16,8 @@ from gradwire_server.kernels.usage import Form, Keeps, merging, widening
 from gradwire_server.memory import costs
 from gradwire_server.memory.costs import BackwardCosts, MemoryCosts
 
-# Python's and torch's objects for one value or one node of autograd's graph.
-_OBJECT_BYTES = 1 << 10
+# A kernel may be several nodes of autograd's graph, each with a hook. That adds up over the turns of a loop.
+_GRAPH_BYTES_PER_STEP = 3 << 10
 # For an entry that a sparse cotangent shares with its result: its key, and its position in each.
 _MATCHING_PER_ENTRY = 24
 # A step that hands its cotangent on as it is.
@@ -67,7 +67,7 @@ class Walk:
         self._graph: list[_AutogradNode] = []
 
     def new(self, nbytes: int) -> Block:
-        block = Block(nbytes + _OBJECT_BYTES)
+        block = Block(nbytes + costs.OBJECT_BYTES)
         self.live += block.nbytes
         return block
 
@@ -96,6 +96,8 @@ class Walk:
                 self._drop(values[number].blocks)
 
     def take(self, step: Step, operands: list[AbstractValue]) -> list[AbstractValue]:
+        if isinstance(step.node, Scan):
+            return self._scan(step, operands)
         return self._differentiate(step, operands) if step.inner else self._apply(step, operands)
 
     def _apply(self, step: Step, operands: list[AbstractValue]) -> list[AbstractValue]:
@@ -161,6 +163,79 @@ class Walk:
         for output in outputs:
             output.needs_gradient = output.spec.dtype.is_inexact
         self._graph.append(_AutogradNode(inputs, outputs, list(kept), backward, order))
+
+    def _scan(self, step: Step, operands: list[AbstractValue]) -> list[AbstractValue]:
+        """Every turn takes the same, so one stands for all."""
+        node, body = step.node, step.inner
+        assert isinstance(node, Scan) and body is not None
+        wanted = [operand for operand in operands if operand.needs_gradient]
+        count = -(-node.turns // costs.turns_per_checkpoint(step)) if wanted else 0
+        checkpoints = self.new(count * costs.of_checkpoint(step))
+        ys = [AbstractValue(spec, (self.new(spec.values_bytes),)) for spec in step.results[node.carries :]]
+        if node.turns:
+            self._turn(node, body, operands)
+        results = [*map(self._carry, step.results[: node.carries]), *ys]
+        self.work(2 * costs.of_turn(body) if costs.of_turn(body) <= costs.MOST_BUFFERED_BYTES else 0)
+        if wanted:
+            self._record(wanted, results, (*self.hold(*operands), checkpoints), Walk()._scan_backward(step, operands))
+        else:
+            self._drop([checkpoints])
+        return results
+
+    def _carry(self, spec: Spec) -> AbstractValue:
+        return AbstractValue(spec, (self.new(spec.values_bytes),), Strides.ANY)
+
+    def _turn(self, node: Scan, body: Plan, operands: list[AbstractValue]) -> None:
+        values = [self._carry(spec) for spec in body.inputs[: node.carries]]
+        for x, spec in list(zip(operands, body.inputs, strict=True))[node.carries :]:
+            strides = x.strides if spec == x.spec or x.strides is Strides.ROW_MAJOR else Strides.ANY
+            values.append(AbstractValue(spec, self.hold(x), strides, False, x.has_derived_forms))
+        sequences = {x.blocks[0]: x.blocks[0].nbytes for x in node.split(operands)[1]}
+        self.forward(body, values)
+        for block, before in sequences.items():
+            # Each turn derives the forms of another item, for as long as there is room.
+            if more := (block.nbytes - before) * block.room_for_forms:
+                block.nbytes, block.room_for_forms = block.nbytes + more, 0
+                self.live, self.peak = self.live + more, self.peak + more
+        # A carry that is a part of a larger block is copied out of it.
+        carry = [values[number] for number in body.program.outputs[: node.carries]]
+        self.work(sum([x.spec.values_bytes for x in carry if x.strides is not Strides.ROW_MAJOR]))
+        read = {number for finished in body.finished for number in finished}
+        self._drop(block for number, value in enumerate(values) if number not in read for block in value.blocks)
+
+    def _scan_backward(self, step: Step, operands: list[AbstractValue]) -> BackwardCosts:
+        """On a walk of its own, this differentiates one turn."""
+        node, body = step.node, step.inner
+        assert isinstance(node, Scan) and body is not None
+        values = [self._carry(spec) for spec in body.inputs[: node.carries]]
+        for value in values:
+            value.needs_gradient = value.spec.dtype.is_inexact
+        for x, spec in list(zip(operands, body.inputs, strict=True))[node.carries :]:
+            strides = x.strides if x.strides is Strides.ROW_MAJOR else Strides.ANY
+            values.append(AbstractValue(spec, (Block(0),), strides, x.needs_gradient, True))
+        variables = [value for value in values if value.needs_gradient]
+        of_carry, of_items, _, of_constants = (
+            sum([x.spec.values_bytes + costs.OBJECT_BYTES for x in part if x.needs_gradient])
+            for part in node.split(values)
+        )
+        self.forward(body, values)
+        graph, outputs = list(self._graph), [values[number] for number in body.program.outputs]
+        objects = _GRAPH_BYTES_PER_STEP * (len(graph) + len(outputs) + node.sequences)
+        # What the next turn keeps of the carry is counted as its own.
+        handed_on = {block for x in outputs[: node.carries] for block in x.blocks if block.holders == 1}
+        # The items' gradients are made one by one, and then stacked.
+        kept = self.live - sum([block.nbytes for block in handed_on]) + objects + 2 * of_items
+        cotangents = {x: self._gradient(x) for x in outputs if x.needs_gradient}
+        self._pull_back(graph, variables, cotangents, is_nested=False)
+        # The gradient of a constant is a running sum, to which each turn adds its own.
+        last = self.peak + of_carry + 2 * of_constants
+        workspace = last + (costs.turns_per_checkpoint(step) - 1) * kept + objects
+        # To be differentiated in turn, it keeps the graphs of all turns, forward and backward.
+        gradients = sum([x.spec.values_bytes for each in graph for x in each.inputs]) + of_constants + objects
+        keeping = kept + gradients + sum([each.backward.graph for each in graph])
+        second = max([each.backward.second for each in graph], default=0)
+        whole = last + node.turns * keeping, last + second + node.turns * gradients
+        return BackwardCosts(workspace, 0, Keeps.BOTH, False, *whole)
 
     def _differentiate(self, step: Step, operands: list[AbstractValue]) -> list[AbstractValue]:
         node, inner = step.node, step.inner
