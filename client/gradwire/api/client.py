@@ -17,8 +17,9 @@ from gradwire.frontends.numpy.array import Array
 from gradwire.frontends.numpy.namespace import namespace_of
 from gradwire.runtime import transfers
 from gradwire.runtime.runtime import Runtime
-from gradwire.transforms import gradients
+from gradwire.transforms import gradients, scan
 from gradwire.transforms.dispatch import Dispatcher
+from gradwire.transforms.loop_arguments import LoopArguments
 from gradwire.transport.attempts import Traffic
 from gradwire.transport.connection import Connection
 from gradwire.transport.targets import TLS, FilePath, make_target
@@ -184,6 +185,16 @@ class Client(Ops):
         A pin, or an argument that is not floating, gets None. It needs no torch.
         """
         return gradients.vjp(self._dispatcher, fn, args)
+
+    def scan(
+        self, body: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any = None, *, length: int | None = None
+    ) -> tuple[Any, Any]:
+        """A loop on the server, as in JAX. `body(carry, x)` gives `(carry, y)`, and the result is `(carry, ys)`.
+
+        `x` runs over the first dim of `xs`, and `ys` stacks each `y`. All may be containers of tensors, or None.
+        `body` is traced, and not run for each turn. The gradient needs memory for about the root of the length.
+        """
+        return scan.scan(self._dispatcher, LoopArguments(body, carry, xs, length))
 
 
 def connect(

@@ -10,7 +10,7 @@ from gradwire.graph.refs import Ref
 from gradwire.graph.sites import Site
 from gradwire.graph.values import Failed, Value
 from gradwire_protos.ir.op import Entries
-from gradwire_protos.ir.planning import plan_step
+from gradwire_protos.ir.planning import bytes_written, plan_step
 from gradwire_protos.ir.program import Apply, Node, Program
 from gradwire_protos.ir.spec import Spec
 
@@ -57,10 +57,10 @@ class Record:
 @lru_cache(4096)
 def signature_of(node: Node, *operands: Spec) -> Signature:
     """Raises if the op does not take these operands."""
-    results = plan_step(node, operands).results
+    results = (step := plan_step(node, operands)).results
     keeps_entries = isinstance(node, Apply) and node.op.entries is not Entries.NEW and results[0].is_sparse
     # The spec of a sparse result only bounds its entries, and in a loop that bound soon says nothing.
-    nbytes = sum(spec.values_bytes for spec in results if not spec.is_sparse)
+    nbytes = bytes_written(step)
     return Signature(node, results, nbytes, max(node.length, len(results), len(operands) // 2), keeps_entries)
 
 

@@ -16,7 +16,7 @@ class Site:
     code: CodeType
     # Turning this into a line takes a search, which only an error needs.
     instruction: int
-    # For a Vjp, the sites of its own program's nodes.
+    # For a Vjp or a Scan, the sites of its own program's nodes.
     inner: Sequence["Site"]
 
     def __str__(self) -> str:

@@ -56,7 +56,7 @@ class Dispatcher:
         if recorder := self.trace() or runtime_of(arguments):
             return recorder.apply(op, arguments, given)
         # Widening an operand, or assembling one from pins, adds nodes of its own, so those calls are traced.
-        if (op.widens and given.get(op.widens)) or any(map(_has_symbolic_parts, arguments)):
+        if (op.widens and given.get(op.widens)) or any(map(has_symbolic_parts, arguments)):
             return self.call_fused(lambda: self.apply(name, *arguments, **given), (), {})
         return self._apply_now(op, arguments, given)
 
@@ -65,10 +65,10 @@ class Dispatcher:
         specs, kind = [operand.spec for operand in operands], joint_kind([operand.kind for operand in operands])
         node = node_for(op, specs, given, kind.home.library.prefers_double, operands)
         program = _lone_program(node, len(operands))
-        results = [to_caller(result, kind) for result in self._run(program, operands, kind.home)]
+        results = [to_caller(result, kind) for result in self.run(program, operands, kind.home)]
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _run(self, program: Program, operands: Sequence[Operand], home: Home) -> list[Operand]:
+    def run(self, program: Program, operands: Sequence[Operand], home: Home) -> list[Operand]:
         results: list[Operand] = (home.library.run_recorded or exchange)(self.connection, program, operands, home)
         return results
 
@@ -89,7 +89,7 @@ class Dispatcher:
             return outputs.recorded(runtime, runtime.inline(program, refs_in(runtime, inputs), places))
         home = joint_kind(each.kind for each in inputs).home
         with sites.located(places):
-            return outputs.local(self._run(program, [each.operand for each in inputs if each.operand], home), home)
+            return outputs.local(self.run(program, [each.operand for each in inputs if each.operand], home), home)
 
 
 def _call_recorded(runtime: Runtime, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
@@ -189,5 +189,5 @@ def _lone_program(node: Apply, arity: int) -> Program:
     return program_of(node.with_inputs(tuple(range(arity))))
 
 
-def _has_symbolic_parts(argument: Any) -> bool:
+def has_symbolic_parts(argument: Any) -> bool:
     return isinstance(argument, SparseContainer) and argument._is_symbolic()

@@ -24,7 +24,7 @@ from gradwire_protos.errors import InvalidArgument, LimitExceeded
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.op import Op
 from gradwire_protos.ir.program import Node, Program
-from gradwire_protos.ir.spec import Layout
+from gradwire_protos.ir.spec import Layout, Spec
 from gradwire_protos.ops import OPS
 
 
@@ -35,7 +35,7 @@ class Input:
     value: Value
     # What the caller passed.
     source: Any
-    # One of these two is set: the data, or a value of the enclosing trace or of the runtime.
+    # The data, or a value of the enclosing trace or of the runtime. Only a loop's variable has neither.
     operand: Operand | None = None
     outer: Ref | None = None
     # Of the operand's contents; None for what cannot change.
@@ -66,7 +66,7 @@ class Trace(Recorder):
         self.parent = parent
         self.inputs: dict[Value, Input] = {}
         self.written_as_data = set()
-        self._is_open = True
+        self._is_open, self._is_loop = True, False
         self._by_source: dict[Hashable, Input] = {}
         self._records: list[Record] = []
         self._began_recording_gradients = torch_modes.is_recording_gradients()
@@ -88,7 +88,9 @@ class Trace(Recorder):
                 f"a placeholder has no data, so it cannot be used after its function has returned; {made}: "
                 "return it from the function, and use the result"
             )
-        if not function:
+        if self._is_loop and not function:
+            advice = "the body of a scan runs once for all turns, so choose with where(), or return the value as y"
+        elif not function:
             advice = "use the remote ops, or return it from the traced function and use the result"
         elif function in OPS:
             advice = f"use the remote op, remote.{function}"
@@ -113,6 +115,16 @@ class Trace(Recorder):
             added.placeholder._is_scalar = np.isscalar(source)
             added.fingerprint, added.stamp = _fingerprint(operand), _stamp(source)
         self.inputs[value] = added
+        return added
+
+    def add_variable(self, spec: Spec, like: Symbolic) -> Input:
+        """An input of a loop's body that differs from turn to turn, so that nothing may be known of its data."""
+        value = Value(spec)
+        added = self.inputs[value] = Input(self.wrap_like(Ref(value, self), like), value, None)
+        added.placeholder._cell.strides, self._is_loop = None, True
+        if spec.is_sparse:
+            # A loop keeps the pattern of a sparse carry.
+            value.pattern, value.counted = like._ref().value.pattern, like._ref()
         return added
 
     def lift(self, argument: Any) -> Symbolic:
@@ -153,7 +165,7 @@ class Trace(Recorder):
         if len(self._records) >= limits.MAX_PROGRAM_NODES:
             raise LimitExceeded(
                 f"the program's length is above the limit of {limits.MAX_PROGRAM_NODES} ops; "
-                "after remote.put, a loop of any length runs on the server"
+                "a loop of any length runs on the server under remote.scan, or after remote.put"
             )
         record = records.new_record(node, operands, site)
         self._records.append(record)
@@ -187,6 +199,11 @@ class Trace(Recorder):
         if op.widens and given.get(op.widens):
             x, y = operands
             if x._spec.is_sparse and y._spec.is_sparse and x.shape == y.shape:
+                if self._is_loop and self.is_differentiated():
+                    raise InvalidArgument(
+                        f"{op.name}: a gradient on the union cannot be taken within a scan; "
+                        "compute this ahead of the loop, or leave out union=True"
+                    )
                 return [self._widened(op, x, y), self._widened(op, y, x)]
         return operands
 
