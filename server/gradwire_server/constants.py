@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import lru_cache
+from math import copysign
 from typing import Any, TypeVar
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Number
+from gradwire_protos.limits import ATTRIBUTE_BOUND
 from gradwire_server import cuda_streams
 from gradwire_server.torch_types import TORCH, converted
 
@@ -21,6 +23,8 @@ _TABLES = 48
 
 def on_host(number: Number, dtype: torch.dtype) -> Tensor:
     """Converted as a tensor would be, where torch's factories would refuse what overflows."""
+    if type(number) is float and dtype in (torch.float32, torch.float64) and abs(number) < ATTRIBUTE_BOUND:
+        return torch.scalar_tensor(number, dtype=dtype, device="cpu")
     return converted(torch.tensor(number, dtype=TORCH[dtypes.of_number(number)], device="cpu"), dtype)
 
 
@@ -29,7 +33,7 @@ _remembered_on_host = lru_cache(1024, typed=True)(on_host)
 
 def real_on_host(number: float, dtype: torch.dtype) -> Tensor:
     # To the cache, 0.0 and -0.0 would be one.
-    return _remembered_on_host(number, dtype) if number else on_host(number, dtype)
+    return _remembered_on_host(number, dtype) if number or copysign(1, number) > 0 else on_host(number, dtype)
 
 
 def on_device(number: Number, dtype: torch.dtype, device: torch.device) -> Tensor:

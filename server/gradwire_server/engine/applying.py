@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import torch
@@ -19,11 +20,20 @@ from gradwire_server.engine.execution import Execution, Path, located
 from gradwire_server.engine.routines import Instruction, Registers
 from gradwire_server.kernels import KERNELS
 from gradwire_server.kernels.registry import Context, Kernel, computing_type
-from gradwire_server.kernels.shortcuts import shortcut_of
+from gradwire_server.kernels.shortcuts import shortcut_of, untracked_shortcut_of
 from gradwire_server.sparse.tensor import Sparse, Value, coalesced, map_values, values_of
 from gradwire_server.torch_types import TORCH, cast
 
 Conversion = Callable[[Any, torch.device], Value]
+
+_type_and_shape = attrgetter("dtype", "shape")
+
+
+def gatherer(numbers: Sequence[int]) -> Callable[[Registers], Sequence[Any]]:
+    """Picks these registers."""
+    if len(numbers) > 1:
+        return itemgetter(*numbers)
+    return itemgetter(slice(numbers[0], numbers[0] + 1) if numbers else slice(0))
 
 
 def context_maker(
@@ -41,6 +51,8 @@ def compile_op(
     assert isinstance(step.node, Apply)
     computed_in = computing_type(step, is_differentiated)
     reusable = reuse.candidates(step, donated, computed_in)
+    if not (reusable or is_differentiated) and (call := untracked_shortcut_of(step, computed_in)):
+        return _calling(call, step, first, computed_in)
     if not reusable and (call := shortcut_of(step, computed_in)):
         return _calling(call, step, first, computed_in)
     kernel, inputs, spec = KERNELS[step.node.name], step.node.inputs, step.results[0]
@@ -50,7 +62,9 @@ def compile_op(
     overwritable = reuse.overwritable(step, donated)
     dtype, shape = TORCH[spec.dtype] if len(step.results) == 1 and not spec.is_sparse else None, spec.shape
     strides_follow = inputs if step.node.op.mixes is Mixing.NOTHING else ()
-    results = slice(first, first + len(step.results))
+    results, gather = slice(first, first + len(step.results)), gatherer(inputs)
+    is_dense = not any(x.is_sparse for x in step.results)
+    promised = [(TORCH[x.dtype], x.shape) for x in step.results]
 
     def instruction(execution: Execution, registers: Registers) -> None:
         # What nothing else holds is found first, since the list of operands will hold everything.
@@ -62,24 +76,29 @@ def compile_op(
             context = make_context(execution, reuse.donated_buffer(registers, reusable, strides_follow))
         else:
             context = make_context(execution)
-        operands = [registers[number] for number in inputs]
-        for position, convert in conversions:
-            operands[position] = convert(operands[position], execution.device)
+        operands: Any = gather(registers)
+        if conversions:
+            operands = list(operands)
+            for position, convert in conversions:
+                operands[position] = convert(operands[position], execution.device)
         if context.donated:
             # Some of torch's fused kernels write without counting it, which would leave derived forms in force.
             torch.autograd.graph.increment_version([operands[position] for position in context.donated])
         result = forward(context, *operands)
         if type(result) is Tensor and result.dtype is dtype and result.shape == shape:
             registers[first] = result
+        elif is_dense and isinstance(result, tuple) and list(map(_type_and_shape, result)) == promised:
+            registers[results] = result
         else:
             registers[results] = _as_promised(step, result if isinstance(result, tuple) else (result,))
 
     return instruction
 
 
-def _calling(call: Callable[..., Tensor], step: Step, first: int, dtype: torch.dtype) -> Instruction:
+def _calling(call: Callable[..., Any], step: Step, first: int, dtype: torch.dtype) -> Instruction:
     inputs, is_number = step.node.inputs, [x.layout is Layout.SCALAR for x in step.operands]
-    x, y = inputs[0], inputs[-1]
+    x, y, gather = inputs[0], inputs[-1], gatherer(inputs)
+    results = slice(first, first + len(step.results))
 
     def of_one(execution: Execution, registers: Registers) -> None:
         registers[first] = call(registers[x])
@@ -94,8 +113,13 @@ def _calling(call: Callable[..., Tensor], step: Step, first: int, dtype: torch.d
         registers[first] = call(registers[x], constants.real_on_host(registers[y], dtype))
 
     def of_several(execution: Execution, registers: Registers) -> None:
-        registers[first] = call(*[registers[number] for number in inputs])
+        registers[first] = call(*gather(registers))
 
+    def to_several(execution: Execution, registers: Registers) -> None:
+        registers[results] = call(*gather(registers))
+
+    if len(step.results) > 1:
+        return to_several
     if any(is_number):
         return of_a_number_and_one if is_number[0] else of_one_and_a_number
     return {1: of_one, 2: of_two}.get(len(inputs), of_several)

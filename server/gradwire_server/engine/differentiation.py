@@ -10,11 +10,12 @@ from torch import Tensor
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.program import Vjp
-from gradwire_server.engine.applying import context_maker
+from gradwire_server.engine.applying import context_maker, gatherer
 from gradwire_server.engine.execution import DATA_ERRORS, Execution, Path, located
 from gradwire_server.engine.routines import Routine
 from gradwire_server.kernels import KERNELS
 from gradwire_server.kernels.registry import computing_type
+from gradwire_server.kernels.shortcuts import rule_shortcut_of
 from gradwire_server.sparse.sums import take
 from gradwire_server.sparse.tensor import Sparse, Value, coalesced, dense_form, map_values, values_of
 from gradwire_server.torch_types import cast
@@ -27,6 +28,9 @@ def by_rule(step: Step, path: Path) -> Callable[[Execution, list[Any]], list[Val
     op_step, op_path, arity = step.inner.steps[0], (*path, 0), node.program.arity
     rule: Any = KERNELS[op_step.node.name].backward
     backward, dtype = partial(rule, **node.program.nodes[0].params), computing_type(op_step, is_differentiated=True)
+    if shortcut := rule_shortcut_of(step, dtype):
+        pick = gatherer(node.wanted)
+        return lambda execution, operands: list(pick(shortcut(*operands)))
     make_context = context_maker(op_step, op_path, dtype, wanted=node.wanted)
 
     def differentiate(execution: Execution, operands: list[Any]) -> list[Value]:

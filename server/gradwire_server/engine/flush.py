@@ -43,10 +43,8 @@ def _as_if_uploaded(tensor: Tensor) -> Tensor:
     """Kernels round differently on other strides, and a replay from a checkpoint must give the same bits."""
     if not reuse.owns_its_memory(tensor):
         return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
-    if tensor._base is None:
-        return tensor
     # A view holds on to its base, which would rule out reusing their memory later.
-    return tensor.new_empty(0).set_(tensor.untyped_storage(), 0, tensor.shape, tensor.stride())
+    return tensor if tensor._base is None else tensor.detach()
 
 
 def _trace_failures(plan: Plan, errors: list[Error]) -> list[tuple[Error, list[int]]]:

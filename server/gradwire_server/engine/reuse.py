@@ -7,6 +7,7 @@ else can reach a tensor is read from its reference counts, which no view, cache 
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -21,6 +22,8 @@ from gradwire_server.torch_types import TORCH
 
 # Below this, the checks cost more than the memory.
 _SMALLEST_BYTES = 64 << 10
+# The same for the mean of the tensors in a list.
+_SMALLEST_MEAN_BYTES = 16 << 10
 
 
 def candidates(step: Step, finished: Sequence[int], computed_in: torch.dtype) -> tuple[int, ...]:
@@ -43,6 +46,8 @@ def overwritable(step: Step, finished: Sequence[int]) -> tuple[int, ...]:
     """The positions of the operands that the kernel could update in place, and that nothing reads afterwards."""
     assert isinstance(step.node, Apply)
     if not (updates := KERNELS[step.node.name].updates):
+        return ()
+    if step.node.name == "foreach" and fmean([x.values_bytes for x in step.results]) < _SMALLEST_MEAN_BYTES:
         return ()
     inputs, uses, ending = step.node.inputs, Counter(step.node.inputs), set(finished)
     positions = updates(step.node.params, len(inputs))

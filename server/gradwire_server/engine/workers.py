@@ -81,10 +81,11 @@ class BusyClock:
 
 @dataclass(eq=False)
 class _ComputeTask:
-    work: Callable[[], Any]
     owner: bytes
     is_short: bool
-    future: Future[Any] = field(default_factory=Future)
+    # These two are set only if it is handed to a worker.
+    work: Callable[[], Any] = field(init=False)
+    future: Future[Any] = field(init=False)
     # When it last found that the memory it asked for was not free.
     starved_at: float = 0.0
 
@@ -114,17 +115,19 @@ class Workers:
         if is_short and _this_thread.may_compute:
             with self.busy:
                 return work()
-        task = _ComputeTask(work, owner, is_short)
+        task = _ComputeTask(owner, is_short)
         with self._changed:
             self._queue.append(task)
-            runs_here = _this_thread.may_compute and self._next() is task
+            is_alone = len(self._queue) == 1 and not self._running
+            runs_here = _this_thread.may_compute and (is_alone or self._next() is task)
             if runs_here:
                 self._start(task)
             else:
+                task.work, task.future = work, Future()
                 self._changed.notify()
+        if runs_here:
+            return self._compute(task, work)
         try:
-            if runs_here:
-                self._finish(task)
             while not wait([task.future], _POLL_SECONDS).done:
                 with self._changed:
                     if task in self._queue:
@@ -172,21 +175,23 @@ class Workers:
             while not (task := self._next()):
                 self._changed.wait()
             self._start(task)
-        self._finish(task)
+        try:
+            task.future.set_result(self._compute(task, task.work))
+        except BaseException as error:
+            task.future.set_exception(error)
 
     def _start(self, task: _ComputeTask) -> None:
         self._queue.remove(task)
         self._running.append(task)
 
-    def _finish(self, task: _ComputeTask) -> None:
+    def _compute(self, task: _ComputeTask, work: Callable[[], T]) -> T:
         _this_thread.task = task
         try:
             with self.busy:
-                task.future.set_result(task.work())
-        except BaseException as error:
-            task.future.set_exception(error)
-        _this_thread.task = None
-        with self._changed:
-            self._running.remove(task)
-            if self._queue:
-                self._changed.notify()
+                return work()
+        finally:
+            _this_thread.task = None
+            with self._changed:
+                self._running.remove(task)
+                if self._queue:
+                    self._changed.notify()

@@ -24,9 +24,12 @@ def full(context: Context, *, shape: Shape, value: Number, dtype: DType) -> Tens
 
 @kernel("fill", promotes=False, usage=one_pass(casts=0), takes_numbers=True)
 def filled(context: Context, value: Tensor | Number, *, shape: Shape, dtype: DType) -> Tensor:
-    held = (
-        converted(value.detach(), TORCH[dtype]) if isinstance(value, Tensor) else constants.on_host(value, TORCH[dtype])
-    )
+    if isinstance(value, Tensor):
+        held = converted(value.detach(), TORCH[dtype])
+    elif isinstance(value, complex):
+        held = constants.on_host(value, TORCH[dtype])
+    else:
+        held = constants.real_on_host(value, TORCH[dtype])
     return torch.empty(shape, dtype=TORCH[dtype], device=context.device).fill_(held)
 
 

@@ -12,9 +12,22 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_server import backend, derived
 from gradwire_server.kernels.registry import Context
 
+# Python finds the range of this few values before torch has started.
+_FEW = 128
+
 
 def _range_of(index: Tensor) -> tuple[int, ...]:
+    if index.ndim == 1 and index.numel() <= _FEW and index.dtype == torch.int64:
+        values = index.tolist()
+        return min(values), max(values)
     return tuple(torch.stack(index.long().aminmax()).tolist())
+
+
+def host_range(index: Tensor) -> tuple[int, ...] | None:
+    """Bounds on the values of an int64 index, unless finding them would make the host wait for a device."""
+    if backend.active().defers_checks or index.dtype != torch.int64 or not index.numel():
+        return None
+    return derived.of_tensor(index, "range", partial(_range_of, index))
 
 
 def _positions(index: Tensor, wrapping_at: int | None) -> Tensor:

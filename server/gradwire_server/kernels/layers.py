@@ -6,11 +6,16 @@ from torch.nn import functional
 
 from gradwire_protos.errors import InvalidArgument
 from gradwire_server import backend
-from gradwire_server.kernels.indices import in_range
+from gradwire_server.kernels.indices import host_range, in_range
 from gradwire_server.kernels.registry import Context, Halves, backward_of, kernel
 from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, checking, copies, elements, remembering, view
 from gradwire_server.sparse.sums import add_up, take
 from gradwire_server.torch_types import cast, movable, workable, working_type
+
+# In the order of torch's codes for them.
+_REDUCTIONS = ("none", "mean", "sum")
+# A float32 holds each count up to this.
+_EXACT_COUNT = 1 << 24
 
 
 def _lookup_use(sizes: Sizes) -> Use:
@@ -111,13 +116,27 @@ def _target_weights(context: Context, classes: Tensor, is_ignored: Tensor, *weig
     return torch.where(is_ignored, zero, each)
 
 
+def _unweighted_total(scores: Tensor, target: Tensor, weight: tuple[Tensor, ...], ignore_index: int) -> Tensor | None:
+    """The number of targets, if each has a weight of 1 and is known to be a class. Nothing then needs a mask."""
+    if weight or scores.ndim != 2 or scores.dtype.itemsize < 4 or scores.requires_grad or len(target) > _EXACT_COUNT:
+        return None
+    least, most = host_range(target) or (-1, -1)
+    if least < 0 or most >= scores.shape[1] or least <= ignore_index <= most:
+        return None
+    return scores.new_full((), len(target))
+
+
 @kernel("weighted_nll_loss", promotes=False, usage=_nll_use, halves=Halves.ALWAYS)
 def weighted_nll_loss(
     context: Context, scores: Tensor, target: Tensor, *weight: Tensor, ignore_index: int, reduction: str
 ) -> tuple[Tensor, Tensor]:
-    classes, is_ignored = _classes(context, target, scores.shape[1], ignore_index)
-    losses, weights = _picked(scores, classes, is_ignored), _target_weights(context, classes, is_ignored, *weight)
-    losses, total = losses * weights if weight else losses, weights.sum()
+    if (total := _unweighted_total(scores, target, weight, ignore_index)) is not None:
+        # torch's own reduction adds in another order.
+        losses = functional.nll_loss(scores, target, ignore_index=ignore_index, reduction="none")
+    else:
+        classes, is_ignored = _classes(context, target, scores.shape[1], ignore_index)
+        losses, weights = _picked(scores, classes, is_ignored), _target_weights(context, classes, is_ignored, *weight)
+        losses, total = losses * weights if weight else losses, weights.sum()
     return losses if reduction == "none" else losses.sum() / total if reduction == "mean" else losses.sum(), total
 
 
@@ -131,6 +150,9 @@ def weighted_nll_loss_backward(
     ignore_index: int,
     reduction: str,
 ) -> tuple[Tensor | None, ...]:
+    if (total := _unweighted_total(scores, target, weight, ignore_index)) is not None:
+        arguments = None, _REDUCTIONS.index(reduction), ignore_index, total
+        return (torch.ops.aten.nll_loss_backward.default(cotangent, scores, target, *arguments),)
     classes, is_ignored = _classes(context, target, scores.shape[1], ignore_index)
     weights, cotangent = _target_weights(context, classes, is_ignored, *weight), workable(cotangent)
     share = cotangent / weights.sum() if reduction == "mean" else cotangent

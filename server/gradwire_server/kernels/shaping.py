@@ -1,5 +1,6 @@
 """Reshaping, joining, padding and slicing."""
 
+from functools import lru_cache
 from operator import ne
 
 import torch
@@ -44,7 +45,8 @@ def pad(context: Context, x: Tensor, *, pad: Shape, value: Number) -> Tensor:
     return padded
 
 
-def forward_slices(starts: Shape, counts: Shape, steps: Shape) -> tuple[tuple[slice, ...], list[int]]:
+@lru_cache(1024)
+def forward_slices(starts: Shape, counts: Shape, steps: Shape) -> tuple[tuple[slice, ...], Shape]:
     """torch has no negative steps, so these are the same elements in rising order, and the dims to flip."""
     slices, reversed_dims = [], []
     for d, (start, count, step) in enumerate(zip(starts, counts, steps, strict=True)):
@@ -52,7 +54,7 @@ def forward_slices(starts: Shape, counts: Shape, steps: Shape) -> tuple[tuple[sl
         slices.append(slice(first, last + 1, abs(step) if count > 1 else 1) if count else slice(0))
         if step < 0:
             reversed_dims.append(d)
-    return tuple(slices), reversed_dims
+    return tuple(slices), tuple(reversed_dims)
 
 
 def _slice_use(sizes: Sizes) -> Use:

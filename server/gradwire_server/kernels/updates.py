@@ -12,12 +12,13 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.attributes import Params
 from gradwire_protos.ir.spec import Layout
 from gradwire_protos.ops.updates import FOREACH_ARITIES
-from gradwire_server import backend
+from gradwire_server import backend, constants
 from gradwire_server.kernels.registry import Context, Halves, kernel
 from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, copies, elements, widening
 from gradwire_server.torch_types import working_type
 
 _LARGEST_FLOAT32 = torch.finfo(torch.float32).max
+_ARITHMETIC = ("add", "sub", "mul", "div")
 
 
 def _prepared(context: Context, *operands: Any) -> list[Any]:
@@ -78,13 +79,20 @@ def addcdiv(context: Context, *operands: Any) -> Tensor:
 
 def _lists(operands: Sequence[Any], count: int, lists: int) -> list[list[Tensor]]:
     """CUDA takes a list in a few launches only if its tensors lie in memory as those of the other lists do."""
-    return [[x.contiguous() for x in operands[start : start + count]] for start in range(0, count * lists, count)]
+    tensors = list(map(Tensor.contiguous, operands[: count * lists]))
+    return [tensors[start : start + count] for start in range(0, count * lists, count)]
 
 
 def _lists_use(sizes: Sizes) -> Use:
     # A CPU takes the tensors in turn, and may widen each.
     widened = 3 * sizes.largest * (sizes.dtype.itemsize < 4 and not backend.active().is_cuda)
     return Use(widened, form=Form.ROW_MAJOR, casts=0)
+
+
+def _check_range(context: Context, numbers: list[float], dtype: torch.dtype) -> None:
+    largest = torch.finfo(dtype).max
+    if not max(map(abs, numbers)) <= largest and any(isfinite(x) and abs(x) > largest for x in numbers):
+        raise InvalidArgument(f"a number is too large for {context.result.dtype}")
 
 
 def _first_list(params: Params, arity: int) -> range:
@@ -100,11 +108,13 @@ def foreach(context: Context, *operands: Any, function: str, count: int) -> tupl
     if last and isinstance(last[0], Tensor):
         arguments += _lists(last, count, 1) if len(last) == count else last
     elif last:
-        numbers, largest = list(map(float, last)), torch.finfo(operands[0].dtype).max
-        if any(isfinite(number) and abs(number) > largest for number in numbers):
-            raise InvalidArgument(f"a number is too large for {context.result.dtype}")
+        numbers, dtype = list(map(float, last)), operands[0].dtype
+        _check_range(context, numbers, dtype)
         if function == "add_scaled":
             function, keywords = "add", {"alpha": numbers[0]}
+        elif function in _ARITHMETIC and dtype.itemsize > 2 and not backend.active().is_cuda:
+            # torch would make these itself for each tensor, by way of a double, which triples a small op's time.
+            arguments.append([constants.real_on_host(number, dtype) for number in numbers] * (count // len(numbers)))
         else:
             arguments.append(numbers if len(numbers) > 1 else numbers[0])
     if len(context.donated) < count:

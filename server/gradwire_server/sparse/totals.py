@@ -65,6 +65,8 @@ def add_in_order(terms: Tensor, slots: Tensor, count: int) -> Tensor:
         return totals.result()
     # Most rows stay zero, as in the gradient of an embedding, so only those in use get a wide total.
     ordered, order = side.sort_keys(slots, count)
+    if not (ordered[FEW_TERMS:] == ordered[:-FEW_TERMS]).any():
+        return _add_in_turn(terms, slots, count)
     runs = (ordered.diff(prepend=ordered[:1]) != 0).cumsum(0)
     sums = add_in_order(terms, torch.empty_like(runs).index_copy_(0, order, runs), len(slots))
     # A repeated slot is written several times, but with the same sum.
