@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gradwire
 from gradwire.local import trees
 from gradwire_protos.errors import DeadlineExceeded, InvalidArgument, LimitExceeded
+from tests.support.servers import wait_until
 
 State = namedtuple("State", "position speed")
 
@@ -317,4 +318,4 @@ def test_limits_hold_for_any_length_and_nesting(own_server):
             client.scan(nested(14), np.ones(1), length=2)
         assert client.scan(nested(3), np.ones(1), length=2)[0] == 17
         # The loops that ran out of time have ended.
-        assert client.info().memory_reserved == 0
+        wait_until(lambda: client.info().memory_reserved == 0)

@@ -35,13 +35,36 @@ def program(*nodes, inputs=(X,), outputs=(1,)):
 def nested(depth):
     node = {"neg": {"x": {"ref": 0}}}
     for _ in range(depth):
-        inner = {"nodes": [node], "outputs": [1]}
-        node = {"vjp": {"operands": [{"ref": 0}] * 2, "program": inner, "wanted": [0], "seeded": [0]}}
+        node = differentiated(node)
     return node
+
+
+def scan(*nodes, outputs=(0,), operands=(0,), **fields):
+    body = {"nodes": nodes, "outputs": outputs}
+    return {"scan": {"operands": operands, "body": body, "turns": 5, "carries": 1, **fields}}
+
+
+def with_history(**fields):
+    return scan(operands=(0, 0), history=scan(**{"operands": (1,), **fields})["scan"])
+
+
+def differentiated(node):
+    inner = {"nodes": [node], "outputs": [1]}
+    return {"vjp": {"operands": [{"ref": 0}] * 2, "program": inner, "wanted": [0], "seeded": [0]}}
 
 
 # What the message must say, and the call.
 INVALID = {
+    "1 operands, but 2 carries, sequences and seeds": program(scan(seeds=1)),
+    "expected a first dim of 5": program(scan(carries=0, sequences=1)),
+    "a seed is dense": program(scan(carries=0, seeds=1)),
+    "the body has 0 outputs": program(scan(outputs=())),
+    "carry 0 is dense float32": program(scan({"isnan": {"x": {"ref": 0}}}, outputs=(1,))),
+    "a carry or a sequence is COO": program(scan(), inputs=[coo([[0]], (2,))]),
+    "its history must have 5 turns": program(with_history(turns=4)),
+    "must be among its constants": program(with_history(operands=(0,))),
+    "an operand of the history refers to value 2": program(with_history(operands=(2,))),
+    "has a history cannot be differentiated": program(differentiated(with_history())),
     r"indices\[1\] holds 3 at entry 1, out of range": unary(coo([[0, 1], [0, 3]], (2, 3))),
     r"indices\[0\] holds -1 at entry 0": unary(coo([[-1]], (2,))),
     "col holds 2 at entry 0": unary(csr([0, 1], [2], (1, 2))),

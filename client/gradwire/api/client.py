@@ -15,6 +15,7 @@ from gradwire.api.placeholders import Placeholder
 from gradwire.api.transforms import Transform, transformed
 from gradwire.frontends.numpy.array import Array
 from gradwire.frontends.numpy.namespace import namespace_of
+from gradwire.local import readers
 from gradwire.runtime import transfers
 from gradwire.runtime.runtime import Runtime
 from gradwire.transforms import gradients, scan
@@ -69,6 +70,10 @@ class Stats(Mapping[str, int]):
 
     def __len__(self) -> int:
         return len(vars(self))
+
+
+def _is_device_tensor(x: Any) -> bool:
+    return bool(readers.is_tensor(x) and (mover := readers.mover_of(x.__class__)) and mover.held_by(x))
 
 
 def new_dispatcher(connection: Connection, *, recover: bool = True) -> Dispatcher:
@@ -194,7 +199,12 @@ class Client(Ops):
         `x` runs over the first dim of `xs`, and `ys` stacks each `y`. All may be containers of tensors, or None.
         `body` is traced, and not run for each turn. The gradient needs memory for about the root of the length.
         """
-        return scan.scan(self._dispatcher, LoopArguments(body, carry, xs, length))
+        loop = LoopArguments(body, carry, xs, length)
+        if not self._dispatcher.trace() and any(map(_is_device_tensor, (*loop.carry, *loop.sequences))):
+            from gradwire.frontends.torch.device.scan import scan_on_device
+
+            return scan_on_device(self._dispatcher.runtime, loop)
+        return scan.scan(self._dispatcher, loop)
 
 
 def connect(

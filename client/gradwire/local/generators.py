@@ -43,22 +43,24 @@ def _comparable(state: Any) -> object:
     return state.tobytes() if hasattr(state, "tobytes") else state
 
 
-def _generators_of(function: Any) -> list[tuple[str, Callable[[], object]]]:
+def _generators_of(function: Any, torch_may_draw: bool) -> list[tuple[str, Callable[[], object]]]:
     """The global ones, and those that the function or a function that it names can be seen to use."""
     near = _named_by(function)
     near += [x for each in near if hasattr(type(each), "__code__") for x in _named_by(each)]
     found: list[tuple[str, Callable[[], object]]] = [("Python's random", random.getstate)]
     if numpy := sys.modules.get("numpy.random"):
         found.append(("np.random", lambda: _comparable(numpy.get_state(legacy=False))))
+    if (torch := sys.modules.get("torch")) and torch_may_draw:
+        near = [x for x in near if not issubclass(type(x), torch.Generator)]
+    elif torch and (read := _state_reader(torch.default_generator)):
+        found.append(("torch's generator", read))
     return found + [(f"a local {type(x).__name__}", read) for x in near if (read := _state_reader(x))]
 
 
 @contextmanager
 def refusing_draws(function: Any, subject: str, advice: str, *, torch_may_draw: bool = False) -> Iterator[None]:
     """For a block that calls `function`. It cannot tell the draws of another thread from the function's."""
-    generators = _generators_of(function)
-    if (torch := sys.modules.get("torch")) and not torch_may_draw and (read := _state_reader(torch.default_generator)):
-        generators.append(("torch's generator", read))
+    generators = _generators_of(function, torch_may_draw)
     before = [read() for _, read in generators]
     yield
     for (name, read), state in zip(generators, before, strict=True):

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from gradwire.graph import sites
+from gradwire.graph import records, sites
 from gradwire.graph.sites import Site
 from gradwire.runtime.backlog import MOST_RESULT_BYTES
 from gradwire_protos.errors import InvalidArgument
@@ -28,6 +28,8 @@ class Turn(NamedTuple):
     carry: Sequence[int]
     items: Sequence[int]
     seeds: Sequence[int] = ()
+    # For a gradient's loop, which runs backwards: the carry of the loop that it follows. The last outputs advance that.
+    history: Sequence[int] = ()
 
 
 class _Op(NamedTuple):
@@ -51,6 +53,10 @@ def _add(ops: list[_Op], name: str, *operands: Hashable, **attributes: Any) -> H
     return ops[-1].results[0]
 
 
+def _needed(ops: Sequence[_Op], outputs: Sequence[Hashable]) -> list[_Op]:
+    return records.needed_for(ops, outputs)  # type: ignore[arg-type, return-value]
+
+
 def whole_loop(
     turn: Turn, turns: int, entry_counts: dict[int, int], *, in_parts: bool
 ) -> tuple[Program, Sequence[Site]]:
@@ -69,7 +75,7 @@ def whole_loop(
             _check_pattern_is_kept(planned, position, body.outputs[at])
             first[at] = _add(before, "sparse.values", position, count=entry_counts[position])
             names[position] = _add(within, "sparse.with_values", position, carry[at])
-    varying = {*carry, *(names[position] for position in (*turn.carry, *turn.items, *turn.seeds))}
+    varying = {*carry, *(names[position] for position in (*turn.carry, *turn.items, *turn.seeds, *turn.history))}
     for node, site in zip(body.nodes, turn.sites, strict=True):
         op = _Op(node, [names[number] for number in node.inputs], [object() for _ in range(node.result_count)], site)
         names += op.results
@@ -83,18 +89,33 @@ def whole_loop(
     for at, position in enumerate(turn.carry):
         if position in entry_counts:
             outputs[at] = _add(within, "sparse.values", outputs[at], count=entry_counts[position])
-    read = dict.fromkeys([*(name for op in within for name in op.operands), *outputs])
     varying.update(name for op in within for name in op.results)
-    constants = [name for name in read if name not in varying]
-    inner = _program([*carry, *turn.items, *turn.seeds, *constants], within, outputs)
-    scan = Scan(inner, (), turns, len(carry), len(turn.items), len(turn.seeds))
-    whole = _Op(scan, [*first, *turn.items, *turn.seeds, *constants], (), sites.caller([op.site for op in within]))
+    read = dict.fromkeys([*(name for op in within for name in op.operands), *outputs])
+    constants = [*turn.history, *(name for name in read if name not in varying)]
+    count, others = len(outputs) - len(turn.history), [*turn.items, *turn.seeds, *constants]
+    own = _needed(within, outputs[:count])
+    scan = Scan(
+        _program([*carry, *others], own, outputs[:count]), (), turns, len(carry), len(turn.items), len(turn.seeds)
+    )
+    if turn.history:
+        scan = scan._replace(history=_history(turn, scan, others, _needed(within, outputs[count:]), outputs[count:]))
+    whole = _Op(scan, [*first, *others], (), sites.caller([op.site for op in own]))
+    in_parts = in_parts and not turn.history
     size = max(-(-MOST_RESULT_BYTES // bytes_per_turn(planned)), -(-turns // _MOST_PARTS)) if in_parts else turns
     results = _add_parts(before, whole, size, [turn.specs[position] for position in turn.items])
     for at, position in enumerate(turn.carry):
         if position in entry_counts:
             results[at] = _add(before, "sparse.with_values", position, results[at])
     return _program(range(body.arity), before, results), [op.site for op in before]
+
+
+def _history(turn: Turn, scan: Scan, others: Sequence[Hashable], ops: Sequence[_Op], outputs: list[Hashable]) -> Scan:
+    """`others` are the operands of `scan` that follow its carry."""
+    read = {*outputs, *(name for op in ops for name in op.operands)}
+    inputs = [*turn.history, *(name for name in others if name in read and name not in turn.history)]
+    positions = {name: position for position, name in enumerate(others, scan.carries)}
+    counts = len(turn.history), len(read.intersection(turn.items)), len(read.intersection(turn.seeds))
+    return Scan(_program(inputs, ops, outputs), tuple([positions[name] for name in inputs]), scan.turns, *counts)
 
 
 def _add_parts(ops: list[_Op], whole: _Op, size: int, items: Sequence[Spec]) -> list[Hashable]:

@@ -22,6 +22,8 @@ class Step(NamedTuple):
     has_uncounted_operand: bool
     # For a Vjp, the plan of the program that it differentiates. For a Scan, that of its body.
     inner: "Plan | None" = None
+    # For a Scan that has a history, the step of that.
+    history: "Step | None" = None
 
 
 class Plan(NamedTuple):
@@ -63,7 +65,7 @@ def plan_step(node: Node, operands: tuple[Spec, ...]) -> Step:
         return Step(node, operands, node.op.infer(operands, node.params, node.prefer_double), is_uncounted)
     if isinstance(node, Scan):
         body = plan(node.program, _body_inputs(node, operands))
-        return Step(node, operands, _scan_results(node, body), is_uncounted, body)
+        return Step(node, operands, _scan_results(node, body), is_uncounted, body, _plan_history(node, operands))
     arity = node.program.arity
     inner = plan(node.program, operands[:arity])
     _check_saved(node, inner, operands[arity : arity + len(node.saved)])
@@ -103,13 +105,27 @@ def _scan_results(node: Scan, body: Plan) -> tuple[Spec, ...]:
     return (*carry, *(check_spec(Spec(spec.dtype, (node.turns, *spec.shape))) for spec in ys))
 
 
+def _plan_history(node: Scan, operands: Sequence[Spec]) -> Step | None:
+    if not (past := node.history):
+        return None
+    if past.history or past.turns != node.turns or past.result_count != past.carries:
+        raise InvalidArgument(f"scan: its history must have {node.turns} turns, stack nothing, and have no history")
+    if min(past.inputs[: past.carries], default=0) < node.carries + node.sequences + node.seeds:
+        raise InvalidArgument("scan: the carry of its history must be among its constants")
+    return plan_step(past, _pick(operands, past.inputs, "an operand of the history"))
+
+
 def bytes_written(step: Step) -> int:
     """The size of the step's dense results. Those of all a loop's turns count, so this tells how long a loop takes."""
     own = sum([spec.values_bytes for spec in step.results if not spec.is_sparse])
     if step.inner is None:
         return own
     if isinstance(step.node, Scan):
-        return own + step.node.turns * bytes_per_turn(step.inner)
+        return (
+            own
+            + step.node.turns * bytes_per_turn(step.inner)
+            + (2 * bytes_written(step.history) if step.history else 0)
+        )
     return own + sum([bytes_written(each) for each in step.inner.steps if each.inner])
 
 

@@ -122,6 +122,7 @@ class Scan(NamedTuple):
     sequences: int = 0
     seeds: int = 0
     first_turn: int = 0
+    history: "Scan | None" = None
 
     @property
     def name(self) -> str:
@@ -134,11 +135,11 @@ class Scan(NamedTuple):
     @property
     def length(self) -> int:
         """The body counts twice, since it may be compiled both to run and to be differentiated. That bounds nesting."""
-        return 1 + 2 * self.program.length
+        return 1 + (self.program.length + self.history.length if self.history else 2 * self.program.length)
 
     @property
     def order(self) -> int:
-        return self.program.order
+        return max(self.program.order, self.history.order if self.history else 0)
 
     @property
     def passes_gradient(self) -> bool:

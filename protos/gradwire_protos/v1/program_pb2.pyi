@@ -262,7 +262,7 @@ class Vjp(_message.Message):
     def __init__(self, operands: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., program: _Optional[_Union[Program, _Mapping]] = ..., wanted: _Optional[_Iterable[int]] = ..., seeded: _Optional[_Iterable[int]] = ..., saved: _Optional[_Iterable[int]] = ..., with_outputs: bool = ...) -> None: ...
 
 class Scan(_message.Message):
-    __slots__ = ("operands", "body", "turns", "carries", "sequences", "seeds", "first_turn")
+    __slots__ = ("operands", "body", "turns", "carries", "sequences", "seeds", "first_turn", "history")
     OPERANDS_FIELD_NUMBER: _ClassVar[int]
     BODY_FIELD_NUMBER: _ClassVar[int]
     TURNS_FIELD_NUMBER: _ClassVar[int]
@@ -270,6 +270,7 @@ class Scan(_message.Message):
     SEQUENCES_FIELD_NUMBER: _ClassVar[int]
     SEEDS_FIELD_NUMBER: _ClassVar[int]
     FIRST_TURN_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
     operands: _containers.RepeatedScalarFieldContainer[int]
     body: Program
     turns: int
@@ -277,7 +278,8 @@ class Scan(_message.Message):
     sequences: int
     seeds: int
     first_turn: int
-    def __init__(self, operands: _Optional[_Iterable[int]] = ..., body: _Optional[_Union[Program, _Mapping]] = ..., turns: _Optional[int] = ..., carries: _Optional[int] = ..., sequences: _Optional[int] = ..., seeds: _Optional[int] = ..., first_turn: _Optional[int] = ...) -> None: ...
+    history: Scan
+    def __init__(self, operands: _Optional[_Iterable[int]] = ..., body: _Optional[_Union[Program, _Mapping]] = ..., turns: _Optional[int] = ..., carries: _Optional[int] = ..., sequences: _Optional[int] = ..., seeds: _Optional[int] = ..., first_turn: _Optional[int] = ..., history: _Optional[_Union[Scan, _Mapping]] = ...) -> None: ...
 
 class PairArgs(_message.Message):
     __slots__ = ("x", "y")

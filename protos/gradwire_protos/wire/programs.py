@@ -57,16 +57,21 @@ def _write_node(message: program_pb2.Node, node: Node) -> None:
             message.vjp.operands.add(ref=value)
         return
     if isinstance(node, Scan):
-        scan = message.scan
-        scan.operands.extend(node.inputs)
-        scan.turns, scan.first_turn = node.turns, node.first_turn
-        scan.carries, scan.sequences, scan.seeds = node.carries, node.sequences, node.seeds
-        write_program(scan.body, node.program)
+        _write_scan(message.scan, node)
         return
     message.prefer_double = node.prefer_double
     message.named.name = node.op.name
     message.named.operands.extend(node.inputs)
     arguments.write_attributes(node.op, message.named, node.params)
+
+
+def _write_scan(message: program_pb2.Scan, scan: Scan) -> None:
+    message.operands.extend(scan.inputs)
+    message.turns, message.first_turn = scan.turns, scan.first_turn
+    message.carries, message.sequences, message.seeds = scan.carries, scan.sequences, scan.seeds
+    write_program(message.body, scan.program)
+    if scan.history:
+        _write_scan(message.history, scan.history)
 
 
 def read_program(message: program_pb2.Program, arity: int) -> Program:
@@ -84,9 +89,7 @@ def _read_node(message: program_pb2.Node) -> Node:
     if field == "vjp":
         return _read_vjp(message.vjp)
     if field == "scan":
-        scan = message.scan
-        body = read_program(scan.body, len(scan.operands))
-        return Scan(body, tuple(scan.operands), scan.turns, scan.carries, scan.sequences, scan.seeds, scan.first_turn)
+        return _read_scan(message.scan)
     if field == "named":
         named = message.named
         if named.name not in OPS:
@@ -97,6 +100,12 @@ def _read_node(message: program_pb2.Node) -> Node:
     op, own = _OPS_BY_FIELD[field], getattr(message, field)
     inputs = _read_refs(op.name, arguments.operand_fields(op, own))
     return Apply(op, inputs, arguments.read_fields(op, own), message.prefer_double)
+
+
+def _read_scan(scan: program_pb2.Scan) -> Scan:
+    body, counts = read_program(scan.body, len(scan.operands)), (scan.carries, scan.sequences, scan.seeds)
+    history = _read_scan(scan.history) if scan.HasField("history") else None
+    return Scan(body, tuple(scan.operands), scan.turns, *counts, scan.first_turn, history)
 
 
 def _read_vjp(vjp: program_pb2.Vjp) -> Vjp:

@@ -3,8 +3,9 @@
 An instruction is a closure. Nothing of a client's program ever becomes source code.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 from torch import Tensor
 
@@ -65,8 +66,14 @@ def _compile_scan(step: Step, first: int, path: Path, tracked: Sequence[int], de
     node, body = step.node, step.inner
     assert isinstance(node, Scan) and body is not None
     loop = scans.Loop(step, compile_plan(body, path))
-    run = loop.run
-    if tracked:
+    run: Callable[[Execution, list[Any]], list[Any]] = loop.run
+    if past := step.history:
+        if tracked:
+            raise InvalidArgument("scan: a loop that has a history cannot be differentiated")
+        assert past.inner is not None
+        # For an error's place, it counts as a step after those of the body.
+        run = partial(loop.run_backwards, scans.Loop(past, compile_plan(past.inner, (*path, len(body.steps)))))
+    elif tracked:
         # A carry that starts as a constant may come to depend on a variable.
         variables = {*tracked, *(i for i in range(node.carries) if step.operands[i].dtype.is_inexact)}
         run = scan_gradients.CheckpointedLoop(loop, compile_plan(body, path, variables, derivatives)).run
@@ -109,6 +116,8 @@ def _nested(step: Step) -> Iterator[Step]:
     yield step
     for inner in step.inner.steps if step.inner else ():
         yield from _nested(inner)
+    if step.history:
+        yield from _nested(step.history)
 
 
 def _checking_caller(instruction: Instruction) -> Instruction:

@@ -18,7 +18,8 @@ def of_step(step: Step) -> float:
     if step.inner is None:
         inner = 0.0
     elif isinstance(step.node, Scan):
-        inner = step.node.turns * of_turn(step.inner) if step.node.turns else 0
+        inner = float(step.node.turns) * of_turn(step.inner) if step.node.turns else 0
+        inner += 2 * of_step(step.history) if step.history else 0
     else:
         # A gradient costs about twice its forward pass, which runs first.
         inner = 3 * sum(map(of_step, step.inner.steps))

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from cachetools import LRUCache
 
 from gradwire_protos.ir.planning import plan
-from gradwire_protos.ir.program import Apply, Program, Scan
+from gradwire_protos.ir.program import Apply, Program, Scan, program_of
 from gradwire_protos.ir.spec import Spec
 from gradwire_server.engine.compiler import compile_plan
 from gradwire_server.memory import prediction
@@ -22,10 +22,9 @@ _CHARACTERS_PER_NODE = 256
 def _weight(program: Program) -> float:
     total = (program.arity + len(program.outputs)) / 2
     for node in program.nodes:
-        if isinstance(node, Apply):
-            own = len(repr(node.params)) / _CHARACTERS_PER_NODE
-        else:
-            own = _weight(node.program) * (2 if isinstance(node, Scan) else 1)
+        own = len(repr(node.params)) / _CHARACTERS_PER_NODE if isinstance(node, Apply) else _weight(node.program)
+        if isinstance(node, Scan):
+            own += _weight(program_of(node.history)) if node.history else own
         total += 1 + own + (len(node.inputs) + node.result_count) / _NUMBERS_PER_NODE
     return total
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from gradwire_server.engine.differentiation import as_variable, call_before_each_node
 from gradwire_server.engine.execution import Execution
 from gradwire_server.engine.routines import Routine
-from gradwire_server.engine.scans import Feed, Loop, compact, own_expectations
+from gradwire_server.engine.scans import Feed, Loop, compact, own_expectations, segments
 from gradwire_server.memory import costs
 from gradwire_server.sparse.tensor import Sparse, Value, map_values, values_of
 
@@ -35,15 +35,11 @@ class CheckpointedLoop:
         values = [values_of(x) if isinstance(x, Value) else None for x in operands]
         return list(_Function.apply(self, execution, operands, *values))  # type: ignore[no-untyped-call]
 
-    def _segments(self) -> list[range]:
-        turns = range(self._node.turns)
-        return [turns[start : start + self._spacing] for start in turns[:: self._spacing]]
-
     def forward(self, execution: Execution, operands: list[Any]) -> tuple[list[Tensor], list[Tensor]]:
         """The results, and the carries of all checkpoints in one list."""
         carry, feed = self._loop.split([_constant(x) for x in operands])
         ys, checkpoints = self._loop.new_ys(execution), []
-        for segment in self._segments():
+        for segment in segments(self._node.turns, self._spacing):
             checkpoints += [compact(x) for x in carry]
             carry = self._loop.advance(execution, carry, feed, ys, segment)
             execution.expectations.settle()
@@ -63,7 +59,7 @@ class CheckpointedLoop:
         _, feed = self._loop.split([_constant(x) for x in operands])
         others = [position for position in range(count, len(operands)) if wanted[position]]
         gradients: list[Tensor | None] = [*given[:count], *[None] * (len(operands) - count)]
-        for number, segment in reversed(list(enumerate(self._segments()))):
+        for number, segment in reversed(list(enumerate(segments(node.turns, self._spacing)))):
             rows, claimed = slice(segment.start, segment.stop), execution.claimed
             inputs = [*saved[number * count : (number + 1) * count], *[x[rows] for x in feed.sequences]]
             inputs += [*feed.seeds, *feed.constants]

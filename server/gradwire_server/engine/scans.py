@@ -29,7 +29,7 @@ class Feed(NamedTuple):
     sequences: Sequence[Any]
     # Those of turn 0.
     seeds: Sequence[int]
-    constants: Sequence[Any]
+    constants: list[Any]
 
     def at(self, turn: int) -> list[Any]:
         return [*[x[turn] for x in self.sequences], *[(seed + turn) % 2**63 for seed in self.seeds], *self.constants]
@@ -41,6 +41,10 @@ def _scrambled(seed: int) -> int:
     seed = (seed ^ seed >> 30) * 0xBF58476D1CE4E5B9 % 2**64
     seed = (seed ^ seed >> 27) * 0x94D049BB133111EB % 2**64
     return seed ^ seed >> 31
+
+
+def segments(turns: int, size: int) -> list[range]:
+    return [range(start, min(start + size, turns)) for start in range(0, turns, size)]
 
 
 def compact(x: Tensor, least_bytes: int = 0) -> Tensor:
@@ -80,6 +84,32 @@ class Loop:
         with own_expectations(execution):
             return [*self.advance(execution, carry, feed, ys, range(self.node.turns)), *ys]
 
+    def run_backwards(self, past: "Loop", execution: Execution, operands: list[Any]) -> list[Any]:
+        """For a loop whose history is `past`. That runs twice: to take checkpoints, and between each two of them."""
+        carry, feed = self.split(operands)
+        state, past_feed = past.split([operands[position] for position in past.node.inputs])
+        # Counted from the end, a constant has the same position among the operands and among the constants.
+        places = [position - len(operands) for position in past.node.inputs[: past.node.carries]]
+        ys, parts = self.new_ys(execution), segments(self.node.turns, costs.turns_per_state(self.step))
+
+        def states(first: list[Tensor], strides: Sequence[range]) -> list[list[Tensor]]:
+            """The carry of the history as each of these runs of turns begins."""
+            found = [first]
+            for turns in strides[:-1]:
+                found.append([compact(x) for x in past.advance(execution, found[-1].copy(), past_feed, (), turns)])
+            return found
+
+        with own_expectations(execution):
+            checkpoints = states(state, parts)
+            for part in reversed(parts):
+                turns = [range(turn, turn + 1) for turn in part]
+                between = states(checkpoints.pop(), turns)
+                for turn in reversed(turns):
+                    for place, x in zip(places, between.pop(), strict=True):
+                        feed.constants[place] = x
+                    carry = self.advance(execution, carry, feed, ys, turn)
+        return [*carry, *ys]
+
     def split(self, operands: Sequence[Any]) -> tuple[list[Tensor], Feed]:
         carry, sequences, seeds, constants = self.node.split(operands)
         return carry, Feed(sequences, [_scrambled(number_in(x)) + self.node.first_turn for x in seeds], constants)
@@ -91,7 +121,8 @@ class Loop:
     def checked(self, execution: Execution, turns: range) -> Iterator[range]:
         """The turns in short runs. Between those, the caller and the flags on the data are looked at."""
         for start in range(0, len(turns), self.short_run):
-            if start:
+            # A caller that asks for a turn at a time must not make the device wait for each.
+            if start or turns.start % self.short_run == 0:
                 execution.expectations.settle()
             execution.check()
             yield turns[start : start + self.short_run]

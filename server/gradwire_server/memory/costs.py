@@ -100,6 +100,12 @@ def turns_per_checkpoint(scan: Step) -> int:
     return max(min(isqrt(scan.node.turns * of_checkpoint(scan) // of_turn(scan.inner)), scan.node.turns), 1)
 
 
+def turns_per_state(scan: Step) -> int:
+    """The same for a loop with a history, which holds only carries between two checkpoints."""
+    assert isinstance(scan.node, Scan)
+    return max(isqrt(scan.node.turns), 1)
+
+
 class BackwardCosts(NamedTuple):
     """What a step of the backward pass takes, besides its cotangents and its gradients."""
 

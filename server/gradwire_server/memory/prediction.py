@@ -73,7 +73,8 @@ def _computed_on_the_host(plan: Plan) -> int:
     most = 0
     for step in plan.steps:
         if step.inner is not None:
-            most = max(most, _computed_on_the_host(step.inner))
+            bodies = [each.inner for each in (step, step.history) if each and each.inner]
+            most = max(most, *map(_computed_on_the_host, bodies))
         elif step.node.name in ("matmul", "einsum") and not step.results[0].dtype.is_inexact:
             most = max(most, costs.MemoryCosts(step).forward())
     return most

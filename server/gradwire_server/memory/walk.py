@@ -170,8 +170,13 @@ class Walk:
         assert isinstance(node, Scan) and body is not None
         wanted = [operand for operand in operands if operand.needs_gradient]
         count = -(-node.turns // costs.turns_per_checkpoint(step)) if wanted else 0
-        checkpoints = self.new(count * costs.of_checkpoint(step))
+        held = count * costs.of_checkpoint(step)
+        if step.history:
+            held += (2 * costs.turns_per_state(step) + 3) * costs.of_checkpoint(step.history)
+        checkpoints = self.new(held)
         ys = [AbstractValue(spec, (self.new(spec.values_bytes),)) for spec in step.results[node.carries :]]
+        if step.history:
+            self._history(step, step.history, operands)
         if node.turns:
             self._turn(node, body, operands)
         results = [*map(self._carry, step.results[: node.carries]), *ys]
@@ -181,6 +186,16 @@ class Walk:
         else:
             self._drop([checkpoints])
         return results
+
+    def _history(self, step: Step, past: Step, operands: list[AbstractValue]) -> None:
+        """It runs while the loop's own carry waits. Its carries then stand in for some of the `operands`."""
+        assert isinstance(step.node, Scan) and isinstance(past.node, Scan)
+        waiting = self.new(costs.of_checkpoint(step))
+        for result in self._scan(past, [operands[position] for position in past.node.inputs]):
+            self._drop(result.blocks)
+        self._drop([waiting])
+        for position in past.node.inputs[: past.node.carries]:
+            operands[position] = AbstractValue(operands[position].spec, operands[position].blocks, Strides.ANY)
 
     def _carry(self, spec: Spec) -> AbstractValue:
         return AbstractValue(spec, (self.new(spec.values_bytes),), Strides.ANY)

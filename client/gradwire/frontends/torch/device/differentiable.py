@@ -73,12 +73,12 @@ class _Call(torch.autograd.Function):
         gradients = call_program(runtime, backward, [*operands, *cotangents.values()])
         for position, gradient in zip(ctx.wanted, gradients, strict=True):
             if position in sparse:
-                gradient = _sparse_gradient(known[position], gradient)
+                gradient = sparse_gradient(known[position], gradient)
             found[position] = gradient
         return None, None, None, *found
 
 
-def _sparse_gradient(x: Tensor, values: Tensor) -> Tensor:
+def sparse_gradient(x: Tensor, values: Tensor) -> Tensor:
     is_csc = x.layout is torch.sparse_csc
     gradient = call("sparse.with_values", x.detach(), values, as_csc=is_csc)
     # torch cannot put a CSC tensor into `.grad`.

@@ -35,7 +35,7 @@ def ref_of(runtime: Runtime, x: Any) -> Ref:
     if isinstance(x, DeviceTensor):
         return runtime.own(x._held._ref())
     if not isinstance(x, Tensor):
-        return runtime.own(x) if type(x) is Ref else runtime.number(x)
+        return runtime.own(x) if isinstance(x, Ref) else runtime.number(x)
     # As with CUDA, only a CPU tensor without dims may stand beside those of the device.
     if x.ndim or not x.is_cpu:
         raise RuntimeError(
