@@ -15,7 +15,7 @@ from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.program import Apply
 from gradwire_protos.ir.spec import Layout, Spec
 from gradwire_server import constants
-from gradwire_server.engine import reuse
+from gradwire_server.engine import reuse, threads
 from gradwire_server.engine.execution import Execution, Path, located
 from gradwire_server.engine.routines import Instruction, Registers
 from gradwire_server.kernels import KERNELS
@@ -48,6 +48,12 @@ def compile_op(
     step: Step, first: int, path: Path, donated: Sequence[int], is_differentiated: bool, graph_only: bool
 ) -> Instruction:
     """`first` is the register of its first result. The `donated` registers hold values that it is the last to read."""
+    return threads.limited(_compile_op(step, first, path, donated, is_differentiated, graph_only), step)
+
+
+def _compile_op(
+    step: Step, first: int, path: Path, donated: Sequence[int], is_differentiated: bool, graph_only: bool
+) -> Instruction:
     assert isinstance(step.node, Apply)
     computed_in = computing_type(step, is_differentiated)
     reusable = reuse.candidates(step, donated, computed_in)

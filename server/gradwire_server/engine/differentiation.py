@@ -10,6 +10,7 @@ from torch import Tensor
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.program import Vjp
+from gradwire_server.engine import threads
 from gradwire_server.engine.applying import context_maker, gatherer
 from gradwire_server.engine.execution import DATA_ERRORS, Execution, Path, located
 from gradwire_server.engine.routines import Routine
@@ -23,6 +24,11 @@ from gradwire_server.torch_types import cast
 
 def by_rule(step: Step, path: Path) -> Callable[[Execution, list[Any]], list[Value]]:
     """A function from the Vjp's operands to its results, which spares the op from running forward again."""
+    assert step.inner is not None
+    return threads.limited(_by_rule(step, path), step.inner.steps[0], is_backward=True)
+
+
+def _by_rule(step: Step, path: Path) -> Callable[[Execution, list[Any]], list[Value]]:
     node: Any = step.node
     assert step.inner is not None
     op_step, op_path, arity = step.inner.steps[0], (*path, 0), node.program.arity
