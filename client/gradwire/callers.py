@@ -2,21 +2,23 @@
 
 import sys
 import warnings
-from functools import cache
 from types import FrameType
 
 # These call gradwire for the user, so the line that matters is the one that called them.
 _LIBRARIES = frozenset(("gradwire", "numpy", "scipy", "torch", "torch_geometric"))
 
 
-@cache
-def _is_library(module: str | None) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
+class _Modules(dict[str | None, bool]):
+    def __missing__(self, name: str | None) -> bool:
+        return self.setdefault(name, str(name).partition(".")[0] in _LIBRARIES)
+
+
+_is_library = _Modules()
 
 
 def user_frame() -> FrameType:
     frame = sys._getframe(2)
-    while _is_library(frame.f_globals.get("__name__")) and (outer := frame.f_back):
+    while _is_library[frame.f_globals.get("__name__")] and (outer := frame.f_back):
         frame = outer
     return frame
 

@@ -32,13 +32,14 @@ def assert_follows(server, make_job, steps=8, round_trips=1, batch_bytes=0, rel=
     with Relay(server.address) as relay, gradwire.connect(relay.address) as remote, never_due:
         step, found, costs = started(make_job, remote.put), [], []
         for _ in range(steps):
-            traffic = relay.count()
+            traffic, before = relay.count(), remote.stats().round_trips
             found.append(step())
             if len(found) > WARM_UP:
-                costs.append(copy(traffic))
+                costs.append((remote.stats().round_trips - before, copy(traffic)))
     assert found == pytest.approx(expected, rel=rel)
     assert found[-1] < found[0]
     assert costs
-    for traffic in costs:
-        assert traffic.round_trips == round_trips, costs
+    for counted, traffic in costs:
+        # The relay also sees the reply to the second part of a step, for which nothing waits.
+        assert counted == round_trips and traffic.round_trips <= round_trips + 2, costs
         assert traffic.sent + traffic.received < 50_000 + batch_bytes, costs

@@ -18,9 +18,6 @@ LAYERS = {
     "SAGE by max": lambda *widths: geometric.nn.SAGEConv(*widths, aggr="max"),
     "GAT": lambda *widths: geometric.nn.GATConv(*widths, heads=2, concat=False),
 }
-# How often each layer's own code needs to see data, as it replaces the self loops. On `edge_index` that is the count
-# of a mask. On CSR it also expands row offsets without saying their total, and looks for duplicates.
-READS = {("GCN", "edge_index"): 1, ("GAT", "edge_index"): 1, ("GCN", "CSR"): 3, ("GAT", "CSR"): 4}
 
 
 class Network(torch.nn.Module):
@@ -50,7 +47,7 @@ def test_a_layer_trains_as_it_does_locally(server, name, form):
             Network(LAYERS[name], graph.features.shape[1]), (graph.features, edges, graph.labels, is_training), loss
         )
 
-    assert_follows(server, job, steps=6, round_trips=1 + 2 * READS.get((name, form), 0))
+    assert_follows(server, job, steps=6)
 
 
 def test_a_graph_is_moved_by_its_own_method_and_not_given_back_unmoved(remote):

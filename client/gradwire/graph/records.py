@@ -1,10 +1,11 @@
 """Recorded ops, and the program that gives some of their results."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import count, islice
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gradwire.graph.refs import Ref
 from gradwire.graph.sites import Site
@@ -12,7 +13,7 @@ from gradwire.graph.values import Failed, Value
 from gradwire_protos.ir.op import Entries
 from gradwire_protos.ir.planning import bytes_written, plan_step
 from gradwire_protos.ir.program import Apply, Node, Program
-from gradwire_protos.ir.spec import Spec
+from gradwire_protos.ir.spec import Layout, Spec
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -27,6 +28,7 @@ class Signature:
     weight: int
     # Whether a sparse result has the entries of its operand, in place or moved.
     keeps_entries: bool
+    serial: int = field(default_factory=count().__next__)
 
 
 class Block(NamedTuple):
@@ -109,13 +111,20 @@ def fail_dependants(records: Iterable[Record]) -> None:
 
 
 def to_program(
-    records: Sequence[Record], outputs: Sequence[Value], required: Sequence[Value] = ()
+    records: Sequence[Record], outputs: Sequence[Value], required: Sequence[Value] = (), *, shares_numbers: bool = True
 ) -> tuple[Program, tuple[Value, ...]]:
-    """The program, and its inputs in order of first use. The `required` values are inputs even if unused."""
+    """The program, and its inputs in order of first use. The `required` values are inputs even if unused.
+
+    Without `shares_numbers`, each use of a number is an input, so the program is the same whichever are equal.
+    """
     made = [result for record in records for result in record.results]
     is_made = set(made).__contains__
-    used = [operand for record in records for operand in record.operands]
-    inputs = tuple([value for value in dict.fromkeys((*used, *outputs, *required)) if not is_made(value)])
-    number_of = {value: number for number, value in enumerate((*inputs, *made))}.__getitem__
-    nodes = tuple([record.node.with_inputs(tuple(map(number_of, record.operands))) for record in records])
-    return Program(len(inputs), nodes, tuple(map(number_of, outputs))), inputs
+    used: list[Any] = [operand for record in records for operand in record.operands]
+    if not shares_numbers:
+        used = [(x, at) if x.spec.layout is Layout.SCALAR else x for at, x in enumerate(used)]
+    inputs = [each for each in dict.fromkeys((*used, *outputs, *required)) if not is_made(each)]
+    number_of = {each: number for number, each in enumerate((*inputs, *made))}.__getitem__
+    numbers = map(number_of, used)
+    nodes = tuple([record.node.with_inputs(tuple(islice(numbers, len(record.operands)))) for record in records])
+    values = tuple([each[0] if type(each) is tuple else each for each in inputs])
+    return Program(len(inputs), nodes, tuple(map(number_of, outputs))), values

@@ -47,6 +47,10 @@ class Write(NamedTuple):
     new: Value
 
 
+# Takes a third of the time of a NamedTuple's own constructor.
+_new_tuple = tuple.__new__
+
+
 class _Doubt(NamedTuple):
     cells: "weakref.WeakSet[Cell]"
     refusal: str
@@ -74,10 +78,14 @@ class Cell:
                 raise InvalidArgument(self._doubt.refusal)
             # The old value must stay reachable until the write is on record.
             old = self.ref
-            write = Write(weakref.ref(self), (old if is_update else ref).value, ref.value)
+            write = _new_tuple(Write, (weakref.ref(self), (old if is_update else ref).value, ref.value))
             self.version += 1
             self.ref = ref
             ref.graph.writes.append(write)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self._doubt is not None
 
     def may_alias(self, other: "Cell", refusal: str) -> None:
         """At home these two might share memory. For as long as both can be reached, a write to either is refused."""

@@ -10,6 +10,9 @@ from types import CodeType
 from gradwire.callers import user_frame
 from gradwire_protos.errors import Error
 
+# Hashing a code object would go through all its constants.
+Place = tuple[int, int]
+
 
 @dataclass(slots=True)
 class Site:
@@ -18,6 +21,10 @@ class Site:
     instruction: int
     # For a Vjp or a Scan, the sites of its own program's nodes.
     inner: Sequence["Site"]
+
+    @property
+    def place(self) -> Place:
+        return id(self.code), self.instruction
 
     def __str__(self) -> str:
         line = next((line for start, end, line in self.code.co_lines() if start <= self.instruction < end), None)

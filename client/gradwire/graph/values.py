@@ -77,7 +77,7 @@ def _unreferenced() -> None:
 class Value:
     """A tensor that an op gives or a caller sends. Records and lineage point here, and keep no server memory."""
 
-    __slots__ = ("counted", "pattern", "ref", "site", "spec", "state")
+    __slots__ = ("counted", "digest", "pattern", "ref", "site", "spec", "state")
 
     def __init__(self, spec: Spec, site: Site | None = None, state: State = Pending.RECORDED) -> None:
         """An op's result has the `site` at which the op was recorded."""
@@ -91,6 +91,8 @@ class Value:
         self.pattern: Pattern | None = None
         # Tells how many distinct positions it has. A transpose, say, passes this on, though it has another pattern.
         self.counted: Counted | None = None
+        # Equal for values that the same ops gave from the same values. None until a read asks.
+        self.digest: bytes | None = None
 
     @classmethod
     def of(cls, operand: Operand) -> "Value":

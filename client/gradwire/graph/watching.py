@@ -147,6 +147,12 @@ def drawn(draw: Draw) -> int:
     return seed
 
 
+def rule_out_repeating() -> None:
+    """For code that has an effect beyond its ops and its writes."""
+    if watcher := current_watcher.get():
+        watcher.is_repeatable = False
+
+
 def setting(read: Callable[[], T]) -> T:
     """A setting of the process that decides which ops are recorded."""
     found = read()
@@ -241,13 +247,14 @@ _reporting: set[object] = set()
 def _cells_reporting() -> Iterator[None]:
     """Every op reads `Cell.ref`, so it is a property only for as long as a watcher needs that."""
     token = object()
+    reporter: Any = Cell
     try:
         with _reporting_lock:
             _reporting.add(token)
-            Cell.ref = property(_get_ref, _set_ref)  # type: ignore[assignment, misc]
+            reporter.ref = property(_get_ref, _set_ref)
         yield
     finally:
         with _reporting_lock:
             _reporting.discard(token)
             if not _reporting and "ref" in vars(Cell):
-                del Cell.ref
+                del reporter.ref

@@ -94,6 +94,12 @@ _NUMBER_SPECS = {dtype: Spec(dtype, (), Layout.SCALAR) for dtype in dtypes.BY_NA
 
 
 def number_operand(number: Number) -> Operand:
+    # To the cache, 0.0 and -0.0 would be one.
+    return (_number_operand if number and type(number) is not complex else _number_operand.__wrapped__)(number)
+
+
+@lru_cache(1024, typed=True)
+def _number_operand(number: Number) -> Operand:
     dtype = dtypes.of_number(number)
     return Operand(_NUMBER_SPECS[dtype], np.array(number, dtype.storage))
 

@@ -31,6 +31,10 @@ class Request:
         self.values = [ref.value for ref in refs]
         self.allocate = allocate
         self.cuts = cuts
+        # Results that its flush also brings back, because they are likely to be read.
+        self.expected: Sequence[Value] = ()
+        # Set for the two parts of a training step whose forward pass leaves early.
+        self.is_forward_pass = self.is_rest_of_step = False
         # Opened once its last flush is on its way, and once that has been answered.
         self.sent, self.done = latch(), latch()
         self.is_sent = False

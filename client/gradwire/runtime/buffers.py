@@ -1,10 +1,11 @@
 """The table of the client's values on the server. Sending, settling and aborting a flush are all that change it."""
 
-import os
 import weakref
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from itertools import compress
 
 from gradwire.graph.records import Record
 from gradwire.graph.refs import Ref
@@ -13,14 +14,18 @@ from gradwire.local.operand import Operand
 from gradwire.runtime import spill
 from gradwire.runtime.backlog import Segment
 from gradwire.transport.connection import Connection
+from gradwire.transport.flushes import Arguments, Executable, executable_of
 from gradwire_protos.ir.program import Program
-from gradwire_protos.ir.spec import Layout, Spec
-from gradwire_protos.v1 import program_pb2
-from gradwire_protos.wire import codec
+from gradwire_protos.ir.spec import Spec
+from gradwire_protos.wire import codec, frames
 
 # What the server needs beside the data: for each value, and for the forms that it derives from each sparse entry.
 _STORED_BYTES = 2 << 10
 _DERIVED_BYTES = 24
+_ON_SERVER = (InFlight, Stored)
+# Takes a third of the time of a NamedTuple's own constructor, which counts for each value of each step.
+_new = tuple.__new__
+_place = cache(frames.place)
 
 
 def size_of(spec: Spec) -> int:
@@ -32,26 +37,42 @@ def is_counted(spec: Spec) -> bool:
     return spec.listed or not spec.is_sparse
 
 
+@lru_cache(4096)
+def _sizes_of(spec: Spec) -> tuple[int, int]:
+    """That of the data, and what the server needs for it."""
+    # The spec of a sparse result that has not been counted is only a bound, and may be a wild one.
+    nbytes = size_of(spec) if is_counted(spec) else 0
+    return nbytes, nbytes + _STORED_BYTES + _DERIVED_BYTES * (spec.nnz or 0 if nbytes else 0)
+
+
+def executable_for(program: Program, inputs: Sequence[Value]) -> Executable:
+    return executable_of(program, tuple([value.latest_spec for value in inputs]))
+
+
 @dataclass(eq=False)
 class Flush:
     """A program to run on values, and what becomes of its outputs, by their positions."""
 
-    program: Program
+    executable: Executable
     inputs: tuple[Value, ...]
     kept: dict[int, Value] = field(default_factory=dict)
     downloaded: dict[int, Value] = field(default_factory=dict)
-    # What it runs for the first time, with a record for each node. A replay or a checkpoint has neither.
+    # What it runs for the first time. A replay or a checkpoint has none.
     segment: Segment | None = None
-    records: Sequence[Record] = ()
+    # A record for each node. None if the plan was an earlier segment's, until something asks.
+    records: Sequence[Record] | None = ()
+    # Reads that its downloads will answer.
+    riders: list[Segment] = field(default_factory=list)
     # Filled in as it is sent: the inputs that it stores, the ids of the values that it frees, and what it holds.
     uploaded: list[Value] = field(default_factory=list)
     freed: dict[Value, bytes] = field(default_factory=dict)
     held: Collection[Value] = ()
     sent_at: float = 0.0
 
-    @property
-    def is_empty(self) -> bool:
-        return not (self.inputs or self.program.outputs)
+    def __post_init__(self) -> None:
+        self.is_empty = not (self.inputs or self.executable.program.outputs)
+        # The inputs that are no numbers.
+        self.tensors = list(map(self.inputs.__getitem__, self.executable.tensors))
 
 
 class _Watch(weakref.ref[Ref]):
@@ -76,19 +97,24 @@ class BufferTable:
         # The collector appends here, which runs no Python code, and so can neither swallow a Ctrl-C nor take a lock.
         self._dropped: deque[_Watch] = deque()
         self._orphans: set[Value] = set()
+        # Until a value has failed, nothing need look for one.
+        self.has_failures = False
 
     def enter(self, value: Value, state: State) -> None:
         value.state = state
-        self._untrack(value)
-        if isinstance(state, Pending | Failed):
-            return
-        # The spec of a sparse result that has not been counted is only a bound, and may be a wild one.
-        nbytes = size_of(state.spec) if is_counted(state.spec) else 0
+        if value in self._sizes:
+            self._untrack(value)
+        if type(state) is Failed:
+            self.has_failures = True
+        elif not isinstance(state, Pending | Failed):
+            self._track(value, state)
+
+    def _track(self, value: Value, state: InFlight | Stored | Absent) -> None:
+        nbytes, on_server = _sizes_of(state.spec)
         if type(state.origin) is Lineage:
             self.unsaved[value] = nbytes
-        entries = state.spec.nnz or 0 if nbytes else 0
-        self._sizes[value] = 0 if type(state) is Absent else nbytes + _STORED_BYTES + _DERIVED_BYTES * entries
-        self.nbytes += self._sizes[value]
+        self._sizes[value] = on_server = 0 if type(state) is Absent else on_server
+        self.nbytes += on_server
         self._watch(value)
 
     def _watch(self, value: Value) -> None:
@@ -100,11 +126,10 @@ class BufferTable:
             self._orphans.add(value)
 
     def _untrack(self, value: Value) -> None:
-        if value in self._sizes:
-            self.nbytes -= self._sizes.pop(value)
-            self.unsaved.pop(value, None)
-            self._watches.pop(value, None)
-            self._orphans.discard(value)
+        self.nbytes -= self._sizes.pop(value, 0)
+        self.unsaved.pop(value, None)
+        self._watches.pop(value, None)
+        self._orphans.discard(value)
 
     def unreachable(self, others: Iterable[Value] = ()) -> set[Value]:
         """Those in the table, and among the `others`, that neither the program nor a hold keeps."""
@@ -113,7 +138,12 @@ class BufferTable:
                 self._orphans.add(value)
         for value in [value for value in self._orphans if value.ref()]:
             self._watch(value)
-        return {value for value in (*self._orphans, *others) if not (value.ref() or value in self.holds)}
+        found = self._orphans.union([value for value in others if not value.ref()])
+        return found.difference(self.holds) if self.holds else found
+
+    def reachable_bytes(self) -> int:
+        """Unlike `nbytes`, it does not depend on how far a checkpoint has got."""
+        return self.nbytes - sum([self._sizes[value] for value in self._orphans])
 
     def unhold(self, values: Iterable[Value]) -> None:
         for value in values:
@@ -126,9 +156,9 @@ class BufferTable:
         ours, freed = self._connection.handles().held, {}
         for value in values:
             self._untrack(value)
-            if isinstance(state := value.state, InFlight | Stored) and state.id in ours:
+            if isinstance(state := value.state, _ON_SERVER) and state.id in ours:
                 ours.discard(state.id)
-                freed[value], value.state = state.id, Absent(state.spec, state.origin)
+                freed[value], value.state = state.id, _new(Absent, state[1:])
         return freed
 
     def save(self, value: Value, copy: Operand) -> None:
@@ -156,53 +186,52 @@ class BufferTable:
             if type(state := value.state) is Stored:
                 self.drop(value, Absent(state.spec, state.origin))
 
-    def _new_id(self) -> bytes:
-        self._connection.handles().held.add(entry_id := os.urandom(codec.ID_BYTES))
-        return entry_id
-
-    def send(
-        self, flush: Flush, finished: Collection[Value], producer: Producer | None
-    ) -> tuple[list[codec.HostTensor], program_pb2.Flush, list[bytes]]:
-        """A flush's operands, options and releases. Nothing will use the `finished` values after it."""
-        inputs = set(flush.inputs)
-        flush.freed = self.free([value for value in finished if value not in inputs])
-        options, releases = program_pb2.Flush(send=flush.downloaded), list(flush.freed.values())
-        options.other_live_bytes = self.nbytes - sum([self._sizes.get(value, 0) for value in inputs])
-        tensors = []
-        for position, value in enumerate(flush.inputs):
-            state = value.state
-            if isinstance(state, InFlight | Stored):
-                tensors.append(codec.HostTensor(state.spec, kept_as=state.id))
-                # The server may overwrite a donated input, so a second attempt needs the lineage to rebuild it.
-                if self._recovers and value in finished and (donated := self.free([value])):
-                    flush.freed |= donated
-                    options.donated.append(position)
+    def send(self, flush: Flush, finished: set[Value], producer: Producer | None) -> Arguments:
+        """Nothing will use the `finished` values after this flush."""
+        executable, tensors, handles = flush.executable, flush.tensors, self._connection.handles()
+        flush.freed = self.free(finished.difference(tensors))
+        release, frame, outputs = sorted(flush.freed.values()), handles.new_frame(), len(executable.program.outputs)
+        other_live_bytes = self.nbytes - sum(filter(None, map(self._sizes.get, tensors)))
+        ids, uploads = [], {}
+        for position, value in zip(executable.tensors, tensors, strict=True):
+            if isinstance(state := value.state, _ON_SERVER):
+                ids.append(state.id)
                 continue
-            copy, keep_as = value.origin, b""
+            copy, keep_as = value.origin, b"" if value in finished else frame + _place(outputs + position)
             assert isinstance(copy, Operand)
-            if value not in finished and copy.spec.layout is not Layout.SCALAR:
-                self.enter(value, InFlight(keep_as := self._new_id(), copy.spec, copy))
+            if keep_as:
+                handles.held.add(keep_as)
+                self.enter(value, InFlight(keep_as, copy.spec, copy))
                 flush.uploaded.append(value)
-            tensors.append(codec.HostTensor(copy.spec, spill.loaded(copy.values), copy.index, keep_as))
-        ids = [b""] * len(flush.program.outputs)
+            ids.append(keep_as)
+            uploads[position] = codec.HostTensor(copy.spec, spill.loaded(copy.values), copy.index, keep_as)
+        # The server may overwrite a donated input, so a second attempt needs the lineage to rebuild it.
+        given_up = self.free(finished.intersection(tensors)) if self._recovers else {}
+        flush.freed |= given_up
+        donated = tuple(compress(executable.tensors, map(given_up.__contains__, tensors)))
+        kept_as = [b""] * outputs
         for position, value in flush.kept.items():
-            ids[position] = self._new_id()
+            entry_id = kept_as[position] = frame + _place(position)
+            handles.held.add(entry_id)
             if type(state := value.state) is Absent:
-                self.enter(value, InFlight(ids[position], *state))
+                self.enter(value, InFlight(entry_id, *state))
             else:
-                self.enter(value, InFlight(ids[position], value.spec, producer and Lineage(producer, position)))
-        options.keep_as.extend(ids)
-        return tensors, options, releases
+                lineage = producer and _new(Lineage, (producer, position))
+                value.state = state = _new(InFlight, (entry_id, value.spec, lineage))
+                self._track(value, state)
+        numbers = [flush.inputs[position].state.origin.values for position in executable.numbers]  # type: ignore[union-attr]
+        return Arguments(ids, uploads, numbers, kept_as, tuple(flush.downloaded), donated, release, other_live_bytes)
 
     def settle(self, flush: Flush, entry_counts: Sequence[int]) -> None:
         """The flush has run. Its outputs that failed must have been dropped."""
-        for position, value in flush.kept.items():
-            if isinstance(state := value.state, InFlight | Absent) and not is_counted(state.spec):
+        for position in flush.executable.sparse_outputs:
+            value = flush.kept.get(position)
+            if value and isinstance(state := value.state, InFlight | Absent) and not is_counted(state.spec):
                 counted = state._replace(spec=state.spec._replace(nnz=entry_counts[position], listed=True))
                 self.enter(value, counted)
         for value in (*flush.uploaded, *flush.kept.values()):
             if type(state := value.state) is InFlight:
-                value.state = Stored(state.id, state.spec, state.origin if self._recovers else None)
+                value.state = _new(Stored, state if self._recovers else (state.id, state.spec, None))
 
     def abort(self, flush: Flush) -> None:
         """Takes back `send`, once that has been done for all later flushes.

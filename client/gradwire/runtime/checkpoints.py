@@ -2,14 +2,14 @@
 
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from gradwire.calls.exchange import from_wire
 from gradwire.graph.values import Absent, InFlight, Stored, Value
 from gradwire.local.operand import Operand
-from gradwire.runtime.buffers import BufferTable, Flush
+from gradwire.runtime.buffers import BufferTable, Flush, executable_for
 from gradwire.runtime.spill import Spill, Spilled
 from gradwire.transport.attempts import Reply
 from gradwire.transport.connection import Connection
@@ -46,10 +46,10 @@ class Schedule:
         self._round_trip = self.replay_seconds = 0.0
         self.lineage_bytes = self.spilled_bytes = self._losses = 0
 
-    def note_lineage(self, inputs: Sequence[Value], new_nodes: int) -> None:
-        self.lineage_bytes += _INPUT_BYTES * len(inputs) + _NODE_BYTES * new_nodes
+    def note_lineage(self, flush: Flush, new_nodes: int) -> None:
+        self.lineage_bytes += _INPUT_BYTES * len(flush.inputs) + _NODE_BYTES * new_nodes
         # The data that a flush sends may stay in the lineage too.
-        for value in inputs:
+        for value in flush.tensors:
             if type(state := value.state) is Absent and isinstance(state.origin, Operand):
                 if isinstance(state.origin.values, Spilled):
                     self.spilled_bytes += state.origin.values.nbytes
@@ -140,11 +140,10 @@ class Checkpointer:
         if batch:
             self._began = self._began or time.monotonic()
             program = Program(len(batch), (), tuple(range(len(batch))))
-            flush = self._flush = Flush(program, tuple(batch), downloaded=dict(enumerate(batch)))
+            flush = self._flush = Flush(executable_for(program, batch), tuple(batch), downloaded=dict(enumerate(batch)))
             try:
-                tensors, options, _ = self._table.send(flush, (), None)
-                call = self._connection.new_call(program, tensors, codec.empty, options)
-                self._pipeline.send(call, [], partial(self._copy, flush))
+                call = self._connection.new_flush(flush.executable, self._table.send(flush, set(), None), codec.empty)
+                self._pipeline.send(call, partial(self._copy, flush))
             except Unavailable:
                 self.cancel()
 

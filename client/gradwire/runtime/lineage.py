@@ -9,13 +9,11 @@ from itertools import count
 
 from gradwire.graph.values import Absent, Failed, Lineage, Producer, Value
 from gradwire.local.operand import Operand
-from gradwire.runtime.buffers import BufferTable, Flush, size_of
+from gradwire.runtime.buffers import BufferTable, Flush, executable_for, size_of
 from gradwire.runtime.checkpoints import Checkpointer
 from gradwire_protos.errors import StateLost, Unavailable
-from gradwire_protos.ir.program import Program
 from gradwire_protos.wire.replies import Answer
 
-_REMEMBERED_PROGRAMS = 64
 # Each loss halves the work between checkpoints, so after this many without one, nothing is getting done.
 _LOSSES_IN_A_ROW = 25
 # On a crowded server a value may be evicted before any checkpoint can ask for it. So after this many losses,
@@ -45,15 +43,12 @@ class Recovery:
         self.flushes: deque[Flush] = deque()
         self.uses: Counter[Value] = Counter()
         self._numbers = count()
-        self._programs: dict[Program, Program] = {}
 
     def producer_for(self, flush: Flush) -> Producer:
-        # A loop's programs are equal, so its lineage holds one of them.
-        shared = self._programs.setdefault(flush.program, flush.program)
-        if len(self._programs) > _REMEMBERED_PROGRAMS:
-            del self._programs[next(iter(self._programs))]
-        self._schedule.note_lineage(flush.inputs, shared.length if shared is flush.program else 0)
-        return Producer(next(self._numbers), shared, flush.inputs)
+        executable = flush.executable
+        self._schedule.note_lineage(flush, 0 if executable.has_run else executable.program.length)
+        executable.has_run = True
+        return Producer(next(self._numbers), executable.program, flush.inputs)
 
     def note_loss(self, missing: Sequence[Value]) -> None:
         self._checkpointer.cancel()
@@ -82,7 +77,7 @@ class Recovery:
                 for value in kept.values():
                     self._table.enter(value, failed)
             else:
-                self.flushes.append(Flush(producer.program, producer.inputs, kept))
+                self.flushes.append(Flush(executable_for(producer.program, producer.inputs), producer.inputs, kept))
                 self.uses.update(producer.inputs)
         for value in targets:
             if is_lost(value) and not value.origin:
@@ -97,7 +92,7 @@ class Recovery:
         if self.losses >= _LOSSES_BEFORE_SAVING:
             nbytes = sum(size_of(value.latest_spec) for value in flush.kept.values())
             flush.downloaded = dict(sorted(flush.kept.items())) if nbytes <= _MOST_SAVED_BYTES else {}
-        finished = {value for value in self._table.unreachable(flush.inputs) if not self.uses[value]}
+        finished = {value for value in self._table.unreachable(flush.tensors) if not self.uses[value]}
         if not self.flushes:
             self.stop()
         return flush, finished

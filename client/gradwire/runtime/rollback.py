@@ -40,6 +40,10 @@ class Transaction:
     earlier: dict[weakref.ref[Cell], Undo] | None = None
 
 
+def _is_transaction(entry: Write | Transaction) -> bool:
+    return type(entry) is not Write
+
+
 class Rollback:
     """The scheduler keeps these notes. The thread that raises an error acts on them, by writes like any other."""
 
@@ -61,7 +65,7 @@ class Rollback:
 
     def settle(self, segment: Segment) -> Segment | None:
         """Goes through the writes of a segment that has run. Gives the work, if any, that computes the good values."""
-        for entry in segment.writes:
+        for entry in segment.writes if self._table.has_failures else filter(_is_transaction, segment.writes):
             if type(entry) is not Write:
                 self._note_transaction(entry)
             elif entry.new.error or self.undos:
@@ -90,10 +94,14 @@ class Rollback:
         elif not write.old.error:
             self.undos[write.cell] = Undo(write.new, write.old.ref() or Ref(write.old, cell.ref.graph))
 
+    def _error_in(self, transaction: Transaction) -> Error | None:
+        writes = transaction.writes if self._table.has_failures else ()
+        return next(filter(None, (write.new.error for write in writes)), None)
+
     def _note_transaction(self, transaction: Transaction) -> None:
         if transaction.earlier is None:
             transaction.earlier = self.undos.copy()
-        elif error := next(filter(None, (write.new.error for write in transaction.writes)), None):
+        elif error := self._error_in(transaction):
             for write in transaction.writes:
                 self._note(write, error, transaction.earlier)
             if transaction.owner():

@@ -5,27 +5,32 @@ import os
 import threading
 import weakref
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 from gradwire.containers import CONTAINER, SparseContainer
-from gradwire.graph import assembly, records, strides
+from gradwire.graph import assembly, records, sites, strides
 from gradwire.graph.recorder import Recorder
 from gradwire.graph.records import Signature
 from gradwire.graph.refs import Cell, Ref
+from gradwire.graph.repeats import Repeats
 from gradwire.graph.sites import Site
 from gradwire.graph.symbolic import Symbolic
 from gradwire.graph.values import Pending, Stored, Value
+from gradwire.graph.varying import MAY_VARY, Variations
 from gradwire.graph.watching import current_watcher
 from gradwire.local import dense, numpy_library, readers
 from gradwire.local.library import Home
 from gradwire.local.operand import NUMPY, Kind, Operand
 from gradwire.local.torch_modes import is_recording_gradients
 from gradwire.runtime import spill
-from gradwire.runtime.backlog import MOST_RESULT_BYTES, MOST_UPLOAD_BYTES, MOST_VALUES, Backlog, Request
+from gradwire.runtime.backlog import MOST_UPLOAD_BYTES, MOST_VALUES, Backlog, Request
 from gradwire.runtime.buffers import is_counted, size_of
+from gradwire.runtime.known import Known, digest_of_contents
 from gradwire.runtime.planning import copy_as_result
 from gradwire.runtime.rollback import Transaction
 from gradwire.runtime.scheduler import Scheduler
+from gradwire.runtime.steps import Loop, Training
 from gradwire.transport.connection import Connection
 from gradwire.transport.forking import at_exit
 from gradwire.transport.handles import Handle
@@ -34,7 +39,7 @@ from gradwire.transport.worker import Worker
 from gradwire_protos import limits
 from gradwire_protos.errors import Error, InvalidArgument, LimitExceeded
 from gradwire_protos.ir.dtypes import Number
-from gradwire_protos.ir.program import Node
+from gradwire_protos.ir.program import Apply, Node
 from gradwire_protos.ir.spec import Layout
 from gradwire_protos.wire import codec
 
@@ -42,6 +47,8 @@ from gradwire_protos.wire import codec
 _PUT_AT_ONCE_BYTES = 1 << 20
 # It waits for one above this share of the server's cache, so that a refusal comes at its own line.
 _AWAITED_PUT_SHARE = 8
+# A forward pass leaves early only if all its results together are within this share of the server's cache.
+_EARLY_SHARE = 4
 
 
 class Runtime(Recorder):
@@ -58,8 +65,10 @@ class Runtime(Recorder):
         # Resolves the futures of `get_async`, so that their callbacks can read values.
         self.futures = Worker()
         self._pins: weakref.WeakKeyDictionary[Handle, Symbolic] = weakref.WeakKeyDictionary()
-        # Whether the program has had the recording sent since the end of the last training step.
-        self._has_cut = True
+        self._loop, self._training, self._known = Loop(), Training(), Known()
+        self.repeats, self.variations = Repeats(), Variations()
+        # Stands for this runtime where holding it would keep it alive.
+        self.identity = object()
         # The array API namespace and the `torch.device`, which their front ends make on first use.
         self.namespace: Any = None
         self.device: Any = None
@@ -105,6 +114,7 @@ class Runtime(Recorder):
         if found is None:
             found = self.wrap_local(self._snapshot(operand), operand, _as_numpy(operand.kind))
             (watcher or self._backlog).snapshots[key] = found
+            found._cell.ref.value.digest = digest_of_contents((operand.spec, *key[2:]))
         return found
 
     def number(self, number: Number) -> Ref:
@@ -143,6 +153,9 @@ class Runtime(Recorder):
 
     def record(self, node: Node, operands: Sequence[Ref], site: Site) -> list[Ref]:
         signature = records.signature_of(node, *map(records.SPEC_OF, operands))
+        if type(node) is Apply and node.op in MAY_VARY:
+            node, operands = self.variations.general_form(self, node, operands, site)
+            signature = records.signature_of(node, *map(records.SPEC_OF, operands))
         if signature.weight > MOST_VALUES // 2:
             if node.name == "cat" and len(operands) > MOST_VALUES:
                 parts = [operands[at : at + MOST_VALUES] for at in range(0, len(operands), MOST_VALUES)]
@@ -152,7 +165,9 @@ class Runtime(Recorder):
 
     def repeat(self, signature: Signature, operands: Sequence[Ref], site: Site) -> list[Ref]:
         record, backlog = records.record_of(signature, operands, site), self._backlog
-        if backlog.weight + signature.weight > MOST_VALUES or backlog.result_bytes >= MOST_RESULT_BYTES:
+        loop, weight = self._loop, backlog.weight + signature.weight
+        is_long = weight > loop.least_weight or backlog.result_bytes >= loop.least_bytes
+        if is_long and loop.should_cut(backlog, signature.weight, site):
             self._send_on()
         refs = []
         for result in record.results:
@@ -176,13 +191,17 @@ class Runtime(Recorder):
     def count_entries(self, ref: Ref) -> int:
         if (watcher := current_watcher.get()) and not is_counted(ref.value.spec):
             watcher.note_read([ref])
-        if not is_counted(ref.value.latest_spec) or ref.value.error:
-            self._await(self._submit(Request([ref])))
-        return ref.value.latest_spec.nnz or 0
+        key = self._known.key_of([ref.value], self._backlog.records.copy()) if _is_recorded([ref.value]) else None
+        if (count := self._known.recall(key)) is None:
+            if not is_counted(ref.value.latest_spec) or ref.value.error:
+                self._await(self._submit(Request([ref])))
+            self._known.remember(key, count := ref.value.latest_spec.nnz or 0)
+        return count  # type: ignore[no-any-return]
 
-    def _submit(self, request: Request) -> Request:
+    def _submit(self, request: Request, *, is_foreseen: bool = False) -> Request:
         at_exit(_halt_all, 1)
-        self._has_cut = self._has_cut or request.cuts or any(x.state is Pending.RECORDED for x in request.values)
+        if not is_foreseen and (request.cuts or _is_recorded(request.values)):
+            self._training.has_cut = True
         self.scheduler.submit(request)
         return request
 
@@ -210,13 +229,26 @@ class Runtime(Recorder):
             may_be_refused = nbytes * _AWAITED_PUT_SHARE > room or nbytes + self.scheduler.table.nbytes > room
             (self._await if may_be_refused else self._await_sending)(self._submit(Request(cuts=True)))
 
+    def begin_backward(self) -> None:
+        """Sends the forward pass if its loss will be waited for, and the server has ample room for its results."""
+        training = self._training
+        if training.begin_backward(self._backlog.records.copy()) and (expected := training.expected()):
+            room = self.connection.limits().cache_limit
+            if self._backlog.result_bytes * _EARLY_SHARE <= room and 2 * self.scheduler.reachable_bytes <= room:
+                request = Request(cuts=True)
+                request.expected, request.is_forward_pass, training.has_left_early = expected, True, True
+                self._await_sending(self._submit(request, is_foreseen=True))
+
     def end_step(self) -> None:
-        """A training loop that never has the recording sent gets a flush for each step, and so one program."""
+        """Each step of a training loop is sent here, and so is one program, unless something else is sending it."""
+        training, request = self._training, Request(cuts=True)
+        self._loop.start_over()
         try:
-            if not self._has_cut:
-                self._send_on()
+            if not training.has_cut:
+                request.expected, request.is_rest_of_step = training.expected(), training.has_left_early
+                self._await_sending(self._submit(request))
         finally:
-            self._has_cut = False
+            training.has_cut = training.has_left_early = False
         self._raise_failure(self.scheduler.rollback.spreading_error())
 
     def sync(self) -> None:
@@ -233,11 +265,21 @@ class Runtime(Recorder):
         libraries = {home.library for home in homes}
         request = Request(refs, libraries.pop().allocate if len(libraries) == 1 else codec.empty)
         request.copies = {value: found for value in request.values if (found := copy_as_result(value))}
+        is_foreseen = self._training.note_read(request.values, waits=waits)
+        are_numbers = waits and not is_foreseen and all(map(_is_number, request.values))
+        key = None
+        if are_numbers and _is_recorded(request.values):
+            key = self._known.key_of_read(request.values, self._backlog.records.copy(), sites.caller().place)
+        if answers := self._known.recall(key):
+            request.copies = dict(zip(request.values, answers, strict=True))
         if all(value in request.copies or value.error for value in request.values):
             request.finish()
         else:
-            self._submit(request)
+            self._submit(request, is_foreseen=is_foreseen)
         (self._await if waits else self._await_sending)(request)
+        if key and not answers:
+            arrived = [request.downloads.get(value) or request.copies[value] for value in request.values]
+            self._known.remember(key, list(map(self.scheduler.spill.copy, arrived)))
         return request
 
     def _raise_failure(self, error: Error | None) -> None:
@@ -266,6 +308,14 @@ class Runtime(Recorder):
     def close(self) -> None:
         self.scheduler.halt()
         self.connection.close()
+
+
+def _is_recorded(values: Sequence[Value]) -> bool:
+    return any(value.state is Pending.RECORDED for value in values)
+
+
+def _is_number(value: Value) -> bool:
+    return not value.spec.is_sparse and prod(value.spec.shape) == 1
 
 
 def _raise_if_set(error: Exception | None) -> None:

@@ -13,12 +13,12 @@ The locking contract:
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
 
 from gradwire.calls.exchange import from_wire
-from gradwire.graph import blocks, records, sites
-from gradwire.graph.values import Failed, InFlight, Pending, Value
+from gradwire.graph import records, sites
+from gradwire.graph.values import Failed, InFlight, Pending, Stored, Value
 from gradwire.local.operand import Operand
 from gradwire.runtime import planning
 from gradwire.runtime.backlog import Backlog, Request, Segment
@@ -53,6 +53,9 @@ class Scheduler:
         self._pipeline, self._cutter, self.spill = Pipeline(connection), Cutter(backlog), Spill()
         self.table = BufferTable(connection, recovers=recovers)
         self.checkpointer = Checkpointer(connection, self.table, self.spill, self._post, self._on_miss)
+        self._planner = planning.Planner()
+        # What the program's values took on the server after its latest flush.
+        self.reachable_bytes = 0
         self.recovery, self.rollback = Recovery(self.table, self.checkpointer), Rollback(self.table)
         # The three stages of the work: waiting for its turn, cut from the backlog, and unanswered.
         self._requests: deque[Request] = deque()
@@ -82,6 +85,9 @@ class Scheduler:
 
     def _post(self, event: Callable[[], object]) -> None:
         self._worker.post(partial(self._turn, event))
+
+    def _post_reply(self, flush: Flush, outcome: Reply | Exception) -> None:
+        self._post(partial(self._on_reply, flush, outcome))
 
     # The rest is for the scheduler's thread.
 
@@ -115,13 +121,25 @@ class Scheduler:
                 self._finish(self._in_flight.popleft())
             self.checkpointer.advance()
             if self._requests and not self._unsent and not gate.is_closing:
-                self._unsent += self._cutter.cut(self._requests.popleft())
+                if self._ride(request := self._requests.popleft()):
+                    continue
+                self._unsent += self._cutter.cut(request)
             if not (self._unsent and self._has_room()):
                 return
             if self.recovery.flushes:
                 self._send(*self.recovery.next_flush())
             elif not self._send_segment():
                 return
+
+    def _ride(self, request: Request) -> bool:
+        """Has a read wait for a flush that is bringing its values back anyway."""
+        for flush in self._in_flight if request.allocate else ():
+            host = flush.segment and flush.segment.request
+            if host and host.expected and set(flush.downloaded.values()).issuperset(request.values):
+                flush.riders.append(Segment(request=request, wanted=request.values, is_last=True))
+                request.note_sent()
+                return True
+        return False
 
     def _has_room(self) -> bool:
         if (checkpointer := self.checkpointer).is_active:
@@ -146,52 +164,59 @@ class Scheduler:
     def _send_segment(self) -> bool:
         """Takes the first unsent segment a step further. False if it has to wait for a reply."""
         segment = self._unsent[0]
-        segment.records = blocks.expanded(segment.records)
         reachable = planning.reachable_results(segment.records)
         needed = reachable.keys() | self._read_later(1)
-        flush = planning.plan(segment, needed)
-        if any(type(value.state) is Failed for value in flush.inputs):
+        flush = self._planner.plan(segment, needed)
+        if self.table.has_failures and any(type(value.state) is Failed for value in flush.tensors):
+            planning.records_of(flush)
             records.fail_dependants(segment.records)
             segment.inherited_error = next((value.error for value in flush.kept.values() if value.error), None)
-            flush = planning.plan(segment, needed)
-        if planning.exceeds_limits(flush) and segment.records:
+            flush = self._planner.plan(segment, needed)
+        if flush.records and planning.exceeds_limits(flush.executable, flush.records):
             self._unsent.appendleft(segment.split((len(segment.records) + 1) // 2))
             return True
-        for value in flush.inputs:
+        for value in flush.tensors:
             state = value.state
-            if type(state) is InFlight and not is_counted(state.spec):
-                return False
-            if type(state) is Pending:
+            if type(state) is Stored:
+                continue
+            if type(state) is InFlight:
+                if not is_counted(state.spec):
+                    return False
+            elif type(state) is Pending:
                 value.state = lost_for_good(value, "the ops that gave it were dropped after their flush had failed")
                 return True
-            if is_lost(value):
+            elif is_lost(value):
                 if self._in_flight:
                     return False
                 self.recovery.start(self._read_later(0))
                 return True
-        finished = self.table.unreachable(flush.inputs)
+        finished = self.table.unreachable(flush.tensors)
         finished -= self._read_later(1) if self._backlog.records or self._backlog.writes else needed
         if not self._recovers:
             # Nothing could rebuild these for a second attempt, or for undoing a failed write.
             flush.held = {*planning.overwritten_by(segment), *(x for each in segment.records for x in each.operands)}
-            flush.held.update(flush.inputs)
+            flush.held.update(flush.tensors)
             finished.difference_update(x for x in flush.held if not isinstance(x.origin, Operand) or x.ref())
         self._unsent.popleft()
         self._send(flush, finished)
         return True
 
-    def _send(self, flush: Flush, finished: Collection[Value]) -> None:
+    def _send(self, flush: Flush, finished: set[Value]) -> None:
         segment, flush.sent_at = flush.segment, time.monotonic()
         request = segment and segment.request
         self._in_flight.append(flush)
         self.table.holds.update(flush.held)
         if not flush.is_empty:
             producer = self.recovery.producer_for(flush) if self._recovers and segment and flush.kept else None
-            tensors, options, releases = self.table.send(flush, finished, producer)
+            arguments = self.table.send(flush, finished, producer)
             allocate = (request and request.allocate) or codec.empty
-            call = self._connection.new_call(flush.program, tensors, allocate, options)
-            self._pipeline.send(call, releases, lambda outcome: self._post(partial(self._on_reply, flush, outcome)))
-            if self._recovers:
+            call = self._connection.new_flush(flush.executable, arguments, allocate)
+            on_reply = partial(self._post_reply, flush)
+            self._pipeline.send(call, on_reply, is_counted=not (request and request.is_rest_of_step))
+            # What a forward pass keeps for the backward pass is not worth saving.
+            if request and not request.is_forward_pass:
+                self.reachable_bytes = self.table.reachable_bytes()
+            if self._recovers and not (request and request.is_forward_pass):
                 self.checkpointer.start_if_due()
         # An empty flush with none ahead of it is settled first, so that its caller sees the errors that it inherits.
         if segment and request and segment.is_last and (len(self._in_flight) > 1 or not flush.is_empty):
@@ -227,12 +252,14 @@ class Scheduler:
         went_differently = not segment and self.recovery.fail_differences(flush, answer)
         for failure in answer.failures if segment else ():
             error = failures.read_error(failure.reason, failure.message, failure)
-            results = flush.records[error.node_path[0]].results
-            sites.locate(error, [record.site for record in flush.records])
+            ran = planning.records_of(flush)
+            results = ran[error.node_path[0]].results
+            sites.locate(error, [record.site for record in ran])
             self.rollback.first_error = self.rollback.first_error or error
             for value in (*results, *(flush.kept[each] for each in failure.outputs if each in flush.kept)):
                 self.table.drop(value, Failed(error))
         if segment and (answer.failures or self.rollback.undos):
+            planning.records_of(flush)
             records.fail_dependants(segment.records)
         self.table.settle(flush, answer.entry_counts)
         if not went_differently:
@@ -258,18 +285,23 @@ class Scheduler:
             else:
                 # The replay has got somewhere, though the server is still one to be wary of.
                 self.recovery.losses = 1
-            if value in self.table.unsaved and (not request or size_of(data.spec) <= _SAVED_READ_BYTES):
+            is_worth_saving = value in self.table.unsaved and (not request or size_of(data.spec) <= _SAVED_READ_BYTES)
+            if is_worth_saving or (request and value in request.expected):
                 self.table.save(value, self.spill.copy(data))
 
     def _finish(self, flush: Flush) -> None:
         segment = flush.segment
         assert segment is not None
         self.table.unhold(flush.held)
-        self._cutter.suspects.difference_update(flush.records)
+        self._cutter.suspects.difference_update(flush.records or ())
         if good_values := self.rollback.settle(segment):
             self._unsent.appendleft(good_values)
         if segment.request and segment.is_last:
             segment.request.finish()
+        for rider in flush.riders:
+            assert rider.request is not None
+            rider.request.copies.update({x: copy for x in rider.wanted if (copy := planning.copy_as_result(x))})
+            rider.request.finish()
 
     def _abort(self) -> None:
         """Ends the stream, and has every unanswered flush planned and sent again."""
@@ -280,13 +312,13 @@ class Scheduler:
             flush = self._in_flight.pop()
             self.table.abort(flush)
             if flush.segment:
-                self._unsent.appendleft(flush.segment)
+                self._unsent.extendleft([*reversed(flush.riders), flush.segment])
 
     def _stall(self, error: Exception) -> None:
         """The first flush has failed as a whole, and would do so again."""
         # The frames hold values that the caller may want to free before it goes on.
         traceback.clear_frames(error.__traceback__)
-        culprit = self._in_flight[0].records if self._in_flight else ()
+        culprit = planning.records_of(self._in_flight[0]) if self._in_flight else ()
         self._abort()
         self._pipeline.end_outage()
         self.recovery.losses = 0

@@ -67,14 +67,19 @@ class Call:
     timeout: float
     progress: Progress | None = None
 
+    def program_fields(self, link: Link) -> bytes:
+        known = self.template.may_be_remembered and link.hashes.get(self.template)
+        return headers.remembered_program(known) if known else self.template.program
+
+    def fields(self, link: Link) -> bytes:
+        return self.program_fields(link) + self.operands
+
     def header(self, link: Link, left: float, released: tuple[bytes, ...]) -> tuple[bytes, bool]:
         """For an attempt with so many seconds `left`. Also tells whether its chunks should be short."""
         # Rounded, the time left is the same for every first attempt, and so is the header, which both sides cache.
-        left, template = max(round(left, 2), 0.01), self.template
+        left = max(round(left, 2), 0.01)
         is_slow = self.timeout - left > _SLOW_SECONDS
-        known = template.may_be_remembered and link.hashes.get(template)
-        header = headers.remembered_program(known) if known else template.program
-        header += self.operands + headers.attempt_fields(left, released, self.ask_first, is_slow)
+        header = self.fields(link) + headers.attempt_fields(left, released, self.ask_first, is_slow)
         if len(header) > limits.MAX_MESSAGE_BYTES:
             raise LimitExceeded(f"the call's header has {len(header)} bytes; the limit is {limits.MAX_MESSAGE_BYTES}")
         return header, is_slow
@@ -124,6 +129,7 @@ class Call:
         if isinstance(error, CacheMiss | ProgramMiss):
             # Most likely the server is a new one.
             link.hashes.clear()
+            link.wirings.clear()
         if isinstance(error, CacheMiss):
             error.positions = [each for each in self.named if each in error.positions or not error.positions]
             if not error.positions:

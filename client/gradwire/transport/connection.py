@@ -14,6 +14,7 @@ import grpc
 from gradwire.transport import credentials, headers
 from gradwire.transport.attempts import Call, Reply, Traffic
 from gradwire.transport.backoff import Backoff
+from gradwire.transport.flushes import Arguments, Executable, FlushCall
 from gradwire.transport.forking import at_exit, gate
 from gradwire.transport.handles import Handle, Handles
 from gradwire.transport.link import Link
@@ -27,7 +28,6 @@ from gradwire_protos.errors import (
     Unavailable,
 )
 from gradwire_protos.ir.program import Program
-from gradwire_protos.v1.program_pb2 import Flush
 from gradwire_protos.v1.service_pb2 import InfoReply
 from gradwire_protos.wire import codec
 
@@ -174,20 +174,20 @@ class Connection:
         self.send_releases()
         return self._retry(Link.info, self.timeout)
 
-    def new_call(
-        self,
-        program: Program,
-        operands: Sequence[codec.HostTensor],
-        allocate: codec.Allocate,
-        flush: Flush | None = None,
-    ) -> Call:
+    def new_call(self, program: Program, operands: Sequence[codec.HostTensor], allocate: codec.Allocate) -> Call:
         """Raises if the call has no meaning."""
-        template = headers.template_of(program, tuple([operand.spec for operand in operands]), flush is not None)
+        template = headers.template_of(program, tuple([operand.spec for operand in operands]), False)
         outlines, arrays, nbytes = codec.take_apart(operands)
-        send = None if flush is None else tuple(flush.send)
         named = [position for position, operand in enumerate(operands) if operand.kept_as]
-        fields, ask_first = template.operands(outlines, flush), nbytes > self._eager_bytes
-        return Call(template, fields, named, arrays, nbytes, ask_first, allocate, send, self.traffic, self.timeout)
+        fields, ask_first = template.operands(outlines), nbytes > self._eager_bytes
+        return Call(template, fields, named, arrays, nbytes, ask_first, allocate, None, self.traffic, self.timeout)
+
+    def new_flush(self, executable: Executable, arguments: Arguments, allocate: codec.Allocate) -> Call:
+        arrays = [array for upload in arguments.uploads.values() for array in upload.buffers()]
+        named = [at for at in executable.tensors if at not in arguments.uploads]
+        nbytes = sum([array.nbytes for array in arrays])
+        common = executable.template, b"", named, arrays, nbytes, nbytes > self._eager_bytes, allocate, arguments.send
+        return FlushCall(*common, self.traffic, self.timeout, executable=executable, arguments=arguments)
 
     def call(
         self,

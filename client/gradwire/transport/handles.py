@@ -2,8 +2,10 @@
 
 import os
 from collections import deque
+from itertools import count
 
 from gradwire_protos.wire.codec import ID_BYTES
+from gradwire_protos.wire.frames import FRAME_BYTES
 
 
 class Handles:
@@ -13,6 +15,11 @@ class Handles:
         self.held: set[bytes] = set()
         # Waiting to be sent to the server.
         self.released: deque[bytes] = deque()
+        self._frames = count(int.from_bytes(os.urandom(FRAME_BYTES)))
+
+    def new_frame(self) -> bytes:
+        """They count up from a random start, so that ids sort in the order in which they were made."""
+        return (next(self._frames) % (1 << 8 * FRAME_BYTES)).to_bytes(FRAME_BYTES)
 
     def release(self, entry_id: bytes) -> None:
         if entry_id in self.held:

@@ -40,10 +40,10 @@ class Template:
     def download_bytes(self, send: tuple[int, ...] | None) -> int:
         return sum(self.output_bytes if send is None else [self.output_bytes[position] for position in send])
 
-    def operands(self, outlines: tuple[codec.Outline, ...], flush: Flush | None) -> bytes:
+    def operands(self, outlines: tuple[codec.Outline, ...]) -> bytes:
         # A loop sends an op the same few headers, and writing one is a good part of a small call.
         is_repeated = self.route.rpc.op and not any(map(_KEEP_AS, outlines))
-        return _operands_of_op(self, outlines) if is_repeated else self.write_operands(outlines, flush)
+        return _operands_of_op(self, outlines) if is_repeated else self.write_operands(outlines)
 
     def write_operands(self, outlines: Sequence[codec.Outline], flush: Flush | None = None) -> bytes:
         request = self.route.rpc.request()

@@ -55,6 +55,8 @@ class Link:
             self._metadata += (("authorization", f"Bearer {target.token}"),)
         # The hashes under which the server has said that it remembers programs.
         self.hashes: weakref.WeakKeyDictionary[Template, bytes] = weakref.WeakKeyDictionary()
+        # For each flush's executable, the earlier calls that the server has been asked to remember.
+        self.wirings: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
         # By the name of their RPC. A signal's handler may come here too, so each change is one step, and takes no lock.
         self._idle: defaultdict[str, list[Stream]] = defaultdict(list)
         self._busy: set[Stream] = set()

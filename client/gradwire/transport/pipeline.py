@@ -41,21 +41,21 @@ class Pipeline:
         self._backoff: Backoff | None = None
         self._began = 0.0
 
-    def send(self, call: Call, releases: list[bytes], on_reply: OnReply) -> None:
-        """`releases` take effect after the earlier calls have run. `on_reply` is called from another thread."""
+    def send(self, call: Call, on_reply: OnReply, *, is_counted: bool = True) -> None:
+        """`on_reply` is called from another thread."""
         link = self._link = self._link or self._connection.link()
         now, unordered = time.monotonic(), link.take_released()
         if not (self._unanswered or self._backoff):
             self._began = now
         self._unanswered.append(unordered)
         left = call.timeout - (now - self._began if self._backoff else 0)
-        header, is_slow = call.header(link, left, (*releases, *unordered))
+        header, is_slow = call.header(link, left, unordered)
         if self._stream is None:
             self._stream, self._has_ended = link.take_stream(call.template.rpc_name, math.inf, None), False
         duplex = self._stream.call
         assert isinstance(duplex, DuplexCall)
         progress = Progress(self._connection.progress, call.upload_bytes + call.template.download_bytes(call.send))
-        call.traffic.round_trips += 1 + call.ask_first
+        call.traffic.round_trips += is_counted + call.ask_first
         duplex.post(_messages(call, header, is_slow, progress))
         self._reader.post(partial(self._read, link, self._stream, duplex, call, left, progress, on_reply))
 

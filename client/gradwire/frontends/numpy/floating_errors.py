@@ -8,6 +8,7 @@ from gradwire.frontends.numpy import ufuncs
 from gradwire.frontends.numpy.primitives import apply, lifted
 from gradwire.graph.refs import current_trace
 from gradwire.graph.symbolic import NotLocal, Symbolic
+from gradwire.graph.watching import setting
 from gradwire.runtime import transfers
 
 _DIVIDING = (np.divide, np.floor_divide, np.reciprocal, np.log, np.log2, np.log10, np.log1p, np.arctanh)
@@ -23,10 +24,14 @@ def _is_new(test: str, result: Symbolic, operands: list[Symbolic], is_elementwis
     return apply("any", found)
 
 
+def _is_anything_raised() -> bool:
+    return "raise" in np.geterr().values()
+
+
 def check(ufunc: np.ufunc, arguments: Any, result: Symbolic) -> Symbolic:
-    modes: Any = np.geterr()
-    if "raise" not in modes.values() or not result._spec.dtype.is_inexact:
+    if not (result._spec.dtype.is_inexact and setting(_is_anything_raised)):
         return result
+    modes: Any = np.geterr()
     operands = lifted(*arguments, result)[:-1]
     if current_trace.get() or any(x._spec.is_sparse for x in operands):
         raise NotLocal(

@@ -11,6 +11,7 @@ from gradwire.frontends.numpy import (
     floating_errors,
     functions,
     matrices,
+    repeating,
     sparse,
     sparse_operators,
     subscripts,
@@ -40,12 +41,16 @@ def operate(ufunc: np.ufunc, x: Any, y: Any) -> Symbolic:
     return (sparse_operators if classes.is_scipy(x) or classes.is_scipy(y) else matrices).operate(ufunc, x, y)
 
 
+def _operate_if_operands(ufunc: np.ufunc, x: Any, y: Any) -> Any:
+    return operate(ufunc, x, y) if _is_operand(x) and _is_operand(y) else NotImplemented
+
+
 def _forward(ufunc: np.ufunc) -> Operator:
-    return lambda self, other: operate(ufunc, self, other) if _is_operand(other) else NotImplemented
+    return lambda self, other: repeating.call(_operate_if_operands, ufunc, self, other)
 
 
 def _reflected(ufunc: np.ufunc) -> Operator:
-    return lambda self, other: operate(ufunc, other, self) if _is_operand(other) else NotImplemented
+    return lambda self, other: repeating.call(_operate_if_operands, ufunc, other, self)
 
 
 def _equality(ufunc: np.ufunc) -> Operator:
@@ -58,7 +63,10 @@ def _equality(ufunc: np.ufunc) -> Operator:
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
-    return lambda self: matrices.like(self, ufuncs.call(ufunc, self))
+    def operator(self: Symbolic) -> Symbolic:
+        return matrices.like(self, ufuncs.call(ufunc, self))
+
+    return lambda self: repeating.call(operator, self)
 
 
 def _is_replaced(ufunc: np.ufunc, x: Symbolic, other: Any) -> bool:
@@ -80,13 +88,25 @@ def _in_place(ufunc: np.ufunc) -> Operator:
                 raise InvalidArgument(f"a result of shape {result.shape} cannot be written to shape {self.shape}")
             return ufuncs.write(self, result)
 
-    return operator
+    return lambda self, other: repeating.call(operator, self, other)
 
 
 def _is_taken_by_this_call(view: Symbolic) -> bool:
     """Whether the very instruction that assigns a view has also taken it, as only a call of compiled code can."""
-    frame, site = sys._getframe(2), view._viewed[1].site if view._viewed else None
+    frame, site = sys._getframe(2), view._taken_at
     return site is not None and site.code is frame.f_code and site.instruction == frame.f_lasti
+
+
+def _read(x: Symbolic, key: Any) -> Any:
+    return (sparse if x._spec.is_sparse else matrices if classes.is_dense_matrix(x) else subscripts).read(x, key)
+
+
+def _array_function(x: Symbolic, function: Any, args: Any, keywords: Any) -> Any:
+    return functions.array_function(x, function, args, dict(keywords))
+
+
+def _array_ufunc(ufunc: Any, method: str, inputs: Any, keywords: Any) -> Any:
+    return ufunc_methods.array_ufunc(ufunc, method, inputs, dict(keywords))
 
 
 def _arithmetic(ufunc: np.ufunc) -> tuple[Operator, Operator, Operator]:
@@ -131,9 +151,7 @@ class NumPyOperators(Symbolic):
         return other // self, other % self
 
     def __getitem__(self, key: Any) -> Any:
-        return (sparse if self._spec.is_sparse else matrices if classes.is_dense_matrix(self) else subscripts).read(
-            self, key
-        )
+        return repeating.call(_read, self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._spec.is_sparse:
@@ -143,17 +161,17 @@ class NumPyOperators(Symbolic):
                 "compiled code is swapping parts of an Array as if they were copies, as NumPy's shuffle does, "
                 "and would lose some; write a = a[rng.permutation(len(a))]"
             )
-        (matrices if classes.is_dense_matrix(self) else subscripts).write(self, key, value)
+        repeating.call((matrices if classes.is_dense_matrix(self) else subscripts).write, self, key, value)
 
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return functions.array_function(self, function, args, kwargs)
+        return repeating.call(_array_function, self, function, args, tuple(kwargs.items()))
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if all(map(classes.is_plain, inputs)):
-            return ufunc_methods.array_ufunc(ufunc, method, inputs, kwargs)
+            return repeating.call(_array_ufunc, ufunc, method, inputs, tuple(kwargs.items()))
         # `ndarray * x` arrives here. At home, even an explicit ufunc goes by a sparse operand's operators.
         if method == "__call__" and len(inputs) == 2 and not kwargs and any(map(classes.is_scipy, inputs)):
             return operate(ufunc, *inputs)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NoReturn
 
-from gradwire.frontends.torch.device import aliasing, private
+from gradwire.frontends.torch.device import aliasing, private, repeating
 from gradwire.frontends.torch.device.aliasing import Handler
 from gradwire.frontends.torch.device.lowerings import FACTORIES, LOWERINGS, TRANSPARENT
 from gradwire.frontends.torch.device.private import Op
@@ -85,17 +85,20 @@ def _unlocked_handler_of(op: Op) -> Handler:
 
 # By the op's id, because hashing an op runs Python code. `handler_of` keeps the ops alive.
 _handlers: dict[int, Handler] = {}
+_NO_KEYWORDS: Mapping[str, Any] = {}
 
 
 @private.never_compiled
 def _dispatch(kind: type, op: Op, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Any:
     handler = _handlers.get(id(op)) or _handlers.setdefault(id(op), handler_of(op))
-    return handler(*args, **kwargs) if kwargs else handler(*args)
+    return repeating.call(handler, args, kwargs or _NO_KEYWORDS)
 
 
 @private.never_compiled
 def _kernel(op: Op, /, *args: Any, **kwargs: Any) -> Any:
-    return _dispatch(DeviceTensor, op, (), args, kwargs)
+    """Autograd sees into some of these lowerings, so they run each time."""
+    handler = _handlers.get(id(op)) or _handlers.setdefault(id(op), handler_of(op))
+    return handler(*args, **kwargs)
 
 
 def install() -> None:

@@ -1,9 +1,8 @@
 """Records our ops on device tensors. Autograd knows nothing of these calls."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,10 +17,6 @@ from gradwire.graph.views import View
 from gradwire.runtime.runtime import Runtime
 from gradwire_protos.ir.program import Apply, Vjp, program_of
 from gradwire_protos.ops import OPS
-
-T = TypeVar("T")
-
-_remembered: WeakKeyDictionary[Ref, dict[Hashable, Any]] = WeakKeyDictionary()
 
 
 def runtime_among(operands: Sequence[Any]) -> Runtime:
@@ -53,8 +48,8 @@ def record(runtime: Runtime, name: str, operands: Sequence[Any], attributes: Map
     refs = []
     for x in operands:
         # This is the path of nearly every operand, and spares it three calls.
-        is_plain = type(x) is DeviceTensor and not (held := x._held)._views and (ref := held._cell.ref).graph is runtime
-        refs.append(ref if is_plain else ref_of(runtime, x))
+        ref = held._cell.ref if type(x) is DeviceTensor and not (held := x._held)._views else x
+        refs.append(ref if type(ref) is Ref and ref.graph is runtime else ref_of(runtime, x))
     return runtime.record(node_of(name, refs, attributes), refs, sites.caller())
 
 
@@ -135,14 +130,4 @@ def gradients(
 
 def gradient(name: str, cotangent: Tensor, /, *operands: Any, **attributes: Any) -> Tensor:
     found: Tensor = gradients(name, cotangent, operands, (0,), **attributes)[0]
-    return found
-
-
-def remembered(x: Tensor, key: Hashable, compute: Callable[[], T]) -> T:
-    """What follows from the values of `x`, computed once for as long as those can be reached and stay the same."""
-    assert isinstance(x, DeviceTensor)
-    known, key = _remembered.setdefault(x._held._cell.ref, {}), (key, x._held._views)
-    if key not in known:
-        known[key] = compute()
-    found: T = known[key]
     return found

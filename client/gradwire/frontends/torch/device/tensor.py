@@ -17,6 +17,7 @@ from gradwire.graph.refs import Cell, Ref
 from gradwire.graph.strides import memory_order
 from gradwire.graph.symbolic import Symbolic
 from gradwire.graph.views import View
+from gradwire.graph.watching import CellWatcher, current_watcher, rule_out_repeating
 from gradwire.local.library import Home
 from gradwire.local.operand import Kind
 from gradwire.runtime.runtime import Runtime
@@ -26,7 +27,7 @@ from gradwire_protos.ir.spec import Layout, Shape, Spec, row_major
 DENSE = Kind(Home(torch_dense.LIBRARY))
 SPARSE = Kind(DENSE.home, torch_sparse.FORM)
 _STRIDED = torch.strided
-_OWN_STATE = ("_held", "_geometry")
+_OWN_STATE = ("_held", "_geometry", "_form")
 # torch's defaults: a tensor of more elements than this prints only the ends of each dim.
 _PRINTED_WHOLE = 1000
 _PRINTED_ENDS = 3
@@ -36,6 +37,8 @@ class DeviceTensor(Tensor):
     _held: Symbolic
     # None for a tensor that is just its cell's value, in row-major order.
     _geometry: Geometry | None = None
+    # Equal for tensors of one runtime, memory spec and geometry. None until something asks for it.
+    _form: object = None
 
     __torch_function__ = private.NO_TORCH_FUNCTION
 
@@ -67,7 +70,10 @@ class DeviceTensor(Tensor):
         if not isinstance(other, DeviceTensor):
             raise RuntimeError(f"a tensor on {self.device} cannot take the data of one on {other.device}; use .to()")
         private.set_metadata(self, other)
-        self._held, self._geometry = other._held, other._geometry
+        old = self._held._cell
+        self._held, self._geometry, self._form = other._held, other._geometry, None
+        if not (isinstance(watcher := current_watcher.get(), CellWatcher) and watcher.is_own(old)):
+            rule_out_repeating()
 
     data = property(lambda self: Tensor.data.__get__(self), become)  # type: ignore[attr-defined]
 
@@ -93,6 +99,10 @@ class DeviceTensor(Tensor):
             return self.device if isinstance(x, str | torch.device) and str(x) == private.DEVICE_TYPE else x
 
         return super().to(*map(named, args), **{key: named(value) for key, value in kwargs.items()})
+
+    def backward(self, *args: Any, **kwargs: Any) -> None:
+        self._runtime.begin_backward()
+        super().backward(*args, **kwargs)  # type: ignore[no-untyped-call]
 
     def untyped_storage(self) -> torch.UntypedStorage:
         return storage.storage_of(self._held._cell, self.device)

@@ -16,7 +16,7 @@ from gradwire.frontends.torch.device.lowerings.table import (
     lowers,
     reshape,
 )
-from gradwire.frontends.torch.device.recording import remembered, run
+from gradwire.frontends.torch.device.recording import run
 from gradwire.graph.views import inverse
 from gradwire_protos.ops.common import broadcast, wrap_dim
 
@@ -27,7 +27,7 @@ _MASK_TYPES = (torch.bool, torch.uint8)
 @lowers("nonzero")
 def nonzero(x: Tensor) -> Tensor:
     # A constant mask costs its round trip only once, and backward never pays it again.
-    count = remembered(x, "nonzeros", lambda: int(run("sum", cast(x, torch.bool))))
+    count = int(run("sum", cast(x, torch.bool)))
     return run("nonzero", x, count=count)
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from math import isfinite
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -12,12 +14,14 @@ from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.lowerings.table import lowers, overload
 from gradwire.frontends.torch.device.recording import record, runtime_among
 from gradwire.frontends.torch.device.tensor import DeviceTensor, view_of, wrap
+from gradwire.graph.records import SPEC_OF
 from gradwire.graph.refs import Cell, Ref
 
 Tensors = Sequence[Tensor]
 
 # So many go in one op, whose operands must fit in one flush.
 _MOST_TENSORS = 480
+_CELL_OF = attrgetter("_held._cell")
 
 
 def in_memory_order(rows: Sequence[Tensors]) -> list[list[Any]] | None:
@@ -28,6 +32,8 @@ def in_memory_order(rows: Sequence[Tensors]) -> list[list[Any]] | None:
     dtype = rows[0][0].dtype
     if not dtype.is_floating_point or any(len(row) != len(rows[0]) for row in rows):
         return None
+    if plain := _plain_rows(rows):
+        return plain
     columns = []
     for column in zip(*rows, strict=True):
         first: Any = column[0]
@@ -35,6 +41,14 @@ def in_memory_order(rows: Sequence[Tensors]) -> list[list[Any]] | None:
             return None
         columns.append([x._held._cell.ref for x in column] if _are_permuted_alike(column) else column)
     return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _plain_rows(rows: Sequence[Sequence[Any]]) -> list[list[Ref]] | None:
+    """The short way, for tensors that are just the values of their cells."""
+    found = [[x._held._cell.ref for x in row if type(x) is DeviceTensor and not x._held._views] for row in rows]
+    specs = list(map(SPEC_OF, found[0]))
+    are_alike = all(list(map(SPEC_OF, row)) == specs for row in found[1:]) and len({x.dtype for x in specs}) == 1
+    return found if are_alike and len(specs) == len(rows[0]) else None
 
 
 def _are_permuted_alike(tensors: Sequence[Any]) -> bool:
@@ -50,7 +64,7 @@ def write(target: Any, operand: Any, result: Ref) -> None:
 
 
 def _new(like: Any, operand: Any, result: Ref) -> Tensor:
-    return view_of(Cell(result), like._geometry) if isinstance(operand, Ref) else wrap(result)
+    return view_of(Cell(result), like._geometry) if isinstance(operand, Ref) and like._held._views else wrap(result)
 
 
 def chunks(count: int) -> Iterator[slice]:
@@ -59,13 +73,16 @@ def chunks(count: int) -> Iterator[slice]:
 
 def _are_apart(lists: Sequence[Sequence[Any]]) -> bool:
     """Whether each tensor of the first list shares memory only with its own operands. Otherwise the order matters."""
-    written = {id(x._held._cell): position for position, x in enumerate(lists[0])}
-    return all(written.get(id(x._held._cell), position) == position for row in lists for position, x in enumerate(row))
+    cells = [list(map(_CELL_OF, row)) for row in lists]
+    written = dict(zip(cells[0], range(len(cells[0])), strict=True))
+    if len(written) == len(cells[0]) and all(map(written.keys().isdisjoint, cells[1:])):
+        return True
+    return all(written.get(cell, position) == position for row in cells for position, cell in enumerate(row))
 
 
 def _factors(last: Any, like: Tensor) -> list[Any] | None:
     """A number or a list of them as operands, if the type holds them."""
-    numbers = list(last) if isinstance(last, Sequence) else [last]
+    numbers = list(last) if type(last) in (list, tuple) else [last]
     largest = torch.finfo(like.dtype).max
     are_held = all(type(x) in (int, float) and (abs(x) <= largest or not isfinite(x)) for x in numbers)
     return numbers if are_held else None
@@ -80,14 +97,17 @@ def _foreach(function: str, in_place: bool, lists: Sequence[Tensors], last: Any 
     if isinstance(last, Tensor) and last.is_cpu and not last.ndim:
         last = last.tolist()
     factors = [] if last is None else [last] if isinstance(last, Tensor) else _factors(last, targets[0])
-    is_per_tensor = isinstance(last, Sequence)
+    is_per_tensor = type(last) in (list, tuple)
     if factors is None or (is_per_tensor and len(factors) != len(targets)):
         return None
     if isinstance(last, Tensor) and (function != "mul" or last.ndim or last.is_complex()):
         return None
+    if is_per_tensor and factors[0] and factors.count(factors[0]) == len(factors):
+        # Adam gives each parameter a step size of its own, and nearly always the same.
+        factors, is_per_tensor = factors[:1], False
     runtime, results = runtime_among(targets), []
     for chunk in chunks(len(targets)):
-        operands = [*(x for row in rows for x in row[chunk]), *(factors[chunk] if is_per_tensor else factors)]
+        operands = [*chain.from_iterable([row[chunk] for row in rows]), *(factors[chunk] if is_per_tensor else factors)]
         results += record(runtime, "foreach", operands, {"function": function, "count": len(targets[chunk])})
     if not in_place:
         return list(map(_new, targets, rows[0], results))

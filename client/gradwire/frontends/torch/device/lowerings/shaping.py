@@ -10,7 +10,7 @@ from torch import Tensor
 from gradwire.frontends.torch.device.geometry import Geometry
 from gradwire.frontends.torch.device.lowerings.factories import constant
 from gradwire.frontends.torch.device.lowerings.table import Ints, cast, element, lowers, reshape
-from gradwire.frontends.torch.device.recording import gradient, remembered, run
+from gradwire.frontends.torch.device.recording import gradient, run
 from gradwire.frontends.torch.device.tensor import DeviceTensor, view_of
 from gradwire.graph.refs import Cell
 from gradwire_protos.ir.dtypes import Number
@@ -66,7 +66,7 @@ def repeat(x: Tensor, repeats: Ints) -> Tensor:
 
 @lowers("repeat_interleave.Tensor")
 def repeat_interleave(repeats: Tensor, *, output_size: int | None = None) -> Tensor:
-    total = remembered(repeats, "total", lambda: int(repeats.sum())) if output_size is None else output_size
+    total = int(repeats.sum()) if output_size is None else output_size
     found = run("searchsorted", repeats.cumsum(0), torch.arange(max(total, 0), device=repeats.device), right=True)
     is_valid = (repeats >= 0).all() & (repeats.sum() == total)
     return cast(

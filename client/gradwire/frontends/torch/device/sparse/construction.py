@@ -10,7 +10,6 @@ from gradwire.frontends.torch.device.differentiable import call
 from gradwire.frontends.torch.device.dispatch import refuse
 from gradwire.frontends.torch.device.entries import Count, Part
 from gradwire.frontends.torch.device.lowerings.table import Ints, lowers
-from gradwire.frontends.torch.device.recording import remembered
 from gradwire.frontends.torch.device.sparse.table import handles
 from gradwire.frontends.torch.device.tensor import SparseTensor
 
@@ -31,7 +30,8 @@ def coo(indices: Tensor, values: Tensor, shape: Ints, is_coalesced: bool | None)
     made._held.is_coalesced = count is not None if is_coalesced is None else is_coalesced
     if count is None and made.requires_grad:
         # Backward will need the number of distinct positions. For constant indices, only the first step has to ask.
-        count = remembered(indices, "distinct", made.count_distinct)
+        marks = indices.new_ones(len(values), dtype=torch.float32)
+        count = call("coo", indices, marks, shape=tuple(shape[: len(indices)])).count_distinct()  # type: ignore[attr-defined]
     return _made_of(made, (indices, values), count)
 
 

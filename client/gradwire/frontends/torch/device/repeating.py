@@ -1,0 +1,143 @@
+"""The keys of ATen calls, and the rebuilding of their results, by which a loop's ops skip their lowerings."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+
+from gradwire.frontends.torch.device import private
+from gradwire.frontends.torch.device.geometry import Geometry
+from gradwire.frontends.torch.device.tensor import DENSE, DeviceTensor
+from gradwire.graph.refs import Cell, Ref
+from gradwire.graph.repeats import Rebuild
+from gradwire.graph.symbolic import Symbolic
+from gradwire.graph.watching import current_watcher
+from gradwire_protos.ir.spec import Spec
+
+_PLAIN = frozenset((int, type(None), str, torch.dtype, torch.device, torch.layout, torch.memory_format))
+# As keys, 1.0 and True would equal 1, and -0.0 would equal 0.0.
+_BY_TEXT = frozenset((float, bool, complex))
+_INTEGERS = frozenset((int,))
+# A longer list is an optimizer's, whose lowering does little for each tensor.
+_LONGEST_LIST = 8
+
+
+@lru_cache(8192)
+def _form(memory: Spec, geometry: Geometry | None, runtime: object) -> object:
+    """Stands for all that a lowering can see of a tensor, and is quicker to hash."""
+    return object()
+
+
+def form_of(x: DeviceTensor) -> object:
+    ref = x._held._cell.ref
+    x._form = _form(ref.value.spec, x._geometry, ref.graph.runtime.identity)
+    return x._form
+
+
+def _gather(arguments: Any, key: list[Hashable], tensors: list[DeviceTensor], cells: list[Cell]) -> bool:
+    """False if an argument can have no key."""
+    for x in arguments:
+        kind = type(x)
+        if kind is DeviceTensor:
+            key.append(x._form or form_of(x))
+            tensors.append(x)
+            cells.append(x._held._cell)
+        elif kind in _PLAIN:
+            key.append(x)
+        elif kind in _BY_TEXT:
+            key.append(repr(x))
+        elif kind is not list:
+            return False
+        elif _INTEGERS.issuperset(map(type, x)):
+            key.append(tuple(x))
+        elif len(x) <= _LONGEST_LIST and _gather(x, key, tensors, cells):
+            key.append((list, len(x)))
+        else:
+            return False
+    return True
+
+
+def call(handler: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    key: list[Hashable] = [handler, torch.get_default_dtype()]
+    tensors: list[DeviceTensor] = []
+    cells: list[Cell] = []
+    has_key = _gather(args, key, tensors, cells)
+    if kwargs and has_key:
+        key += kwargs
+        has_key = _gather(kwargs.values(), key, tensors, cells)
+    if not (has_key and cells) or current_watcher.get():
+        return handler(*args, **kwargs)
+    runtime: Any = cells[0].ref.graph
+    return runtime.repeats.call(tuple(key), tensors, cells, handler, args, kwargs, _describe)
+
+
+def maker_of(x: DeviceTensor) -> Callable[[Cell], DeviceTensor]:
+    """Makes the same view of another cell."""
+    geometry, views, form, wrapper = x._geometry, x._held._views, form_of(x), private.dense_wrapper
+    given: tuple[Any, ...]
+    if geometry:
+        shape, strides, offset, dtype, is_conj, is_neg = geometry
+        given = (DeviceTensor, shape, strides, offset, None, dtype, torch.strided, x.device)
+        wrapper = partial(wrapper, storage_size=x._memory_spec().values_bytes)
+    else:
+        given = (DeviceTensor, x._spec.shape, None, None, None, x.dtype, torch.strided, x.device)
+    is_flagged = bool(geometry and (is_conj or is_neg))
+
+    def make(cell: Cell) -> DeviceTensor:
+        made: DeviceTensor = wrapper(*given)
+        held = made._held = Symbolic()
+        held._cell, held._kind, made._form = cell, DENSE, form
+        if geometry:
+            held._views, made._geometry = views, geometry
+            if is_flagged:
+                private.set_conjugate_and_negative(made, is_conj, is_neg)
+        return made
+
+    return make
+
+
+def _describe(result: Any, tensors: Sequence[DeviceTensor]) -> tuple[list[Ref], Rebuild] | None:
+    cells = [x._held._cell for x in tensors]
+    refs: list[Ref] = []
+    parts: list[Rebuild] = []
+    for x in result if type(result) in (tuple, list) else [result]:
+        if x is None:
+            parts.append(_nothing)
+        elif type(x) is not DeviceTensor or x.requires_grad > any(x is each for each in tensors):
+            return None
+        elif (cell := x._held._cell) not in cells:
+            parts.append(partial(_new, maker_of(x), len(refs)))
+            refs.append(cell.ref)
+            cells.append(cell)
+        elif (at := cells.index(cell)) >= len(tensors) or cells.count(cell) > 1:
+            return None
+        else:
+            parts.append(partial(_given, at) if x is tensors[at] else partial(_view, maker_of(x), at))
+    if type(result) not in (tuple, list):
+        return refs, parts[0]
+    container = type(result)
+    return refs, lambda tensors, refs: container([part(tensors, refs) for part in parts])
+
+
+def _nothing(tensors: Sequence[DeviceTensor], refs: list[Ref]) -> None:
+    return None
+
+
+def _given(at: int, tensors: Sequence[DeviceTensor], refs: list[Ref]) -> DeviceTensor:
+    return tensors[at]
+
+
+def _new(make: Callable[[Cell], DeviceTensor], at: int, tensors: Sequence[DeviceTensor], refs: list[Ref]) -> Any:
+    return make(Cell(refs[at]))
+
+
+def _view(make: Callable[[Cell], DeviceTensor], at: int, tensors: Sequence[DeviceTensor], refs: list[Ref]) -> Any:
+    x = tensors[at]
+    if torch.is_inference_mode_enabled() and not x.is_inference():
+        # A view shares its base's count of writes, which a tensor made in inference mode cannot do.
+        with torch.inference_mode(False):
+            return _view(make, at, tensors, refs)
+    made = make(x._held._cell)
+    private.share_storage(made, x)
+    return made

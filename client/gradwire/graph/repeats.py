@@ -1,0 +1,118 @@
+"""Spares a loop the work of lowering its ops again: a call that has been seen before is recorded from its recipe.
+
+A front end gives each call a key, which must hold all that could change the ops that the call comes to.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gradwire.graph import sites
+from gradwire.graph.refs import Cell, Graph, Ref
+from gradwire.graph.watching import Recipe, Watcher
+from gradwire_protos.ir.spec import Layout
+
+# Learning costs about as much as two calls, and shapes or numbers that never come again must not pay for it.
+LEARNT_AT_SIGHTING = 3
+_MOST_KEYS = 8_192
+
+# From the call's tensors, and the refs that the recipe gave, to what the call returns.
+Rebuild = Callable[[Sequence[Any], list[Ref]], Any]
+# From what a call returned and its tensors, to the refs that are new in that. None if it cannot be rebuilt.
+Describe = Callable[[Any, Sequence[Any]], tuple[list[Ref], Rebuild] | None]
+
+
+@dataclass(slots=True)
+class _Repetition:
+    # None for a call that only takes a view.
+    recipe: Recipe | None
+    settings: Sequence[tuple[Callable[[], Any], Any]]
+    # Positions of the cells that get the recipe's last outputs.
+    written: Sequence[int]
+    rebuild: Rebuild
+
+
+class Repeats:
+    """One runtime's. It holds no ref of that runtime, which would tie the two in a cycle."""
+
+    def __init__(self) -> None:
+        # None for a call that cannot be repeated.
+        self._known: dict[Hashable, _Repetition | None] = {}
+        self._sightings: dict[Hashable, int] = {}
+
+    def call(
+        self,
+        key: Hashable,
+        tensors: Sequence[Any],
+        cells: Sequence[Cell],
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        describe: Describe,
+    ) -> Any:
+        """`function(*args, **kwargs)`, whose only values on the server are those of these tensors, in these cells."""
+        refs = []
+        for cell in cells:
+            refs.append(cell.ref)
+        if len(refs) > 1 and len(set(refs)) < len(refs):
+            key = key, tuple(map(refs.index, refs)), tuple(map(cells.index, cells))
+        known = self._known.get(key)
+        if known is None:
+            if self._is_worth_learning(key):
+                return self._learn(key, tensors, cells, refs, lambda: function(*args, **kwargs), describe)
+            return function(*args, **kwargs)
+        for read, expected in known.settings:
+            if read() != expected:
+                self._known.pop(key, None)
+                return function(*args, **kwargs)
+        graph, recipe = refs[0].graph, known.recipe
+        if recipe is None:
+            return known.rebuild(tensors, refs)
+        if not known.written:
+            return known.rebuild(tensors, recipe.run(graph, refs, sites.caller()))
+        with graph.lock:
+            results = recipe.run(graph, [cell.ref for cell in cells], sites.caller())
+            for position in known.written:
+                cells[position].write(results.pop())
+        return known.rebuild(tensors, results)
+
+    def _is_worth_learning(self, key: Hashable) -> bool:
+        if key in self._known:
+            return False
+        if len(self._sightings) > _MOST_KEYS:
+            self._sightings = {}
+        count = self._sightings[key] = self._sightings.get(key, 0) + 1
+        return count >= LEARNT_AT_SIGHTING
+
+    def _learn(
+        self,
+        key: Hashable,
+        tensors: Sequence[Any],
+        cells: Sequence[Cell],
+        refs: list[Ref],
+        run: Callable[[], Any],
+        describe: Describe,
+    ) -> Any:
+        versions = {cell: cell.version for cell in cells}
+        with Watcher(refs[0].graph).active() as watcher:
+            result = run()
+        if len(self._known) > _MOST_KEYS:
+            self._known = {}
+        self._sightings.pop(key, None)
+        described = describe(result, tensors) if watcher.is_repeatable else None
+        written = [cell for cell, version in versions.items() if cell.version != version]
+        self._known[key] = described and _repetition(watcher, refs, cells, written, *described)
+        return result
+
+
+def _repetition(
+    watcher: Watcher, refs: list[Ref], cells: Sequence[Cell], written: list[Cell], results: list[Ref], rebuild: Rebuild
+) -> _Repetition | None:
+    outputs = [watcher.source_of(ref) for ref in (*results, *[cell.ref for cell in reversed(written)])]
+    recipe = watcher.recipe(refs, outputs)
+    if any(ref.value.spec.layout is not Layout.SCALAR for ref in recipe.constants):
+        return None
+    nowhere: Graph = None  # type: ignore[assignment]
+    recipe.constants = [Ref(ref.value, nowhere) for ref in recipe.constants]
+    positions = [cells.index(cell) for cell in written]
+    return _Repetition(recipe if outputs or recipe.draws else None, list(watcher.settings.items()), positions, rebuild)

@@ -1,0 +1,80 @@
+"""Learns where a loop's steps begin and what they read, so that its flushes are alike and leave at the right time.
+
+All of it follows from the program alone. A cut that depended on timing could change the last bits of a result.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+
+from gradwire.graph.records import Record
+from gradwire.graph.sites import Place, Site
+from gradwire.graph.values import Pending, Value
+from gradwire.runtime.backlog import MOST_RESULT_BYTES, MOST_VALUES, Backlog
+
+# A loop that logs only now and then stays one program.
+_AWAITED_BEFORE_EARLY = 2
+_MOST_SCALARS = 1_000
+
+
+class Loop:
+    """Cuts a long recording at the same point of a loop's body each time."""
+
+    def __init__(self) -> None:
+        self.start_over()
+
+    def start_over(self) -> None:
+        self._anchor: Place | None = None
+        # A backlog that is below both of these need not ask.
+        self.least_weight, self.least_bytes = MOST_VALUES, MOST_RESULT_BYTES
+
+    def should_cut(self, backlog: Backlog, weight: int, site: Site) -> bool:
+        """Before a record of this weight and site."""
+        if backlog.weight + weight > MOST_VALUES or backlog.result_bytes >= MOST_RESULT_BYTES:
+            self._choose_anchor(backlog.records.copy())
+            return True
+        return site.place == self._anchor and all(last.site.place != self._anchor for last in backlog.records[-1:])
+
+    def _choose_anchor(self, recorded: Sequence[Record]) -> None:
+        """The line that comes round least often belongs to the outermost loop."""
+        self.start_over()
+        visits = Counter([place for place, _ in groupby([record.site.place for record in recorded])])
+        if recurring := [place for place, count in visits.items() if count > 1]:
+            self._anchor = min(recurring, key=visits.__getitem__)
+            self.least_weight, self.least_bytes = MOST_VALUES // 2, MOST_RESULT_BYTES // 2
+
+
+class Training:
+    """Foresees the reads of a training loop's losses, so that they come back with the flushes that compute them."""
+
+    def __init__(self) -> None:
+        # Whether anything but a loss has had the recording sent since the end of the last step.
+        self.has_cut = True
+        self.has_left_early = False
+        # The results without dims of the latest forward passes, and the lines whose results have been read.
+        self._scalars: dict[Value, None] = {}
+        self._read: set[Place] = set()
+        self._was_read = self._was_awaited = False
+        self._awaited_in_a_row = 0
+
+    def begin_backward(self, recorded: Sequence[Record]) -> bool:
+        """Whether the program is going to wait for a result of the forward pass."""
+        if self._was_read or len(self._scalars) > _MOST_SCALARS:
+            self._scalars = {}
+        self._scalars.update({x: None for record in recorded for x in record.results if not x.spec.shape})
+        self._awaited_in_a_row = self._awaited_in_a_row + 1 if self._was_awaited else 0
+        self._was_read = self._was_awaited = False
+        return self._awaited_in_a_row >= _AWAITED_BEFORE_EARLY
+
+    def note_read(self, values: Sequence[Value], *, waits: bool) -> bool:
+        """Whether it is one that can be foreseen."""
+        if not all(value in self._scalars for value in values):
+            return False
+        self._read.update([value.site.place for value in values if value.site])
+        self._was_read, self._was_awaited = True, self._was_awaited or waits
+        return True
+
+    def expected(self) -> list[Value]:
+        """The recorded values that are likely to be read."""
+        unsent = [value for value in list(self._scalars) if value.state is Pending.RECORDED and value.ref()]
+        return [value for value in unsent if value.site and value.site.place in self._read]
