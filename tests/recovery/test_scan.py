@@ -23,7 +23,7 @@ def relax(u, x):
 
 def test_a_loop_in_parts_survives_kills_and_is_checkpointed_between_them(phoenix, monkeypatch, checkpoint_every):
     checkpoint_every(2)
-    for module in ("transforms.loops", "runtime.runtime"):
+    for module in ("transforms.loops", "runtime.steps"):
         monkeypatch.setattr(f"gradwire.{module}.MOST_RESULT_BYTES", 1 << 30)
     xs = np.sin(np.arange(60_000.0))
     with phoenix.connect() as client, phoenix.connect() as watcher:

@@ -1,6 +1,7 @@
 """`scan` on device tensors, beside the same loop in Python on local ones."""
 
 import copy
+import gc
 import re
 
 import numpy as np
@@ -203,3 +204,19 @@ def test_an_error_in_the_data_names_the_line_of_the_body(remote):
     found, _ = remote.scan(body, *remote.put((torch.ones(3), torch.tensor([[0], [1], [7], [0]]))))
     with pytest.raises(InvalidArgument, match=f'test_scan.py", line {body.__code__.co_firstlineno + 2}'):
         found.cpu()
+
+
+def test_nothing_of_a_loop_stays_on_the_server_until_a_collection(client):
+    cell, h, xs = client.put((nn.GRUCell(2, 3), torch.ones(3), torch.ones(5, 2)))
+
+    def entries_after_a_step():
+        client.scan(lambda c, x: ((cell(x, c[0]), c[1] + 1), c[0]), (h, 0), xs)[1].sum().backward()
+        client.sync()
+        return client.info().cache_entries
+
+    gc.disable()
+    try:
+        # The parameters, their gradients, `h` and `xs`.
+        assert [entries_after_a_step() for _ in range(3)] == [10] * 3
+    finally:
+        gc.enable()

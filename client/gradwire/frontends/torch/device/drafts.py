@@ -47,7 +47,9 @@ class Draft(CellWatcher):
         with self.active():
             yield
         if not self.is_repeatable:
-            raise InvalidArgument("scan: the body uses values of another client, or one that has changed since")
+            raise InvalidArgument(
+                "scan: the body resizes or rebinds a tensor from outside, or uses one of another client or thread"
+            )
         # A watcher around this one knows a value from outside by the ref that it gets from the cell.
         self._outside = {alias: cell.ref for cell, alias in self.read.items()} | self._outside
 
