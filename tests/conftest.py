@@ -1,6 +1,7 @@
+import math
 import os
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 import torch
@@ -89,6 +90,24 @@ def whole_calls(monkeypatch):
 def no_checkpoints(monkeypatch):
     """For tests that count bytes or round trips, into which a checkpoint could fall by the clock."""
     monkeypatch.setattr("gradwire.runtime.checkpoints.Schedule.is_due", lambda *given: False)
+
+
+@pytest.fixture
+def long_way():
+    """A context in which each op is lowered, and each flush planned and sent whole, as if it were the first."""
+
+    @contextmanager
+    def without_shortcuts():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("gradwire.graph.repeats.LEARNT_AT_SIGHTING", math.inf)
+            patch.setattr("gradwire.graph.varying._MOST_FIXED", math.inf)
+            patch.setattr("gradwire.runtime.planning._MOST_WEIGHT", 0)
+            patch.setattr("gradwire.runtime.steps._AWAITED_BEFORE_EARLY", math.inf)
+            patch.setattr("gradwire.runtime.known.Known.recall", lambda *given: None)
+            patch.setattr("gradwire.transport.flushes._WIRINGS", 0)
+            yield
+
+    return without_shortcuts
 
 
 @pytest.fixture

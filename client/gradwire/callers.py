@@ -8,12 +8,23 @@ from types import FrameType
 _LIBRARIES = frozenset(("gradwire", "numpy", "scipy", "torch", "torch_geometric"))
 
 
+_BENEATH_US = sys.stdlib_module_names | {"gradwire_protos", "grpc"}
+
+
 class _Modules(dict[str | None, bool]):
     def __missing__(self, name: str | None) -> bool:
         return self.setdefault(name, str(name).partition(".")[0] in _LIBRARIES)
 
 
 _is_library = _Modules()
+
+
+def is_pythons(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in _BENEATH_US
+
+
+def is_users(frame: FrameType) -> bool:
+    return not (_is_library[frame.f_globals.get("__name__")] or is_pythons(frame))
 
 
 def user_frame() -> FrameType:

@@ -9,7 +9,7 @@ import pytest
 
 from tests.recovery.phoenix import cut_at
 
-PROGRAMS, STATEMENTS = 8, 60
+PROGRAMS, STATEMENTS, REPETITIONS = 8, 60, 6
 # Whole numbers below this are exact in float64, whatever the order of a sum.
 LARGEST = 1e6
 
@@ -57,18 +57,33 @@ def random_statement(random, names):
     return random.choice(choices)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_random_programs_match_numpy(phoenix, checkpoint_every, seed):
+def captured(client, statement):
+    """The statement as a captured function of the arrays, which gives the arrays that the names then stand for."""
+
+    @client.capture
+    def step(*arrays):
+        statement(names := list(arrays))
+        return names
+
+    return lambda names: operator.setitem(names, slice(None), step(*names))
+
+
+@pytest.mark.filterwarnings("ignore:.*is captured")
+@pytest.mark.parametrize(("seed", "way"), list(enumerate(["once", "once", "once", "repeated", "captured"])))
+def test_random_programs_match_numpy(phoenix, checkpoint_every, seed, way):
     random = Random(seed)
     checkpoint_every(random.randint(3, 9))
-    with cut_at(phoenix, random.sample(range(1, 300), 8)) as (client, _):
+    with cut_at(phoenix, random.sample(range(1, 300), 8 if way == "once" else 24)) as (client, _):
         for program in range(PROGRAMS):
             shapes = (2, 3, 4), (4, 4), (6,), (4,), (3, 4)
             expected = [np.arange(math.prod(shape), dtype=float).reshape(shape).copy() for shape in shapes]
             found = client.put(expected)
             for line in range(STATEMENTS):
-                statement = random_statement(random, expected)
-                statement(expected), statement(found)
+                if way == "once" or line % REPETITIONS == 0:
+                    statement, shapes = random_statement(random, expected), [x.shape for x in expected]
+                    remote_statement = captured(client, statement) if way == "captured" else statement
+                if shapes == [x.shape for x in expected]:
+                    statement(expected), remote_statement(found)
                 for each, theirs in zip(expected, found, strict=True):
                     if np.abs(each).max() > LARGEST:
                         each[...] = theirs[...] = 1

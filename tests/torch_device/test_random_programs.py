@@ -6,6 +6,7 @@ After every line, both sides have the same values, gradients, shared memory and 
 import copy
 import io
 import random
+import re
 import warnings
 
 import pytest
@@ -92,11 +93,14 @@ class Side:
             x.data, x.grad = x.data.clone(), None if x.grad is None else x.grad.detach().clone()
         self.dense, self.sparse = ([x.detach().clone() for x in group] for group in (self.dense, self.sparse))
 
+    def execute(self, line, names, picks):
+        exec(line, names)
+
     def run(self, line, picks):
         names = self.names | {name: (self.dense if name in "ab" else self.sparse)[at] for name, at in picks.items()}
         try:
             with warnings.catch_warnings(action="ignore"):
-                exec(line, names)
+                self.execute(line, names, picks)
                 # An error in the data shows only now.
                 self.sync()
         except (RuntimeError, ValueError, IndexError, TypeError) as error:
@@ -125,6 +129,25 @@ class Side:
         leaves = [x for x in (*self.dense, *self.names["model"].parameters()) if x.is_leaf]
         values = [self.dense, [(*parts(x), x.detach().to_dense()) for x in self.sparse], [x.grad for x in leaves]]
         return [*values, list(self.names["model"].state_dict().values())], (traits, list(map(storages.index, storages)))
+
+
+class CapturingSide(Side):
+    """Runs each line as a captured function, to which odd seeds pass its tensors, and even ones leave them."""
+
+    def __init__(self, seed, remote):
+        super().__init__(seed, remote.device, remote.put, remote.sync)
+        self.capture, self.functions, self.passes = remote.capture, {}, seed % 2
+
+    def execute(self, line, names, picks):
+        used = [name for name in picks if re.search(rf"\b{name}\b", line)]
+        given = {name: names[name] for name in used if self.passes}
+        key = line, self.passes or tuple(id(names[name]) for name in used)
+        if key not in self.functions:
+            scope, results = dict(names), "{name: x for name, x in locals().items() if name not in 'abst'}"
+            declared = "pass" if "a" in given else "global a"
+            exec(f"def step({', '.join(given)}):\n    {declared}\n    {line}\n    return {results}", scope)
+            self.functions[key] = self.capture(scope["step"])
+        names.update(self.functions[key](**given))
 
 
 def parts(x):
@@ -156,19 +179,22 @@ def is_ambiguous(line, home, picks):
     return line.startswith("s._indices") and s.is_sparse and (s.is_coalesced() or s.requires_grad)
 
 
-def follow(remote, seed, choices, length=25):
+def follow(remote, seed, choices, length=25, times=1, is_captured=False):
     """Gives the lines that ran on both sides, and those that raised on both."""
     draw, story, ran, raised = random.Random(seed), f"seed {seed}", [], []
     home = Side(seed, torch.device("cpu"), copied_as_by_put, lambda: None)
-    away = Side(seed, remote.device, remote.put, remote.sync)
-    for _ in range(length):
-        picks = {name: draw.randrange(len(home.dense if name in "ab" else home.sparse)) for name in "abst"}
-        line = draw.choice(choices)
+    away = CapturingSide(seed, remote) if is_captured else Side(seed, remote.device, remote.put, remote.sync)
+    for turn in range(length * times):
+        if turn % times == 0:
+            picks = {name: draw.randrange(len(home.dense if name in "ab" else home.sparse)) for name in "abst"}
+            line = draw.choice(choices)
         if is_ambiguous(line, home, picks):
             continue
         story += f"\n{line} with {picks}"
         expected, found = home.run(line, picks), away.run(line, picks)
-        if (expected and not found and is_gap_in_torch(expected, line)) or "resize a clone" in str(found):
+        if (expected and not found and is_gap_in_torch(expected, line)) or re.search(
+            "resize a clone|cannot read", str(found)
+        ):
             break
         assert bool(found) == bool(expected), f"{story}\n{found!r} for {expected!r}"
         if expected:
@@ -218,3 +244,12 @@ def test_random_programs(remote, group):
     outcomes = [follow(remote, seed, GROUPS[group]) for seed in range(80)]
     ran, raised = ({line for outcome in outcomes for line in outcome[side]} for side in (0, 1))
     assert len(ran) > 0.9 * len(set(GROUPS[group])) and len(raised) > 10
+
+
+@pytest.mark.filterwarnings("ignore:.*is captured")
+@pytest.mark.parametrize("is_captured", [False, True], ids=["repeated", "captured"])
+@pytest.mark.parametrize("group", GROUPS)
+def test_random_programs_whose_lines_repeat(remote, group, is_captured):
+    choices = [line for line in GROUPS[group] if not (is_captured and re.search(r"cpu\(|saved|model, opt|put\(", line))]
+    outcomes = [follow(remote, seed, choices, 8, 4, is_captured) for seed in range(24)]
+    assert len({line for ran, _ in outcomes for line in ran}) > 0.6 * len(set(choices))

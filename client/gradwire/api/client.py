@@ -12,7 +12,7 @@ from gradwire.api.ops.fft import FftOps
 from gradwire.api.ops.sparse import SparseOps
 from gradwire.api.pins import Pin
 from gradwire.api.placeholders import Placeholder
-from gradwire.api.transforms import Transform, transformed
+from gradwire.api.transforms import Capturing, Transform, transformed
 from gradwire.frontends.numpy.array import Array
 from gradwire.frontends.numpy.namespace import namespace_of
 from gradwire.local import readers
@@ -190,6 +190,15 @@ class Client(Ops):
         A pin, or an argument that is not floating, gets None. It needs no torch.
         """
         return gradients.vjp(self._dispatcher, fn, args)
+
+    def capture(self, fn: Callable[P, R]) -> Callable[P, R]:
+        """Makes later calls of `fn` repeat its ops on their own tensors, without running its Python.
+
+        It takes values on the server, and may write to what it closes over. Optimizers, schedulers, `train()` and
+        `eval()` are followed. A read or a local random draw within it is an error, and so is a change in its ops.
+        """
+        captured: Callable[P, R] = transformed(Capturing(self._dispatcher), fn)
+        return captured
 
     def scan(
         self, body: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any = None, *, length: int | None = None

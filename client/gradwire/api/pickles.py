@@ -16,7 +16,7 @@ from gradwire.api.ops.fft import FftOps
 from gradwire.api.ops.sparse import SparseOps
 from gradwire.api.pins import Pin
 from gradwire.api.placeholders import Placeholder
-from gradwire.api.transforms import Transform, Transformed
+from gradwire.api.transforms import Capturing, Transform, Transformed
 from gradwire.containers import Coo, Csr
 from gradwire.frontends import kind_named
 from gradwire.frontends.numpy.array import Array
@@ -156,6 +156,7 @@ _KINDS: dict[str, tuple[type, Callable[..., Fields], Callable[[Fields], Any]]] =
         lambda x: {"connection": x.dispatcher, "gradient": x.gradient},
         lambda fields: Transform(fields["connection"], fields["gradient"]),
     ),
+    "capturing": (Capturing, lambda x: {"connection": x.dispatcher}, lambda fields: Capturing(fields["connection"])),
     "transformed": (
         Transformed,
         lambda x: {"transform": x._run, "function": x._function},

@@ -1,4 +1,4 @@
-"""The functions that `fuse` and `value_and_grad` return."""
+"""The functions that `fuse`, `value_and_grad` and `capture` return."""
 
 import copy
 import functools
@@ -8,6 +8,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from gradwire.transforms import gradients
+from gradwire.transforms.capture import Capture
 from gradwire.transforms.dispatch import Dispatcher
 
 
@@ -23,10 +24,23 @@ class Transform:
         return gradients.value_and_grad(self.dispatcher, *self.gradient, function, args, kwargs)
 
 
+class Capturing:
+    """A copy of it starts afresh, since what it has recorded names the original's tensors."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher, self._capture = dispatcher, Capture(dispatcher.runtime)
+
+    def __call__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return self._capture(function, args, kwargs)
+
+    def __copy__(self) -> "Capturing":
+        return Capturing(self.dispatcher)
+
+
 class Transformed:
     """Wraps a bound method or another callable with state. A deep copy wraps the copy of that state."""
 
-    def __init__(self, run: Transform, function: Callable[..., Any]) -> None:
+    def __init__(self, run: Transform | Capturing, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._run = run
         self._function = function
@@ -38,10 +52,10 @@ class Transformed:
         return self if instance is None else MethodType(self, instance)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Transformed":
-        return Transformed(self._run, copy.deepcopy(self._function, memo))
+        return Transformed(copy.copy(self._run), copy.deepcopy(self._function, memo))
 
 
-def transformed(run: Transform, function: Callable[..., Any]) -> Any:
+def transformed(run: Transform | Capturing, function: Callable[..., Any]) -> Any:
     """A callable like `function`, whose calls go to `run(function, args, kwargs)`."""
     if not isinstance(function, FunctionType):
         return Transformed(run, function)

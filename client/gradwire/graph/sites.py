@@ -2,16 +2,20 @@
 
 import linecache
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from types import CodeType
 
 from gradwire.callers import user_frame
 from gradwire_protos.errors import Error
 
-# Hashing a code object would go through all its constants.
-Place = tuple[int, int]
+# Stands for one expression of the program.
+Place = Hashable
+_MOST_PLACES = 65_536
+# By the id of the code, since hashing that would go through all its constants. Each holds its code, to keep the id.
+_places: dict[tuple[int, int], tuple[Place, CodeType]] = {}
 
 
 @dataclass(slots=True)
@@ -24,7 +28,13 @@ class Site:
 
     @property
     def place(self) -> Place:
-        return id(self.code), self.instruction
+        """The instruction will not do, since it shifts when Python specialises a hot loop."""
+        if (known := _places.get(key := (id(self.code), self.instruction))) is None:
+            if len(_places) > _MOST_PLACES:
+                _places.clear()
+            span = next(islice(self.code.co_positions(), self.instruction // 2, None), None)
+            known = _places[key] = (id(self.code), span), self.code
+        return known[0]
 
     def __str__(self) -> str:
         line = next((line for start, end, line in self.code.co_lines() if start <= self.instruction < end), None)

@@ -1,6 +1,6 @@
 """The one kind of value under pins, placeholders and Arrays: a cell, and a chain of views of it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Self
 
 from gradwire.graph import sites, strides, views
@@ -20,6 +20,7 @@ _DETACH = Apply(OPS["detach"], (), Params.of({}))
 _REORDERING = frozenset(("permute", "transpose", "t", "diagonal", "expand"))
 # Each write runs a chain both ways, so a loop that takes a view of the last turn's view must not grow it for ever.
 _LONGEST_CHAIN = 8
+_OWN_STATE = ("_cell", "_viewed", "_taken_at", "_kept")
 _MAYBE_A_VIEW = (
     "an array was reshaped whose order in memory at home is not known here, so neither is whether the result is a "
     "view of it, and a write could be lost; write .copy() ahead of the reshape for a view, or after it for a copy"
@@ -61,6 +62,17 @@ class Symbolic(StandIn):
         made = self._of(self._cell, kind)
         vars(made).update(vars(self), _kind=kind)
         return made
+
+    def _maker(self) -> Callable[[Cell], Self]:
+        """Makes the same view of another cell."""
+        kind, attributes = type(self), {name: value for name, value in vars(self).items() if name not in _OWN_STATE}
+
+        def make(cell: Cell) -> Any:
+            made = object.__new__(kind)
+            made.__dict__.update(attributes, _cell=cell)
+            return made
+
+        return make
 
     @property
     def _spec(self) -> Spec:

@@ -70,6 +70,15 @@ class Counted(Protocol):
     def count_distinct(self) -> int: ...
 
 
+class Count(NamedTuple):
+    """Stands for a pattern of which the client knows only the size."""
+
+    entries: int
+
+    def count_distinct(self) -> int:
+        return self.entries
+
+
 def _unreferenced() -> None:
     """Stands for a weak reference that has not been made."""
 

@@ -15,6 +15,7 @@ from gradwire.graph.records import Block, Record, Signature
 from gradwire.graph.refs import Cell, Graph, Ref
 from gradwire.graph.sites import Site
 from gradwire.graph.values import Value
+from gradwire.local import generators
 from gradwire.local.operand import Operand
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.spec import Layout
@@ -96,7 +97,10 @@ class Watcher:
 
     def sources_of(self, refs: Iterable[Ref]) -> list[Ref]:
         """Those from outside that these depend on, numbers included."""
-        return self._cone(list(map(self.source_of, refs)))[1]
+        return self.sources_behind(list(map(self.source_of, refs)))
+
+    def sources_behind(self, ends: Sequence[Source]) -> list[Ref]:
+        return self._cone(ends)[1]
 
     def _cone(self, ends: Sequence[Source]) -> tuple[list[Record], list[Ref]]:
         needed = records.needed_for(self.records, [each for each in ends if isinstance(each, Value)])
@@ -142,6 +146,7 @@ current_watcher: ContextVar[Watcher | None] = ContextVar("gradwire_watcher", def
 def drawn(draw: Draw) -> int:
     """A seed, which a repetition draws anew."""
     seed = draw()
+    generators.note_seed()
     if watcher := current_watcher.get():
         watcher.draws.setdefault(seed, draw)
     return seed
@@ -168,7 +173,7 @@ class Alias(Ref):
 
     def __init__(self, original: Ref) -> None:
         self.value, self.graph = original.value, original.graph
-        self.original: Ref = original.original if isinstance(original, Alias) else original
+        self.original: Ref = getattr(original, "original", original)
 
 
 class CellWatcher(Watcher):
@@ -187,7 +192,7 @@ class CellWatcher(Watcher):
 
     @contextmanager
     def active(self) -> Iterator[Self]:
-        with _cells_reporting(), super().active():
+        with intercepted(Cell, "ref", property(_get_ref, _set_ref)), super().active():
             yield self
         if self.outer:
             self.outer.draws.update({seed: self.outer.draws.get(seed, draw) for seed, draw in self.draws.items()})
@@ -204,8 +209,14 @@ class CellWatcher(Watcher):
         """Whether the watched code has made it."""
         return self._mark in vars(cell).get("_marks", ())
 
-    def marks(self) -> tuple[object, ...]:
-        return (self._mark, *(self.outer.marks() if self.outer else ()))
+    def note_new(self, cell: Cell) -> None:
+        vars(cell).setdefault("_marks", set()).add(self._mark)
+        if self.outer:
+            self.outer.note_new(cell)
+
+    def disown(self, cell: Cell) -> None:
+        """From now on it counts as one from outside."""
+        vars(cell)["_marks"].remove(self._mark)
 
     def ref_in(self, cell: Cell) -> Ref:
         ref: Ref = self.outer.ref_in(cell) if self.outer else vars(cell)["ref"]
@@ -233,28 +244,35 @@ def _get_ref(cell: Cell) -> Ref:
 def _set_ref(cell: Cell, ref: Ref) -> None:
     if isinstance(watcher := current_watcher.get(), CellWatcher):
         if "ref" not in vars(cell):
-            vars(cell)["_marks"] = watcher.marks()
+            watcher.note_new(cell)
         elif ref.graph is watcher.graph and not watcher.is_own(cell):
             watcher.note_write(cell)
     vars(cell)["ref"] = ref
 
 
-_reporting_lock = threading.RLock()
-_reporting: set[object] = set()
+_lock = threading.RLock()
+# For each attribute of a class that is intercepted now: what the class had there, and a token for each watcher.
+_intercepted: dict[tuple[type, str], tuple[Any, set[object]]] = {}
 
 
 @contextmanager
-def _cells_reporting() -> Iterator[None]:
-    """Every op reads `Cell.ref`, so it is a property only for as long as a watcher needs that."""
+def intercepted(owner: type, name: str, replacement: Any) -> Iterator[None]:
+    """For attributes that every op uses, and that must cost nothing more unless a watcher needs to hear of them."""
     token = object()
-    reporter: Any = Cell
     try:
-        with _reporting_lock:
-            _reporting.add(token)
-            reporter.ref = property(_get_ref, _set_ref)
+        with _lock:
+            _, tokens = _intercepted.setdefault((owner, name), (vars(owner).get(name), set()))
+            if not tokens:
+                setattr(owner, name, replacement)
+            tokens.add(token)
         yield
     finally:
-        with _reporting_lock:
-            _reporting.discard(token)
-            if not _reporting and "ref" in vars(Cell):
-                del reporter.ref
+        with _lock:
+            original, tokens = _intercepted.get((owner, name), (None, {None}))
+            tokens.discard(token)
+            if not tokens:
+                del _intercepted[owner, name]
+                if original is not None:
+                    setattr(owner, name, original)
+                elif name in vars(owner):
+                    delattr(owner, name)

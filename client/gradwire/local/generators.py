@@ -2,26 +2,27 @@
 
 import random
 import sys
+import threading
+import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any, NamedTuple
 
+from gradwire.callers import is_pythons, is_users
+from gradwire.local.surroundings import named_by
 from gradwire_protos.errors import InvalidArgument
 
+# A check costs as much as a few ops, so a line in a loop is followed by one only so often.
+_CHECKED_VISITS = 4
+# Counts the seeds that random ops on a server have taken from torch's generators, which is no local draw.
+_seeds = 0
 
-def _named_by(function: Any) -> list[Any]:
-    """What the function closes over, its defaults, the globals that it names, and the attributes of its object."""
-    if isinstance(function, partial):
-        return [*function.args, *function.keywords.values(), *_named_by(function.func)]
-    found = list(getattr(getattr(function, "__self__", function), "__dict__", {}).values())
-    if code := getattr(function, "__code__", None):
-        found += [*(function.__defaults__ or ()), *map(function.__globals__.get, code.co_names)]
-        for cell in function.__closure__ or ():
-            # ValueError says that the variable has no value yet.
-            with suppress(ValueError):
-                found.append(cell.cell_contents)
-    return found
+
+def note_seed() -> None:
+    global _seeds
+    _seeds += 1
 
 
 def _state_reader(x: Any) -> Callable[[], object] | None:
@@ -43,26 +44,83 @@ def _comparable(state: Any) -> object:
     return state.tobytes() if hasattr(state, "tobytes") else state
 
 
-def _generators_of(function: Any, torch_may_draw: bool) -> list[tuple[str, Callable[[], object]]]:
+class _Generator(NamedTuple):
+    name: str
+    state: Callable[[], object]
+    is_global: bool
+
+
+def _generators_of(function: Any) -> list[_Generator]:
     """The global ones, and those that the function or a function that it names can be seen to use."""
-    near = _named_by(function)
-    near += [x for each in near if hasattr(type(each), "__code__") for x in _named_by(each)]
-    found: list[tuple[str, Callable[[], object]]] = [("Python's random", random.getstate)]
+    near = named_by(function)
+    near += [x for each in near if hasattr(type(each), "__code__") for x in named_by(each)]
+    found = [_Generator("Python's random", random.getstate, True)]
     if numpy := sys.modules.get("numpy.random"):
-        found.append(("np.random", lambda: _comparable(numpy.get_state(legacy=False))))
-    if (torch := sys.modules.get("torch")) and torch_may_draw:
-        near = [x for x in near if not issubclass(type(x), torch.Generator)]
-    elif torch and (read := _state_reader(torch.default_generator)):
-        found.append(("torch's generator", read))
-    return found + [(f"a local {type(x).__name__}", read) for x in near if (read := _state_reader(x))]
+        found.append(_Generator("np.random", lambda: _comparable(numpy.get_state(legacy=False)), True))
+    if (torch := sys.modules.get("torch")) and (read := _state_reader(torch.default_generator)):
+        found.append(_Generator("torch's generator", read, True))
+    return found + [_Generator(f"a local {type(x).__name__}", read, False) for x in near if (read := _state_reader(x))]
+
+
+def _other_threads() -> set[tuple[FrameType, int]]:
+    """Where each of them is."""
+    return {(top, top.f_lasti) for thread, top in sys._current_frames().items() if thread != threading.get_ident()}
+
+
+def _has_program_moved(before: set[tuple[FrameType, int]], now: set[tuple[FrameType, int]]) -> bool:
+    """Whether another thread has moved that the program has started, and not gradwire or gRPC."""
+    stacks = [[frame for frame, _ in traceback.walk_stack(top) if not is_pythons(frame)] for top, _ in before ^ now]
+    return any(stack and is_users(stack[-1]) for stack in stacks)
+
+
+class _Draws:
+    """Compares the generators' states before and after each of the program's own lines."""
+
+    def __init__(self, function: Any, subject: str, advice: str) -> None:
+        self._generators, self._subject, self._advice = _generators_of(function), subject, advice
+        self._states = [each.state() for each in self._generators]
+        self._seeds, self._threads, self._line = _seeds, _other_threads(), ("", 0)
+        self._visits: Counter[tuple[str, int]] = Counter()
+
+    def check(self) -> None:
+        states, threads = [each.state() for each in self._generators], _other_threads()
+        for each, now, before in zip(self._generators, states, self._states, strict=True):
+            is_seed = type(now) is bytes and _seeds != self._seeds
+            # A loader's thread may draw from a global generator at any time.
+            if now != before and not (is_seed or (each.is_global and _has_program_moved(self._threads, threads))):
+                where = ' at "{}", line {}'.format(*self._line) if self._line[1] else ""
+                raise InvalidArgument(
+                    f"{self._subject} draws from {each.name}{where}, which would give the same numbers each time; "
+                    f"{self._advice}"
+                )
+        self._states, self._seeds, self._threads = states, _seeds, threads
+
+    def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        return self._on_line if is_users(frame) else None
+
+    def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "exception":
+            # An error on its way out must not be replaced by ours.
+            frame.f_trace = None
+            return None
+        running: Any = frame.f_back if event == "return" and frame.f_back and is_users(frame.f_back) else frame
+        line = running.f_code.co_filename, running.f_lineno
+        self._visits[self._line] += 1
+        if self._visits[self._line] <= _CHECKED_VISITS:
+            self.check()
+        self._line = line
+        return self._on_line
 
 
 @contextmanager
-def refusing_draws(function: Any, subject: str, advice: str, *, torch_may_draw: bool = False) -> Iterator[None]:
-    """For a block that calls `function`. It cannot tell the draws of another thread from the function's."""
-    generators = _generators_of(function, torch_may_draw)
-    before = [read() for _, read in generators]
-    yield
-    for (name, read), state in zip(generators, before, strict=True):
-        if read() != state:
-            raise InvalidArgument(f"{subject} draws from {name}, which would give the same numbers each time; {advice}")
+def refusing_draws(function: Any, subject: str, advice: str) -> Iterator[None]:
+    """For a block that calls `function`. Under a debugger or a coverage tool, it notices a draw only at the end."""
+    draws, may_trace = _Draws(function, subject, advice), sys.gettrace() is None
+    try:
+        if may_trace:
+            sys.settrace(draws.on_call)
+        yield
+    finally:
+        if may_trace:
+            sys.settrace(None)
+    draws.check()

@@ -18,7 +18,7 @@ from gradwire.graph.sites import Site
 from gradwire.graph.symbolic import Symbolic
 from gradwire.graph.values import Pending, Stored, Value
 from gradwire.graph.varying import MAY_VARY, Variations
-from gradwire.graph.watching import current_watcher
+from gradwire.graph.watching import CellWatcher, current_watcher
 from gradwire.local import dense, numpy_library, readers
 from gradwire.local.library import Home
 from gradwire.local.operand import NUMPY, Kind, Operand
@@ -108,7 +108,7 @@ class Runtime(Recorder):
             )
         # A loop that uses the same local array at each turn sends it once for each flush.
         layout = operand.kind, strides.of_local(operand.values)
-        key = (operand.spec, layout, *map(dense.fingerprint, (operand.values, *operand.index)))
+        key = (operand.spec, layout, *_fingerprints(operand))
         watcher = current_watcher.get()
         found: Symbolic | None = (watcher or self._backlog).snapshots.get(key)
         if found is None:
@@ -143,6 +143,8 @@ class Runtime(Recorder):
         """A snapshot that stays on the server for as long as it can be reached. It goes with the next flush."""
         ref = self._snapshot(operand)
         self._backlog.uploads.append(ref.value)
+        if current_watcher.get():
+            ref.value.digest = digest_of_contents((operand.spec, *_fingerprints(operand)))
         return ref
 
     def put_if_tensor(self, argument: Any) -> Any:
@@ -153,7 +155,7 @@ class Runtime(Recorder):
 
     def record(self, node: Node, operands: Sequence[Ref], site: Site) -> list[Ref]:
         signature = records.signature_of(node, *map(records.SPEC_OF, operands))
-        if type(node) is Apply and node.op in MAY_VARY:
+        if type(node) is Apply and node.op in MAY_VARY and not isinstance(current_watcher.get(), CellWatcher):
             node, operands = self.variations.general_form(self, node, operands, site)
             signature = records.signature_of(node, *map(records.SPEC_OF, operands))
         if signature.weight > MOST_VALUES // 2:
@@ -180,7 +182,8 @@ class Runtime(Recorder):
         return refs
 
     def revive(self, value: Value) -> Ref | None:
-        if (watcher := current_watcher.get()) and value not in watcher.made:
+        if current_watcher.get():
+            # What a watcher sees must not depend on the views that earlier code has taken, nor on cuts.
             return None
         if found := value.ref():
             return found  # type: ignore[no-any-return]
@@ -308,6 +311,10 @@ class Runtime(Recorder):
     def close(self) -> None:
         self.scheduler.halt()
         self.connection.close()
+
+
+def _fingerprints(operand: Operand) -> list[int]:
+    return list(map(dense.fingerprint, (operand.values, *operand.index)))
 
 
 def _is_recorded(values: Sequence[Value]) -> bool:

@@ -81,9 +81,9 @@ class LoopArguments:
         self._names, self.carry, self.sequences = list(named), list(named.values()), list(sequences.values())
         self.turns = _turns_of(sequences, length)
 
-    def refusing_draws(self, *, torch_may_draw: bool = False) -> AbstractContextManager[None]:
+    def refusing_draws(self) -> AbstractContextManager[None]:
         advice = "draw for all turns ahead of the loop, and pass that in xs"
-        return generators.refusing_draws(self._body, "scan: the body", advice, torch_may_draw=torch_may_draw)
+        return generators.refusing_draws(self._body, "scan: the body", advice)
 
     def call(self, carry: Sequence[Any], items: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """Runs the body on these leaves. Gives those of the next carry, and those of y."""

@@ -15,6 +15,8 @@ from gradwire.graph.refs import Ref, current_trace
 from gradwire.graph.sites import Site
 from gradwire.graph.symbolic import Symbolic
 from gradwire.graph.values import Value
+from gradwire.graph.varying import MAY_VARY
+from gradwire.graph.watching import current_watcher
 from gradwire.local import dense, matching, readers, torch_modes
 from gradwire.local.operand import Kind, Operand
 from gradwire.runtime.runtime import Runtime
@@ -23,7 +25,7 @@ from gradwire_protos import limits
 from gradwire_protos.errors import InvalidArgument, LimitExceeded
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.op import Op
-from gradwire_protos.ir.program import Node, Program
+from gradwire_protos.ir.program import Apply, Node, Program
 from gradwire_protos.ir.spec import Layout, Spec
 from gradwire_protos.ops import OPS
 
@@ -168,6 +170,9 @@ class Trace(Recorder):
                 "a loop of any length runs on the server under remote.scan, or after remote.put"
             )
         record = records.new_record(node, operands, site)
+        if type(node) is Apply and node.op in MAY_VARY and not (self._is_loop or current_watcher.get()):
+            node, operands = self.runtime.variations.general_form(self, node, operands, site)
+            record = records.new_record(node, operands, site)
         self._records.append(record)
         return [Ref(result, self) for result in record.results]
 

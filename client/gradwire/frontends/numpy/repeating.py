@@ -20,8 +20,6 @@ _BY_TEXT = frozenset((float, bool, complex))
 _BOUNDS = frozenset((int, type(None)))
 _LONGEST_SEQUENCE = 8
 _NO_KEYWORDS: Mapping[str, Any] = {}
-# What ties an Array to its own value.
-_NOT_COPIED = ("_cell", "_viewed", "_taken_at")
 
 
 def _gather(arguments: Any, key: list[Any], arrays: list[Symbolic], cells: list[Cell]) -> bool:
@@ -66,18 +64,6 @@ def call(function: Callable[..., Any], *args: Any) -> Any:
     return runtime.repeats.call(tuple(key), arrays, cells, function, args, _NO_KEYWORDS, _describe)
 
 
-def maker_of(x: Symbolic) -> Callable[[Cell], Symbolic]:
-    """Makes the same view of another cell."""
-    kind, attributes = type(x), {name: value for name, value in vars(x).items() if name not in _NOT_COPIED}
-
-    def make(cell: Cell) -> Symbolic:
-        made = object.__new__(kind)
-        made.__dict__.update(attributes, _cell=cell)
-        return made
-
-    return make
-
-
 def _describe(result: Any, arrays: Sequence[Symbolic]) -> tuple[list[Ref], Rebuild] | None:
     if result is None:
         return [], lambda arrays, refs: None
@@ -85,11 +71,11 @@ def _describe(result: Any, arrays: Sequence[Symbolic]) -> tuple[list[Ref], Rebui
         return None
     cell, cells = result._cell, [x._cell for x in arrays]
     if cell not in cells:
-        return None if cell.is_in_doubt else ([cell.ref], partial(_new, maker_of(result), cell.strides))
+        return None if cell.is_in_doubt else ([cell.ref], partial(_new, result._maker(), cell.strides))
     if cells.count(cell) > 1:
         return None
     at = cells.index(cell)
-    return [], (lambda arrays, refs: arrays[at]) if result is arrays[at] else partial(_view, maker_of(result), at)
+    return [], (lambda arrays, refs: arrays[at]) if result is arrays[at] else partial(_view, result._maker(), at)
 
 
 def _new(make: Callable[[Cell], Symbolic], strides: Any, arrays: Sequence[Symbolic], refs: list[Ref]) -> Symbolic:

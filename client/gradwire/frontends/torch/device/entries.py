@@ -6,21 +6,12 @@ computes on one sorted value. Each form is made from the other when it is needed
 
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from gradwire.graph.refs import Cell, Ref
 from gradwire.graph.symbolic import Symbolic
-
-
-class Count(NamedTuple):
-    """Stands for a pattern of which the client knows only the size."""
-
-    entries: int
-
-    def count_distinct(self) -> int:
-        return self.entries
 
 
 class Part:
@@ -42,6 +33,10 @@ class Part:
         if make := self._make:
             self._tensor, self._make = make(), None
         return self._tensor
+
+    @property
+    def is_made(self) -> bool:
+        return self._make is None
 
     @property
     def version(self) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
+from gradwire.frontends.torch.device import capturing
 from gradwire.frontends.torch.device.tensor import DeviceTensor
 from gradwire.graph.refs import Write
 from gradwire.local import trees
@@ -84,6 +85,7 @@ def _restore(known: Callable[[], Optimizer | None], state: dict[Any, Any], count
 
 
 def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+    capturing.before_step(optimizer, args, kwargs)
     if _has_anything_moved and optimizer not in _settled:
         move_state(optimizer)
     for original in parameters_of(optimizer) if _copies else ():
@@ -102,6 +104,7 @@ def _after_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         # The old values must be out of reach before the step is sent, or the server would keep them.
         step.before.clear()
         step.runtime.end_step()
+    capturing.after_step(optimizer)
 
 
 def install() -> None:

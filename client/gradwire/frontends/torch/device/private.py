@@ -158,6 +158,10 @@ def autograd_within_dispatch() -> Iterator[None]:
         yield
 
 
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
 def is_dispatched(op: Op) -> bool:
     """False for the overloads that exist only in TorchScript."""
     return bool(torch._C._dispatch_has_kernel(op.name()))

@@ -14,12 +14,12 @@ from torch import Tensor
 from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.differentiable import sparse_gradient
 from gradwire.frontends.torch.device.drafts import Draft
-from gradwire.frontends.torch.device.entries import Count
 from gradwire.frontends.torch.device.names import device_of
 from gradwire.frontends.torch.device.recording import ref_of
 from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor, wrap
 from gradwire.frontends.torch.device.turn_gradients import TurnGraph
 from gradwire.graph.refs import Ref
+from gradwire.graph.values import Count
 from gradwire.graph.watching import Source, current_watcher
 from gradwire.local import readers
 from gradwire.local.torch_modes import not_compiled
@@ -234,7 +234,7 @@ def scan_on_device(runtime: Runtime, arguments: LoopArguments) -> tuple[Any, Any
             for x, like in zip(first, likes, strict=True)
         ]
 
-    with arguments.refusing_draws(torch_may_draw=True):
+    with arguments.refusing_draws():
         likes = arguments.type_numbers(
             lambda likes: _Loop(runtime, arguments, typed(likes, keeps_numbers=True), xs).after
         )

@@ -101,7 +101,8 @@ class DeviceTensor(Tensor):
         return super().to(*map(named, args), **{key: named(value) for key, value in kwargs.items()})
 
     def backward(self, *args: Any, **kwargs: Any) -> None:
-        self._runtime.begin_backward()
+        if not current_watcher.get():
+            self._runtime.begin_backward()
         super().backward(*args, **kwargs)  # type: ignore[no-untyped-call]
 
     def untyped_storage(self) -> torch.UntypedStorage:

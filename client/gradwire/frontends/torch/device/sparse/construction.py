@@ -8,10 +8,11 @@ from torch import Tensor
 
 from gradwire.frontends.torch.device.differentiable import call
 from gradwire.frontends.torch.device.dispatch import refuse
-from gradwire.frontends.torch.device.entries import Count, Part
+from gradwire.frontends.torch.device.entries import Part
 from gradwire.frontends.torch.device.lowerings.table import Ints, lowers
 from gradwire.frontends.torch.device.sparse.table import handles
 from gradwire.frontends.torch.device.tensor import SparseTensor
+from gradwire.graph.values import Count
 
 
 def _made_of(made: Tensor, parts: Sequence[Tensor], count: int | None) -> SparseTensor:
