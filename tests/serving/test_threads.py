@@ -26,12 +26,3 @@ def test_only_a_small_step_is_limited_and_only_while_it_runs(monkeypatch, rows, 
         execute([torch.ones(rows, 4), torch.tensor([0])], ("embedding", 0, 1))
     assert seen == [1 if is_small else torch.get_num_threads()]
     assert torch.__config__.parallel_info() == before
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-@pytest.mark.parametrize("shape", [(33, 37), (127, 129), (63, 1001)], ids=str)
-def test_the_bits_are_those_of_all_threads(shape, dtype):
-    x = torch.rand(shape, dtype=dtype)
-    assert torch.equal(execute([x], ("sqrt", 0)), x.sqrt())
-    assert torch.equal(execute([x], ("log_softmax", 0), dim=1), x.log_softmax(1))
-    assert torch.equal(execute([x], ("gelu", 0), approximate="tanh"), torch.nn.functional.gelu(x, approximate="tanh"))

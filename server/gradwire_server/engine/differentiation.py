@@ -25,7 +25,7 @@ from gradwire_server.torch_types import cast
 def by_rule(step: Step, path: Path) -> Callable[[Execution, list[Any]], list[Value]]:
     """A function from the Vjp's operands to its results, which spares the op from running forward again."""
     assert step.inner is not None
-    return threads.limited(_by_rule(step, path), step.inner.steps[0], is_backward=True)
+    return threads.limited(_by_rule(step, path), step.inner.steps[0])
 
 
 def _by_rule(step: Step, path: Path) -> Callable[[Execution, list[Any]], list[Value]]:

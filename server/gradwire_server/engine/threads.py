@@ -18,13 +18,13 @@ from gradwire_server.engine.execution import Execution
 
 T = TypeVar("T")
 
-# Up to this, torch's own loops over elements are not shared out, so their vectors end in the same places either way.
-_MOST_ELEMENTS = 1 << 14
-_BY_ELEMENT = ("gelu", "exp", "log", "tanh")
-# These give each row to one thread, or round exactly.
-_MOST_ELEMENTS_IN_ROWS = (1 << 16) - 1
-_BY_ROW = ("nll_loss", "weighted_nll_loss", "embedding", "segment_reduce", "sqrt")
-_BY_LAST_DIM = ("softmax", "log_softmax", "softmax_backward", "log_softmax_backward")
+_SHARED_OUT = {
+    *("gelu", "exp", "log", "tanh", "sqrt", "layer_norm", "nll_loss", "weighted_nll_loss", "embedding"),
+    *("segment_reduce", "softmax", "log_softmax", "softmax_backward", "log_softmax_backward"),
+}
+# Each takes one core about a tenth of a millisecond.
+_MOST_ELEMENTS = 1 << 16
+_MOST_MULTIPLICATIONS = 1 << 22
 
 # `torch.set_num_threads` empties oneDNN's caches and reaches other threads. These hold for the caller alone.
 _torch = ctypes.PyDLL(torch._C.__file__)
@@ -32,26 +32,24 @@ _set_openmp_threads: Any = getattr(_torch, "omp_set_num_threads", None)
 _set_mkl_threads: Any = getattr(_torch, "MKL_Set_Num_Threads_Local", lambda count: 0)
 
 
-def _is_small(step: Step, *, is_backward: bool) -> bool:
-    """It goes by specs alone, and picks only ops whose bits do not depend on the number of threads."""
+def _is_small(step: Step) -> bool:
+    """The last bits of a sum depend on the number of threads, so this goes by the step's own specs alone."""
     node = step.node
     assert isinstance(node, Apply)
     if any(x.is_sparse for x in step.operands):
         return False
     name = node.params["function"] if node.name == "foreach" else node.name
-    largest = max([prod(x.shape) for x in (*step.operands, *step.results)])
-    if name in _BY_LAST_DIM:
-        return largest <= _MOST_ELEMENTS_IN_ROWS and node.params["dim"] in (-1, step.operands[0].ndim - 1)
-    if name in _BY_ROW or (name == "layer_norm" and not is_backward):
-        return largest <= _MOST_ELEMENTS_IN_ROWS
-    return name in _BY_ELEMENT and largest <= _MOST_ELEMENTS
+    result = step.results[0]
+    if name in ("matmul", "addmm"):
+        return prod(result.shape) * prod(step.operands[0].shape[-1:]) <= _MOST_MULTIPLICATIONS
+    if name == "attention":
+        return prod(result.shape[:3]) * step.operands[1].shape[2] <= _MOST_ELEMENTS // 4
+    return name in _SHARED_OUT and max([prod(x.shape) for x in (*step.operands, *step.results)]) <= _MOST_ELEMENTS
 
 
-def limited(
-    run: Callable[[Execution, list[Any]], T], step: Step, *, is_backward: bool = False
-) -> Callable[[Execution, list[Any]], T]:
+def limited(run: Callable[[Execution, list[Any]], T], step: Step) -> Callable[[Execution, list[Any]], T]:
     """`run`, on one thread if the op's step is small."""
-    if not _set_openmp_threads or backend.active().is_cuda or not _is_small(step, is_backward=is_backward):
+    if not _set_openmp_threads or backend.active().is_cuda or not _is_small(step):
         return run
 
     def on_one_thread(execution: Execution, values: list[Any]) -> T:
