@@ -19,12 +19,12 @@ _NUMBERS_PER_NODE = 16
 _CHARACTERS_PER_NODE = 256
 
 
-def _weight(program: Program) -> float:
+def weight_of(program: Program) -> float:
     total = (program.arity + len(program.outputs)) / 2
     for node in program.nodes:
-        own = len(repr(node.params)) / _CHARACTERS_PER_NODE if isinstance(node, Apply) else _weight(node.program)
+        own = len(repr(node.params)) / _CHARACTERS_PER_NODE if isinstance(node, Apply) else weight_of(node.program)
         if isinstance(node, Scan):
-            own += _weight(program_of(node.history)) if node.history else own
+            own += weight_of(program_of(node.history)) if node.history else own
         total += 1 + own + (len(node.inputs) + node.result_count) / _NUMBERS_PER_NODE
     return total
 
@@ -44,10 +44,10 @@ class Plans:
         self.hits = self.misses = 0
         self._lock = threading.Lock()
         self._compiled: LRUCache[_Key, CompiledPlan] = LRUCache(
-            _NODES, lambda compiled: _NODES_PER_ENTRY + _weight(compiled.plan.program)
+            _NODES, lambda compiled: _NODES_PER_ENTRY + weight_of(compiled.plan.program)
         )
         self._programs: LRUCache[tuple[bytes, bytes], Program] = LRUCache(
-            _NODES, lambda program: _NODES_PER_ENTRY + _weight(program)
+            _NODES, lambda program: _NODES_PER_ENTRY + weight_of(program)
         )
 
     def compile(self, program: Program, specs: tuple[Spec, ...]) -> CompiledPlan:

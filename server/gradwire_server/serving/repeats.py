@@ -8,7 +8,7 @@ from gradwire_protos.errors import ProgramMiss
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.wire import frames
 from gradwire_protos.wire.requests import Bindings
-from gradwire_server.engine.plans import _weight
+from gradwire_server.engine.plans import weight_of
 from gradwire_server.serving.planned import PlannedRequest
 
 # Measured as the cache of plans is: in nodes, each of which takes about 1 KiB.
@@ -38,7 +38,7 @@ class RememberedCalls:
         # Both by the routine's identity.
         self._users: Counter[int] = Counter()
         self._routine_weights: dict[int, int] = {}
-        self._weight = 0
+        self.weight_of = 0
 
     def find(self, owner: bytes, key: bytes) -> RememberedCall:
         with self._lock:
@@ -56,22 +56,22 @@ class RememberedCalls:
         call = RememberedCall(planned, frames.split(ids)[1], numbers, weight)
         with self._lock:
             if not self._users[routine]:
-                self._routine_weights[routine] = int(_weight(planned.plan.program))
-                self._weight += self._routine_weights[routine]
+                self._routine_weights[routine] = int(weight_of(planned.plan.program))
+                self.weight_of += self._routine_weights[routine]
             self._users[routine] += 1
-            self._weight += weight
+            self.weight_of += weight
             if (owner, key) in self._calls:
                 self._forget((owner, key))
             self._calls[owner, key] = call
             # The newest stays whatever it weighs, since its repeats may be on their way.
-            while self._weight > _NODES and len(self._calls) > 1:
+            while self.weight_of > _NODES and len(self._calls) > 1:
                 self._forget(next(iter(self._calls)))
 
     def _forget(self, key: tuple[bytes, bytes]) -> None:
         call = self._calls.pop(key)
         routine = id(call.planned.routine)
-        self._weight -= call.weight
+        self.weight_of -= call.weight
         self._users[routine] -= 1
         if not self._users[routine]:
             del self._users[routine]
-            self._weight -= self._routine_weights.pop(routine)
+            self.weight_of -= self._routine_weights.pop(routine)
