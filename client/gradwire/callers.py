@@ -20,15 +20,16 @@ _is_library = _Modules()
 
 
 def is_pythons(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in _BENEATH_US
+    name = str(frame.f_globals.get("__name__"))
+    return name.partition(".")[0] in _BENEATH_US or name.startswith("namedtuple_")
 
 
 def is_users(frame: FrameType) -> bool:
     return not (_is_library[frame.f_globals.get("__name__")] or is_pythons(frame))
 
 
-def user_frame() -> FrameType:
-    frame = sys._getframe(2)
+def user_frame(start: FrameType | None = None) -> FrameType:
+    frame = start or sys._getframe(2)
     while _is_library[frame.f_globals.get("__name__")] and (outer := frame.f_back):
         frame = outer
     return frame

@@ -6,6 +6,7 @@ from typing import Any
 from gradwire.graph.arguments import node_for
 from gradwire.graph.refs import Graph, Ref
 from gradwire.graph.sites import Site
+from gradwire.graph.watching import setting
 from gradwire_protos.ir.program import Apply
 from gradwire_protos.ops import OPS
 from gradwire_protos.ops.varying import VARYING
@@ -16,9 +17,14 @@ _MOST_FIXED = 4
 _MOST_LINES = 4_096
 
 
+class _Seen(set[Any]):
+    def is_fixed(self) -> bool:
+        return len(self) <= _MOST_FIXED
+
+
 class Variations:
     def __init__(self) -> None:
-        self._seen: dict[Hashable, set[Any]] = {}
+        self._seen: dict[Hashable, _Seen] = {}
 
     def general_form(
         self, graph: Graph, node: Apply, operands: Sequence[Ref], site: Site
@@ -31,10 +37,11 @@ class Variations:
             return node, operands
         if len(self._seen) > _MOST_LINES:
             self._seen = {}
-        seen = self._seen.setdefault((site.place, twin, x, *others.values()), set())
-        if len(seen) <= _MOST_FIXED:
+        seen = self._seen.setdefault((site.place, twin, x, *others.values()), _Seen())
+        if seen.is_fixed():
             seen.add(given)
-        if len(seen) <= _MOST_FIXED:
+        # A recipe with the fixed form has to go once the line varies.
+        if seen.is_fixed() and setting(seen.is_fixed):
             return node, operands
         numbers = map(graph.number, given if type(given) is tuple else (given,))
         return node_for(OPS[twin], (), others, node.prefer_double), [*operands, *numbers]

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NamedTuple
 
-from gradwire.callers import is_pythons, is_users
+from gradwire.callers import is_pythons, is_users, user_frame
 from gradwire.local.surroundings import named_by
 from gradwire_protos.errors import InvalidArgument
 
@@ -103,10 +103,10 @@ class _Draws:
             # An error on its way out must not be replaced by ours.
             frame.f_trace = None
             return None
-        running: Any = frame.f_back if event == "return" and frame.f_back and is_users(frame.f_back) else frame
+        running = user_frame(frame.f_back) if event == "return" and frame.f_back else frame
         line = running.f_code.co_filename, running.f_lineno
         self._visits[self._line] += 1
-        if self._visits[self._line] <= _CHECKED_VISITS:
+        if min(self._visits[self._line], self._visits[line]) <= _CHECKED_VISITS:
             self.check()
         self._line = line
         return self._on_line
