@@ -5,16 +5,20 @@ A front end gives each call a key, which must hold all that could change the ops
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 from typing import Any
 
 from gradwire.graph import sites
 from gradwire.graph.refs import Cell, Graph, Ref
+from gradwire.graph.values import number_in
 from gradwire.graph.watching import Recipe, Watcher
 from gradwire_protos.ir.spec import Layout
 
 # Learning costs about as much as two calls, and shapes or numbers that never come again must not pay for it.
 LEARNT_AT_SIGHTING = 3
 _MOST_KEYS = 8_192
+_NONE: list[Ref] = []
 
 # From the call's tensors, and the refs that the recipe gave, to what the call returns.
 Rebuild = Callable[[Sequence[Any], list[Ref]], Any]
@@ -49,17 +53,21 @@ class Repeats:
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         describe: Describe,
+        numbers: Sequence[float] = (),
     ) -> Any:
-        """`function(*args, **kwargs)`, whose only values on the server are those of these tensors, in these cells."""
+        """`function(*args, **kwargs)`, whose only values on the server are those of these tensors, in these cells.
+
+        The key may leave out `numbers` that the function uses once each, as they are.
+        """
         refs = []
         for cell in cells:
             refs.append(cell.ref)
         if len(refs) > 1 and len(set(refs)) < len(refs):
-            key = key, tuple(map(refs.index, refs)), tuple(map(cells.index, cells))
+            key = key, _repetitions_among(refs), _repetitions_among(cells)
         known = self._known.get(key)
         if known is None:
             if self._is_worth_learning(key):
-                return self._learn(key, tensors, cells, refs, lambda: function(*args, **kwargs), describe)
+                return self._learn(key, tensors, cells, refs, partial(function, *args, **kwargs), describe, numbers)
             return function(*args, **kwargs)
         for read, expected in known.settings:
             if read() != expected:
@@ -68,10 +76,11 @@ class Repeats:
         graph, recipe = refs[0].graph, known.recipe
         if recipe is None:
             return known.rebuild(tensors, refs)
+        lifted = list(map(graph.number, numbers)) if numbers else _NONE
         if not known.written:
-            return known.rebuild(tensors, recipe.run(graph, refs, sites.caller()))
+            return known.rebuild(tensors, recipe.run(graph, refs + lifted, sites.caller()))
         with graph.lock:
-            results = recipe.run(graph, [cell.ref for cell in cells], sites.caller())
+            results = recipe.run(graph, [cell.ref for cell in cells] + lifted, sites.caller())
             for position in known.written:
                 cells[position].write(results.pop())
         return known.rebuild(tensors, results)
@@ -81,8 +90,8 @@ class Repeats:
             return False
         if len(self._sightings) > _MOST_KEYS:
             self._sightings = {}
-        count = self._sightings[key] = self._sightings.get(key, 0) + 1
-        return count >= LEARNT_AT_SIGHTING
+        sightings = self._sightings[key] = self._sightings.get(key, 0) + 1
+        return sightings >= LEARNT_AT_SIGHTING
 
     def _learn(
         self,
@@ -92,6 +101,7 @@ class Repeats:
         refs: list[Ref],
         run: Callable[[], Any],
         describe: Describe,
+        numbers: Sequence[float],
     ) -> Any:
         versions = {cell: cell.version for cell in cells}
         with Watcher(refs[0].graph).active() as watcher:
@@ -99,10 +109,21 @@ class Repeats:
         if len(self._known) > _MOST_KEYS:
             self._known = {}
         self._sightings.pop(key, None)
-        described = describe(result, tensors) if watcher.is_repeatable else None
+        uses = [_uses_of(number, watcher) for number in numbers]
+        is_learnt = watcher.is_repeatable and all(len(each) == 1 for each in uses) and len(set(numbers)) == len(numbers)
+        described = describe(result, tensors) if is_learnt else None
         written = [cell for cell, version in versions.items() if cell.version != version]
-        self._known[key] = described and _repetition(watcher, refs, cells, written, *described)
+        self._known[key] = described and _repetition(watcher, refs + [x for (x,) in uses], cells, written, *described)
         return result
+
+
+def _repetitions_among(items: Sequence[Hashable]) -> tuple[int, ...]:
+    return tuple(map(dict(zip(items, count())).__getitem__, items))
+
+
+def _uses_of(number: float, watcher: Watcher) -> list[Ref]:
+    outside = [each for sources in watcher.sources.values() for each in sources if isinstance(each, Ref)]
+    return [ref for ref in outside if type(found := number_in(ref.value)) is float and found == number]
 
 
 def _repetition(
@@ -114,5 +135,5 @@ def _repetition(
         return None
     nowhere: Graph = None  # type: ignore[assignment]
     recipe.constants = [Ref(ref.value, nowhere) for ref in recipe.constants]
-    positions = [cells.index(cell) for cell in written]
+    positions = list(map({cell: at for at, cell in enumerate(cells)}.__getitem__, written))
     return _Repetition(recipe if outputs or recipe.draws else None, list(watcher.settings.items()), positions, rebuild)

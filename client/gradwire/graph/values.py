@@ -8,8 +8,9 @@ from gradwire.graph.sites import Site
 from gradwire.local.operand import Operand
 from gradwire.local.pattern import Pattern
 from gradwire_protos.errors import Error
+from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.program import Program
-from gradwire_protos.ir.spec import Spec
+from gradwire_protos.ir.spec import Layout, Spec
 
 
 class Producer(NamedTuple):
@@ -124,3 +125,9 @@ class Value:
     def error(self) -> Error | None:
         state = self.state
         return state.error if type(state) is Failed else None
+
+
+def number_in(value: Value) -> Number | None:
+    """None for a tensor."""
+    origin = value.origin
+    return origin.values.item() if value.spec.layout is Layout.SCALAR and isinstance(origin, Operand) else None

@@ -14,11 +14,8 @@ from gradwire.graph import blocks, records
 from gradwire.graph.records import Block, Record, Signature
 from gradwire.graph.refs import Cell, Graph, Ref
 from gradwire.graph.sites import Site
-from gradwire.graph.values import Value
+from gradwire.graph.values import Value, number_in
 from gradwire.local import generators
-from gradwire.local.operand import Operand
-from gradwire_protos.ir import dtypes
-from gradwire_protos.ir.spec import Layout
 
 T = TypeVar("T")
 Draw = Callable[[], int]
@@ -109,10 +106,7 @@ class Watcher:
 
     def seed_in(self, ref: Ref) -> int | None:
         """The seed that a number is, if it is one."""
-        origin = ref.value.origin
-        if self.draws and isinstance(origin, Operand) and origin.spec[:3] == (dtypes.INT64, (), Layout.SCALAR):
-            return number if (number := origin.values.item()) in self.draws else None
-        return None
+        return number if self.draws and type(number := number_in(ref.value)) is int and number in self.draws else None
 
     def recipe(self, given: Sequence[Ref], outputs: Sequence[Source], *, keeps_sites: bool = False) -> Recipe:
         """`outputs` are from `source_of`. All else that they depend on becomes a constant.

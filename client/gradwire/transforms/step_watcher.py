@@ -12,9 +12,8 @@ from gradwire.graph import blocks
 from gradwire.graph.records import Block
 from gradwire.graph.refs import Cell, Ref
 from gradwire.graph.sites import Site
-from gradwire.graph.values import Count, Value
+from gradwire.graph.values import Count, Value, number_in
 from gradwire.graph.watching import CellWatcher, Recipe, Source, current_watcher
-from gradwire.local.operand import Operand
 from gradwire.runtime.runtime import Runtime
 from gradwire.transforms.recordings import Event, Name, Phase, Recording, Shell
 from gradwire.transforms.shells import form_of_value, front_end_of
@@ -213,9 +212,7 @@ def _details_of(x: Any) -> tuple[Site | None, Count | None]:
 
 
 def _contents_of(constant: Value) -> Hashable:
-    origin = constant.origin
-    is_number = constant.spec.layout is Layout.SCALAR and isinstance(origin, Operand)
-    return origin.values.tobytes() if is_number else constant.digest or constant  # type: ignore[union-attr]
+    return constant.digest or constant if (number := number_in(constant)) is None else repr(number)
 
 
 def _ops_in(recipe: Recipe, names: Sequence[Name]) -> list[Event]:

@@ -178,8 +178,6 @@ def under_lock(op: Op, handler: Handler) -> Handler:
     """An op that writes reads the whole old value first, and another thread's write in between would be lost."""
     arguments = private.schema_of(op).arguments
     written = [i for i, each in enumerate(arguments) if _is_written(each)]
-    # torch counts the writes to a tensor itself, but leaves those to a list to its kernel.
-    lists = [i for i in written if "List" in str(arguments[i].type) and not arguments[i].kwarg_only]
     first, name = written[0], arguments[written[0]].name
 
     def locked(*args: Any, **kwargs: Any) -> Any:
@@ -188,12 +186,15 @@ def under_lock(op: Op, handler: Handler) -> Handler:
         if not isinstance(target, DeviceTensor):
             return handler(*args, **kwargs)
         with target._held._cell.ref.graph.lock:
-            result = handler(*args, **kwargs)
-        for position in lists:
-            torch.autograd.graph.increment_version(args[position])
-        return result
+            return handler(*args, **kwargs)
 
     return locked
+
+
+def written_lists(op: Op) -> list[int]:
+    """torch counts the writes to a tensor itself, but leaves those to a list to its kernel."""
+    arguments = enumerate(private.schema_of(op).arguments)
+    return [i for i, each in arguments if _is_written(each) and "List" in str(each.type) and not each.kwarg_only]
 
 
 def _signature(op: Op, left_out: Sequence[str] = ()) -> list[tuple[str, bool]]:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NoReturn
 
+from torch.autograd.graph import increment_version
+
 from gradwire.frontends.torch.device import aliasing, private, repeating
 from gradwire.frontends.torch.device.aliasing import Handler
 from gradwire.frontends.torch.device.lowerings import FACTORIES, LOWERINGS, TRANSPARENT
@@ -83,22 +85,31 @@ def _unlocked_handler_of(op: Op) -> Handler:
     return _by_other_ops(op, portable, may_recurse=False) if portable else partial(refuse, op)
 
 
-# By the op's id, because hashing an op runs Python code. `handler_of` keeps the ops alive.
-_handlers: dict[int, Handler] = {}
+# The lowerings of these hand their number on as it is, so one recipe serves for every learning rate.
+_PASSING_NUMBERS = tuple(f"_foreach_{name}" for name in ("add", "mul", "div", "lerp"))
 _NO_KEYWORDS: Mapping[str, Any] = {}
+# By the op's id, because hashing an op runs Python code. `handler_of` keeps the ops alive.
+_entries: dict[int, tuple[Handler, list[int], Callable[..., Any]]] = {}
+
+
+def _entry_of(op: Op) -> tuple[Handler, list[int], Callable[..., Any]]:
+    call = repeating.call_with_number if private.name_of(op).startswith(_PASSING_NUMBERS) else repeating.call
+    return _entries.setdefault(id(op), (handler_of(op), aliasing.written_lists(op), call))
 
 
 @private.never_compiled
 def _dispatch(kind: type, op: Op, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Any:
-    handler = _handlers.get(id(op)) or _handlers.setdefault(id(op), handler_of(op))
-    return repeating.call(handler, args, kwargs or _NO_KEYWORDS)
+    handler, written_lists, call = _entries.get(id(op)) or _entry_of(op)
+    result = call(handler, args, kwargs or _NO_KEYWORDS)
+    for position in written_lists:
+        increment_version(args[position])
+    return result
 
 
 @private.never_compiled
 def _kernel(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     """Autograd sees into some of these lowerings, so they run each time."""
-    handler = _handlers.get(id(op)) or _handlers.setdefault(id(op), handler_of(op))
-    return handler(*args, **kwargs)
+    return (_entries.get(id(op)) or _entry_of(op))[0](*args, **kwargs)
 
 
 def install() -> None:

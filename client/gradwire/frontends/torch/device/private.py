@@ -26,6 +26,8 @@ without_torch_function: Callable[[], Any] = torch._C.DisableTorchFunctionSubclas
 is_transformed: Callable[[], bool] = torch._C._are_functorch_transforms_active
 # Takes a class, shape, strides, offset, memory format, type, layout and device. Keywords would cost a microsecond.
 dense_wrapper: Callable[..., Any] = Tensor._make_wrapper_subclass
+# The defaults of its further parameters, up to the size of the storage.
+BEFORE_STORAGE_SIZE = (False, False, None, False, False, None)
 # Takes an address, a device and a size.
 storage_at: Callable[..., Any] = torch._C._construct_storage_from_data_pointer
 # Makes the first tensor an alias of the second in the eyes of torch's C++ code, which compares their storages.
@@ -57,6 +59,16 @@ def has_dual_level() -> bool:
     return torch.autograd.forward_ad._current_level >= 0
 
 
+def is_anything_interposed() -> bool:
+    """Whether a transform, forward mode or a dispatch mode expects to see the ops that torch would run at home."""
+    return is_transformed() or has_dual_level() or torch._C._len_torch_dispatch_stack() > 0
+
+
+def with_own_formula(op: Op, *args: Any) -> Any:
+    """Calls an op that is made of others as one node of autograd, as torch does for nested tensors."""
+    return op._op_dk(_Key.Autograd, *args)
+
+
 def register_for_optimizers(kind: type[Tensor]) -> None:
     """Optimizers and gradient clipping use ops on lists only for the classes and the devices that torch lists."""
 
@@ -77,6 +89,12 @@ def around_module_moves(wrap: Callable[[torch.nn.Module, Any], Any]) -> None:
         return apply(module, wrap(module, fn), *args, **kwargs)
 
     torch.nn.Module._apply = wrapped  # type: ignore[method-assign, assignment]
+
+
+def around_adam(wrap: Callable[[Callable[..., None]], Callable[..., None]]) -> None:
+    """Adam and AdamW update lists of tensors by one function, which `wrap` gets to replace."""
+    module: Any = import_module("torch.optim.adam")
+    module._multi_tensor_adam = wrap(module._multi_tensor_adam)
 
 
 def register_device_module() -> None:

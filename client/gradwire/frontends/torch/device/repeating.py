@@ -19,8 +19,10 @@ _PLAIN = frozenset((int, type(None), str, torch.dtype, torch.device, torch.layou
 # As keys, 1.0 and True would equal 1, and -0.0 would equal 0.0.
 _BY_TEXT = frozenset((float, bool, complex))
 _INTEGERS = frozenset((int,))
-# A longer list is an optimizer's, whose lowering does little for each tensor.
-_LONGEST_LIST = 8
+# A longer list seldom comes again, and its recipe would be large.
+_LONGEST_LIST = 1_024
+# Half precision ends at 65,504.
+_FITS_ANY_FLOAT = 6e4
 
 
 @lru_cache(8192)
@@ -35,7 +37,7 @@ def form_of(x: DeviceTensor) -> object:
     return x._form
 
 
-def _gather(arguments: Any, key: list[Hashable], tensors: list[DeviceTensor], cells: list[Cell]) -> bool:
+def gather(arguments: Any, key: list[Hashable], tensors: list[DeviceTensor], cells: list[Cell]) -> bool:
     """False if an argument can have no key."""
     for x in arguments:
         kind = type(x)
@@ -51,21 +53,41 @@ def _gather(arguments: Any, key: list[Hashable], tensors: list[DeviceTensor], ce
             return False
         elif _INTEGERS.issuperset(map(type, x)):
             key.append(tuple(x))
-        elif len(x) <= _LONGEST_LIST and _gather(x, key, tensors, cells):
+        elif len(x) <= _LONGEST_LIST and gather(x, key, tensors, cells):
             key.append((list, len(x)))
         else:
             return False
     return True
 
 
+def is_ordinary(number: Any) -> bool:
+    """Whether no lowering treats it apart from other floats."""
+    return type(number) is float and 0 < abs(number) < _FITS_ANY_FLOAT
+
+
+def call_with_number(handler: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """For an op on lists that ends in a number, or in a list of equal ones."""
+    *others, last = *args, *kwargs.values()
+    number = last[0] if type(last) is list and last and type(last[0]) is float and len(set(last)) == 1 else last
+    if not is_ordinary(number) or number == 1 or (type(last) is list and len(last) != len(args[0])):
+        return call(handler, args, kwargs)
+    key: list[Hashable] = [handler, torch.get_default_dtype(), float, *kwargs]
+    tensors: list[DeviceTensor] = []
+    cells: list[Cell] = []
+    if not (gather(others, key, tensors, cells) and cells) or current_watcher.get():
+        return handler(*args, **kwargs)
+    runtime: Any = cells[0].ref.graph
+    return runtime.repeats.call(tuple(key), tensors, cells, handler, args, kwargs, _describe, [number])
+
+
 def call(handler: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     key: list[Hashable] = [handler, torch.get_default_dtype()]
     tensors: list[DeviceTensor] = []
     cells: list[Cell] = []
-    has_key = _gather(args, key, tensors, cells)
+    has_key = gather(args, key, tensors, cells)
     if kwargs and has_key:
         key += kwargs
-        has_key = _gather(kwargs.values(), key, tensors, cells)
+        has_key = gather(kwargs.values(), key, tensors, cells)
     if not (has_key and cells) or current_watcher.get():
         return handler(*args, **kwargs)
     runtime: Any = cells[0].ref.graph
@@ -74,18 +96,18 @@ def call(handler: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, 
 
 def maker_of(x: DeviceTensor) -> Callable[[Cell], DeviceTensor]:
     """Makes the same view of another cell."""
-    geometry, views, form, wrapper = x._geometry, x._held._views, form_of(x), private.dense_wrapper
+    geometry, views, form = x._geometry, x._held._views, form_of(x)
     given: tuple[Any, ...]
     if geometry:
         shape, strides, offset, dtype, is_conj, is_neg = geometry
         given = (DeviceTensor, shape, strides, offset, None, dtype, torch.strided, x.device)
-        wrapper = partial(wrapper, storage_size=x._memory_spec().values_bytes)
+        given += (*private.BEFORE_STORAGE_SIZE, x._memory_spec().values_bytes)
     else:
         given = (DeviceTensor, x._spec.shape, None, None, None, x.dtype, torch.strided, x.device)
     is_flagged = bool(geometry and (is_conj or is_neg))
 
     def make(cell: Cell) -> DeviceTensor:
-        made: DeviceTensor = wrapper(*given)
+        made: DeviceTensor = private.dense_wrapper(*given)
         held = made._held = Symbolic()
         held._cell, held._kind, made._form = cell, DENSE, form
         if geometry:
@@ -98,22 +120,25 @@ def maker_of(x: DeviceTensor) -> Callable[[Cell], DeviceTensor]:
 
 
 def _describe(result: Any, tensors: Sequence[DeviceTensor]) -> tuple[list[Ref], Rebuild] | None:
-    cells = [x._held._cell for x in tensors]
+    # A cell that two arguments share, or that an earlier result has, cannot be told by its position.
+    positions: dict[Cell, int | None] = {}
+    for at, x in enumerate(tensors):
+        positions[x._held._cell] = None if x._held._cell in positions else at
     refs: list[Ref] = []
     parts: list[Rebuild] = []
     for x in result if type(result) in (tuple, list) else [result]:
         if x is None:
             parts.append(_nothing)
-        elif type(x) is not DeviceTensor or x.requires_grad > any(x is each for each in tensors):
+        elif type(x) is not DeviceTensor:
             return None
-        elif (cell := x._held._cell) not in cells:
+        elif (cell := x._held._cell) not in positions:
             parts.append(partial(_new, maker_of(x), len(refs)))
             refs.append(cell.ref)
-            cells.append(cell)
-        elif (at := cells.index(cell)) >= len(tensors) or cells.count(cell) > 1:
+            positions[cell] = None
+        elif (position := positions[cell]) is None:
             return None
         else:
-            parts.append(partial(_given, at) if x is tensors[at] else partial(_view, maker_of(x), at))
+            parts.append(partial(_given, position) if x is tensors[position] else partial(_view, maker_of(x), position))
     if type(result) not in (tuple, list):
         return refs, parts[0]
     container = type(result)

@@ -1,0 +1,54 @@
+"""`F.linear` as one op each way. torch would make it a dozen, most of them views, and each would come to Python."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradwire.frontends.torch.device import private, repeating
+from gradwire.frontends.torch.device.lowerings.table import lowers, overload
+from gradwire.frontends.torch.device.tensor import DeviceTensor
+
+_LINEAR, _BACKWARD = overload("linear"), overload("linear_backward")
+_by_other_ops: Any = private.portable_kernel(_LINEAR)
+lowers("linear")(_by_other_ops)
+
+
+def _suits(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    """torch's formula for the whole op saves both operands, which is the same as at home only if both need it."""
+    if type(x) is not DeviceTensor or type(weight) is not DeviceTensor or private.is_anything_interposed():
+        return False
+    if torch.is_grad_enabled() and not (x.requires_grad and weight.requires_grad):
+        return False
+    is_plain = x.ndim > 1 and weight.ndim == 2 and x.is_floating_point() and x.is_contiguous() and x.numel() > 0
+    return is_plain and (bias is None or (type(bias) is DeviceTensor and bias.shape == weight.shape[:1]))
+
+
+@private.never_compiled
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    if _suits(x, weight, bias):
+        return private.with_own_formula(_LINEAR, x, weight, bias)
+    return _by_other_ops(x, weight, bias)
+
+
+def _gradients(x: Tensor, cotangent: Tensor, weight: Tensor, wanted: Sequence[bool]) -> tuple[Tensor | None, ...]:
+    rows = cotangent.reshape(x.numel() // x.shape[-1], len(weight))
+    return (
+        rows.mm(weight).view(x.shape) if wanted[0] else None,
+        rows.t().mm(x.view(-1, x.shape[-1])) if wanted[1] else None,
+        rows.sum(0) if wanted[2] else None,
+    )
+
+
+@private.never_compiled
+def _linear_backward(*args: Any) -> Any:
+    # For a higher derivative, autograd has to see the products.
+    if torch.is_grad_enabled() or private.is_anything_interposed():
+        return _gradients(*args)
+    return repeating.call(_gradients, args, {})
+
+
+def install() -> None:
+    private.register_kernel(_LINEAR, _linear, private.ABOVE_AUTOGRAD)
+    private.register_kernel(_BACKWARD, _linear_backward, private.ABOVE_AUTOGRAD)
