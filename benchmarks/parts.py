@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 import torch
 
 import gradwire
-from benchmarks import kernels, links, offload, pipelining, recording, scaling, training, wire
+from benchmarks import kernels, links, offload, pipelining, recording, repeating, scaling, training, wire
 from benchmarks.timing import Row
 
 _CONTESTS = {
@@ -20,6 +20,8 @@ _CONTESTS = {
     "uploads": links.uploads,
     "fused": recording.fused_functions,
     "plans": recording.compiled_plans,
+    "stencil": repeating.stencils,
+    "varying": repeating.varying_steps,
     "products": kernels.products,
     "medians": kernels.medians,
     "patterns": kernels.patterns,

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import gradwire
 from benchmarks.offload import slow_link
-from benchmarks.peers import monarch_mesh, remote_parameters, torch_rpc
+from benchmarks.peers import idle_tensors, monarch_mesh, remote_parameters, torch_rpc
 from benchmarks.timing import Row, Times, is_installed
 from tests.support.servers import Server
 from tests.torch_device import models
@@ -25,6 +25,8 @@ _ROUND_TRIP = 0.010
 _CHECKED_STEPS = 10
 _TARGET_MICROSECONDS = 40
 _TARGETS = {"local torch": 0.9, "torch.distributed.rpc": 1}
+_SMALL_TARGETS = {"torch.distributed.rpc": 2.5}
+_TINY, _TINY_TARGET, _DENSE_TARGET, _CAPTURED_TARGET = ("MLP, width 32", "transformer, width 32"), 0.4, 0.9, 1.3
 _SERVER_TARGETS = dict.fromkeys(("convolutions with batch norm", "transformer, width 256"), 1 / 1.1)
 # Long enough that checkpoints fall due within a run.
 _LARGE_TURN_SECONDS = 3
@@ -61,7 +63,7 @@ def _mean(seconds: Any, counts: Any) -> Times:
     return Times(mean, np.ptp(np.percentile(seconds / counts, [25, 75])) / mean)
 
 
-def _take_turns(
+def take_turns(
     steps: Mapping[str, Step], rounds: int, turn_seconds: float, clock: Callable[[], float] = time.perf_counter
 ) -> tuple[dict[str, Times], Times]:
     """The time of each contestant's step, and that of ours by the other `clock`."""
@@ -107,10 +109,10 @@ def rows(remote: gradwire.Client, name: str, make_job: Any, device: str, rounds:
             starts["Monarch"] = lambda: stack.enter_context(monarch_mesh.training(make_job, device, _ROUND_TRIP))
         steps = start_trained(make_job, starts)
         checkpoints, is_large = remote.stats().checkpoints, name in LARGE
-        times, _ = _take_turns(steps, rounds, _LARGE_TURN_SECONDS if is_large else 0.3)
+        times, _ = take_turns(steps, rounds, _LARGE_TURN_SECONDS if is_large else 0.3)
     work = f"training step, {name}; checkpoints taken: {remote.stats().checkpoints - checkpoints}"
     for beside in list(steps)[1:]:
-        yield Row(work, beside, times["ours"], times[beside], _TARGETS[beside] if is_large else None)
+        yield Row(work, beside, times["ours"], times[beside], (_TARGETS if is_large else _SMALL_TARGETS).get(beside))
 
 
 def steps(address: str, data: Path, device: str, rounds: int) -> Iterator[Row]:
@@ -124,14 +126,19 @@ def dense_steps(device: str, rounds: int) -> Iterator[Row]:
     """Over loopback, so that no link is to blame. The server's own time is that in which it was computing."""
     with Server("--device", device, "--metrics-listen", "127.0.0.1:0") as server:
         for name, make_job in DENSE.items():
-            with server.connect() as remote:
-                puts = {"ours": remote.put, "local torch": partial(remote_parameters.on, device)}
-                steps = start_trained(make_job, {each: partial(started, make_job, put) for each, put in puts.items()})
-                times, busy = _take_turns(steps, rounds, 1, partial(server.metric, "gradwire_busy_seconds_total"))
-            yield Row(f"training step, {name}", "local torch", times["ours"], times["local torch"])
-            yield Row(
-                "the server's own time of that", "local torch", busy, times["local torch"], _SERVER_TARGETS.get(name)
-            )
+            with server.connect() as remote, server.connect() as other:
+                ways = {"ours": [remote.put], "local torch": [partial(remote_parameters.on, device)]}
+                ways |= {"captured": [other.put, other.capture]} if name in _TINY else {}
+                steps = start_trained(make_job, {each: partial(started, make_job, *way) for each, way in ways.items()})
+                steps |= {"idle": idle_tensors.start(make_job)} if name in _TINY else {}
+                times, busy = take_turns(steps, rounds, 1, partial(server.metric, "gradwire_busy_seconds_total"))
+            rows = [
+                (f"training step, {name}", times["ours"], _TINY_TARGET if name in _TINY else _DENSE_TARGET),
+                ("the server's own time of that", busy, _SERVER_TARGETS.get(name)),
+                ("the same step, captured", times.get("captured"), _CAPTURED_TARGET),
+                ("the same step on tensors that do nothing", times.get("idle"), None),
+            ]
+            yield from (Row(work, "local torch", ours, times["local torch"], aim) for work, ours, aim in rows if ours)
 
 
 class _Counter(TorchDispatchMode):

@@ -43,7 +43,7 @@ def start(make_job: Callable[[], Job]) -> Callable[[], object]:
     for owner in job.model.modules():
         for name, x in list(owner.named_parameters(recurse=False)):
             setattr(owner, name, torch.nn.Parameter(maker(x)()))
-    data, optimizer = tree_map(lambda x: maker(x)(), job.data), torch.optim.AdamW(job.model.parameters(), foreach=True)
+    data, optimizer = tree_map(lambda x: maker(x)(), job.data), job.optimizer(job.model.parameters(), foreach=True)
 
     def step() -> None:
         optimizer.zero_grad()

@@ -46,7 +46,7 @@ def _loss(held: Any, batch: Any) -> Tensor:
 def start(make_job: Callable[[], Job], device: str, round_trip: float) -> Callable[[], float]:
     job, held = _build(make_job, "cpu"), rpc.remote("worker", _build, (make_job, device))
     draw_batch = job.batch
-    optimizer = DistributedOptimizer(torch.optim.Adam, rpc.rpc_sync("worker", _parameters, (held,)), lr=job.rate)
+    optimizer = DistributedOptimizer(job.optimizer, rpc.rpc_sync("worker", _parameters, (held,)), lr=job.rate)
 
     def step() -> float:
         with autograd.context() as context:

@@ -19,17 +19,23 @@ class Job(NamedTuple):
     # Draws a batch on the client.
     batch: Callable = lambda: None
     rate: float = 0.01
+    optimizer: type = torch.optim.Adam
 
-    def start(self, put=lambda tree: tree):
+    def start(self, put=lambda tree: tree, capture=lambda function: function):
         """A function that runs one step and gives its loss. `put` is all that a run on the server adds."""
-        optimizer = torch.optim.Adam(self.model.parameters(), lr=self.rate)
+        optimizer = self.optimizer(self.model.parameters(), lr=self.rate)
         model, data = put((self.model, self.data))
 
-        def step(is_read=True):
+        @capture
+        def update(batch):
             optimizer.zero_grad()
-            loss = self.loss(model, data, self.batch())
+            loss = self.loss(model, data, batch)
             loss.backward()
             optimizer.step()
+            return loss
+
+        def step(is_read=True):
+            loss = update(self.batch())
             return loss.item() if is_read else loss
 
         return step
@@ -124,7 +130,7 @@ def _classifying(model, x):
     def loss(model, data, batch):
         return functional.cross_entropy(model(data[0]), data[1])
 
-    return Job(model, (x, torch.randint(10, x.shape[:1])), loss, rate=0.001)
+    return Job(model, (x, torch.randint(10, x.shape[:1])), loss, rate=0.001, optimizer=torch.optim.AdamW)
 
 
 def perceptron_on_noise(width, batch):
@@ -138,4 +144,4 @@ def image_classifier(width, batch):
 def language_model(width, length, batch, vocabulary=1000):
     model = dense_models.Transformer(vocabulary, length, width, heads=4, layers=2)
     tokens = torch.randint(vocabulary, (batch, length + 1))
-    return Job(model, tokens, lambda model, tokens, batch: model.loss(tokens), rate=0.001)
+    return Job(model, tokens, lambda model, tokens, batch: model.loss(tokens), rate=0.001, optimizer=torch.optim.AdamW)

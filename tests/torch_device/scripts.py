@@ -148,18 +148,8 @@ def two_optimizers(put, capture):
 
 
 def _job(job, put, capture):
-    model, data = put((job.model, job.data))
-    optimizer = torch.optim.Adam(model.parameters(), job.rate)
-
-    @capture
-    def step():
-        optimizer.zero_grad()
-        loss = job.loss(model, data, None)
-        loss.backward()
-        optimizer.step()
-        return loss
-
-    return [step().item() for _ in range(STEPS // 2)], model.state_dict()
+    step = job.start(put, capture)
+    return [step() for _ in range(STEPS // 2)], job.model.state_dict()
 
 
 def sparse_graph(put, capture):

@@ -21,13 +21,8 @@ class Producer(NamedTuple):
     inputs: tuple["Value", ...]
 
 
-class Lineage(NamedTuple):
-    producer: Producer
-    output: int
-
-
-# What a value can be rebuilt from: the client's copy of its data, or its lineage. Without recovery, maybe neither.
-Origin = Operand | Lineage | None
+# What a value can be rebuilt from: the client's copy of its data, or its producer. Without recovery, maybe neither.
+Origin = Operand | Producer | None
 
 
 class Pending(Enum):
@@ -87,7 +82,10 @@ def _unreferenced() -> None:
 class Value:
     """A tensor that an op gives or a caller sends. Records and lineage point here, and keep no server memory."""
 
-    __slots__ = ("counted", "digest", "pattern", "ref", "site", "spec", "state")
+    __slots__ = ("counted", "digest", "output", "pattern", "ref", "site", "spec", "state")
+
+    # Its position among the outputs of its producer, once it has one.
+    output: int
 
     def __init__(self, spec: Spec, site: Site | None = None, state: State = Pending.RECORDED) -> None:
         """An op's result has the `site` at which the op was recorded."""
@@ -109,6 +107,10 @@ class Value:
         value = cls(operand.spec, None, Absent(operand.spec, operand))
         value.pattern = value.counted = operand.pattern
         return value
+
+    def retire(self, state: Absent) -> None:
+        """Lineage keeps it now. The collector goes through whatever stays, so that should be as little as possible."""
+        self.state, self.site, self.ref = state, None, _unreferenced
 
     @property
     def latest_spec(self) -> Spec:

@@ -9,7 +9,7 @@ from itertools import compress
 
 from gradwire.graph.records import Record
 from gradwire.graph.refs import Ref
-from gradwire.graph.values import Absent, Failed, InFlight, Lineage, Pending, Producer, State, Stored, Value
+from gradwire.graph.values import Absent, Failed, InFlight, Pending, Producer, State, Stored, Value
 from gradwire.local.operand import Operand
 from gradwire.runtime import spill
 from gradwire.runtime.backlog import Segment
@@ -111,7 +111,7 @@ class BufferTable:
 
     def _track(self, value: Value, state: InFlight | Stored | Absent) -> None:
         nbytes, on_server = _sizes_of(state.spec)
-        if type(state.origin) is Lineage:
+        if type(state.origin) is Producer:
             self.unsaved[value] = nbytes
         self._sizes[value] = on_server = 0 if type(state) is Absent else on_server
         self.nbytes += on_server
@@ -158,7 +158,8 @@ class BufferTable:
             self._untrack(value)
             if isinstance(state := value.state, _ON_SERVER) and state.id in ours:
                 ours.discard(state.id)
-                freed[value], value.state = state.id, _new(Absent, state[1:])
+                freed[value] = state.id
+                value.retire(_new(Absent, state[1:]))
         return freed
 
     def save(self, value: Value, copy: Operand) -> None:
@@ -216,8 +217,8 @@ class BufferTable:
             if type(state := value.state) is Absent:
                 self.enter(value, InFlight(entry_id, *state))
             else:
-                lineage = producer and _new(Lineage, (producer, position))
-                value.state = state = _new(InFlight, (entry_id, value.spec, lineage))
+                state = _new(InFlight, (entry_id, value.spec, producer))
+                value.state, value.output = state, position
                 self._track(value, state)
         numbers = [flush.inputs[position].state.origin.values for position in executable.numbers]  # type: ignore[union-attr]
         return Arguments(ids, uploads, numbers, kept_as, tuple(flush.downloaded), donated, release, other_live_bytes)

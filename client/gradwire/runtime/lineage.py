@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from itertools import count
 
-from gradwire.graph.values import Absent, Failed, Lineage, Producer, Value
+from gradwire.graph.values import Absent, Failed, Producer, Value
 from gradwire.local.operand import Operand
 from gradwire.runtime.buffers import BufferTable, Flush, executable_for, size_of
 from gradwire.runtime.checkpoints import Checkpointer
@@ -120,9 +120,9 @@ def _ancestry(targets: Iterable[Value]) -> list[tuple[Producer, dict[int, Value]
     waiting = list(targets)
     while waiting:
         value = waiting.pop()
-        if type(value.state) is Absent and type(origin := value.origin) is Lineage:
-            if origin.producer.number not in found:
-                found[origin.producer.number] = origin.producer, {}
-                waiting += origin.producer.inputs
-            found[origin.producer.number][1][origin.output] = value
+        if type(value.state) is Absent and type(producer := value.origin) is Producer:
+            if producer.number not in found:
+                found[producer.number] = producer, {}
+                waiting += producer.inputs
+            found[producer.number][1][value.output] = value
     return [found[number] for number in sorted(found)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,7 +22,7 @@ from gradwire.frontends.torch.device.tensor import (
 )
 from gradwire.graph.refs import Cell
 from gradwire.graph.symbolic import Symbolic
-from gradwire.local import readers
+from gradwire.local import numpy_library, readers
 from gradwire.runtime import transfers
 
 
@@ -69,6 +70,16 @@ def local_form(x: DeviceTensor, found: Sequence[Tensor]) -> Tensor:
 def download(x: Tensor) -> Tensor:
     assert isinstance(x, DeviceTensor)
     return local_form(x, transfers.get(held_by(x)))
+
+
+def item(x: Tensor) -> Any:
+    """The short way for a loss."""
+    assert isinstance(x, DeviceTensor)
+    if isinstance(x, SparseTensor) or x.dtype is torch.bfloat16:
+        return download(x).item()
+    request = x._runtime.start_read([x._held._ref()], [numpy_library.HOME], waits=True)
+    (value,) = request.values
+    return (request.downloads.get(value) or request.copies[value]).values.item()
 
 
 def move(x: Tensor, device: torch.device) -> Tensor:

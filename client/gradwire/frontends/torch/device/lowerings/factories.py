@@ -198,6 +198,6 @@ def copy_into(x: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
 
 lowers("_copy_from", is_factory=True)(lambda source, x, non_blocking=False: copy_into(x, source))
 # `torch.tensor` reads the elements of a list by way of the device's kernel alone.
-lowers("_local_scalar_dense", is_factory=True)(lambda x: transfer.download(x).item())
+lowers("_local_scalar_dense", is_factory=True)(transfer.item)
 lowers("lift_fresh")(lambda x: x)
 lowers("is_pinned")(lambda x, device=None: False)
