@@ -45,7 +45,9 @@ class Symbolic(StandIn):
     _views: tuple[View, ...] = ()
     # The cell's value when the views were last recorded, and what they gave.
     _viewed: tuple[Value, Value] | None = None
-    _taken_at: sites.Site | None = None
+    # For Arrays: the code and the instruction that have taken this view, and what stands for it in the key of a call.
+    _taken_at: object = None
+    _form: object = None
     # Keeps what the views gave on the server.
     _kept: Ref | None = None
     # Whether one of the views has changed the order of the dims.
@@ -60,7 +62,7 @@ class Symbolic(StandIn):
     def _alias(self, kind: Kind) -> Self:
         """The same view of the same cell, as another kind of tensor."""
         made = self._of(self._cell, kind)
-        vars(made).update(vars(self), _kind=kind)
+        vars(made).update(vars(self), _kind=kind, _form=None)
         return made
 
     def _maker(self) -> Callable[[Cell], Self]:
@@ -113,9 +115,8 @@ class Symbolic(StandIn):
         base = self._cell.ref.value
         source = self._ref()
         node = node_on(OPS[name], [source], given)
+        (result,) = source.graph.record(node, [source], sites.caller())
         view = self._of(self._cell, self._kind)
-        view._taken_at = sites.caller()
-        (result,) = source.graph.record(node, [source], view._taken_at)
         view._views, view._viewed = (*self._views, View(node, result.value.spec)), (base, result.value)
         if len(view._views) > _LONGEST_CHAIN:
             view._views = strides.shortened(base.spec, self._cell_strides(), view._views)

@@ -19,6 +19,7 @@ class Producer(NamedTuple):
     number: int
     program: Program
     inputs: tuple["Value", ...]
+    outputs: tuple[Spec, ...]
 
 
 # What a value can be rebuilt from: the client's copy of its data, or its producer. Without recovery, maybe neither.

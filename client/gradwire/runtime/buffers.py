@@ -45,8 +45,8 @@ def _sizes_of(spec: Spec) -> tuple[int, int]:
     return nbytes, nbytes + _STORED_BYTES + _DERIVED_BYTES * (spec.nnz or 0 if nbytes else 0)
 
 
-def executable_for(program: Program, inputs: Sequence[Value]) -> Executable:
-    return executable_of(program, tuple([value.latest_spec for value in inputs]))
+def executable_for(program: Program, inputs: Sequence[Value], outputs: Sequence[Spec]) -> Executable:
+    return executable_of(program, tuple([value.latest_spec for value in inputs]), tuple(outputs))
 
 
 @dataclass(eq=False)

@@ -140,7 +140,8 @@ class Checkpointer:
         if batch:
             self._began = self._began or time.monotonic()
             program = Program(len(batch), (), tuple(range(len(batch))))
-            flush = self._flush = Flush(executable_for(program, batch), tuple(batch), downloaded=dict(enumerate(batch)))
+            executable = executable_for(program, batch, [value.spec for value in batch])
+            flush = self._flush = Flush(executable, tuple(batch), downloaded=dict(enumerate(batch)))
             try:
                 call = self._connection.new_flush(flush.executable, self._table.send(flush, set(), None), codec.empty)
                 self._pipeline.send(call, partial(self._copy, flush))

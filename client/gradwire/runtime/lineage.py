@@ -48,7 +48,7 @@ class Recovery:
         executable = flush.executable
         self._schedule.note_lineage(flush, 0 if executable.has_run else executable.program.length)
         executable.has_run = True
-        return Producer(next(self._numbers), executable.program, flush.inputs)
+        return Producer(next(self._numbers), executable.program, flush.inputs, executable.outputs)
 
     def note_loss(self, missing: Sequence[Value]) -> None:
         self._checkpointer.cancel()
@@ -77,7 +77,7 @@ class Recovery:
                 for value in kept.values():
                     self._table.enter(value, failed)
             else:
-                self.flushes.append(Flush(executable_for(producer.program, producer.inputs), producer.inputs, kept))
+                self.flushes.append(Flush(executable_for(*producer[1:]), producer.inputs, kept))
                 self.uses.update(producer.inputs)
         for value in targets:
             if is_lost(value) and not value.origin:

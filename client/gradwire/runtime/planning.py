@@ -103,7 +103,7 @@ class Planner:
             outputs = list(dict.fromkeys((*kept, *downloads)))
             program, inputs = records.to_program(live, outputs, uploads, shares_numbers=False)
             places = [list(map(place_of, each)) for each in (inputs, kept, outputs)]
-            known = _Plan(executable_for(program, inputs), *places)
+            known = _Plan(executable_for(program, inputs, [value.spec for value in outputs]), *places)
             if is_untried and not exceeds_limits(known.executable, live):
                 self._remember(key, known)
         value_at = values.__getitem__

@@ -156,8 +156,8 @@ class Runtime(Recorder):
     def record(self, node: Node, operands: Sequence[Ref], site: Site) -> list[Ref]:
         signature = records.signature_of(node, *map(records.SPEC_OF, operands))
         if type(node) is Apply and node.op in MAY_VARY and not isinstance(current_watcher.get(), CellWatcher):
-            node, operands = self.variations.general_form(self, node, operands, site)
-            signature = records.signature_of(node, *map(records.SPEC_OF, operands))
+            general, operands = self.variations.general_form(self, node, operands, site)
+            signature = signature if general is node else records.signature_of(general, *map(records.SPEC_OF, operands))
         if signature.weight > MOST_VALUES // 2:
             if node.name == "cat" and len(operands) > MOST_VALUES:
                 parts = [operands[at : at + MOST_VALUES] for at in range(0, len(operands), MOST_VALUES)]

@@ -176,7 +176,7 @@ class Connection:
 
     def new_call(self, program: Program, operands: Sequence[codec.HostTensor], allocate: codec.Allocate) -> Call:
         """Raises if the call has no meaning."""
-        template = headers.template_of(program, tuple([operand.spec for operand in operands]), False)
+        template = headers.template_of(program, tuple([operand.spec for operand in operands]))
         outlines, arrays, nbytes = codec.take_apart(operands)
         named = [position for position, operand in enumerate(operands) if operand.kept_as]
         fields, ask_first = template.operands(outlines), nbytes > self._eager_bytes

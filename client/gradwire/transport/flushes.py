@@ -14,6 +14,7 @@ from gradwire_protos.ir.program import Program
 from gradwire_protos.ir.spec import Layout, Spec
 from gradwire_protos.v1.program_pb2 import Flush, ProgramRequest
 from gradwire_protos.wire import codec, frames
+from gradwire_protos.wire.rpcs import FLUSH, Route
 
 _REMEMBERED_EXECUTABLES = 64
 # Checkpoints, and values that a program keeps now and then, give one loop a few wirings.
@@ -23,21 +24,18 @@ _WIRINGS = 16
 class Executable:
     """A flush's program for inputs of given specs. Its identity stands for both."""
 
-    def __init__(self, program: Program, specs: tuple[Spec, ...]) -> None:
-        self.program, self.specs = program, specs
+    def __init__(self, program: Program, specs: tuple[Spec, ...], outputs: tuple[Spec, ...]) -> None:
+        self.program, self.specs, self.outputs = program, specs, outputs
         # The positions of the inputs of each sort.
         self.numbers = [at for at, spec in enumerate(specs) if spec.layout is Layout.SCALAR]
         self.tensors = [at for at, spec in enumerate(specs) if spec.layout is not Layout.SCALAR]
-        # Whether any lineage has this program, which takes memory only once.
-        self.has_run = False
+        self.sparse_outputs = [at for at, spec in enumerate(outputs) if spec.is_sparse]
+        # Whether any lineage has this program, which takes memory only once, and whether any call has had it.
+        self.has_run = self.is_sent = False
 
     @cached_property
     def template(self) -> headers.Template:
-        return headers.template_of.__wrapped__(self.program, self.specs, True)
-
-    @cached_property
-    def sparse_outputs(self) -> list[int]:
-        return [at for at, spec in enumerate(self.template.outputs) if spec.is_sparse]
+        return headers.new_template(Route(FLUSH, self.program), self.outputs)
 
 
 executable_of = lru_cache(_REMEMBERED_EXECUTABLES)(Executable)
@@ -70,6 +68,9 @@ class FlushCall(Call):
 
     def fields(self, link: Link) -> bytes:
         given = self.arguments
+        if not self.executable.is_sent:
+            self.executable.is_sent = True
+            return self.program_fields(link) + self._in_full(b"")
         listed, wiring = frames.split(list(filter(None, given.ids + given.keep_as + given.release)))
         uploads = tuple([(at, bool(x.keep_as), x.outline().index_type) for at, x in given.uploads.items()])
         form = wiring, uploads, bytes(map(bool, given.keep_as)), given.send, given.donated

@@ -15,7 +15,7 @@ from gradwire_protos.v1.ops_pb2 import UnaryRequest
 from gradwire_protos.v1.program_pb2 import Flush, ProgramRequest
 from gradwire_protos.v1.tensor_pb2 import Tensor
 from gradwire_protos.wire import codec
-from gradwire_protos.wire.rpcs import FLUSH, Route, route_of
+from gradwire_protos.wire.rpcs import Route, route_of
 
 _REMEMBERED_PLANS = 64
 _REMEMBERED_OPERANDS = 4096
@@ -65,10 +65,13 @@ _operands_of_op = lru_cache(_REMEMBERED_PLANS)(Template.write_operands)
 
 
 @lru_cache(_REMEMBERED_PLANS)
-def template_of(program: Program, specs: tuple[Spec, ...], is_flush: bool) -> Template:
+def template_of(program: Program, specs: tuple[Spec, ...]) -> Template:
     """Raises if the call has no meaning."""
     outputs = plan(program, specs).outputs
-    route = Route(FLUSH, program) if is_flush else route_of(program)
+    return new_template(route_of(program), outputs)
+
+
+def new_template(route: Route, outputs: tuple[Spec, ...]) -> Template:
     request = route.rpc.request()
     route.write_program(request)
     request.call.remember_program = route.rpc.op is None and request.ByteSize() >= _HASHED_FROM_BYTES

@@ -64,6 +64,7 @@ class NumPyMethods(NumPyOperators):
     def __setattr__(self, name: str, value: Any) -> None:
         if name[0] != "_" and name not in ("real", "imag"):
             raise AttributeError(f"{name} cannot be assigned on a value on the server; make a new value instead")
+        _set(self, "_form", None)
         _set(self, name, value)
 
     @classmethod

@@ -93,8 +93,8 @@ def _in_place(ufunc: np.ufunc) -> Operator:
 
 def _is_taken_by_this_call(view: Symbolic) -> bool:
     """Whether the very instruction that assigns a view has also taken it, as only a call of compiled code can."""
-    frame, site = sys._getframe(2), view._taken_at
-    return site is not None and site.code is frame.f_code and site.instruction == frame.f_lasti
+    frame = sys._getframe(2)
+    return view._taken_at == (frame.f_code, frame.f_lasti)
 
 
 def _read(x: Symbolic, key: Any) -> Any:
@@ -151,7 +151,9 @@ class NumPyOperators(Symbolic):
         return other // self, other % self
 
     def __getitem__(self, key: Any) -> Any:
-        return repeating.call(_read, self, key)
+        found, frame = repeating.call(_read, self, key), sys._getframe(1)
+        vars(found)["_taken_at"] = frame.f_code, frame.f_lasti
+        return found
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._spec.is_sparse:

@@ -1,12 +1,11 @@
 """The keys of calls on Arrays, and the rebuilding of their results, by which a loop's ops skip NumPy's rules."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from gradwire.graph import sites
 from gradwire.graph.refs import Cell, Ref, current_trace
 from gradwire.graph.repeats import Rebuild
 from gradwire.graph.symbolic import Symbolic
@@ -15,42 +14,52 @@ from gradwire.local.operand import NUMPY
 from gradwire.runtime.runtime import Runtime
 
 _PLAIN = frozenset((int, type(None), type(Ellipsis), str, np.ufunc, type, type(np.sum)))
-# As keys, 1.0 and True would equal 1, and -0.0 would equal 0.0.
-_BY_TEXT = frozenset((float, bool, complex))
+# As bare keys, 1.0 and True would equal 1, and -0.0 would equal 0.0.
+_NUMBERS = frozenset((float, bool, complex, np.float64))
 _BOUNDS = frozenset((int, type(None)))
 _LONGEST_SEQUENCE = 8
 _NO_KEYWORDS: Mapping[str, Any] = {}
+
+
+@lru_cache(8192)
+def _form(*traits: Hashable) -> object:
+    """Stands for all that NumPy's rules can see of an Array, and is quicker to hash."""
+    return object()
+
+
+def _form_of(x: Symbolic) -> object:
+    """None unless it is a dense NumPy array on the server."""
+    cell = x._cell
+    ref = cell.ref
+    if type(ref.graph) is not Runtime or x._kind != NUMPY or ref.value.spec.is_sparse:
+        return None
+    x._form = _form(ref.value.spec, x._views, cell.strides, x._is_scalar, x._is_reordered, ref.graph.identity)
+    return x._form
 
 
 def _gather(arguments: Any, key: list[Any], arrays: list[Symbolic], cells: list[Cell]) -> bool:
     """False if an argument can have no key."""
     for x in arguments:
         kind = type(x)
-        if kind in _PLAIN:
-            key.append(x)
-        elif kind is slice:
+        if kind is slice:
             if type(x.start) not in _BOUNDS or type(x.stop) not in _BOUNDS or type(x.step) not in _BOUNDS:
                 return False
             key.append((x.start, x.stop, x.step))
-        elif kind in _BY_TEXT:
-            key.append((repr(x),))
+        elif kind in _PLAIN:
+            key.append(x)
         elif kind is tuple or kind is list:
             key.append((kind, len(x)))
             if len(x) > _LONGEST_SEQUENCE or not _gather(x, key, arrays, cells):
                 return False
-        elif kind is np.float64:
-            key.append((kind, x.hex()))
-        else:
-            # `isinstance` is several times as slow on an abstract class.
-            if Symbolic not in kind.__mro__ or x._kind != NUMPY:
-                return False
-            cell = x._cell
-            ref = cell.ref
-            if type(ref.graph) is not Runtime or (cells and ref.graph is not cells[0].ref.graph):
-                return False
-            key.append((ref.value.spec, x._views, cell.strides, x._is_scalar, x._is_reordered))
+        elif kind in _NUMBERS:
+            key.append((kind, x if kind is not complex and x else repr(x)))
+        # `isinstance` is several times as slow on an abstract class.
+        elif Symbolic in kind.__mro__ and (form := x._form or _form_of(x)):
+            key.append(form)
             arrays.append(x)
-            cells.append(cell)
+            cells.append(x._cell)
+        else:
+            return False
     return True
 
 
@@ -67,7 +76,7 @@ def call(function: Callable[..., Any], *args: Any) -> Any:
 def _describe(result: Any, arrays: Sequence[Symbolic]) -> tuple[list[Ref], Rebuild] | None:
     if result is None:
         return [], lambda arrays, refs: None
-    if not isinstance(result, Symbolic) or any(x._spec.is_sparse for x in (result, *arrays)):
+    if not (isinstance(result, Symbolic) and _form_of(result)):
         return None
     cell, cells = result._cell, [x._cell for x in arrays]
     if cell not in cells:
@@ -86,6 +95,4 @@ def _new(make: Callable[[Cell], Symbolic], strides: Any, arrays: Sequence[Symbol
 
 
 def _view(make: Callable[[Cell], Symbolic], at: int, arrays: Sequence[Symbolic], refs: list[Ref]) -> Symbolic:
-    made = make(arrays[at]._cell)
-    made.__dict__["_taken_at"] = sites.caller()
-    return made
+    return make(arrays[at]._cell)
