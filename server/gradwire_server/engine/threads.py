@@ -18,13 +18,16 @@ from gradwire_server.engine.execution import Execution
 
 T = TypeVar("T")
 
+# torch shares most ops out above this many elements, and the ones below at any size.
+_GRAIN = 1 << 15
 _SHARED_OUT = {
     *("gelu", "exp", "log", "tanh", "sqrt", "layer_norm", "nll_loss", "weighted_nll_loss", "embedding"),
     *("segment_reduce", "softmax", "log_softmax", "softmax_backward", "log_softmax_backward"),
 }
-# Each takes one core about a tenth of a millisecond.
-_MOST_ELEMENTS = 1 << 16
-_MOST_MULTIPLICATIONS = 1 << 22
+# Each takes one core a few tenths of a millisecond.
+_MOST_ELEMENTS = 1 << 18
+_MOST_MULTIPLICATIONS = 1 << 23
+_MOST_SCORES = 1 << 14
 
 # `torch.set_num_threads` empties oneDNN's caches and reaches other threads. These hold for the caller alone.
 _torch = ctypes.PyDLL(torch._C.__file__)
@@ -43,8 +46,11 @@ def _is_small(step: Step) -> bool:
     if name in ("matmul", "addmm"):
         return prod(result.shape) * prod(step.operands[0].shape[-1:]) <= _MOST_MULTIPLICATIONS
     if name == "attention":
-        return prod(result.shape[:3]) * step.operands[1].shape[2] <= _MOST_ELEMENTS // 4
-    return name in _SHARED_OUT and max([prod(x.shape) for x in (*step.operands, *step.results)]) <= _MOST_ELEMENTS
+        return prod(result.shape[:3]) * step.operands[1].shape[2] <= _MOST_SCORES
+    if name == "convolution":
+        return prod(result.shape) * prod(step.operands[1].shape[1:]) <= _MOST_MULTIPLICATIONS
+    largest = max([prod(x.shape) for x in (*step.operands, *step.results)])
+    return largest <= _MOST_ELEMENTS and (largest > _GRAIN or name in _SHARED_OUT or name.startswith("fft."))
 
 
 def limited(run: Callable[[Execution, list[Any]], T], step: Step) -> Callable[[Execution, list[Any]], T]:
