@@ -1,10 +1,12 @@
 """Each of torch's private calls that the device makes. A failure here says which one a new torch has changed."""
 
 import ast
+import sys
 import weakref
 from pathlib import Path
 
 import torch
+import torch.utils.flop_counter
 from torch.optim.optimizer import _default_to_fused_or_foreach
 from torch.utils._foreach_utils import _has_foreach_support
 
@@ -120,6 +122,30 @@ def test_optimizers_take_a_registered_class_for_one_with_ops_on_lists():
     assert _default_to_fused_or_foreach([x], False) == (False, True)
     assert _default_to_fused_or_foreach([x], False, use_fused=True) == (True, False)
     assert _has_foreach_support([x], DEVICE)
+
+
+def test_the_size_of_the_storage_comes_after_the_defaults():
+    x = private.dense_wrapper(
+        Probe, (2,), (1,), 0, None, torch.cfloat, torch.strided, DEVICE, *private.BEFORE_STORAGE_SIZE, 80
+    )
+    assert x.untyped_storage().nbytes() == 80 and not x.requires_grad
+
+
+def test_linear_has_a_formula_of_its_own():
+    y = private.with_own_formula(aten.linear.default, torch.ones(1, 2, requires_grad=True), torch.ones(3, 2), None)
+    assert y.tolist() == [[2, 2, 2]] and y.grad_fn.name() == "LinearBackward0"
+    with torch.utils.flop_counter.FlopCounterMode(display=False):
+        assert private.is_anything_interposed()
+    assert not private.is_anything_interposed()
+
+
+def test_adam_updates_its_lists_by_one_function(monkeypatch):
+    module, seen = sys.modules["torch.optim.adam"], []
+    monkeypatch.setattr(module, "_multi_tensor_adam", module._multi_tensor_adam)
+    private.around_adam(lambda update: lambda *lists, lr, **options: seen.append((len(lists), lr)))
+    (x := torch.ones(1, requires_grad=True)).backward()
+    torch.optim.AdamW([x], 0.5, foreach=True).step()
+    assert seen == [(6, 0.5)] and x == 1
 
 
 def test_a_function_can_be_kept_from_the_compiler():

@@ -122,3 +122,29 @@ def test_dropout_keeps_its_share_and_its_mask(remote):
     # Checkpointing draws again from the same seed, for an operand that may lie otherwise in the server's memory.
     torch.manual_seed(1)
     assert torch.equal(functional.dropout(x.new_ones(100, 201)[:, 1:].T.contiguous(), 0.2), dropped)
+
+
+@pytest.mark.parametrize("shape", [(4, 3), (2, 4, 3)])
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_linear_layer_as_one_op_has_every_kind_of_gradient(alike, shape, has_bias):
+    def gradients(*operands):
+        operands = [x.requires_grad_() for x in operands]
+        found = []
+        for _ in range(4):
+            y = torch.nn.functional.linear(*operands)
+            found += torch.autograd.grad(y.sum() + y.sin().sum(), operands, retain_graph=True)
+        first = torch.autograd.grad(y.sin().sum(), operands, create_graph=True)
+        second = torch.autograd.grad(sum(x.square().sum() for x in first), operands, retain_graph=True)
+        return found, second, torch.autograd.grad(y, operands, torch.stack([y, -y]).detach(), is_grads_batched=True)
+
+    alike(gradients, torch.randn(shape), torch.randn(5, 3), *[torch.randn(5)] * has_bias)
+
+
+def test_a_frozen_linear_layer_does_not_save_its_input(alike):
+    def gradient(x, weight):
+        hidden = x.requires_grad_() * 2
+        y = torch.nn.functional.linear(hidden, weight)
+        hidden.add_(1)
+        return torch.autograd.grad(y.sum(), x)
+
+    alike(gradient, torch.randn(4, 3), torch.randn(5, 3))

@@ -364,3 +364,23 @@ def test_more_ops_than_one_flush_holds(remote):
     for _ in range(3):
         x = step(x)
     assert x.tolist() == [31_500]
+
+
+def test_state_that_fills_most_of_the_cache(start_server):
+    """While the Python is watched, too, the old weights give way to the new."""
+    with start_server("--cache-limit", "20MiB").connect() as remote:
+        weight = remote.put(nn.Parameter(torch.ones(2 << 20)))
+        optimizer = torch.optim.SGD([weight], 0.25)
+
+        @remote.capture
+        def step():
+            optimizer.zero_grad()
+            loss = weight.square().sum()
+            loss.backward()
+            optimizer.step()
+            return loss.detach() / len(weight)
+
+        assert [step().item() for _ in range(5)] == [4.0**-turn for turn in range(5)]
+        grow = remote.capture(lambda: weight.detach().repeat(3) + 1)
+        with pytest.raises(gradwire.LimitExceeded, match="cache-limit"):
+            grow().cpu()

@@ -4,6 +4,7 @@ A front end gives each call a key, which must hold all that could change the ops
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -12,7 +13,7 @@ from typing import Any
 from gradwire.graph import sites
 from gradwire.graph.refs import Cell, Graph, Ref
 from gradwire.graph.values import number_in
-from gradwire.graph.watching import Recipe, Watcher
+from gradwire.graph.watching import Recipe, Watcher, current_watcher
 from gradwire_protos.ir.spec import Layout
 
 # Learning costs about as much as two calls, and shapes or numbers that never come again must not pay for it.
@@ -104,8 +105,10 @@ class Repeats:
         numbers: Sequence[float],
     ) -> Any:
         versions = {cell: cell.version for cell in cells}
-        with Watcher(refs[0].graph).active() as watcher:
-            result = run()
+        watcher, context = Watcher(refs[0].graph), copy_context()
+        # In a context of its own, no Ctrl-C can leave the watcher in force.
+        context.run(current_watcher.set, watcher)
+        result = context.run(run)
         if len(self._known) > _MOST_KEYS:
             self._known = {}
         self._sightings.pop(key, None)

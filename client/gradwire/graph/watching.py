@@ -64,21 +64,6 @@ class Watcher:
         # The local operands so far, by their contents.
         self.snapshots: dict[Hashable, Any] = {}
 
-    @contextmanager
-    def active(self) -> Iterator[Self]:
-        outer = current_watcher.get()
-        if outer:
-            # Unless this one passes its notes on, the outer one would miss them.
-            outer.note_inner(self)
-        token = current_watcher.set(self)
-        try:
-            yield self
-        finally:
-            current_watcher.reset(token)
-
-    def note_inner(self, inner: "Watcher") -> None:
-        self.is_repeatable = False
-
     def note_record(self, record: Record, operands: Sequence[Ref], graph: Graph) -> None:
         self.is_repeatable &= graph is self.graph
         self.records.append(record)
@@ -186,18 +171,18 @@ class CellWatcher(Watcher):
 
     @contextmanager
     def active(self) -> Iterator[Self]:
-        with intercepted(Cell, "ref", property(_get_ref, _set_ref)), super().active():
-            yield self
-        if self.outer:
-            self.outer.draws.update({seed: self.outer.draws.get(seed, draw) for seed, draw in self.draws.items()})
-            self.outer.settings.update(self.settings)
-            self.outer.is_repeatable &= self.is_repeatable
-
-    def note_inner(self, inner: Watcher) -> None:
-        if isinstance(inner, CellWatcher):
-            inner.outer = self
-        else:
-            super().note_inner(inner)
+        outer = current_watcher.get()
+        self.outer = outer if isinstance(outer, CellWatcher) else None
+        try:
+            current_watcher.set(self)
+            with intercepted(Cell, "ref", property(_get_ref, _set_ref)):
+                yield self
+        finally:
+            current_watcher.set(outer)
+        if outer:
+            outer.draws.update({seed: outer.draws.get(seed, draw) for seed, draw in self.draws.items()})
+            outer.settings.update(self.settings)
+            outer.is_repeatable &= self.is_repeatable
 
     def is_own(self, cell: Cell) -> bool:
         """Whether the watched code has made it."""

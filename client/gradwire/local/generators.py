@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from gradwire.callers import is_pythons, is_users, user_frame
 from gradwire.local.surroundings import named_by
+from gradwire.local.torch_modes import is_in_backward
 from gradwire_protos.errors import InvalidArgument
 
 # A check costs as much as a few ops, so a line in a loop is followed by one only so often.
@@ -96,7 +97,8 @@ class _Draws:
         self._states, self._seeds, self._threads = states, _seeds, threads
 
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
-        return self._on_line if is_users(frame) else None
+        # Activation checkpointing turns torch's generator back while it runs a part of the forward pass again.
+        return self._on_line if is_users(frame) and not is_in_backward() else None
 
     def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
         if event == "exception":

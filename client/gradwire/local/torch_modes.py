@@ -21,6 +21,11 @@ def is_within_custom_function() -> bool:
     return torch is not None and not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
+def is_in_backward() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and torch._C._current_graph_task_id() != -1
+
+
 def recording_gradients(is_on: bool) -> AbstractContextManager[Any]:
     if is_on == is_recording_gradients():
         return nullcontext()

@@ -234,8 +234,8 @@ class Runtime(Recorder):
 
     def begin_backward(self) -> None:
         """Sends the forward pass if its loss will be waited for, and the server has ample room for its results."""
-        training = self._training
-        if training.begin_backward(self._backlog.records.copy()) and (expected := training.expected()):
+        training, recorded = self._training, self._backlog.records.copy()
+        if training.begin_backward(recorded) and (expected := training.expected(recorded)):
             room = self.connection.limits().cache_limit
             if self._backlog.result_bytes * _EARLY_SHARE <= room and 2 * self.scheduler.reachable_bytes <= room:
                 request = Request(cuts=True)
@@ -248,7 +248,8 @@ class Runtime(Recorder):
         self._loop.start_over()
         try:
             if not training.has_cut:
-                request.expected, request.is_rest_of_step = training.expected(), training.has_left_early
+                request.expected = training.expected(self._backlog.records.copy())
+                request.is_rest_of_step = training.has_left_early
                 self._await_sending(self._submit(request))
         finally:
             training.has_cut = training.has_left_early = False
@@ -268,13 +269,12 @@ class Runtime(Recorder):
         libraries = {home.library for home in homes}
         request = Request(refs, libraries.pop().allocate if len(libraries) == 1 else codec.empty)
         request.copies = {value: found for value in request.values if (found := copy_as_result(value))}
-        is_foreseen = self._training.note_read(request.values, waits=waits)
-        are_numbers = waits and not is_foreseen and all(map(_is_number, request.values))
         key = None
-        if are_numbers and _is_recorded(request.values):
+        if waits and _is_recorded(request.values) and all(map(_is_number, request.values)):
             key = self._known.key_of_read(request.values, self._backlog.records.copy(), sites.caller().place)
         if answers := self._known.recall(key):
             request.copies = dict(zip(request.values, answers, strict=True))
+        is_foreseen = not answers and self._training.note_read(request.values, waits=waits)
         if all(value in request.copies or value.error for value in request.values):
             request.finish()
         else:

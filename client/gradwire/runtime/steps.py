@@ -9,12 +9,11 @@ from itertools import groupby
 
 from gradwire.graph.records import Record
 from gradwire.graph.sites import Place, Site
-from gradwire.graph.values import Pending, Value
+from gradwire.graph.values import Value
 from gradwire.runtime.backlog import MOST_RESULT_BYTES, MOST_VALUES, Backlog
 
 # A loop that logs only now and then stays one program.
 _AWAITED_BEFORE_EARLY = 2
-_MOST_SCALARS = 1_000
 
 
 class Loop:
@@ -51,30 +50,37 @@ class Training:
         # Whether anything but a loss has had the recording sent since the end of the last step.
         self.has_cut = True
         self.has_left_early = False
-        # The results without dims of the latest forward passes, and the lines whose results have been read.
-        self._scalars: dict[Value, None] = {}
+        # The lines that have given a floating number in a forward pass, and those whose numbers have been read.
+        self._forward: set[Place] = set()
         self._read: set[Place] = set()
-        self._was_read = self._was_awaited = False
+        self._was_awaited = False
         self._awaited_in_a_row = 0
 
     def begin_backward(self, recorded: Sequence[Record]) -> bool:
         """Whether the program is going to wait for a result of the forward pass."""
-        if self._was_read or len(self._scalars) > _MOST_SCALARS:
-            self._scalars = {}
-        self._scalars.update({x: None for record in recorded for x in record.results if not x.spec.shape})
+        self._forward = set(_losses_in(recorded).values())
         self._awaited_in_a_row = self._awaited_in_a_row + 1 if self._was_awaited else 0
-        self._was_read = self._was_awaited = False
+        self._was_awaited = False
         return self._awaited_in_a_row >= _AWAITED_BEFORE_EARLY
 
     def note_read(self, values: Sequence[Value], *, waits: bool) -> bool:
         """Whether it is one that can be foreseen."""
-        if not all(value in self._scalars for value in values):
+        places = [value.site.place if value.site and _may_be_loss(value) else None for value in values]
+        if not self._forward.issuperset(places):
             return False
-        self._read.update([value.site.place for value in values if value.site])
-        self._was_read, self._was_awaited = True, self._was_awaited or waits
+        self._read.update(places)
+        self._was_awaited |= waits
         return True
 
-    def expected(self) -> list[Value]:
-        """The recorded values that are likely to be read."""
-        unsent = [value for value in list(self._scalars) if value.state is Pending.RECORDED and value.ref()]
-        return [value for value in unsent if value.site and value.site.place in self._read]
+    def expected(self, recorded: Sequence[Record]) -> list[Value]:
+        """The results that are likely to be read."""
+        return [value for value, place in _losses_in(recorded).items() if place in self._read] if self._read else []
+
+
+def _may_be_loss(value: Value) -> bool:
+    return not value.spec.shape and value.spec.dtype.is_inexact
+
+
+def _losses_in(recorded: Sequence[Record]) -> dict[Value, Place]:
+    numbers = [value for record in recorded for value in record.results if not value.spec.shape]
+    return {value: value.site.place for value in numbers if value.site and value.ref() and _may_be_loss(value)}

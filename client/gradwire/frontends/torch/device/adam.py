@@ -53,7 +53,7 @@ def _update(update: Callable[..., None], *lists: Any, lr: Any, **options: Any) -
 def _describe(count: int, result: None, given: Sequence[Any]) -> tuple[list[Ref], Rebuild]:
     def finish(given: Sequence[Any], refs: list[Ref]) -> None:
         tensors, steps = given
-        torch._foreach_add_(steps, _ONE, alpha=1.0)
+        private.add_to_each(steps, _ONE, alpha=1.0)
         torch.autograd.graph.increment_version(tensors[:count] + tensors[2 * count :])
 
     return [], finish

@@ -16,10 +16,11 @@ from torch.nn import Module
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from gradwire.frontends.torch.device import private, shells
+from gradwire.frontends.torch.device import shells
 from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor
 from gradwire.graph.refs import Cell
 from gradwire.graph.watching import current_watcher, intercepted, setting
+from gradwire.local.torch_modes import is_in_backward
 from gradwire.runtime.runtime import Runtime
 from gradwire.transforms.recordings import Name
 from gradwire.transforms.shells import Make
@@ -103,7 +104,7 @@ class Follower:
 
     def note_made(self, x: object) -> None:
         self._known[id(x)] = x
-        self._has_run_backward |= private.is_in_backward()
+        self._has_run_backward |= is_in_backward()
 
     def note_tensor(self, x: DeviceTensor) -> None:
         if id(x) in self._known:

@@ -43,7 +43,6 @@ class Draft(CellWatcher):
 
     @contextmanager
     def resumed(self) -> Iterator[None]:
-        self.outer = None
         with self.active():
             yield
         if not self.is_repeatable:

@@ -28,6 +28,7 @@ is_transformed: Callable[[], bool] = torch._C._are_functorch_transforms_active
 dense_wrapper: Callable[..., Any] = Tensor._make_wrapper_subclass
 # The defaults of its further parameters, up to the size of the storage.
 BEFORE_STORAGE_SIZE = (False, False, None, False, False, None)
+add_to_each: Callable[..., Any] = torch._foreach_add_
 # Takes an address, a device and a size.
 storage_at: Callable[..., Any] = torch._C._construct_storage_from_data_pointer
 # Makes the first tensor an alias of the second in the eyes of torch's C++ code, which compares their storages.
@@ -174,10 +175,6 @@ def autograd_within_dispatch() -> Iterator[None]:
         excluded = excluded.remove(key)
     with torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded), torch.enable_grad():
         yield
-
-
-def is_in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
 
 
 def is_dispatched(op: Op) -> bool:
