@@ -15,7 +15,6 @@ from gradwire.graph.records import Block, Record, Signature
 from gradwire.graph.refs import Cell, Graph, Ref
 from gradwire.graph.sites import Site
 from gradwire.graph.values import Value, number_in
-from gradwire.local import generators
 
 T = TypeVar("T")
 Draw = Callable[[], int]
@@ -125,7 +124,6 @@ current_watcher: ContextVar[Watcher | None] = ContextVar("gradwire_watcher", def
 def drawn(draw: Draw) -> int:
     """A seed, which a repetition draws anew."""
     seed = draw()
-    generators.note_seed()
     if watcher := current_watcher.get():
         watcher.draws.setdefault(seed, draw)
     return seed
@@ -175,9 +173,11 @@ class CellWatcher(Watcher):
         self.outer = outer if isinstance(outer, CellWatcher) else None
         try:
             current_watcher.set(self)
+            _at_work[self] = threading.get_ident()
             with intercepted(Cell, "ref", property(_get_ref, _set_ref)):
                 yield self
         finally:
+            _at_work.pop(self, None)
             current_watcher.set(outer)
         if outer:
             outer.draws.update({seed: outer.draws.get(seed, draw) for seed, draw in self.draws.items()})
@@ -214,9 +214,23 @@ class CellWatcher(Watcher):
         if self.outer and not self.outer.is_own(cell):
             self.outer.note_write(cell)
 
+    def note_unwatched(self, cell: Cell, *, is_write: bool, is_own_thread: bool) -> None:
+        """Code that is not being watched uses a cell while this watcher is at work."""
+        self.is_repeatable &= is_own_thread or not self.is_own(cell)
+
+
+# The watchers that are at work, with their threads.
+_at_work: dict[CellWatcher, int] = {}
+
+
+def _tell_unwatched(cell: Cell, *, is_write: bool) -> None:
+    for watcher, thread in _at_work.copy().items():
+        watcher.note_unwatched(cell, is_write=is_write, is_own_thread=thread == threading.get_ident())
+
 
 def _get_ref(cell: Cell) -> Ref:
-    watcher = current_watcher.get()
+    if not (watcher := current_watcher.get()):
+        _tell_unwatched(cell, is_write=False)
     return watcher.ref_in(cell) if isinstance(watcher, CellWatcher) else vars(cell)["ref"]
 
 
@@ -226,6 +240,8 @@ def _set_ref(cell: Cell, ref: Ref) -> None:
             watcher.note_new(cell)
         elif ref.graph is watcher.graph and not watcher.is_own(cell):
             watcher.note_write(cell)
+    elif not watcher:
+        _tell_unwatched(cell, is_write=True)
     vars(cell)["ref"] = ref
 
 

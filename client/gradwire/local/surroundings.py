@@ -1,7 +1,7 @@
 """What can be seen, from outside a function, of the Python state that it uses."""
 
 import dis
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from types import CodeType, SimpleNamespace
@@ -23,18 +23,24 @@ def _global_names(code: CodeType) -> list[str]:
     return list(dict.fromkeys(own + inner))
 
 
-def named_by(function: Any) -> list[Any]:
+def variables_of(function: Any) -> dict[str, Any]:
     """What the function closes over, its defaults, the globals that it names, and the attributes of its object."""
     if isinstance(function, partial):
-        return [*function.args, *function.keywords.values(), *named_by(function.func)]
-    found = list(getattr(getattr(function, "__self__", function), "__dict__", {}).values())
+        given = {f"argument {position}": x for position, x in enumerate(function.args)}
+        return variables_of(function.func) | given | function.keywords
+    found = {}
     if code := getattr(function, "__code__", None):
-        found += [*(function.__defaults__ or ()), *map(function.__globals__.get, _global_names(code))]
-        for cell in function.__closure__ or ():
+        found = {name: function.__globals__.get(name) for name in _global_names(code)}
+        found.update({f"default {position}": x for position, x in enumerate(function.__defaults__ or ())})
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             # ValueError says that the variable has no value yet.
             with suppress(ValueError):
-                found.append(cell.cell_contents)
-    return found
+                found[name] = cell.cell_contents
+    attributes = getattr(getattr(function, "__self__", function), "__dict__", {})
+    if wrapped := attributes.get("__wrapped__"):
+        # A decorator, such as `torch.no_grad()`, has variables of its own.
+        return {f"outer {name}": x for name, x in found.items()} | variables_of(wrapped)
+    return found | {f".{name}" if name in found else name: x for name, x in attributes.items()}
 
 
 def _with_items(found: list[Any]) -> Iterator[Any]:
@@ -46,20 +52,24 @@ def _with_items(found: list[Any]) -> Iterator[Any]:
             yield from items.values() if isinstance(items, dict) else items  # type: ignore[misc]
 
 
-def _is_small_and_local(x: Any) -> bool:
+def is_small_and_local(x: Any) -> bool:
     is_torch = type(x).__name__ == "Tensor" and readers.is_tensor(x) and str(x.layout) == "torch.strided"
     is_numpy = type(x) is np.ndarray and not x.dtype.hasobject
     return (is_torch or is_numpy) and x.nbytes <= _MOST_HASHED_BYTES
 
 
 class Surroundings:
-    """A snapshot, by identity, and for small local arrays by contents."""
+    """A snapshot, by identity, and for small local arrays by contents. `objects` are among the function's arguments."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], objects: Sequence[Any]) -> None:
         self._function = function
-        self._found = list(_with_items(named_by(function)))
-        self._arrays = [(x, dense.fingerprint(x)) for x in self._found if _is_small_and_local(x)]
+        self._found = self._look(objects)
+        self._arrays = [(x, dense.fingerprint(x)) for x in self._found if is_small_and_local(x)]
 
-    def have_changed(self) -> bool:
-        is_same = list(map(id, _with_items(named_by(self._function)))) == list(map(id, self._found))
+    def _look(self, objects: Sequence[Any]) -> list[Any]:
+        attributes = [value for x in objects for value in getattr(x, "__dict__", {}).values()]
+        return list(_with_items([*variables_of(self._function).values(), *attributes]))
+
+    def have_changed(self, objects: Sequence[Any]) -> bool:
+        is_same = list(map(id, self._look(objects))) == list(map(id, self._found))
         return not (is_same and all(dense.fingerprint(x) == fingerprint for x, fingerprint in self._arrays))

@@ -1,5 +1,6 @@
 """The arguments of one call of a captured function: their signature, and the cells of their tensors."""
 
+import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,10 @@ from gradwire_protos.errors import InvalidArgument
 _SLICES = frozenset(("slice", "as_strided"))
 
 
+def _counts_by_identity(kind: Any) -> bool:
+    return kind.__eq__ is object.__eq__ and kind.__hash__ is object.__hash__ and bool(kind.__weakrefoffset__)
+
+
 class CaptureArguments:
     """A slice stands as a copy, which costs nothing, so that slices at all positions share one recording."""
 
@@ -25,13 +30,15 @@ class CaptureArguments:
         self.obstacle: str | None = None
         # For the cell of each copy, that of the slice.
         self.sliced: dict[Cell, Cell] = {}
+        # The plain arguments that count by their identity, such as a method's own object.
+        self.objects: list[Any] = []
         self._runtime, self._given = runtime, (args, kwargs)
         self._copies: dict[int, Any] = {}
         self._form: list[Any] = []
         self._read(args)
         self._read(kwargs)
         cells = list(self.cells.values())
-        self.signature = (*self._form, *map(cells.index, cells))
+        self.signature = (*self._form, *map(cells.index, cells), *map(cells.__contains__, self.sliced.values()))
 
     def _read(self, x: Any) -> None:
         if type(x) not in (tuple, dict) and (front_end := front_end_of(x)):
@@ -44,8 +51,12 @@ class CaptureArguments:
             self._form.append((type(x), repr(x)))
         elif readers.is_tensor(x) and not getattr(x, "_is_constant", False):
             raise InvalidArgument(f"a captured function takes values on the server; remote.put this {type(x).__name__}")
+        elif _counts_by_identity(type(x)):
+            # It may hold a batch, which the signature must not keep on the server.
+            self.objects.append(x)
+            self._form.append(weakref.ref(x))
         elif isinstance(x, Hashable):
-            # A pin's `==` is an op, so it counts by identity, as any object without an `==` of its own does.
+            # A pin's `==` is an op, so it counts by its identity.
             self._form.append((type(x), id(x) if readers.is_tensor(x) else None, x))
         else:
             raise InvalidArgument(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradwire.local import generators, readers, trees
+from gradwire.local.side_effects import SideEffects
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.spec import Spec
 
@@ -81,13 +82,22 @@ class LoopArguments:
         self._names, self.carry, self.sequences = list(named), list(named.values()), list(sequences.values())
         self.turns = _turns_of(sequences, length)
 
-    def refusing_draws(self) -> AbstractContextManager[None]:
+    def refusing_draws(self) -> AbstractContextManager[generators.Draws]:
         advice = "draw for all turns ahead of the loop, and pass that in xs"
         return generators.refusing_draws(self._body, "scan: the body", advice)
 
-    def call(self, carry: Sequence[Any], items: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    def call(
+        self, carry: Sequence[Any], items: Sequence[Any], was_read: Callable[[Any], bool] = lambda tensor: True
+    ) -> tuple[list[Any], list[Any]]:
         """Runs the body on these leaves. Gives those of the next carry, and those of y."""
+        effects = SideEffects(self._body)
         returned = self._body(_filled(self._carry, carry), _filled(self._xs, items))
+        for change in effects.changes():
+            if any(map(was_read, change.old_tensors)) or (change.is_used and not change.fills_a_cache):
+                raise InvalidArgument(
+                    f"scan: the body uses and changes {change.name}, but it runs once for all turns; "
+                    "put that in the carry"
+                )
         if not (isinstance(returned, tuple | list) and len(returned) == 2):
             raise InvalidArgument(f"scan: the body returns {_outline(returned)}; expected a pair, (carry, y)")
         after, self._y = returned

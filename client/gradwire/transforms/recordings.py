@@ -1,7 +1,7 @@
 """One run of a captured function, in a form that can be repeated on other tensors and compared with another run."""
 
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -105,6 +105,9 @@ class Recording:
             return True
         shared = [(name, cell) for name, cell in cells.items() if cell in self.closed_over]
         return not all(map(self.written.isdisjoint, shared))
+
+    def writes_to(self, others: Iterable[Cell], cells: dict[Name, Any]) -> bool:
+        return not {cells.get(name, name) for name in self.written}.isdisjoint(others)
 
     def take_certainty(self, earlier: "Recording") -> None:
         """From a run that did the same."""

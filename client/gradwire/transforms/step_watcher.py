@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -14,12 +15,14 @@ from gradwire.graph.refs import Cell, Ref
 from gradwire.graph.sites import Site
 from gradwire.graph.values import Count, Value, number_in
 from gradwire.graph.watching import CellWatcher, Recipe, Source, current_watcher
+from gradwire.local.torch_modes import is_in_backward
 from gradwire.runtime.runtime import Runtime
 from gradwire.transforms.recordings import Event, Name, Phase, Recording, Shell
 from gradwire.transforms.shells import form_of_value, front_end_of
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.spec import Layout, Shape
 
+OTHER_THREAD = "another thread uses its arguments, or tensors that it has made"
 _READ = (
     "a captured function cannot read a value on the server, since its later calls run no Python; "
     "return the value and read it outside, or choose with where(). Masks, nonzero and unique read a count"
@@ -50,6 +53,8 @@ class StepWatcher(CellWatcher):
         self._names: dict[Cell, Name] = {cell: name for name, cell in reversed(arguments.items())}
         self._finders: list[tuple[Callable[[], dict[Name, Cell]], Set[Name]]] = []
         self._in_shells: set[Name] = set()
+        # The cells that earlier phases have written, or the calls between them.
+        self._written_before: weakref.WeakSet[Cell] = weakref.WeakSet()
         self._own: weakref.WeakSet[Cell] = weakref.WeakSet()
         self._phases: list[_Notes] = []
         self._created: list[tuple[Name, Shape | None, Source]] = []
@@ -74,15 +79,25 @@ class StepWatcher(CellWatcher):
         super().note_new(cell)
         self._own.add(cell)
 
+    def note_unwatched(self, cell: Cell, *, is_write: bool, is_own_thread: bool) -> None:
+        if is_own_thread and is_write:
+            self._written_before.add(cell)
+        elif not is_own_thread and (cell in self._names or self.is_own(cell)):
+            self.rule_out(OTHER_THREAD)
+
     def note_read(self, refs: Sequence[Ref]) -> None:
         """A count that follows from closed-over integers alone, as a graph's self loops do, is a constant."""
+        if is_in_backward():
+            return self.rule_out("its backward pass reads a value, or counts the entries of a sparse gradient")
         cells: dict[Ref, Cell] = {alias: cell for cell, alias in self.read.items() if cell not in self._names}
         for ref in self.sources_of(refs):
             spec = ref.value.spec
             is_fixed = ref in cells and (spec.is_sparse or not spec.dtype.is_inexact)
             if not (is_fixed or (spec.layout is Layout.SCALAR and self.seed_in(ref) is None)):
                 raise InvalidArgument(_READ)
-            if is_fixed:
+            if is_fixed and cells[ref] in self._written_before:
+                self.rule_out("it reads a tensor that it has written")
+            elif is_fixed:
                 self.settings[lambda cell=cells[ref]: cell.ref.value] = ref.value  # type: ignore[misc]
         if not all(x.value.spec.is_sparse or prod(x.value.spec.shape) == 1 for x in refs):
             raise InvalidArgument(_READ)
@@ -138,6 +153,7 @@ class StepWatcher(CellWatcher):
         for alias in self.read.values():
             if alias not in held and not alias.value.spec.is_sparse:
                 del alias.original
+        self._written_before.update(self.written)
         notes = copy.copy(self)
         notes.read, notes.written, notes._names, notes._given, notes._phases = {}, {}, {}, {}, []
         self._phases.append(_Notes(notes, read, written, self._created, self._assignments, call, self._effects))
@@ -191,6 +207,9 @@ class StepWatcher(CellWatcher):
         finders = [find for find, names in self._finders if not named.isdisjoint(names)]
         doubtful = {name: weakref.ref(cell) for name, cell in self._given.items() if name in named}
         settings = list(self.settings.items())
+        # Without recovery, a local operand is lost with the server, and only the Python can send it again.
+        uploads = [x.value for phase in phases for x in phase.recipe.constants if number_in(x.value) is None]
+        settings += [(partial(getattr, value, "error"), None) for value in uploads]
         return Recording(phases, result, events, settings, finders, closed_over, written, doubtful)
 
     def _leave(self, ref: Ref, earlier: list[dict[Source, Name]]) -> Name | None:

@@ -16,7 +16,7 @@ from torch.nn import Module
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from gradwire.frontends.torch.device import shells
+from gradwire.frontends.torch.device import private, shells
 from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor
 from gradwire.graph.refs import Cell
 from gradwire.graph.watching import current_watcher, intercepted, setting
@@ -27,6 +27,7 @@ from gradwire.transforms.shells import Make
 from gradwire.transforms.step_watcher import StepWatcher
 
 _GRAD: Any = Tensor.grad
+_REQUIRES_GRAD: Any = Tensor.requires_grad
 _MODES = (torch.is_grad_enabled, torch.is_inference_mode_enabled, torch.get_default_dtype)
 
 
@@ -88,6 +89,8 @@ class Follower:
         self._has_run_backward = False
         # While an optimizer or a scheduler steps: that one, and the way back to watching.
         self._call: tuple[object, Any] | None = None
+        # The calls of `super().step()` that are under way within it, for which torch runs its hooks again.
+        self._inner_calls = 0
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -158,13 +161,22 @@ class Follower:
         self.watcher.end_phase(call)
         self._call = owner, current_watcher.set(None)
 
+    def begin_inner_call(self, owner: object) -> None:
+        self._inner_calls += bool(self._call and self._call[0] is owner)
+
     def end_call(self, owner: object) -> None:
-        if self._call and self._call[0] is owner:
+        if self._call and self._call[0] is owner and self._inner_calls:
+            self._inner_calls -= 1
+        elif self._call and self._call[0] is owner:
             if isinstance(owner, Optimizer):
                 self._optimizers.add(owner)
             self._options = {each: _marked_options_of(each) for each in self._optimizers}
             current_watcher.reset(self._call[1])
             self._call = None
+
+    def is_option(self, x: object) -> bool:
+        numbers = [each for options in self._options.values() for each in options if isinstance(each, float)]
+        return isinstance(x, float) and x != 0 and x in numbers
 
     def is_closed_over(self, x: object) -> bool:
         return id(x) in self._closed_over
@@ -215,9 +227,18 @@ def _set_grad(x: DeviceTensor, gradient: Tensor | None) -> None:
     _GRAD.__set__(x, gradient)
 
 
+def _get_requires_grad(x: DeviceTensor) -> Any:
+    return _REQUIRES_GRAD.__get__(x)
+
+
 def _set_requires_grad(x: DeviceTensor, requires_grad: bool = True) -> Tensor:
     _get_held(x)
     return Tensor.requires_grad_(x, requires_grad)
+
+
+def _assign_requires_grad(x: DeviceTensor, requires_grad: bool) -> None:
+    _get_held(x)
+    _REQUIRES_GRAD.__set__(x, requires_grad)
 
 
 def _get_training(module: Module) -> Any:
@@ -258,6 +279,7 @@ def _interceptions() -> Iterator[tuple[type, str, Any]]:
     yield DeviceTensor, "_held", property(_get_held, _set_held)
     yield DeviceTensor, "grad", property(_get_grad, _set_grad, partial(_set_grad, gradient=None))
     yield DeviceTensor, "requires_grad_", _set_requires_grad
+    yield DeviceTensor, "requires_grad", property(_get_requires_grad, _assign_requires_grad)
     yield Module, "training", property(_get_training, _set_training)
     yield LRScheduler, "__setattr__", _set_on_scheduler
     kinds = [LRScheduler]
@@ -273,6 +295,10 @@ def before_step(optimizer: Optimizer, args: Sequence[Any], kwargs: Mapping[str, 
         runtime = follower.watcher.runtime
         follower.begin_call(optimizer, partial(_step, runtime, optimizer), [*args[1:], *kwargs.values()])
         runtime.begin_backward()
+        if private.count_step_hooks() > 2:
+            follower.watcher.rule_out("a hook is registered for the steps of all optimizers")
+    elif follower := _follower.get():
+        follower.begin_inner_call(optimizer)
 
 
 def after_step(optimizer: Optimizer) -> None:

@@ -76,6 +76,10 @@ class Draft(CellWatcher):
             )
         super().note_write(cell)
 
+    def has_read(self, x: Any) -> bool:
+        """A local tensor may have been, unless it is a stale result, as a pruned module keeps from before its move."""
+        return x._held._cell in self.read if isinstance(x, DeviceTensor) else getattr(x, "grad_fn", None) is None
+
     def note_argument(self, x: DeviceTensor) -> None:
         if self.is_own(x._held._cell):
             return

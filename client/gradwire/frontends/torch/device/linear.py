@@ -33,7 +33,8 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
 
 
 def _gradients(x: Tensor, cotangent: Tensor, weight: Tensor, wanted: Sequence[bool]) -> tuple[Tensor | None, ...]:
-    rows = cotangent.reshape(x.numel() // x.shape[-1], len(weight))
+    # A sparse cotangent has no reshape.
+    rows = cotangent if cotangent.ndim == 2 else cotangent.reshape(x.numel() // x.shape[-1], len(weight))
     return (
         rows.mm(weight).view(x.shape) if wanted[0] else None,
         rows.t().mm(x.view(-1, x.shape[-1])) if wanted[1] else None,

@@ -185,3 +185,9 @@ def is_dispatched(op: Op) -> bool:
 def is_autograd_on() -> bool:
     """False while an op is being dispatched to Python, whatever the gradient mode."""
     return not torch._C._dispatch_tls_is_dispatch_key_excluded(_Key.AutogradFunctionality)
+
+
+def count_step_hooks() -> int:
+    """Those that torch runs before or after the step of any optimizer."""
+    module: Any = import_module("torch.optim.optimizer")
+    return len(module._global_optimizer_pre_hooks) + len(module._global_optimizer_post_hooks)

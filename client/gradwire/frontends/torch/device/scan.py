@@ -22,6 +22,7 @@ from gradwire.graph.refs import Ref
 from gradwire.graph.values import Count
 from gradwire.graph.watching import Source, current_watcher
 from gradwire.local import readers
+from gradwire.local.generators import is_seeded_anew
 from gradwire.local.torch_modes import not_compiled
 from gradwire.runtime.runtime import Runtime
 from gradwire.transforms import loops
@@ -80,7 +81,7 @@ class _Loop:
             stand_ins = [leaf.clone() for leaf in self._leaves]
             rest, items = iter(stand_ins), stand_ins[tensors:]
             cells = [item._held._cell for item in items if isinstance(item, DeviceTensor)]
-            self.after, ys = arguments.call([x if is_number(x) else next(rest) for x in carry], items)
+            self.after, ys = arguments.call([x if is_number(x) else next(rest) for x in carry], items, draft.has_read)
             if any(cell.version for cell in cells):
                 raise refuse_write_to_item()
             outputs = [*map(partial(_on_device, runtime), self.after, carry), *(_on_device(runtime, y) for y in ys)]
@@ -234,11 +235,18 @@ def scan_on_device(runtime: Runtime, arguments: LoopArguments) -> tuple[Any, Any
             for x, like in zip(first, likes, strict=True)
         ]
 
-    with arguments.refusing_draws():
+    with arguments.refusing_draws() as draws:
         likes = arguments.type_numbers(
             lambda likes: _Loop(runtime, arguments, typed(likes, keeps_numbers=True), xs).after
         )
+        draws.own_seeds = {}
         loop = _Loop(runtime, arguments, typed(likes, keeps_numbers=False), xs)
+        if first_seeds := draws.own_seeds:
+            # Only a second turn shows whether the body draws on from its generator.
+            draws.own_seeds = {}
+            _Loop(runtime, arguments, typed(likes, keeps_numbers=False), xs)
+            if is_seeded_anew(first_seeds, draws.own_seeds):
+                raise InvalidArgument("scan: the body makes or seeds a generator; do that ahead of the loop")
     loop.check(arguments)
     operands = [*loop.operands, *loop.find_trainable()] if torch.is_grad_enabled() else []
     is_recorded = private.is_autograd_on() and any(x.requires_grad for x in operands)

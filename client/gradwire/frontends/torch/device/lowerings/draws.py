@@ -13,6 +13,7 @@ from gradwire.frontends.torch.device.recording import make, run, run_all
 from gradwire.frontends.torch.device.tensor import laid_out, strides_like
 from gradwire.frontends.torch.torch_dense import dtype_of
 from gradwire.graph import watching
+from gradwire.local.generators import take_seed
 
 _UNUSED = Generator()
 
@@ -22,7 +23,7 @@ def draw_seed(generator: Generator | None) -> int:
 
 
 def new_seed(generator: Generator | None = None) -> int:
-    return watching.drawn(partial(draw_seed, generator))
+    return watching.drawn(partial(take_seed, generator, partial(draw_seed, generator)))
 
 
 def _draw(device: torch.device, law: str, generator: Generator | None, *operands: Any, **attributes: Any) -> Tensor:
