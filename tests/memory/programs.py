@@ -62,7 +62,11 @@ def _particular_operands(name, dtype):
     system = Spec(dtype, (_UNKNOWNS, _UNKNOWNS), Layout.COO, 2, 3 * _UNKNOWNS - 2, listed=True)
     columns, values = Spec(dtype, (_UNKNOWNS, 8)), Spec(dtype, (ENTRIES,))
     square, number = Spec(dtype, (N, N)), Spec(dtypes.FLOAT64, (), Layout.SCALAR)
+    position = Spec(dtypes.INT64, (), Layout.SCALAR)
     return {
+        "slice_at": [square, position, position],
+        "set_slice_at": [square, Spec(dtype, (N // 2, N // 2)), position, position],
+        "as_strided_at": [square, position],
         "sparse.cg": [system, columns],
         "sparse.cg_from": [system, columns, columns],
         "coo": [Spec(dtypes.INT64, (2, ENTRIES)), values],
@@ -78,6 +82,8 @@ def _particular_operands(name, dtype):
 
 # These take the place of `_ATTRIBUTES` for one op.
 _PARTICULAR_ATTRIBUTES = {
+    **{name: {"counts": [(N // 2, N // 2)], "steps": [(1, 1), (2, 2)]} for name in ("slice_at", "set_slice_at")},
+    "as_strided_at": {"shape": [(N // 2, N)], "strides": [(N, 1), (N // 2, 1)]},
     "foreach": {"count": [2, 4]},
     "foreach_norm": {"count": [2]},
     "fused_adam": {"count": [1]},

@@ -48,7 +48,9 @@ def _of_server(name):
     # A checkpoint launches nothing, and would download gigabytes of zeros.
     never_due = patch("gradwire.runtime.checkpoints.Schedule.is_due", return_value=False)
     with gpu.serve() as server, server.connect() as remote, never_due:
-        counted = _count(JOBS[name](remote.device), gpu.registers, partial(_release_memory, server))
+        step = JOBS[name](remote.device)
+        # A loss comes back before its step has ended, or is known from the last one.
+        counted = _count(lambda: (step(), remote.sync()), gpu.registers, partial(_release_memory, server))
         assert not [state for state in remote.info().kernels.values() if state.startswith("plain")]
     return counted
 

@@ -39,9 +39,10 @@ def test_a_wait_is_counted(on_server):
 
 def test_a_sparse_gcn_step_sorts_nothing_once_warm(remote, count):
     step = started(lambda: models.graph_network_on_cora(shared_data("cora.npz")), remote.put)
-    found = count(step, lambda: [step() for _ in range(3)])
+    found = count(lambda: (step(), remote.sync()), lambda: ([step() for _ in range(4)], remote.sync()))
     print(f"a step of the GCN on Cora: {found.launches} launches and {found.waits} waits")
-    assert found.launches <= 80 and found.waits <= 3 and "sort" not in found.ops
+    # The step's two calls each read their checks and end, the loss comes down, and the sync is a call too.
+    assert found.launches <= 80 and found.waits <= 6 and "sort" not in found.ops
 
 
 @pytest.mark.parametrize("attention", [False, True])

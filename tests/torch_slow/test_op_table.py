@@ -56,8 +56,13 @@ def test_every_fft_median_and_sparse_entry_agrees(verdicts):
     assert not {name: verdict for name, verdict in ours.items() if verdict.outcome != "agrees" and name != "istft"}
 
 
+def replace_handler(monkeypatch, name, handler):
+    op = overload(name)
+    monkeypatch.setitem(dispatch._entries, id(op), (handler, *dispatch._entry_of(op)[1:]))
+
+
 def test_a_missed_error_shows(remote, monkeypatch):
-    monkeypatch.setitem(dispatch._handlers, id(overload("roll.default")), lambda x, *rest: x.clone())
+    replace_handler(monkeypatch, "roll.default", lambda x, *rest: x.clone())
     assert judge_errors(ENTRIES["roll"], remote).outcome == "wrong"
 
 
@@ -75,5 +80,5 @@ def crash(*arguments):
     ids=["an ignored argument", "a wrong gradient", "an error that is no refusal"],
 )
 def test_the_comparison_sees(remote, monkeypatch, name, op, faulty):
-    monkeypatch.setitem(dispatch._handlers, id(overload(op)), faulty)
+    replace_handler(monkeypatch, op, faulty)
     assert judge(ENTRIES[name], remote, FORMS["float32"]).outcome == "wrong"

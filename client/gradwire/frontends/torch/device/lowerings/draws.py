@@ -196,6 +196,8 @@ def masked_scale(x: Tensor, mask: Tensor, scale: float) -> Tensor:
 def multinomial(weights: Tensor, count: int, replacement: bool = False, *, generator: Any = None) -> Tensor:
     if weights.ndim not in (1, 2) or count < 1 or (count > weights.shape[-1] and not replacement):
         raise RuntimeError(f"multinomial: cannot draw {count} samples from weights of shape {tuple(weights.shape)}")
+    if weights.shape[-1] > 2**24:
+        raise RuntimeError("multinomial: the number of categories cannot exceed 2^24")
     if not weights.is_floating_point():
         raise RuntimeError(f"multinomial: the weights are {weights.dtype}; expected a floating type")
     totals = cast(weights, torch.float64).cumsum(-1)
