@@ -148,3 +148,13 @@ def test_a_frozen_linear_layer_does_not_save_its_input(alike):
         return torch.autograd.grad(y.sum(), x)
 
     alike(gradient, torch.randn(4, 3), torch.randn(5, 3))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("window", [(2,), (3, 2, 1), (2, 3, 1, 2, True)])
+def test_max_pool_of_many_channels_picks_the_same_among_ties_and_nans(remote, dtype, window):
+    torch.manual_seed(0)
+    choices = torch.tensor([0.0, -0.0, 1.0, -torch.inf, -torch.inf, -torch.inf, -torch.inf, torch.nan], dtype=dtype)
+    x = choices[torch.randint(8, (11, 19, 40, 37))]
+    found, expected = (torch.nn.functional.max_pool2d_with_indices(each, *window) for each in (remote.put(x), x))
+    torch.testing.assert_close(remote.get(found), expected, rtol=0, atol=0, equal_nan=True)

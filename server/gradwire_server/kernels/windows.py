@@ -4,6 +4,7 @@ Several of torch's pooling gradients add atomically on CUDA, and so differ from 
 """
 
 from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -25,6 +26,8 @@ from gradwire_server.torch_types import cast
 torch.backends.cudnn.deterministic = True
 # oneDNN lays channels out in blocks of this many.
 _CHANNEL_BLOCK = 8 if torch.backends.cpu.get_cpu_capability() == "AVX2" else 16
+# Elements. Their copy with the channels last stays in the processor's cache.
+_POOLED_AT_ONCE = 1 << 18
 
 
 def _in_blocks(channels: int) -> int:
@@ -119,13 +122,30 @@ def _maxima_use(sizes: Sizes, repeats: int | None = None) -> Use:
     return Use(forward, sizes.adding(made, made, taken, repeats=repeats), 8 * made, form=Form.ROW_MAJOR)
 
 
+def _samples_at_once(shape: Shape, rank: int) -> int:
+    """How many to pool with their channels last, which torch's CPU kernel vectorizes; 0 where that would not pay."""
+    if backend.active().is_cuda or (rank, len(shape)) != (2, 4) or shape[1] < 8 or prod(shape) < _POOLED_AT_ONCE // 8:
+        return 0
+    return min(max(_POOLED_AT_ONCE // prod(shape[1:]), 1), shape[0])
+
+
+def _with_channels_last(find: Callable[[Tensor], Any], samples: int, shape: Shape, x: Tensor) -> tuple[Tensor, Tensor]:
+    values, positions = x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)
+    for start in range(0, len(x), samples):
+        part = slice(start, start + samples)
+        values[part], positions[part] = find(x[part].contiguous(memory_format=torch.channels_last))
+    return values, positions
+
+
 def _max_pool_use(sizes: Sizes) -> Use:
     # An element lies in no more windows than a window has elements.
     use, positions = _maxima_use(sizes, prod(sizes.params["size"])), sizes.results[1]
     by_positions = (
         use.backward + 16 * elements(positions) if len(sizes.params["size"]) == 3 else 8 * elements(positions)
     )
-    return use._replace(rule=checking(positions) + by_positions)
+    samples = _samples_at_once(sizes.x.shape, len(sizes.params["size"]))
+    turned = samples and (sizes.of(sizes.x) + sizes.result + 8 * elements(positions)) * samples // sizes.x.shape[0]
+    return use._replace(forward=max(use.forward, turned), rule=checking(positions) + by_positions)
 
 
 def _adaptive_max_use(sizes: Sizes) -> Use:
@@ -139,7 +159,13 @@ def max_pool(
 ) -> tuple[Tensor, Tensor]:
     window = Window.of(size, stride or size, padding, dilation)
     pool = (functional.max_pool1d, functional.max_pool2d, functional.max_pool3d)[len(size) - 1]
-    return _maxima(context, x, len(size), lambda planes: pool(planes, *window, ceil_mode, return_indices=True))
+
+    def find(planes: Tensor) -> Any:
+        return pool(planes, *window, ceil_mode, return_indices=True)
+
+    if samples := _samples_at_once(tuple(x.shape), len(size)):
+        return _maxima(context, x, 2, partial(_with_channels_last, find, samples, context.result.shape))
+    return _maxima(context, x, len(size), find)
 
 
 @backward_of("max_pool")
