@@ -1,6 +1,7 @@
 """The work whose launches and memory are counted. Each function takes a device, and gives a step to run on it."""
 
 from functools import partial
+from itertools import count
 
 import torch
 from torch import nn
@@ -78,10 +79,12 @@ def median_stack(device):
 
 def _one_op(function, shape, device):
     x = torch.randn(shape, device=device, requires_grad=True)
+    # A total that is known from the last step would not be computed again.
+    shifts = count(2)
 
     def step():
         x.grad = None
-        total = function(x).sum()
+        total = function(x).sum() + next(shifts)
         total.backward()
         return total.item()
 
