@@ -156,5 +156,14 @@ def test_max_pool_of_many_channels_picks_the_same_among_ties_and_nans(remote, dt
     torch.manual_seed(0)
     choices = torch.tensor([0.0, -0.0, 1.0, -torch.inf, -torch.inf, -torch.inf, -torch.inf, torch.nan], dtype=dtype)
     x = choices[torch.randint(8, (11, 19, 40, 37))]
-    found, expected = (torch.nn.functional.max_pool2d_with_indices(each, *window) for each in (remote.put(x), x))
+    found, expected = (functional.max_pool2d_with_indices(each, *window) for each in (remote.put(x), x))
     torch.testing.assert_close(remote.get(found), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_linear_takes_a_sparse_cotangent(remote):
+    def gradients(x, weight, index):
+        return torch.autograd.grad(functional.linear(x, weight).gather(1, index, sparse_grad=True).sum(), (x, weight))
+
+    given = torch.randn(2, 4, requires_grad=True), torch.randn(5, 4, requires_grad=True), torch.tensor([[0], [2]])
+    for _ in range(4):
+        torch.testing.assert_close(remote.get(gradients(*remote.put(given))), gradients(*given))
