@@ -128,7 +128,7 @@ class Tiling:
             self._work_together()
         self._connection.note_transfer(whole.nbytes(), time.monotonic() - began)
         return [
-            Operand(spec, home.from_host(_rounded(array, spec.dtype) if is_summed else array, spec.dtype))
+            Operand(spec, home.from_host(dense.rounded(array, spec.dtype) if is_summed else array, spec.dtype))
             for spec, array, is_summed in zip(self._plan.outputs, arrays, self._is_summed, strict=True)
         ]
 
@@ -233,13 +233,6 @@ def _stride_of(cut: Cut, inputs: Sequence[_Part]) -> int:
 def _widened(array: Array, dtype: DType) -> Array:
     """bfloat16 is held as its bits, which are the upper half of a float32's."""
     return (array.astype(np.uint32) << 16).view(np.float32) if dtype is dtypes.BFLOAT16 else array
-
-
-def _rounded(total: Array, dtype: DType) -> Array:
-    if dtype is not dtypes.BFLOAT16:
-        return total.astype(dtype.storage)
-    bits = total.astype(np.float32).view(np.uint32)
-    return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
 
 
 def _is_mapped(array: Any) -> bool:

@@ -19,6 +19,14 @@ def add_up(values: Any, rows: Array, count: int) -> Any:
     return library_of(values).add_up(values, rows, count)
 
 
+def rounded(values: Array, dtype: DType) -> Array:
+    """In the type's storage. That of bfloat16 is its bits, which are the upper half of a float32's."""
+    if dtype is not dtypes.BFLOAT16:
+        return values.astype(dtype.storage)
+    bits = values.astype(np.float32).view(np.uint32)
+    return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+
+
 def snapshot(values: Any) -> Array:
     array = to_host(values)
     return np.array(array, array.dtype.newbyteorder("="), order="C")

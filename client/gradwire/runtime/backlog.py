@@ -46,6 +46,9 @@ class Request:
         self.copies: dict[Value, Operand] = {}
         self.error: Exception | None = None
 
+    def data_of(self, value: Value) -> Operand:
+        return self.downloads.get(value) or self.copies[value]
+
     def note_sent(self) -> None:
         if not self.is_sent:
             self.is_sent = True

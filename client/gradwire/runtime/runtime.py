@@ -281,8 +281,7 @@ class Runtime(Recorder):
             self._submit(request, is_foreseen=is_foreseen)
         (self._await if waits else self._await_sending)(request)
         if key and not answers:
-            arrived = [request.downloads.get(value) or request.copies[value] for value in request.values]
-            self._known.remember(key, list(map(self.scheduler.spill.copy, arrived)))
+            self._known.remember(key, [self.scheduler.spill.copy(request.data_of(x)) for x in request.values])
         return request
 
     def _raise_failure(self, error: Error | None) -> None:
@@ -341,7 +340,7 @@ def data_of(request: Request, homes: Sequence[Home]) -> list[Operand]:
     """Each value of a read that has succeeded, at its home."""
     found, unclaimed = [], set(request.downloads)
     for value, home in zip(request.values, homes, strict=True):
-        data = request.downloads.get(value) or request.copies[value]
+        data = request.data_of(value)
         # Each result owns its memory, so only the first use of a download can take that over.
         convert = home.from_host if value in unclaimed else home.copy_of
         unclaimed.discard(value)

@@ -14,7 +14,7 @@ from gradwire.graph import sites
 from gradwire.graph.recorder import Recorder
 from gradwire.graph.refs import Ref
 from gradwire.graph.symbolic import Symbolic
-from gradwire.local import readers
+from gradwire.local import dense, readers
 from gradwire.local.operand import Kind, Operand, joint_kind
 from gradwire.local.torch_modes import not_compiled
 from gradwire.transforms import loops
@@ -31,8 +31,7 @@ def _as_operand(number: Number, dtype: DType) -> Operand:
     if dtypes.of_number(number).category > dtype.category:
         raise InvalidArgument(f"scan: a carry is {number!r}, but the body returns {dtype} for it")
     if dtype is BFLOAT16:
-        bits = int(np.array(number, np.float32).view(np.uint32))
-        return Operand(Spec(dtype, ()), np.array((bits + 0x7FFF + (bits >> 16 & 1)) >> 16, dtype.storage))
+        return Operand(Spec(dtype, ()), dense.rounded(np.array(number, np.float32), dtype))
     return Operand(Spec(dtype, ()), np.array(number, dtype.storage))
 
 

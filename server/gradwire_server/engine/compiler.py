@@ -138,9 +138,8 @@ def _trimming(instruction: Instruction, results: range) -> Instruction:
     def trimming(execution: Execution, registers: Registers) -> None:
         instruction(execution, registers)
         for number in results:
-            result = registers[number]
-            if isinstance(result, Tensor) and 8 * result.untyped_storage().nbytes() > 9 * result.nbytes:
-                registers[number] = result.clone()
+            if isinstance(result := registers[number], Tensor):
+                registers[number] = scans.compact(result)
 
     return trimming
 

@@ -1,6 +1,5 @@
 """What a header says apart from its ids and numbers, in the form in which a call uses it. Its repeats share that."""
 
-from math import prod
 from typing import NamedTuple
 
 from gradwire_protos.ir.planning import Plan
@@ -83,7 +82,7 @@ def _plan_flush(request: Request, first_id: int, kept_uploads: tuple[Slot, ...])
     positions = [position for position, entry_id in enumerate(flush.keep_as) if entry_id]
     kept = tuple([Slot(position, at, outputs[position]) for at, position in enumerate(positions, first_id)])
     sized = [slot.spec for slot in kept if not slot.spec.is_sparse] + [slot.spec for slot in kept_uploads]
-    added = sum([prod(spec.values_shape) * spec.dtype.itemsize + ENTRY_BYTES for spec in sized])
+    added = sum([spec.values_bytes + ENTRY_BYTES for spec in sized])
     is_dense = not any(spec.is_sparse for spec in outputs)
     counts = Reply(entry_counts=[0] * len(outputs)).SerializeToString() if is_dense else None
     return PlannedFlush(kept, tuple(flush.send), frozenset(flush.donated), first_id + len(kept), added, counts)

@@ -78,8 +78,7 @@ def item(x: Tensor) -> Any:
     if isinstance(x, SparseTensor) or x.dtype is torch.bfloat16:
         return download(x).item()
     request = x._runtime.start_read([x._held._ref()], [numpy_library.HOME], waits=True)
-    (value,) = request.values
-    return (request.downloads.get(value) or request.copies[value]).values.item()
+    return request.data_of(request.values[0]).values.item()
 
 
 def move(x: Tensor, device: torch.device) -> Tensor:
