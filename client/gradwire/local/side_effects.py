@@ -54,8 +54,10 @@ def _is_opaque(x: Any) -> bool:
 
 def _last_items(x: Any) -> dict[Any, Any]:
     # Another thread may be filling it, and a copy is made in one piece.
-    items = dict.copy(x).items() if isinstance(x, dict) else dict(enumerate(list(x))).items()
-    return dict(islice(reversed(items), _MOST_ITEMS))
+    if isinstance(x, dict):
+        return dict(islice(reversed(dict.copy(x).items()), _MOST_ITEMS))
+    items = list(x)
+    return {at: items[at] for at in reversed(range(len(items))[-_MOST_ITEMS:])}
 
 
 def _tensors_in(items: Iterable[Any]) -> list[Any]:

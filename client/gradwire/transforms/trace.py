@@ -171,8 +171,8 @@ class Trace(Recorder):
             )
         record = records.new_record(node, operands, site)
         if type(node) is Apply and node.op in MAY_VARY and not (self._is_loop or current_watcher.get()):
-            node, operands = self.runtime.variations.general_form(self, node, operands, site)
-            record = records.new_record(node, operands, site)
+            general, operands = self.runtime.variations.general_form(self, node, operands, site)
+            record = record if general is node else records.new_record(general, operands, site)
         self._records.append(record)
         return [Ref(result, self) for result in record.results]
 
