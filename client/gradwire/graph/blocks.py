@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from gradwire.graph.records import Block, Record, Signature
 from gradwire.graph.values import Pending, Value
-from gradwire_protos.ir.program import Apply, Node, Program
+from gradwire_protos.ir.program import Apply, Node
 
 # Each block records the views of its operands for itself, and one of them may have to copy.
 _VIEWS = frozenset(("reshape", "permute", "expand", "slice", "as_strided"))
@@ -35,11 +35,6 @@ shared_signature_of = lru_cache(4096)(signature_of)
 
 def nodes_of(block: Block) -> list[Node]:
     return [signature.node for signature in block.signatures]  # type: ignore[misc]
-
-
-def program_of(block: Block) -> Program:
-    nodes = [node.with_inputs(inputs) for node, inputs in zip(nodes_of(block), block.inputs, strict=True)]
-    return Program(block.arity, tuple(nodes), block.outputs)
 
 
 def expanded(records: Sequence[Record]) -> list[Record]:

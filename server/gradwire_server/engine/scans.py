@@ -132,8 +132,8 @@ class Loop:
     ) -> list[Tensor]:
         """The carry after these turns, whose rows of `ys` it fills. It takes over the list of the carry."""
         runs = self.checked(execution, turns)
-        is_buffered = self._buffered is not None and len(turns) >= _BUFFERED_FROM_TURNS
-        if self._buffered and is_buffered and (bound := self._buffered.bind(execution, carry, feed.at(turns.start))):
+        buffered = self._buffered if len(turns) >= _BUFFERED_FROM_TURNS else None
+        if buffered and (bound := buffered.bind(execution, carry, feed.at(turns.start))):
             for run in runs:
                 bound.advance(feed.sequences, ys, run)
             return bound.carry

@@ -38,7 +38,7 @@ class RememberedCalls:
         # Both by the routine's identity.
         self._users: Counter[int] = Counter()
         self._routine_weights: dict[int, int] = {}
-        self.weight_of = 0
+        self._weight = 0
 
     def find(self, owner: bytes, key: bytes) -> RememberedCall:
         with self._lock:
@@ -57,21 +57,21 @@ class RememberedCalls:
         with self._lock:
             if not self._users[routine]:
                 self._routine_weights[routine] = int(weight_of(planned.plan.program))
-                self.weight_of += self._routine_weights[routine]
+                self._weight += self._routine_weights[routine]
             self._users[routine] += 1
-            self.weight_of += weight
+            self._weight += weight
             if (owner, key) in self._calls:
                 self._forget((owner, key))
             self._calls[owner, key] = call
             # The newest stays whatever it weighs, since its repeats may be on their way.
-            while self.weight_of > _NODES and len(self._calls) > 1:
+            while self._weight > _NODES and len(self._calls) > 1:
                 self._forget(next(iter(self._calls)))
 
     def _forget(self, key: tuple[bytes, bytes]) -> None:
         call = self._calls.pop(key)
         routine = id(call.planned.routine)
-        self.weight_of -= call.weight
+        self._weight -= call.weight
         self._users[routine] -= 1
         if not self._users[routine]:
             del self._users[routine]
-            self.weight_of -= self._routine_weights.pop(routine)
+            self._weight -= self._routine_weights.pop(routine)

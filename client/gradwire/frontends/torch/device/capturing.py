@@ -227,10 +227,6 @@ def _set_grad(x: DeviceTensor, gradient: Tensor | None) -> None:
     _GRAD.__set__(x, gradient)
 
 
-def _get_requires_grad(x: DeviceTensor) -> Any:
-    return _REQUIRES_GRAD.__get__(x)
-
-
 def _set_requires_grad(x: DeviceTensor, requires_grad: bool = True) -> Tensor:
     _get_held(x)
     return Tensor.requires_grad_(x, requires_grad)
@@ -279,7 +275,7 @@ def _interceptions() -> Iterator[tuple[type, str, Any]]:
     yield DeviceTensor, "_held", property(_get_held, _set_held)
     yield DeviceTensor, "grad", property(_get_grad, _set_grad, partial(_set_grad, gradient=None))
     yield DeviceTensor, "requires_grad_", _set_requires_grad
-    yield DeviceTensor, "requires_grad", property(_get_requires_grad, _assign_requires_grad)
+    yield DeviceTensor, "requires_grad", property(_REQUIRES_GRAD.__get__, _assign_requires_grad)
     yield Module, "training", property(_get_training, _set_training)
     yield LRScheduler, "__setattr__", _set_on_scheduler
     kinds = [LRScheduler]
