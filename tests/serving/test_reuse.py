@@ -12,7 +12,7 @@ from gradwire_protos.ops import OPS
 from gradwire_server import devices
 from gradwire_server.engine import executor
 from gradwire_server.engine.compiler import compile_plan
-from gradwire_server.serving.computing import aligned_array
+from gradwire_server.engine.transfer import aligned_array
 from tests.support import needs
 from tests.support.servers import DEVICE, peak_resident_bytes, reset_peak_resident_bytes
 

@@ -1,13 +1,16 @@
 """Between the wire's host arrays and the executor's values."""
 
+import ctypes
 from collections.abc import Sequence
+from math import prod
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.indices import Array, narrowest_index_type
-from gradwire_protos.ir.spec import Layout, Spec
+from gradwire_protos.ir.spec import Layout, Shape, Spec
 from gradwire_protos.wire.codec import HostTensor
 from gradwire_server import constants, derived
 from gradwire_server.sparse import listing
@@ -15,6 +18,14 @@ from gradwire_server.sparse.tensor import Sparse, Value, values_of
 from gradwire_server.torch_types import TORCH
 
 _HOST = torch.device("cpu")
+# What torch's allocator gives. MKL rounds differently at other alignments, and a replay must give the same bits.
+_ALIGNMENT = 64
+
+
+def aligned_array(shape: Shape, dtype: dtypes.DType) -> Array:
+    memory = np.empty(prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
+    return np.ndarray(shape, dtype.storage, memory, -address % _ALIGNMENT)
 
 
 def load(tensor: HostTensor, device: torch.device) -> Value | dtypes.Number:

@@ -13,6 +13,7 @@ from gradwire_protos.wire.requests import Bindings, UnknownProgram, ids_of
 from gradwire_protos.wire.rpcs import Rpc
 from gradwire_server import devices
 from gradwire_server.cuda_streams import CudaStreams
+from gradwire_server.engine import transfer
 from gradwire_server.engine.plans import Plans
 from gradwire_server.engine.workers import Workers
 from gradwire_server.memory import heap
@@ -98,7 +99,7 @@ class Calls:
         if options.ask_first:
             yield from stream.send(GO_AHEAD)
         announced = [planned.operands[position] for position in planned.uploaded]
-        incoming = self._with_room(lambda: codec.Incoming(announced, computing.aligned_array), owner)
+        incoming = self._with_room(lambda: codec.Incoming(announced, transfer.aligned_array), owner)
         filler = framing.Filler(incoming.streamed, chunk)
         while not filler.is_full:
             yield from stream.heartbeat()

@@ -1,17 +1,11 @@
 """The middle of a call, on a compute thread: its operands become values, its routine runs, and its results are kept."""
 
-import ctypes
 from collections.abc import Sequence
-from math import prod
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from gradwire_protos.errors import Error
-from gradwire_protos.ir.dtypes import DType
-from gradwire_protos.ir.indices import Array
-from gradwire_protos.ir.spec import Shape
 from gradwire_protos.v1.service_pb2 import Failure, Reply
 from gradwire_protos.wire import codec
 from gradwire_protos.wire.failures import facts_of
@@ -25,8 +19,6 @@ from gradwire_server.serving.leases import Lease
 from gradwire_server.serving.planned import PlannedFlush, PlannedRequest
 from gradwire_server.sparse.tensor import Sparse, detached
 
-# What torch's allocator gives. MKL rounds differently at other alignments, and a replay must give the same bits.
-_ALIGNMENT = 64
 # A reply's header must hold the messages of as many failures as a program has nodes.
 _FAILURES_IN_FULL = 100
 _MESSAGE_BYTES = 1000
@@ -38,12 +30,6 @@ class CallResults(NamedTuple):
     declined: tuple[int, ...] = ()
     # A Reply with any further fields.
     others: bytes = b""
-
-
-def aligned_array(shape: Shape, dtype: DType) -> Array:
-    memory = np.empty(prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
-    return np.ndarray(shape, dtype.storage, memory, -address % _ALIGNMENT)
 
 
 def shortened(error: Error, nbytes: int) -> str:
