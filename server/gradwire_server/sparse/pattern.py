@@ -1,6 +1,6 @@
 """Where a sparse tensor's entries are, and the index work on that."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -44,7 +44,7 @@ class Pattern(Memo):
     def __init__(self, shape: Shape, positions: Tensor | Compressed) -> None:
         super().__init__()
         self.shape = shape
-        self._given = positions
+        self.given = positions
         self._per_entry = positions.col if isinstance(positions, Compressed) else positions
 
     def __len__(self) -> int:
@@ -52,29 +52,28 @@ class Pattern(Memo):
 
     @property
     def keys(self) -> Tensor:
-        given = self._given
+        given = self.given
         return self.derive("keys", lambda: given.keys(self.shape[-1])) if isinstance(given, Compressed) else given
 
     @property
     def compressed(self) -> Compressed:
         """This takes memory for every row, however few are used."""
-        if isinstance(self._given, Compressed):
-            return self._given
+        if isinstance(self.given, Compressed):
+            return self.given
         shape = (prod(self.shape[:-1]), self.shape[-1])
         return self.derive("compressed", lambda: Compressed.of_sorted(*divide(self.keys, shape[1]), shape))
 
-    def detached(self) -> "Pattern":
-        given = self._given
-        return Pattern(
-            self.shape, given.detach() if isinstance(given, Tensor) else Compressed(*map(Tensor.detach, given))
-        )
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> "Pattern":
+        """With the function applied to each array of the given form, and with no derived form."""
+        given = self.given
+        return Pattern(self.shape, function(given) if isinstance(given, Tensor) else Compressed(*map(function, given)))
 
     def reshaped(self, shape: Shape) -> "Pattern":
         return self if shape == self.shape else Pattern(shape, self.keys)
 
     def coordinate(self, dim: int) -> Tensor:
-        if isinstance(self._given, Compressed) and len(self.shape) == 2:
-            return (self._given.col if dim else self._given.rows()).long()
+        if isinstance(self.given, Compressed) and len(self.shape) == 2:
+            return (self.given.col if dim else self.given.rows()).long()
         stride = prod(self.shape[dim + 1 :])
         coordinate = backend.active().quotient(self.keys, stride) if stride > 1 else self.keys
         return divide(coordinate, self.shape[dim])[1] if dim else coordinate

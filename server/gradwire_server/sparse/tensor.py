@@ -97,12 +97,21 @@ def coalesced(value: Value) -> Value:
     return value.coalesced() if isinstance(value, Sparse) else value
 
 
+def _rebuilt(value: Value, function: Callable[[Tensor], Tensor]) -> Value:
+    if isinstance(value, Tensor):
+        return function(value)
+    slots = None if value.slots is None else function(value.slots)
+    return Sparse(value.pattern.mapped(function), function(value.values), slots)
+
+
 def detached(value: Value) -> Value:
     """The same memory, with none of the forms that were derived from it."""
-    if isinstance(value, Tensor):
-        return value.detach()
-    slots = None if value.slots is None else value.slots.detach()
-    return Sparse(value.pattern.detached(), value.values.detach(), slots)
+    return _rebuilt(value, Tensor.detach)
+
+
+def moved_to(value: Value, device: torch.device) -> Value:
+    """A copy, with none of the forms that were derived from it."""
+    return _rebuilt(value, lambda tensor: tensor.to(device, copy=True))
 
 
 def dense_form(value: Value) -> Tensor:
