@@ -8,9 +8,9 @@ import torch
 
 from gradwire_protos.ir.planning import plan
 from gradwire_server import devices
-from gradwire_server.engine import executor, transfer
+from gradwire_server.engine import executor, flush, transfer
 from gradwire_server.engine.compiler import compile_plan
-from gradwire_server.memory import heap, prediction
+from gradwire_server.memory import heap
 from tests.memory.programs import upload
 from tests.support.servers import DEVICE, peak_resident_bytes, reset_peak_resident_bytes
 
@@ -50,15 +50,24 @@ def _peak():
     return peak
 
 
-def predicted_and_measured(program, specs, data):
+def predicted_and_measured(program, specs, data, *, donates=False):
+    """With `donates`, it is a flush that gives up all its inputs, which are stored values."""
     checked, device, budget = plan(program, specs), torch.device(DEVICE), Budget()
     routine = compile_plan(checked)
+    footprint = routine.footprint(frozenset(range(len(specs)) if donates else ()))
     heap.trim()
     _peak()
     idle = _peak()
     uploads = [upload(spec, data) for spec in specs]
     _peak()
     inputs = [transfer.load(tensor, device) for tensor in uploads]
-    outputs = executor.execute(routine, inputs.copy(), budget, device)
-    [transfer.unload(value, spec, inputs, specs) for value, spec in zip(outputs, checked.outputs, strict=True)]
-    return prediction.footprint_of(checked, frozenset()).device + budget.reserved, _peak() - idle
+    if donates:
+        del uploads
+        inputs = [x.clone() if isinstance(x, torch.Tensor) else x for x in inputs]
+        _peak()
+        if failures := flush.run(routine, inputs, range(len(checked.outputs)), budget, device, footprint).failures:
+            raise failures[0][0]
+    else:
+        outputs = executor.execute(routine, inputs.copy(), budget, device)
+        [transfer.unload(value, spec, inputs, specs) for value, spec in zip(outputs, checked.outputs, strict=True)]
+    return footprint.device + budget.reserved, _peak() - idle

@@ -21,6 +21,7 @@ os.environ.update(ENVIRONMENT)
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ops import OPS
+from gradwire_server.kernels import KERNELS
 from tests.memory import measuring, programs
 
 _DATA = ("distinct", "ties", "nans")
@@ -31,21 +32,25 @@ _ORDERS = 3
 _PROGRAM_LENGTH = 6
 
 
-def _runs(program, specs, kinds):
+def _runs(program, specs, kinds, **options):
     """Predicted and measured bytes for each kind of data in turn, until one takes half of its prediction."""
     runs = []
     for data in kinds:
         # Some data does not suit an op, as NaN does not suit the solver.
         with suppress(InvalidArgument):
-            predicted, measured = measuring.predicted_and_measured(program, specs, data)
+            predicted, measured = measuring.predicted_and_measured(program, specs, data, **options)
             # A library's code and tables are paged in when they are first used, and the heap's state varies.
             for _ in range(_REPEATS):
                 if measured > predicted:
-                    measured = min(measured, measuring.predicted_and_measured(program, specs, data)[1])
+                    measured = min(measured, measuring.predicted_and_measured(program, specs, data, **options)[1])
             runs.append({"data": data, "predicted": predicted, "measured": measured})
             if measuring.is_tight(runs[-1]):
                 break
     return runs
+
+
+def _print(names, seed, order, runs, **others):
+    print(json.dumps({"ops": names, "seed": seed, "order": order, **others, "runs": runs}), flush=True)
 
 
 def _report(names, seed, dtype=None):
@@ -60,15 +65,13 @@ def _report(names, seed, dtype=None):
             dtype = dtypes.FLOAT32
             continue
         if len(names) == 1 and (rule := programs.by_rule(*found)) and (runs := _runs(*rule, kinds)):
-            print(
-                json.dumps({"ops": names, "seed": seed, "type": dtype.name, "order": "rule", "runs": runs}), flush=True
-            )
+            _print(names, seed, "rule", runs, type=dtype.name)
+        if any(KERNELS[name].in_place for name in names) and (runs := _runs(*found, kinds, donates=True)):
+            _print(names, seed, 0, runs, type=dtype.name, donates=True)
         for order in range(_ORDERS):
             if not (runs := _runs(*found, kinds)):
                 break
-            print(
-                json.dumps({"ops": names, "seed": seed, "type": dtype.name, "order": order, "runs": runs}), flush=True
-            )
+            _print(names, seed, order, runs, type=dtype.name)
             if order + 1 == _ORDERS or not (found := programs.differentiated(*found)):
                 return
         dtype = dtype if dtype.is_inexact else dtypes.FLOAT32
@@ -77,9 +80,9 @@ def _report(names, seed, dtype=None):
 
 def _report_few_writes(seed):
     for program, specs in programs.few_writes():
-        runs = _runs(program, specs, ("ties", "distinct"))
-        names = [node.name for node in reversed(program.nodes)]
-        print(json.dumps({"ops": names, "seed": seed, "x": str(specs[0]), "order": 0, "runs": runs}), flush=True)
+        for donates in (False, True):
+            runs = _runs(program, specs, ("ties", "distinct"), donates=donates)
+            _print([node.name for node in program.nodes], seed, 0, runs, x=str(specs[0]), donates=donates)
 
 
 def main(kind, first, last, *type_names):

@@ -1,6 +1,6 @@
 """Compiles one op: its kernel, the conversions of its operands, and the memory that its results may take over."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -10,7 +10,6 @@ from torch import Tensor
 
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Number
-from gradwire_protos.ir.op import Mixing
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.program import Apply
 from gradwire_protos.ir.spec import Layout, Spec
@@ -18,7 +17,7 @@ from gradwire_server import constants
 from gradwire_server.engine import reuse, threads
 from gradwire_server.engine.execution import Execution, Path, located
 from gradwire_server.engine.routines import Instruction, Registers
-from gradwire_server.kernels import KERNELS
+from gradwire_server.kernels import KERNELS, overwriting
 from gradwire_server.kernels.registry import Context, Kernel, computing_type
 from gradwire_server.kernels.shortcuts import shortcut_of, untracked_shortcut_of
 from gradwire_server.sparse.tensor import Sparse, Value, coalesced, map_values, values_of
@@ -56,7 +55,7 @@ def _compile_op(
 ) -> Instruction:
     assert isinstance(step.node, Apply)
     computed_in = computing_type(step, is_differentiated)
-    reusable = reuse.candidates(step, donated, computed_in)
+    reusable = overwriting.candidates(step, donated, computed_in)
     if not (reusable or is_differentiated) and (call := untracked_shortcut_of(step, computed_in)):
         return _calling(call, step, first, computed_in)
     if not reusable and (call := shortcut_of(step, computed_in)):
@@ -65,9 +64,11 @@ def _compile_op(
     forward = partial(kernel.forward, **step.node.params) if step.node.params else kernel.forward
     make_context = context_maker(step, path, computed_in, graph_only=graph_only)
     conversions = [(i, each) for i, x in enumerate(step.operands) for each in _conversions(x, kernel, computed_in)]
-    overwritable = reuse.overwritable(step, donated)
+    overwritable = overwriting.overwritable(step, donated)
     dtype, shape = TORCH[spec.dtype] if len(step.results) == 1 and not spec.is_sparse else None, spec.shape
-    strides_follow = inputs if step.node.op.mixes is Mixing.NOTHING else ()
+    strides_follow = overwriting.deciding(step)
+    # The prediction follows the reuse of memory only among a program's outermost steps.
+    in_place = frozenset(overwriting.promised(step, donated) if len(path) == 1 else ())
     results, gather = slice(first, first + len(step.results)), gatherer(inputs)
     is_dense = not any(x.is_sparse for x in step.results)
     promised = [(TORCH[x.dtype], x.shape) for x in step.results]
@@ -82,6 +83,8 @@ def _compile_op(
             context = make_context(execution, reuse.donated_buffer(registers, reusable, strides_follow))
         else:
             context = make_context(execution)
+        if in_place and context.out is None and (missed := in_place - context.donated):
+            execution.reserve_results(path[0], [first + position for position in missed])
         operands: Any = gather(registers)
         if conversions:
             operands = list(operands)
@@ -91,6 +94,8 @@ def _compile_op(
             # Some of torch's fused kernels write without counting it, which would leave derived forms in force.
             torch.autograd.graph.increment_version([operands[position] for position in context.donated])
         result = forward(context, *operands)
+        if in_place:
+            _check_in_place(step, context, operands, result, in_place)
         if type(result) is Tensor and result.dtype is dtype and result.shape == shape:
             registers[first] = result
         elif is_dense and isinstance(result, tuple) and list(map(_type_and_shape, result)) == promised:
@@ -99,6 +104,15 @@ def _compile_op(
             registers[results] = _as_promised(step, result if isinstance(result, tuple) else (result,))
 
     return instruction
+
+
+def _check_in_place(step: Step, context: Context, operands: Sequence[Any], result: Any, promised: Set[int]) -> None:
+    """Admission has taken the kernel's word, so a kernel that breaks it must not go unnoticed."""
+    pairs = [(operands[position], result[position]) for position in promised & context.donated]
+    if context.out is not None and context.out.is_contiguous():
+        pairs.append((context.out, result))
+    if any(given.data_ptr() != written.data_ptr() for given, written in pairs):
+        raise RuntimeError(f"{step.node.name} made a new tensor, but its kernel promised to work in place")
 
 
 def _calling(call: Callable[..., Any], step: Step, first: int, dtype: torch.dtype) -> Instruction:

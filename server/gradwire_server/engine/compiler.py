@@ -4,7 +4,7 @@ An instruction is a closure. Nothing of a client's program ever becomes source c
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from torch import Tensor
@@ -52,14 +52,17 @@ def compile_plan(
         if step.has_uncounted_operand:
             instruction = _admitted_again(instruction, step, derivatives)
         if not path and any(x.is_sparse for each in _nested(step) for x in (*each.operands, *each.results)):
-            instruction = _returning_claims(instruction, step, results)
+            instruction = _returning_claims(instruction, step, position, results)
         cost = compute_costs.of_step(step)
         if unchecked + cost >= _COST_BETWEEN_CHECKS:
             instruction, unchecked = _checking_caller(instruction), 0
         unchecked += cost
         steps.append((instruction, tuple(finished)))
         first = results.stop
-    return Routine(plan, tuple(steps), (None,) * (first - len(plan.inputs)), path, compute_costs.is_short(plan))
+    # A loop seldom changes what it donates, and the prediction for no donation is asked for besides.
+    footprint = lru_cache(3)(partial(prediction.footprint_of, plan))
+    empty_registers = (None,) * (first - len(plan.inputs))
+    return Routine(plan, tuple(steps), empty_registers, path, compute_costs.is_short(plan), footprint)
 
 
 def _compile_scan(step: Step, first: int, path: Path, tracked: Sequence[int], derivatives: int) -> Instruction:
@@ -181,13 +184,14 @@ def _admitted_again(instruction: Instruction, step: Step, derivatives: int) -> I
     return admitted
 
 
-def _returning_claims(instruction: Instruction, step: Step, results: range) -> Instruction:
+def _returning_claims(instruction: Instruction, step: Step, position: int, results: range) -> Instruction:
     """Gives back what the step claimed for its workspace, so that later steps can claim it again."""
     uncounted = [
         (n, spec) for n, spec in zip(results, step.results, strict=True) if spec.is_sparse and spec.nnz is None
     ]
 
     def returning(execution: Execution, registers: Registers) -> None:
+        execution.move_to(position)
         before = execution.claimed
         try:
             instruction(execution, registers)

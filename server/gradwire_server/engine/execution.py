@@ -1,5 +1,7 @@
 """The state of one call while its routine runs, which the routines nested in it share."""
 
+from collections.abc import Callable, Iterable
+
 import torch
 
 from gradwire_protos.errors import Error, InvalidArgument, NotConverged
@@ -9,6 +11,7 @@ from gradwire_server import backend
 from gradwire_server.engine import tf32
 from gradwire_server.kernels.expectations import Expectations
 from gradwire_server.kernels.registry import Budget
+from gradwire_server.memory.prediction import Footprint
 
 # What a step raises because of the values that it was given.
 DATA_ERRORS = (InvalidArgument, NotConverged)
@@ -29,7 +32,11 @@ def located(path: Path, step: Step, error: Error) -> Error:
 class Execution:
     """To kernels, this is the `Call`."""
 
-    def __init__(self, budget: Budget, device: torch.device) -> None:
+    def __init__(self, budget: Budget, device: torch.device, admitted: Callable[[], Footprint]) -> None:
+        """`admitted` gives the prediction that the budget holds already. Few calls need to ask."""
+        self._admitted = admitted
+        # The position of the outermost step that is under way. It is kept up only where memory may be claimed.
+        self._position = 0
         self.device = device
         self.check = budget.check
         self.expectations = Expectations(deferred=backend.active().defers_checks)
@@ -42,10 +49,26 @@ class Execution:
         self.allows_tf32: bool | None = None
 
     def reserve(self, nbytes: int) -> None:
-        if self.claimed + nbytes > self._granted:
-            self._wait_for(self.claimed + nbytes - self._granted)
-            self._granted = self.claimed + nbytes
+        self._cover(self.claimed + nbytes)
         self.claimed += nbytes
+
+    def move_to(self, position: int) -> None:
+        """Before an outermost step. What earlier ones have claimed may no longer fit beside its predicted need."""
+        self._position = position
+        self._cover(self.claimed)
+
+    def reserve_results(self, position: int, numbers: Iterable[int]) -> None:
+        """Before a step makes results that it could not write over its operands. It drops those when it ends."""
+        in_place = self._admitted().in_place
+        self._position = position
+        self._cover(self.claimed + sum([in_place.get(number, 0) for number in numbers]))
+
+    def _cover(self, claimed: int) -> None:
+        if claimed > self._granted:
+            lacking = claimed - self._granted - self._admitted().spare[self._position]
+            if lacking > 0:
+                self._wait_for(lacking)
+                self._granted += lacking
 
     def _wait_for(self, nbytes: int) -> None:
         if self.allows_tf32 is None:

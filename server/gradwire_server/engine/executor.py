@@ -1,5 +1,6 @@
 """Runs a call's routine, and settles the checks on its data."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,17 +9,25 @@ from gradwire_protos.errors import Error, LimitExceeded
 from gradwire_server.engine.execution import DATA_ERRORS, Execution
 from gradwire_server.engine.routines import Routine
 from gradwire_server.kernels.registry import Budget
+from gradwire_server.memory.prediction import Footprint
 
 
 def execute(
-    routine: Routine, inputs: list[Any], budget: Budget, device: torch.device, errors: list[Error] | None = None
+    routine: Routine,
+    inputs: list[Any],
+    budget: Budget,
+    device: torch.device,
+    errors: list[Error] | None = None,
+    admitted: Callable[[], Footprint] | None = None,
 ) -> list[Any]:
     """The routine's outputs. It takes over the list of inputs, and may overwrite those that nothing else holds.
 
     With `errors`, an error in the data is added there instead of being raised, and the steps that do not depend on
     it go on. The outputs that do depend on it are then meaningless.
+
+    `admitted` gives the prediction that the call was admitted with, by default that for no donated input.
     """
-    execution = Execution(budget, device)
+    execution = Execution(budget, device, admitted or (lambda: routine.footprint(frozenset())))
     try:
         outputs = routine.run(execution, inputs, errors)
     except (*DATA_ERRORS, LimitExceeded):

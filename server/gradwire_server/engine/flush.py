@@ -8,9 +8,11 @@ from torch import Tensor
 
 from gradwire_protos.errors import Error
 from gradwire_protos.ir.planning import Plan
+from gradwire_protos.ir.spec import row_major
 from gradwire_server.engine import executor, reuse
 from gradwire_server.engine.routines import Routine
 from gradwire_server.kernels.registry import Budget
+from gradwire_server.memory.prediction import Footprint
 from gradwire_server.sparse.tensor import Value, map_values
 
 
@@ -21,10 +23,17 @@ class FlushOutputs(NamedTuple):
     failures: list[tuple[Error, list[int]]]
 
 
-def run(routine: Routine, inputs: list[Any], kept: Iterable[int], budget: Budget, device: torch.device) -> FlushOutputs:
-    """`kept` are the positions of the outputs that will be stored."""
+def run(
+    routine: Routine,
+    inputs: list[Any],
+    kept: Iterable[int],
+    budget: Budget,
+    device: torch.device,
+    admitted: Footprint | None = None,
+) -> FlushOutputs:
+    """`kept` are the positions of the outputs that will be stored, and `admitted` is the call's prediction."""
     errors: list[Error] = []
-    outputs = executor.execute(routine, inputs, budget, device, errors)
+    outputs = executor.execute(routine, inputs, budget, device, errors, lambda: admitted or _common_footprint(routine))
     # The list has grown to hold every value, and must not keep an output alive beside its copy.
     inputs.clear()
     failures = _trace_failures(routine.plan, errors) if errors else []
@@ -39,9 +48,18 @@ def run(routine: Routine, inputs: list[Any], kept: Iterable[int], budget: Budget
     return FlushOutputs(outputs, failures)
 
 
+def _common_footprint(routine: Routine) -> Footprint:
+    """What holds whichever inputs were donated: that intermediates are overwritten, but no step has room to spare."""
+    footprint = routine.footprint(frozenset())
+    return footprint._replace(spare=bytes(len(footprint.spare)))
+
+
 def _as_if_uploaded(tensor: Tensor) -> Tensor:
     """Kernels round differently on other strides, and a replay from a checkpoint must give the same bits."""
     if not reuse.owns_its_memory(tensor):
+        if tensor.is_contiguous() and reuse.fills_its_block(tensor):
+            # Only dims of length 1 have other strides.
+            return tensor.as_strided(tensor.shape, row_major(tensor.shape)).detach()
         return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
     # A view holds on to its base, which would rule out reusing their memory later.
     return tensor if tensor._base is None else tensor.detach()

@@ -2,7 +2,6 @@
 
 import threading
 from contextlib import suppress
-from functools import lru_cache, partial
 
 from cachetools import LRUCache
 
@@ -10,7 +9,6 @@ from gradwire_protos.ir.planning import plan
 from gradwire_protos.ir.program import Apply, Program, Scan, program_of
 from gradwire_protos.ir.spec import Spec
 from gradwire_server.engine.compiler import compile_plan
-from gradwire_server.memory import prediction
 
 # Both caches are measured in nodes, each of which takes about 1 KiB once planned.
 _NODES = 40_000
@@ -35,8 +33,7 @@ class CompiledPlan:
     def __init__(self, program: Program, specs: tuple[Spec, ...]) -> None:
         self.plan = plan(program, specs)
         self.routine = compile_plan(self.plan)
-        # Takes the positions of the inputs that the call may free, which a loop seldom changes.
-        self.footprint = lru_cache(2)(partial(prediction.footprint_of, self.plan))
+        self.footprint = self.routine.footprint
 
 
 class Plans:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from gradwire_protos.errors import Error, LimitExceeded
 from gradwire_protos.ir.planning import Plan
 from gradwire_server.engine.execution import DATA_ERRORS, Execution, Path, located
+from gradwire_server.memory.prediction import Footprint
 from gradwire_server.sparse.tensor import coalesced
 
 # One for each of a program's values, by its number: a tensor, a `Sparse` or a Python number, or None while it has none.
@@ -22,6 +23,8 @@ class Routine(NamedTuple):
     empty_registers: tuple[None, ...]
     path: Path
     is_short: bool
+    # Takes the positions of the inputs that the call may free.
+    footprint: Callable[[frozenset[int]], Footprint]
 
     def run(self, execution: Execution, registers: Registers, errors: list[Error] | None = None) -> list[Any]:
         """The outputs. `registers` starts as the inputs. With `errors`, only the steps that depend on one fail."""
@@ -32,6 +35,8 @@ class Routine(NamedTuple):
         for position, (instruction, finished) in enumerate(self.steps):
             if not (errors and any(registers[number] is None for number in steps[position].node.inputs)):
                 try:
+                    if claims:
+                        execution.move_to(position)
                     instruction(execution, registers)
                 except (*DATA_ERRORS, LimitExceeded) as error:
                     if errors is None or isinstance(error, LimitExceeded):
@@ -42,4 +47,6 @@ class Routine(NamedTuple):
                 registers[number] = None
                 if claims:
                     execution.claimed -= claims.pop(number, 0)
+        if claims:
+            execution.move_to(len(steps))
         return [coalesced(registers[number]) for number in self.plan.program.outputs]

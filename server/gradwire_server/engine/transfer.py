@@ -13,6 +13,8 @@ from gradwire_protos.ir.indices import Array, narrowest_index_type
 from gradwire_protos.ir.spec import Layout, Shape, Spec
 from gradwire_protos.wire.codec import HostTensor
 from gradwire_server import constants, derived
+from gradwire_server.kernels.host_arrays import array_of, tensor_behind
+from gradwire_server.kernels.overwriting import SMALLEST_BYTES
 from gradwire_server.sparse import listing
 from gradwire_server.sparse.tensor import Sparse, Value, values_of
 from gradwire_server.torch_types import TORCH
@@ -23,7 +25,10 @@ _ALIGNMENT = 64
 
 
 def aligned_array(shape: Shape, dtype: dtypes.DType) -> Array:
-    memory = np.empty(prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    """For an upload. One that is worth overwriting once it is stored gets memory of torch's own."""
+    if (nbytes := prod(shape) * dtype.itemsize) >= SMALLEST_BYTES:
+        return array_of(torch.empty(shape, dtype=TORCH[dtype]))
+    memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
     return np.ndarray(shape, dtype.storage, memory, -address % _ALIGNMENT)
 
@@ -35,6 +40,9 @@ def load(tensor: HostTensor, device: torch.device) -> Value | dtypes.Number:
     if tensor.values is None:
         # These values were not sent, since only their shape and type count.
         values = constants.on_device(0, TORCH[spec.dtype], device).expand(spec.values_shape)
+    elif (received := tensor_behind(tensor.values)) is not None:
+        # The array goes on holding this memory, so nothing overwrites it while the call may be tried again.
+        values = received.detach() if device == _HOST else received.to(device)
     else:
         values = torch.from_numpy(tensor.values)
         values = values.view(torch.bfloat16) if spec.dtype is dtypes.BFLOAT16 else values
@@ -48,6 +56,8 @@ def load(tensor: HostTensor, device: torch.device) -> Value | dtypes.Number:
 
 
 def _to_host(tensor: Tensor) -> Array:
+    if tensor.nbytes >= SMALLEST_BYTES and tensor.is_cpu:
+        return array_of(tensor.contiguous())
     if tensor.dtype == torch.bfloat16:
         tensor = tensor.view(torch.uint16)
     return tensor.contiguous().numpy(force=True)

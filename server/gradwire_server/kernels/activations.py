@@ -11,7 +11,7 @@ from torch.nn import functional
 from gradwire_server import backend
 from gradwire_server.kernels.direct import unless_empty
 from gradwire_server.kernels.registry import Context, Halves, backward_of, kernel
-from gradwire_server.kernels.usage import Form, Keeps, Sizes, Usage, Use, by_type, copies, one_pass
+from gradwire_server.kernels.usage import Form, Keeps, Sizes, Usage, Use, always, by_type, copies, one_pass
 from gradwire_server.torch_types import cast, within_range, working_type
 
 aten = torch.ops.aten
@@ -58,9 +58,9 @@ kernel("log_sigmoid", usage=_LOG_SIGMOID, halves=Halves.FORWARD)(partial(_call, 
 kernel("elu", usage=one_pass(0, Keeps.OPERANDS, second=3.5), halves=Halves.FORWARD)(partial(_call, aten.elu.default))
 
 
-@kernel("leaky_relu", usage=one_pass(0, Keeps.OPERANDS, second=1), halves=Halves.FORWARD)
+@kernel("leaky_relu", usage=one_pass(0, Keeps.OPERANDS, second=1), halves=Halves.FORWARD, in_place=always)
 def leaky_relu(context: Context, x: Tensor, *, negative_slope: float) -> Tensor:
-    return functional.leaky_relu(x, within_range(negative_slope, working_type(x.dtype)))
+    return functional.leaky_relu(x, within_range(negative_slope, working_type(x.dtype)), inplace=context.out is x)
 
 
 def _in_one_pass(context: Context, op: Any, *arguments: Any) -> Tensor:
@@ -72,7 +72,7 @@ def _in_one_pass(context: Context, op: Any, *arguments: Any) -> Tensor:
 def _in_one_pass_kernel(name: str, backward: float, graph: float, second: float) -> Callable[[Any], Any]:
     real = one_pass(backward, Keeps.OPERANDS, graph=graph, second=second)
     usage = by_type(real, complex=one_pass(backward + 1, Keeps.OPERANDS, graph=graph + 2, second=second + 1))
-    return kernel(name, usage=usage, halves=Halves.FORWARD)
+    return kernel(name, usage=usage, halves=Halves.FORWARD, in_place=always)
 
 
 # For a half type, CUDA rounds within these two, as it does for torch code at home.

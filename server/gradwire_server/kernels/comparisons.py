@@ -12,7 +12,7 @@ from gradwire_protos.ir.dtypes import DType, Number
 from gradwire_protos.ir.spec import Layout, Spec
 from gradwire_protos.ops.common import common_type
 from gradwire_server.kernels.registry import Context, Halves, kernel
-from gradwire_server.kernels.usage import Form, Sizes, Use, elements, one_pass
+from gradwire_server.kernels.usage import Form, Sizes, Use, always, elements, one_pass
 from gradwire_server.sparse.tensor import Value, map_values
 from gradwire_server.torch_types import TORCH, cast, movable, workable, working_type
 
@@ -29,10 +29,10 @@ def _where_use(sizes: Sizes) -> Use:
     return Use(kept=condition.values_bytes, form=Form.ONE_PASS, casts=casts + widened)
 
 
-@kernel("where", promotes=False, usage=_where_use, halves=Halves.ALWAYS)
+@kernel("where", promotes=False, usage=_where_use, halves=Halves.ALWAYS, in_place=always)
 def where(context: Context, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     dtype = TORCH[context.result.dtype]
-    return torch.where(condition.bool(), movable(cast(x, dtype)), movable(cast(y, dtype)))
+    return torch.where(condition.bool(), movable(cast(x, dtype)), movable(cast(y, dtype)), out=context.out)
 
 
 @lru_cache(1024)
@@ -61,10 +61,10 @@ def _comparison_use(sizes: Sizes) -> Use:
 
 
 def _apply(function: Callable[..., Tensor], context: Context, *operands: Tensor) -> Tensor:
-    return function(*operands)
+    return function(*operands, out=context.out)
 
 
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     kernel(_name, promotes=False, usage=_comparison_use, takes_numbers=True)(partial(_compare, getattr(torch, _name)))
 for _name in ("bitwise_and", "bitwise_or", "bitwise_not"):
-    kernel(_name, usage=one_pass())(partial(_apply, getattr(torch, _name)))
+    kernel(_name, usage=one_pass(), in_place=always)(partial(_apply, getattr(torch, _name)))

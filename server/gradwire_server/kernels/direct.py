@@ -20,6 +20,7 @@ from gradwire_server.kernels.usage import (
     Sizes,
     Usage,
     Use,
+    always,
     by_type,
     copies,
     elements,
@@ -60,7 +61,8 @@ def _works_in_place(name: str) -> bool:
     """Whether torch's function may write its result over an operand."""
     overloads = getattr(torch.ops.aten, name, None)
     names = overloads.overloads() if overloads else []
-    has_out = any(each.endswith("out") for each in names)
+    # ATen has such an overload of isinf, but Python's function does not offer it.
+    has_out = name != "isinf" and any(each.endswith("out") for each in names)
     return has_out and any(torch.Tag.pointwise in getattr(overloads, each).tags for each in names)
 
 
@@ -71,7 +73,7 @@ def _call(
         return map_values(x, lambda values: function(promoted(context, values), **params))
     if 0 in context.result.shape:
         return x.new_zeros(context.result.shape, dtype=TORCH[context.result.dtype])
-    if reuses and context.out is not None and is_inexact(context.out):
+    if reuses and context.out is not None:
         params["out"] = context.out
     return function(promoted(context, x), *[promoted(context, each) for each in others], **params)
 
@@ -122,7 +124,9 @@ _USAGES: dict[str, Usage] = {
 
 for _op in OPS.values():
     if _op.kernel:
-        _forward = partial(_call, attrgetter(_op.kernel)(torch), _works_in_place(_op.kernel))
+        _reuses = _works_in_place(_op.kernel)
+        _forward = partial(_call, attrgetter(_op.kernel)(torch), _reuses)
         # CUDA's running sum would keep its total in half precision.
         _halves = Halves.NEVER if _op.name == "cumsum" else Halves.FORWARD
-        kernel(_op.name, promotes=False, usage=_USAGES.get(_op.name, UNMEASURED), halves=_halves)(_forward)
+        _usage, _in_place = _USAGES.get(_op.name, UNMEASURED), always if _reuses else None
+        kernel(_op.name, promotes=False, usage=_usage, halves=_halves, in_place=_in_place)(_forward)

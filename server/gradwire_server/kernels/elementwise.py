@@ -14,9 +14,22 @@ from gradwire_protos.ir.spec import Spec
 from gradwire_protos.limits import ATTRIBUTE_BOUND
 from gradwire_protos.ops.common import entries_with
 from gradwire_server.kernels.registry import Context, Halves, kernel
-from gradwire_server.kernels.usage import Form, Keeps, Sizes, Usage, Use, by_type, copies, elements, merging, one_pass
+from gradwire_server.kernels.usage import (
+    Form,
+    Keeps,
+    Sizes,
+    Usage,
+    Use,
+    always,
+    by_type,
+    copies,
+    elements,
+    merging,
+    one_pass,
+    unless_complex,
+)
 from gradwire_server.sparse.tensor import Sparse, Value, align, dense_form, map_values, merged_sum, sample
-from gradwire_server.torch_types import scaled, workable, working_type
+from gradwire_server.torch_types import converted, scaled, workable, working_type
 
 _EXACT_EXPONENTS = (-2, -1, -0.5, 0, 0.5, 1, 2, 3, 4)
 
@@ -48,7 +61,6 @@ _REUSING: dict[str, Usage] = {
     "log": one_pass(0, Keeps.OPERANDS),
 }
 _UNARY: dict[str, tuple[Callable[[Tensor], Tensor], Usage]] = {
-    "abs": (_abs, _abs_use),
     "conj": (torch.conj_physical, by_type(copies(form=Form.ALIAS, passes_cotangent=True), complex=one_pass())),
     "real": (torch.real, _part_use),
     "imag": (torch.imag, _part_use),
@@ -64,12 +76,17 @@ def _reusing(function: Callable[..., Tensor], context: Context, x: Value) -> Val
 
 
 for _name, _usage in _REUSING.items():
-    kernel(_name, usage=_usage, halves=Halves.FORWARD)(partial(_reusing, getattr(torch, _name)))
+    kernel(_name, usage=_usage, halves=Halves.FORWARD, in_place=always)(partial(_reusing, getattr(torch, _name)))
 for _name, (_function, _usage) in _UNARY.items():
     kernel(_name, promotes=_name != "real", usage=_usage, halves=Halves.FORWARD)(partial(_unary, _function))
 
 
-@kernel("relu", usage=one_pass(0, Keeps.RESULTS), halves=Halves.FORWARD)
+@kernel("abs", usage=_abs_use, halves=Halves.FORWARD, in_place=unless_complex)
+def absolute(context: Context, x: Value) -> Value:
+    return x.abs_() if context.out is x and x.dtype != torch.bool else map_values(x, _abs)
+
+
+@kernel("relu", usage=one_pass(0, Keeps.RESULTS), halves=Halves.FORWARD, in_place=always)
 def relu(context: Context, x: Value) -> Value:
     if context.result.dtype is dtypes.BOOL:
         return x
@@ -80,7 +97,12 @@ def _integer_power_use(sizes: Sizes) -> Use:
     return Use(16 * elements(sizes.x) * (sizes.dtype is not dtypes.INT64), form=Form.ONE_PASS)
 
 
-@kernel("pow", usage=by_type(one_pass(2, Keeps.OPERANDS), integer=_integer_power_use), halves=Halves.FORWARD)
+@kernel(
+    "pow",
+    usage=by_type(one_pass(2, Keeps.OPERANDS), integer=_integer_power_use),
+    halves=Halves.FORWARD,
+    in_place=lambda sizes: sizes.dtype.is_inexact,
+)
 def power(context: Context, x: Value, *, p: Number) -> Value:
     exponent = int(p) if isinstance(p, bool) else p
     if not context.result.dtype.is_inexact:
@@ -89,10 +111,9 @@ def power(context: Context, x: Value, *, p: Number) -> Value:
     is_rounded = context.dtype is not working_type(context.dtype) and exponent not in _EXACT_EXPONENTS
     if is_rounded or max(abs(exponent.real), abs(exponent.imag)) > torch.finfo(context.dtype).max:
         # CUDA would round the exponent to a half type, and refuses one that overflows the operand's type.
-        return map_values(x, lambda values: workable(values).pow(context.tensor(exponent, working_type(context.dtype))))
-    return (
-        torch.pow(x, exponent, out=context.out) if isinstance(x, Tensor) else map_values(x, lambda v: v.pow(exponent))
-    )
+        exact = context.tensor(exponent, working_type(context.dtype))
+        return map_values(x, lambda values: torch.pow(workable(values), exact, out=context.out))
+    return map_values(x, lambda values: torch.pow(values, exponent, out=context.out))
 
 
 def combine(x: Value, y: Value, function: Callable[[Tensor, Tensor], Tensor]) -> Value:
@@ -144,11 +165,14 @@ def _sum(subtracts: bool, context: Context, x: Any, y: Any, *, alpha: Number, un
         if type(alpha) in (int, float) and abs(alpha) < ATTRIBUTE_BOUND:
             return function(x, y, alpha=alpha, out=context.out)
     x, y = _values(context, x, y)
+    if context.out is not None:
+        # A mask times a number is no longer a mask.
+        return function(x, converted(scaled(y, alpha), y.dtype), out=context.out)
     merged = merged_sum(x, y, subtracts=subtracts) if alpha == 1 else None
     return merged or combine(x, y, lambda left, right: function(left, scaled(right, alpha)))
 
 
-_arithmetic = partial(kernel, halves=Halves.FORWARD, takes_numbers=True)
+_arithmetic = partial(kernel, halves=Halves.FORWARD, takes_numbers=True, in_place=always, keeps_order=True)
 _arithmetic("add", usage=_sum_use)(partial(_sum, False))
 _arithmetic("sub", usage=partial(_sum_use, negates=True))(partial(_sum, True))
 

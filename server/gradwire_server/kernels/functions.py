@@ -10,7 +10,19 @@ from torch import Tensor
 from gradwire_protos.errors import InvalidArgument
 from gradwire_server.kernels.direct import promoted, unless_empty
 from gradwire_server.kernels.registry import Context, Halves, kernel
-from gradwire_server.kernels.usage import Form, Keeps, Sizes, Usage, Use, by_type, copies, elements, one_pass
+from gradwire_server.kernels.usage import (
+    Form,
+    Keeps,
+    Sizes,
+    Usage,
+    Use,
+    always,
+    by_type,
+    copies,
+    elements,
+    one_pass,
+    unless_complex,
+)
 from gradwire_server.torch_types import TORCH, cast, is_inexact
 
 
@@ -72,8 +84,12 @@ def _near_one_usage(keeps: Keeps) -> Usage:
     return by_type(one_pass(1, keeps), complex=copies(4.25, 1, kept=3.75, keeps=Keeps.OPERANDS, graph=3))
 
 
-kernel("expm1", usage=_near_one_usage(Keeps.RESULTS))(partial(_near_one, torch.expm1, lambda x: x.exp() - 1))
-kernel("log1p", usage=_near_one_usage(Keeps.OPERANDS))(partial(_near_one, torch.log1p, lambda x: (x + 1).log()))
+kernel("expm1", usage=_near_one_usage(Keeps.RESULTS), in_place=unless_complex)(
+    partial(_near_one, torch.expm1, lambda x: x.exp() - 1)
+)
+kernel("log1p", usage=_near_one_usage(Keeps.OPERANDS), in_place=unless_complex)(
+    partial(_near_one, torch.log1p, lambda x: (x + 1).log())
+)
 
 
 @kernel("acos", usage=by_type(one_pass(5, Keeps.OPERANDS), complex=copies(0.5, 4, keeps=Keeps.OPERANDS)))
@@ -123,7 +139,7 @@ def _extreme(
     """From torch 2.14 on, its own gradient is shared in a tie."""
     x, y = promoted(context, x), promoted(context, y)
     if not (x.requires_grad or y.requires_grad):
-        return function(x, y, out=context.out if is_inexact(x) else None)
+        return function(x, y, out=context.out)
     if function in (torch.fmax, torch.fmin):
         return torch.where(wins(x, y) | y.isnan(), x, y)
     # A NaN on either side is the result, and passes no gradient.
@@ -137,7 +153,7 @@ def _extreme_use(sizes: Sizes) -> Use:
 
 for _name, _wins in (("fmax", torch.ge), ("fmin", torch.le), ("clamp_min", torch.ge), ("clamp_max", torch.le)):
     _forward = unless_empty(partial(_extreme, getattr(torch, _name), _wins))
-    kernel(_name, promotes=False, usage=_extreme_use, halves=Halves.FORWARD)(_forward)
+    kernel(_name, promotes=False, usage=_extreme_use, halves=Halves.FORWARD, in_place=always)(_forward)
 
 
 def _nextafter_use(sizes: Sizes) -> Use:
@@ -159,9 +175,9 @@ def sgn(context: Context, x: Tensor) -> Tensor:
     return x.sgn() if x.is_complex() else x.sign()
 
 
-@kernel("round", usage=one_pass())
+@kernel("round", usage=one_pass(), in_place=always)
 def rounded(context: Context, x: Tensor, *, decimals: int) -> Tensor:
-    return x.round(decimals=decimals) if is_inexact(x) else x
+    return torch.round(x, decimals=decimals, out=context.out) if is_inexact(x) else x
 
 
 def parts_use(sizes: Sizes) -> Use:

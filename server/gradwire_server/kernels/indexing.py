@@ -15,7 +15,7 @@ from gradwire_server import backend, derived
 from gradwire_server.kernels.direct import unless_empty
 from gradwire_server.kernels.indices import in_range
 from gradwire_server.kernels.registry import Context, Halves, kernel
-from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, checking, elements, remembering, sorting
+from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, always, checking, elements, remembering, sorting
 from gradwire_server.sparse.sums import add_up, flat_positions, take, take_along
 from gradwire_server.torch_types import cast, converted, is_inexact, movable, scaled, workable
 
@@ -194,7 +194,13 @@ def _accumulated(rows: Tensor, values: Tensor, slots: Tensor) -> Tensor:
     return _plus(movable(rows), add_up(movable(values), slots, len(rows)))
 
 
-@kernel("index_put", promotes=False, usage=_put_use, halves=Halves.FORWARD, patches=True)
+def _puts_in_place(sizes: Sizes) -> bool:
+    x, _, *indices = sizes.operands
+    writes, rows = _selection(sizes, indices)[0], prod(x.shape[: len(indices)])
+    return not sizes.params["accumulate"] or _are_few(writes, rows, elements(x))
+
+
+@kernel("index_put", promotes=False, usage=_put_use, halves=Halves.FORWARD, patches=True, in_place=_puts_in_place)
 def index_put(context: Context, x: Tensor, values: Tensor, *indices: Tensor, accumulate: bool) -> Tensor:
     shape = selected_shape(context.operands[0], context.operands[2:])
     if 0 in shape:
@@ -219,7 +225,11 @@ def _index_add_use(sizes: Sizes) -> Use:
     return _combining_use(sizes, adding_to, writes, range(dim, dim + 1), elements(source))
 
 
-@kernel("index_add", promotes=False, usage=_index_add_use, halves=Halves.FORWARD, patches=True)
+def _adds_in_place(sizes: Sizes) -> bool:
+    return _are_few(elements(sizes.operands[1]), sizes.x.shape[sizes.params["dim"]], elements(sizes.x))
+
+
+@kernel("index_add", promotes=False, usage=_index_add_use, halves=Halves.FORWARD, patches=True, in_place=_adds_in_place)
 def index_add(context: Context, x: Tensor, index: Tensor, source: Tensor, *, dim: int, alpha: Number) -> Tensor:
     if not source.numel():
         return x
@@ -259,7 +269,7 @@ def _scatter_use(sizes: Sizes) -> Use:
     return _scattering_use(sizes, _overwriting_use(sizes, sizes.operands[2], count, elements(sizes.x), count))
 
 
-@kernel("scatter", promotes=False, usage=_scatter_use, halves=Halves.FORWARD, patches=True)
+@kernel("scatter", promotes=False, usage=_scatter_use, halves=Halves.FORWARD, patches=True, in_place=always)
 def scatter(context: Context, x: Tensor, index: Tensor, source: Tensor, *, dim: int) -> Tensor:
     if not index.numel():
         return x
@@ -309,7 +319,11 @@ def _reduce_use(sizes: Sizes) -> Use:
     return _scattering_use(sizes, _combining_use(sizes, partial(_reducing_into, sizes), count, dims, count))
 
 
-@kernel("scatter_reduce", promotes=False, usage=_reduce_use, patches=True)
+def _reduces_in_place(sizes: Sizes) -> bool:
+    return _are_few(elements(sizes.operands[1]), elements(sizes.x), elements(sizes.x))
+
+
+@kernel("scatter_reduce", promotes=False, usage=_reduce_use, patches=True, in_place=_reduces_in_place)
 def scatter_reduce(
     context: Context, x: Tensor, index: Tensor, source: Tensor, *, dim: int, reduce: str, include_self: bool
 ) -> Tensor:

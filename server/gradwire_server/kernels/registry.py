@@ -18,7 +18,7 @@ from gradwire_protos.ir.program import Apply, Vjp
 from gradwire_protos.ir.spec import Layout, Spec
 from gradwire_server import backend, constants
 from gradwire_server.kernels.expectations import Expectations
-from gradwire_server.kernels.usage import UNMEASURED, Usage
+from gradwire_server.kernels.usage import UNMEASURED, Sizes, Usage
 from gradwire_server.sparse.tensor import Value
 from gradwire_server.torch_types import TORCH, cast, working_type
 
@@ -100,6 +100,11 @@ class Kernel:
     patches: bool = False
     # From the attributes and the number of operands, the positions of those whose new values are among the results.
     updates: Callable[[Params, int], Iterable[int]] | None = None
+    # Whether, at these sizes, its result is sure to be `Context.out`, or each of `Context.donated` the result at the
+    # same position. Admission then counts no memory for it.
+    in_place: Callable[[Sizes], bool] | None = None
+    # Whether it works value by value in one call to torch, whose first operand is its own first.
+    keeps_order: bool = False
     backward: Callable[..., tuple[Tensor | None, ...]] | None = None
     is_backward_fused: bool = False
 

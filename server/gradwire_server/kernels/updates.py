@@ -14,7 +14,7 @@ from gradwire_protos.ir.spec import Layout
 from gradwire_protos.ops.updates import FOREACH_ARITIES
 from gradwire_server import backend, constants
 from gradwire_server.kernels.registry import Context, Halves, kernel
-from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, copies, elements, widening
+from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, always, copies, elements, widening
 from gradwire_server.torch_types import working_type
 
 _LARGEST_FLOAT32 = torch.finfo(torch.float32).max
@@ -31,7 +31,7 @@ def _prepared(context: Context, *operands: Any) -> list[Any]:
     return [context.tensor(x, working_type(context.dtype)) for x in operands]
 
 
-_update = partial(kernel, promotes=False, halves=Halves.FORWARD, takes_numbers=True)
+_update = partial(kernel, promotes=False, halves=Halves.FORWARD, takes_numbers=True, in_place=always, keeps_order=True)
 
 
 def _update_use(sizes: Sizes, *, scales: bool, formula: float, graph: float) -> Use:
@@ -83,6 +83,17 @@ def _lists(operands: Sequence[Any], count: int, lists: int) -> list[list[Tensor]
     return [tensors[start : start + count] for start in range(0, count * lists, count)]
 
 
+def _writable(context: Context, leading: Sequence[Tensor]) -> list[Tensor]:
+    """The first operands, with copies in place of those that are not donated."""
+    tensors = list(leading)
+    if shared := [position for position in range(len(tensors)) if position not in context.donated]:
+        originals = [tensors[position].contiguous() for position in shared]
+        for position in shared:
+            tensors[position] = torch.empty_like(tensors[position], memory_format=torch.contiguous_format)
+        torch._foreach_copy_([tensors[position] for position in shared], originals)
+    return tensors
+
+
 def _lists_use(sizes: Sizes) -> Use:
     # A CPU takes the tensors in turn, and may widen each.
     widened = 3 * sizes.largest * (sizes.dtype.itemsize < 4 and not backend.active().is_cuda)
@@ -99,7 +110,7 @@ def _first_list(params: Params, arity: int) -> range:
     return range(params["count"])
 
 
-@kernel("foreach", promotes=False, usage=_lists_use, takes_numbers=True, updates=_first_list)
+@kernel("foreach", promotes=False, usage=_lists_use, takes_numbers=True, updates=_first_list, in_place=always)
 @torch.no_grad()
 def foreach(context: Context, *operands: Any, function: str, count: int) -> tuple[Tensor, ...]:
     leading = max(FOREACH_ARITIES[function] - 1, 1)
@@ -117,8 +128,9 @@ def foreach(context: Context, *operands: Any, function: str, count: int) -> tupl
             arguments.append([constants.real_on_host(number, dtype) for number in numbers] * (count // len(numbers)))
         else:
             arguments.append(numbers if len(numbers) > 1 else numbers[0])
-    if len(context.donated) < count:
+    if not context.donated:
         return tuple(getattr(torch, f"_foreach_{function}")(*arguments, **keywords))
+    arguments[0] = _writable(context, arguments[0])
     getattr(torch, f"_foreach_{function}_")(*arguments, **keywords)
     return tuple(arguments[0])
 
@@ -140,18 +152,13 @@ def _adam_state(params: Params, arity: int) -> range:
     return range(params["count"] * (4 if params["amsgrad"] else 3))
 
 
-@kernel("fused_adam", promotes=False, usage=_lists_use, takes_numbers=True, updates=_adam_state)
+@kernel("fused_adam", promotes=False, usage=_lists_use, takes_numbers=True, updates=_adam_state, in_place=always)
 @torch.no_grad()
 def fused_adam(
     context: Context, *operands: Any, count: int, amsgrad: bool, maximize: bool, is_decoupled: bool
 ) -> tuple[Tensor, ...]:
     changing = len(context.results)
-    state = list(operands[:changing])
-    if shared := [position for position in range(changing) if position not in context.donated]:
-        originals = [state[position].contiguous() for position in shared]
-        for position in shared:
-            state[position] = torch.empty_like(state[position], memory_format=torch.contiguous_format)
-        torch._foreach_copy_([state[position] for position in shared], originals)
+    state = _writable(context, operands[:changing])
     parameters, first, second, *largest = _lists(state, count, changing // count)
     gradients, steps = _lists(operands[changing:], count, 2)
     numbers = [x if isinstance(x, Tensor) else float(x) for x in operands[-5:]]

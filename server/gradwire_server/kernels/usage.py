@@ -234,6 +234,14 @@ def by_type(real: Usage, *, complex: Usage | None = None, integer: Usage | None 
     return use
 
 
+def always(sizes: Sizes) -> bool:
+    return True
+
+
+def unless_complex(sizes: Sizes) -> bool:
+    return not sizes.is_complex
+
+
 def view(form: Form, backward: float = 0) -> Usage:
     return copies(0, backward, form=form, casts=0, passes_cotangent=form is not Form.STRIDED_VIEW)
 

@@ -10,7 +10,7 @@ from gradwire_protos.ir.spec import Shape
 from gradwire_server.kernels.functions import parts_use, with_gradient_of
 from gradwire_server.kernels.registry import Context, Halves, kernel
 from gradwire_server.kernels.shaping import forward_slices
-from gradwire_server.kernels.usage import Form, Sizes, Use, one_pass
+from gradwire_server.kernels.usage import Form, Sizes, Use, always, one_pass
 from gradwire_server.sparse.tensor import Sparse
 from gradwire_server.torch_types import cast, converted, movable
 
@@ -27,7 +27,7 @@ def _set_slice_use(sizes: Sizes) -> Use:
     )
 
 
-@kernel("set_slice", promotes=False, usage=_set_slice_use, halves=Halves.FORWARD, patches=True)
+@kernel("set_slice", promotes=False, usage=_set_slice_use, halves=Halves.FORWARD, patches=True, in_place=always)
 def set_slice(context: Context, x: Tensor, y: Tensor, *, starts: Shape, counts: Shape, steps: Shape) -> Tensor:
     slices, reversed_dims = forward_slices(starts, counts, steps)
     written = context.writable(x)

@@ -1,13 +1,14 @@
 """Predicts the memory that a call needs, from specs alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gradwire_protos.ir.planning import Plan, Step, plan_step
 from gradwire_protos.ir.spec import Spec
 from gradwire_server import derived
+from gradwire_server.kernels import overwriting
 from gradwire_server.memory import costs
-from gradwire_server.memory.walk import AbstractValue, Block, Strides, Walk
+from gradwire_server.memory.walk import AbstractValue, Block, Overwritten, Strides, Walk
 
 # gRPC's own copies of the messages on their way, besides the window of those that it has received.
 _TRANSPORT_BYTES = 6 << 20
@@ -18,19 +19,43 @@ class Footprint(NamedTuple):
 
     device: int
     host: int
+    # By their numbers, the results that it counts on being written over an operand, and their sizes.
+    in_place: Mapping[int, int]
+    # How much of `device` each step leaves unused, and then the delivery of the outputs.
+    spare: Sequence[int]
 
 
 def footprint_of(plan: Plan, donated: frozenset[int]) -> Footprint:
-    """`donated` are the inputs that are freed after their last use."""
+    """`donated` are the inputs that are freed or overwritten at their last use."""
     walk = Walk()
     values = [AbstractValue(spec, (walk.new(costs.of_input(spec)),), has_derived_forms=True) for spec in plan.inputs]
     for value in values:
         value.blocks[0].room_for_forms = derived.MOST_FORMS_OF_PARTS
     walk.hold(*(value for position, value in enumerate(values) if position not in donated))
     walk.work(max(map(costs.of_reading, plan.inputs), default=0))
-    walk.forward(plan, values)
+    reading, peaks, in_place = walk.peak, [], {}
+    for step, finished in zip(plan.steps, plan.finished, strict=True):
+        walk.peak, over = 0, _overwritten(step, finished, values)
+        in_place.update({len(values) + position: x.spec.values_bytes for position, x in over.items() if x})
+        values += walk.take(step, [values[number] for number in step.node.inputs], over)
+        walk.finish(values, finished)
+        peaks.append(walk.peak)
+    walk.peak = 0
     _deliver(walk, [values[number] for number in plan.program.outputs])
-    return Footprint(walk.peak, _computed_on_the_host(plan))
+    peak = max(reading, *peaks, walk.peak)
+    return Footprint(peak, _computed_on_the_host(plan), in_place, [peak - each for each in (*peaks, walk.peak)])
+
+
+def _overwritten(step: Step, finished: Sequence[int], values: Sequence[AbstractValue]) -> Overwritten:
+    """What `engine/reuse.py` will find, unless something outside the program holds a value."""
+    promised = overwriting.promised(step, finished)
+    if not promised or any(values[number].strides is not Strides.ROW_MAJOR for number in overwriting.deciding(step)):
+        return {}
+    over = {}
+    for position, numbers in promised.items():
+        if fitting := [values[number] for number in numbers if values[number].strides is Strides.ROW_MAJOR]:
+            over[position] = next((x for x in fitting if all(block.holders == 1 for block in x.blocks)), None)
+    return over
 
 
 def _deliver(walk: Walk, outputs: list[AbstractValue]) -> None:

@@ -1,6 +1,6 @@
 """Goes through a plan as the executor and autograd would, following which blocks of memory are alive at each step."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from math import prod
@@ -49,6 +49,10 @@ class AbstractValue:
     has_derived_forms: bool = False
 
 
+# By their positions, the results that a kernel would write over an operand: that operand, or None if it is shared.
+Overwritten = Mapping[int, AbstractValue | None]
+
+
 class _AutogradNode(NamedTuple):
     """A step in autograd's graph."""
 
@@ -92,15 +96,18 @@ class Walk:
         """Appends each step's results to `values`, and drops every value after its last use."""
         for step, finished in zip(plan.steps, plan.finished, strict=True):
             values += self.take(step, [values[number] for number in step.node.inputs])
-            for number in finished:
-                self._drop(values[number].blocks)
+            self.finish(values, finished)
 
-    def take(self, step: Step, operands: list[AbstractValue]) -> list[AbstractValue]:
+    def finish(self, values: list[AbstractValue], finished: Iterable[int]) -> None:
+        for number in finished:
+            self._drop(values[number].blocks)
+
+    def take(self, step: Step, operands: list[AbstractValue], over: Overwritten | None = None) -> list[AbstractValue]:
         if isinstance(step.node, Scan):
             return self._scan(step, operands)
-        return self._differentiate(step, operands) if step.inner else self._apply(step, operands)
+        return self._differentiate(step, operands) if step.inner else self._apply(step, operands, over or {})
 
-    def _apply(self, step: Step, operands: list[AbstractValue]) -> list[AbstractValue]:
+    def _apply(self, step: Step, operands: list[AbstractValue], over: Overwritten) -> list[AbstractValue]:
         passes = step.node.passes_gradient and any(spec.dtype.is_inexact for spec in step.results)
         wanted = [position for position, operand in enumerate(operands) if passes and operand.needs_gradient]
         cost = MemoryCosts(step, wanted)
@@ -115,7 +122,14 @@ class Walk:
             self.work(0)
         else:
             strides = _strides_of_result(form, step.results[0], any(strided))
-            results = [AbstractValue(spec, (self.new(costs.of_value(spec)),), strides) for spec in step.results]
+            results = [
+                AbstractValue(
+                    spec,
+                    self.hold(operand) if (operand := over.get(position)) else (self.new(costs.of_value(spec)),),
+                    Strides.ROW_MAJOR if position in over else strides,
+                )
+                for position, spec in enumerate(step.results)
+            ]
             self.work(cost.forward(strided))
         if wanted:
             kept = [operands[position] for position in cost.kept_operands()]

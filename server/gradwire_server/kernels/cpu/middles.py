@@ -11,7 +11,8 @@ from gradwire_protos.ir.indices import Array
 from gradwire_protos.ir.spec import Shape
 from gradwire_server.backend import Middles
 from gradwire_server.kernels.cpu.blocks import THREADS, map_blocks
-from gradwire_server.torch_types import workable
+from gradwire_server.kernels.host_arrays import array_of
+from gradwire_server.torch_types import workable, working_type
 
 # A block of rows fits in a core's cache.
 _BLOCK_ELEMENTS = 1 << 18
@@ -23,14 +24,14 @@ def find_middles(slices: Tensor, with_positions: bool) -> Middles:
     """NumPy's vectorised sort and selection are several times as fast as torch's."""
     outer, length, inner = slices.shape
     source = slices.resolve_neg().mT
-    values = np.empty((outer, inner, 2), workable(source[:0]).numpy().dtype)
+    values = np.empty((outer, inner, 2), torch.empty(0, dtype=working_type(source.dtype)).numpy().dtype)
     positions = np.empty((outer, inner, 2), np.int64) if with_positions else None
     rows = max(_BLOCK_ELEMENTS // length, 1)
     outer_step = max(rows // inner, 1)
 
     def select(corner: tuple[int, int]) -> None:
         part = slice(corner[0], corner[0] + outer_step), slice(corner[1], corner[1] + rows)
-        block = workable(source[part]).numpy().reshape(-1, length)
+        block = array_of(workable(source[part])).reshape(-1, length)
         count = _count_numbers(block)
         ranks = np.maximum(count - 1, 0) >> 1, count >> 1
         found = values[part].reshape(-1, 2)
