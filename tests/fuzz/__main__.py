@@ -6,6 +6,7 @@
 With FUZZ_KEEP_GOING=1, each distinct Python exception is printed once and the run goes on.
 """
 
+import gc
 import os
 import sys
 import tempfile
@@ -23,9 +24,10 @@ with atheris.instrument_imports(include=["gradwire_protos", "gradwire_server"], 
     import gradwire_server.kernels
     import gradwire_server.serving.calls
 
-from tests.fuzz import generate, mutate, target
+from tests.fuzz import generate, mutate, oracles, pipelines
 
 _SEEDS_PER_OP = 6
+_SEED_STREAMS = 80
 _bugs = set()
 
 
@@ -43,6 +45,8 @@ def _write_seeds(folder):
     for op in gradwire_protos.ops.OPS.values():
         for number in range(_SEEDS_PER_OP):
             Path(folder, f"{op.name}-{number}").write_bytes(generate.request(random, op, tries=300) or b"")
+    for number in range(_SEED_STREAMS):
+        Path(folder, f"stream-{number}").write_bytes(pipelines.stream(random))
 
 
 def main():
@@ -55,21 +59,24 @@ def main():
 
     def test_one(data):
         try:
-            target.serve(data)
+            oracles.check(data)
         except Exception as error:
             if not keeps_going:
                 raise
-            target.outcomes["bug"] += 1
+            oracles.outcomes["bug"] += 1
             _report_once(data, error)
         # libFuzzer ends the process without running Python's exit handlers.
-        if target.outcomes.total() == runs:
-            print(*(f"{count} {outcome}" for outcome, count in target.outcomes.most_common()), sep="\n", flush=True)
+        if oracles.outcomes.total() == runs:
+            for title, counts in (("Inputs:", oracles.outcomes), ("Answered within them:", oracles.reached)):
+                print(title, *(f"{count} {name}" for name, count in counts.most_common()), sep="\n", flush=True)
             corpus.cleanup()
 
     arguments = [sys.argv[0], "-max_len=8192", "-len_control=0", "-timeout=60", "-rss_limit_mb=4096", *sys.argv[1:]]
     if all(argument.startswith("-") for argument in sys.argv[1:]):
         _write_seeds(corpus.name)
         arguments += ["-reload=0", corpus.name]
+    # Otherwise each full collection would walk all that torch has imported.
+    gc.freeze()
     atheris.Setup(arguments, test_one, custom_mutator=lambda *given: mutate.mutate(*given, atheris.Mutate))
     atheris.Fuzz()
 

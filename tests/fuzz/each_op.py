@@ -8,24 +8,24 @@ from random import Random
 import torch
 
 from gradwire_protos.ops import OPS
-from tests.fuzz import generate, target
+from tests.fuzz import generate, oracles
 
 # An op whose data must be consistent, as CSR's parts must, gets this many times as many tries to be answered once.
 _PATIENCE = 100
 
 
 def faults_of(op, count):
-    random, before = Random(op.name), target.outcomes["answered"]
+    random, before = Random(op.name), oracles.outcomes["answered"]
     for tried in range(_PATIENCE * count):
-        if tried >= count and target.outcomes["answered"] > before:
+        if tried >= count and oracles.outcomes["answered"] > before:
             return
         try:
             if data := generate.request(random, op, tries=300):
-                target.serve(data)
+                oracles.check(data)
         except Exception:
             yield f"{op.name}: {traceback.format_exc(limit=-2)}input: {data.hex()}"
             return
-    if target.outcomes["answered"] == before:
+    if oracles.outcomes["answered"] == before:
         yield f"{op.name}: no request reached its kernel; give tests/fuzz/generate.py a hint"
 
 

@@ -9,12 +9,13 @@ from gradwire_protos.errors import InvalidArgument, LimitExceeded
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.attributes import REQUIRED
 from gradwire_protos.ir.planning import has_gradient, plan, plan_step
-from gradwire_protos.ir.program import Apply, Program, gradient_of, read_by_forward, saved_outputs
+from gradwire_protos.ir.program import Apply, Program, gradient_of, program_of, read_by_forward, saved_outputs
 from gradwire_protos.ir.spec import Layout, Shape, Spec, check_spec
 from gradwire_protos.ops import OPS
 from gradwire_protos.wire import codec
 from gradwire_protos.wire.rpcs import route_of
-from tests.fuzz.target import pack
+from tests.fuzz import loops
+from tests.fuzz.inputs import pack
 
 TYPES = list(dtypes.BY_NAME.values())
 EXTREME_INTEGERS = [-(2**63), -(2**31), -7, 25, 255, 2**16, 2**31 - 1, 2**31, 2**32, 2**40, 2**62, 2**63 - 1]
@@ -221,20 +222,34 @@ def _program(random, op, tries):
         specs = _fitted(random, op, specs)
         with suppress(InvalidArgument, LimitExceeded):
             node = Apply(op, tuple(range(len(specs))), _params(random, op, specs), random.random() < 0.5)
-            results = plan_step(node, tuple(map(check_spec, specs))).results
+            plan_step(node, tuple(map(check_spec, specs)))
             inputs = [tensor(random, spec) for spec in specs]
             break
     else:
         raise InvalidArgument("no luck")
-    nodes, specs = [node], [*specs, *results]
-    for op in random.choices(_OPS, k=random.choice((0, 0, 3, 8))):
+    return extended(random, program_of(node), specs, random.choice((0, 0, 3, 8))), inputs
+
+
+def extended(random, program, inputs, tries):
+    """The program with further ops on its values. The results of the last are its outputs."""
+    if not tries:
+        return program
+    nodes, specs, outputs = list(program.nodes), loops.specs_of(program, inputs), program.outputs
+    for op in random.choices(_OPS, k=tries):
         refs = [random.choice((len(specs) - 1, random.randrange(len(specs)))) for _ in range(_arity(random, op))]
         with suppress(InvalidArgument, LimitExceeded):
             node = Apply(op, tuple(refs), _params(random, op, [specs[ref] for ref in refs]))
             results = plan_step(node, tuple(specs[ref] for ref in refs)).results
+            outputs = tuple(range(len(specs), len(specs) + len(results)))
             nodes.append(node)
             specs += results
-    return Program(len(inputs), tuple(nodes), tuple(range(len(specs) - len(results), len(specs)))), inputs
+    return Program(program.arity, tuple(nodes), outputs)
+
+
+def _scanned(random, program, inputs):
+    program, specs = loops.scan_of(random, program, [x.spec for x in inputs])
+    plan(program, specs)
+    return program, [tensor(random, spec) for spec in specs]
 
 
 def _differentiated(random, program, inputs):
@@ -254,15 +269,24 @@ def _differentiated(random, program, inputs):
     return gradient_of(program, wanted, seeded, saved, with_outputs), inputs + extra
 
 
+def random_program(random, op=None, tries=12):
+    """A program and its inputs, within any loops and derivatives. Raises if these tries find no operands for the op."""
+    found = _program(random, op or random.choice(_OPS), tries)
+    layers = [_differentiated] * random.choice((0, 0, 0, 1, 1, 1, 2, 3))
+    for _ in range(random.choices((0, 1, 2), (30, 5, 1))[0]):
+        layers.insert(random.choice((0, random.randint(0, len(layers)))), _scanned)
+    with suppress(InvalidArgument, LimitExceeded):
+        for layer in layers:
+            found = layer(random, *found)
+    return found
+
+
 def request(random, op=None, tries=12):
     """A fuzzer's input, or None if these tries found no operands that the op takes."""
     try:
-        program, inputs = _program(random, op or random.choice(_OPS), tries)
+        program, inputs = random_program(random, op, tries)
     except InvalidArgument:
         return None
-    with suppress(InvalidArgument, LimitExceeded):
-        for _ in range(random.choice((0, 0, 0, 1, 1, 1, 2, 3))):
-            program, inputs = _differentiated(random, program, inputs)
     for position in set(range(len(inputs))) - read_by_forward(program):
         if inputs[position].spec.layout is not Layout.SCALAR:
             inputs[position].values = None

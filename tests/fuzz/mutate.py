@@ -7,14 +7,16 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
 from gradwire_protos.errors import InvalidArgument, LimitExceeded
-from gradwire_protos.ir.spec import Layout
 from gradwire_protos.v1.service_pb2 import Reply
 from gradwire_protos.v1.tensor_pb2 import Buffer, Tensor
-from gradwire_protos.wire import codec, frames, programs
-from gradwire_protos.wire.requests import parse_header, read_request
+from gradwire_protos.wire import codec, framing
+from gradwire_protos.wire.frames import FRAME_BYTES
 from gradwire_protos.wire.rpcs import FLUSH
-from tests.fuzz import generate
-from tests.fuzz.target import METHODS, pack, unpack
+from tests.fuzz import generate, pipelines
+from tests.fuzz.inputs import METHODS, pack, unpack
+
+# The more calls a stream has, the less often it is mutated, and from this many on seldom.
+_MANY_CALLS = 12
 
 
 def _within(message):
@@ -33,7 +35,7 @@ def _scalar(random, field, old):
         at = random.randint(0, len(old))
         edited = old[:at] + random.choice("ijkI,.-> \0é") + old[at + random.randrange(2) :]
         return random.choice((edited, random.choice(generate.WORDS.get(field.name, [""]))))
-    if field.type == FieldDescriptor.TYPE_DOUBLE:
+    if field.type in (FieldDescriptor.TYPE_DOUBLE, FieldDescriptor.TYPE_FLOAT):
         return random.choice(generate.REALS)
     if field.type == FieldDescriptor.TYPE_BOOL:
         return not old
@@ -85,66 +87,100 @@ def _stream(random, buffer):
     return [Reply(chunk=part).SerializeToString() for part in (data[:cut], data[cut:]) if part]
 
 
-def _flushes(random, rpc, header):
-    """The same program as a stream of Flush calls: on uploads, by hash on what was kept, as a repeat, and reading."""
-    request = read_request(rpc, parse_header(rpc, header))
-    plan, inputs = request.plan, codec.Incoming(request.operands).receive(lambda: None, memoryview(b""))
-    results = [random.randbytes(codec.ID_BYTES) for _ in plan.outputs]
-    send = [position for position in range(len(results)) if random.random() < 0.5]
-    first, second = (FLUSH.request(flush={"keep_as": results, "send": send}) for _ in range(2))
-    first.call.remember_program = True
-    programs.write_program(first.program, plan.program)
-    second.program.nodes.add(remembered=programs.hash_of(first.program, len(inputs)))
-    again = []
-    for position, tensor in enumerate(inputs):
-        if tensor.values is not None and tensor.spec.layout is not Layout.SCALAR:
-            tensor.keep_as = random.randbytes(codec.ID_BYTES)
-            second.flush.donated.extend([position] * random.randrange(2))
-        again.append(codec.HostTensor(tensor.spec, kept_as=tensor.keep_as) if tensor.keep_as else tensor)
-    positions = range(len(results))
-    third = FLUSH.request(program={"outputs": positions}, flush={"keep_as": results[::-1], "send": positions})
-    kept = [codec.HostTensor(spec, kept_as=name) for spec, name in zip(plan.outputs, results, strict=True)]
-    for message, tensors in ((first, inputs), (second, again), (third, kept)):
-        codec.write_inline([message.inputs.add() for _ in tensors], tensors)
-    second.flush.remember_as = random.randbytes(codec.ID_BYTES)
-    ids = [tensor.kept_as for tensor in again if tensor.kept_as] + results
-    repeat = FLUSH.request(repeat={"of": second.flush.remember_as, "frames": frames.split(ids)[0]})
-    for position, tensor in enumerate(second.inputs):
-        if tensor.HasField("scalar"):
-            repeat.repeat.changed.append(position)
-            repeat.repeat.numbers.append(tensor.scalar)
-    # A repeat would miss what the call before it has donated.
-    calls = (first, second, third) if second.flush.donated else (first, second, repeat, third)
-    return [message.SerializeToString() for message in calls]
+def _borrow_bytes(random, messages, parts):
+    """Gives an id, a key, a hash or one frame the value of another in the stream, which chance would never hit."""
+    message, field, at, old = random.choice([slot for part in parts for slot in _byte_strings(part)])
+    others = [_parsed(FLUSH, other) for other in random.choices(messages, k=3)]
+    parts = [*parts, *(part for other in others if other is not None for part in _within(other))]
+    new = random.choice([slot[-1] for part in parts for slot in _byte_strings(part)])
+    if len(new) != len(old) or random.random() < 0.3:
+        start, source = (FRAME_BYTES * random.randrange(len(each) // FRAME_BYTES) for each in (old, new))
+        new = old[:start] + new[source : source + FRAME_BYTES] + old[start + FRAME_BYTES :]
+    if at is None:
+        setattr(message, field.name, new)
+    else:
+        getattr(message, field.name)[at] = new
+
+
+def _byte_strings(message):
+    for field, value in message.ListFields():
+        if field.type == FieldDescriptor.TYPE_BYTES and field.name not in ("data", "chunk"):
+            items = [(None, value)] if isinstance(value, bytes) else enumerate(value)
+            yield from ((message, field, at, item) for at, item in items if item)
+
+
+def _is_chunk(message):
+    chunk, others = framing.split(message)
+    return bool(chunk) and not others
+
+
+def _rearranged(random, messages):
+    """Drops, doubles, swaps or moves single messages, or whole calls with their chunks."""
+    units, keeps_calls = [], random.random() < 0.7
+    for message in messages:
+        if units and keeps_calls and _is_chunk(message):
+            units[-1].append(message)
+        else:
+            units.append([message])
+    one, other, kind = random.randrange(len(units)), random.randrange(len(units)), random.randrange(5)
+    if kind == 0:
+        del units[one]
+    elif kind == 1:
+        del units[one + 1 :]
+    elif kind == 2:
+        units.insert(random.choice((one, other)), units[one])
+    elif kind == 3:
+        units[one], units[other] = units[other], units[one]
+    else:
+        units.insert(other, units.pop(one))
+    return [message for unit in units for message in unit]
+
+
+def _parsed(rpc, message):
+    try:
+        return rpc.request.FromString(message)
+    except DecodeError:
+        return None
+
+
+def _choose_part(random, parts):
+    """Often by kind first, or the many tensors and nodes of a header would get nearly all the changes."""
+    if random.random() < 0.5:
+        kind = random.choice(list(dict.fromkeys(map(type, parts))))
+        parts = [part for part in parts if type(part) is kind]
+    return random.choice(parts)
 
 
 def mutate(data, max_size, seed, mutate_bytes):
     random = Random(seed)
     choice = random.random()
-    if choice < 0.2:
-        return mutate_bytes(data, max_size)
-    if choice < 0.35 and (fresh := generate.request(random)):
-        with suppress(InvalidArgument, LimitExceeded):
-            rpc, (header,) = unpack(fresh)
-            fresh = pack(FLUSH, _flushes(random, rpc, header)) if choice < 0.25 else fresh
-        return fresh[:max_size]
+    if choice < 0.007:
+        return pipelines.stream(random)[:max_size]
     rpc, messages = unpack(data)
-    # A stream of Flush calls has several headers.
-    at = random.randrange(len(messages)) if rpc is FLUSH else 0
-    header, chunks = messages[at], messages[at + 1 :]
-    try:
-        request = rpc.request.FromString(header)
-    except DecodeError:
+    headers = [at for at, message in enumerate(messages) if not _is_chunk(message)] or [0]
+    # Long streams find most of the new coverage, and left alone they would take nearly all of the time.
+    is_dear = random.random() < min((len(headers) - 1) / _MANY_CALLS, 0.9)
+    if (choice < 0.2 or is_dear) and (fresh := generate.request(random)):
+        return fresh[:max_size]
+    if random.random() < 0.2:
+        return mutate_bytes(data, max_size)
+    if random.random() < (0.25 if len(messages) > 1 else 0.02):
+        return pack(rpc, _rearranged(random, messages))[:max_size]
+    at = random.choice(headers)
+    request, chunks = _parsed(rpc, messages[at]), messages[at + 1 :]
+    if request is None:
         return mutate_bytes(data, max_size)
     parts = list(_within(request))
     # A value that its field cannot hold, or nothing to choose from, leaves the input as it is so far.
     with suppress(ValueError, IndexError, InvalidArgument, LimitExceeded):
-        if choice < 0.5:
-            _rewrite_tensors(random, [x for x in parts if isinstance(x, Tensor) and x.dtype])
-        elif choice < 0.55:
+        if rpc is FLUSH and random.random() < 0.3:
+            _borrow_bytes(random, [messages[each] for each in headers], parts)
+        elif choice < 0.4 and (tensors := [x for x in parts if isinstance(x, Tensor) and x.dtype]):
+            _rewrite_tensors(random, tensors)
+        elif 0.4 <= choice < 0.45 and rpc is not FLUSH:
             chunks += _stream(random, random.choice([x for x in parts if isinstance(x, Buffer)]))
-        elif choice < 0.6:
+        elif 0.45 <= choice < 0.5 and rpc is not FLUSH:
             rpc = random.choice([x for x in METHODS if (x.request, x.is_backward) == (rpc.request, rpc.is_backward)])
         else:
-            _change_field(random, random.choice(parts))
+            _change_field(random, _choose_part(random, parts))
     return pack(rpc, [*messages[:at], request.SerializeToString(), *chunks])[:max_size]

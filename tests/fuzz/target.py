@@ -1,10 +1,8 @@
-"""What the fuzzer drives: the server's path from a stream's request bytes to its replies', without the network.
+"""What the fuzzer drives: the server's path from a stream's request bytes to its replies', without the network."""
 
-An input is one byte that picks the RPC, and then the stream's messages, each after a 2-byte length. It meets an empty
-store and no remembered program, so that it does the same when it is run again by itself.
-"""
+from typing import NamedTuple
 
-from collections import Counter
+import torch
 
 from gradwire_protos.errors import (
     CacheMiss,
@@ -14,90 +12,100 @@ from gradwire_protos.errors import (
     NotConverged,
     ProgramMiss,
 )
-from gradwire_protos.wire import codec, framing
-from gradwire_protos.wire.replies import GO_AHEAD, read_reply
-from gradwire_protos.wire.rpcs import RPCS
+from gradwire_protos.ir.planning import Plan
 from gradwire_server import devices
 from gradwire_server.config import read_config
+from gradwire_server.engine import compute_costs, workers
 from gradwire_server.engine.plans import Plans
-from gradwire_server.engine.workers import Workers
 from gradwire_server.memory.ledger import Memory
 from gradwire_server.serving.calls import Calls
-from gradwire_server.serving.headers import Headers
 from gradwire_server.serving.metrics import Metrics
 from gradwire_server.serving.streams import CallerGone, Stream, Streams
+from gradwire_server.sparse.tensor import values_of
 from tests.support.servers import DEVICE
 
-METHODS = list(RPCS.values())
-# Stands in for a deadline, which is what ends a solver that was allowed 2^63 iterations.
-_CHECKS = 300
+# Stands in for a call's deadline, which is what ends a solver that was allowed 2^63 iterations.
+_CHECKS = 100
+# A loop checks this often, so that one of 2^40 turns meets that deadline soon too.
+_TURNS_BETWEEN_CHECKS = 3
+# A refusal ends a stream, and the messages after it go down a new one, as a client's would.
+_STREAMS = 3
 _REFUSALS = (InvalidArgument, LimitExceeded, NotConverged, CacheMiss, ProgramMiss, DeadlineExceeded, CallerGone)
 
-outcomes = Counter()
+compute_costs.short_run = lambda body: _TURNS_BETWEEN_CHECKS
+workers.prepare_to_compute()
 _device = devices.open_device(DEVICE)
 _memory = Memory(read_config(["--memory-limit", "16MiB"]), _device, owners=1)
-_workers = Workers(1, owners=1)
+_workers = workers.Workers(1, owners=1)
 _metrics = Metrics(_memory, Streams(1, 1, 1, 1), _workers, Plans())
+
+
+class Exchange(NamedTuple):
+    """One call, and what came of it."""
+
+    # The position of its header among the messages, and how many chunks the server took after that.
+    start: int
+    chunks: int
+    # None if the header was refused.
+    plan: Plan | None
+    reads_store: bool
+    replies: list[bytes]
+    error: Exception | None
+    # The bytes of the values that the store held afterwards, by their ids.
+    stored: dict[bytes, bytes]
 
 
 class _Caller:
     def __init__(self):
-        self._checks = 0
+        self.checks = 0
 
     def is_active(self):
-        self._checks += 1
-        return self._checks <= _CHECKS
+        self.checks += 1
+        return self.checks <= _CHECKS
 
 
-def pack(rpc, messages):
-    return bytes([METHODS.index(rpc)]) + b"".join(len(m[:0xFFFF]).to_bytes(2) + m[:0xFFFF] for m in messages)
+class Server:
+    """All that the fuzzer knows of the server's insides. A new one remembers nothing, so inputs stand alone."""
+
+    def __init__(self):
+        self._calls = Calls(_device, _memory, _workers, Plans(), _metrics)
+        self._planned = None
+        read = self._calls._headers.read
+
+        def read_and_note(*arguments):
+            self._planned, bindings = read(*arguments)
+            return self._planned, bindings
+
+        self._calls._headers.read = read_and_note
+
+    def serve(self, rpc, messages, owner):
+        """An Exchange for each call. It raises only for a bug, and leaves the store empty."""
+        exchanges, unread, caller, streams = [], messages[::-1], _Caller(), _STREAMS
+        source = iter(lambda: unread.pop() if unread else None, None)
+        stream = Stream(source, caller, 1)
+        try:
+            while unread and streams:
+                start, replies, error = len(messages) - len(unread), [], None
+                self._planned, caller.checks = None, 0
+                try:
+                    replies += self._calls.serve(rpc, stream.next_message(), stream, owner, last=False)
+                    stream.end_call()
+                except _REFUSALS as refusal:
+                    # Its traceback would keep the call's tensors alive.
+                    error = refusal.with_traceback(None)
+                    stream, streams = Stream(source, caller, 1), streams - 1
+                assert _memory.device.reserved == 0, "a call has ended without giving back its memory"
+                plan, reads_store = (self._planned.plan, bool(self._planned.stored)) if self._planned else (None, False)
+                stored = {key: _bytes_of(entry.value) for key, entry in _memory.store._entries[owner].items()}
+                chunks = len(messages) - len(unread) - start - 1
+                exchanges.append(Exchange(start, chunks, plan, reads_store, replies, error, stored))
+        finally:
+            _memory.store.shrink_to(0, owner)
+        assert _memory.store.usage() == (0, 0), "the store holds what no call uses, and cannot evict it"
+        return exchanges
 
 
-def unpack(data):
-    messages, at = [], 1
-    while at < len(data):
-        end = at + 2 + int.from_bytes(data[at : at + 2])
-        messages.append(data[at + 2 : end])
-        at = end
-    return METHODS[int.from_bytes(data[:1]) % len(METHODS)], messages or [b""]
-
-
-def serve(data):
-    """Raises only for a bug."""
-    rpc, messages = unpack(data)
-    plans = Plans()
-    headers = Headers(plans, 0)
-    stream = Stream(iter(messages), _Caller(), 1)
-    calls, outcome = Calls(_device, _memory, _workers, plans, _metrics), "answered"
-    try:
-        while (message := stream.next_message()) is not None:
-            planned = None
-            planned, _ = headers.read(rpc, framing.split(message)[1], b"")
-            _check_reply(planned, list(calls.serve(rpc, message, stream, b"", last=False)))
-            stream.end_call()
-            outcome = "answered from the store" if planned.stored else outcome
-    except _REFUSALS as error:
-        outcome = _refusal(error) if planned else "refused at the header"
-    finally:
-        _memory.store.shrink_to(0, b"")
-    assert (_memory.device.reserved, _memory.store.usage()) == (0, (0, 0))
-    outcomes[outcome] += 1
-
-
-def _refusal(error):
-    if isinstance(error, CallerGone) or error.node_path:
-        return "refused by a kernel"
-    return {LimitExceeded: "refused by admission", CacheMiss: "missed the store"}.get(
-        type(error), "refused for its data"
-    )
-
-
-def _check_reply(planned, replies):
-    messages = (message for message in replies if message != GO_AHEAD)
-    send = planned.flush.send if planned.flush else None
-    try:
-        chunk, header = framing.split(next(messages))
-        answer = read_reply(header, planned.plan.outputs, send)
-        codec.Incoming(answer.results).receive(lambda: next(messages, None), chunk)
-    except InvalidArgument as error:
-        raise AssertionError("the reply would not pass the client's gate") from error
+def _bytes_of(value):
+    # By way of a copy, since the server never overwrites memory that NumPy has seen.
+    values = values_of(value)
+    return torch.empty(values.numel(), dtype=values.dtype).copy_(values.reshape(-1)).view(torch.uint8).numpy().tobytes()

@@ -18,3 +18,9 @@ def test_a_short_seeded_run_finds_no_bug_and_reaches_the_kernels(tmp_path):
     assert counts["answered from the store"] > RUNS // 100
     assert counts["refused at the header"] > RUNS // 10
     assert counts["refused by admission"] and counts["refused for its data"]
+    assert counts["long streams"] > RUNS // 200
+    assert counts["repeats"] > RUNS // 40
+    common = ("repeats with other numbers", "repeats with uploads", "programs by hash", "uploads in chunks", "scans")
+    for name in (*common, *(f"calls {x}" for x in ("that asked first", "that donated", "that released"))):
+        assert counts[name] > RUNS // 200, name
+    assert counts["calls with failed outputs"] > RUNS // 200

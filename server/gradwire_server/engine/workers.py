@@ -32,7 +32,8 @@ class _ThreadRole(threading.local):
 _this_thread = _ThreadRole()
 
 
-def _prepare_to_compute() -> None:
+def prepare_to_compute() -> None:
+    """Lets this thread run calls itself."""
     _this_thread.may_compute = True
     # Otherwise, on CUDA, the backward passes of all callers would queue for one thread of torch's.
     torch.autograd.set_multithreading_enabled(False)
@@ -43,7 +44,7 @@ class StreamThreads(ThreadPoolExecutor):
 
     def __init__(self, count: int) -> None:
         super().__init__(count, thread_name_prefix="stream")
-        self._computing = ThreadPoolExecutor(_COMPUTING_STREAM_THREADS, "computing-stream", _prepare_to_compute)
+        self._computing = ThreadPoolExecutor(_COMPUTING_STREAM_THREADS, "computing-stream", prepare_to_compute)
         self._free = threading.Semaphore(_COMPUTING_STREAM_THREADS)
 
     def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
@@ -166,7 +167,7 @@ class Workers:
         return min(ready, key=lambda task: held[task.owner], default=None)
 
     def _serve(self) -> None:
-        _prepare_to_compute()
+        prepare_to_compute()
         while True:
             self._serve_one()
 
