@@ -26,3 +26,18 @@ def test_only_a_small_step_is_limited_and_only_while_it_runs(monkeypatch, rows, 
         execute([torch.ones(rows, 4), torch.tensor([0])], ("embedding", 0, 1))
     assert seen == [1 if is_small else torch.get_num_threads()]
     assert torch.__config__.parallel_info() == before
+
+
+@pytest.mark.parametrize(("size", "is_small"), [(2, True), (100, False)])
+def test_a_step_with_few_elements_and_much_arithmetic_is_not_limited(monkeypatch, size, is_small):
+    needs.linux()
+    seen = []
+
+    def failing(context, x, **params):
+        seen.append(torch.get_num_threads())
+        raise InvalidArgument("that will do")
+
+    monkeypatch.setattr(KERNELS["max_pool"], "forward", failing)
+    with pytest.raises(InvalidArgument):
+        execute([torch.ones(200, 200)], ("max_pool", 0), size=(size, size), stride=(1,))
+    assert seen == [1 if is_small else torch.get_num_threads()]

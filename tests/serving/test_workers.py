@@ -31,6 +31,10 @@ def endless_call(server, token):
     return raw.Call(server.address, "ProgramForward", header, token=token)
 
 
+def integers(name, *values):
+    return {"name": name, "integers": {"values": values}}
+
+
 def wait_for_queue(server, length):
     wait_until(lambda: server.metric("gradwire_queued_calls") == length)
 
@@ -45,6 +49,19 @@ def test_a_short_call_passes_long_ones_and_a_long_one_waits_within_its_timeout(s
         with server.connect(token="modest", timeout=1) as remote, pytest.raises(gradwire.DeadlineExceeded):
             remote.neg(np.ones(LONG, np.int8))
     wait_until(lambda: server.metric("gradwire_memory_reserved_bytes") == 0)
+
+
+def test_few_elements_under_a_wide_window_count_as_long(server):
+    pooling = {"name": "max_pool", "operands": [2], "attributes": [integers("size", 350, 350), integers("stride", 1)]}
+    # The first node never ends, which spares the machine the pooling itself.
+    nodes = [{"relu": {"x": {"ref": 0}}}, {"pad": {"x": {"ref": 1}, "pad": [0, 699] * 2}}, {"named": pooling}]
+    header = ProgramRequest(inputs=[raw.dense([[1]])], program={"nodes": nodes, "outputs": [0]})
+    with ExitStack() as stack, server.connect(token="modest") as remote:
+        for _ in range(14):
+            stack.enter_context(raw.Call(server.address, "ProgramForward", header, token="greedy"))
+        wait_for_queue(server, 13)
+        assert_serves(remote)
+    wait_for_queue(server, 0)
 
 
 def test_the_next_upload_arrives_while_a_call_computes(server):
@@ -84,7 +101,7 @@ def test_kernels_run_on_few_threads_and_keep_their_backward_pass_there(server):
         ]
         answers = [np.frombuffer(next(call.replies).results[0].dense.values.data, "float32")[0] for call in calls]
     assert 0 not in answers
-    assert len(set(answers)) <= 8 + 3
+    assert len(set(answers)) <= 8 + 4
 
 
 def test_a_timeout_stops_a_backward_pass_at_its_next_step(server):

@@ -14,6 +14,7 @@ import torch
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.program import Apply
 from gradwire_server import backend
+from gradwire_server.engine import compute_costs
 from gradwire_server.engine.execution import Execution
 
 T = TypeVar("T")
@@ -50,7 +51,9 @@ def _is_small(step: Step) -> bool:
     if name == "convolution":
         return prod(result.shape) * prod(step.operands[1].shape[1:]) <= _MOST_MULTIPLICATIONS
     largest = max([prod(x.shape) for x in (*step.operands, *step.results)])
-    return largest <= _MOST_ELEMENTS and (largest > _GRAIN or name in _SHARED_OUT or name.startswith("fft."))
+    is_shared_out = largest > _GRAIN or name in _SHARED_OUT or name.startswith("fft.")
+    # Few elements can still mean much arithmetic, as under a wide window.
+    return largest <= _MOST_ELEMENTS and is_shared_out and compute_costs.is_short_step(step)
 
 
 def limited(run: Callable[[Execution, list[Any]], T], step: Step) -> Callable[[Execution, list[Any]], T]:
