@@ -7,7 +7,7 @@ that serve streams hand their work to a fixed set, and only the first few of the
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any, ParamSpec, TypeVar
@@ -39,20 +39,42 @@ def prepare_to_compute() -> None:
     torch.autograd.set_multithreading_enabled(False)
 
 
+def _token_among(arguments: Iterable[Any]) -> str:
+    """That of the RPC which gRPC is starting with these arguments, or "". It is checked once the RPC has its thread."""
+    metadata = next((x.invocation_metadata for x in arguments if hasattr(x, "invocation_metadata")), None)
+    header = next((str(value) for key, value in metadata or () if key == "authorization"), "")
+    return header.partition(" ")[2].strip()
+
+
 class StreamThreads(ThreadPoolExecutor):
-    """The streams' threads. It prefers those that may compute, so a server with few callers hands no call over."""
+    """The streams' threads. It prefers those that may compute, so a server with few callers hands no call over.
+
+    A stream keeps its thread, so the last of those that is free goes only to a token that has none.
+    """
 
     def __init__(self, count: int) -> None:
         super().__init__(count, thread_name_prefix="stream")
         self._computing = ThreadPoolExecutor(_COMPUTING_STREAM_THREADS, "computing-stream", prepare_to_compute)
-        self._free = threading.Semaphore(_COMPUTING_STREAM_THREADS)
+        self._lock = threading.Lock()
+        # The token of each stream that has such a thread.
+        self._holders: list[str] = []
 
     def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        if not self._free.acquire(blocking=False):
+        token = _token_among(args)
+        with self._lock:
+            kept_free = bool(token) and token in self._holders
+            may_compute = len(self._holders) + kept_free < _COMPUTING_STREAM_THREADS
+            if may_compute:
+                self._holders.append(token)
+        if not may_compute:
             return super().submit(function, *args, **kwargs)
         future = self._computing.submit(function, *args, **kwargs)
-        future.add_done_callback(lambda _: self._free.release())
+        future.add_done_callback(lambda _: self._give_back(token))
         return future
+
+    def _give_back(self, token: str) -> None:
+        with self._lock:
+            self._holders.remove(token)
 
 
 class BusyClock:
@@ -84,6 +106,7 @@ class BusyClock:
 class _ComputeTask:
     owner: bytes
     is_short: bool
+    is_on_worker: bool = False
     # These two are set only if it is handed to a worker.
     work: Callable[[], Any] = field(init=False)
     future: Future[Any] = field(init=False)
@@ -94,17 +117,20 @@ class _ComputeTask:
 class Workers:
     """`count` long calls compute at once. There is one thread more than that, so a short call finds one free.
 
-    Where there are several owners, each leaves one of the `count` places to the others.
+    Where there are several owners, each leaves one of the `count` places to the others. There is then a second thread
+    for short calls, and the last free thread goes only to an owner that has no short call on one.
     """
 
     def __init__(self, count: int, owners: int) -> None:
         self.busy = BusyClock()
         self._count = count
-        self._share = max(count - (owners > 1), 1)
+        self._is_shared = owners > 1
+        self._share = max(count - self._is_shared, 1)
+        self._threads = count + 1 + self._is_shared
         self._queue: list[_ComputeTask] = []
         self._running: list[_ComputeTask] = []
         self._changed = threading.Condition()
-        for number in range(count + 1):
+        for number in range(self._threads):
             threading.Thread(target=self._serve, name=f"worker-{number}", daemon=True).start()
 
     @property
@@ -159,12 +185,17 @@ class Workers:
                     raise Unavailable("the server is busy: its memory is held by calls that wait for a worker")
 
     def _next(self) -> _ComputeTask | None:
-        """Of the tasks that may start, the oldest of the owner that has the fewest workers."""
+        """Of the tasks that may start, the oldest of the owner that has the fewest workers.
+
+        Long ones go first, or a crowd of short ones could keep them waiting. They cannot take every thread.
+        """
         held = Counter(task.owner for task in self._running)
         long = Counter(task.owner for task in self._running if not task.is_short)
         has_room = long.total() < self._count
         ready = [task for task in self._queue if task.is_short or (has_room and long[task.owner] < self._share)]
-        return min(ready, key=lambda task: held[task.owner], default=None)
+        if self._is_shared and sum([task.is_on_worker for task in self._running]) >= self._threads - 1:
+            ready = [task for task in ready if held[task.owner] == long[task.owner]]
+        return min(ready, key=lambda task: (task.is_short, held[task.owner]), default=None)
 
     def _serve(self) -> None:
         prepare_to_compute()
@@ -175,6 +206,7 @@ class Workers:
         with self._changed:
             while not (task := self._next()):
                 self._changed.wait()
+            task.is_on_worker = True
             self._start(task)
         try:
             task.future.set_result(self._compute(task, task.work))
