@@ -17,9 +17,11 @@ from random import Random
 
 import atheris
 import torch
+from atheris.import_hook import HookManager
 
 # Only our own branches guide the search. Tracing torch or protobuf too would cost most of the speed.
-with atheris.instrument_imports(include=["gradwire_protos", "gradwire_server"], enable_loader_override=False):
+# This is `instrument_imports` without its tracing of comparisons, which costs time and adds no coverage.
+with HookManager({"gradwire_protos", "gradwire_server"}, set(), enable_loader_override=False, trace_dataflow=False):
     import gradwire_protos.wire.requests
     import gradwire_server.kernels
     import gradwire_server.serving.calls
