@@ -4,6 +4,7 @@ from math import inf, nan
 
 import numpy as np
 import pytest
+import scipy.special
 import torch
 
 from gradwire import Coo, InvalidArgument
@@ -207,3 +208,17 @@ def test_abs_of_bfloat16(remote):
     empty = remote.abs(torch.ones(0, 2, dtype=torch.bfloat16))
     assert (empty.shape, empty.dtype) == ((0, 2), torch.bfloat16)
     assert remote.abs(torch.tensor([1.5, -2], dtype=torch.bfloat16)).tolist() == [1.5, 2]
+
+
+@pytest.mark.parametrize(("name", "order"), [("digamma", 2), ("digamma", 3), ("lgamma", 3)])
+def test_higher_derivatives_of_the_gamma_functions_far_below_zero(remote, name, order):
+    """torch's own would take an hour at the first point, where the sum over the poles is that over all integers."""
+    points = [-(2.0**38) - 0.25, -7.25, -1.5, -0.3, 0.5, 3.0]
+    x = torch.tensor(points, dtype=torch.float64, requires_grad=True)
+    found = getattr(remote, name)(x)
+    for _ in range(order):
+        (found,) = torch.autograd.grad(found.sum(), x, create_graph=True)
+    n = order - (name == "lgamma")
+    poles = scipy.special.zeta(n + 1, 0.75) + (-1) ** (n + 1) * scipy.special.zeta(n + 1, 0.25)
+    expected = [(-1) ** (n + 1) * scipy.special.factorial(n) * poles, *torch.polygamma(n, x.detach()[1:]).tolist()]
+    assert found.tolist() == pytest.approx(expected, rel=1e-9)

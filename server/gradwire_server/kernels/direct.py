@@ -12,6 +12,7 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ops import OPS
 from gradwire_server import backend
+from gradwire_server.kernels import gamma
 from gradwire_server.kernels.registry import Context, Halves, kernel
 from gradwire_server.kernels.usage import (
     UNMEASURED,
@@ -125,7 +126,7 @@ _USAGES: dict[str, Usage] = {
 for _op in OPS.values():
     if _op.kernel:
         _reuses = _works_in_place(_op.kernel)
-        _forward = partial(_call, attrgetter(_op.kernel)(torch), _reuses)
+        _forward = partial(_call, gamma.FUNCTIONS.get(_op.name) or attrgetter(_op.kernel)(torch), _reuses)
         # CUDA's running sum would keep its total in half precision.
         _halves = Halves.NEVER if _op.name == "cumsum" else Halves.FORWARD
         _usage, _in_place = _USAGES.get(_op.name, UNMEASURED), always if _reuses else None

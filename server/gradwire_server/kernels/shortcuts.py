@@ -17,6 +17,7 @@ from gradwire_protos.ir.program import Apply, Vjp
 from gradwire_protos.ir.spec import Layout, Shape, Spec
 from gradwire_protos.ops import OPS
 from gradwire_server import backend
+from gradwire_server.kernels import gamma
 from gradwire_server.kernels.shaping import forward_slices
 from gradwire_server.torch_types import TORCH
 
@@ -69,6 +70,7 @@ _VIEWS: dict[str, Callable[..., Call | None]] = {
 }
 _FLOATING: dict[str, Any] = {
     **{op.name: _always(attrgetter(op.kernel)(torch)) for op in OPS.values() if op.kernel},
+    **{name: _always(function) for name, function in gamma.FUNCTIONS.items()},
     **{name: _always(getattr(torch, name)) for name in ("neg", "sqrt", "tanh", "exp", "log", "relu", "log_softmax")},
     **{name: _always(getattr(functional, name)) for name in ("gelu", "silu")},
     **{f"{name}_backward": _always(getattr(aten, f"{name}_backward").default) for name in ("sigmoid", "tanh")},
