@@ -42,6 +42,10 @@ class Unavailable(Error, ConnectionError):
 
     reason = "busy"
     status = StatusCode.UNAVAILABLE
+    # If other clients' values are in the way: the bytes that this client needs on a server.
+    needed_bytes = 0
+    # Whether the server is stopping, and takes no new client.
+    is_draining = False
 
 
 class DeadlineExceeded(Error, TimeoutError):

@@ -29,6 +29,7 @@ class Config:
     tls_client_ca: Path | None
     allow_anonymous: bool
     memory_limit: int | None
+    host_memory_limit: int | None
     cache_limit: int | None
     cache_idle: float
     queue_limit: int
@@ -107,14 +108,15 @@ _FLAGS: tuple[tuple[str, Callable[[str], Any], str, str | None, str], ...] = (
         _size,
         "SIZE",
         None,
-        "for calls and cache (default: 92%% of a GPU's free memory, 60%% of RAM)",
+        "for calls and stored values (default: 92%% of a GPU's free memory, 60%% of RAM)",
     ),
-    ("cache-limit", parse_size, "SIZE", None, "for pins and kept operands (default: half the memory limit)"),
-    ("cache-idle", _seconds, "SECONDS", "900", "drop a cache entry unused for this long"),
+    ("host-memory-limit", _size, "SIZE", None, "beside a GPU, for cold values and transfers (default: 60%% of RAM)"),
+    ("cache-limit", parse_size, "SIZE", None, "for stored values and pins (default: all that calls leave free)"),
+    ("cache-idle", _seconds, "SECONDS", "900", "after this long unused, a pin is dropped and a value gives way"),
     ("queue-limit", _count, "CALLS", "128", "how many calls may wait for memory"),
     ("workers", _count, "THREADS", "4", "how many long calls may compute at once"),
     ("stall-timeout", _seconds, "SECONDS", "30", "drop a client that moves no data for this long"),
-    ("drain-timeout", _seconds, "SECONDS", "600", "how long calls under way get after SIGTERM"),
+    ("drain-timeout", _seconds, "SECONDS", "600", "how long clients get to leave after SIGTERM"),
     ("health-listen", _host_port, "HOST:PORT", None, "also serve gRPC health here, in plaintext"),
     ("metrics-listen", _host_port, "HOST:PORT", None, "serve Prometheus metrics here"),
     ("parent", _count, "PID", None, "exit once this process is no longer the parent"),

@@ -11,7 +11,7 @@ from gradwire_protos.wire.frames import FRAME_BYTES
 from gradwire_protos.wire.replies import GO_AHEAD, read_reply
 from gradwire_protos.wire.rpcs import FLUSH
 from tests.fuzz.inputs import unpack
-from tests.fuzz.target import CallerGone, Server
+from tests.fuzz.target import OWNERS, CallerGone, Server
 
 _LONG_STREAM = 8
 
@@ -25,7 +25,7 @@ def check(data):
     """Raises only for a bug."""
     rpc, messages = unpack(data)
     server = Server()
-    exchanges = server.serve(rpc, messages, b"first")
+    exchanges = server.serve(rpc, messages, OWNERS[0])
     remembered, written_out, end, answers, before = {}, messages.copy(), 0, [], {}
     for exchange in exchanges:
         request = whole = _parsed(messages[exchange.start]) if rpc is FLUSH else None
@@ -47,7 +47,7 @@ def check(data):
         before = exchange.stored
     if end:
         # As another owner, for whom the server remembers nothing.
-        _check_alike(exchanges, answers, server.serve(rpc, written_out[:end], b"second"))
+        _check_alike(exchanges, answers, server.serve(rpc, written_out[:end], OWNERS[1]))
     reached["long streams"] += sum(not exchange.error for exchange in exchanges) >= _LONG_STREAM
     outcomes[_outcome(exchanges)] += 1
 

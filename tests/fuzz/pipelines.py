@@ -10,6 +10,7 @@ from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.program import Apply, Program
 from gradwire_protos.ir.spec import Layout, Spec
 from gradwire_protos.ops import OPS
+from gradwire_protos.v1.program_pb2 import Retention
 from gradwire_protos.v1.service_pb2 import Reply
 from gradwire_protos.wire import codec, frames, framing, programs
 from gradwire_protos.wire.rpcs import FLUSH
@@ -69,6 +70,7 @@ class _Client:
 
     def __init__(self, random):
         self.random = random
+        self.retention = random.choice(Retention.values())
         self.messages = []
         # The specs of the values that it takes to be on the server, by their ids.
         self.live = {}
@@ -89,7 +91,7 @@ class _Client:
 
     def flush(self, program, tensors, **options):
         """A request whose buffers are all streamed, and their arrays."""
-        request = FLUSH.request(flush=options)
+        request = FLUSH.request(flush={"retention": self.retention, **options})
         programs.write_program(request.program, program)
         for tensor in tensors:
             codec.write_outline(request.inputs.add(), tensor.outline())

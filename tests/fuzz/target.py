@@ -30,6 +30,7 @@ _CHECKS = 100
 _TURNS_BETWEEN_CHECKS = 3
 # A refusal ends a stream, and the messages after it go down a new one, as a client's would.
 _STREAMS = 3
+OWNERS = (b"first", b"second")
 _REFUSALS = (InvalidArgument, LimitExceeded, NotConverged, CacheMiss, ProgramMiss, DeadlineExceeded, CallerGone)
 
 compute_costs.short_run = lambda body: _TURNS_BETWEEN_CHECKS
@@ -37,7 +38,9 @@ workers.prepare_to_compute()
 _device = devices.open_device(DEVICE)
 _memory = Memory(read_config(["--memory-limit", "16MiB"]), _device, owners=1)
 _workers = workers.Workers(1, owners=1)
-_metrics = Metrics(_memory, Streams(1, 1, 1, 1), _workers, Plans())
+_metrics = Metrics(
+    _memory, Streams(1, 1, 1, 1), _workers, Plans(), {owner: line for line, owner in enumerate(OWNERS, 1)}
+)
 
 
 class Exchange(NamedTuple):
@@ -82,30 +85,41 @@ class Server:
         """An Exchange for each call. It raises only for a bug, and leaves the store empty."""
         exchanges, unread, caller, streams = [], messages[::-1], _Caller(), _STREAMS
         source = iter(lambda: unread.pop() if unread else None, None)
-        stream = Stream(source, caller, 1)
+        stream, client = Stream(source, caller, 1), _memory.store.client(owner, "")
         try:
             while unread and streams:
                 start, replies, error = len(messages) - len(unread), [], None
                 self._planned, caller.checks = None, 0
                 try:
-                    replies += self._calls.serve(rpc, stream.next_message(), stream, owner, last=False)
+                    replies += self._calls.serve(rpc, stream.next_message(), stream, client, last=False)
                     stream.end_call()
                 except _REFUSALS as refusal:
                     # Its traceback would keep the call's tensors alive.
                     error = refusal.with_traceback(None)
                     stream, streams = Stream(source, caller, 1), streams - 1
                 assert _memory.device.reserved == 0, "a call has ended without giving back its memory"
+                _check_counts(_memory.store, client)
                 plan, reads_store = (self._planned.plan, bool(self._planned.stored)) if self._planned else (None, False)
                 stored = {key: _bytes_of(entry.value) for key, entry in _memory.store._entries[owner].items()}
                 chunks = len(messages) - len(unread) - start - 1
                 exchanges.append(Exchange(start, chunks, plan, reads_store, replies, error, stored))
         finally:
-            _memory.store.shrink_to(0, owner)
-        assert _memory.store.usage() == (0, 0), "the store holds what no call uses, and cannot evict it"
+            _memory.leave(client)
+            _memory.eviction.shrink_all(0, owner)
+        assert (_memory.store.nbytes, len(_memory.store)) == (0, 0), (
+            "the store holds what no call uses, and cannot evict it"
+        )
         return exchanges
 
 
+def _check_counts(store, client):
+    entries = store._entries[client.owner].values()
+    total, live = sum(x.nbytes for x in entries), sum(x.nbytes for x in entries if x.pool.is_live)
+    assert (store.nbytes, store.idle_bytes, store.live_bytes, client.size) == (total, total, live, live)
+    assert not (client.calls or _memory.occupants.growing)
+
+
 def _bytes_of(value):
-    # By way of a copy, since the server never overwrites memory that NumPy has seen.
+    # By way of a copy, since the server never overwrites memory that `Tensor.numpy` has seen.
     values = values_of(value)
     return torch.empty(values.numel(), dtype=values.dtype).copy_(values.reshape(-1)).view(torch.uint8).numpy().tobytes()

@@ -1,11 +1,21 @@
 from gradwire_protos.v1 import ops_pb2 as _ops_pb2
 from gradwire_protos.v1 import tensor_pb2 as _tensor_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class Retention(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    RETENTION_UNSPECIFIED: _ClassVar[Retention]
+    RETENTION_REBUILDABLE: _ClassVar[Retention]
+    RETENTION_IRREPLACEABLE: _ClassVar[Retention]
+RETENTION_UNSPECIFIED: Retention
+RETENTION_REBUILDABLE: Retention
+RETENTION_IRREPLACEABLE: Retention
 
 class Program(_message.Message):
     __slots__ = ("nodes", "outputs")
@@ -32,20 +42,22 @@ class ProgramRequest(_message.Message):
     def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[_ops_pb2.Call, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., program: _Optional[_Union[Program, _Mapping]] = ..., flush: _Optional[_Union[Flush, _Mapping]] = ..., repeat: _Optional[_Union[Repeat, _Mapping]] = ...) -> None: ...
 
 class Flush(_message.Message):
-    __slots__ = ("keep_as", "send", "donated", "other_live_bytes", "remember_as", "release")
+    __slots__ = ("keep_as", "send", "donated", "other_live_bytes", "remember_as", "release", "retention")
     KEEP_AS_FIELD_NUMBER: _ClassVar[int]
     SEND_FIELD_NUMBER: _ClassVar[int]
     DONATED_FIELD_NUMBER: _ClassVar[int]
     OTHER_LIVE_BYTES_FIELD_NUMBER: _ClassVar[int]
     REMEMBER_AS_FIELD_NUMBER: _ClassVar[int]
     RELEASE_FIELD_NUMBER: _ClassVar[int]
+    RETENTION_FIELD_NUMBER: _ClassVar[int]
     keep_as: _containers.RepeatedScalarFieldContainer[bytes]
     send: _containers.RepeatedScalarFieldContainer[int]
     donated: _containers.RepeatedScalarFieldContainer[int]
     other_live_bytes: int
     remember_as: bytes
     release: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, keep_as: _Optional[_Iterable[bytes]] = ..., send: _Optional[_Iterable[int]] = ..., donated: _Optional[_Iterable[int]] = ..., other_live_bytes: _Optional[int] = ..., remember_as: _Optional[bytes] = ..., release: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    retention: Retention
+    def __init__(self, keep_as: _Optional[_Iterable[bytes]] = ..., send: _Optional[_Iterable[int]] = ..., donated: _Optional[_Iterable[int]] = ..., other_live_bytes: _Optional[int] = ..., remember_as: _Optional[bytes] = ..., release: _Optional[_Iterable[bytes]] = ..., retention: _Optional[_Union[Retention, str]] = ...) -> None: ...
 
 class Repeat(_message.Message):
     __slots__ = ("of", "frames", "changed", "numbers", "other_live_bytes")

@@ -1,6 +1,6 @@
 """The facts of an error to and from a Failure message."""
 
-from gradwire_protos.errors import BY_REASON, Error, LimitExceeded, NotConverged, ServerError
+from gradwire_protos.errors import BY_REASON, Error, LimitExceeded, NotConverged, ServerError, Unavailable
 from gradwire_protos.v1.service_pb2 import Failure
 
 
@@ -11,6 +11,8 @@ def facts_of(error: Error) -> Failure:
         failure.residual, failure.iterations = error.residual, error.iterations or 0
     if isinstance(error, LimitExceeded):
         failure.lacks_memory = error.lacks_memory
+    if isinstance(error, Unavailable):
+        failure.needed_bytes, failure.draining = error.needed_bytes, error.is_draining
     return failure
 
 
@@ -21,4 +23,6 @@ def read_error(reason: str, message: str, facts: Failure) -> Error:
         error.residual, error.iterations = facts.residual, facts.iterations
     if isinstance(error, LimitExceeded):
         error.lacks_memory = facts.lacks_memory
+    if isinstance(error, Unavailable):
+        error.needed_bytes, error.is_draining = facts.needed_bytes, facts.draining
     return error

@@ -46,18 +46,29 @@ def _prefix(length: int) -> bytes:
     return bytes(prefix)
 
 
+class LazyArray:
+    """Stands for an array that is made a block at a time as it is sent, and so never takes its own size in memory."""
+
+    def __init__(self, blocks: Iterable[Array], size: int, itemsize: int) -> None:
+        self.blocks, self.itemsize, self.nbytes = blocks, itemsize, size * itemsize
+
+
 def bytes_of(array: Array) -> memoryview:
     """The memory of a contiguous array."""
     return array.data.cast("B") if array.size else _NOTHING
 
 
-def _is_plain(array: Array) -> bool:
+def _is_plain(array: Array | LazyArray) -> bool:
     """Whether its memory holds just what the wire does."""
-    return array.flags.c_contiguous and array.dtype.str[0] != ">"
+    return not isinstance(array, LazyArray) and array.flags.c_contiguous and array.dtype.str[0] != ">"
 
 
-def pieces(array: Array, longest: int = CHUNK_BYTES) -> Iterator[memoryview]:
+def pieces(array: Array | LazyArray, longest: int = CHUNK_BYTES) -> Iterator[memoryview]:
     """The little-endian, row-major bytes of any array, a piece at a time."""
+    if isinstance(array, LazyArray):
+        for block in array.blocks:
+            yield from pieces(block, longest)
+        return
     is_plain = _is_plain(array)
     if is_plain or array.nbytes <= longest:
         memory = bytes_of(array if is_plain else np.ascontiguousarray(array, array.dtype.newbyteorder("<")))

@@ -59,6 +59,8 @@ class Answer(NamedTuple):
     program_hash: bytes
     failures: tuple[Failure, ...]
     entry_counts: tuple[int, ...]
+    crowded: bool
+    draining: bool
 
 
 @lru_cache(_REMEMBERED_HEADERS)
@@ -87,4 +89,6 @@ def read_reply(header: bytes, outputs: tuple[Spec, ...], send: tuple[int, ...] |
         reply.program_hash,
         tuple(reply.failures),
         tuple(reply.entry_counts),
+        reply.crowded,
+        reply.draining,
     )

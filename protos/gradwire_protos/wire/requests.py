@@ -182,6 +182,8 @@ def _checked_flush(
         raise InvalidArgument("flush.donated must be positions of inputs that have kept_as")
     if any(len(each) != codec.ID_BYTES for each in flush.release):
         raise InvalidArgument(f"flush.release must have {codec.ID_BYTES} bytes for each id")
+    if flush.retention not in program_pb2.Retention.values():
+        raise InvalidArgument(f"flush.retention is {flush.retention}, which is not one that this server knows")
     if flush.remember_as:
         if len(flush.remember_as) != codec.ID_BYTES:
             raise InvalidArgument(f"flush.remember_as has {len(flush.remember_as)} bytes; expected {codec.ID_BYTES}")

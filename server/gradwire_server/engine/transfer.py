@@ -55,7 +55,7 @@ def load(tensor: HostTensor, device: torch.device) -> Value | dtypes.Number:
     return Sparse(pattern, values, slots)
 
 
-def _to_host(tensor: Tensor) -> Array:
+def to_host(tensor: Tensor) -> Array:
     if tensor.nbytes >= SMALLEST_BYTES and tensor.is_cpu:
         return array_of(tensor.contiguous())
     if tensor.dtype == torch.bfloat16:
@@ -64,7 +64,7 @@ def _to_host(tensor: Tensor) -> Array:
 
 
 def unload(value: Value, spec: Spec, inputs: Sequence[Value], input_specs: Sequence[Spec]) -> HostTensor:
-    values = _to_host(values_of(value))
+    values = to_host(values_of(value))
     if not isinstance(value, Sparse):
         return HostTensor(spec, values)
     spec = spec._replace(nnz=len(value.pattern))
@@ -74,4 +74,4 @@ def unload(value: Value, spec: Spec, inputs: Sequence[Value], input_specs: Seque
             return HostTensor(spec, values, pattern_of=position)
     index_type = TORCH[narrowest_index_type(spec.sparse_shape, len(value.pattern))]
     index = (listing.coo_index if spec.layout is Layout.COO else listing.csr_index)(value.pattern, index_type)
-    return HostTensor(spec, values, tuple(map(_to_host, index)))
+    return HostTensor(spec, values, tuple(map(to_host, index)))

@@ -1,13 +1,13 @@
-"""Pins, operands kept for backward, and results that stay on the server. A client can rebuild any entry."""
+"""The table of pins, operands kept for backward, and values that stay on the server. `eviction.py` says what goes."""
 
 import threading
 import time
-from collections import Counter, OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from gradwire_protos.ir.spec import Spec
 from gradwire_server import derived
+from gradwire_server.memory.clients import PAUSE_SECONDS, Client, Entry, Pool
 from gradwire_server.sparse.tensor import Value
 
 # What an entry costs besides its data, so that empty tensors cannot pile up without bound.
@@ -17,148 +17,156 @@ ENTRY_BYTES = 2 << 10
 Wanted = tuple[int, int, Spec]
 
 
-@dataclass(eq=False, slots=True)
-class Entry:
-    id: bytes
-    spec: Spec
-    value: Value
-    nbytes: int
-    used_at: float = 0.0
-    # The calls that use it now, at first the one that made it. Their reservations cover it, and it cannot be evicted.
-    borrowers: int = 1
-
-
 def size_of(value: Value) -> int:
     return derived.held_bytes(value) + ENTRY_BYTES
 
 
 class Store:
-    """Evicts the least recently used first, but never for one owner what lies within another's equal share.
+    """An id counts only for the owner that stored it, but for all its clients, since copies and forks share entries.
 
-    An id counts only for the owner that stored it. A step has hundreds of values, so each method takes all of a call's.
+    A step has hundreds of values, so each method takes all of a call's.
     """
 
-    def __init__(self, limit: int, idle_seconds: float, owners: int) -> None:
-        self.limit = limit
-        self._share = limit // max(owners, 1)
-        self._idle_seconds = idle_seconds
-        self._lock = threading.Lock()
+    def __init__(self) -> None:
+        # Admission shares it, so that a call takes its memory and its entries in one step.
+        self.lock = threading.RLock()
+        self.clients: dict[tuple[bytes, str], Client] = {}
         self._entries: defaultdict[bytes, dict[bytes, Entry]] = defaultdict(dict)
-        # Each owner's entries that no call uses, oldest first.
-        self._evictable: defaultdict[bytes, OrderedDict[bytes, Entry]] = defaultdict(OrderedDict)
-        self._bytes_of: Counter[bytes] = Counter()
-        self._bytes = self._borrowed_bytes = 0
+        # The pools that have any entry.
+        self.pools: set[Pool] = set()
+        # The sums of the pools' figures, and of just those of live values.
+        self.nbytes = self.idle_bytes = self.offloaded_bytes = self.live_bytes = 0
 
-    @property
-    def evictable_bytes(self) -> int:
-        return self._bytes - self._borrowed_bytes
+    def __len__(self) -> int:
+        with self.lock:
+            return sum(map(len, self._entries.values()))
+
+    def client(self, owner: bytes, key: str) -> Client:
+        """Asking for one counts as a sign of its life."""
+        now = time.monotonic()
+        with self.lock:
+            if (client := self.clients.get((owner, key))) is None:
+                client = self.clients[owner, key] = Client(owner, key, now)
+            client.heard_at = now
+            return client
+
+    def forget_past_clients(self) -> None:
+        now = time.monotonic()
+        with self.lock:
+            for key, client in list(self.clients.items()):
+                is_empty = not (client.values.count or client.cached.count or client.calls)
+                if is_empty and client.is_gone(now) and not client.has_called_within(PAUSE_SECONDS, now):
+                    del self.clients[key]
 
     def missing(self, owner: bytes, wanted: Sequence[Wanted], ids: Sequence[bytes]) -> list[int]:
-        with self._lock:
+        with self.lock:
             find = self._entries[owner].get
             return [position for position, at, spec in wanted if not (entry := find(ids[at])) or entry.spec != spec]
 
-    def borrow(self, owner: bytes, wanted: Sequence[Wanted], ids: Sequence[bytes]) -> dict[int, Entry]:
+    def find(self, owner: bytes, wanted: Sequence[Wanted], ids: Sequence[bytes]) -> dict[int, Entry]:
         """Those that it holds, by position."""
-        found, nbytes = {}, 0
-        with self._lock:
-            entries, evictable = self._entries[owner], self._evictable[owner]
-            for position, at, spec in wanted:
-                if (entry := entries.get(ids[at])) and entry.spec == spec:
-                    if not entry.borrowers:
-                        del evictable[entry.id]
-                        nbytes += entry.nbytes
-                    entry.borrowers += 1
-                    found[position] = entry
-            self._borrowed_bytes += nbytes
-        return found
+        with self.lock:
+            find = self._entries[owner].get
+            return {position: entry for position, at, spec in wanted if (entry := find(ids[at])) and entry.spec == spec}
 
-    def add(self, owner: bytes, added: Sequence[Entry]) -> None:
+    def holds(self, entry: Entry) -> bool:
+        return self._entries[entry.pool.client.owner].get(entry.id) is entry
+
+    def borrow(self, entries: Iterable[Entry]) -> None:
+        with self.lock:
+            for entry in entries:
+                if not (entry.borrowers or entry.is_offloaded):
+                    del entry.pool.idle[entry.id]
+                    entry.pool.idle_bytes -= entry.nbytes
+                    self.idle_bytes -= entry.nbytes
+                entry.borrowers += 1
+
+    def give_back(self, owner: bytes, borrowed: Iterable[Entry]) -> None:
+        now = time.monotonic()
+        with self.lock:
+            find = self._entries[owner].get
+            for entry in borrowed:
+                entry.borrowers -= 1
+                entry.used_at = now
+                if not (entry.borrowers or entry.is_offloaded) and find(entry.id) is entry:
+                    entry.pool.idle[entry.id] = entry
+                    entry.pool.idle_bytes += entry.nbytes
+                    self.idle_bytes += entry.nbytes
+
+    def add(self, pool: Pool, added: Sequence[Entry]) -> None:
         """Stores new entries, as ones that the caller has borrowed."""
         nbytes = 0
         for entry in added:
             derived.keep(entry.value)
             nbytes += entry.nbytes
-        with self._lock:
-            self._count(owner, nbytes, nbytes)
-            entries = self._entries[owner]
+        with self.lock:
+            self._count(pool, nbytes, len(added))
+            entries = self._entries[pool.client.owner]
             for entry in added:
                 if entry.id in entries:
-                    self._remove(owner, [entry.id])
+                    self.release(pool.client.owner, [entry.id])
                 entries[entry.id] = entry
 
-    def resize(self, owner: bytes, entry: Entry, nbytes: int) -> None:
-        """For a borrowed entry."""
-        with self._lock:
-            if self._entries[owner].get(entry.id) is entry:
-                self._count(owner, nbytes - entry.nbytes, nbytes - entry.nbytes)
+    def _count(self, pool: Pool, nbytes: int, count: int) -> None:
+        pool.nbytes += nbytes
+        pool.count += count
+        self.nbytes += nbytes
+        self.live_bytes += nbytes * pool.is_live
+        (self.pools.add if pool.count else self.pools.discard)(pool)
+
+    def resize(self, entry: Entry, nbytes: int) -> None:
+        """For a borrowed entry on the device."""
+        with self.lock:
+            if self.holds(entry):
+                self._count(entry.pool, nbytes - entry.nbytes, 0)
             entry.nbytes = nbytes
 
-    def _count(self, owner: bytes, nbytes: int, borrowed: int) -> None:
-        self._bytes += nbytes
-        self._bytes_of[owner] += nbytes
-        self._borrowed_bytes += borrowed
+    def note_offloaded(self, entry: Entry, copy: Value) -> None:
+        """For an idle entry."""
+        pool = entry.pool
+        self.borrow([entry])
+        self.resize(entry, size_of(copy))
+        entry.value, entry.is_offloaded, entry.borrowers = copy, True, 0
+        pool.offloaded[entry.id] = entry
+        pool.offloaded_bytes += entry.nbytes
+        self.offloaded_bytes += entry.nbytes
 
-    def give_back(self, owner: bytes, borrowed: Iterable[Entry]) -> None:
-        now, nbytes = time.monotonic(), 0
-        with self._lock:
-            entries, evictable = self._entries[owner], self._evictable[owner]
-            for entry in borrowed:
-                entry.borrowers -= 1
-                if not entry.borrowers and entries.get(entry.id) is entry:
-                    entry.used_at = now
-                    evictable[entry.id] = entry
-                    nbytes += entry.nbytes
-            self._borrowed_bytes -= nbytes
-            self._evict(self.limit - self._borrowed_bytes, owner)
+    def note_restored(self, entry: Entry, copy: Value) -> None:
+        """For a borrowed entry, which another call may have brought back meanwhile."""
+        derived.keep(copy)
+        with self.lock:
+            if entry.is_offloaded:
+                if self.holds(entry):
+                    self._take_from_host(entry)
+                entry.value, entry.is_offloaded = copy, False
+
+    def _take_from_host(self, entry: Entry) -> None:
+        del entry.pool.offloaded[entry.id]
+        entry.pool.offloaded_bytes -= entry.nbytes
+        self.offloaded_bytes -= entry.nbytes
 
     def release(self, owner: bytes, entry_ids: Iterable[bytes]) -> None:
-        with self._lock:
-            self._remove(owner, entry_ids)
+        with self.lock:
+            take, emptied = self._entries[owner].pop, set()
+            for entry_id in entry_ids:
+                if entry := take(entry_id, None):
+                    pool, nbytes = entry.pool, entry.nbytes
+                    if entry.is_offloaded:
+                        self._take_from_host(entry)
+                    elif not entry.borrowers:
+                        del pool.idle[entry_id]
+                        pool.idle_bytes -= nbytes
+                        self.idle_bytes -= nbytes
+                    pool.nbytes -= nbytes
+                    pool.count -= 1
+                    self.nbytes -= nbytes
+                    self.live_bytes -= nbytes * pool.is_live
+                    if not pool.count:
+                        emptied.add(pool)
+            self.pools -= emptied
 
-    def _remove(self, owner: bytes, entry_ids: Iterable[bytes]) -> None:
-        entries, evictable = self._entries[owner], self._evictable[owner]
-        nbytes = borrowed = 0
-        for entry_id in entry_ids:
-            if entry := entries.pop(entry_id, None):
-                nbytes += entry.nbytes
-                if entry.borrowers:
-                    borrowed += entry.nbytes
-                else:
-                    del evictable[entry_id]
-        self._count(owner, -nbytes, -borrowed)
-
-    def protected_from(self, owner: bytes) -> int:
-        """The bytes of other owners that this one cannot push out."""
-        if self._share == self.limit:
-            return 0
-        with self._lock:
-            return sum([min(nbytes, self._share) for other, nbytes in self._bytes_of.items() if other != owner])
-
-    def shrink_to(self, nbytes: int, owner: bytes) -> None:
-        """Evicts, on behalf of `owner`, until the entries that no call uses take at most `nbytes`."""
-        with self._lock:
-            self._evict(nbytes, owner)
-
-    def _evict(self, nbytes: int, owner: bytes) -> None:
-        while self.evictable_bytes > max(nbytes, 0):
-            oldest = {other: next(iter(entries.values())) for other, entries in self._evictable.items() if entries}
-            # An entry within its owner's share goes only when memory is short regardless.
-            _, _, victim = min((self._is_protected(other, owner), x.used_at, other) for other, x in oldest.items())
-            self._remove(victim, [oldest[victim].id])
-
-    def _is_protected(self, owner: bytes, from_owner: bytes) -> bool:
-        return owner != from_owner and self._bytes_of[owner] <= self._share
-
-    def expire(self) -> None:
-        cutoff = time.monotonic() - self._idle_seconds
-        with self._lock:
-            for owner, entries in self._evictable.items():
-                while entries and (oldest := next(iter(entries.values()))).used_at < cutoff:
-                    self._remove(owner, [oldest.id])
-
-    def usage(self) -> tuple[int, int]:
-        """Bytes and entries."""
-        self.expire()
-        with self._lock:
-            return self._bytes, sum(map(len, self._entries.values()))
+    def empty(self, pool: Pool) -> None:
+        with self.lock:
+            entries = self._entries[pool.client.owner]
+            if pool.count:
+                self.release(pool.client.owner, [entry.id for entry in entries.values() if entry.pool is pool])

@@ -24,13 +24,14 @@ def _digest(token: str) -> bytes:
     return hashlib.sha256(token.encode(errors="replace")).digest()
 
 
-def _read_tokens(path: Path) -> list[str]:
+def _read_tokens(path: Path) -> list[tuple[str, int]]:
+    """Each with the number of its line."""
     where = f"--token-file {str(path)!r}"
     tokens = []
     for number, line in enumerate(lines_of(_read("--token-file", path, is_secret=True)), 1):
         if line and not line.startswith("#"):
             try:
-                tokens.append(check_token(line))
+                tokens.append((check_token(line), number))
             except InvalidArgument as error:
                 raise ConfigError(f"{where}, line {number}: {error}") from None
     if not tokens:
@@ -40,14 +41,15 @@ def _read_tokens(path: Path) -> list[str]:
 
 class Tokens:
     def __init__(self, path: Path | None) -> None:
-        self._digests = [_digest(token) for token in _read_tokens(path)] if path else []
+        # For each owner, the line that its token is on. That tells the operator which it is, and gives nothing away.
+        self.lines = {_digest(token): line for token, line in reversed(_read_tokens(path))} if path else {}
 
     def __len__(self) -> int:
-        return len(set(self._digests))
+        return len(self.lines)
 
     def owner_of(self, metadata: Iterable[tuple[str, str | bytes]]) -> bytes:
         """Checks the caller's token, and returns what its cache entries are filed under."""
-        if not self._digests:
+        if not self.lines:
             return b""
         header = next((str(value) for key, value in metadata if key == "authorization"), "")
         scheme, _, token = header.partition(" ")
@@ -55,7 +57,7 @@ class Tokens:
             raise Unauthenticated("this server needs a token: pass token= or set GRADWIRE_TOKEN")
         # Digests have one length, and all are compared, so the time taken says nothing about any token.
         offered = _digest(token.strip())
-        if not sum(hmac.compare_digest(offered, known) for known in self._digests):
+        if not sum(hmac.compare_digest(offered, known) for known in self.lines):
             raise Unauthenticated("the token is not one that this server accepts")
         return offered
 

@@ -1,23 +1,26 @@
 """One call, from its header to its last chunk."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 import torch
 
-from gradwire_protos.errors import InvalidArgument, LimitExceeded
+from gradwire_protos.errors import InvalidArgument, LimitExceeded, Unavailable
+from gradwire_protos.v1.service_pb2 import Reply
 from gradwire_protos.wire import codec, framing
 from gradwire_protos.wire.replies import GO_AHEAD, write_reply
 from gradwire_protos.wire.requests import Bindings, UnknownProgram, ids_of
 from gradwire_protos.wire.rpcs import Rpc
-from gradwire_server import devices
 from gradwire_server.cuda_streams import CudaStreams
 from gradwire_server.engine import transfer
 from gradwire_server.engine.plans import Plans
 from gradwire_server.engine.workers import Workers
-from gradwire_server.memory import heap
-from gradwire_server.memory.ledger import Memory, Reservation
+from gradwire_server.memory.claims import Claim
+from gradwire_server.memory.clients import Client
+from gradwire_server.memory.ledger import Memory
+from gradwire_server.memory.reservations import Reservation
 from gradwire_server.out_of_memory import is_out_of_memory
 from gradwire_server.serving import computing
 from gradwire_server.serving.headers import Headers
@@ -28,13 +31,17 @@ from gradwire_server.serving.streams import Stream
 
 T = TypeVar("T")
 
+# A flush waits this long for other clients' values to go. Its client then asks again, here or at another replica.
+_PATIENCE_SECONDS = 3.0
+_CROWDED, _DRAINING = Reply(crowded=True).SerializeToString(), Reply(draining=True).SerializeToString()
+
 
 class _Admitted(NamedTuple):
     rpc: Rpc
     planned: PlannedRequest
     bindings: Bindings
     first_chunk: memoryview
-    owner: bytes
+    client: Client
     reservation: Reservation
     lease: Lease
     arrived: float
@@ -49,10 +56,16 @@ class Calls:
         self._workers = workers
         self._headers = Headers(plans, memory.window)
         self._metrics = metrics
+        # From then on, only the clients that have live values here are served.
+        self.is_draining = False
 
-    def serve(self, rpc: Rpc, message: bytes, stream: Stream, owner: bytes, last: bool) -> Iterator[bytes]:
+    def serve(self, rpc: Rpc, message: bytes, stream: Stream, client: Client, last: bool) -> Iterator[bytes]:
         """Answers the call that starts with `message`, by yielding what is to be sent."""
-        arrived = time.perf_counter()
+        arrived, owner = time.perf_counter(), client.owner
+        if self.is_draining and not client.size:
+            refusal = Unavailable("the server is stopping, and takes no new client")
+            refusal.is_draining = True
+            raise refusal
         chunk, header = framing.split(message)
         if chunk and not header:
             raise InvalidArgument("expected the header of a call, but got a chunk of data")
@@ -72,26 +85,37 @@ class Calls:
         # The header exists as bytes and as a message, and gRPC takes a window of chunks without being asked.
         announced = 0 if options.ask_first else planned.upload_bytes
         buffered = len(message) + len(header) + min(max(announced - len(chunk), 0), self._memory.window)
-        reservation = Reservation(self._memory, owner, stream.check, self._workers.note_starved)
-        lease = Lease(self._store, owner)
+        use, flush = planned.store_use, planned.flush
+        claim = Claim(client, use, ids, planned.needs.device, buffered, is_short=planned.routine.is_short)
+        # Any other call is answered at once, since its client may be able to cut it into tiles that do fit.
+        claim.patience = min(_PATIENCE_SECONDS, (options.timeout_seconds or math.inf) / 2) if flush else 0
+        reservation = Reservation(
+            self._memory, claim, bindings.other_live_bytes, stream.check, self._workers.note_starved
+        )
+        lease = Lease(self._memory, client, keeps_values=use.keeps_values)
         try:
-            reservation.admit(planned.needs, buffered, bindings.other_live_bytes)
-            if planned.stored:
-                lease.borrow(planned.operands, planned.stored, ids)
-            if planned.flush:
-                computing.check_live_values_fit(planned.flush, bindings.other_live_bytes, lease)
-            reservation.make_room()
+            with self._store.lock:
+                if flush and use.keeps_values:
+                    client.is_irreplaceable = flush.is_irreplaceable
+                reservation.admit(planned.needs.host)
+                if planned.stored:
+                    lease.borrow(planned.operands, planned.stored, ids)
+                if not use.is_read:
+                    reservation.promise(lease.borrowed)
+                    if flush and not use.keeps_values:
+                        lease.check_fits(bindings.other_live_bytes + use.added_bytes, use.donated)
+            self._with_room(reservation.make_room, client)
             chunk = memoryview(bindings.chunk) if bindings.chunk else chunk
-            call = _Admitted(rpc, planned, bindings, chunk, owner, reservation, lease, arrived)
+            call = _Admitted(rpc, planned, bindings, chunk, client, reservation, lease, arrived)
             # The tensors belong to the inner frame, so they are gone before their room is given up.
             yield from self._answer(call, stream, last)
         finally:
-            # In this order, or the next call would be admitted while nothing counts the borrowed values.
-            lease.end()
-            reservation.release()
+            with self._store.lock:
+                lease.end()
+                reservation.release()
 
     def _answer(self, call: _Admitted, stream: Stream, last: bool) -> Iterator[bytes]:
-        rpc, planned, bindings, chunk, owner, reservation, lease, arrived = call
+        rpc, planned, bindings, chunk, client, reservation, lease, arrived = call
         options = bindings.call
         admitted = time.perf_counter()
 
@@ -99,7 +123,7 @@ class Calls:
         if options.ask_first:
             yield from stream.send(GO_AHEAD)
         announced = [planned.operands[position] for position in planned.uploaded]
-        incoming = self._with_room(lambda: codec.Incoming(announced, transfer.aligned_array), owner)
+        incoming = self._with_room(lambda: codec.Incoming(announced, transfer.aligned_array), client)
         filler = framing.Filler(incoming.streamed, chunk)
         while not filler.is_full:
             yield from stream.heartbeat()
@@ -115,13 +139,23 @@ class Calls:
                 lambda: computing.compute(
                     planned, bindings, uploads, lease, reservation, self._device, self._cuda_streams
                 ),
-                owner,
+                client,
                 attempts,
             )
 
-        started, (results, declined, others) = self._workers.run(
-            compute, owner, stream.check, is_short=planned.routine.is_short
-        )
+        if computing.is_plain_read(planned, lease):
+            started, (results, declined, others) = (
+                received,
+                computing.read(planned, bindings, lease, self._cuda_streams),
+            )
+        else:
+            if planned.store_use.is_read:
+                reservation.grow_to(planned.needs.device)
+            started, (results, declined, others) = self._workers.run(
+                compute, client.owner, stream.check, is_short=planned.routine.is_short
+            )
+        if planned.flush:
+            others += _CROWDED * self._memory.occupants.is_crowded + _DRAINING * self.is_draining
         computed = time.perf_counter()
 
         stream.expect_progress()
@@ -132,13 +166,12 @@ class Calls:
         finally:
             queued = admitted - arrived + started - received
             moving = received - admitted + time.perf_counter() - computed
+            moved = stream.received, stream.sent
             self._metrics.record(
-                CallStats(
-                    rpc.name, queued, computed - started, moving, stream.received, stream.sent, len(planned.stored)
-                )
+                CallStats(rpc.name, client.owner, queued, computed - started, moving, *moved, len(planned.stored))
             )
 
-    def _with_room(self, work: Callable[[], T], owner: bytes, attempts: int = 2) -> T:
+    def _with_room(self, work: Callable[[], T], client: Client, attempts: int = 2) -> T:
         """Admission only predicts, and other programs may share the device, so memory can still run out."""
         for _ in range(attempts):
             try:
@@ -148,8 +181,6 @@ class Calls:
                     raise
             # Outside the handler, whose traceback would keep the failed attempt's tensors alive.
             self._metrics.out_of_memory.inc()
-            self._store.shrink_to(0, owner)
-            devices.release_cached_memory(self._device)
-            heap.trim()
+            self._memory.clear_device(client)
         emptied = "even with the cache emptied" if attempts > 1 else "although the call was within its limit"
         raise LimitExceeded(f"{self._device} ran out of memory, {emptied}", lacks_memory=True)

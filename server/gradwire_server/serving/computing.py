@@ -12,12 +12,13 @@ from gradwire_protos.wire.failures import facts_of
 from gradwire_protos.wire.requests import Bindings
 from gradwire_server import cuda_streams, derived
 from gradwire_server.cuda_streams import CudaStreams
-from gradwire_server.engine import executor, flush, transfer
+from gradwire_server.engine import executor, flush, reads, transfer
 from gradwire_server.kernels.registry import Budget
-from gradwire_server.memory.store import Entry, size_of
+from gradwire_server.memory.clients import Entry
+from gradwire_server.memory.store import size_of
 from gradwire_server.serving.leases import Lease
-from gradwire_server.serving.planned import PlannedFlush, PlannedRequest
-from gradwire_server.sparse.tensor import Sparse, detached
+from gradwire_server.serving.planned import PlannedRequest
+from gradwire_server.sparse.tensor import Sparse, Value, detached
 
 # A reply's header must hold the messages of as many failures as a program has nodes.
 _FAILURES_IN_FULL = 100
@@ -48,13 +49,6 @@ def _load(
     return inputs
 
 
-def check_live_values_fit(options: PlannedFlush, other_live_bytes: int, lease: Lease) -> None:
-    """Refuses a Flush before it has moved any data, going by the least that its values can take."""
-    donated = options.donated
-    staying = {entry for position, entry in lease.borrowed.items() if position not in donated}
-    lease.check_fits(other_live_bytes + options.added_bytes + sum([entry.nbytes for entry in staying]))
-
-
 def compute(
     planned: PlannedRequest,
     bindings: Bindings,
@@ -65,6 +59,7 @@ def compute(
     streams: CudaStreams | None,
 ) -> CallResults:
     run = _flush if planned.flush else _call
+    lease.restore(device)
 
     def load_and_run() -> CallResults:
         return run(planned, bindings, _load(planned, bindings, uploads, lease, device), lease, budget, device)
@@ -94,7 +89,7 @@ def _call(
         lease.forget(declined)
     for position, at, spec in planned.kept_uploads:
         if (nbytes := size_of(inputs[position])) <= lease.capacity():
-            lease.keep([Entry(bindings.ids[at], spec, inputs[position], nbytes)])
+            lease.keep([Entry(bindings.ids[at], spec, inputs[position], nbytes, lease.pool)])
         else:
             declined.append(position)
     return CallResults(results, tuple(sorted(declined)), _program_hash(bindings))
@@ -111,19 +106,39 @@ def _flush(
 
     sent = [(outputs[position], plan.outputs[position]) for position in options.send]
     results = [transfer.unload(value, spec, (), ()) for value, spec in sent if value is not None]
-    kept = [Entry(entry_id, spec, value, size_of(value)) for entry_id, spec, value in uploads]
+    kept = [Entry(entry_id, spec, value, size_of(value), lease.pool) for entry_id, spec, value in uploads]
     for position, at, spec in options.kept:
         if (value := outputs[position]) is not None:
             counted = spec._replace(nnz=len(value.pattern), listed=True) if isinstance(value, Sparse) else spec
-            kept.append(Entry(ids[at], counted, value, size_of(value)))
+            kept.append(Entry(ids[at], counted, value, size_of(value), lease.pool))
     lease.measure_again()
-    lease.check_fits(bindings.other_live_bytes + sum([entry.nbytes for entry in {*kept, *lease.borrowed.values()}]))
+    lease.check_fits(bindings.other_live_bytes + sum([entry.nbytes for entry in kept]))
     lease.keep(kept)
     if (others := options.entry_counts) is None or failures:
         listed = [_failure(*failure, is_in_full=i < _FAILURES_IN_FULL) for i, failure in enumerate(failures)]
-        counts = [len(value.pattern) if isinstance(value, Sparse) else 0 for value in outputs]
-        others = Reply(failures=listed, entry_counts=counts).SerializeToString()
+        others = Reply(failures=listed, entry_counts=map(_entry_count, outputs)).SerializeToString()
     return CallResults(results, (), others + _program_hash(bindings))
+
+
+def is_plain_read(planned: PlannedRequest, lease: Lease) -> bool:
+    """Whether there is nothing to compute. A sparse tensor that was stored with duplicates must first be coalesced."""
+    values = (entry.value for entry in lease.borrowed.values())
+    return planned.store_use.is_read and not any(isinstance(x, Sparse) and x.slots is not None for x in values)
+
+
+def read(planned: PlannedRequest, bindings: Bindings, lease: Lease, streams: CudaStreams | None) -> CallResults:
+    """Takes no worker, and leaves each value where it is."""
+    plan, options = planned.plan, planned.flush
+    assert options is not None
+    outputs = [lease.borrowed[number].value for number in plan.program.outputs]
+    lease.forget(options.donated)
+    results = [reads.lazily(outputs[position], plan.outputs[position], streams) for position in options.send]
+    counts = options.entry_counts or Reply(entry_counts=map(_entry_count, outputs)).SerializeToString()
+    return CallResults(results, (), counts + _program_hash(bindings))
+
+
+def _entry_count(value: Value | None) -> int:
+    return len(value.pattern) if isinstance(value, Sparse) else 0
 
 
 def _program_hash(bindings: Bindings) -> bytes:

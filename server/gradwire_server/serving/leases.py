@@ -1,13 +1,17 @@
 """A call's dealings with the store: the entries that it reads, and those that it leaves behind."""
 
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Collection, Iterable, Sequence
 
-from gradwire_protos.errors import CacheMiss, LimitExceeded
-from gradwire_protos.sizes import format_size
+import torch
+
+from gradwire_protos.errors import CacheMiss
 from gradwire_protos.wire.codec import Announced
-from gradwire_server.memory.store import Entry, Store, size_of
+from gradwire_server.memory.clients import Client, Entry
+from gradwire_server.memory.ledger import Memory
+from gradwire_server.memory.store import Store, size_of
 from gradwire_server.serving.planned import Slot
-from gradwire_server.sparse.tensor import Value
+from gradwire_server.sparse.tensor import Value, moved_to
 
 
 def _miss(operands: Sequence[Announced], missing: list[int]) -> CacheMiss:
@@ -24,18 +28,30 @@ def check_held(
 class Lease:
     """The entries that one call uses. None of them is evicted before `end`."""
 
-    def __init__(self, store: Store, owner: bytes) -> None:
-        self._store = store
-        self._owner = owner
+    def __init__(self, memory: Memory, client: Client, *, keeps_values: bool) -> None:
+        self._memory, self._store = memory, memory.store
+        self._client, self._owner = client, client.owner
+        # Where the entries that it adds belong.
+        self.pool = client.values if keeps_values else client.cached
         # By the position of their operand.
         self.borrowed: dict[int, Entry] = {}
         self._added: list[Entry] = []
         self._held: list[Entry] = []
 
     def borrow(self, operands: Sequence[Announced], slots: Sequence[Slot], ids: Sequence[bytes]) -> None:
-        self.borrowed = self._store.borrow(self._owner, slots, ids)
-        if len(self.borrowed) < len(slots):
-            raise _miss(operands, [slot.position for slot in slots if slot.position not in self.borrowed])
+        """Under the store's lock."""
+        found = self._store.find(self._owner, slots, ids)
+        if len(found) < len(slots):
+            raise _miss(operands, [slot.position for slot in slots if slot.position not in found])
+        self._store.borrow(found.values())
+        self.borrowed = found
+
+    def restore(self, device: torch.device) -> None:
+        """Brings the borrowed entries back that have been offloaded."""
+        for entry in self.borrowed.values() if self._memory.staging else ():
+            if entry.is_offloaded:
+                self._store.note_restored(entry, moved_to(entry.value, device))
+                self._client.take_turn(time.monotonic())
 
     def forget(self, positions: Iterable[int]) -> None:
         """Drops borrowed entries from the store."""
@@ -49,25 +65,29 @@ class Lease:
         return tuple([entry.value for entry in self._added])
 
     def capacity(self) -> int:
-        return self._store.limit - self._store.protected_from(self._owner)
+        """For the cache, which gets what live values and other owners' shares leave."""
+        eviction, limit = self._memory.eviction, self._memory.occupants.cache_limit
+        with self._store.lock:
+            live = sum([pool.nbytes for pool in eviction.protected_pools(time.monotonic())])
+            return max(limit - live - eviction.cache_protected_from(self._owner), 0)
 
-    def check_fits(self, live_bytes: int) -> None:
-        if live_bytes > (capacity := self.capacity()):
-            shared = " beside those of other tokens" if capacity < self._store.limit else ""
-            raise LimitExceeded(
-                f"the values on the server would take {format_size(live_bytes)}, but its limit for them is "
-                f"{format_size(capacity)}{shared}; free some, or raise the server's --cache-limit"
-            )
+    def check_fits(self, nbytes: int, donated: Collection[int] = ()) -> None:
+        """Raises unless a Flush may keep so much, beside what its client has stored and still needs."""
+        if self.pool.is_live:
+            nbytes += self.pool.nbytes
+        else:
+            nbytes += sum([entry.nbytes for entry in {x for at, x in self.borrowed.items() if at not in donated}])
+        self._memory.occupants.check_own(0, nbytes)
 
     def keep(self, entries: list[Entry]) -> None:
-        self._store.add(self._owner, entries)
+        self._store.add(self.pool, entries)
         self._added += entries
 
     def measure_again(self) -> None:
         """The borrowed entries grow as kernels derive other forms from them."""
         for entry in self.borrowed.values():
             if (nbytes := size_of(entry.value)) != entry.nbytes:
-                self._store.resize(self._owner, entry, nbytes)
+                self._store.resize(entry, nbytes)
 
     def end(self) -> None:
         self._held = []

@@ -4,13 +4,16 @@ from typing import NamedTuple
 
 from gradwire_protos.ir.planning import Plan
 from gradwire_protos.ir.spec import Spec
+from gradwire_protos.v1.program_pb2 import RETENTION_IRREPLACEABLE
 from gradwire_protos.v1.service_pb2 import Reply
 from gradwire_protos.wire.codec import Announced
 from gradwire_protos.wire.requests import Request
 from gradwire_server import backend
+from gradwire_server.engine import reads
 from gradwire_server.engine.plans import CompiledPlan
 from gradwire_server.engine.routines import Routine
 from gradwire_server.memory import prediction
+from gradwire_server.memory.claims import StoreUse
 from gradwire_server.memory.store import ENTRY_BYTES
 
 
@@ -33,6 +36,7 @@ class PlannedFlush(NamedTuple):
     added_bytes: int
     # If no output is sparse: a Reply with the entry counts.
     entry_counts: bytes | None
+    is_irreplaceable: bool
 
 
 class PlannedRequest(NamedTuple):
@@ -45,6 +49,7 @@ class PlannedRequest(NamedTuple):
     kept_uploads: tuple[Slot, ...]
     upload_bytes: int
     flush: PlannedFlush | None
+    store_use: StoreUse
 
     @property
     def plan(self) -> Plan:
@@ -72,7 +77,12 @@ def plan_request(request: Request, compiled: CompiledPlan, window: int) -> Plann
     footprint = compiled.footprint(flush.donated if flush and frees else frozenset())
     needs = prediction.needs_of(footprint, [plan.inputs[position] for position in uploaded], sent, window)
     upload_bytes = sum([operands[position].nbytes for position in uploaded])
-    return PlannedRequest(compiled.routine, needs, operands, stored, uploaded, kept_uploads, upload_bytes, flush)
+    use = StoreUse(stored)
+    if flush and request.flush:
+        is_read = len(stored) == len(operands) and not (plan.steps or flush.kept)
+        use = StoreUse(stored, bool(request.flush.retention) and not is_read, flush.added_bytes, flush.donated, is_read)
+        needs = prediction.Needs(needs.device, reads.host_bytes(sent)) if is_read else needs
+    return PlannedRequest(compiled.routine, needs, operands, stored, uploaded, kept_uploads, upload_bytes, flush, use)
 
 
 def _plan_flush(request: Request, first_id: int, kept_uploads: tuple[Slot, ...]) -> PlannedFlush | None:
@@ -85,4 +95,5 @@ def _plan_flush(request: Request, first_id: int, kept_uploads: tuple[Slot, ...])
     added = sum([spec.values_bytes + ENTRY_BYTES for spec in sized])
     is_dense = not any(spec.is_sparse for spec in outputs)
     counts = Reply(entry_counts=[0] * len(outputs)).SerializeToString() if is_dense else None
-    return PlannedFlush(kept, tuple(flush.send), frozenset(flush.donated), first_id + len(kept), added, counts)
+    common = kept, tuple(flush.send), frozenset(flush.donated), first_id + len(kept), added, counts
+    return PlannedFlush(*common, is_irreplaceable=flush.retention == RETENTION_IRREPLACEABLE)

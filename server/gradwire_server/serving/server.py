@@ -53,14 +53,14 @@ class Server:
         streams = _KEPT_STREAMS + _RUNNING_CALLS + config.queue_limit
         self._streams = Streams(config.stall_timeout, kept, streams, len(tokens))
         workers, plans = Workers(config.workers, len(tokens)), Plans()
-        self._metrics = Metrics(self._memory, self._streams, workers, plans)
+        self._metrics = Metrics(self._memory, self._streams, workers, plans, tokens.lines)
         self._health = health.HealthServicer()
         self._health.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
 
         # One token may have taken all the streams, and the others then still get their shares.
         threads = streams * (2 if len(tokens) > 1 else 1) + _SPARE_THREADS
         self._main, address = listeners.bind("--listen", config.listen, threads, self._memory.window, credentials)
-        calls = Calls(self._device, self._memory, workers, plans, self._metrics)
+        self._calls = calls = Calls(self._device, self._memory, workers, plans, self._metrics)
         service = Service(self._device, self._memory, calls, self._metrics, self._streams, tokens, self._fail)
         self._main.add_generic_rpc_handlers([service.handler()])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._main)
@@ -96,7 +96,7 @@ class Server:
             server.start()
         with suppress(OSError):
             print("\n".join(f"{role} on {address}" for role, address in self._addresses.items()), flush=True)
-        limits = {"memory_limit": self._memory.device.limit, "cache_limit": self._memory.store.limit}
+        limits = {"memory_limit": self._memory.device.limit, "cache_limit": self._memory.occupants.cache_limit}
         log.info("started", device=str(self._device), **self._addresses, **limits)
         if self._config.exposes_tokens:
             log.warning("tokens_without_tls", advice="anyone on the network path can read them; set --tls-cert")
@@ -121,8 +121,14 @@ class Server:
     def _drain(self) -> None:
         log.info("stopping", cause="device failed" if self._exit_status else "signal")
         self._health.enter_graceful_shutdown()
+        deadline = time.monotonic() + self._config.drain_timeout
+        # Clients that have live values here are told, and go on being served until they have downloaded them.
+        self._calls.is_draining = True
+        while not self._exit_status and self._memory.occupants.holds_live_values() and time.monotonic() < deadline:
+            time.sleep(_TICK_SECONDS)
+            self._watch_streams()
         self._streams.is_draining = True
-        stopped = self._main.stop(_FATAL_GRACE_SECONDS if self._exit_status else self._config.drain_timeout)
+        stopped = self._main.stop(_FATAL_GRACE_SECONDS if self._exit_status else max(deadline - time.monotonic(), 0))
         # A health watch never ends by itself, so this waits for our own streams and not for all RPCs.
         while not stopped.wait(_TICK_SECONDS) and len(self._streams):
             self._watch_streams()

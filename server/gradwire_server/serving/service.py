@@ -17,6 +17,7 @@ from gradwire_protos.errors import (
     REASON_TRAILER,
     CacheMiss,
     Error,
+    InvalidArgument,
     ProgramMiss,
     ServerError,
     Unavailable,
@@ -24,8 +25,9 @@ from gradwire_protos.errors import (
 from gradwire_protos.v1 import service_pb2
 from gradwire_protos.wire import framing
 from gradwire_protos.wire.failures import facts_of
-from gradwire_protos.wire.rpcs import RPCS, SERVICE, Rpc
+from gradwire_protos.wire.rpcs import CLIENT_KEY_METADATA, RPCS, SERVICE, Rpc
 from gradwire_server import devices
+from gradwire_server.memory.clients import Client
 from gradwire_server.memory.ledger import Memory
 from gradwire_server.serving.access import Tokens
 from gradwire_server.serving.calls import Calls
@@ -36,6 +38,7 @@ from gradwire_server.serving.streams import CallerGone, Streams
 # Longer status text changes the code in gRPC, and makes nginx answer 502. Escaping can triple it.
 _STATUS_BYTES = 1000
 _MISSING_LISTED = 64
+_KEY_CHARACTERS = 64
 
 log = structlog.get_logger()
 
@@ -71,16 +74,25 @@ class Service:
             methods[rpc.name] = grpc.stream_stream_rpc_method_handler(partial(self._serve_stream, rpc))
         return grpc.method_handlers_generic_handler(SERVICE.full_name, methods)
 
+    def _caller(self, context: grpc.ServicerContext) -> tuple[bytes, str]:
+        """Its token's owner, and its own key."""
+        metadata = context.invocation_metadata()
+        owner, key = self._tokens.owner_of(metadata), str(dict(metadata).get(CLIENT_KEY_METADATA, ""))
+        if len(key) > _KEY_CHARACTERS:
+            raise InvalidArgument(f"{CLIENT_KEY_METADATA} has {len(key)} characters; the limit is {_KEY_CHARACTERS}")
+        return owner, key
+
     def _serve_stream(self, rpc: Rpc, messages: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+        owner = None
         try:
-            owner = self._tokens.owner_of(context.invocation_metadata())
+            owner, key = self._caller(context)
             with self._streams.watch(messages, context, owner) as stream:
                 # The first sign of life. On a slow link, the next comes only after the first chunk.
                 context.send_initial_metadata(())
                 while (header := stream.next_message()) is not None:
                     self._metrics.count_call(rpc.name)
                     last = not self._streams.may_stay_open()
-                    yield from self._calls.serve(rpc, header, stream, owner, last)
+                    yield from self._calls.serve(rpc, header, stream, self._memory.store.client(owner, key), last)
                     if last:
                         break
                     del header
@@ -88,19 +100,22 @@ class Service:
         except (CallerGone, grpc.RpcError):
             context.set_code(grpc.StatusCode.CANCELLED)
         except Exception as error:
+            if owner is not None and isinstance(error, Unavailable) and error.needed_bytes:
+                self._metrics.count_refusal(owner)
             self._report(rpc.name, error, context)
 
     def _serve_unary(
-        self, name: str, answer: Callable[[bytes, bytes], bytes], request: bytes, context: grpc.ServicerContext
+        self, name: str, answer: Callable[[bytes, Client], bytes], request: bytes, context: grpc.ServicerContext
     ) -> bytes:
         try:
-            return answer(request, self._tokens.owner_of(context.invocation_metadata()))
+            return answer(request, self._memory.store.client(*self._caller(context)))
         except Exception as error:
             self._report(name, error, context)
             return b""
 
-    def _info(self, request: bytes, owner: bytes) -> bytes:
-        cache_bytes, cache_entries = self._memory.store.usage()
+    def _info(self, request: bytes, client: Client) -> bytes:
+        self._memory.eviction.expire()
+        store, own = self._memory.store, (client.values, client.cached)
         return service_pb2.InfoReply(
             version=self._version,
             device=str(self._device),
@@ -108,16 +123,25 @@ class Service:
             torch_version=torch.__version__,
             memory_limit=self._memory.device.limit,
             memory_reserved=self._memory.device.reserved,
-            cache_limit=self._memory.store.limit,
-            cache_bytes=cache_bytes,
-            cache_entries=cache_entries,
+            cache_limit=self._memory.occupants.cache_limit,
+            cache_bytes=store.nbytes,
+            cache_entries=len(store),
+            offloaded_bytes=store.offloaded_bytes,
+            client_bytes=sum([pool.nbytes for pool in own]),
+            client_entries=sum([pool.count for pool in own]),
+            client_offloaded_bytes=sum([pool.offloaded_bytes for pool in own]),
+            room=self._memory.occupants.room_for(client),
+            draining=self._calls.is_draining,
             limits=limits.PUBLISHED,
             kernels=devices.kernels_in_use(),
         ).SerializeToString()
 
-    def _release(self, request: bytes, owner: bytes) -> bytes:
-        self._memory.store.release(owner, framing.parse(service_pb2.ReleaseRequest, request).ids)
-        return service_pb2.ReleaseReply().SerializeToString()
+    def _release(self, request: bytes, client: Client) -> bytes:
+        message = framing.parse(service_pb2.ReleaseRequest, request)
+        self._memory.store.release(client.owner, message.ids)
+        if message.leaving:
+            self._memory.leave(client)
+        return service_pb2.ReleaseReply(draining=self._calls.is_draining).SerializeToString()
 
     def _diagnose(self, name: str, error: Exception) -> Error:
         if devices.is_broken(self._device):
