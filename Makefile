@@ -23,9 +23,9 @@ test-standin: $(READY)
 	$(BIN)/python -m tests.standin.build
 	$(BIN)/pytest -n 2 --dist worksteal tests/standin $(ARGS)
 
-# Predicted memory beside measured peaks, and a crowd of clients under a small limit.
+# Predicted memory beside measured peaks, and clients that share small servers and their replicas.
 test-memory: $(READY)
-	$(BIN)/pytest -n 2 tests/memory $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal tests/memory tests/sharing $(ARGS)
 
 # The torch device on torch's own table of ops, torch_geometric, large models and dying replicas.
 test-torch: $(READY)

@@ -71,7 +71,7 @@ def test_a_server_that_dies_sooner_than_a_checkpoint_falls_due_still_gets_the_wo
 
 @pytest.mark.usefixtures("no_checkpoints")
 def test_a_crowd_that_evicts_everything_after_each_call_still_lets_the_work_get_done(start_server, monkeypatch):
-    server, settle = start_server("--cache-limit", 1 << 20), Scheduler._settle
+    server, settle = start_server("--cache-limit", 1 << 20, "--cache-idle", 1e-6), Scheduler._settle
 
     def evict_and_settle(*given):
         crowd.pin(np.ones((1 << 17) - 300)).release()
@@ -114,22 +114,6 @@ def test_values_move_to_another_replica(phoenix, client):
             finally:
                 down.process.send_signal(signal.SIGCONT)
         assert moving.stats().replays >= 3
-
-
-def test_values_that_another_client_evicts_come_back(start_server):
-    server = start_server("--cache-limit", "4MiB")
-    with server.connect() as client, server.connect() as crowd:
-        expected, x = train(client), client.put(START)
-        for _ in range(4):
-            x = x * 2
-            client.sync()
-            pin = crowd.pin(np.ones(520_000))
-            # The server evicts only after it has replied.
-            wait_until(lambda: crowd.info().cache_entries == 1)
-            pin.release()
-        assert (client.get(x) == 16 * START).all()
-        assert client.stats().replays >= 3
-        assert train(client) == expected
 
 
 def test_a_replay_needs_no_more_room_than_the_run_did(checkpoint_every):

@@ -10,7 +10,7 @@ from tests.support.servers import DEVICE
 def test_info_shows_the_device_and_the_limits(server):
     run = run_python("-m", "gradwire", "info", GRADWIRE_ADDRESS=server.address)
     assert run.returncode == 0, run.stderr
-    assert re.search(rf"device +{DEVICE}.*\nmemory .*\ncache .*\nlimits .*rank 24", run.stdout)
+    assert re.search(rf"device +{DEVICE}.*\nmemory .*\ncache .*\nroom .*\nlimits .*rank 24", run.stdout)
 
 
 def test_bench_gives_a_verdict_for_each_op_family(server, capsys):

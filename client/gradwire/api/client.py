@@ -49,6 +49,15 @@ class Info:
     limits: dict[str, int]
     # For each job that has several kernels, the one in use.
     kernels: dict[str, str] = field(default_factory=dict)
+    # The part of `cache_bytes` that has moved from a GPU to the host's memory.
+    offloaded_bytes: int = 0
+    # The parts of those three figures that this client holds.
+    client_bytes: int = 0
+    client_entries: int = 0
+    client_offloaded_bytes: int = 0
+    # What other clients' values, and their work, leave of `memory_limit`.
+    room: int = 0
+    draining: bool = False
 
 
 @dataclass(frozen=True)
@@ -107,9 +116,12 @@ class Client(Ops):
         self._dispatcher.close()
 
     def info(self) -> Info:
-        """The server's version, device, limits and cache use."""
-        self._dispatcher.runtime.scheduler.release_unreachable()
-        reply = self._dispatcher.connection.info()
+        """The server's version, device and limits, and what it holds for this client and for all."""
+        runtime, connection = self._dispatcher.runtime, self._dispatcher.connection
+        runtime.scheduler.release_unreachable()
+        # Under round_robin, values stay on one replica, by a connection of their own.
+        has_twin = runtime.connection is not connection and runtime.connection.handles().held
+        reply = (runtime.connection if has_twin else connection).info()
         found = {each.name: getattr(reply, each.name) for each in fields(Info)}
         return Info(**{**found, **{name: dict(sorted(found[name].items())) for name in ("limits", "kernels")}})
 

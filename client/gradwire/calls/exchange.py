@@ -1,9 +1,9 @@
 """Runs one program on the server and downloads its results, sending again whatever the server's cache has lost."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gradwire.callers import warn_caller
-from gradwire.calls.tiling import Tiling
+from gradwire.calls.tiling import SMALLEST_SPLIT_BYTES, Tiling
 from gradwire.local import dense
 from gradwire.local.library import Home
 from gradwire.local.operand import Operand
@@ -36,17 +36,24 @@ def exchange(connection: Connection, program: Program, operands: Sequence[Operan
         tiling = Tiling(connection, program, operands)
         if tiling.is_thrifty and (joined := tiling.run(home)) is not None:
             return joined
-    try:
-        if is_cached:
-            results = _call_with_cache(connection, program, operands, home)
-        else:
-            tensors = [to_wire(operand, False) for operand in operands]
-            results = connection.call(program, tensors, home.library.allocate).results
-        return [from_wire(result, operands, home) for result in results]
-    except LimitExceeded as error:
-        if not error.lacks_memory:
-            raise
-        refusal = str(error)
+
+    def can_shrink() -> bool:
+        return nbytes >= SMALLEST_SPLIT_BYTES and Tiling(connection, program, operands).is_possible
+
+    while True:
+        try:
+            if is_cached:
+                results = _call_with_cache(connection, program, operands, home, can_shrink)
+            else:
+                tensors = [to_wire(operand, False) for operand in operands]
+                results = connection.call(program, tensors, home.library.allocate, None, can_shrink).results
+            return [from_wire(result, operands, home) for result in results]
+        except LimitExceeded as error:
+            if not error.lacks_memory:
+                raise
+            refusal = str(error)
+        if not connection.free_unused_values():
+            break
     tiling = tiling or Tiling(connection, program, operands)
     if not tiling.is_possible:
         raise LimitExceeded(f"{refusal}; {_UNCUT}")
@@ -56,14 +63,14 @@ def exchange(connection: Connection, program: Program, operands: Sequence[Operan
 
 
 def _call_with_cache(
-    connection: Connection, program: Program, operands: Sequence[Operand], home: Home
+    connection: Connection, program: Program, operands: Sequence[Operand], home: Home, can_shrink: Callable[[], bool]
 ) -> list[codec.HostTensor]:
     """Names by id the operands that the server is believed to hold, and notes in their handles what it holds now."""
     believed = by_id = {i for i, operand in enumerate(operands) if operand.handle and operand.handle.is_stored}
     while True:
         tensors = [to_wire(operand, position in by_id) for position, operand in enumerate(operands)]
         try:
-            results, answer, _ = connection.call(program, tensors, home.library.allocate)
+            results, answer, _ = connection.call(program, tensors, home.library.allocate, None, can_shrink)
             break
         except CacheMiss as miss:
             # After a second miss everything is sent, since each try may reach another replica.
@@ -88,7 +95,7 @@ def to_wire(operand: Operand, by_id: bool) -> codec.HostTensor:
 
 def _warn_of_pin(connection: Connection, pin: Operand, misses: int, was_declined: bool) -> bool:
     if was_declined:
-        trouble = "does not fit in the server's cache, so every call sends it; raise the server's --cache-limit"
+        trouble = "does not fit beside the server's other values, so every call sends it; see its --cache-limit"
     elif misses >= _MISSES_BEFORE_WARNING and connection.target.balance == "sticky":
         info = connection.info()
         trouble = (

@@ -38,6 +38,8 @@ _TILE_BYTES = 8 << 20
 _TILE_SHARE = 32
 _TILES_AT_ONCE = 4
 # A tile that the server refuses is cut into this many.
+# A call below this size is not cut to fit beside other clients' values. It waits for them to go.
+SMALLEST_SPLIT_BYTES = 512 << 10
 _SPLIT = 4
 _MAPPED_FROM_BYTES = 256 << 20
 
@@ -202,9 +204,9 @@ class Tiling:
         if time.monotonic() >= self._deadline:
             raise DeadlineExceeded(f"the call's tiles were not done within {self._connection.timeout:g} s")
         tensors = [codec.HostTensor(part.spec, part.array) for part in tile.inputs]
-        results = self._connection.call(
-            self._program, tensors, allocate, within=(self._deadline, self._progress)
-        ).results
+        can_shrink = tile.nbytes() >= SMALLEST_SPLIT_BYTES and self._cut_for(tile) is not None
+        within = self._deadline, self._progress
+        results = self._connection.call(self._program, tensors, allocate, within, lambda: can_shrink).results
         for result, target, is_summed in zip(results, targets, self._is_summed, strict=True):
             assert result.values is not None
             if is_summed:

@@ -17,6 +17,8 @@ def _info(remote: Client) -> int:
     print(f"device   {info.device} ({info.device_name})")
     print(f"memory   {format_size(info.memory_reserved)} reserved of {format_size(info.memory_limit)}")
     print(f"cache    {format_size(info.cache_bytes)} of {format_size(info.cache_limit)}, {info.cache_entries} entries")
+    offloaded = f", and {format_size(info.offloaded_bytes)} of values are on the host" * bool(info.offloaded_bytes)
+    print(f"room     {format_size(info.room)} for a new client{offloaded}{', but it is draining' * info.draining}")
     print("limits   " + ", ".join(f"{name} {limit}" for name, limit in info.limits.items()))
     if info.kernels:
         print("kernels  " + ", ".join(f"{job}: {kernel}" for job, kernel in info.kernels.items()))

@@ -17,11 +17,15 @@ from gradwire.transport.connection import Connection
 from gradwire.transport.flushes import Arguments, Executable, executable_of
 from gradwire_protos.ir.program import Program
 from gradwire_protos.ir.spec import Spec
+from gradwire_protos.v1.program_pb2 import RETENTION_IRREPLACEABLE, RETENTION_REBUILDABLE
 from gradwire_protos.wire import codec, frames
 
 # What the server needs beside the data: for each value, and for the forms that it derives from each sparse entry.
 _STORED_BYTES = 2 << 10
 _DERIVED_BYTES = 24
+# A flush's uploads go ahead of it if they take more than this, or than this part of the server's memory.
+_UPLOAD_BYTES = 256 << 20
+_UPLOAD_SHARE = 8
 _ON_SERVER = (InFlight, Stored)
 # Takes a third of the time of a NamedTuple's own constructor, which counts for each value of each step.
 _new = tuple.__new__
@@ -81,11 +85,12 @@ class _Watch(weakref.ref[Ref]):
 
 
 class BufferTable:
-    """Without `recovers`, nothing can rebuild a value, so the client keeps no copy and donates no input."""
+    """Without `recovers`, nothing can rebuild a value, so the client keeps no copy."""
 
     def __init__(self, connection: Connection, *, recovers: bool) -> None:
         self._connection = connection
         self._recovers = recovers
+        self._retention = RETENTION_REBUILDABLE if recovers else RETENTION_IRREPLACEABLE
         # For each value on the server, or lost and still needed, what it takes up there.
         self._sizes: dict[Value, int] = {}
         self.nbytes = 0
@@ -192,7 +197,6 @@ class BufferTable:
         executable, tensors, handles = flush.executable, flush.tensors, self._connection.handles()
         flush.freed = self.free(finished.difference(tensors))
         release, frame, outputs = sorted(flush.freed.values()), handles.new_frame(), len(executable.program.outputs)
-        other_live_bytes = self.nbytes - sum(filter(None, map(self._sizes.get, tensors)))
         ids, uploads = [], {}
         for position, value in zip(executable.tensors, tensors, strict=True):
             if isinstance(state := value.state, _ON_SERVER):
@@ -207,7 +211,7 @@ class BufferTable:
             ids.append(keep_as)
             uploads[position] = codec.HostTensor(copy.spec, spill.loaded(copy.values), copy.index, keep_as)
         # The server may overwrite a donated input, so a second attempt needs the lineage to rebuild it.
-        given_up = self.free(finished.intersection(tensors)) if self._recovers else {}
+        given_up = self.free(finished.intersection(tensors))
         flush.freed |= given_up
         donated = tuple(compress(executable.tensors, map(given_up.__contains__, tensors)))
         kept_as = [b""] * outputs
@@ -221,7 +225,27 @@ class BufferTable:
                 value.state, value.output = state, position
                 self._track(value, state)
         numbers = [flush.inputs[position].state.origin.values for position in executable.numbers]  # type: ignore[union-attr]
-        return Arguments(ids, uploads, numbers, kept_as, tuple(flush.downloaded), donated, release, other_live_bytes)
+        return Arguments(ids, uploads, numbers, kept_as, tuple(flush.downloaded), donated, release, self._retention)
+
+    def uploads_ahead_of(self, flush: Flush) -> list[Flush]:
+        """Flushes that store the inputs of this one that are to be sent, if those are large.
+
+        An op cannot write over an upload of its own call, so after a loss a step would need room for its state twice.
+        """
+        absent = [value for value in flush.tensors if type(value.state) is Absent]
+        if not (absent and flush.executable.program.nodes):
+            return []
+        nbytes, limits = sum([size_of(value.latest_spec) for value in absent]), self._connection.limits()
+        most_bytes = min(_UPLOAD_BYTES, limits.memory_limit // _UPLOAD_SHARE)
+        if nbytes <= most_bytes or self.nbytes + nbytes > limits.cache_limit:
+            return []
+        batches: list[list[Value]] = []
+        for value in absent:
+            if (nbytes := nbytes + size_of(value.latest_spec)) > most_bytes:
+                batches.append([])
+                nbytes = size_of(value.latest_spec)
+            batches[-1].append(value)
+        return [Flush(executable_for(Program(len(batch), (), ()), batch, ()), tuple(batch)) for batch in batches]
 
     def settle(self, flush: Flush, entry_counts: Sequence[int]) -> None:
         """The flush has run. Its outputs that failed must have been dropped."""

@@ -118,12 +118,15 @@ class Checkpointer:
         return bool(self._left or self._flush)
 
     def start_if_due(self) -> None:
-        table, schedule = self._table, self.schedule
-        if not self.is_active and schedule.is_due(lambda: sum(table.unsaved.values())):
-            self._left = [value for value in table.unsaved if type(value.state) is not Absent]
-            table.holds.update(self._left)
-            self.nbytes, self._began, self.is_blocking = sum(table.unsaved.values()), 0.0, False
-            self._covered = schedule.start_over()
+        if not self.is_active and self.schedule.is_due(lambda: sum(self._table.unsaved.values())):
+            self.start()
+
+    def start(self) -> None:
+        table = self._table
+        self._left = [value for value in table.unsaved if type(value.state) is not Absent]
+        table.holds.update(self._left)
+        self.nbytes, self._began, self.is_blocking = sum(table.unsaved.values()), 0.0, False
+        self._covered = self.schedule.start_over()
 
     def advance(self) -> None:
         """Asks for the next values, once the flushes that store them have been answered."""

@@ -45,9 +45,9 @@ from gradwire_protos.wire import codec
 
 # `put` sends this much at once, so that it uploads while earlier work runs. Less goes with the next flush.
 _PUT_AT_ONCE_BYTES = 1 << 20
-# It waits for one above this share of the server's cache, so that a refusal comes at its own line.
+# It waits for one above this share of the server's ample room, so that a refusal comes at its own line.
 _AWAITED_PUT_SHARE = 8
-# A forward pass leaves early only if all its results together are within this share of the server's cache.
+# A forward pass leaves early only if all its results together are within this share of the server's ample room.
 _EARLY_SHARE = 4
 
 
@@ -228,15 +228,15 @@ class Runtime(Recorder):
     def send_puts(self) -> None:
         nbytes = self._backlog.upload_bytes
         if nbytes >= _PUT_AT_ONCE_BYTES:
-            room = self.connection.limits().cache_limit
-            may_be_refused = nbytes * _AWAITED_PUT_SHARE > room or nbytes + self.scheduler.table.nbytes > room
+            may_be_refused = nbytes * _AWAITED_PUT_SHARE > self.connection.ample_bytes
+            may_be_refused |= nbytes + self.scheduler.table.nbytes > self.connection.limits().cache_limit
             (self._await if may_be_refused else self._await_sending)(self._submit(Request(cuts=True)))
 
     def begin_backward(self) -> None:
         """Sends the forward pass if its loss will be waited for, and the server has ample room for its results."""
         training, recorded = self._training, self._backlog.records.copy()
         if training.begin_backward(recorded) and (expected := training.expected(recorded)):
-            room = self.connection.limits().cache_limit
+            room = self.connection.ample_bytes
             if self._backlog.result_bytes * _EARLY_SHARE <= room and 2 * self.scheduler.reachable_bytes <= room:
                 request = Request(cuts=True)
                 request.expected, request.is_forward_pass, training.has_left_early = expected, True, True

@@ -20,11 +20,12 @@ from gradwire.calls.exchange import from_wire
 from gradwire.graph import records, sites
 from gradwire.graph.values import Failed, InFlight, Pending, Stored, Value
 from gradwire.local.operand import Operand
-from gradwire.runtime import planning
+from gradwire.runtime import donation, planning
 from gradwire.runtime.backlog import Backlog, Request, Segment
 from gradwire.runtime.buffers import BufferTable, Flush, is_counted, size_of
 from gradwire.runtime.checkpoints import Checkpointer
 from gradwire.runtime.cuts import Cutter
+from gradwire.runtime.handover import Handover
 from gradwire.runtime.lineage import Recovery, is_lost, lost_for_good
 from gradwire.runtime.rollback import Rollback
 from gradwire.runtime.spill import Spill
@@ -46,6 +47,10 @@ _SAVED_READ_BYTES = 16 << 10
 _HALT_SECONDS = 3.0
 
 
+def _is_for_memory(error: Exception) -> bool:
+    return isinstance(error, LimitExceeded) or (isinstance(error, Unavailable) and error.needed_bytes > 0)
+
+
 class Scheduler:
     def __init__(self, connection: Connection, backlog: Backlog, *, recovers: bool) -> None:
         self._connection, self._backlog, self._recovers = connection, backlog, recovers
@@ -57,12 +62,15 @@ class Scheduler:
         # What the program's values took on the server after its latest flush.
         self.reachable_bytes = 0
         self.recovery, self.rollback = Recovery(self.table, self.checkpointer), Rollback(self.table)
+        self._handover = Handover(connection, self.table, self.checkpointer, recovers=recovers)
         # The three stages of the work: waiting for its turn, cut from the backlog, and unanswered.
         self._requests: deque[Request] = deque()
         self._unsent: deque[Segment] = deque()
         self._in_flight: deque[Flush] = deque()
         # After a broken stream, one flush goes alone, since those behind it may well have been what broke it.
         self._is_wary = self._is_within_gate = False
+        # Whether the server has said that memory is short, and without recovery, whether it has refused a flush.
+        self._is_crowded = self._must_donate = False
 
     # For any thread.
 
@@ -120,6 +128,13 @@ class Scheduler:
             while self._in_flight and self._in_flight[0].is_empty:
                 self._finish(self._in_flight.popleft())
             self.checkpointer.advance()
+            # A replay is finished first, since a checkpoint cannot save what is still lost.
+            if (
+                self._handover.is_due()
+                and not self.recovery.flushes
+                and (self._in_flight or not self._handover.advance())
+            ):
+                return
             if self._requests and not self._unsent and not gate.is_closing:
                 if self._ride(request := self._requests.popleft()):
                     continue
@@ -127,7 +142,8 @@ class Scheduler:
             if not (self._unsent and self._has_room()):
                 return
             if self.recovery.flushes:
-                self._send(*self.recovery.next_flush())
+                self._send_uploads(*(replayed := self.recovery.next_flush()))
+                self._send(*replayed)
             elif not self._send_segment():
                 return
 
@@ -156,7 +172,7 @@ class Scheduler:
         return len(self._in_flight) < (_MOST_WINDOW if is_young else _LEAST_WINDOW)
 
     def _has_ample_room(self, added_bytes: int) -> bool:
-        return 2 * (self.table.nbytes + added_bytes) <= self._connection.limits().cache_limit
+        return not self._is_crowded and 2 * (self.table.nbytes + added_bytes) <= self._connection.ample_bytes
 
     def _read_later(self, start: int) -> set[Value]:
         return planning.read_later(list(self._unsent)[start:], self._backlog)
@@ -190,16 +206,28 @@ class Scheduler:
                     return False
                 self.recovery.start(self._read_later(0))
                 return True
+        fallible = 0
+        if self._must_donate and segment.writes:
+            fallible = donation.count_fallible(ran := planning.records_of(flush))
+            if 0 < fallible < len(ran):
+                self._unsent.appendleft(segment.split(segment.records.index(ran[fallible])))
+                return True
         finished = self.table.unreachable(flush.tensors)
         finished -= self._read_later(1) if self._backlog.records or self._backlog.writes else needed
-        if not self._recovers:
+        has_failed = self.table.has_failures and any(x.error for each in segment.records for x in each.results)
+        if not self._recovers and (fallible or has_failed or not self._must_donate):
             # Nothing could rebuild these for a second attempt, or for undoing a failed write.
             flush.held = {*planning.overwritten_by(segment), *(x for each in segment.records for x in each.operands)}
             flush.held.update(flush.tensors)
             finished.difference_update(x for x in flush.held if not isinstance(x.origin, Operand) or x.ref())
+        self._send_uploads(flush, finished)
         self._unsent.popleft()
         self._send(flush, finished)
         return True
+
+    def _send_uploads(self, flush: Flush, finished: set[Value]) -> None:
+        for upload in self.table.uploads_ahead_of(flush):
+            self._send(upload, finished.difference(flush.tensors))
 
     def _send(self, flush: Flush, finished: set[Value]) -> None:
         segment, flush.sent_at = flush.segment, time.monotonic()
@@ -216,7 +244,7 @@ class Scheduler:
             # What a forward pass keeps for the backward pass is not worth saving.
             if request and not request.is_forward_pass:
                 self.reachable_bytes = self.table.reachable_bytes()
-            if self._recovers and not (request and request.is_forward_pass):
+            if self._recovers and not (request and request.is_forward_pass) and (segment or flush.kept):
                 self.checkpointer.start_if_due()
         # An empty flush with none ahead of it is settled first, so that its caller sees the errors that it inherits.
         if segment and request and segment.is_last and (len(self._in_flight) > 1 or not flush.is_empty):
@@ -228,17 +256,26 @@ class Scheduler:
         if isinstance(outcome, Reply):
             self._pipeline.note_reply()
             self._settle(flush, outcome)
+        elif _is_for_memory(outcome) and self._make_do_with_less(flush):
+            self._abort()
         elif isinstance(outcome, Unavailable):
             self._abort()
-            self._pipeline.sit_out(outcome)
+            self._pipeline.sit_out(outcome, may_leave_values=self._recovers or not self.table.nbytes)
         elif isinstance(outcome, CacheMiss | ProgramMiss):
             self._pipeline.end_outage()
             self._on_miss(flush, outcome)
-        elif isinstance(outcome, LimitExceeded) and self.checkpointer.is_active and not self.checkpointer.is_blocking:
-            self.checkpointer.is_blocking = True
-            self._abort()
         else:
             raise outcome
+
+    def _make_do_with_less(self, refused: Flush) -> bool:
+        """Whether the flush will need less memory when it is sent again."""
+        self._is_crowded = True
+        if self.checkpointer.is_active and not self.checkpointer.is_blocking:
+            self.checkpointer.is_blocking = True
+            return True
+        could_donate = bool(refused.held) and not self._must_donate
+        self._must_donate |= could_donate
+        return could_donate
 
     def _on_miss(self, flush: Flush, miss: CacheMiss | ProgramMiss) -> None:
         self._abort()
@@ -265,7 +302,8 @@ class Scheduler:
         if not went_differently:
             self._take_downloads(flush, reply)
         self._in_flight.popleft()
-        self._is_wary = False
+        self._is_wary, self._is_crowded = False, answer.crowded
+        self._must_donate = self._must_donate and not self._has_ample_room(3 * self.table.nbytes)
         if segment:
             self.recovery.losses = 0
             self._finish(flush)

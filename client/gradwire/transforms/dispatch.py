@@ -1,5 +1,6 @@
 """Decides where an op goes: into the trace under way, into the runtime, or to the server at once."""
 
+import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -30,6 +31,7 @@ class Dispatcher:
         self.connection = connection
         self.runtime = runtime
         self._placeholder = placeholder
+        connection.release_unused = weakref.WeakMethod(runtime.scheduler.release_unreachable)
 
     def close(self) -> None:
         # The copies of a client share a runtime, which only the original may close.

@@ -67,6 +67,10 @@ class Call:
     timeout: float
     progress: Progress | None = None
 
+    def hold_back(self) -> None:
+        """For a call that the server has had no room for, so that its data is not sent at each attempt."""
+        self.ask_first |= self.upload_bytes > codec.INLINE_BYTES
+
     def program_fields(self, link: Link) -> bytes:
         known = self.template.may_be_remembered and link.hashes.get(self.template)
         return headers.remembered_program(known) if known else self.template.program
@@ -117,6 +121,7 @@ class Call:
             results = incoming.receive(stream.next_message, memoryview(answer.chunk) if answer.chunk else chunk)
         except InvalidArgument as error:
             raise ServerError(f"the server's reply is malformed: {error}") from None
+        link.is_draining |= answer.draining
         if answer.program_hash:
             link.hashes[self.template] = answer.program_hash
         return Reply(results, answer, time.monotonic() - began)

@@ -11,6 +11,9 @@ from gradwire_protos.errors import Unavailable
 _REFUSED_SECONDS = 4.0
 _MISCONFIGURED_SECONDS = 1.0
 _FIRST_PAUSE_SECONDS = 0.02
+# A last attempt at a full server needs this long, or it would end in a timeout that does not say why.
+_LAST_ATTEMPT_SECONDS = 0.25
+_SILENT_WAIT_SECONDS = 2.0
 _LONGEST_PAUSE_SECONDS = 1.0
 # The shared generator is the user's: a retry must not change what a seeded program draws next.
 _jitter = random.SystemRandom()
@@ -32,11 +35,17 @@ class Backoff:
         patience = self._timeout
         if self._is_first_contact:
             patience = min(patience, _MISCONFIGURED_SECONDS if isinstance(error, Misconfigured) else _REFUSED_SECONDS)
-        elif isinstance(error, Untrusted) and not self._has_warned:
-            warn_caller(f"{error}; trying again for up to {self._timeout:g} s")
-            self._has_warned = True
+        elif error.needed_bytes:
+            patience -= _LAST_ATTEMPT_SECONDS
         pause, spent = _jitter.uniform(0.5, 1) * self._pause, time.monotonic() - self._began
         if spent + pause >= patience:
             raise Unavailable(f"{error}; gave up after {spent:.1f} s")
         self._pause = min(2 * self._pause + _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
         return pause
+
+    def warn_once(self, error: Unavailable) -> None:
+        """Of an outage that may well last until the timeout."""
+        is_long_wait = error.needed_bytes and time.monotonic() - self._began > _SILENT_WAIT_SECONDS
+        if (is_long_wait or isinstance(error, Untrusted)) and not (self._has_warned or self._is_first_contact):
+            self._has_warned = True
+            warn_caller(f"{error}; trying again for up to {self._timeout:g} s")

@@ -1,5 +1,6 @@
 """A client's way to a server. Calls are pure, so it makes them again when the server is lost or busy."""
 
+import copy
 import dataclasses
 import os
 import re
@@ -7,22 +8,26 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import grpc
 
-from gradwire.transport import credentials, headers
+from gradwire.transport import credentials, headers, replicas
 from gradwire.transport.attempts import Call, Reply, Traffic
 from gradwire.transport.backoff import Backoff
+from gradwire.transport.failures import Unreachable
 from gradwire.transport.flushes import Arguments, Executable, FlushCall
 from gradwire.transport.forking import at_exit, gate
 from gradwire.transport.handles import Handle, Handles
+from gradwire.transport.interrupts import beyond_signals
 from gradwire.transport.link import Link
 from gradwire.transport.private_server import PrivateServer, is_serving
 from gradwire.transport.progress import WATCHED_FROM_BYTES, Progress
-from gradwire.transport.targets import Target, make_target
+from gradwire.transport.targets import Replica, Target, make_target
 from gradwire_protos.errors import (
     DeadlineExceeded,
+    LimitExceeded,
     ProgramMiss,
     ServerError,
     Unavailable,
@@ -52,6 +57,7 @@ class _Process:
         self.lock = threading.RLock()
         self.link: Link | None = None
         self.handles = Handles()
+        self.finalizer: weakref.finalize[[], Connection]
 
 
 class Connection:
@@ -68,6 +74,10 @@ class Connection:
         self.is_closed = False
         self._processes: dict[int, _Process] = {}
         self.traffic = Traffic()
+        # The one that it has kept to last, which is where a forked child finds its parent's values.
+        self._replica: Replica | None = None
+        # Queues the releases of the values that the program has let go of.
+        self.release_unused: weakref.WeakMethod[Callable[[], None]] | None = None
 
     def settings(self) -> tuple[Target, float, int, bool | None]:
         """The arguments for another connection to the same server."""
@@ -86,13 +96,50 @@ class Connection:
         if here.link is None:
             with gate, here.lock:
                 if here.link is None and not self.is_closed:
-                    here.link = Link(self._resolve(), here.handles.released)
-                    weakref.finalize(self, here.link.abandon).atexit = False
+                    target = self._resolve()
+                    self._open_link(target, self._replica or beyond_signals(partial(replicas.first_choice, target)))
                     _linked.add(self)
                     at_exit(_free_entries, 0)
         if self.is_closed or here.link is None:
             raise Unavailable(CLOSED)
         return here.link
+
+    def _open_link(self, target: Target, replica: Replica | None) -> None:
+        here = self._here()
+        here.link, self._replica = Link(target, replica, here.handles), replica
+        here.finalizer = weakref.finalize(self, here.link.abandon)
+        here.finalizer.atexit = False
+
+    def _move(self, link: Link, replica: Replica | None) -> None:
+        """A new link has a new key, so even at the same address a proxy may send it to another replica."""
+        here = self._here()
+        with here.lock:
+            if here.link is link and not self.is_closed:
+                here.finalizer.detach()
+                self._open_link(link.target, replica)
+                link.retire()
+
+    @property
+    def is_draining(self) -> bool:
+        link = self._here().link
+        return bool(link and link.is_draining and not self.is_closed)
+
+    def leave_draining_server(self) -> None:
+        link = self.link()
+        with gate:
+            self._move(link, replicas.other_choice(link.target, link.replica) or link.replica)
+
+    def _reconsider(self, outage: Unavailable, link: Link, may_leave_values: bool) -> None:
+        """A client stays with its replica unless that is stopping or gone, or has no room where another has."""
+        target, current, better = link.target, link.replica, None
+        if outage.is_draining and link.keeps_streams:
+            return self._move(link, replicas.other_choice(target, current) or current)
+        if isinstance(outage, Unreachable):
+            better = replicas.choice_after_outage(target, current)
+        elif outage.needed_bytes and (may_leave_values or not link.has_flushed):
+            better = replicas.other_choice(target, current, outage.needed_bytes)
+        if better:
+            self._move(link, better)
 
     def _resolve(self) -> Target:
         if self.target.addresses:
@@ -137,10 +184,18 @@ class Connection:
         twin.traffic, twin._limits = self.traffic, self._limits
         return twin
 
-    def send_releases(self) -> None:
+    def send_releases(self, *, leaving: bool = False) -> None:
         if not self.is_closed and (link := self._here().link):
             with gate:
-                link.send_releases(wait=True)
+                link.send_releases(wait=True, leaving=leaving)
+
+    def free_unused_values(self) -> bool:
+        """For a direct call that lacks memory. Tells whether the server may now have more."""
+        if release := self.release_unused and self.release_unused():
+            release()
+        if has_any := bool(self.handles().released):
+            self.send_releases()
+        return has_any
 
     def greet(self) -> None:
         """The first contact, which checks the address and the server's version, and learns its limits."""
@@ -170,6 +225,12 @@ class Connection:
         self._limits = self._limits or self._retry(Link.info, self.timeout)
         return self._limits
 
+    @property
+    def ample_bytes(self) -> int:
+        """Within this, values leave the server room to work on them, so a client may keep some only to be faster."""
+        limits = self.limits()
+        return min(limits.cache_limit, limits.memory_limit // 2)
+
     def info(self) -> InfoReply:
         self.send_releases()
         return self._retry(Link.info, self.timeout)
@@ -195,20 +256,37 @@ class Connection:
         operands: Sequence[codec.HostTensor],
         allocate: codec.Allocate,
         within: tuple[float, Progress] | None = None,
+        can_shrink: Callable[[], bool] = bool,
     ) -> Reply:
-        """`within` is for a tile: the deadline and the progress of the call that it is part of."""
+        """`within` is for a tile: the deadline and the progress of the call that it is part of.
+
+        A call that `can_shrink` does not wait for other clients' values to go, and raises as if it were too large.
+        """
         call = self.new_call(program, operands, allocate)
+
+        def on_full(refusal: Unavailable) -> None:
+            if can_shrink():
+                raise LimitExceeded(str(refusal), lacks_memory=True)
+            call.hold_back()
+
         if within:
             call.timeout, call.progress = within[0] - time.monotonic(), within[1]
         nbytes = call.upload_bytes + call.template.download_bytes(None)
         if within or nbytes < WATCHED_FROM_BYTES:
-            return self._retry(call.attempt, call.timeout)
+            return self._retry(call.attempt, call.timeout, on_full)
         with Progress(self.progress, nbytes) as call.progress:
-            reply = self._retry(call.attempt, call.timeout)
+            reply = self._retry(call.attempt, call.timeout, on_full)
         self.note_transfer(nbytes, reply.seconds)
         return reply
 
-    def _retry(self, attempt: Callable[[Link, float], T], timeout: float, *, is_first_contact: bool = False) -> T:
+    def _retry(
+        self,
+        attempt: Callable[[Link, float], T],
+        timeout: float,
+        on_full: Callable[[Unavailable], object] = bool,
+        *,
+        is_first_contact: bool = False,
+    ) -> T:
         link = self.link()
         began, backoff = time.monotonic(), None
         while True:
@@ -218,7 +296,7 @@ class Connection:
             except ProgramMiss:
                 continue
             except Unavailable as error:
-                outage = type(error)(str(error))
+                outage = copy.copy(error)
             except BaseException as error:
                 if isinstance(error.__context__, grpc.RpcError):
                     # Dask pickles an error's whole chain, and gRPC's errors cannot be pickled.
@@ -227,10 +305,12 @@ class Connection:
                 if self.is_closed and isinstance(error, Exception):
                     raise Unavailable(CLOSED) from None
                 raise
+            if outage.needed_bytes:
+                on_full(outage)
             backoff = backoff or Backoff(began, timeout, is_first_contact=is_first_contact)
             link = self.sit_out(outage, backoff, link)
 
-    def sit_out(self, outage: Unavailable, backoff: Backoff, link: Link) -> Link:
+    def sit_out(self, outage: Unavailable, backoff: Backoff, link: Link, *, may_leave_values: bool = False) -> Link:
         """Gives the link for the next attempt after a pause, or raises if there is to be none."""
         if self.is_closed:
             raise Unavailable(CLOSED)
@@ -247,6 +327,11 @@ class Connection:
                 if here.link is link:
                     here.link = None
                     link.abandon()
+        else:
+            with gate:
+                beyond_signals(partial(self._reconsider, outage, link, may_leave_values))
+        if self.link() is link:
+            backoff.warn_once(outage)
         return self.link()
 
 
@@ -259,4 +344,4 @@ def _free_entries() -> None:
     """A script that ends without `close` leaves nothing in the server's cache."""
     for connection in list(_linked):
         connection.handles().release_all()
-        connection.send_releases()
+        connection.send_releases(leaving=True)

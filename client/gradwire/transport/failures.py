@@ -22,7 +22,11 @@ _SETTING_UP = "failed to connect to all addresses"
 _HUNG_UP = ("socket closed", "connection reset", "end of tcp stream", "broken pipe")
 
 
-class Misconfigured(errors.Unavailable):
+class Unreachable(errors.Unavailable):
+    """The connection has failed, as opposed to the server saying that it is busy."""
+
+
+class Misconfigured(Unreachable):
     """Something answered, but not as this client is set up to expect."""
 
 
@@ -50,13 +54,13 @@ def translate(failure: Any, target: Target) -> errors.Error:
     return _connection_failure(details, target)
 
 
-def _connection_failure(details: str, target: Target) -> errors.Unavailable:
+def _connection_failure(details: str, target: Target) -> Unreachable:
     reported = details.lower()
     if reason := next((meaning for sign, meaning in _TLS_REASONS.items() if sign in reported), None):
         return Untrusted(f"cannot reach {target}: {reason} ({details})")
     if _SETTING_UP in reported and any(sign in reported for sign in _HUNG_UP):
         return Misconfigured(f"cannot reach {target}: it hung up and gave no reason ({details}); {_set_up(target)}")
-    return errors.Unavailable(f"cannot reach {target}: {details}")
+    return Unreachable(f"cannot reach {target}: {details}")
 
 
 def _set_up(target: Target) -> str:

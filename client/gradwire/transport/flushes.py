@@ -12,7 +12,7 @@ from gradwire.transport.link import Link
 from gradwire_protos.ir.indices import Array
 from gradwire_protos.ir.program import Program
 from gradwire_protos.ir.spec import Layout, Spec
-from gradwire_protos.v1.program_pb2 import Flush, ProgramRequest
+from gradwire_protos.v1.program_pb2 import Flush, ProgramRequest, Retention
 from gradwire_protos.wire import codec, frames
 from gradwire_protos.wire.rpcs import FLUSH, Route
 
@@ -53,7 +53,7 @@ class Arguments(NamedTuple):
     send: tuple[int, ...]
     donated: tuple[int, ...]
     release: list[bytes]
-    other_live_bytes: int
+    retention: Retention
 
 
 class _Remembered(NamedTuple):
@@ -88,7 +88,7 @@ class FlushCall(Call):
         request = ProgramRequest()
         request.call.packed_reply = True
         repeat = request.repeat
-        repeat.of, repeat.frames, repeat.other_live_bytes = remembered.key, listed, self.arguments.other_live_bytes
+        repeat.of, repeat.frames = remembered.key, listed
         for position, new, old in zip(self.executable.numbers, self.arguments.numbers, remembered.numbers, strict=True):
             if new is not old and new.tobytes() != old.tobytes():
                 repeat.changed.append(position)
@@ -105,5 +105,5 @@ class FlushCall(Call):
             upload = given.uploads.get(at)
             outlines[at] = upload.outline() if upload else codec.Outline(specs[at], False, kept_as=entry_id)
         options = Flush(keep_as=given.keep_as, send=given.send, donated=given.donated, release=given.release)
-        options.other_live_bytes, options.remember_as = given.other_live_bytes, key
+        options.retention, options.remember_as = given.retention, key
         return self.template.write_operands([outlines[at] for at in range(len(specs))], options)

@@ -4,7 +4,7 @@ import secrets
 import threading
 import time
 import weakref
-from collections import defaultdict, deque
+from collections import defaultdict
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -15,11 +15,13 @@ import numpy as np
 from gradwire.transport.failures import translate
 from gradwire.transport.forking import POLL_SECONDS, gate
 from gradwire.transport.grpc_call import DuplexCall, GrpcCall, Metadata
+from gradwire.transport.handles import Handles
 from gradwire.transport.headers import Template
 from gradwire.transport.interrupts import beyond_signals
 from gradwire.transport.progress import Progress
 from gradwire.transport.stream import Stream
-from gradwire.transport.targets import Target
+from gradwire.transport.targets import Replica, Target
+from gradwire_protos.errors import Unavailable
 from gradwire_protos.v1 import service_pb2
 from gradwire_protos.wire.rpcs import CLIENT_KEY_METADATA, FLUSH, SERVICE
 
@@ -32,6 +34,10 @@ _STREAM_SECONDS = 60.0
 _RELEASE_SECONDS = 1.0
 _RELEASES_AT_ONCE = 10_000
 _RELEASE_TIMEOUT = 2.0
+# A client that has anything stored shows this often that it is still there, and so hears if the server is draining.
+_HEARTBEAT_SECONDS = 2.0
+# A thread that has just been given a link gets this long to start its call, before a retired one closes.
+_RETIRED_SECONDS = 2.0
 
 
 @cache
@@ -44,15 +50,15 @@ def _encourage_memory_reuse() -> None:
 
 
 class Link:
-    def __init__(self, target: Target, released: deque[bytes]) -> None:
-        self.target = target
+    def __init__(self, target: Target, replica: Replica | None, handles: Handles) -> None:
+        self.target, self.replica = target, replica
         # An open stream stays on one replica, which would defeat any other policy.
         self.keeps_streams = target.balance == "sticky"
-        self.released = released
-        self._channel = target.open_channel()
-        self._metadata: Metadata = ((CLIENT_KEY_METADATA, secrets.token_hex(8)),)
-        if target.token:
-            self._metadata += (("authorization", f"Bearer {target.token}"),)
+        self.released, self._held = handles.released, handles.held
+        self._channel = target.open_channel(replica)
+        self._metadata: Metadata = ((CLIENT_KEY_METADATA, secrets.token_hex(8)), *target.authorization)
+        # Whether the server may have live values of this client, and whether it has said that it is draining.
+        self.has_flushed = self.is_draining = False
         # The hashes under which the server has said that it remembers programs.
         self.hashes: weakref.WeakKeyDictionary[Template, bytes] = weakref.WeakKeyDictionary()
         # For each flush's executable, the earlier calls that the server has been asked to remember.
@@ -60,9 +66,9 @@ class Link:
         # By the name of their RPC. A signal's handler may come here too, so each change is one step, and takes no lock.
         self._idle: defaultdict[str, list[Stream]] = defaultdict(list)
         self._busy: set[Stream] = set()
-        self._last_call = time.monotonic()
+        self._last_call = self._last_heartbeat = time.monotonic()
         self._releasing: list[Any] = []
-        self._is_abandoned = False
+        self._is_abandoned = self._is_retired = self._has_left = False
         _links.add(self)
         _encourage_memory_reuse()
         threading.Thread(target=self._keep_house, name="gradwire-link", daemon=True).start()
@@ -82,7 +88,11 @@ class Link:
     def _open_stream(self, name: str) -> None:
         """It starts out idle, so that it gets closed if whoever asked for it has been interrupted."""
         kind = DuplexCall if name == FLUSH.name else GrpcCall
-        self._idle[name].append(Stream(name, kind(self._channel, f"/{SERVICE.full_name}/{name}", self._metadata)))
+        try:
+            call = kind(self._channel, f"/{SERVICE.full_name}/{name}", self._metadata)
+        except ValueError:
+            raise Unavailable("another thread has closed the channel") from None
+        self._idle[name].append(Stream(name, call))
 
     def _start_unary(self, name: str, request: bytes, timeout: float) -> Any:
         """Dropping the future cancels the RPC."""
@@ -109,7 +119,7 @@ class Link:
 
     def take_released(self) -> tuple[bytes, ...]:
         ids: list[bytes] = []
-        while self.released and len(ids) < _RELEASES_AT_ONCE:
+        while self.released and len(ids) < _RELEASES_AT_ONCE and not self._is_retired:
             with suppress(IndexError):
                 ids.append(self.released.popleft())
         return tuple(ids)
@@ -123,16 +133,27 @@ class Link:
         finally:
             reply.cancel()
 
-    def send_releases(self, *, wait: bool) -> None:
-        """Failure is harmless, because the server lets idle entries expire."""
+    def _post_release(self, ids: tuple[bytes, ...] = (), *, leaving: bool = False) -> list[Any]:
+        """Failure is harmless, because the server lets go of what a silent client has left."""
+        request, started = service_pb2.ReleaseRequest(ids=ids, leaving=leaving).SerializeToString(), []
         # ValueError is gRPC's word for a channel that another thread has closed.
         with suppress(ValueError):
-            while ids := self.take_released():
-                request = service_pb2.ReleaseRequest(ids=ids).SerializeToString()
-                copies = 1 if self.keeps_streams else len(self.target.addresses)
-                self._releasing = [future for future in self._releasing if not future.done()] + [
-                    self._start_unary("Release", request, _RELEASE_TIMEOUT) for _ in range(copies)
-                ]
+            copies = 1 if self.keeps_streams else len(self.target.addresses)
+            started = [self._start_unary("Release", request, _RELEASE_TIMEOUT) for _ in range(copies)]
+            self._releasing = [future for future in self._releasing if not future.done()] + started
+        return started
+
+    def _hear(self, reply: Any) -> None:
+        if reply.code() is grpc.StatusCode.OK:
+            self.is_draining = service_pb2.ReleaseReply.FromString(reply.result()).draining
+
+    def send_releases(self, *, wait: bool, leaving: bool = False) -> None:
+        """With `leaving`, the server is told that this client wants nothing more kept, and no room."""
+        while ids := self.take_released():
+            self._post_release(ids)
+        if leaving and self.has_flushed and not self._has_left:
+            self._has_left = True
+            self._post_release(leaving=True)
         for future in self._releasing if wait else ():
             with suppress(grpc.FutureCancelledError, grpc.FutureTimeoutError):
                 future.exception(2 * _RELEASE_TIMEOUT)
@@ -151,6 +172,12 @@ class Link:
                     self.close_idle(_IDLE_SECONDS)
                     if now - self._last_call > _RELEASE_SECONDS:
                         self.send_releases(wait=False)
+                    if self._is_retired:
+                        self._is_abandoned |= not self._busy and now - self._last_call > _RETIRED_SECONDS
+                    elif self._held and self.keeps_streams and now - self._last_heartbeat > _HEARTBEAT_SECONDS:
+                        self._last_heartbeat = now
+                        for reply in self._post_release() if now - self._last_call > _HEARTBEAT_SECONDS else ():
+                            reply.add_done_callback(self._hear)
                 finally:
                     gate.leave()
         self.close()
@@ -163,6 +190,11 @@ class Link:
         while getattr(state, "managed_calls", 0) and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
 
+    def retire(self) -> None:
+        """The client has moved to another link. This one closes once the calls under way have ended."""
+        self._is_retired, self._last_call = True, time.monotonic()
+        self.send_releases(wait=False, leaving=True)
+
     def abandon(self) -> None:
         """Has the link's own thread close it. The garbage collector calls this, perhaps under any lock."""
         self._is_abandoned = True
@@ -172,7 +204,7 @@ class Link:
         for stream in self._busy.copy():
             stream.cancel()
         with gate:
-            self.send_releases(wait=True)
+            self.send_releases(wait=True, leaving=True)
             self.close_idle()
             self._channel.close()
 

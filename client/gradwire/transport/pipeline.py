@@ -40,10 +40,14 @@ class Pipeline:
         # Set during an outage, so that one timeout covers all attempts at the first call.
         self._backoff: Backoff | None = None
         self._began = 0.0
+        self._is_turned_away = False
 
     def send(self, call: Call, on_reply: OnReply, *, is_counted: bool = True) -> None:
         """`on_reply` is called from another thread."""
         link = self._link = self._link or self._connection.link()
+        link.has_flushed = True
+        if self._backoff and self._is_turned_away:
+            call.hold_back()
         now, unordered = time.monotonic(), link.take_released()
         if not (self._unanswered or self._backoff):
             self._began = now
@@ -102,10 +106,11 @@ class Pipeline:
                 link.give_back(stream, reusable=is_whole)
         self._link, self._stream, self._unanswered = None, None, deque()
 
-    def sit_out(self, outage: Unavailable) -> None:
+    def sit_out(self, outage: Unavailable, *, may_leave_values: bool) -> None:
         """Pauses before the next attempt, or raises once the first unanswered call is out of time."""
         self._backoff = self._backoff or Backoff(self._began, self._connection.timeout, is_first_contact=False)
-        self._connection.sit_out(outage, self._backoff, self._connection.link())
+        self._is_turned_away = bool(outage.needed_bytes)
+        self._connection.sit_out(outage, self._backoff, self._connection.link(), may_leave_values=may_leave_values)
 
     def end_outage(self) -> None:
         """The server has answered, if only with an error, or the caller has given up on it."""

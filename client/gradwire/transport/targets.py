@@ -7,7 +7,7 @@ import ssl
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import grpc
 
@@ -62,6 +62,17 @@ class TLS:
 Pems = tuple[bytes | None, bytes | None, bytes | None]
 
 
+class Replica(NamedTuple):
+    """One of the addresses behind a target."""
+
+    ip: str
+    port: int
+    # What its certificate must be valid for.
+    name: str
+    # Whether that name is known to need no proxy, which gRPC could not tell from the address.
+    is_direct: bool = False
+
+
 @dataclass(frozen=True)
 class Target:
     """All that it takes to open a channel. Without `addresses`, it stands for a private server."""
@@ -91,18 +102,25 @@ class Target:
     def is_local(self) -> bool:
         return all(map(is_local, self.addresses))
 
-    def open_channel(self) -> grpc.Channel:
+    @property
+    def authorization(self) -> tuple[tuple[str, str], ...]:
+        return (("authorization", f"Bearer {self.token}"),) if self.token else ()
+
+    def open_channel(self, replica: Replica | None) -> grpc.Channel:
+        """Without a `replica`, gRPC chooses."""
         options: list[tuple[str, int | str]] = [
             *_OPTIONS,
             ("grpc.service_config", json.dumps({"loadBalancingConfig": [_POLICIES[self.balance]]})),
         ]
-        if self.is_local:
+        if self.is_local or (replica and replica.is_direct):
             # A lower-case http_proxy variable would capture loopback too.
             options.append(("grpc.enable_http_proxy", 0))
         name = self.addresses[0]
-        if len(self.addresses) > 1:
-            options.append(("grpc.default_authority", name))
-            name = _replica_list(self.addresses)
+        if replica or len(self.addresses) > 1:
+            if not (found := [replica[:2]] if replica else addresses_of(self.addresses)):
+                raise Unavailable(f"cannot reach {self}: none of these names is known")
+            options.append(("grpc.default_authority", replica.name if replica else name))
+            name = _numeric_target(found)
         elif not name.startswith(_SCHEMES):
             name = f"dns:///{name}"
         if self.pems is None:
@@ -110,18 +128,21 @@ class Target:
         return grpc.secure_channel(name, grpc.ssl_channel_credentials(*self.pems), options)
 
 
-def _replica_list(addresses: Sequence[str]) -> str:
-    """gRPC takes a list only as numeric addresses of one family."""
+def addresses_of(names: Sequence[str]) -> list[tuple[str, int]]:
+    """The IP addresses and ports behind each HOST:PORT."""
     found = []
-    for host, port in map(split_host_port, addresses):
+    for host, port in map(split_host_port, names):
         try:
             results = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError):
             # A replica that is down may have no name either, and the others still serve.
             continue
         found += [(str(result[4][0]), port) for result in results]
-    if not found:
-        raise Unavailable(f"cannot reach {', '.join(addresses)}: none of these names is known")
+    return list(dict.fromkeys(found))
+
+
+def _numeric_target(found: Sequence[tuple[str, int]]) -> str:
+    """gRPC takes a list only as numeric addresses of one family."""
     if not any(":" in ip for ip, _ in found):
         return "ipv4:" + ",".join(f"{ip}:{port}" for ip, port in found)
     return "ipv6:" + ",".join(f"[{ip if ':' in ip else '::ffff:' + ip}]:{port}" for ip, port in found)
