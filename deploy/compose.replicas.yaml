@@ -20,7 +20,7 @@ x-replica: &replica
   environment:
     GRADWIRE_SERVER_TOKEN_FILE: /run/secrets/tokens
   secrets: [tokens]
-  # A server stages tensors in up to 60% of the memory that it sees, so replicas must each see only their share.
+  # A server keeps tensors in up to 60% of the memory that it sees, so replicas must each see only their share.
   mem_limit: ${REPLICA_MEMORY:-32g}
 
 services:
