@@ -3,6 +3,7 @@ import pytest
 
 import gradwire
 from tests.deploy.harness import check_silent_calls, nginx
+from tests.sharing.runs import Counter
 from tests.support.servers import Server
 
 # nginx's defaults are 60 s. With these in their place, a call that it would cut off shows in seconds.
@@ -85,3 +86,13 @@ def test_a_client_and_its_pins_outlive_their_replica(secrets, replicas, proxy):
         for _ in range(5):
             assert remote.sum(pin) == x.sum()
         assert counts(other, "cache_misses") - misses == 1
+
+
+def test_a_client_leaves_a_draining_replica_with_no_replay(secrets, replicas, proxy):
+    with secrets.connect(proxy) as remote:
+        counter = Counter(remote, 4).run(3)
+        (own,) = [replica for replica in replicas if replica.metric("gradwire_token_clients")]
+        with counter.running():
+            own.process.terminate()
+            assert own.process.wait(60) == 0
+        assert counter.run(1).is_whole() and remote.stats().replays == 0

@@ -110,6 +110,18 @@ def test_values_that_fill_the_server_to_the_brim_can_all_be_read(start_server):
         assert remote.stats().replays == 0
 
 
+def test_a_view_is_read_although_the_server_has_no_room_to_copy_it(start_server):
+    local = np.arange(9e6, dtype=np.float32).reshape(3000, 3000)
+    views = (lambda x: x.T, lambda x: x.reshape(-1)[3:], lambda x: x[1:, 7:].T[None], lambda x: x[:, 2:].T[1:].T)
+    with start_server("--memory-limit", "64MiB").connect() as remote:
+        for at_home in (local, torch.from_numpy(local)):
+            x = remote.put(at_home)
+            x += 1
+            for view in (*views, *[lambda x: x[::-1, :0:-1]] * (at_home is local)):
+                assert np.array_equal(remote.get(view(x)), view(local) + 1)
+            del x
+
+
 def test_a_lower_cache_limit_still_holds(start_server):
     with start_server("--memory-limit", "64MiB", "--cache-limit", "16MiB").connect() as remote:
         with pytest.raises(gradwire.LimitExceeded, match="would take 20 MiB.*16 MiB.*--cache-limit"):

@@ -13,6 +13,7 @@ import numpy as np
 
 from gradwire.graph import views
 from gradwire.graph.views import View
+from gradwire_protos.ir.indices import Array
 from gradwire_protos.ir.spec import Shape, Spec, row_major
 
 UNKNOWN: Shape = ()
@@ -125,6 +126,22 @@ def _placed(base: Spec, strides: Shape, chain: Sequence[View]) -> tuple[Shape, i
             strides = tuple(2 * stride for stride in strides)
         base = view.spec
     return strides, offset
+
+
+def is_strided(base: Spec, chain: Sequence[View]) -> bool:
+    """Whether there are views, and all that they do is pick elements."""
+    return bool(chain) and not base.is_sparse and all(x.node.name in (*_STRIDED, "expand", "diagonal") for x in chain)
+
+
+def picked(values: Array, base: Spec, chain: Sequence[View]) -> Array:
+    """What such a chain makes of a local array."""
+    for view in chain:
+        found = _placed(base, row_major(base.shape), [view])
+        assert found is not None
+        base, size = view.spec, values.itemsize
+        steps, offset = [size * stride for stride in found[0]], 0 if 0 in base.shape else size * found[1]
+        values = np.ndarray(base.shape, values.dtype, np.ascontiguousarray(values), offset, steps)
+    return values
 
 
 def _as_slice(base: Shape, shape: Shape, strides: Shape, offset: int) -> dict[str, Shape] | None:

@@ -8,13 +8,15 @@ from functools import partial
 from typing import Any
 
 from gradwire.containers import SparseContainer, to_caller
+from gradwire.graph import strides
 from gradwire.graph.symbolic import Symbolic
-from gradwire.local import readers, trees
+from gradwire.local import dense, readers, trees
+from gradwire.local.operand import Operand
 from gradwire.runtime.backlog import Request
 from gradwire.runtime.runtime import Runtime, data_of, failure_in
 from gradwire.transport.interrupts import release_stranded_locks
 from gradwire.transport.worker import latch
-from gradwire_protos.errors import Error, InvalidArgument
+from gradwire_protos.errors import Error, InvalidArgument, LimitExceeded
 
 # Objects from these hold tensors, but none of the caller's data: a client, a generator's seed, a scheduler's optimizer.
 _WITHOUT_DATA = ("gradwire.", "numpy.random", "torch.optim.lr_scheduler")
@@ -97,10 +99,22 @@ def _map_tensors(function: Callable[[Any], Any], tree: Any) -> Any:
     return trees.map_leaves(mapped, tree, is_leaf=_mover)
 
 
-class _Read:
-    """Of the tensors in a tree, in one round trip for each client that they belong to."""
+def _is_view(x: Symbolic) -> bool:
+    return strides.is_strided(x._cell.ref.value.spec, x._views)
 
-    def __init__(self, tree: Any, *, waits: bool) -> None:
+
+def _viewed(base: Operand, view: Symbolic) -> Operand:
+    values = strides.picked(dense.to_host(base.values), base.spec, view._views)
+    return Operand(view._spec, view._kind.home.from_host(values.copy(), base.spec.dtype))
+
+
+class _Read:
+    """Of the tensors in a tree, in one round trip for each client that they belong to.
+
+    With `whole`, a view's base is downloaded in its place, and the view is taken at home.
+    """
+
+    def __init__(self, tree: Any, *, waits: bool, whole: bool = False) -> None:
         by_runtime: dict[Runtime, list[Symbolic]] = {}
         for leaf in trees.leaves(tree, is_leaf=_mover):
             for held in _held_by(leaf):
@@ -108,24 +122,33 @@ class _Read:
                     by_runtime.setdefault(held._graph, []).append(held)
                 elif held is leaf or not held._is_constant:
                     held._refuse("read")
-        self._tree = tree
+        self._tree, self._whole = tree, whole
         self.requests: dict[Runtime, tuple[Request, list[Symbolic]]] = {}
         for runtime, listed in by_runtime.items():
             values = list({id(x): x for x in listed}.values())
-            request = runtime.start_read([x._ref() for x in values], [x._kind.home for x in values], waits=waits)
+            refs = [x._cell.ref if whole and _is_view(x) else x._ref() for x in values]
+            request = runtime.start_read(refs, [x._kind.home for x in values], waits=waits)
             self.requests[runtime] = request, values
 
     def result(self) -> Any:
         found: dict[int, Any] = {}
         for request, values in self.requests.values():
             results = data_of(request, [x._kind.home for x in values])
+            if self._whole:
+                results = [_viewed(base, x) if _is_view(x) else base for x, base in zip(values, results, strict=True)]
             found |= {id(x): to_caller(result, x._kind) for x, result in zip(values, results, strict=True)}
         return _map_tensors(lambda x: found[id(x)] if id(x) in found else _mover(x).local_form(x, found), self._tree)
 
 
 def get(tree: Any) -> Any:
     """The same containers with local tensors."""
-    return _Read(tree, waits=True).result()
+    try:
+        return _Read(tree, waits=True).result()
+    except LimitExceeded:
+        if not any(_is_view(held) for leaf in trees.leaves(tree, is_leaf=_mover) for held in _held_by(leaf)):
+            raise
+    # The server would have to copy a view, but it always has room to send a value as it is stored.
+    return _Read(tree, waits=True, whole=True).result()
 
 
 class _ReadFuture(Future[Any]):
