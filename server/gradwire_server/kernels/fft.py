@@ -1,6 +1,6 @@
 """Fourier transforms. The gradient of each is a transform in the other direction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from math import prod
 from typing import Any
@@ -12,6 +12,8 @@ from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims
 from gradwire_protos.ops.fft import halved, resized, signal_lengths
 from gradwire_server import backend, constants
+from gradwire_server.kernels.cpu import bluestein
+from gradwire_server.kernels.cpu.blocks import THREADS
 from gradwire_server.kernels.registry import Context, backward_of, kernel
 from gradwire_server.kernels.usage import Form, Sizes, Use, elements
 from gradwire_server.torch_types import TORCH, cast
@@ -23,6 +25,7 @@ _ADJOINT_NORM = {"": "forward", "backward": "forward", "forward": "backward", "o
 
 # Both libraries have direct algorithms for lengths made of these factors.
 _SMALL_PRIMES = 2 * 3 * 5 * 7 * 11 * 13
+_LINES_AT_ONCE = 8
 
 Map = Callable[[Tensor], Tensor]
 # The length of each transformed dim.
@@ -60,10 +63,29 @@ def _linear(x: Tensor, function: Map, adjoint: Map) -> Tensor:
     return result
 
 
+def _is_awkward(length: int) -> bool:
+    return pow(_SMALL_PRIMES, 63, length) != 0
+
+
+def _goes_by_lines(lengths: Iterable[int]) -> bool:
+    """At a long and awkward length, MKL's memory can be foreseen only for one dim, with each line in one piece."""
+    return not backend.active().defers_checks and any(n > bluestein.SHORT_LINE and _is_awkward(n) for n in lengths)
+
+
+def _by_lines(function: Callable[..., Tensor], x: Tensor, length: int | None, dim: int, norm: str) -> Tensor:
+    return function(x.movedim(dim, -1).contiguous(), length, -1, norm or None).movedim(-1, dim)
+
+
 def _transform(x: Tensor, dims: list[int], norm: str, forward: bool) -> Tensor:
     is_complex = x.is_complex()
+    # Along a dim of length 1, a transform would only copy.
+    dims = [dim for dim in dims if x.shape[dim] > 1] if is_complex else dims
 
     def transform(x: Tensor) -> Tensor:
+        if _goes_by_lines([x.shape[dim] for dim in dims]):
+            for dim in dims:
+                x = _by_lines(torch.fft.fft if forward else torch.fft.ifft, x, None, dim, norm)
+            return x
         function = torch.fft.fftn if forward else torch.fft.ifftn
         for start in range(0, len(dims), _DIMS_AT_ONCE):
             x = function(x, dim=dims[start : start + _DIMS_AT_ONCE], norm=norm or None)
@@ -82,6 +104,9 @@ def _to_half(x: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
 
     def transform(x: Tensor) -> Tensor:
         half: Tensor
+        if _goes_by_lines(signal.values()):
+            half = _by_lines(torch.fft.rfft if forward else torch.fft.ihfft, x, None, last, norm)
+            return _transform(half, others, norm, forward)
         if not others:
             half = (torch.fft.rfft if forward else torch.fft.ihfft)(x, None, last, norm or None)
             return half
@@ -104,7 +129,10 @@ def _from_half(half: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor
         half = _transform(half, others, norm, forward)
         if backend.active().needs_hermitian_input:
             half = _without_unpaired_imaginary_parts(half, last, signal[last])
-        result: Tensor = (torch.fft.hfft if forward else torch.fft.irfft)(half, signal[last], last, norm or None)
+        function = torch.fft.hfft if forward else torch.fft.irfft
+        if _goes_by_lines([signal[last]]):
+            return _by_lines(function, half, signal[last], last, norm)
+        result: Tensor = function(half, signal[last], last, norm or None)
         return result
 
     return _linear(half, transform, lambda cotangent: _from_half_adjoint(cotangent, signal, norm, forward))
@@ -141,6 +169,22 @@ def _reweigh(half: Tensor, signal: Signal, paired: float) -> Tensor:
     )
 
 
+def _library_bytes(sizes: Sizes, signal: Signal, spectrum: int, itemsize: int, *, is_real: bool) -> int:
+    """What MKL or cuFFT takes for lengths with a large prime factor. `is_real` is about the last dim."""
+    side = backend.active()
+    if side.defers_checks:
+        return side.fft_workspace(spectrum, itemsize * max(filter(_is_awkward, signal.values()), default=0))
+    most, largest, last = 0, max(elements(sizes.x), elements(sizes.results[0])), [*signal][-1:]
+    for dim, length in signal.items():
+        is_halved = is_real and dim in last
+        count = (
+            spectrum // itemsize // (length // 2 + 1 if is_halved and sizes.params.get("onesided", True) else length)
+        )
+        line, at_once = bluestein.convolved(length, count, itemsize, largest, is_real=is_halved)
+        most = max(most, side.fft_workspace(itemsize * line * at_once, itemsize * line))
+    return most
+
+
 def _transform_use(sizes: Sizes, *, from_half: bool = False) -> Use:
     """Copies of the spectrum, and what MKL or cuFFT takes for itself."""
     x, result, params = sizes.x, sizes.results[0], sizes.params
@@ -150,18 +194,26 @@ def _transform_use(sizes: Sizes, *, from_half: bool = False) -> Use:
     fitted = resized(x.shape, halved(signal) if from_half else signal)
     itemsize = TORCH[result.dtype].to_complex().itemsize
     spectrum = itemsize * prod(fitted if from_half else result.shape)
+    rank = 1 + sum([length > 1 for length in [*signal.values()][:-1]])
     # torch copies the operand if the dims that it does not transform cannot be seen as one.
-    is_gathered = x.ndim > 2 and sorted(signal) != list(range(x.ndim - len(signal), x.ndim))
+    gathered: int = x.ndim > 2 and sorted(signal) != list(range(x.ndim - len(signal), x.ndim))
+    if _goes_by_lines(signal.values()):
+        # A dim's lines are gathered, unless they lie so already, while the result of the dim before is still held.
+        is_spread = any(prod(fitted[dim + 1 :]) > 1 for dim in signal)
+        gathered = is_spread + (rank > 1 + from_half) + (rank > 2)
     # Each of these is a copy: padding, a second round of dims, and a conjugate that torch first only notes.
-    copies = is_gathered + (fitted != x.shape) + 2 * (len(signal) > _DIMS_AT_ONCE) + (params["forward"] == from_half)
+    copies = gathered + (fitted != x.shape) + 2 * (len(signal) > _DIMS_AT_ONCE) + (params["forward"] == from_half)
     # A whole spectrum of real values is filled in from a half.
     copies += not params.get("onesided", True)
     if from_half:
-        # The other dims are transformed first, and the last transform overwrites a copy of its input.
-        copies += (len(signal) > 1) + 1 + side.needs_hermitian_input
-    awkward = max((length for length in signal.values() if pow(_SMALL_PRIMES, 63, length)), default=0)
-    twiddles = 2 * itemsize * max(signal.values(), default=0)
-    forward = int(copies) * spectrum + twiddles + side.fft_workspace(spectrum, itemsize * awkward)
+        # The other dims are transformed first, and cuFFT overwrites a copy of an input that has been made Hermitian.
+        copies += (rank > 1) + 2 * side.needs_hermitian_input
+    line = itemsize * max(signal.values(), default=0)
+    library = 2 * line + _library_bytes(sizes, signal, spectrum, itemsize, is_real=from_half or "onesided" in params)
+    if from_half and not side.needs_hermitian_input:
+        # Each of MKL's threads unpacks a few lines at a time.
+        library += min(spectrum, _LINES_AT_ONCE * THREADS * line)
+    forward = int(copies) * spectrum + library
     # A real operand of a real transform needs only the precision of the result.
     is_real = "onesided" in params
     needed = itemsize // 2 if is_real else itemsize
@@ -172,6 +224,13 @@ def _transform_use(sizes: Sizes, *, from_half: bool = False) -> Use:
     )
     # The adjoint weighs the bins and transforms them back, and its result is cropped or padded.
     backward = forward + spectrum * (1 + is_real * (1 + (len(signal) > 1) + side.needs_hermitian_input))
+    if from_half and not side.needs_hermitian_input:
+        # Nothing is padded before the transform, and the library has given its memory back before the weighing.
+        backward = max(backward - spectrum * (fitted != x.shape), 3 * spectrum + line)
+        if casts:
+            # The operand is padded before it is converted, and the weighed bins are its gradient's converted copy.
+            forward -= max(spectrum - x.dtype.itemsize * prod(fitted), 0) * (fitted != x.shape)
+            backward -= min(casts, spectrum)
     return Use(forward, backward, casts=casts + sizes.casts(result))
 
 

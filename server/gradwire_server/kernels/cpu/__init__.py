@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from torch import Tensor
 
 from gradwire_server.backend import Backend
-from gradwire_server.kernels.cpu import descent, keys, merging, middles, multiply, product
+from gradwire_server.kernels.cpu import bluestein, descent, keys, merging, middles, multiply, product
 from gradwire_server.kernels.cpu.attention import FlashAttention
 from gradwire_server.kernels.cpu.blocks import THREADS
 from gradwire_server.kernels.plain import products
@@ -14,12 +14,6 @@ from gradwire_server.kernels.plain import products
 def _accumulate(totals: Tensor, slots: Tensor, terms: Tensor) -> None:
     # Both add in order, and the first is twice as fast where it applies.
     (totals.scatter_add_ if totals.ndim == 1 else totals.index_add_)(0, slots, terms)
-
-
-def _mkl_workspace(spectrum_bytes: int, awkward_line_bytes: int) -> int:
-    """A length with a large prime factor goes through Bluestein's longer convolution, in a buffer for each thread."""
-    threads = min(THREADS, 2 * spectrum_bytes // max(awkward_line_bytes, 1))
-    return (6 + 4 * threads) * awkward_line_bytes
 
 
 CPU = Backend(
@@ -44,7 +38,7 @@ CPU = Backend(
     find_middles=middles.find_middles,
     middles_workspace=middles.workspace,
     fft_lock=nullcontext(),
-    fft_workspace=_mkl_workspace,
+    fft_workspace=bluestein.workspace,
     needs_hermitian_input=False,
     fused_attention=FlashAttention(),
 )
