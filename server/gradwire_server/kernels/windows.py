@@ -1,4 +1,4 @@
-"""Convolution and pooling.
+"""Pooling.
 
 Several of torch's pooling gradients add atomically on CUDA, and so differ from run to run. None of those is used.
 """
@@ -12,91 +12,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.spec import Shape
-from gradwire_protos.ops.windows import Window, for_each_dim
+from gradwire_protos.ops.windows import Window
 from gradwire_server import backend
 from gradwire_server.kernels.indices import in_range
 from gradwire_server.kernels.registry import Context, Halves, backward_of, kernel
-from gradwire_server.kernels.usage import Form, Sizes, Use, bilinear, checking, elements
+from gradwire_server.kernels.usage import Form, Sizes, Use, checking, elements
 from gradwire_server.sparse.sums import add_up, flat_positions, take, take_along
 from gradwire_server.torch_types import cast
 
-# cuDNN would otherwise be free to choose algorithms that add atomically.
-torch.backends.cudnn.deterministic = True
-# oneDNN lays channels out in blocks of this many.
-_CHANNEL_BLOCK = 8 if torch.backends.cpu.get_cpu_capability() == "AVX2" else 16
 # Elements. Their copy with the channels last stays in the processor's cache.
 _POOLED_AT_ONCE = 1 << 18
-
-
-def _in_blocks(channels: int) -> int:
-    return channels + -channels % _CHANNEL_BLOCK
-
-
-def _convolution_use(sizes: Sizes) -> Use:
-    """Padded copies in blocks of channels, and the unfolded windows of as many samples as are worked on at once."""
-    params, (x, weight, *_), result = sizes.params, sizes.operands, sizes.results[0]
-    window = Window.of(weight.shape[2:], params["stride"], params["padding"], params["dilation"])
-    wide, narrow = (result, x) if params["transposed"] else (x, result)
-    padded = prod(length + 2 * padding for length, padding in zip(wide.shape[2:], window.padding, strict=True))
-    batch, places = x.shape[0], prod(narrow.shape[2:])
-    planes = batch * (_in_blocks(wide.shape[1]) * padded + _in_blocks(narrow.shape[1]) * places)
-    weights = _in_blocks(weight.shape[0]) * _in_blocks(weight.shape[1]) * prod(window.size)
-    unfolded, sides = wide.shape[1] * prod(window.size) * places, elements(x) + elements(result)
-    at_once, of_group = min(batch, torch.get_num_threads()), unfolded // params["groups"]
-    if backend.active().defers_checks:
-        forward = backward = second = planes + weights + batch * unfolded + 2 * sides
-    elif result.dtype is dtypes.FLOAT64:
-        # oneDNN has no kernels for doubles, so torch unfolds them: the whole batch, unless the windows have gaps.
-        samples = 1 if params["transposed"] or max(window.dilation) > 1 else batch
-        forward = backward = (
-            samples * of_group + 2 * weights + sides * (1 + (params["groups"] > 1 or params["transposed"]))
-        )
-        # The weights' gradient is differentiated as a convolution with the batch and the channels exchanged.
-        second = batch * unfolded + 2 * sides
-    else:
-        # oneDNN either works on blocks or unfolds. Each thread sums a gradient of the weights of its own.
-        forward = max(planes, at_once * of_group + sides) + weights
-        backward = forward + elements(x) + at_once * weights
-        second = backward + sides
-    return bilinear(sizes.itemsize * forward, sizes.itemsize * backward)._replace(second=sizes.itemsize * second)
-
-
-def _geometry(
-    weight: Tensor,
-    *,
-    stride: Shape,
-    padding: Shape,
-    dilation: Shape,
-    transposed: bool,
-    output_padding: Shape,
-    groups: int,
-    tf32: bool,
-) -> tuple[Any, ...]:
-    window = Window.of(tuple(weight.shape[2:]), stride, padding, dilation)
-    extra = for_each_dim(output_padding, "output_padding", len(window.size), 0)
-    return window.stride, window.padding, window.dilation, transposed, extra, groups
-
-
-@kernel("convolution", usage=_convolution_use, halves=Halves.ALWAYS, multiplies=True)
-def convolution(context: Context, x: Tensor, weight: Tensor, *bias: Tensor, **params: Any) -> Tensor:
-    if not len(x):
-        return x.new_zeros(context.result.shape)
-    return torch.convolution(x, weight, bias[0].contiguous() if bias else None, *_geometry(weight, **params))
-
-
-@backward_of("convolution")
-def convolution_backward(
-    context: Context, cotangent: Tensor, x: Tensor, weight: Tensor, *bias: Tensor, **params: Any
-) -> tuple[Tensor | None, ...]:
-    if not len(x):
-        return None, None, None
-    found: tuple[Tensor | None, ...] = torch.ops.aten.convolution_backward.default(
-        *(cotangent, cast(x, context.dtype), cast(weight, context.dtype), bias[0].shape if bias else None),
-        *(*_geometry(weight, **params), [position in context.wanted for position in range(3)]),
-    )
-    return found
 
 
 def _maxima(context: Context, x: Tensor, rank: int, find: Callable[[Tensor], Any]) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,113 @@
+"""Convolution: one call to torch on a GPU, and on the CPU as many as keep its workspace small."""
+
+from collections.abc import Mapping
+from itertools import compress
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradwire_protos.ir.spec import Shape
+from gradwire_protos.ops.windows import Window, for_each_dim
+from gradwire_server import backend
+from gradwire_server.kernels.cpu.convolution import from_others
+from gradwire_server.kernels.cpu.convolution_tiles import Geometry, Role, Tile, in_blocks, tiling_of
+from gradwire_server.kernels.registry import Context, Halves, backward_of, kernel
+from gradwire_server.kernels.usage import Sizes, Use, bilinear
+from gradwire_server.torch_types import cast
+
+# cuDNN would otherwise be free to choose algorithms that add atomically.
+torch.backends.cudnn.deterministic = True
+
+
+def _geometry(x: Shape, weight: Shape, result: Shape, dtype: torch.dtype, params: Mapping[str, Any]) -> Geometry:
+    wide, narrow = (result, x) if params["transposed"] else (x, result)
+    whole = Tile(x[0], params["groups"], narrow[2:], weight[0] // params["groups"], weight[1])
+    return Geometry(
+        whole, wide[2:], Window.of(weight[2:], params["stride"], params["padding"], params["dilation"]), dtype
+    )
+
+
+def _geometry_in(context: Context, params: Mapping[str, Any]) -> Geometry:
+    x, weight, *_ = context.operands
+    return _geometry(x.shape, weight.shape, context.result.shape, context.dtype, params)
+
+
+def _roles(params: Mapping[str, Any]) -> tuple[Role, Role]:
+    """Those of the operand and of the result."""
+    return (Role.NARROW, Role.WIDE) if params["transposed"] else (Role.WIDE, Role.NARROW)
+
+
+def _cudnn_bytes(geometry: Geometry) -> int:
+    """Padded copies in blocks of channels, and all the unfolded windows."""
+    (samples, groups, places, narrow, wide), window = geometry.whole, geometry.window
+    padded = prod(length + 2 * padding for length, padding in zip(geometry.wide_lengths, window.padding, strict=True))
+    planes = samples * (in_blocks(groups * wide) * padded + in_blocks(groups * narrow) * prod(places))
+    weights = in_blocks(groups * narrow) * in_blocks(wide) * prod(window.size)
+    unfolded = samples * groups * wide * prod(window.size) * prod(places)
+    sides = prod(geometry.shape(Role.WIDE)) + prod(geometry.shape(Role.NARROW))
+    return geometry.dtype.itemsize * (planes + weights + unfolded + 2 * sides)
+
+
+def _convolution_use(sizes: Sizes) -> Use:
+    (x, weight, *_), result = sizes.operands, sizes.results[0]
+    geometry = _geometry(x.shape, weight.shape, result.shape, sizes.computed_in, sizes.params)
+    if backend.active().defers_checks:
+        return bilinear(_cudnn_bytes(geometry), _cudnn_bytes(geometry))
+    if not x.shape[0]:
+        return bilinear(0, 0)
+    of_x, forward, of_weight = (
+        tiling_of(geometry, role).workspace_bytes for role in (*_roles(sizes.params), Role.WEIGHT)
+    )
+    backward = max(of_x * (0 in sizes.wanted), of_weight * (1 in sizes.wanted or 2 in sizes.wanted))
+    # A converted operand is held beside its gradient in that type.
+    backward += sizes.casts(x, weight)
+    # The cotangent gets a gradient from each of the two, and they are added.
+    return bilinear(forward, backward)._replace(second=max(forward, of_x, of_weight) + sizes.result)
+
+
+def _is_one_call(geometry: Geometry, made: list[Role], *operands: Tensor) -> bool:
+    if backend.active().defers_checks:
+        return True
+    is_whole = all(tiling_of(geometry, role).is_whole for role in made)
+    return is_whole and not any(x.requires_grad for x in operands)
+
+
+def _arguments(geometry: Geometry, params: Mapping[str, Any]) -> tuple[Any, ...]:
+    window = geometry.window
+    extra = for_each_dim(params["output_padding"], "output_padding", len(window.size), 0)
+    return window.stride, window.padding, window.dilation, params["transposed"], extra, params["groups"]
+
+
+@kernel("convolution", usage=_convolution_use, halves=Halves.ALWAYS, multiplies=True)
+def convolution(context: Context, x: Tensor, weight: Tensor, *bias: Tensor, **params: Any) -> Tensor:
+    if not len(x):
+        return x.new_zeros(context.result.shape)
+    geometry, (taken, made) = _geometry_in(context, params), _roles(params)
+    if _is_one_call(geometry, [made], x, weight, *bias):
+        return torch.convolution(x, weight, bias[0].contiguous() if bias else None, *_arguments(geometry, params))
+    result = from_others(geometry, made, {taken: x, Role.WEIGHT: weight})
+    return result.add_(bias[0].reshape(-1, *[1] * (x.ndim - 2))) if bias else result
+
+
+@backward_of("convolution")
+def convolution_backward(
+    context: Context, cotangent: Tensor, x: Tensor, weight: Tensor, *bias: Tensor, **params: Any
+) -> tuple[Tensor | None, ...]:
+    if not len(x):
+        return None, None, None
+    geometry, (taken, made) = _geometry_in(context, params), _roles(params)
+    x, weight = cast(x, context.dtype), cast(weight, context.dtype)
+    wanted = [position in context.wanted for position in range(3)]
+    # For the bias alone, torch would still make the gradient of the weights.
+    if _is_one_call(geometry, [*compress((taken, Role.WEIGHT, Role.WEIGHT), wanted)], cotangent, x, weight):
+        found: tuple[Tensor | None, ...] = torch.ops.aten.convolution_backward.default(
+            cotangent, x, weight, bias[0].shape if bias else None, *_arguments(geometry, params), wanted
+        )
+        return found
+    return (
+        from_others(geometry, taken, {made: cotangent, Role.WEIGHT: weight}) if wanted[0] else None,
+        from_others(geometry, Role.WEIGHT, {made: cotangent, taken: x}) if wanted[1] else None,
+        cotangent.sum((0, *range(2, x.ndim))) if wanted[2] else None,
+    )

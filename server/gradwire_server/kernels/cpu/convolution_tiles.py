@@ -1,0 +1,157 @@
+"""Cuts a convolution on the CPU into tiles whose workspace is small beside the operands, whatever the method.
+
+oneDNN copies its operands into blocks of channels or unfolds every window, by rules that vary with the processor,
+and torch unfolds doubles itself. The second can take a hundred times the first, so only a bound on both can be
+both safe and close.
+"""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+import torch
+
+from gradwire_protos.ir.spec import Shape
+from gradwire_protos.ops.windows import Window
+from gradwire_server.kernels.cpu.blocks import THREADS
+
+# oneDNN lays channels out in blocks of this many.
+_CHANNEL_BLOCK = 8 if torch.backends.cpu.get_cpu_capability() == "AVX2" else 16
+# The most that BLAS packs of a product's factors, for each thread.
+_PACKED_BYTES = 6 << 20
+# So much workspace is never worth a cut.
+_FREE_BYTES = 3 << 19
+# Where there are cuts anyway, they leave some of the allowance unused.
+_SHARE_FOR_TILES = 7 / 8
+
+
+class Role(Enum):
+    """Each of these three is a bilinear function of the other two."""
+
+    # A convolution's operand, and a transposed one's result.
+    WIDE = auto()
+    # The side that has one place for each window.
+    NARROW = auto()
+    WEIGHT = auto()
+
+
+class Tile(NamedTuple):
+    """Lengths along every axis that can be cut, from the cheapest cut to the dearest. Channels are those of a group."""
+
+    samples: int
+    groups: int
+    places: Shape
+    narrow_channels: int
+    wide_channels: int
+
+
+class Geometry(NamedTuple):
+    whole: Tile
+    wide_lengths: Shape
+    window: Window
+    dtype: torch.dtype
+
+    def shape(self, role: Role, tile: Tile | None = None) -> Shape:
+        """With a dim for the groups. The wide side of a tile is all that its windows cover."""
+        samples, groups, places, narrow, wide = tile or self.whole
+        if role is Role.WEIGHT:
+            return (groups, narrow, wide, *self.window.size)
+        if role is Role.NARROW:
+            return (samples, groups, narrow, *places)
+        return (samples, groups, wide, *(self.covered(places) if tile else self.wide_lengths))
+
+    def covered(self, places: Shape) -> Shape:
+        window = self.window
+        return tuple(
+            [(n - 1) * step + reach for n, step, reach in zip(places, window.stride, window.reach, strict=True)]
+        )
+
+    @property
+    def uncovered(self) -> Shape:
+        """What lies beyond the last window, padding included."""
+        rows = zip(self.wide_lengths, self.window.padding, self.covered(self.whole.places), strict=True)
+        return tuple([length + 2 * padding - covered for length, padding, covered in rows])
+
+    def pads_itself(self, tile: Tile) -> bool:
+        """Whether torch can be given the wide side as it is, with the window's padding."""
+        fits = all(rest < step for rest, step in zip(self.uncovered, self.window.stride, strict=True))
+        return fits and tile.places == self.whole.places
+
+
+class Tiling(NamedTuple):
+    tile: Tile
+    is_whole: bool
+    workspace_bytes: int
+
+
+def in_blocks(channels: int) -> int:
+    return channels + -channels % _CHANNEL_BLOCK
+
+
+def _uses_onednn(geometry: Geometry) -> bool:
+    return geometry.dtype is torch.float32 and torch.backends.mkldnn.is_available()
+
+
+def _surely_copies_result(geometry: Geometry) -> bool:
+    """oneDNN does, by any method. torch may do without it for one sample, or for a few with windows of one place."""
+    return _uses_onednn(geometry) and geometry.whole.samples >= (2 if prod(geometry.window.size) > 1 else 16)
+
+
+def _workspace(geometry: Geometry, made: Role, tile: Tile) -> int:
+    """The most elements that any method takes for one tile."""
+    samples, groups, places, narrow, wide = tile
+    pads_itself, taps = geometry.pads_itself(tile), prod(geometry.window.size)
+    covered = geometry.covered(places)
+    plane = prod(map(sum, zip(covered, geometry.uncovered, strict=True)) if pads_itself else covered)
+    sizes = {role: prod(geometry.shape(role, tile)) for role in Role} | {Role.WIDE: samples * groups * wide * plane}
+    unfolded = wide * taps * prod(places)
+    packed = min(unfolded + narrow * (wide * taps + prod(places)), THREADS * _PACKED_BYTES // geometry.dtype.itemsize)
+    if _uses_onednn(geometry):
+        planes = samples * in_blocks(groups * wide) * plane, samples * in_blocks(groups * narrow) * prod(places)
+        weights = taps * (in_blocks(narrow) * in_blocks(wide) if groups == 1 else in_blocks(groups) * narrow * wide)
+        unfolding = sizes[Role.WIDE] + sizes[Role.NARROW] + min(THREADS, samples * groups) * unfolded + packed
+        # Each thread sums a gradient of the weights of its own.
+        sums = weights * min(THREADS, samples * prod(places[:-2])) * (made is Role.WEIGHT)
+        # One side may be copied twice: into a buffer of the method's own, or on its way back to torch's layout.
+        own = max(sum(planes), unfolding) + max(planes) + weights + sums
+    else:
+        # torch takes the groups in turn, from copies.
+        own = samples * groups * unfolded + packed + (sum(sizes.values()) if groups > 1 else sizes[Role.WEIGHT])
+    if tile == geometry.whole and pads_itself:
+        return own
+    # The tile's result, and copies of its operands unless it has whole samples.
+    has_whole_samples = pads_itself and tile[1:] == geometry.whole[1:]
+    return own + (sizes[made] if has_whole_samples else sum(sizes.values()))
+
+
+def _half(length: int, unit: int = 1) -> int:
+    return -(-length // (2 * unit)) * unit if length > unit else -(-length // 2)
+
+
+def _halves(tile: Tile) -> Iterator[Tile]:
+    yield tile._replace(samples=_half(tile.samples))
+    # A lone group at the end would be padded to a block, so all tiles have as many.
+    yield tile._replace(groups=next((tile.groups // n for n in range(2, 64) if tile.groups % n == 0), 1))
+    for dim, length in enumerate(tile.places):
+        yield tile._replace(places=(*tile.places[:dim], _half(length), *tile.places[dim + 1 :]))
+    yield tile._replace(narrow_channels=_half(tile.narrow_channels, _CHANNEL_BLOCK))
+    yield tile._replace(wide_channels=_half(tile.wide_channels, _CHANNEL_BLOCK))
+
+
+@lru_cache(1024)
+def tiling_of(geometry: Geometry, made: Role) -> Tiling:
+    """Large tiles whose workspace is no more than what the step holds in any case."""
+    itemsize, tile = geometry.dtype.itemsize, geometry.whole
+    allowed = sum([prod(geometry.shape(role)) for role in Role]) + _FREE_BYTES // itemsize
+    needed = _workspace(geometry, made, tile)
+    # That copy leaves room for most whole convolutions.
+    if needed > allowed + 1.5 * prod(geometry.shape(made)) * _surely_copies_result(geometry):
+        while needed > allowed * _SHARE_FOR_TILES:
+            cuts = [(_workspace(geometry, made, half), half) for half in _halves(tile)]
+            less, half = next((cut for cut in cuts if 4 * cut[0] <= 3 * needed), min(cuts))
+            if less >= needed:
+                break
+            needed, tile = less, half
+    return Tiling(tile, tile == geometry.whole and geometry.pads_itself(tile), needed * itemsize)
