@@ -21,14 +21,15 @@ class _Part(NamedTuple):
     inside: tuple[slice, ...] | None
 
 
-def _cuts(length: int, step: int) -> list[slice]:
-    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+def _even_cuts(length: int, most: int) -> list[slice]:
+    count = -(-length // most)
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
 
 
 def _parts(geometry: Geometry, size: Tile) -> Iterator[_Part]:
     window, pads_itself = geometry.window, geometry.pads_itself(size)
     whole, steps = ((each.samples, each.groups, *each[3:], *each.places) for each in (geometry.whole, size))
-    for cut in product(*map(_cuts, whole, steps)):
+    for cut in product(*map(_even_cuts, whole, steps)):
         samples, groups, narrow, wide, *places = cut
         lengths = [each.stop - each.start for each in cut]
         tile = Tile(lengths[0], lengths[1], tuple(lengths[4:]), lengths[2], lengths[3])
