@@ -14,22 +14,31 @@ from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.planning import Plan, Step
 from gradwire_protos.ir.program import Apply, Scan, Vjp
 from gradwire_server import backend
-from gradwire_server.engine import applying, compute_costs, differentiation, scan_gradients, scans, tf32
+from gradwire_server.engine import applying, claims, compute_costs, differentiation, scan_gradients, scans, tf32
 from gradwire_server.engine.execution import Execution, Path
 from gradwire_server.engine.routines import Instruction, Registers, Routine
 from gradwire_server.kernels import KERNELS, has_rule
 from gradwire_server.kernels.registry import lone_op
-from gradwire_server.memory import costs, prediction
-from gradwire_server.sparse.tensor import Sparse, values_of
+from gradwire_server.memory import costs, counted, prediction
+from gradwire_server.sparse.tensor import values_of
 
 # Asking whether the caller is still there costs as much as a tiny op, so a run of those shares one check.
 _COST_BETWEEN_CHECKS = 1 << 15
 
 
 def compile_plan(
-    plan: Plan, path: Path = (), variables: Collection[int] = (), derivatives: int = 0, *, graph_only: bool = False
+    plan: Plan,
+    path: Path = (),
+    variables: Collection[int] = (),
+    derivatives: int = 0,
+    *,
+    graph_only: bool = False,
+    is_recounted: bool = False,
 ) -> Routine:
-    """For a plan within so many Vjps as `derivatives` says, `variables` are the inputs that autograd follows."""
+    """For a plan within so many Vjps as `derivatives` says, `variables` are the inputs that autograd follows.
+
+    `is_recounted` says that the memory of the outermost Vjp is predicted again once its sparse values are counted.
+    """
     steps, followed = [], set(variables)
     first, unchecked = len(plan.inputs), float(_COST_BETWEEN_CHECKS)
     for position, (step, finished) in enumerate(zip(plan.steps, plan.finished, strict=True)):
@@ -37,6 +46,7 @@ def compile_plan(
         tracked = [i for i, number in enumerate(step.node.inputs) if number in followed]
         if tracked and step.node.passes_gradient:
             followed.update(number for number, x in zip(results, step.results, strict=True) if x.dtype.is_inexact)
+        recounts = is_recounted if path else _can_be_recounted(step)
         if step.inner is None:
             # Autograd may have saved any value of a plan that it follows.
             donated = () if derivatives else finished
@@ -44,15 +54,17 @@ def compile_plan(
         elif isinstance(step.node, Scan):
             instruction = _compile_scan(step, first, place, tracked, derivatives)
         else:
-            instruction = _compile_vjp(step, first, place, tracked, derivatives)
+            instruction = _compile_vjp(step, first, place, tracked, derivatives, recounts)
         if _may_waste_memory(step):
             instruction = _trimming(instruction, results)
         if not path and (allows_tf32 := _tf32_setting(step)) is not None:
             instruction = _at_precision(instruction, allows_tf32)
-        if step.has_uncounted_operand:
-            instruction = _admitted_again(instruction, step, derivatives)
-        if not path and any(x.is_sparse for each in _nested(step) for x in (*each.operands, *each.results)):
-            instruction = _returning_claims(instruction, step, position, results)
+        if path and not recounts and step.has_uncounted_operand:
+            instruction = claims.with_gradients(instruction, step, derivatives)
+        elif path and recounts and _has_uncounted(step) and not _is_by_autograd(step, bool(tracked)):
+            instruction = claims.within_vjp(instruction, step, place, results, is_tracked=bool(tracked))
+        elif not path and any(x.is_sparse for each in _nested(step) for x in (*each.operands, *each.results)):
+            instruction = claims.outermost(instruction, step, position, results, is_recounted=recounts)
         cost = compute_costs.of_step(step)
         if unchecked + cost >= _COST_BETWEEN_CHECKS:
             instruction, unchecked = _checking_caller(instruction), 0
@@ -88,7 +100,9 @@ def _compile_scan(step: Step, first: int, path: Path, tracked: Sequence[int], de
     return instruction
 
 
-def _compile_vjp(step: Step, first: int, path: Path, tracked: Sequence[int], derivatives: int) -> Instruction:
+def _compile_vjp(
+    step: Step, first: int, path: Path, tracked: Sequence[int], derivatives: int, is_recounted: bool
+) -> Instruction:
     """If any operand is `tracked`, an enclosing Vjp will differentiate these gradients in turn."""
     node = step.node
     assert isinstance(node, Vjp) and step.inner is not None
@@ -96,7 +110,10 @@ def _compile_vjp(step: Step, first: int, path: Path, tracked: Sequence[int], der
         differentiate = differentiation.by_rule(step, path)
     else:
         variables = {*node.wanted, *(position for position in tracked if position < node.program.arity)}
-        inner = compile_plan(step.inner, path, variables, derivatives + 1, graph_only=lone_op(node) is not None)
+        graph_only = lone_op(node) is not None
+        inner = compile_plan(
+            step.inner, path, variables, derivatives + 1, graph_only=graph_only, is_recounted=is_recounted
+        )
         differentiate = partial(differentiation.by_autograd, node, inner)
     inputs, results = node.inputs, slice(first, first + len(step.results))
 
@@ -172,33 +189,17 @@ def _at_precision(instruction: Instruction, allows_tf32: bool) -> Instruction:
     return at_precision
 
 
-def _admitted_again(instruction: Instruction, step: Step, derivatives: int) -> Instruction:
-    """For a step whose operands have a number of entries that only the run shows."""
-
-    def admitted(execution: Execution, registers: Registers) -> None:
-        operands = [registers[number] for number in step.node.inputs]
-        counts = [len(values_of(x)) if isinstance(x, Sparse) else None for x in operands]
-        execution.reserve(prediction.of_counted_step(step, counts, derivatives))
-        instruction(execution, registers)
-
-    return admitted
+def _is_by_autograd(step: Step, is_nested: bool) -> bool:
+    return isinstance(step.node, Vjp) and not has_rule(step.node, is_nested=is_nested)
 
 
-def _returning_claims(instruction: Instruction, step: Step, position: int, results: range) -> Instruction:
-    """Gives back what the step claimed for its workspace, so that later steps can claim it again."""
-    uncounted = [
-        (n, spec) for n, spec in zip(results, step.results, strict=True) if spec.is_sparse and spec.nnz is None
-    ]
+def _can_be_recounted(step: Step) -> bool:
+    """Whether autograd differentiates it, and it has uncounted values whose steps each run just once."""
+    if not _is_by_autograd(step, False):
+        return False
+    steps = list(_nested(step))
+    return any(map(_has_uncounted, steps)) and not any(isinstance(each.node, Scan) for each in steps)
 
-    def returning(execution: Execution, registers: Registers) -> None:
-        execution.move_to(position)
-        before = execution.claimed
-        try:
-            instruction(execution, registers)
-        finally:
-            has_claimed, execution.claimed = execution.claimed > before, before
-        for number, spec in uncounted if has_claimed else ():
-            execution.claims[number] = prediction.of_counted_result(spec, len(values_of(registers[number])))
-            execution.reserve(execution.claims[number])
 
-    return returning
+def _has_uncounted(step: Step) -> bool:
+    return step.has_uncounted_operand or any(map(counted.is_uncounted, step.results))

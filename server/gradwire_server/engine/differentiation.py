@@ -66,6 +66,8 @@ def by_autograd(node: Vjp, forward: Routine, execution: Execution, operands: lis
         inputs[position] = map_values(inputs[position], as_variable)
     variables = [values_of(inputs[position]) for position in node.wanted]
     outputs = forward.run(execution, inputs)
+    if execution.before_backward:
+        execution.before_backward()
     seeds = [
         (values_of(outputs[i]), _matched(given, outputs[i])) for i, given in zip(node.seeded, cotangents, strict=True)
     ]

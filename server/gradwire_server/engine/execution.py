@@ -11,6 +11,7 @@ from gradwire_server import backend
 from gradwire_server.engine import tf32
 from gradwire_server.kernels.expectations import Expectations
 from gradwire_server.kernels.registry import Budget
+from gradwire_server.memory.counted import Found
 from gradwire_server.memory.prediction import Footprint
 
 # What a step raises because of the values that it was given.
@@ -45,6 +46,11 @@ class Execution:
         self._granted = self.claimed = 0
         # The part of that which each register's value holds.
         self.claims: dict[int, int] = {}
+        # For the Vjp under way, if it has uncounted values: what to call before each backward pass, what its
+        # steps have shown, and the part of `claimed` that kernels have taken for their gradients.
+        self.before_backward: Callable[[], None] | None = None
+        self.found: dict[Path, Found] = {}
+        self.kept_by_kernels = 0
         # Set while a step has its turn at torch's flags.
         self.allows_tf32: bool | None = None
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from gradwire_protos.errors import Error, LimitExceeded
+from gradwire_server.engine import claims
 from gradwire_server.engine.execution import DATA_ERRORS, Execution
 from gradwire_server.engine.routines import Routine
 from gradwire_server.kernels.registry import Budget
@@ -30,6 +31,8 @@ def execute(
     execution = Execution(budget, device, admitted or (lambda: routine.footprint(frozenset())))
     try:
         outputs = routine.run(execution, inputs, errors)
+        if execution.claims:
+            claims.for_outputs(execution, routine.plan, outputs)
     except (*DATA_ERRORS, LimitExceeded):
         # An earlier step may have gone on with a clamped index, which is then the real cause.
         if errors is None:

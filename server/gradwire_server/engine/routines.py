@@ -47,6 +47,4 @@ class Routine(NamedTuple):
                 registers[number] = None
                 if claims:
                     execution.claimed -= claims.pop(number, 0)
-        if claims:
-            execution.move_to(len(steps))
         return [coalesced(registers[number]) for number in self.plan.program.outputs]

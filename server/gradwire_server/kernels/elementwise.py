@@ -146,11 +146,16 @@ def combining_bytes(sizes: Sizes, *operands: Spec) -> int:
     return 2 * sizes.result + 8 * entries + merging(entries)
 
 
+def _aligns(sizes: Sizes) -> bool:
+    """Operands that are known to lie on one pattern are given as their values, though the result is sparse."""
+    return any(spec.is_sparse for spec in sizes.operands)
+
+
 def _sum_use(sizes: Sizes, *, negates: bool = False) -> Use:
     alpha = sizes.params["alpha"]
     is_fused = sizes.dtype.is_inexact and not sizes.is_complex and not sizes.is_sparse and type(alpha) in (int, float)
     scaling = sizes.result * (alpha != 1 and not (is_fused and abs(alpha) < ATTRIBUTE_BOUND))
-    if not sizes.is_sparse:
+    if not _aligns(sizes):
         return Use(scaling, form=Form.ONE_PASS, passes_cotangent=alpha == 1 and not negates)
     positions = 8 * sum([spec.nnz or 0 for spec in sizes.operands])
     return Use(combining_bytes(sizes, *sizes.operands) + scaling, sizes.result, positions, form=Form.ONE_PASS)
@@ -198,7 +203,7 @@ def sampling_use(sizes: Sizes, dense: Spec, sparse: Spec) -> Use:
 def _scale_use(sizes: Sizes, *, formula: int) -> Use:
     """`formula` is how many temporaries the gradients of the dense op have."""
     x, y = sizes.operands
-    if not sizes.is_sparse:
+    if not _aligns(sizes):
         # A product's second derivative is two more products.
         return one_pass(formula, Keeps.OPERANDS, **({} if formula else {"graph": 0, "second": 1}))(sizes)
     if x.is_sparse and y.is_sparse:

@@ -105,6 +105,8 @@ class Kernel:
     in_place: Callable[[Sizes], bool] | None = None
     # Whether it works value by value in one call to torch, whose first operand is its own first.
     keeps_order: bool = False
+    # Whether it reserves only for making its results. Otherwise its gradient may count on that memory too.
+    claims_for_results: bool = False
     backward: Callable[..., tuple[Tensor | None, ...]] | None = None
     is_backward_fused: bool = False
 

@@ -10,7 +10,7 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.dtypes import DType
 from gradwire_protos.ir.spec import Layout, Shape
 from gradwire_protos.ops.common import wrap_dim
-from gradwire_server import derived
+from gradwire_server import backend, derived
 from gradwire_server.kernels.elementwise import sampling_use
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.usage import Form, Sizes, Use, elements, one_pass, sorting, view, widening
@@ -20,8 +20,8 @@ from gradwire_server.sparse.pattern import Pattern
 from gradwire_server.sparse.tensor import Sparse, Value, dense_form, map_values, sample, values_of
 from gradwire_server.torch_types import TORCH, converted, movable, workable
 
-# A key, and the temporaries that list it or match it with a cotangent.
-_BYTES_PER_ENTRY = 24
+# A key, and as much again while it is found.
+_BYTES_PER_ENTRY = 16
 
 
 @kernel("coalesce", promotes=False, usage=one_pass(casts=0))
@@ -56,7 +56,9 @@ def _transpose_use(sizes: Sizes) -> Use:
     if not sizes.is_sparse:
         return view(Form.PERMUTED_VIEW)(sizes)
     count = sizes.results[0].nnz or 0
-    forward = 24 * count + sorting(count) + _regrouping_bytes(sizes)
+    # A CPU sorts a matrix's keys in place, with their positions in the spare bits, and what is left is a derived form.
+    is_packed = not backend.active().defers_checks and sizes.x.ndim == 2 and prod(sizes.x.shape) * count < 2**60
+    forward = (4 * count if is_packed else 24 * count + sorting(count)) + _regrouping_bytes(sizes)
     return Use(forward, kept=8 * count, casts=sizes.moving_casts(), derives_forms=True)
 
 
@@ -103,7 +105,7 @@ def _to_sparse_use(sizes: Sizes) -> Use:
     return Use(_regrouping_bytes(sizes) if sizes.x.is_sparse else 2 * elements(sizes.x), kept=8 * (sizes.x.nnz or 0))
 
 
-@kernel("to_sparse", "to_sparse_csr", usage=_to_sparse_use)
+@kernel("to_sparse", "to_sparse_csr", usage=_to_sparse_use, claims_for_results=True)
 def to_sparse(context: Context, x: Value, **params: object) -> Sparse:
     result = context.result
     if isinstance(x, Sparse):
@@ -113,7 +115,7 @@ def to_sparse(context: Context, x: Value, **params: object) -> Sparse:
         return Sparse(Pattern(result.sparse_shape, keys), x.reshape(0, *result.dense_shape))
     blocks = x.reshape(prod(result.sparse_shape), *result.dense_shape)
     is_stored = (blocks != 0).reshape(len(blocks), -1).any(1)
-    entry_bytes = _BYTES_PER_ENTRY + 8 * result.sparse_dim + blocks[0].numel() * blocks.element_size()
+    entry_bytes = _BYTES_PER_ENTRY + blocks[0].numel() * blocks.element_size()
     context.budget.reserve(int(is_stored.count_nonzero()) * entry_bytes)
     keys = is_stored.nonzero().squeeze(1)
     return Sparse(Pattern(result.sparse_shape, keys), blocks.index_select(0, keys))

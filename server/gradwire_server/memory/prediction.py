@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gradwire_protos.ir.planning import Plan, Step, plan_step
+from gradwire_protos.ir.planning import Plan, Step
 from gradwire_protos.ir.spec import Spec
 from gradwire_server import derived
 from gradwire_server.kernels import overwriting
 from gradwire_server.memory import costs
-from gradwire_server.memory.walk import AbstractValue, Block, Overwritten, Strides, Walk
+from gradwire_server.memory.walk import AbstractValue, Overwritten, Strides, Walk
 
 # gRPC's own copies of the messages on their way, besides the window of those that it has received.
 _TRANSPORT_BYTES = 6 << 20
@@ -40,10 +40,9 @@ def footprint_of(plan: Plan, donated: frozenset[int]) -> Footprint:
         values += walk.take(step, [values[number] for number in step.node.inputs], over)
         walk.finish(values, finished)
         peaks.append(walk.peak)
-    walk.peak = 0
-    _deliver(walk, [values[number] for number in plan.program.outputs])
-    peak = max(reading, *peaks, walk.peak)
-    return Footprint(peak, _computed_on_the_host(plan), in_place, [peak - each for each in (*peaks, walk.peak)])
+    peaks.append(walk.live + of_delivery([values[number] for number in plan.program.outputs]))
+    peak = max(reading, *peaks)
+    return Footprint(peak, _computed_on_the_host(plan), in_place, [peak - each for each in peaks])
 
 
 def _overwritten(step: Step, finished: Sequence[int], values: Sequence[AbstractValue]) -> Overwritten:
@@ -58,39 +57,11 @@ def _overwritten(step: Step, finished: Sequence[int], values: Sequence[AbstractV
     return over
 
 
-def _deliver(walk: Walk, outputs: list[AbstractValue]) -> None:
+def of_delivery(outputs: Sequence[AbstractValue]) -> int:
     """An output is copied to be sent or kept unless it is in row-major order, and a sparse one is listed."""
     copies = [output.spec.values_bytes for output in outputs if output.strides is not Strides.ROW_MAJOR]
     listings = [costs.of_listing(output.spec) for output in outputs if output.spec.is_sparse]
-    walk.work(sum(copies) + sum([index for index, _ in listings]) + max([work for _, work in listings], default=0))
-
-
-def of_counted_step(step: Step, counts: Sequence[int | None], derivatives: int) -> int:
-    """What a step needs, given how many entries each sparse operand turned out to have.
-
-    `derivatives` is the number of Vjps around it, whose backward steps are admitted along with it.
-    """
-    counted = plan_step(step.node, tuple(x._replace(nnz=n) for x, n in zip(step.operands, counts, strict=True)))
-    walk = Walk()
-    results = walk.take(counted, [AbstractValue(spec, (Block(0),), Strides.ANY) for spec in counted.operands])
-    if not derivatives:
-        # Any of them may be an output.
-        _deliver(walk, results)
-        return walk.peak
-    if counted.inner:
-        return walk.peak << 2 * derivatives
-    wanted = [position for position, spec in enumerate(counted.operands) if spec.dtype.is_inexact]
-    backward = costs.MemoryCosts(counted, wanted).backward(())
-    gradients = sum([spec.values_bytes for spec in (*counted.operands, *counted.results)])
-    needed = walk.peak
-    for _ in range(derivatives):
-        needed += gradients + backward.workspace + backward.copying
-        backward = backward.differentiated()
-    return needed
-
-
-def of_counted_result(spec: Spec, count: int) -> int:
-    return costs.of_value(spec._replace(nnz=count))
+    return sum(copies) + sum([index for index, _ in listings]) + max([work for _, work in listings], default=0)
 
 
 def _computed_on_the_host(plan: Plan) -> int:
