@@ -4,6 +4,7 @@ python -m tests.memory.survey each-op 0 4      # every op alone, with seeds 0 to
 python -m tests.memory.survey each-op 0 1 float16 float64    # the same, in each of these types
 python -m tests.memory.survey any-ops 0 100    # programs of any ops
 python -m tests.memory.survey few-writes 0 1    # writes to a small part of a tensor
+python -m tests.memory.survey convolutions 0 100    # or any other of tests/memory/families.py
 """
 
 import json
@@ -22,7 +23,7 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ops import OPS
 from gradwire_server.kernels import KERNELS
-from tests.memory import measuring, programs
+from tests.memory import families, measuring, programs
 
 _DATA = ("distinct", "ties", "nans")
 _TYPES = (dtypes.FLOAT32, dtypes.FLOAT32, dtypes.FLOAT64, dtypes.FLOAT16, dtypes.COMPLEX64)
@@ -85,6 +86,18 @@ def _report_few_writes(seed):
             _print([node.name for node in program.nodes], seed, 0, runs, x=str(specs[0]), donates=donates)
 
 
+def _report_family(kind, seed):
+    found = families.FAMILIES[kind](Random(f"{kind}{seed}"))
+    names = [node.name for node in found[0].nodes]
+    facts = {"operands": [str(spec) for spec in found[1]], "attributes": str(found[0].nodes[-1].params)}
+    if len(names) == 1 and (rule := programs.by_rule(*found)):
+        _print(names, seed, "rule", _runs(*rule, _DATA), **facts)
+    for order in range(_ORDERS):
+        _print(names, seed, order, _runs(*found, _DATA), **facts)
+        if not (found := programs.differentiated(*found)):
+            break
+
+
 def main(kind, first, last, *type_names):
     measuring.prepare_process()
     for seed in range(int(first), int(last)):
@@ -93,6 +106,8 @@ def main(kind, first, last, *type_names):
                 _report([name], seed, dtype)
         elif kind == "few-writes":
             _report_few_writes(seed)
+        elif kind in families.FAMILIES:
+            _report_family(kind, seed)
         else:
             _report(Random(seed).choices(sorted(OPS), k=_PROGRAM_LENGTH), seed)
 
