@@ -47,7 +47,15 @@ def as_strided(context: Context, x: Tensor, *, shape: Shape, strides: Shape, off
     return take(workable(x).reshape(-1), positions.reshape(-1)).reshape(shape)
 
 
-@kernel("set_strided", promotes=False, usage=one_pass(2))
+def _setting_use(sizes: Sizes) -> Use:
+    y = sizes.operands[1]
+    # A complex operand is converted too, though the result is real.
+    return one_pass(2)(sizes)._replace(
+        forward=elements(y) * sizes.dtype.itemsize * (y.dtype.is_complex > sizes.dtype.is_complex)
+    )
+
+
+@kernel("set_strided", promotes=False, usage=_setting_use)
 def set_strided(context: Context, x: Tensor, y: Tensor, *, strides: Shape, offset: int) -> Tensor:
     if not y.numel():
         return x
