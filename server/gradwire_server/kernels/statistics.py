@@ -104,6 +104,9 @@ def _pairwise_use(sizes: Sizes) -> Use:
 
 
 def _product_use(sizes: Sizes) -> Use:
+    if sizes.is_differentiated and elements(sizes.x) == elements(sizes.results[0]):
+        # With one factor each, the products are a copy.
+        return Use(backward=sizes.result)
     use = _pairwise_use(sizes)
     merged = _merging_bytes(sizes)
     forward = use.forward + merged + sizes.largest * sizes.is_differentiated
