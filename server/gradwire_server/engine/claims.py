@@ -52,12 +52,14 @@ def outermost(
     A Vjp that `is_recounted` leaves the claims to its steps, which are `within_vjp`.
     """
     uncounted = [number for number, x in zip(step.node.inputs, step.operands, strict=True) if counted.is_uncounted(x)]
+    spare = counted.spare_within(step) if is_recounted else {}
 
     def claiming(execution: Execution, registers: Registers) -> None:
         execution.move_to(position)
         before, lasting = execution.claimed, 0
         try:
             if is_recounted:
+                execution.spare_within = spare
                 _recount_before_backward(execution, step, position, _operand_counts(step, registers))
             elif uncounted:
                 peak, lasting = _needs(step, registers, is_tracked=False)
@@ -84,7 +86,7 @@ def _recount_before_backward(execution: Execution, step: Step, position: int, op
     execution.found, execution.kept_by_kernels = {}, 0
 
     def recount() -> None:
-        execution.claimed = before + execution.kept_by_kernels
+        execution.claimed, execution.spare_within = before + execution.kept_by_kernels, {}
         execution.reserve(counted.of_vjp(step, (position,), operands, execution.found))
 
     execution.before_backward = recount
@@ -98,7 +100,8 @@ def within_vjp(instruction: Instruction, step: Step, path: Path, results: range,
         peak = lasting = 0
         if step.has_uncounted_operand:
             peak, lasting = _needs(step, registers, is_tracked=is_tracked)
-        before = execution.claimed
+        spare = execution.spare_within.get(id(step), 0)
+        before = execution.claimed = execution.claimed - spare
         execution.reserve(peak)
         instruction(execution, registers)
         kept = (execution.claimed - before - peak) * keeps_claims
@@ -108,6 +111,7 @@ def within_vjp(instruction: Instruction, step: Step, path: Path, results: range,
         )
         execution.claimed = before + kept
         execution.reserve(lasting + sum(_result_bytes(step, results, registers).values()))
+        execution.claimed += spare
 
     return claiming
 

@@ -61,7 +61,7 @@ def compile_plan(
             instruction = _at_precision(instruction, allows_tf32)
         if path and not recounts and step.has_uncounted_operand:
             instruction = claims.with_gradients(instruction, step, derivatives)
-        elif path and recounts and _has_uncounted(step) and not _is_by_autograd(step, bool(tracked)):
+        elif path and recounts and not _is_by_autograd(step, bool(tracked)):
             instruction = claims.within_vjp(instruction, step, place, results, is_tracked=bool(tracked))
         elif not path and any(x.is_sparse for each in _nested(step) for x in (*each.operands, *each.results)):
             instruction = claims.outermost(instruction, step, position, results, is_recounted=recounts)

@@ -51,6 +51,8 @@ class Execution:
         self.before_backward: Callable[[], None] | None = None
         self.found: dict[Path, Found] = {}
         self.kept_by_kernels = 0
+        # Until then, what each of its steps leaves unused of its prediction, by the step's id.
+        self.spare_within: dict[int, int] = {}
         # Set while a step has its turn at torch's flags.
         self.allows_tf32: bool | None = None
 

@@ -10,7 +10,7 @@ from gradwire_protos.ops.products import product_shape
 from gradwire_server import backend
 from gradwire_server.kernels.elementwise import combine, combining_bytes
 from gradwire_server.kernels.registry import Context, kernel
-from gradwire_server.kernels.usage import Form, Sizes, Use, bilinear, elements, sorting
+from gradwire_server.kernels.usage import Form, Sizes, Use, bilinear, elements, packs_keys, sorting
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.matrix import INTEGER_BLOCK, PIECE, Matrix, matrix_of, multiply, sample_product, stacked
 from gradwire_server.sparse.product import sparse_times_sparse
@@ -71,7 +71,9 @@ def product_use(sizes: Sizes) -> Use:
     a, b = sizes.operands[-2:]
     entries = sum([elements(x) for x in (a, b) if x.is_sparse])
     # Transposing sorts the entries, and an operand with dense dims first makes an entry of each element.
-    transposing = (24 + sizes.itemsize) * entries + sorting(entries)
+    transposing = (24 + sizes.itemsize) * entries + sorting(entries) * (
+        not packs_keys(entries, max(prod(a.shape), prod(b.shape)))
+    )
     unfolded = sum([28 * elements(x) for x in (a, b) if x.is_sparse and x.dense_shape])
     if a.is_sparse and b.is_sparse:
         # A backend's own kernel for compressed rows lists no terms, but serves only matrices that have enough entries.
@@ -177,7 +179,13 @@ def _sampled_use(sizes: Sizes) -> Use:
     # b is transposed, and a mask that is repeated or has dense dims gets a pattern of its own.
     kept = sizes.of(b) + _repeated_dense_bytes(sizes) + 28 * entries * (entries != c.nnz)
     forward = kept + 4 * sizes.result + 24 * entries
-    backward = pieces + max(sizes.of(a), sizes.of(b)) + 2 * sizes.result + 24 * entries + sorting(entries)
+    backward = (
+        pieces
+        + max(sizes.of(a), sizes.of(b))
+        + 2 * sizes.result
+        + 24 * entries
+        + sorting(entries) * (not packs_keys(entries, max(prod(a.shape), prod(b.shape))))
+    )
     return bilinear(forward, backward + _repeated_dense_bytes(sizes), kept, derives_forms=True)
 
 

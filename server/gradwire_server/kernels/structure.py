@@ -10,10 +10,10 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.dtypes import DType
 from gradwire_protos.ir.spec import Layout, Shape
 from gradwire_protos.ops.common import wrap_dim
-from gradwire_server import backend, derived
+from gradwire_server import derived
 from gradwire_server.kernels.elementwise import sampling_use
 from gradwire_server.kernels.registry import Context, kernel
-from gradwire_server.kernels.usage import Form, Sizes, Use, elements, one_pass, sorting, view, widening
+from gradwire_server.kernels.usage import Form, Sizes, Use, elements, one_pass, packs_keys, sorting, view, widening
 from gradwire_server.sparse import listing
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.pattern import Pattern
@@ -56,8 +56,8 @@ def _transpose_use(sizes: Sizes) -> Use:
     if not sizes.is_sparse:
         return view(Form.PERMUTED_VIEW)(sizes)
     count = sizes.results[0].nnz or 0
-    # A CPU sorts a matrix's keys in place, with their positions in the spare bits, and what is left is a derived form.
-    is_packed = not backend.active().defers_checks and sizes.x.ndim == 2 and prod(sizes.x.shape) * count < 2**60
+    # Most of what a matrix then takes stays, as a derived form.
+    is_packed = sizes.x.ndim == 2 and packs_keys(count, prod(sizes.x.shape))
     forward = (4 * count if is_packed else 24 * count + sorting(count)) + _regrouping_bytes(sizes)
     return Use(forward, kept=8 * count, casts=sizes.moving_casts(), derives_forms=True)
 
@@ -102,7 +102,8 @@ def to_dense(context: Context, x: Value) -> Tensor:
 
 def _to_sparse_use(sizes: Sizes) -> Use:
     """From a dense operand, it asks for the entries once it has counted them."""
-    return Use(_regrouping_bytes(sizes) if sizes.x.is_sparse else 2 * elements(sizes.x), kept=8 * (sizes.x.nnz or 0))
+    forward = _regrouping_bytes(sizes) if sizes.x.is_sparse else 2 * elements(sizes.x)
+    return Use(forward, kept=8 * (sizes.x.nnz or sizes.results[0].nnz or 0))
 
 
 @kernel("to_sparse", "to_sparse_csr", usage=_to_sparse_use, claims_for_results=True)

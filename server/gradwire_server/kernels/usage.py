@@ -149,6 +149,11 @@ def sorting(count: int, length: int | None = None, itemsize: int = 8) -> int:
     return backend.active().sort_workspace(count, count if length is None else length, itemsize)
 
 
+def packs_keys(count: int, bound: int) -> bool:
+    """Whether `sort_keys` works within its results, as a CPU does if a key has bits to spare for its position."""
+    return not backend.active().defers_checks and bound * count < 2**60
+
+
 def merging(entries: int) -> int:
     """The temporaries of a union or intersection of two patterns with this many entries in all. A GPU sorts them."""
     return 24 * entries + sorting(entries) if backend.active().defers_checks else 12 * entries

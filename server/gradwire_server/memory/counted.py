@@ -82,6 +82,12 @@ def of_step_and_gradients(step: Step, counts: Counts, derivatives: int) -> int:
     return needed
 
 
+def spare_within(step: Step) -> dict[int, int]:
+    """By their ids: how much of the prediction for a Vjp its steps leave unused on their way forward."""
+    predicted = _walked(step, Strides.ROW_MAJOR, derived=[True] * len(step.operands)).peak
+    return {key: max(predicted - peak, 0) for key, peak in _walked(step, Strides.ANY).peaks.items()}
+
+
 def of_vjp(step: Step, path: tuple[int, ...], operands: Counts, found: Mapping[tuple[int, ...], Found]) -> int:
     """What a whole Vjp needs beyond the prediction. `found` has its steps so far, by their paths."""
     derived = [not is_uncounted(spec) for spec in step.operands]

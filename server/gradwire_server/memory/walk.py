@@ -68,6 +68,8 @@ class _AutogradNode(NamedTuple):
 class Walk:
     def __init__(self) -> None:
         self.live = self.peak = 0
+        # The peak during each step that `forward` has taken, by the step's id.
+        self.peaks: dict[int, int] = {}
         self._graph: list[_AutogradNode] = []
 
     def new(self, nbytes: int) -> Block:
@@ -95,7 +97,9 @@ class Walk:
     def forward(self, plan: Plan, values: list[AbstractValue]) -> None:
         """Appends each step's results to `values`, and drops every value after its last use."""
         for step, finished in zip(plan.steps, plan.finished, strict=True):
+            earlier, self.peak = self.peak, 0
             values += self.take(step, [values[number] for number in step.node.inputs])
+            self.peaks[id(step)], self.peak = self.peak, max(self.peak, earlier)
             self.finish(values, finished)
 
     def finish(self, values: list[AbstractValue], finished: Iterable[int]) -> None:
