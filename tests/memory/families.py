@@ -118,4 +118,17 @@ def data_dependent(random):
     return Program(arity, tuple(nodes), tuple(n for n in range(arity, len(specs)) if n not in read)), specs[:arity]
 
 
-FAMILIES = {"data-dependent": data_dependent, "convolutions": convolution, "awkward-transforms": awkward_transform}
+def reduction(random):
+    """A median or a product, over a dim of any length from 1 to all the elements."""
+    name, count = random.choice(("nanmedian", "prod")), random.choice((1 << 18, 1 << 19, 1 << 20))
+    length = random.choice((1, 1, 2, 3, 16, 512, 1 << 14, count))
+    shape, dim = random.choice((((count // length, length), 1), ((length, count // length), 0)))
+    return _alone(name, [Spec(random.choice(_FLOATS), shape)], dim=(dim,))
+
+
+FAMILIES = {
+    "reductions": reduction,
+    "data-dependent": data_dependent,
+    "convolutions": convolution,
+    "awkward-transforms": awkward_transform,
+}

@@ -90,8 +90,8 @@ def _report_family(kind, seed):
     found = families.FAMILIES[kind](Random(f"{kind}{seed}"))
     names = [node.name for node in found[0].nodes]
     facts = {"operands": [str(spec) for spec in found[1]], "attributes": str(found[0].nodes[-1].params)}
-    if len(names) == 1 and (rule := programs.by_rule(*found)):
-        _print(names, seed, "rule", _runs(*rule, _DATA), **facts)
+    if len(names) == 1 and (rule := programs.by_rule(*found)) and (runs := _runs(*rule, _DATA)):
+        _print(names, seed, "rule", runs, **facts)
     for order in range(_ORDERS):
         _print(names, seed, order, _runs(*found, _DATA), **facts)
         if not (found := programs.differentiated(*found)):

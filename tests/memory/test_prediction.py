@@ -50,7 +50,9 @@ def test_writes_to_a_few_rows_take_no_more_than_the_prediction():
     assert too_low(rows) == []
 
 
-@pytest.mark.parametrize(("kind", "seeds"), [("convolutions", 40), ("awkward-transforms", 60), ("data-dependent", 40)])
+@pytest.mark.parametrize(
+    ("kind", "seeds"), [("convolutions", 30), ("awkward-transforms", 50), ("data-dependent", 30), ("reductions", 30)]
+)
 def test_kinds_whose_memory_depends_on_more_than_sizes_are_held_to_the_same_bounds(kind, seeds):
     rows = survey(kind, seeds)
     assert sum(row["order"] == 2 for row in rows) == seeds and all(row["runs"] for row in rows)

@@ -93,7 +93,9 @@ def _median_use(sizes: Sizes) -> Use:
     spread = elements(x) * sizes.itemsize * (sizes.itemsize != x.dtype.itemsize or together > 0)
     # It reads all types but uint64 as they are.
     casts = x.values_bytes * (x.dtype is dtypes.UINT64)
-    return Use(forward, spread + count * (34 + 4 * itemsize), 16 * count, casts=casts)
+    backward = spread + count * (34 + 4 * itemsize)
+    # Differentiating the gradient selects nothing again, but the threads' heaps may still hold some of their blocks.
+    return Use(forward, backward, 16 * count, second=backward + selecting // 4, casts=casts)
 
 
 @kernel("nanmedian", promotes=False, usage=_median_use)

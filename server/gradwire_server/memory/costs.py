@@ -214,9 +214,9 @@ class MemoryCosts:
         copying = 0 if use.form is Form.ONE_PASS or self.is_view else sizes.result
         if use.keeps is None:
             passes = use.passes_cotangent and not casts and not sizes.is_sparse
-            second = max(self.forward(strided), workspace) + (
-                0 if passes else sizes.largest if use.backward else sizes.result
-            )
+            # Unless its kernel says otherwise, the gradient's own gradient is the op again.
+            again = self.forward(strided) if use.second is None else int(use.second)
+            second = max(again, workspace) + (0 if passes else sizes.largest if use.backward else sizes.result)
             return BackwardCosts(workspace, copying, None, passes, 0, second)
         graph = use.backward + sizes.largest * (len(wanted) > 1) if use.graph is None else use.graph
         second = _SECOND_COPIES * sizes.largest if use.second is None else int(use.second)

@@ -53,6 +53,9 @@ def workspace(shape: Shape, itemsize: int, with_positions: bool) -> int:
     copies = 8 if itemsize == 2 else itemsize
     held = min(prod(shape), THREADS * block)
     gathered = min(held, THREADS * _BLOCK_ELEMENTS) * (max(itemsize, 4) + 16 * with_positions)
+    if length > _BLOCK_ELEMENTS:
+        # A longer row is a block by itself, and its ties are listed a piece at a time.
+        gathered = held // length * _BLOCK_ELEMENTS * 8 * with_positions
     return held * (copies + 1 + with_positions) + gathered + held // length * 96
 
 
