@@ -174,13 +174,13 @@ def _library_bytes(sizes: Sizes, signal: Signal, spectrum: int, itemsize: int, *
     side = backend.active()
     if side.defers_checks:
         return side.fft_workspace(spectrum, itemsize * max(filter(_is_awkward, signal.values()), default=0))
-    most, largest, last = 0, max(elements(sizes.x), elements(sizes.results[0])), [*signal][-1:]
+    most, last = 0, [*signal][-1:]
     for dim, length in signal.items():
         is_halved = is_real and dim in last
         count = (
             spectrum // itemsize // (length // 2 + 1 if is_halved and sizes.params.get("onesided", True) else length)
         )
-        line, at_once = bluestein.convolved(length, count, itemsize, largest, is_real=is_halved)
+        line, at_once = bluestein.convolved(length, count, itemsize, is_real=is_halved)
         most = max(most, side.fft_workspace(itemsize * line * at_once, itemsize * line))
     return most
 

@@ -9,8 +9,8 @@ from gradwire_server.kernels.cpu.blocks import THREADS
 _LARGEST_RADIX = {8: 50, 16: 90}
 # One further factor may be as large as the first of these, in a length that is a multiple of the second.
 _LAST_FACTOR = {8: (150, 4), 16: (150, 2)}
-# A step of up to this many elements runs on one thread.
-_MOST_ON_ONE_THREAD = 1 << 18
+# The engine may keep a transform of an awkward length on one thread, but not if it is longer than this.
+_LONGEST_ON_ONE_THREAD = 36_000
 # A line as short as this takes too little to matter.
 SHORT_LINE = 1 << 11
 
@@ -22,24 +22,24 @@ def _without_factors(length: int, largest: int) -> int:
     return length
 
 
-def convolved(length: int, count: int, itemsize: int, elements: int, *, is_real: bool) -> tuple[int, int]:
-    """For `count` lines, each in one piece: the length of those that go that way, or 0, and how many do at once.
-
-    `elements` are those of the step's largest tensor.
-    """
+def convolved(length: int, count: int, itemsize: int, *, is_real: bool) -> tuple[int, int]:
+    """For `count` lines, each in one piece: the length of those that go that way, or 0, and how many do at once."""
+    is_shared = count == 1 and THREADS > 1 and length > _LONGEST_ON_ONE_THREAD
     # An even number of real values is transformed as half as many complex ones.
     is_halved = is_real and length % 2 == 0
     length //= 1 + is_halved
     rest, (largest, multiple) = _without_factors(length, _LARGEST_RADIX[itemsize]), _LAST_FACTOR[itemsize]
     if rest == 1 or (rest <= largest and length % multiple == 0):
         return 0, 0
-    if count == 1 and THREADS > 1 and elements > _MOST_ON_ONE_THREAD and (is_halved or not is_real):
+    if is_shared and (is_halved or not is_real):
         # The threads share a lone line as a matrix, with its largest factor along the rows, if that has enough of them.
         row = max(_without_factors(rest, SHORT_LINE), SHORT_LINE)
         if length >= (4 if is_real else 2) * row:
             return row, min(THREADS, length // row)
-    # A lone halved line takes as much as two.
-    return length, 2 if count == 1 and is_halved else min(THREADS, count)
+    if count == 1 and is_halved:
+        # Such a line takes as much as two others, and a short one as much as four.
+        return length, 2 if length > _LONGEST_ON_ONE_THREAD else 4
+    return length, min(THREADS, count)
 
 
 def workspace(all_lines_bytes: int, line_bytes: int) -> int:

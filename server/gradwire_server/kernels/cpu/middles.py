@@ -56,7 +56,7 @@ def workspace(shape: Shape, itemsize: int, with_positions: bool) -> int:
     if length > _BLOCK_ELEMENTS:
         # A longer row is a block by itself, and its ties are listed a piece at a time.
         gathered = held // length * _BLOCK_ELEMENTS * 8 * with_positions
-    return held * (copies + 1 + with_positions) + gathered + held // length * 96
+    return held * (copies + 1 + with_positions) + gathered + held // length * (96 if with_positions else 72)
 
 
 def _count(mask: Array) -> Array:
