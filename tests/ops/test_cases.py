@@ -222,3 +222,16 @@ def test_higher_derivatives_of_the_gamma_functions_far_below_zero(remote, name, 
     poles = scipy.special.zeta(n + 1, 0.75) + (-1) ** (n + 1) * scipy.special.zeta(n + 1, 0.25)
     expected = [(-1) ** (n + 1) * scipy.special.factorial(n) * poles, *torch.polygamma(n, x.detach()[1:]).tolist()]
     assert found.tolist() == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_convolution_with_a_stride_far_beyond_its_operand(remote, transposed):
+    """It has one place, as with a stride of 9. At the stride given, oneDNN would take days."""
+    convolve = torch.nn.functional.conv_transpose2d if transposed else torch.nn.functional.conv2d
+    local = [torch.randn(shape, requires_grad=True) for shape in ((2, 2, *[1 if transposed else 6] * 2), (2, 2, 3, 3))]
+    options = {"padding": 1, "output_padding": 2} if transposed else {"padding": 1}
+    placed = [x.detach().to(remote.device).requires_grad_() for x in local]
+    found, expected = convolve(*placed, stride=1 << 20, **options), convolve(*local, stride=9, **options)
+    for result in (found, expected):
+        result.square().sum().backward()
+    torch.testing.assert_close(remote.get([x.grad for x in placed]), [x.grad for x in local])

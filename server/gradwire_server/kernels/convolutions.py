@@ -24,9 +24,11 @@ torch.backends.cudnn.deterministic = True
 def _geometry(x: Shape, weight: Shape, result: Shape, dtype: torch.dtype, params: Mapping[str, Any]) -> Geometry:
     wide, narrow = (result, x) if params["transposed"] else (x, result)
     whole = Tile(x[0], params["groups"], narrow[2:], weight[0] // params["groups"], weight[1])
-    return Geometry(
-        whole, wide[2:], Window.of(weight[2:], params["stride"], params["padding"], params["dilation"]), dtype
-    )
+    window = Window.of(weight[2:], params["stride"], params["padding"], params["dilation"])
+    # A step beyond the end changes nothing, but oneDNN's time would grow with its square.
+    steps = zip(window.stride, wide[2:], window.padding, strict=True)
+    stride = tuple([min(step, max(length + 2 * padding, 1)) for step, length, padding in steps])
+    return Geometry(whole, wide[2:], window._replace(stride=stride), dtype)
 
 
 def _geometry_in(context: Context, params: Mapping[str, Any]) -> Geometry:
