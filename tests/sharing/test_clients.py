@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import gradwire
 from tests.serving.helpers import METRICS, assert_serves, script
@@ -135,6 +136,25 @@ def test_a_cache_limit_is_shared_in_the_same_way(start_server):
         with pytest.warns(UserWarning, match="does not fit"):
             assert second.sum(second.pin(zeros(6))) == 0
         assert earlier.run(1).is_whole() and has_uploaded_once(earlier, 6)
+
+
+def test_sparse_results_count_against_a_shared_cache_limit_too(start_server):
+    server = start_server("--cache-limit", "16MiB")
+    column = scipy.sparse.csr_array(np.ones((800, 1), np.float32))
+    with server.connect() as first, server.connect() as second:
+        earlier = Counter(first, 12).run(1)
+        filled = second.put(column) @ second.put(column.T.tocsr())
+        with pytest.raises(gradwire.LimitExceeded, match="other clients' values.* 16 MiB"):
+            second.sync()
+        first.close()
+        assert float(filled.sum()) == 800**2 * earlier.steps
+
+
+def test_room_is_not_kept_for_values_that_a_client_has_freed(server):
+    with server.connect() as first, server.connect(timeout=25) as second:
+        Counter(first, 50).run(1)
+        with Counter(first, 0.01).running():
+            assert Counter(second, 20).run(1).is_whole()
 
 
 def test_other_clients_direct_calls_fit_around_live_values(server):

@@ -15,6 +15,7 @@ from tests.serving.helpers import HEALTH, METRICS, assert_serves, health_of
 from tests.sharing.names import NAME, serving_names
 from tests.sharing.runs import MIB, Counter, zeros
 from tests.support import needs
+from tests.support.relay import Relay
 from tests.support.servers import free_port, wait_until
 
 HOSTS = ("127.0.0.2", "127.0.0.3")
@@ -159,6 +160,32 @@ def test_a_draining_replica_lets_its_clients_leave_with_no_replay(start_replicas
         assert remote.stats().replays == 0 and remote.stats().bytes_sent < 73 * MIB + 2000 * counter.steps
 
 
+def test_a_client_that_makes_only_direct_calls_hears_of_a_drain_too(start_replicas):
+    replicas, name = start_replicas()
+    with gradwire.connect(name, timeout=60) as remote:
+        counter = Counter(remote, 1).run(3)
+        (leaving := holder(replicas)).process.terminate()
+        wait_until(lambda: assert_serves(remote) or leaving.process.poll() is not None)
+        assert counter.run(1).is_whole() and remote.stats().replays == 0
+
+
+@pytest.mark.parametrize("recover", [True, False])
+def test_a_short_outage_of_the_way_to_a_replica_is_sat_out(start_replicas, recover):
+    replicas, _ = start_replicas()
+    with ExitStack() as stack:
+        relays = [stack.enter_context(Relay(server.address)) for server in replicas]
+        remote = stack.enter_context(gradwire.connect([relay.address for relay in relays], recover=recover))
+        counter = Counter(remote, 1).run(2)
+        home = holder(replicas)
+        cut = relays[replicas.index(home)]
+        cut.__exit__()
+        step = stack.enter_context(ThreadPoolExecutor()).submit(counter.step)
+        time.sleep(0.3)
+        stack.enter_context(Relay(home.address, port=int(cut.address.rpartition(":")[2])))
+        step.result()
+        assert counter.is_whole() and holder(replicas) is home and remote.stats().replays == 0
+
+
 def test_a_lone_server_that_is_restarted_costs_no_replay_either(start_server):
     server = start_server()
     with server.connect() as remote, Counter(remote, 4).run(3).running() as counter:
@@ -170,6 +197,7 @@ def test_a_lone_server_that_is_restarted_costs_no_replay_either(start_server):
         assert remote.stats().replays == 0
 
 
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_without_recovery_a_client_is_warned_and_can_save_while_others_are_turned_away(start_replicas):
     replicas, name = start_replicas(*HEALTH)
     with gradwire.connect(name, recover=False) as remote:
@@ -186,7 +214,10 @@ def test_without_recovery_a_client_is_warned_and_can_save_while_others_are_turne
             for other in pool.map(gradwire.connect, [name] * 6):
                 with other:
                     assert not other.info().draining
-        assert counter.is_whole()
-        del counter
+        ours, theirs = (context := multiprocessing.get_context("fork")).Pipe()
+        (child := context.Process(target=lambda state: theirs.send(state.tolist()[0]), args=(counter.state,))).start()
+        assert ours.poll(60) and ours.recv() == 4 and counter.is_whole()
+        child.join(60)
+        del counter, child
         assert leaving.process.wait(60) == 0
         assert Counter(remote, 1).run(1).is_whole()

@@ -62,6 +62,26 @@ def test_an_update_in_place_needs_no_room_for_a_copy(recover):
         assert server.peak_bytes() - idle <= 256 * MIB
 
 
+@pytest.mark.parametrize("read", [np.max, lambda x: x[0] > 0, lambda x: x[:5].argmax() + 1])
+def test_without_recovery_any_read_may_follow_an_update_in_place(start_server, read):
+    with start_server("--memory-limit", "64MiB").connect(recover=False) as remote:
+        x = remote.put(zeros(36))
+        x += 1
+        assert float(read(x)) == 1
+
+
+def test_without_recovery_an_op_that_is_refused_as_it_runs_costs_no_other_value(start_server):
+    column = scipy.sparse.csr_array(np.ones((5000, 1), np.float32))
+    with start_server("--memory-limit", "64MiB").connect(recover=False) as remote:
+        state, left, right = remote.put((np.ones(3), column, column.T.tocsr()))
+        remote.sync()
+        state, filled = state + 1, left @ right
+        with pytest.raises(gradwire.LimitExceeded):
+            remote.sync()
+        del filled
+        assert state.tolist() == [2] * 3
+
+
 def test_without_recovery_a_failed_update_of_a_large_state_is_still_not_applied(start_server):
     with start_server("--memory-limit", "64MiB").connect(recover=False) as remote:
         counter, steps = Counter(remote, 36).run(2), remote.put(np.ones(3, np.float32))
@@ -91,9 +111,10 @@ def test_activations_of_63_percent_stay_while_the_loss_is_read_before_backward(s
 
 def test_values_that_fill_the_server_to_the_brim_can_all_be_read(start_server):
     matrix = scipy.sparse.random_array((3000, 2000), density=0.02, dtype=np.float32, rng=0, format="csr")
-    with start_server("--memory-limit", "64MiB").connect() as remote:
+    unsorted = matrix.T.tocoo()
+    with start_server("--memory-limit", "64MiB").connect(recover=False) as remote:
         sparse = [remote.put(each) * 2 for each in (matrix, matrix.tocoo())]
-        sparse += [sparse[0].T * 1, sparse[0].tocoo(), sparse[1].tocsr()]
+        sparse += [sparse[0].T * 1, sparse[0].tocoo(), sparse[1].tocsr(), remote.put(2 * unsorted)]
         remote.sync()
         dense = []
         for length in (1 << 20, 1 << 14):
@@ -105,9 +126,8 @@ def test_values_that_fill_the_server_to_the_brim_can_all_be_read(start_server):
         assert remote.info().client_bytes > 57 * MIB
         found_sparse, found_dense = remote.get((sparse, dense))
         assert [np.unique(each).tolist() for each in found_dense] == [[at] for at in range(len(dense))]
-        expected = [matrix, matrix, matrix.T, matrix, matrix]
-        assert [(found != 2 * each).nnz for found, each in zip(found_sparse, expected, strict=True)] == [0] * 5
-        assert remote.stats().replays == 0
+        expected = [matrix, matrix, matrix.T, matrix, matrix, unsorted]
+        assert [(found != 2 * each).nnz for found, each in zip(found_sparse, expected, strict=True)] == [0] * 6
 
 
 def test_a_view_is_read_although_the_server_has_no_room_to_copy_it(start_server):

@@ -97,3 +97,20 @@ def test_an_idle_notebook_gives_the_device_back_and_a_read_needs_little_of_the_h
         larger_than_the_host = remote.xp.arange(40 << 20, dtype=np.int32)
         remote.sync()
         assert np.array_equal(remote.get(larger_than_the_host), np.arange(40 << 20))
+        del larger_than_the_host
+        wait_until(lambda: remote.info().client_offloaded_bytes >= 60 * MIB)
+        # The upload needs the host's memory, so the idle value goes back to the device.
+        with server.connect(timeout=20) as other:
+            assert Counter(other, 80).run(1).is_whole()
+        assert counter.is_whole()
+
+
+def test_a_value_that_is_too_large_for_the_host_keeps_its_place():
+    gpu = StandIn(dry=True)
+    flags = ("--memory-limit", "2GiB", "--host-memory-limit", "1GiB")
+    with gpu.serve(*flags) as server, server.connect() as first, server.connect(timeout=2) as second:
+        held = [first.xp.ones(1100 << 18, dtype=np.float32)]
+        first.sync()
+        held.append(second.xp.ones(800 << 18, dtype=np.float32))
+        with pytest.raises(gradwire.Unavailable, match="server is full"):
+            second.sync()

@@ -43,13 +43,13 @@ class _Frames:
 
 
 class Relay:
-    def __init__(self, address, *, bits_per_second=float("inf"), round_trip=0.0):
-        host, _, port = address.rpartition(":")
-        self._upstream = (host, int(port))
+    def __init__(self, address, *, bits_per_second=float("inf"), round_trip=0.0, port=0):
+        host, _, upstream_port = address.rpartition(":")
+        self._upstream = (host, int(upstream_port))
         self._rate, self._delay = bits_per_second / 8, round_trip / 2
         # A block arrives all at once, so on a slow link a long one would look like a silence.
         self._block_bytes = int(min(1 << 18, self._rate / 20 + 1))
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener = socket.create_server(("127.0.0.1", port))
         self._sockets = [self._listener]
         self._client_spoke_last = False
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"

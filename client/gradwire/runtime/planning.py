@@ -27,10 +27,13 @@ def reachable_results(recorded: Iterable[Record]) -> dict[Value, Ref]:
     return {value: ref for record in recorded for value in record.results if (ref := value.ref())}
 
 
+def writes_of(segment: Segment) -> list[Write]:
+    return [each for entry in segment.writes for each in ([entry] if type(entry) is Write else entry.writes)]
+
+
 def overwritten_by(segment: Segment) -> list[Value]:
     """What cells held before the segment's writes, and get back if those fail."""
-    writes = [each for entry in segment.writes for each in ([entry] if type(entry) is Write else entry.writes)]
-    return [write.old for write in writes if write.cell()]
+    return [write.old for write in writes_of(segment) if write.cell()]
 
 
 def read_later(segments: Sequence[Segment], backlog: Backlog) -> set[Value]:

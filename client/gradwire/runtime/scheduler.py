@@ -206,16 +206,16 @@ class Scheduler:
                     return False
                 self.recovery.start(self._read_later(0))
                 return True
-        fallible = 0
-        if self._must_donate and segment.writes:
-            fallible = donation.count_fallible(ran := planning.records_of(flush))
-            if 0 < fallible < len(ran):
-                self._unsent.appendleft(segment.split(segment.records.index(ran[fallible])))
+        may_donate = self._recovers
+        if self._must_donate:
+            is_risky, safe_from = donation.risk_of(segment, planning.records_of(flush))
+            if safe_from:
+                self._unsent.appendleft(segment.split(segment.records.index(safe_from)))
                 return True
+            may_donate = not is_risky
         finished = self.table.unreachable(flush.tensors)
         finished -= self._read_later(1) if self._backlog.records or self._backlog.writes else needed
-        has_failed = self.table.has_failures and any(x.error for each in segment.records for x in each.results)
-        if not self._recovers and (fallible or has_failed or not self._must_donate):
+        if not may_donate:
             # Nothing could rebuild these for a second attempt, or for undoing a failed write.
             flush.held = {*planning.overwritten_by(segment), *(x for each in segment.records for x in each.operands)}
             flush.held.update(flush.tensors)

@@ -121,7 +121,7 @@ class Call:
             results = incoming.receive(stream.next_message, memoryview(answer.chunk) if answer.chunk else chunk)
         except InvalidArgument as error:
             raise ServerError(f"the server's reply is malformed: {error}") from None
-        link.is_draining |= answer.draining
+        link.is_draining, link.down_since = link.is_draining or answer.draining, None
         if answer.program_hash:
             link.hashes[self.template] = answer.program_hash
         return Reply(results, answer, time.monotonic() - began)

@@ -135,7 +135,7 @@ class Connection:
         if outage.is_draining and link.keeps_streams:
             return self._move(link, replicas.other_choice(target, current) or current)
         if isinstance(outage, Unreachable):
-            better = replicas.choice_after_outage(target, current)
+            better = None if link.is_worth_waiting_for() else replicas.choice_after_outage(target, current)
         elif outage.needed_bytes and (may_leave_values or not link.has_flushed):
             better = replicas.other_choice(target, current, outage.needed_bytes)
         if better:
@@ -211,6 +211,12 @@ class Connection:
         self._eager_bytes = max(info.memory_limit // _EAGER_SHARE, codec.INLINE_BYTES)
         self._limits = info
         credentials.remember_server(self.target)
+        with gate:
+            # Our own look-up of the name may have failed where gRPC's did not.
+            if not (link := self.link()).replica and (
+                found := beyond_signals(partial(replicas.first_choice, link.target))
+            ):
+                self._move(link, found)
 
     def note_transfer(self, nbytes: int, seconds: float) -> None:
         self._best_rate = max(self._best_rate, nbytes / max(seconds, 1e-6))
@@ -243,7 +249,7 @@ class Connection:
         fields, ask_first = template.operands(outlines), nbytes > self._eager_bytes
         return Call(template, fields, named, arrays, nbytes, ask_first, allocate, None, self.traffic, self.timeout)
 
-    def new_flush(self, executable: Executable, arguments: Arguments, allocate: codec.Allocate) -> Call:
+    def new_flush(self, executable: Executable, arguments: Arguments, allocate: codec.Allocate) -> FlushCall:
         arrays = [array for upload in arguments.uploads.values() for array in upload.buffers()]
         named = [at for at in executable.tensors if at not in arguments.uploads]
         nbytes = sum([array.nbytes for array in arrays])

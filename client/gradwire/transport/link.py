@@ -38,6 +38,9 @@ _RELEASE_TIMEOUT = 2.0
 _HEARTBEAT_SECONDS = 2.0
 # A thread that has just been given a link gets this long to start its call, before a retired one closes.
 _RETIRED_SECONDS = 2.0
+# How long a replica with live values may be out of reach, before the client gives them up for another replica.
+_OUTAGE_SECONDS = 2.0
+_IRREPLACEABLE_OUTAGE_SECONDS = 30.0
 
 
 @cache
@@ -59,6 +62,10 @@ class Link:
         self._metadata: Metadata = ((CLIENT_KEY_METADATA, secrets.token_hex(8)), *target.authorization)
         # Whether the server may have live values of this client, and whether it has said that it is draining.
         self.has_flushed = self.is_draining = False
+        # Whether those values could not be rebuilt, and since when the server has not been reached.
+        self.is_irreplaceable = False
+        self.down_since: float | None = None
+        self._closing = threading.RLock()
         # The hashes under which the server has said that it remembers programs.
         self.hashes: weakref.WeakKeyDictionary[Template, bytes] = weakref.WeakKeyDictionary()
         # For each flush's executable, the earlier calls that the server has been asked to remember.
@@ -145,7 +152,7 @@ class Link:
 
     def _hear(self, reply: Any) -> None:
         if reply.code() is grpc.StatusCode.OK:
-            self.is_draining = service_pb2.ReleaseReply.FromString(reply.result()).draining
+            self.is_draining, self.down_since = service_pb2.ReleaseReply.FromString(reply.result()).draining, None
 
     def send_releases(self, *, wait: bool, leaving: bool = False) -> None:
         """With `leaving`, the server is told that this client wants nothing more kept, and no room."""
@@ -190,6 +197,13 @@ class Link:
         while getattr(state, "managed_calls", 0) and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
 
+    def is_worth_waiting_for(self) -> bool:
+        """During an outage. It may be only the way to the server that is down, while the values are still there."""
+        self.down_since = self.down_since or time.monotonic()
+        patience = _IRREPLACEABLE_OUTAGE_SECONDS if self.is_irreplaceable else _OUTAGE_SECONDS
+        has_values = self.has_flushed and bool(self._held) and not self.is_draining
+        return has_values and time.monotonic() - self.down_since < patience
+
     def retire(self) -> None:
         """The client has moved to another link. This one closes once the calls under way have ended."""
         self._is_retired, self._last_call = True, time.monotonic()
@@ -203,7 +217,8 @@ class Link:
         self.abandon()
         for stream in self._busy.copy():
             stream.cancel()
-        with gate:
+        # The link's own thread comes here too, and must not close the channel under the last releases.
+        with gate, self._closing:
             self.send_releases(wait=True, leaving=True)
             self.close_idle()
             self._channel.close()

@@ -12,12 +12,14 @@ import grpc
 from gradwire.transport.attempts import DEADLINE_GRACE_SECONDS, Call, Reply
 from gradwire.transport.backoff import Backoff
 from gradwire.transport.connection import Connection
+from gradwire.transport.flushes import FlushCall
 from gradwire.transport.grpc_call import DuplexCall
 from gradwire.transport.link import Link
 from gradwire.transport.progress import Progress
 from gradwire.transport.stream import Stream
 from gradwire.transport.worker import Worker
 from gradwire_protos.errors import Unavailable
+from gradwire_protos.v1.program_pb2 import RETENTION_IRREPLACEABLE
 from gradwire_protos.wire import framing
 
 OnReply = Callable[[Reply | Exception], None]
@@ -42,10 +44,10 @@ class Pipeline:
         self._began = 0.0
         self._is_turned_away = False
 
-    def send(self, call: Call, on_reply: OnReply, *, is_counted: bool = True) -> None:
+    def send(self, call: FlushCall, on_reply: OnReply, *, is_counted: bool = True) -> None:
         """`on_reply` is called from another thread."""
         link = self._link = self._link or self._connection.link()
-        link.has_flushed = True
+        link.has_flushed, link.is_irreplaceable = True, call.arguments.retention == RETENTION_IRREPLACEABLE
         if self._backoff and self._is_turned_away:
             call.hold_back()
         now, unordered = time.monotonic(), link.take_released()

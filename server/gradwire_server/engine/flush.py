@@ -29,11 +29,11 @@ def run(
     kept: Iterable[int],
     budget: Budget,
     device: torch.device,
-    admitted: Footprint | None = None,
+    admitted: Footprint,
 ) -> FlushOutputs:
     """`kept` are the positions of the outputs that will be stored, and `admitted` is the call's prediction."""
     errors: list[Error] = []
-    outputs = executor.execute(routine, inputs, budget, device, errors, lambda: admitted or _common_footprint(routine))
+    outputs = executor.execute(routine, inputs, budget, device, errors, lambda: admitted)
     # The list has grown to hold every value, and must not keep an output alive beside its copy.
     inputs.clear()
     failures = _trace_failures(routine.plan, errors) if errors else []
@@ -46,12 +46,6 @@ def run(
         elif output is not None:
             outputs[position] = map_values(output, _as_if_uploaded)
     return FlushOutputs(outputs, failures)
-
-
-def _common_footprint(routine: Routine) -> Footprint:
-    """What holds whichever inputs were donated: that intermediates are overwritten, but no step has room to spare."""
-    footprint = routine.footprint(frozenset())
-    return footprint._replace(spare=bytes(len(footprint.spare)))
 
 
 def _as_if_uploaded(tensor: Tensor) -> Tensor:

@@ -10,8 +10,11 @@ from gradwire_server.sparse.tensor import Value
 # A client that has been silent for this long is gone. One that could not rebuild its values gets longer.
 _GONE_SECONDS = 10.0
 _IRREPLACEABLE_GONE_SECONDS = 30.0
-# A longer pause between calls ends a spell of work. A client's peak is remembered for once or twice this long.
+# A longer pause between calls ends a spell of work.
 PAUSE_SECONDS = 30.0
+# A client's peak is remembered for one or two periods, each of at least this many seconds and calls.
+_PEAK_SECONDS = 4.0
+_PEAK_CALLS = 8
 # A client that is waiting for room asks again within this time.
 _RETRY_SECONDS = 2.0
 _CLEAR_GROWTH = 9 / 8
@@ -60,6 +63,8 @@ class Client:
         # A client would have to replay to get a live value back. A cached one, such as a pin, it merely sends again.
         self.values, self.cached = Pool(self, is_live=True), Pool(self, is_live=False)
         self.is_irreplaceable = self.has_left = False
+        # Set if it was evicted in the middle of a call, whose results must go too.
+        self.is_being_evicted = False
         self.calls = 0
         # For each call under way, what the live values will take after it.
         self.promised: dict[object, int] = {}
@@ -71,7 +76,7 @@ class Client:
         # The size of its values when they last reached a clearly new height, and when that was.
         self._height, self.grown_at = 0, -math.inf
         # The most that it has needed at once, values included: since `_peak_since`, and in the period before.
-        self._peak = self._earlier_peak = 0
+        self._peak = self._earlier_peak = self._peak_calls = 0
         self._peak_since = now
 
     @property
@@ -106,8 +111,9 @@ class Client:
             self._height, self.grown_at = nbytes, now
 
     def note_peak(self, nbytes: int, now: float) -> None:
-        if now - self._peak_since > PAUSE_SECONDS:
-            self._earlier_peak, self._peak, self._peak_since = self._peak, 0, now
+        self._peak_calls += 1
+        if self._peak_calls > _PEAK_CALLS and now - self._peak_since > _PEAK_SECONDS:
+            self._earlier_peak, self._peak, self._peak_since, self._peak_calls = self._peak, 0, now, 1
         if nbytes > self._peak:
             self._peak = nbytes
 

@@ -4,6 +4,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 
 import torch
 
@@ -12,6 +13,7 @@ from gradwire_server.memory.store import Store
 from gradwire_server.sparse.tensor import moved_to
 
 _HOST = torch.device("cpu")
+_USED_AT = attrgetter("used_at")
 
 
 class Eviction:
@@ -49,23 +51,23 @@ class Eviction:
         return totals
 
     def room_on_host(self, now: float) -> int:
-        """For more offloaded values, if all that may be dropped were."""
-        return max(self._host_limit() - sum([pool.offloaded_bytes for pool in self.protected_pools(now)]), 0)
+        """For more offloaded values, if all that may be dropped were. Tensors in transit can make it negative."""
+        return self._host_limit() - sum([pool.offloaded_bytes for pool in self.protected_pools(now)])
 
     def shrink_device(self, room: Callable[[], int], client: Client) -> bool:
-        """Until the idle entries fit the `room`, if they can. Tells whether any of them has moved to the host."""
-        store, has_moved = self._store, False
+        """Until the idle entries fit the `room`. Tells whether they do. Moving any starts the client's turn."""
+        store = self._store
         with self._moving:
             while True:
                 with store.lock:
                     if store.idle_bytes <= max(room(), 0):
-                        return has_moved
+                        return True
                     if not (entry := self._next_to_offload(client)):
                         if self._drop_one(client.owner, _oldest_idle):
                             continue
-                        return has_moved
+                        return False
                 self._offload(entry)
-                has_moved = True
+                client.take_turn(time.monotonic())
 
     def _next_to_offload(self, client: Client) -> Entry | None:
         """The coldest that the host has room for."""
@@ -75,11 +77,13 @@ class Eviction:
             holder = entry.pool.client
             return not holder.is_gone(now), holder is client or holder.has_turn(now), entry.used_at
 
-        if not (room := self.room_on_host(now)):
+        if (room := self.room_on_host(now)) <= 0:
             return None
         fitting = (next((x for x in pool.idle.values() if x.nbytes <= room), None) for pool in self._store.pools)
         if entry := min(filter(None, fitting), key=warmth, default=None):
-            self.shrink_host(self._host_limit() - entry.nbytes, client.owner)
+            while self._store.offloaded_bytes + entry.nbytes > self._host_limit():
+                if not self._drop_one(client.owner, _oldest_offloaded):
+                    break
         return entry
 
     def _offload(self, entry: Entry) -> None:
@@ -90,10 +94,25 @@ class Eviction:
             if self._store.holds(entry) and not entry.borrowers and entry.used_at == used_at:
                 self._store.note_offloaded(entry, copy)
 
-    def shrink_host(self, nbytes: int, owner: bytes) -> None:
-        with self._store.lock:
-            while self._store.offloaded_bytes > nbytes and self._drop_one(owner, _oldest_offloaded):
-                pass
+    def shrink_host(self, device: torch.device, room_on_device: Callable[[], int], owner: bytes) -> None:
+        """For tensors in transit. Values go back to the device while that has room, and only then is any dropped."""
+        store = self._store
+        with self._moving:
+            while True:
+                with store.lock:
+                    if store.offloaded_bytes <= self._host_limit():
+                        return
+                    spare = room_on_device() - store.idle_bytes
+                    unused = (x for pool in store.pools for x in pool.offloaded.values() if not x.borrowers)
+                    if not (entry := max((x for x in unused if x.nbytes <= spare), key=_USED_AT, default=None)):
+                        if self._drop_one(owner, _oldest):
+                            continue
+                        return
+                    store.borrow([entry])
+                try:
+                    store.note_restored(entry, moved_to(entry.value, device))
+                finally:
+                    store.give_back(entry.pool.client.owner, [entry])
 
     def shrink_all(self, nbytes: int, owner: bytes) -> None:
         with self._store.lock:

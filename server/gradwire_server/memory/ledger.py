@@ -9,7 +9,7 @@ from gradwire_server.memory.admission import Admission
 from gradwire_server.memory.clients import Client
 from gradwire_server.memory.eviction import Eviction
 from gradwire_server.memory.host import host_memory
-from gradwire_server.memory.sharing import DeviceOccupants, HostOccupants
+from gradwire_server.memory.sharing import DeviceOccupants, NoOccupants, refusal_of
 from gradwire_server.memory.store import Store
 
 # The rest is for torch itself, fragmentation and whatever else runs on the machine.
@@ -57,8 +57,7 @@ class Memory:
         # Beside a GPU, the tensors on their way in and out fill a second memory.
         self.staging: Admission | None = None
         if not on_cpu:
-            on_host = HostOccupants(store, self.eviction, host_limit)
-            self.staging = Admission("host memory", host_limit, config.queue_limit, owners, on_host, store.lock)
+            self.staging = Admission("host memory", host_limit, config.queue_limit, owners, NoOccupants(), store.lock)
         # How much a client may send on a stream before the server reads any of it.
         self.window = min(max((self.staging or self.device).limit // _WINDOW_SHARE, _LEAST_WINDOW), _MOST_WINDOW)
         self._idle_resident = heap.resident_bytes()
@@ -70,20 +69,23 @@ class Memory:
         return self.device.waiting + (self.staging.waiting if self.staging else 0)
 
     def _room_on_host(self) -> int:
-        return min(self._offload_limit, self.staging.unclaimed()) if self.staging else 0
+        return min(self._offload_limit, self.staging.limit - self.staging.reserved) if self.staging else 0
 
-    def make_room(self, claimed: int, client: Client) -> bool:
-        """For an admitted call, entries and the allocator's spare memory give way. Tells whether any was offloaded."""
+    def make_room(self, claimed: int, client: Client, *, may_refuse: bool = False) -> None:
+        """For an admitted call, entries and the allocator's spare memory give way."""
         self._used_since_tidy = True
-        if self.staging and self.store.offloaded_bytes > self.staging.unclaimed():
-            self.eviction.shrink_host(self.staging.unclaimed(), client.owner)
+        if self.store.offloaded_bytes > self._room_on_host():
+            self.eviction.shrink_host(self._device, self.device.unclaimed, client.owner)
         is_short = self.store.idle_bytes > self.device.unclaimed()
-        has_offloaded = is_short and self.eviction.shrink_device(self.device.unclaimed, client)
+        if is_short and not self.eviction.shrink_device(self.device.unclaimed, client) and may_refuse:
+            # Tensors move whole, so fewer may have fitted the host than admission expected.
+            taken = self.store.idle_bytes + self.device.reserved - claimed
+            if self.staging and taken + claimed > self.device.limit:
+                raise refusal_of("memory", claimed, taken, self.device.limit)
         self._unmeasured += claimed
         if self._unmeasured >= MEASURED_CLAIM:
             self._unmeasured = 0
             self.rein_in_heap()
-        return has_offloaded
 
     def clear_device(self, client: Client) -> None:
         """Frees all that can be freed without harm."""

@@ -108,8 +108,7 @@ class Reservation:
             self._memory.occupants.growing += self._growth
 
     def make_room(self) -> None:
-        if self._memory.make_room(self._held, self._client):
-            self._client.take_turn(time.monotonic())
+        self._memory.make_room(self._held, self._client, may_refuse=not self._claim.use.is_read)
         self._measure_at = time.monotonic() + _MEASURE_SECONDS
 
     def reserve(self, nbytes: int) -> None:
@@ -139,6 +138,9 @@ class Reservation:
             client.end_call(time.monotonic())
         client.promised.pop(self, None)
         memory.occupants.growing -= self._growth
+        if client.is_being_evicted and not client.promised:
+            memory.store.empty(client.values)
+            client.is_being_evicted = False
         if client.has_left:
             memory.leave(client)
         if memory.store.nbytes > memory.occupants.cache_limit:

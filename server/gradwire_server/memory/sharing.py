@@ -5,12 +5,12 @@ If an earlier client comes to need more, the latest ones lose their values, once
 """
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from gradwire_protos.errors import LimitExceeded, Unavailable
 from gradwire_protos.sizes import format_size
 from gradwire_server.memory.claims import Claim, Occupancy
-from gradwire_server.memory.clients import PAUSE_SECONDS, Client, Entry
+from gradwire_server.memory.clients import PAUSE_SECONDS, Client, Entry, Pool
 from gradwire_server.memory.eviction import Eviction
 from gradwire_server.memory.store import Store
 
@@ -21,7 +21,7 @@ _READ_BYTES = 6 << 20
 _READ_SHARE = 8
 
 
-def _refusal(what: str, needed: int, taken: int, limit: int) -> Unavailable:
+def refusal_of(what: str, needed: int, taken: int, limit: int) -> Unavailable:
     refusal = Unavailable(
         f"the server is full: this client needs {format_size(needed)} of {what}, but other clients' values and "
         f"their work take {format_size(taken)}, and the limit is {format_size(limit)}"
@@ -67,10 +67,11 @@ class DeviceOccupants:
             self.largest_peak = max([x.peak for x in clients if x.has_called_within(PAUSE_SECONDS, now)], default=0)
 
     def holds_live_values(self) -> bool:
-        """Of any client that is still there."""
+        """Of any client that is still there, and will either move them or has been using them."""
         now = time.monotonic()
         with self._store.lock:
-            return any(client.size and not client.is_gone(now) for client in self._store.clients.values())
+            holders = [x for x in self._store.clients.values() if x.size and not x.is_gone(now)]
+            return any(not x.is_irreplaceable or self._eviction.is_protected(x, now) for x in holders)
 
     def room_for(self, client: Client) -> int:
         now = time.monotonic()
@@ -104,7 +105,7 @@ class DeviceOccupants:
         for entry in idle:
             if entry.pool in pools:
                 pools[entry.pool] -= entry.nbytes
-        fixed = max(sum(pools.values()) - self._eviction.room_on_host(now), 0)
+        fixed = sum(pools.values()) - self._offloadable(pools, operands, now)
         in_turn = sum([n for pool, n in pools.items() if pool.client is not client and pool.client.has_turn(now)])
         unused = store.idle_bytes - sum([entry.nbytes for entry in idle])
         if claim.use.is_read and not claim.held:
@@ -114,9 +115,17 @@ class DeviceOccupants:
         needed = claim.held + claim.nbytes
         refusal, shortage = self._shortage(claim, operands, growth_of(claim, by_position), now)
         if not refusal and (shortage := fixed + needed - self._limit) > 0:
-            refusal = _refusal("memory", needed, fixed, self._limit)
+            refusal = refusal_of("memory", needed, fixed, self._limit)
         fixed = max(fixed, in_turn)
         return Occupancy(fixed, unused - fixed, refusal, shortage, in_turn + needed > self._limit)
+
+    def _offloadable(self, pools: Iterable[Pool], operands: Collection[Entry], now: float) -> int:
+        """How much of these pools the host has room for. It is negative if values must come back from there."""
+        room = left = self._eviction.room_on_host(now)
+        for entry in (entry for pool in pools for entry in pool.idle.values()) if room > 0 else ():
+            if entry.nbytes <= left and entry not in operands:
+                left -= entry.nbytes
+        return min(room - left, room)
 
     def _shortage(
         self, claim: Claim, operands: Collection[Entry], growth: int, now: float
@@ -150,7 +159,7 @@ class DeviceOccupants:
         what, needed, taken, limit = max(demands, key=lambda demand: demand[1] + demand[2] - demand[3])
         if (shortage := needed + taken - limit) <= 0:
             return None, 0
-        refusal = _refusal(what, needed, taken, limit)
+        refusal = refusal_of(what, needed, taken, limit)
         refusal.needed_bytes = after if limit == self.cache_limit and self.is_capped else peak
         return refusal, shortage
 
@@ -169,10 +178,18 @@ class DeviceOccupants:
                 lacks_memory=True,
             )
 
+    def check_beside_others(self, client: Client, values: int) -> None:
+        """For a call that has run, and whose sparse results may have turned out larger than its admission knew."""
+        if self.is_capped and values > client.size:
+            with self._store.lock:
+                theirs = sum([x.size for x in self._protected(time.monotonic()) if x is not client])
+            if values + theirs > self.cache_limit:
+                raise LimitExceeded(str(refusal_of("room for values", values, theirs, self.cache_limit)))
+
     def evict_for(self, claim: Claim, shortage: int, *, is_urgent: bool) -> bool:
         """Later clients that are stuck themselves give way at once. The others first get a moment to free some."""
         client, now = claim.client, time.monotonic()
-        if not (claim.use.keeps_values and client.size):
+        if not (claim.use.keeps_values and client.size) or any(x.is_being_evicted for x in self._protected(now)):
             return False
         later = [x for x in self._protected(now) if x.values.nbytes and client.precedes(x, now)]
         later = [x for x in later if not x.is_irreplaceable and (is_urgent or x.is_waiting_for_room(now))]
@@ -181,24 +198,19 @@ class DeviceOccupants:
         victim = max(later, key=lambda x: (x.is_waiting_for_room(now), x.since))
         self._store.empty(victim.values)
         victim.evicted_at, victim.wanted = now, max(victim.wanted, victim.peak)
+        victim.is_being_evicted = bool(victim.promised)
         self.evictions += 1
         return True
 
 
-class HostOccupants:
-    """Beside a GPU, the offloaded values share the host's memory with the tensors in transit."""
-
-    def __init__(self, store: Store, eviction: Eviction, limit: int) -> None:
-        self._store, self._eviction, self._limit = store, eviction, limit
+class NoOccupants:
+    """For the host's memory beside a GPU. Offloaded values give way there, so the device's admission counts them."""
 
     def leave_ample_room(self, claim: Claim, reserved: int) -> bool:
-        return self._store.offloaded_bytes + reserved + claim.nbytes <= self._limit
+        return False
 
     def beside(self, claim: Claim) -> Occupancy:
-        fixed = sum([pool.offloaded_bytes for pool in self._eviction.protected_pools(time.monotonic())])
-        if (shortage := fixed + claim.nbytes - self._limit) > 0:
-            return Occupancy(fixed, 0, _refusal("host memory", claim.nbytes, fixed, self._limit), shortage)
-        return Occupancy(fixed, 0)
+        return Occupancy(0, 0)
 
     def evict_for(self, claim: Claim, shortage: int, *, is_urgent: bool) -> bool:
         return False

@@ -62,10 +62,6 @@ class Calls:
     def serve(self, rpc: Rpc, message: bytes, stream: Stream, client: Client, last: bool) -> Iterator[bytes]:
         """Answers the call that starts with `message`, by yielding what is to be sent."""
         arrived, owner = time.perf_counter(), client.owner
-        if self.is_draining and not client.size:
-            refusal = Unavailable("the server is stopping, and takes no new client")
-            refusal.is_draining = True
-            raise refusal
         chunk, header = framing.split(message)
         if chunk and not header:
             raise InvalidArgument("expected the header of a call, but got a chunk of data")
@@ -75,6 +71,11 @@ class Calls:
             operands = unknown.operands
             check_held(self._store, owner, operands, slots_of(operands)[0], ids_of(operands))
             raise
+        # A forked child may be reading its parent's values, to save them.
+        if self.is_draining and not (client.size or planned.store_use.is_read):
+            refusal = Unavailable("the server is stopping, and takes no new client")
+            refusal.is_draining = True
+            raise refusal
         options, ids = bindings.call, bindings.ids
         stream.begin_call(options.timeout_seconds, heartbeats=options.heartbeats)
         if released := [*options.release, *(ids[planned.flush.first_released :] if planned.flush else ())]:
@@ -154,8 +155,10 @@ class Calls:
             started, (results, declined, others) = self._workers.run(
                 compute, client.owner, stream.check, is_short=planned.routine.is_short
             )
-        if planned.flush:
-            others += _CROWDED * self._memory.occupants.is_crowded + _DRAINING * self.is_draining
+        if planned.flush and self._memory.occupants.is_crowded:
+            others += _CROWDED
+        if self.is_draining:
+            others += _DRAINING
         computed = time.perf_counter()
 
         stream.expect_progress()

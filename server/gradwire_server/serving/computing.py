@@ -14,11 +14,12 @@ from gradwire_server import cuda_streams, derived
 from gradwire_server.cuda_streams import CudaStreams
 from gradwire_server.engine import executor, flush, reads, transfer
 from gradwire_server.kernels.registry import Budget
+from gradwire_server.memory import costs
 from gradwire_server.memory.clients import Entry
 from gradwire_server.memory.store import size_of
 from gradwire_server.serving.leases import Lease
 from gradwire_server.serving.planned import PlannedRequest
-from gradwire_server.sparse.tensor import Sparse, Value, detached
+from gradwire_server.sparse.tensor import Sparse, Value, coalesced, detached
 
 # A reply's header must hold the messages of as many failures as a program has nodes.
 _FAILURES_IN_FULL = 100
@@ -102,10 +103,17 @@ def _flush(
     assert options is not None
     uploads = [(ids[at], spec, inputs[position]) for position, at, spec in planned.kept_uploads]
     lease.forget(options.donated)
-    outputs, failures = flush.run(planned.routine, inputs, [slot[0] for slot in options.kept], budget, device)
+    positions = [slot[0] for slot in options.kept]
+    outputs, failures = flush.run(planned.routine, inputs, positions, budget, device, planned.footprint)
 
     sent = [(outputs[position], plan.outputs[position]) for position in options.send]
     results = [transfer.unload(value, spec, (), ()) for value, spec in sent if value is not None]
+    for _, spec, value in uploads if lease.pool.is_live else ():
+        if not _is_coalesced(value):
+            # Later, there may be no room to make what a read sends.
+            if (more := costs.of_coalescing(spec) - costs.of_reading(spec)) > 0:
+                budget.reserve(more)
+            coalesced(value)
     kept = [Entry(entry_id, spec, value, size_of(value), lease.pool) for entry_id, spec, value in uploads]
     for position, at, spec in options.kept:
         if (value := outputs[position]) is not None:
@@ -121,16 +129,19 @@ def _flush(
 
 
 def is_plain_read(planned: PlannedRequest, lease: Lease) -> bool:
-    """Whether there is nothing to compute. A sparse tensor that was stored with duplicates must first be coalesced."""
-    values = (entry.value for entry in lease.borrowed.values())
-    return planned.store_use.is_read and not any(isinstance(x, Sparse) and x.slots is not None for x in values)
+    """Whether there is nothing to compute. A sparse upload loses its coalesced form when it is offloaded."""
+    return planned.store_use.is_read and all(_is_coalesced(entry.value) for entry in lease.borrowed.values())
+
+
+def _is_coalesced(value: Value) -> bool:
+    return not isinstance(value, Sparse) or value.slots is None or value.peek("coalesced") is not None
 
 
 def read(planned: PlannedRequest, bindings: Bindings, lease: Lease, streams: CudaStreams | None) -> CallResults:
     """Takes no worker, and leaves each value where it is."""
     plan, options = planned.plan, planned.flush
     assert options is not None
-    outputs = [lease.borrowed[number].value for number in plan.program.outputs]
+    outputs = [coalesced(lease.borrowed[number].value) for number in plan.program.outputs]
     lease.forget(options.donated)
     results = [reads.lazily(outputs[position], plan.outputs[position], streams) for position in options.send]
     counts = options.entry_counts or Reply(entry_counts=map(_entry_count, outputs)).SerializeToString()

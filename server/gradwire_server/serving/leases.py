@@ -78,6 +78,8 @@ class Lease:
         else:
             nbytes += sum([entry.nbytes for entry in {x for at, x in self.borrowed.items() if at not in donated}])
         self._memory.occupants.check_own(0, nbytes)
+        if self.pool.is_live:
+            self._memory.occupants.check_beside_others(self._client, nbytes)
 
     def keep(self, entries: list[Entry]) -> None:
         self._store.add(self.pool, entries)

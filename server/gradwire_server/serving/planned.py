@@ -41,6 +41,7 @@ class PlannedFlush(NamedTuple):
 
 class PlannedRequest(NamedTuple):
     routine: Routine
+    footprint: prediction.Footprint
     needs: prediction.Needs
     # The ids in their outlines are those of the first call. Each call's own are in its bindings.
     operands: list[Announced]
@@ -82,7 +83,8 @@ def plan_request(request: Request, compiled: CompiledPlan, window: int) -> Plann
         is_read = len(stored) == len(operands) and not (plan.steps or flush.kept)
         use = StoreUse(stored, bool(request.flush.retention) and not is_read, flush.added_bytes, flush.donated, is_read)
         needs = prediction.Needs(needs.device, reads.host_bytes(sent)) if is_read else needs
-    return PlannedRequest(compiled.routine, needs, operands, stored, uploaded, kept_uploads, upload_bytes, flush, use)
+    transfers = stored, uploaded, kept_uploads, upload_bytes
+    return PlannedRequest(compiled.routine, footprint, needs, operands, *transfers, flush, use)
 
 
 def _plan_flush(request: Request, first_id: int, kept_uploads: tuple[Slot, ...]) -> PlannedFlush | None:
