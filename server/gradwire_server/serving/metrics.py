@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
@@ -152,12 +152,13 @@ class Metrics:
 
     def _catch_up(self) -> None:
         with self._counting:
+            by_owner: defaultdict[bytes, list[tuple[float, ...]]] = defaultdict(list)
             while self._uncounted:
                 rpc, owner, *seconds, received, sent, cache_hits = call = self._uncounted.popleft()
-                for total, amount in zip(self._totals_of[owner], (1, call.compute, received, sent), strict=True):
-                    total.inc(amount)
                 for histogram, spent in zip(self._phases_of(rpc), seconds, strict=True):
                     histogram.observe(spent)
-                self._received.inc(received)
-                self._sent.inc(sent)
-                self._cache_hits.inc(cache_hits)
+                by_owner[owner].append((1, call.compute, received, sent, received, sent, cache_hits))
+            for owner, amounts in by_owner.items():
+                counters = (*self._totals_of[owner], self._received, self._sent, self._cache_hits)
+                for counter, column in zip(counters, zip(*amounts, strict=True), strict=True):
+                    counter.inc(sum(column))
