@@ -76,6 +76,15 @@ def test_a_newcomer_is_warned_and_then_refused_with_the_numbers_and_can_go_on_wi
         assert earlier.run(1).is_whole() and has_uploaded_once(earlier, 40)
 
 
+def test_a_client_that_waits_for_room_can_still_read_what_it_has(server):
+    with server.connect() as second:
+        with server.connect() as first:
+            earlier, later = Counter(first, 40).run(1), Counter(second, 2).run(1)
+            waiting = second.get_async((large := second.xp.ones(40 << 18, dtype=np.float32))[-1])
+            assert later.is_whole() and earlier.is_whole() and not waiting.done()
+        assert waiting.result() == large[0] == 1
+
+
 def test_a_newcomer_does_not_take_the_room_that_the_first_needs_for_its_steps(server):
     with server.connect() as first, server.connect(timeout=2) as second:
         earlier = Counter(first, 24, copies=True).run(1)

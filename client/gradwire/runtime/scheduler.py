@@ -261,11 +261,25 @@ class Scheduler:
         elif isinstance(outcome, Unavailable):
             self._abort()
             self._pipeline.sit_out(outcome, may_leave_values=self._recovers or not self.table.nbytes)
+            if outcome.needed_bytes:
+                self._let_reads_pass()
         elif isinstance(outcome, CacheMiss | ProgramMiss):
             self._pipeline.end_outage()
             self._on_miss(flush, outcome)
         else:
             raise outcome
+
+    def _let_reads_pass(self) -> None:
+        """Values that are stored can be read while a flush waits for room, which may take until its timeout."""
+
+        def is_plain_read(request: Request | None) -> bool:
+            values = request.values if request and request.allocate and not request.cuts else ()
+            return bool(values) and all(type(value.state) is Stored for value in values)
+
+        for request in list(filter(is_plain_read, self._requests)):
+            self._requests.remove(request)
+            self._unsent += self._cutter.cut(request)
+        self._unsent = deque(sorted(self._unsent, key=lambda segment: not is_plain_read(segment.request)))
 
     def _make_do_with_less(self, refused: Flush) -> bool:
         """Whether the flush will need less memory when it is sent again."""

@@ -16,7 +16,6 @@ import grpc
 from gradwire.transport import credentials, headers, replicas
 from gradwire.transport.attempts import Call, Reply, Traffic
 from gradwire.transport.backoff import Backoff
-from gradwire.transport.failures import Unreachable
 from gradwire.transport.flushes import Arguments, Executable, FlushCall
 from gradwire.transport.forking import at_exit, gate
 from gradwire.transport.handles import Handle, Handles
@@ -127,18 +126,12 @@ class Connection:
     def leave_draining_server(self) -> None:
         link = self.link()
         with gate:
-            self._move(link, replicas.other_choice(link.target, link.replica) or link.replica)
+            self._move(link, replicas.successor_of(link))
 
     def _reconsider(self, outage: Unavailable, link: Link, may_leave_values: bool) -> None:
-        """A client stays with its replica unless that is stopping or gone, or has no room where another has."""
-        target, current, better = link.target, link.replica, None
         if outage.is_draining and link.keeps_streams:
-            return self._move(link, replicas.other_choice(target, current) or current)
-        if isinstance(outage, Unreachable):
-            better = None if link.is_worth_waiting_for() else replicas.choice_after_outage(target, current)
-        elif outage.needed_bytes and (may_leave_values or not link.has_flushed):
-            better = replicas.other_choice(target, current, outage.needed_bytes)
-        if better:
+            self._move(link, replicas.successor_of(link))
+        elif better := replicas.better_than(link, outage, may_leave_values):
             self._move(link, better)
 
     def _resolve(self) -> Target:

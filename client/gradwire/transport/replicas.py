@@ -17,6 +17,7 @@ from typing import Any
 import grpc
 
 from gradwire.transport.failures import Unreachable, translate
+from gradwire.transport.link import Link
 from gradwire.transport.targets import Replica, Target, addresses_of
 from gradwire_protos.errors import Error, InvalidArgument, Unavailable
 from gradwire_protos.v1.service_pb2 import InfoReply
@@ -139,13 +140,27 @@ def _is_there(answer: InfoReply | Error | None) -> bool:
     return answer is not None and not isinstance(answer, TimeoutError) and type(answer) is not Unreachable
 
 
-def other_choice(target: Target, current: Replica | None, needed: int = 0) -> Replica | None:
+def successor_of(link: Link) -> Replica | None:
+    """For a link whose server is draining. Failing any other, it is the same address, where a new server may start."""
+    return _other_choice(link.target, link.replica) or link.replica
+
+
+def better_than(link: Link, outage: Unavailable, may_leave_values: bool) -> Replica | None:
+    """A client stays with its replica unless that is gone, or has no room where another has."""
+    if isinstance(outage, Unreachable):
+        return None if link.is_worth_waiting_for() else _choice_after_outage(link.target, link.replica)
+    if outage.needed_bytes and (may_leave_values or not link.has_flushed):
+        return _other_choice(link.target, link.replica, outage.needed_bytes)
+    return None
+
+
+def _other_choice(target: Target, current: Replica | None, needed: int = 0) -> Replica | None:
     """One that takes new clients, and has room for so many bytes."""
     others = [replica for replica in replicas_of(target) if replica != current]
     return _roomiest(_probe(target, others), needed)
 
 
-def choice_after_outage(target: Target, current: Replica | None) -> Replica | None:
+def _choice_after_outage(target: Target, current: Replica | None) -> Replica | None:
     """None as long as the current one answers, or no other does."""
     if not (others := [replica for replica in replicas_of(target) if replica != current]):
         return None
