@@ -69,6 +69,7 @@ def test_a_server_that_dies_sooner_than_a_checkpoint_falls_due_still_gets_the_wo
         assert client.stats().replays >= 3
 
 
+@pytest.mark.filterwarnings("ignore:a pin")
 @pytest.mark.usefixtures("no_checkpoints")
 def test_a_crowd_that_evicts_everything_after_each_call_still_lets_the_work_get_done(start_server, monkeypatch):
     server, settle = start_server("--cache-limit", 1 << 20, "--cache-idle", 1e-6), Scheduler._settle
