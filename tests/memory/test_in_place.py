@@ -48,7 +48,7 @@ def value_of(spec):
 
 def run(program, inputs, donated):
     """The outputs, and the bytes that were asked for beyond the prediction. This hands over the inputs."""
-    budget, footprint = Budget(), program.footprint(frozenset(donated))
+    budget, footprint = Budget(), program.routine.footprint(frozenset(donated))
     outputs, failures = flush.run(program.routine, inputs, (), budget, devices.open_device(DEVICE), footprint)
     assert not failures
     return outputs, budget.reserved
@@ -83,7 +83,7 @@ def test_an_op_that_is_predicted_in_place_runs_in_place_with_the_same_bits(name)
     count = 0
     for program in _programs(name):
         specs = program.plan.inputs
-        if program.footprint(frozenset(range(len(specs)))).in_place:
+        if program.routine.footprint(frozenset(range(len(specs)))).in_place:
             held, inputs = ([value_of(spec) for spec in specs] for _ in range(2))
             addresses = [x.data_ptr() for x in inputs if isinstance(x, torch.Tensor)]
             (found,), asked = run(program, inputs, range(len(specs)))
@@ -99,7 +99,7 @@ def chain():
 
 
 def test_a_chain_is_predicted_at_one_array_if_that_is_donated_and_otherwise_at_two():
-    donated, kept = (chain().footprint(frozenset(each)).device / SQUARE.values_bytes for each in ([0], []))
+    donated, kept = (chain().routine.footprint(frozenset(each)).device / SQUARE.values_bytes for each in ([0], []))
     assert (round(donated, 1), round(kept, 1)) == (1, 2)
 
 
@@ -120,7 +120,7 @@ def test_a_list_asks_only_for_the_tensors_that_something_else_holds():
 
 def test_an_operand_that_a_view_outlives_is_not_predicted_in_place():
     program = compiled([SQUARE], node("t", 0), node("neg", 0), node("matmul", 1, 2))
-    assert not program.footprint(frozenset([0])).in_place
+    assert not program.routine.footprint(frozenset([0])).in_place
 
 
 def test_a_kernel_that_breaks_its_promise_is_an_error(monkeypatch):

@@ -38,9 +38,9 @@ _TILE_BYTES = 8 << 20
 _TILE_SHARE = 32
 _TILES_AT_ONCE = 4
 # A tile that the server refuses is cut into this many.
+_SPLIT = 4
 # A call below this size is not cut to fit beside other clients' values. It waits for them to go.
 SMALLEST_SPLIT_BYTES = 512 << 10
-_SPLIT = 4
 _MAPPED_FROM_BYTES = 256 << 20
 
 

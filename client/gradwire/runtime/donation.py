@@ -10,7 +10,7 @@ from gradwire.graph.records import Record, needed_for
 from gradwire.runtime.backlog import Segment
 from gradwire.runtime.planning import writes_of
 from gradwire_protos.ir.op import Mixing
-from gradwire_protos.ir.planning import plan_step
+from gradwire_protos.ir.planning import nested_steps, plan_step
 from gradwire_protos.ir.program import Apply
 
 # Each of these takes any data, as every elementwise op on floats does.
@@ -31,10 +31,8 @@ def _can_be_refused(record: Record) -> bool:
 def _has_sparse_body(record: Record) -> bool:
     if isinstance(record.node, Apply):
         return False
-    steps = [plan_step(record.node, tuple([value.spec for value in record.operands]))]
-    for step in steps:
-        steps += [*(step.inner.steps if step.inner else ()), *filter(None, [step.history])]
-    return any(spec.is_sparse for step in steps for spec in step.results)
+    whole = plan_step(record.node, tuple([value.spec for value in record.operands]))
+    return any(spec.is_sparse for step in nested_steps(whole) for spec in step.results)
 
 
 def _can_fail(record: Record) -> bool:

@@ -1,6 +1,6 @@
 """Checks a program against the specs of its inputs, and finds the spec of every value."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gradwire_protos import limits
@@ -173,3 +173,12 @@ def _gradient_specs(node: Vjp, inner: Plan) -> tuple[Spec, ...]:
 
 def has_gradient(spec: Spec) -> bool:
     return spec.dtype.is_inexact and spec.layout is not Layout.SCALAR
+
+
+def nested_steps(step: Step) -> Iterator[Step]:
+    """The step, and all those of its body and its history."""
+    yield step
+    for inner in step.inner.steps if step.inner else ():
+        yield from nested_steps(inner)
+    if step.history:
+        yield from nested_steps(step.history)

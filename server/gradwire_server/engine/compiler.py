@@ -3,7 +3,7 @@
 An instruction is a closure. Nothing of a client's program ever becomes source code.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
-from gradwire_protos.ir.planning import Plan, Step
+from gradwire_protos.ir.planning import Plan, Step, nested_steps
 from gradwire_protos.ir.program import Apply, Scan, Vjp
 from gradwire_server import backend
 from gradwire_server.engine import applying, claims, compute_costs, differentiation, scan_gradients, scans, tf32
@@ -63,7 +63,7 @@ def compile_plan(
             instruction = claims.with_gradients(instruction, step, derivatives)
         elif path and recounts and not _is_by_autograd(step, bool(tracked)):
             instruction = claims.within_vjp(instruction, step, place, results, is_tracked=bool(tracked))
-        elif not path and any(x.is_sparse for each in _nested(step) for x in (*each.operands, *each.results)):
+        elif not path and any(x.is_sparse for each in nested_steps(step) for x in (*each.operands, *each.results)):
             instruction = claims.outermost(instruction, step, position, results, is_recounted=recounts)
         cost = compute_costs.of_step(step)
         if unchecked + cost >= _COST_BETWEEN_CHECKS:
@@ -132,14 +132,6 @@ def _compile_vjp(
     return instruction
 
 
-def _nested(step: Step) -> Iterator[Step]:
-    yield step
-    for inner in step.inner.steps if step.inner else ():
-        yield from _nested(inner)
-    if step.history:
-        yield from _nested(step.history)
-
-
 def _checking_caller(instruction: Instruction) -> Instruction:
     def checking(execution: Execution, registers: Registers) -> None:
         execution.check()
@@ -150,7 +142,7 @@ def _checking_caller(instruction: Instruction) -> Instruction:
 
 def _may_waste_memory(step: Step) -> bool:
     """Whether a result may turn out to be a small part of a large block, as a transform's cropped gradient is."""
-    largest = max([spec.values_bytes for each in _nested(step) for spec in (*each.operands, *each.results)])
+    largest = max([spec.values_bytes for each in nested_steps(step) for spec in (*each.operands, *each.results)])
     return largest >= costs.LARGE_BYTES and (step.inner is not None or not costs.MemoryCosts(step).is_view)
 
 
@@ -168,7 +160,7 @@ def _tf32_setting(step: Step) -> bool | None:
     """Whether every product in the step allows TF32, or None if it has none that could use it."""
     settings = [
         bool(each.node.params.get("tf32"))
-        for each in _nested(step)
+        for each in nested_steps(step)
         if isinstance(each.node, Apply)
         and KERNELS[each.node.name].multiplies
         and each.results[0].dtype in (dtypes.FLOAT32, dtypes.COMPLEX64, dtypes.FLOAT16, dtypes.BFLOAT16)
@@ -197,7 +189,7 @@ def _can_be_recounted(step: Step) -> bool:
     """Whether autograd differentiates it, and it has uncounted values whose steps each run just once."""
     if not _is_by_autograd(step, False):
         return False
-    steps = list(_nested(step))
+    steps = list(nested_steps(step))
     return any(map(_has_uncounted, steps)) and not any(isinstance(each.node, Scan) for each in steps)
 
 

@@ -1,6 +1,5 @@
 """Runs a call's routine, and settles the checks on its data."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,16 +18,16 @@ def execute(
     budget: Budget,
     device: torch.device,
     errors: list[Error] | None = None,
-    admitted: Callable[[], Footprint] | None = None,
+    admitted: Footprint | None = None,
 ) -> list[Any]:
     """The routine's outputs. It takes over the list of inputs, and may overwrite those that nothing else holds.
 
     With `errors`, an error in the data is added there instead of being raised, and the steps that do not depend on
     it go on. The outputs that do depend on it are then meaningless.
 
-    `admitted` gives the prediction that the call was admitted with, by default that for no donated input.
+    `admitted` is the prediction that the call was admitted with, by default that for no donated input.
     """
-    execution = Execution(budget, device, admitted or (lambda: routine.footprint(frozenset())))
+    execution = Execution(budget, device, lambda: admitted or routine.footprint(frozenset()))
     try:
         outputs = routine.run(execution, inputs, errors)
         if execution.claims:

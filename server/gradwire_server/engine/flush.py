@@ -33,7 +33,7 @@ def run(
 ) -> FlushOutputs:
     """`kept` are the positions of the outputs that will be stored, and `admitted` is the call's prediction."""
     errors: list[Error] = []
-    outputs = executor.execute(routine, inputs, budget, device, errors, lambda: admitted)
+    outputs = executor.execute(routine, inputs, budget, device, errors, admitted)
     # The list has grown to hold every value, and must not keep an output alive beside its copy.
     inputs.clear()
     failures = _trace_failures(routine.plan, errors) if errors else []

@@ -33,7 +33,6 @@ class CompiledPlan:
     def __init__(self, program: Program, specs: tuple[Spec, ...]) -> None:
         self.plan = plan(program, specs)
         self.routine = compile_plan(self.plan)
-        self.footprint = self.routine.footprint
 
 
 class Plans:

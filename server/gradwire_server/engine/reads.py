@@ -15,13 +15,13 @@ from gradwire_protos.wire.codec import HostTensor
 from gradwire_protos.wire.framing import LazyArray
 from gradwire_server.cuda_streams import CudaStreams
 from gradwire_server.engine import transfer
+from gradwire_server.memory.prediction import TRANSPORT_BYTES
 from gradwire_server.sparse.pattern import Compressed, Pattern
 from gradwire_server.sparse.tensor import Sparse, Value, values_of
 
 # A copy from a GPU has a cost of its own, so these are longer than a chunk.
 _COPIED_BYTES = 8 << 20
 _LISTED_ENTRIES = 1 << 15
-_TRANSPORT_BYTES = 6 << 20
 
 Download = Callable[[Tensor], Array]
 
@@ -30,7 +30,7 @@ def host_bytes(specs: Sequence[Spec]) -> int:
     """What reading these from a GPU takes on the host, where one pattern at a time is whole."""
     patterns = [8 * (x.nnz or 0) + (8 * prod(x.shape[:-1]) if x.layout is Layout.CSR else 0) for x in specs]
     in_transit = 3 * (sum([spec.values_bytes for spec in specs]) + sum(patterns))
-    return max(patterns, default=0) + min(in_transit, 2 * _COPIED_BYTES + _TRANSPORT_BYTES)
+    return max(patterns, default=0) + min(in_transit, 2 * _COPIED_BYTES + TRANSPORT_BYTES)
 
 
 def lazily(value: Value, spec: Spec, streams: CudaStreams | None) -> HostTensor:
@@ -54,7 +54,7 @@ def _download(streams: CudaStreams | None, tensor: Tensor) -> Array:
 
 
 class _Positions:
-    """A pattern on the host, from when it is first asked for until it has been listed."""
+    """Lists a pattern on the host, a block at a time."""
 
     def __init__(self, pattern: Pattern, download: Download) -> None:
         self._pattern, self._download = pattern, download

@@ -16,6 +16,7 @@ from gradwire_protos.ir.program import Apply
 from gradwire_server import backend
 from gradwire_server.engine import compute_costs
 from gradwire_server.engine.execution import Execution
+from gradwire_server.kernels.cpu.blocks import ONE_THREAD_MULTIPLICATIONS
 
 T = TypeVar("T")
 
@@ -27,7 +28,6 @@ _SHARED_OUT = {
 }
 # Each takes one core a few tenths of a millisecond.
 _MOST_ELEMENTS = 1 << 18
-_MOST_MULTIPLICATIONS = 1 << 23
 _MOST_SCORES = 1 << 14
 
 # `torch.set_num_threads` empties oneDNN's caches and reaches other threads. These hold for the caller alone.
@@ -45,11 +45,11 @@ def _is_small(step: Step) -> bool:
     name = node.params["function"] if node.name == "foreach" else node.name
     result = step.results[0]
     if name in ("matmul", "addmm"):
-        return prod(result.shape) * prod(step.operands[0].shape[-1:]) <= _MOST_MULTIPLICATIONS
+        return prod(result.shape) * prod(step.operands[0].shape[-1:]) <= ONE_THREAD_MULTIPLICATIONS
     if name == "attention":
         return prod(result.shape[:3]) * step.operands[1].shape[2] <= _MOST_SCORES
     if name == "convolution":
-        return prod(result.shape) * prod(step.operands[1].shape[1:]) <= _MOST_MULTIPLICATIONS
+        return prod(result.shape) * prod(step.operands[1].shape[1:]) <= ONE_THREAD_MULTIPLICATIONS
     largest = max([prod(x.shape) for x in (*step.operands, *step.results)])
     is_shared_out = largest > _GRAIN or name in _SHARED_OUT or name.startswith("fft.")
     # Few elements can still mean much arithmetic, as under a wide window.

@@ -15,6 +15,7 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 
 from gradwire_protos.errors import Unavailable
+from gradwire_protos.wire.tokens import authorization_in
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -42,8 +43,7 @@ def prepare_to_compute() -> None:
 def _token_among(arguments: Iterable[Any]) -> str:
     """That of the RPC which gRPC is starting with these arguments, or "". It is checked once the RPC has its thread."""
     metadata = next((x.invocation_metadata for x in arguments if hasattr(x, "invocation_metadata")), None)
-    header = next((str(value) for key, value in metadata or () if key == "authorization"), "")
-    return header.partition(" ")[2].strip()
+    return authorization_in(metadata or ())[1]
 
 
 class StreamThreads(ThreadPoolExecutor):

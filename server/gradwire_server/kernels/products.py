@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gradwire_protos.ir.dtypes import Number
+from gradwire_protos.ir.spec import Spec
 from gradwire_protos.ops.products import product_shape
 from gradwire_server import backend
 from gradwire_server.kernels.elementwise import combine, combining_bytes
@@ -66,14 +67,16 @@ def _piece_bytes(sizes: Sizes) -> int:
     return prod(sparse.values_shape) // PIECE * width * sizes.itemsize
 
 
+def _sorting_keys(entries: int, a: Spec, b: Spec) -> int:
+    return 0 if packs_keys(entries, max(prod(a.shape), prod(b.shape))) else sorting(entries)
+
+
 def product_use(sizes: Sizes) -> Use:
     """For a product of the last two operands. Two sparse ones ask for what their terms take once they are counted."""
     a, b = sizes.operands[-2:]
     entries = sum([elements(x) for x in (a, b) if x.is_sparse])
     # Transposing sorts the entries, and an operand with dense dims first makes an entry of each element.
-    transposing = (24 + sizes.itemsize) * entries + sorting(entries) * (
-        not packs_keys(entries, max(prod(a.shape), prod(b.shape)))
-    )
+    transposing = (24 + sizes.itemsize) * entries + _sorting_keys(entries, a, b)
     unfolded = sum([28 * elements(x) for x in (a, b) if x.is_sparse and x.dense_shape])
     if a.is_sparse and b.is_sparse:
         # A backend's own kernel for compressed rows lists no terms, but serves only matrices that have enough entries.
@@ -179,13 +182,7 @@ def _sampled_use(sizes: Sizes) -> Use:
     # b is transposed, and a mask that is repeated or has dense dims gets a pattern of its own.
     kept = sizes.of(b) + _repeated_dense_bytes(sizes) + 28 * entries * (entries != c.nnz)
     forward = kept + 4 * sizes.result + 24 * entries
-    backward = (
-        pieces
-        + max(sizes.of(a), sizes.of(b))
-        + 2 * sizes.result
-        + 24 * entries
-        + sorting(entries) * (not packs_keys(entries, max(prod(a.shape), prod(b.shape))))
-    )
+    backward = pieces + max(sizes.of(a), sizes.of(b)) + 2 * sizes.result + 24 * entries + _sorting_keys(entries, a, b)
     return bilinear(forward, backward + _repeated_dense_bytes(sizes), kept, derives_forms=True)
 
 

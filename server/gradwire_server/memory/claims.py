@@ -8,6 +8,9 @@ from gradwire_protos.errors import Unavailable
 from gradwire_server.memory.clients import Client
 from gradwire_server.memory.store import Wanted
 
+# How long a flush, or any call that has begun, waits for other clients' values to go.
+PATIENCE_SECONDS = 3.0
+
 
 class StoreUse(NamedTuple):
     """How a call uses the store, as far as its repeats agree."""

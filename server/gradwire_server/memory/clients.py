@@ -58,8 +58,8 @@ class Pool:
 class Client:
     """Times are those of `time.monotonic`. The store's lock guards all of it."""
 
-    def __init__(self, owner: bytes, key: str, now: float) -> None:
-        self.owner, self.key = owner, key
+    def __init__(self, owner: bytes, now: float) -> None:
+        self.owner = owner
         # A client would have to replay to get a live value back. A cached one, such as a pin, it merely sends again.
         self.values, self.cached = Pool(self, is_live=True), Pool(self, is_live=False)
         self.is_irreplaceable = self.has_left = False

@@ -89,7 +89,7 @@ class Memory:
 
     def clear_device(self, client: Client) -> None:
         """Frees all that can be freed without harm."""
-        self.eviction.shrink_device(int, client)
+        self.eviction.shrink_device(lambda: 0, client)
         devices.release_cached_memory(self._device)
         heap.trim()
 

@@ -11,7 +11,7 @@ from gradwire_server.memory import costs
 from gradwire_server.memory.walk import AbstractValue, Overwritten, Strides, Walk
 
 # gRPC's own copies of the messages on their way, besides the window of those that it has received.
-_TRANSPORT_BYTES = 6 << 20
+TRANSPORT_BYTES = 6 << 20
 
 
 class Footprint(NamedTuple):
@@ -85,7 +85,7 @@ class Needs(NamedTuple):
 def needs_of(footprint: Footprint, uploaded: Sequence[Spec], sent: Sequence[Spec], window: int) -> Needs:
     incoming = sum(map(costs.on_the_wire, uploaded))
     on_the_wire = incoming + sum(map(costs.on_the_wire, sent))
-    buffers = min(3 * on_the_wire, _TRANSPORT_BYTES + min(incoming, window))
+    buffers = min(3 * on_the_wire, TRANSPORT_BYTES + min(incoming, window))
     # Reading a sparse operand's indices takes temporaries on the host.
     reading = max([8 * (spec.nnz or 0) for spec in uploaded], default=0)
     return Needs(footprint.device + buffers, footprint.host + on_the_wire + reading + buffers)

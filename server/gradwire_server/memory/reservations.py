@@ -8,7 +8,7 @@ from typing import TypeVar
 from gradwire_protos.errors import LimitExceeded
 from gradwire_protos.sizes import format_size
 from gradwire_server.memory.admission import Admission
-from gradwire_server.memory.claims import Claim
+from gradwire_server.memory.claims import PATIENCE_SECONDS, Claim
 from gradwire_server.memory.clients import Entry
 from gradwire_server.memory.ledger import MEASURED_CLAIM, Memory
 from gradwire_server.memory.sharing import growth_of
@@ -16,8 +16,6 @@ from gradwire_server.memory.sharing import growth_of
 T = TypeVar("T")
 
 _MEASURE_SECONDS = 0.005
-# How long a call that has begun waits for other clients' values to go.
-_PATIENCE_SECONDS = 3.0
 
 
 def _room_in(memory: Admission, nbytes: int, taken: int = 0) -> int:
@@ -46,7 +44,7 @@ class Reservation:
         self._check = check
         self._on_starved = on_starved
         self._staged: Claim | None = None
-        self._has_begun = self._is_admitted = False
+        self._is_admitted = False
         self._held = self._growth = self._other_values = 0
         self._measure_at = 0.0
 
@@ -67,7 +65,6 @@ class Reservation:
         """Waits until the call's memory is free, or can be freed by `make_room`."""
         claim, staging = self._claim, self._memory.staging
         self._client.begin_call(time.monotonic(), keeps_values=claim.use.keeps_values)
-        self._has_begun = True
         if staging:
             # A call that can never fit the device must not wait for the host first.
             self._room_for_claim()
@@ -113,7 +110,7 @@ class Reservation:
 
     def reserve(self, nbytes: int) -> None:
         """For a need that only the data has shown."""
-        more = Claim(self._client, self._claim.use, (), nbytes, held=self._held, patience=_PATIENCE_SECONDS)
+        more = Claim(self._client, self._claim.use, (), nbytes, held=self._held, patience=PATIENCE_SECONDS)
         with self._memory.store.lock:
             self._memory.device.acquire(more, lambda: self._room_for(self._held + nbytes), self._keep_waiting)
             self._held += nbytes
@@ -134,8 +131,7 @@ class Reservation:
             memory.device.release(self._claim, self._held)
         if memory.staging and self._staged:
             memory.staging.release(self._staged, self._staged.nbytes)
-        if self._has_begun:
-            client.end_call(time.monotonic())
+        client.end_call(time.monotonic())
         client.promised.pop(self, None)
         memory.occupants.growing -= self._growth
         if client.is_being_evicted and not client.promised:

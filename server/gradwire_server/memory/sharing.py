@@ -12,12 +12,12 @@ from gradwire_protos.sizes import format_size
 from gradwire_server.memory.claims import Claim, Occupancy
 from gradwire_server.memory.clients import PAUSE_SECONDS, Client, Entry, Pool
 from gradwire_server.memory.eviction import Eviction
+from gradwire_server.memory.prediction import TRANSPORT_BYTES
 from gradwire_server.memory.store import Store
 
 # Room is kept for the work of a client that has called this recently.
 _AT_WORK_SECONDS = 2.0
-# A download passes through buffers of this size, so values always leave that much, or this part of a small limit.
-_READ_BYTES = 6 << 20
+# Values always leave room for the buffers that a download passes through, or this part of a small limit.
 _READ_SHARE = 8
 
 
@@ -44,7 +44,7 @@ class DeviceOccupants:
     def __init__(self, store: Store, eviction: Eviction, limit: int, offload_limit: int, cache_limit: int | None):
         self._store, self._eviction = store, eviction
         self._limit = limit
-        self.read_bytes = min(_READ_BYTES, limit // _READ_SHARE)
+        self.read_bytes = min(TRANSPORT_BYTES, limit // _READ_SHARE)
         # To change over, one client's values must leave the GPU before another's leave the host, so half is spare.
         self.capacity = limit + offload_limit // 2
         most = self.capacity - self.read_bytes
@@ -76,14 +76,15 @@ class DeviceOccupants:
     def room_for(self, client: Client) -> int:
         now = time.monotonic()
         with self._store.lock:
-            others = [x for x in self._protected(now) if x is not client]
+            others = self._others(client, now)
             values = sum([x.size for x in others])
             work = max([x.workspace for x in others if x.has_called_within(PAUSE_SECONDS, now)], default=0)
         room = self._limit - values - work
         return max(min(room, self.cache_limit - values) if self.is_capped else room, 0)
 
-    def _protected(self, now: float) -> list[Client]:
-        return [client for client in self._store.clients.values() if self._eviction.is_protected(client, now)]
+    def _others(self, client: Client, now: float) -> list[Client]:
+        """Those whose live values are protected."""
+        return [x for x in self._store.clients.values() if x is not client and self._eviction.is_protected(x, now)]
 
     def leave_ample_room(self, claim: Claim, reserved: int) -> bool:
         live = self._store.live_bytes
@@ -98,9 +99,6 @@ class DeviceOccupants:
         by_position = store.find(client.owner, claim.use.operands, claim.ids) if not claim.held else {}
         operands = set(by_position.values())
         idle = [entry for entry in operands if not (entry.borrowers or entry.is_offloaded)]
-        if claim.use.is_read and not claim.held:
-            # It reads each value where that is, so it fits wherever its values do.
-            claim.nbytes = sum([entry.nbytes for entry in operands if not entry.is_offloaded]) + self.read_bytes
         pools = {pool: pool.idle_bytes for pool in self._eviction.protected_pools(now)}
         for entry in idle:
             if entry.pool in pools:
@@ -109,8 +107,10 @@ class DeviceOccupants:
         in_turn = sum([n for pool, n in pools.items() if pool.client is not client and pool.client.has_turn(now)])
         unused = store.idle_bytes - sum([entry.nbytes for entry in idle])
         if claim.use.is_read and not claim.held:
+            # It reads each value where that is, so it fits wherever its values do.
+            on_device = sum([entry.nbytes for entry in operands if not entry.is_offloaded])
             # Derived forms may have grown into the part that is kept for reads.
-            claim.nbytes = min(claim.nbytes, max(self._limit - fixed, 0))
+            claim.nbytes = min(on_device + self.read_bytes, max(self._limit - fixed, 0))
             return Occupancy(fixed, unused - fixed)
         needed = claim.held + claim.nbytes
         refusal, shortage = self._shortage(claim, operands, growth_of(claim, by_position), now)
@@ -134,7 +134,7 @@ class DeviceOccupants:
         client = claim.client
         if claim.held:
             return None, 0
-        others = [x for x in self._protected(now) if x is not client]
+        others = self._others(client, now)
         theirs = sum([x.size for x in others])
         own = client.values.nbytes - sum([entry.nbytes for entry in operands if entry.pool is client.values])
         peak, after = own + claim.nbytes, client.values.nbytes + growth
@@ -182,16 +182,17 @@ class DeviceOccupants:
         """For a call that has run, and whose sparse results may have turned out larger than its admission knew."""
         if self.is_capped and values > client.size:
             with self._store.lock:
-                theirs = sum([x.size for x in self._protected(time.monotonic()) if x is not client])
+                theirs = sum([x.size for x in self._others(client, time.monotonic())])
             if values + theirs > self.cache_limit:
                 raise LimitExceeded(str(refusal_of("room for values", values, theirs, self.cache_limit)))
 
     def evict_for(self, claim: Claim, shortage: int, *, is_urgent: bool) -> bool:
         """Later clients that are stuck themselves give way at once. The others first get a moment to free some."""
         client, now = claim.client, time.monotonic()
-        if not (claim.use.keeps_values and client.size) or any(x.is_being_evicted for x in self._protected(now)):
+        others = self._others(client, now)
+        if not (claim.use.keeps_values and client.size) or any(x.is_being_evicted for x in (client, *others)):
             return False
-        later = [x for x in self._protected(now) if x.values.nbytes and client.precedes(x, now)]
+        later = [x for x in others if x.values.nbytes and client.precedes(x, now)]
         later = [x for x in later if not x.is_irreplaceable and (is_urgent or x.is_waiting_for_room(now))]
         if sum([x.size for x in later]) < shortage:
             return False

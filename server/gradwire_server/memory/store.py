@@ -46,7 +46,7 @@ class Store:
         now = time.monotonic()
         with self.lock:
             if (client := self.clients.get((owner, key))) is None:
-                client = self.clients[owner, key] = Client(owner, key, now)
+                client = self.clients[owner, key] = Client(owner, now)
             client.heard_at = now
             return client
 
@@ -147,7 +147,7 @@ class Store:
 
     def release(self, owner: bytes, entry_ids: Iterable[bytes]) -> None:
         with self.lock:
-            take, emptied = self._entries[owner].pop, set()
+            take = self._entries[owner].pop
             for entry_id in entry_ids:
                 if entry := take(entry_id, None):
                     pool, nbytes = entry.pool, entry.nbytes
@@ -162,8 +162,7 @@ class Store:
                     self.nbytes -= nbytes
                     self.live_bytes -= nbytes * pool.is_live
                     if not pool.count:
-                        emptied.add(pool)
-            self.pools -= emptied
+                        self.pools.discard(pool)
 
     def empty(self, pool: Pool) -> None:
         with self.lock:

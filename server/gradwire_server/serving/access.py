@@ -9,7 +9,7 @@ import grpc
 
 from gradwire_protos.errors import InvalidArgument, Unauthenticated
 from gradwire_protos.wire.secret_files import holds_certificate, is_certificate_and_key, lines_of, plain_pem, read_named
-from gradwire_protos.wire.tokens import check_token
+from gradwire_protos.wire.tokens import authorization_in, check_token
 from gradwire_server.config import Config, ConfigError
 
 
@@ -51,12 +51,11 @@ class Tokens:
         """Checks the caller's token, and returns what its cache entries are filed under."""
         if not self.lines:
             return b""
-        header = next((str(value) for key, value in metadata if key == "authorization"), "")
-        scheme, _, token = header.partition(" ")
+        scheme, token = authorization_in(metadata)
         if scheme.lower() != "bearer":
             raise Unauthenticated("this server needs a token: pass token= or set GRADWIRE_TOKEN")
         # Digests have one length, and all are compared, so the time taken says nothing about any token.
-        offered = _digest(token.strip())
+        offered = _digest(token)
         if not sum(hmac.compare_digest(offered, known) for known in self.lines):
             raise Unauthenticated("the token is not one that this server accepts")
         return offered

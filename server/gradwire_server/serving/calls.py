@@ -17,7 +17,7 @@ from gradwire_server.cuda_streams import CudaStreams
 from gradwire_server.engine import transfer
 from gradwire_server.engine.plans import Plans
 from gradwire_server.engine.workers import Workers
-from gradwire_server.memory.claims import Claim
+from gradwire_server.memory.claims import PATIENCE_SECONDS, Claim
 from gradwire_server.memory.clients import Client
 from gradwire_server.memory.ledger import Memory
 from gradwire_server.memory.reservations import Reservation
@@ -31,8 +31,6 @@ from gradwire_server.serving.streams import Stream
 
 T = TypeVar("T")
 
-# A flush waits this long for other clients' values to go. Its client then asks again, here or at another replica.
-_PATIENCE_SECONDS = 3.0
 _CROWDED, _DRAINING = Reply(crowded=True).SerializeToString(), Reply(draining=True).SerializeToString()
 
 
@@ -88,8 +86,8 @@ class Calls:
         buffered = len(message) + len(header) + min(max(announced - len(chunk), 0), self._memory.window)
         use, flush = planned.store_use, planned.flush
         claim = Claim(client, use, ids, planned.needs.device, buffered, is_short=planned.routine.is_short)
-        # Any other call is answered at once, since its client may be able to cut it into tiles that do fit.
-        claim.patience = min(_PATIENCE_SECONDS, (options.timeout_seconds or math.inf) / 2) if flush else 0
+        # A call that is no flush is answered at once, since its client may be able to cut it into tiles that do fit.
+        claim.patience = min(PATIENCE_SECONDS, (options.timeout_seconds or math.inf) / 2) if flush else 0
         reservation = Reservation(
             self._memory, claim, bindings.other_live_bytes, stream.check, self._workers.note_starved
         )

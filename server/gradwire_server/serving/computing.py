@@ -19,7 +19,7 @@ from gradwire_server.memory.clients import Entry
 from gradwire_server.memory.store import size_of
 from gradwire_server.serving.leases import Lease
 from gradwire_server.serving.planned import PlannedRequest
-from gradwire_server.sparse.tensor import Sparse, Value, coalesced, detached
+from gradwire_server.sparse.tensor import Sparse, Value, coalesced, detached, has_coalesced_form
 
 # A reply's header must hold the messages of as many failures as a program has nodes.
 _FAILURES_IN_FULL = 100
@@ -85,11 +85,12 @@ def _call(
     results = [transfer.unload(x, spec, inputs, plan.inputs) for x, spec in zip(outputs, plan.outputs, strict=True)]
     # Sized after the work, so that an entry includes the forms that the kernels derived.
     lease.measure_again()
-    declined = [position for position, entry in lease.borrowed.items() if entry.nbytes > lease.capacity()]
+    capacity = lease.capacity() if lease.borrowed or planned.kept_uploads else 0
+    declined = [position for position, entry in lease.borrowed.items() if entry.nbytes > capacity]
     if declined:
         lease.forget(declined)
     for position, at, spec in planned.kept_uploads:
-        if (nbytes := size_of(inputs[position])) <= lease.capacity():
+        if (nbytes := size_of(inputs[position])) <= capacity:
             lease.keep([Entry(bindings.ids[at], spec, inputs[position], nbytes, lease.pool)])
         else:
             declined.append(position)
@@ -109,7 +110,7 @@ def _flush(
     sent = [(outputs[position], plan.outputs[position]) for position in options.send]
     results = [transfer.unload(value, spec, (), ()) for value, spec in sent if value is not None]
     for _, spec, value in uploads if lease.pool.is_live else ():
-        if not _is_coalesced(value):
+        if not has_coalesced_form(value):
             # Later, there may be no room to make what a read sends.
             if (more := costs.of_coalescing(spec) - costs.of_reading(spec)) > 0:
                 budget.reserve(more)
@@ -130,11 +131,7 @@ def _flush(
 
 def is_plain_read(planned: PlannedRequest, lease: Lease) -> bool:
     """Whether there is nothing to compute. A sparse upload loses its coalesced form when it is offloaded."""
-    return planned.store_use.is_read and all(_is_coalesced(entry.value) for entry in lease.borrowed.values())
-
-
-def _is_coalesced(value: Value) -> bool:
-    return not isinstance(value, Sparse) or value.slots is None or value.peek("coalesced") is not None
+    return planned.store_use.is_read and all(has_coalesced_form(entry.value) for entry in lease.borrowed.values())
 
 
 def read(planned: PlannedRequest, bindings: Bindings, lease: Lease, streams: CudaStreams | None) -> CallResults:

@@ -73,13 +73,13 @@ class Lease:
 
     def check_fits(self, nbytes: int, donated: Collection[int] = ()) -> None:
         """Raises unless a Flush may keep so much, beside what its client has stored and still needs."""
+        occupants = self._memory.occupants
         if self.pool.is_live:
-            nbytes += self.pool.nbytes
+            occupants.check_own(0, values := nbytes + self.pool.nbytes)
+            occupants.check_beside_others(self._client, values)
         else:
-            nbytes += sum([entry.nbytes for entry in {x for at, x in self.borrowed.items() if at not in donated}])
-        self._memory.occupants.check_own(0, nbytes)
-        if self.pool.is_live:
-            self._memory.occupants.check_beside_others(self._client, nbytes)
+            staying = {entry for position, entry in self.borrowed.items() if position not in donated}
+            occupants.check_own(0, nbytes + sum([entry.nbytes for entry in staying]))
 
     def keep(self, entries: list[Entry]) -> None:
         self._store.add(self.pool, entries)

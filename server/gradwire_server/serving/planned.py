@@ -75,7 +75,7 @@ def plan_request(request: Request, compiled: CompiledPlan, window: int) -> Plann
     sent = [plan.outputs[position] for position in flush.send] if flush else plan.outputs
     # A short call on a GPU may pass a long one, and then frees nothing before it ends.
     frees = not (compiled.routine.is_short and backend.active().is_cuda)
-    footprint = compiled.footprint(flush.donated if flush and frees else frozenset())
+    footprint = compiled.routine.footprint(flush.donated if flush and frees else frozenset())
     needs = prediction.needs_of(footprint, [plan.inputs[position] for position in uploaded], sent, window)
     upload_bytes = sum([operands[position].nbytes for position in uploaded])
     use = StoreUse(stored)

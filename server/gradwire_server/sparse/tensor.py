@@ -97,6 +97,11 @@ def coalesced(value: Value) -> Value:
     return value.coalesced() if isinstance(value, Sparse) else value
 
 
+def has_coalesced_form(value: Value) -> bool:
+    """Whether `coalesced` has nothing left to compute."""
+    return not isinstance(value, Sparse) or value.slots is None or value.peek("coalesced") is not None
+
+
 def _rebuilt(value: Value, function: Callable[[Tensor], Tensor]) -> Value:
     if isinstance(value, Tensor):
         return function(value)

@@ -16,6 +16,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 THREADS = torch.get_num_threads()
+# A step of up to this many multiplications runs on one thread, and takes it a few tenths of a millisecond.
+ONE_THREAD_MULTIPLICATIONS = 1 << 23
 _pool = ThreadPoolExecutor(THREADS, thread_name_prefix="blocks")
 
 

@@ -15,15 +15,13 @@ import torch
 
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.windows import Window
-from gradwire_server.kernels.cpu.blocks import THREADS
+from gradwire_server.kernels.cpu.blocks import ONE_THREAD_MULTIPLICATIONS, THREADS
 
 # oneDNN lays channels out in blocks of this many.
 _CHANNEL_BLOCK = 8 if torch.backends.cpu.get_cpu_capability() == "AVX2" else 16
 _HAS_DIRECT_KERNELS = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 # torch does without oneDNN for one sample with up to this many elements in its first four dims.
 _MOST_WITHOUT_ONEDNN = 20_480
-# A step of up to this many multiplications runs on one thread.
-_MOST_ON_ONE_THREAD = 1 << 23
 # The most that BLAS packs of a product's factors, for each thread.
 _PACKED_BYTES = 6 << 20
 # So much workspace is never worth a cut.
@@ -117,7 +115,8 @@ def _surely_uses_onednn(geometry: Geometry) -> bool:
     # On one thread, torch takes a few samples with windows of one place as a matrix product.
     is_threaded = (
         THREADS > 1
-        and min(wide * geometry.whole.narrow_channels, narrow * geometry.whole.wide_channels) > _MOST_ON_ONE_THREAD
+        and min(wide * geometry.whole.narrow_channels, narrow * geometry.whole.wide_channels)
+        > ONE_THREAD_MULTIPLICATIONS
     )
     return _uses_onednn(geometry) and is_large and (prod(geometry.window.size) > 1 or samples >= 16 or is_threaded)
 
