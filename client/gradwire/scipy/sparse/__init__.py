@@ -1,0 +1,1 @@
+"""`scipy.sparse` for values on the server."""
