@@ -1,8 +1,7 @@
-"""Matrix products with a sparse operand or result, and the solver."""
+"""Matrix products with a sparse operand or result."""
 
 import math
 
-from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import DType, Number
 from gradwire_protos.ir.op import BILINEAR, Entries, Reads
 from gradwire_protos.ir.spec import Layout, Shape, Spec
@@ -95,23 +94,3 @@ def sampled_addmm(c: Spec, a: Spec, b: Spec, *, beta: Number = 1, alpha: Number 
         c = c._replace(shape=shape, sparse_dim=c.sparse_dim + 1, nnz=c.nnz and c.nnz * shape[0])
     require(c.shape == shape, f"c must have the product's shape {shape}, or that of one of its matrices")
     return c.with_dtype(_scaled_type(c, a, b, beta, alpha))
-
-
-@op("sparse.cg", reads={0: (0,), 1: (0,)}, saves=(0,))
-def cg(a: Spec, b: Spec, *, rtol: float = 1e-6, maxiter: int | None = None) -> Spec:
-    require_sparse(a, "a")
-    require_dense(b, "b")
-    require(a.ndim == 2 and a.shape[0] == a.shape[1], "a must be a square matrix")
-    require(b.ndim in (1, 2) and b.shape[0] == a.shape[0], f"b must be a vector or matrix of {a.shape[0]} rows")
-    require(0 < rtol < math.inf, f"rtol is {rtol}; expected a finite number above 0")
-    require(maxiter is None or maxiter >= 0, f"maxiter is {maxiter}; expected 0 or more")
-    return Spec(dtypes.inexact(arithmetic_type(a, b)), b.shape)
-
-
-@op("sparse.cg_from", reads={0: (0,), 1: (0,), 2: (0,)}, saves=(0,))
-def cg_from(a: Spec, b: Spec, x0: Spec, *, rtol: float = 1e-6, maxiter: int | None = None) -> Spec:
-    solution = cg(a, b, rtol=rtol, maxiter=maxiter)
-    require_dense(x0, "x0")
-    require(x0.shape == b.shape, "x0 must have the shape of b")
-    require(solution.dtype.is_complex or not x0.dtype.is_complex, "x0 must be real, as a and b are")
-    return solution

@@ -170,6 +170,128 @@ class CgFromRequest(_message.Message):
     maxiter: int
     def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., a: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., b: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., x0: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., rtol: _Optional[float] = ..., maxiter: _Optional[int] = ...) -> None: ...
 
+class SolveRequest(_message.Message):
+    __slots__ = ("chunk", "call", "a", "b", "method", "rtol", "maxiter")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    A_FIELD_NUMBER: _ClassVar[int]
+    B_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    RTOL_FIELD_NUMBER: _ClassVar[int]
+    MAXITER_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    call: Call
+    a: _tensor_pb2.Tensor
+    b: _tensor_pb2.Tensor
+    method: str
+    rtol: float
+    maxiter: int
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., a: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., b: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., method: _Optional[str] = ..., rtol: _Optional[float] = ..., maxiter: _Optional[int] = ...) -> None: ...
+
+class SolveFromRequest(_message.Message):
+    __slots__ = ("chunk", "call", "a", "b", "x0", "method", "rtol", "maxiter")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    A_FIELD_NUMBER: _ClassVar[int]
+    B_FIELD_NUMBER: _ClassVar[int]
+    X0_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    RTOL_FIELD_NUMBER: _ClassVar[int]
+    MAXITER_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    call: Call
+    a: _tensor_pb2.Tensor
+    b: _tensor_pb2.Tensor
+    x0: _tensor_pb2.Tensor
+    method: str
+    rtol: float
+    maxiter: int
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., a: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., b: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., x0: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., method: _Optional[str] = ..., rtol: _Optional[float] = ..., maxiter: _Optional[int] = ...) -> None: ...
+
+class LstsqRequest(_message.Message):
+    __slots__ = ("chunk", "call", "a", "b", "damp", "rtol", "maxiter")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    A_FIELD_NUMBER: _ClassVar[int]
+    B_FIELD_NUMBER: _ClassVar[int]
+    DAMP_FIELD_NUMBER: _ClassVar[int]
+    RTOL_FIELD_NUMBER: _ClassVar[int]
+    MAXITER_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    call: Call
+    a: _tensor_pb2.Tensor
+    b: _tensor_pb2.Tensor
+    damp: float
+    rtol: float
+    maxiter: int
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., a: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., b: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., damp: _Optional[float] = ..., rtol: _Optional[float] = ..., maxiter: _Optional[int] = ...) -> None: ...
+
+class LsqrRequest(_message.Message):
+    __slots__ = ("chunk", "call", "a", "b", "damp", "rtol", "maxiter", "lsmr")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    A_FIELD_NUMBER: _ClassVar[int]
+    B_FIELD_NUMBER: _ClassVar[int]
+    DAMP_FIELD_NUMBER: _ClassVar[int]
+    RTOL_FIELD_NUMBER: _ClassVar[int]
+    MAXITER_FIELD_NUMBER: _ClassVar[int]
+    LSMR_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    call: Call
+    a: _tensor_pb2.Tensor
+    b: _tensor_pb2.Tensor
+    damp: float
+    rtol: float
+    maxiter: int
+    lsmr: bool
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., a: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., b: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., damp: _Optional[float] = ..., rtol: _Optional[float] = ..., maxiter: _Optional[int] = ..., lsmr: bool = ...) -> None: ...
+
+class EigshRequest(_message.Message):
+    __slots__ = ("chunk", "call", "a", "k", "which", "sigma")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    A_FIELD_NUMBER: _ClassVar[int]
+    K_FIELD_NUMBER: _ClassVar[int]
+    WHICH_FIELD_NUMBER: _ClassVar[int]
+    SIGMA_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    call: Call
+    a: _tensor_pb2.Tensor
+    k: int
+    which: str
+    sigma: float
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., a: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., k: _Optional[int] = ..., which: _Optional[str] = ..., sigma: _Optional[float] = ...) -> None: ...
+
+class EigshGeneralizedRequest(_message.Message):
+    __slots__ = ("chunk", "call", "a", "m", "k", "which", "sigma")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    A_FIELD_NUMBER: _ClassVar[int]
+    M_FIELD_NUMBER: _ClassVar[int]
+    K_FIELD_NUMBER: _ClassVar[int]
+    WHICH_FIELD_NUMBER: _ClassVar[int]
+    SIGMA_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    call: Call
+    a: _tensor_pb2.Tensor
+    m: _tensor_pb2.Tensor
+    k: int
+    which: str
+    sigma: float
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., a: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., m: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., k: _Optional[int] = ..., which: _Optional[str] = ..., sigma: _Optional[float] = ...) -> None: ...
+
+class SvdsRequest(_message.Message):
+    __slots__ = ("chunk", "call", "a", "k")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    A_FIELD_NUMBER: _ClassVar[int]
+    K_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    call: Call
+    a: _tensor_pb2.Tensor
+    k: int
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., a: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., k: _Optional[int] = ...) -> None: ...
+
 class SoftmaxRequest(_message.Message):
     __slots__ = ("chunk", "call", "x", "dim")
     CHUNK_FIELD_NUMBER: _ClassVar[int]

@@ -4,6 +4,7 @@ from typing import Literal
 
 from gradwire.api.ops.base import OpGroup, T, Tensor
 from gradwire_protos.ir.dtypes import Number
+from gradwire_protos.ops.solvers import Method, Which
 
 
 class SparseOps(OpGroup):
@@ -37,6 +38,39 @@ class SparseOps(OpGroup):
         if x0 is not None:
             return self._apply("sparse.cg_from", a, b, x0, rtol=rtol, maxiter=maxiter)
         return self._apply("sparse.cg", a, b, rtol=rtol, maxiter=maxiter)
+
+    def solve(
+        self, a: T, b: T, *, method: Method = "auto", x0: Tensor = None, rtol: float = 1e-6, maxiter: int | None = None
+    ) -> T:
+        """Solves `a x = b` for any square, non-singular `a`, and one or many right-hand sides.
+
+        "auto" picks the method and its preconditioner. Each column's true relative residual is at most `rtol`, or
+        `NotConverged` is raised. `rtol=0` asks for all the accuracy that rounding allows.
+        """
+        if x0 is not None:
+            return self._apply("sparse.solve_from", a, b, x0, method=method, rtol=rtol, maxiter=maxiter)
+        return self._apply("sparse.solve", a, b, method=method, rtol=rtol, maxiter=maxiter)
+
+    def lstsq(self, a: T, b: T, *, damp: float = 0, rtol: float = 1e-6, maxiter: int | None = None) -> T:
+        """The shortest `x` that minimises `|a x - b|^2 + damp^2 |x|^2`, for an `a` of any shape and rank."""
+        return self._apply("sparse.lstsq", a, b, damp=damp, rtol=rtol, maxiter=maxiter)
+
+    def eigsh(
+        self, a: T, k: int, *, m: Tensor = None, which: Which | None = None, sigma: float | None = None
+    ) -> tuple[T, T]:
+        """`k` eigenvalues of a Hermitian matrix, ascending, and their vectors as columns. `m` is a mass matrix.
+
+        They are the largest ("LA", the default), the smallest ("SA"), the largest in magnitude ("LM"), or the nearest
+        to `sigma`.
+        """
+        which = which or ("LA" if sigma is None else "LM")
+        if m is not None:
+            return tuple(self._apply("sparse.eigsh_generalized", a, m, k=k, which=which, sigma=sigma))
+        return tuple(self._apply("sparse.eigsh", a, k=k, which=which, sigma=sigma))
+
+    def svds(self, a: T, k: int) -> tuple[T, T, T]:
+        """`(u, s, vh)` for the `k` largest singular values, the largest first."""
+        return tuple(self._apply("sparse.svds", a, k=k))
 
     def values(self, x: T) -> T:
         """The stored values as a dense tensor, in row-major order with duplicates added up."""
