@@ -11,10 +11,15 @@ import gradwire
 from tests.support.servers import peak_resident_bytes
 
 UNARY = ("abs", "neg", "sqrt", "relu", "tanh", "conj", "coalesce", "t", "to_sparse", "to_sparse_csr", "norm", "sum")
+KEEPING_ZERO = """sin tan asin atan sinh asinh atanh expm1 log1p erf erfinv deg2rad rad2deg ceil floor trunc round frac
+sgn angle nan_to_num leaky_relu elu sparse.gelu sparse.silu sparse.mish sparse.hardswish"""
+PREDICATES = ("isinf", "isposinf", "isneginf", "signbit")
 # Each takes the client, two sparse matrices and a dense one of two columns.
 CALLS = {
     **{name: lambda r, a, b, x, name=name: getattr(r, name)(a) for name in UNARY},
     **{name: lambda r, a, b, x, name=name: getattr(r, name)(a, b) for name in ("add", "sub", "mul", "div")},
+    **{name: lambda r, a, b, x, name=name: r._apply(name, a) for name in KEEPING_ZERO.split()},
+    **{name: lambda r, a, b, x, name=name: r.mul(r._apply(name, a), a) for name in PREDICATES},
     "mul on the union": lambda r, a, b, x: r.mul(a, b, union=True),
     "mul by a column": lambda r, a, b, x: r.mul(r.sum(x, 1, True), a),
     "div by a row": lambda r, a, b, x: r.div(a, r.sum(x, 1)),

@@ -59,6 +59,10 @@ class Operators(Symbolic):
     __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs"), _unary("bitwise_not")
     abs, conj, exp, log, relu = _unary("abs"), _unary("conj"), _unary("exp"), _unary("log"), _unary("relu")
     sqrt, tanh, to_dense = _unary("sqrt"), _unary("tanh"), _unary("to_dense")
+    log1p, expm1, erf, erfinv = _unary("log1p"), _unary("expm1"), _unary("erf"), _unary("erfinv")
+    sin, tan, asin, atan = _unary("sin"), _unary("tan"), _unary("asin"), _unary("atan")
+    sinh, asinh, atanh, sgn = _unary("sinh"), _unary("asinh"), _unary("atanh"), _unary("sgn")
+    floor, ceil, trunc, frac = _unary("floor"), _unary("ceil"), _unary("trunc"), _unary("frac")
 
     def t(self) -> Any:
         return self._view("t")

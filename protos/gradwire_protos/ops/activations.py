@@ -1,11 +1,13 @@
 """Activations, and the gradients that torch's autograd asks for by name, so that each is one pass over memory."""
 
+from math import isfinite
+
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.spec import Spec
 from gradwire_protos.limits import ATTRIBUTE_BOUND
 from gradwire_protos.ops.common import arithmetic_type, broadcast, require, require_real, wrap_dim
 from gradwire_protos.ops.functions import real_floating
-from gradwire_protos.ops.registry import op, pointwise
+from gradwire_protos.ops.registry import keeping_zero, op, pointwise
 
 
 def _require_finite(**attributes: float) -> None:
@@ -13,7 +15,7 @@ def _require_finite(**attributes: float) -> None:
     require(is_finite, f"{' and '.join(attributes)} must be finite in float32")
 
 
-pointwise("silu", "log_sigmoid", "mish", "hardswish", "hardsigmoid", sparse=False)(real_floating)
+pointwise("log_sigmoid", "hardsigmoid", sparse=False)(real_floating)
 
 
 @pointwise("softplus", sparse=False)
@@ -22,18 +24,24 @@ def softplus(x: Spec, *, beta: float = 1.0, threshold: float = 20.0) -> Spec:
     return real_floating(x)
 
 
-@pointwise("gelu", sparse=False)
 def gelu(x: Spec, *, approximate: str = "none") -> Spec:
     require(approximate in ("none", "tanh"), f"approximate is {approximate!r}; expected 'none' or 'tanh'")
     return real_floating(x)
 
 
-@pointwise("leaky_relu", sparse=False)
+# These have a fused gradient, which takes dense cotangents alone. So a sparse operand goes to an op of its own.
+for _name, _rule in (("gelu", gelu), ("silu", real_floating), ("mish", real_floating), ("hardswish", real_floating)):
+    pointwise(_name, sparse=False, for_sparse=f"sparse.{_name}")(_rule)
+    keeping_zero(f"sparse.{_name}")(_rule)
+
+
+@keeping_zero("leaky_relu")
 def leaky_relu(x: Spec, *, negative_slope: float = 0.01) -> Spec:
+    require(not x.is_sparse or isfinite(negative_slope), "negative_slope must be finite, so that zeros stay zero")
     return real_floating(x)
 
 
-@pointwise("elu", sparse=False)
+@keeping_zero("elu")
 def elu(x: Spec, *, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Spec:
     """`scale * x` where `x` is positive, and elsewhere `scale * alpha * expm1(input_scale * x)`."""
     _require_finite(alpha=alpha, scale=scale, input_scale=input_scale)

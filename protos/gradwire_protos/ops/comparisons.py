@@ -1,7 +1,6 @@
 """Making masks, combining them, and choosing by them."""
 
 from gradwire_protos.ir import dtypes
-from gradwire_protos.ir.op import Entries
 from gradwire_protos.ir.spec import Spec
 from gradwire_protos.ops.common import (
     arithmetic_type,
@@ -10,10 +9,10 @@ from gradwire_protos.ops.common import (
     require,
     require_real,
 )
-from gradwire_protos.ops.registry import pointwise
+from gradwire_protos.ops.registry import keeping_zero, pointwise
 
 
-@pointwise("isnan", entries=Entries.KEPT)
+@keeping_zero("isnan")
 def isnan(x: Spec) -> Spec:
     return x.with_dtype(dtypes.BOOL)
 

@@ -12,37 +12,37 @@ from gradwire_protos.ops.common import (
     require_factor,
     require_real,
 )
-from gradwire_protos.ops.registry import pointwise
+from gradwire_protos.ops.registry import keeping_zero, pointwise
 
 
-@pointwise("abs", entries=Entries.KEPT)
+@keeping_zero("abs")
 def absolute(x: Spec) -> Spec:
     return x.with_dtype(dtypes.real_of(dtypes.widened(x.dtype)))
 
 
-@pointwise("neg", reads=LINEAR, entries=Entries.KEPT)
+@keeping_zero("neg", reads=LINEAR)
 def neg(x: Spec) -> Spec:
     require(x.dtype is not dtypes.BOOL, "x is bool, which has no negative; ~ inverts it")
     return x.with_dtype(dtypes.widened(x.dtype))
 
 
-@pointwise("sqrt", "tanh", entries=Entries.KEPT)
+@keeping_zero("sqrt", "tanh")
 def floating(x: Spec) -> Spec:
     return x.with_dtype(dtypes.inexact(x.dtype))
 
 
-@pointwise("relu", entries=Entries.KEPT)
+@keeping_zero("relu")
 def relu(x: Spec) -> Spec:
     require_real(x)
     return x.with_dtype(dtypes.widened(x.dtype))
 
 
-@pointwise("conj", reads=LINEAR, entries=Entries.KEPT)
+@keeping_zero("conj", reads=LINEAR)
 def conj(x: Spec) -> Spec:
     return x.with_dtype(dtypes.widened(x.dtype))
 
 
-@pointwise("pow", entries=Entries.KEPT)
+@keeping_zero("pow")
 def power(x: Spec, *, p: Number) -> Spec:
     if x.is_sparse:
         require(not p.imag and p.real > 0, f"p is {p}; expected above 0, so that unstored zeros stay zero")
@@ -100,22 +100,22 @@ def div(x: Spec, y: Spec, *, union: bool = False) -> Spec:
     return _product(x, y, dtypes.inexact(arithmetic_type(x, y)), union=True)
 
 
-@pointwise("real", reads=LINEAR, entries=Entries.KEPT)
+@keeping_zero("real", reads=LINEAR)
 def real(x: Spec) -> Spec:
     return x.with_dtype(dtypes.real_of(x.dtype))
 
 
-@pointwise("imag", reads=LINEAR, entries=Entries.KEPT)
+@keeping_zero("imag", reads=LINEAR)
 def imag(x: Spec) -> Spec:
     require(x.dtype.is_complex, "x must be complex")
     return real(x)
 
 
-@pointwise("to", reads=LINEAR, entries=Entries.KEPT)
+@keeping_zero("to", reads=LINEAR)
 def to(x: Spec, *, dtype: DType) -> Spec:
     return x.with_dtype(dtype)
 
 
-@pointwise("detach", differentiable=False, reads=LINEAR, entries=Entries.KEPT)
+@keeping_zero("detach", differentiable=False, reads=LINEAR)
 def detach(x: Spec) -> Spec:
     return x

@@ -1,20 +1,24 @@
-"""Mathematical functions of dense tensors, value by value."""
+"""Mathematical functions of tensors, value by value. Those that keep zero at zero take sparse ones too."""
 
+from functools import partial
 from typing import Any
 
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.op import LINEAR, Rule
 from gradwire_protos.ir.spec import Spec
-from gradwire_protos.ops.common import arithmetic_type, broadcast, require, require_real
+from gradwire_protos.ops.common import arithmetic_type, broadcast, require, require_real, require_real_floating
 from gradwire_protos.ops.comparisons import bitwise, equality
 from gradwire_protos.ops.elementwise import floating
-from gradwire_protos.ops.registry import pointwise
+from gradwire_protos.ops.registry import keeping_zero, pointwise
 
 
-def _family(rule: Rule, docs: dict[str, str], *, is_direct: bool = True, **facts: Any) -> None:
+def _family(
+    rule: Rule, docs: dict[str, str], *, is_direct: bool = True, keeps_zero: bool = False, **facts: Any
+) -> None:
     """Ops that share a rule. The kernel of a direct one is torch's function of the same name."""
+    record = keeping_zero if keeps_zero else partial(pointwise, sparse=False)
     for name, doc in docs.items():
-        pointwise(name, kernel=name if is_direct else None, doc=doc, sparse=False, **facts)(rule)
+        record(name, kernel=name if is_direct else None, doc=doc, **facts)(rule)
 
 
 def real_floating(x: Spec) -> Spec:
@@ -34,6 +38,11 @@ def real_number(x: Spec) -> Spec:
 
 def predicate(x: Spec) -> Spec:
     return x.with_dtype(dtypes.BOOL)
+
+
+def real_predicate(x: Spec) -> Spec:
+    require_real(x)
+    return predicate(x)
 
 
 def ordered(x: Spec, y: Spec) -> Spec:
@@ -59,15 +68,21 @@ _family(
     floating,
     {
         "sin": "The sine of each value.",
-        "cos": "The cosine of each value.",
         "tan": "The tangent of each value.",
         "asin": "The inverse sine of each value.",
         "atan": "The inverse tangent of each value.",
         "sinh": "The hyperbolic sine of each value.",
-        "cosh": "The hyperbolic cosine of each value.",
         "asinh": "The inverse hyperbolic sine of each value.",
-        "acosh": "The inverse hyperbolic cosine of each value.",
         "atanh": "The inverse hyperbolic tangent of each value.",
+    },
+    keeps_zero=True,
+)
+_family(
+    floating,
+    {
+        "cos": "The cosine of each value.",
+        "cosh": "The hyperbolic cosine of each value.",
+        "acosh": "The inverse hyperbolic cosine of each value.",
         "exp2": "2 to the power of each value.",
         "log2": "The logarithm of each value to base 2.",
         "log10": "The logarithm of each value to base 10.",
@@ -76,21 +91,28 @@ _family(
         "reciprocal": "`1 / x`.",
     },
 )
+_family(floating, {"acos": "The inverse cosine of each value."}, is_direct=False)
 _family(
     floating,
-    {
-        "acos": "The inverse cosine of each value.",
-        "expm1": "`exp(x) - 1`, accurate near 0.",
-        "log1p": "`log(1 + x)`, accurate near 0.",
-    },
+    {"expm1": "`exp(x) - 1`, accurate near 0.", "log1p": "`log(1 + x)`, accurate near 0."},
     is_direct=False,
+    keeps_zero=True,
+)
+_family(
+    real_floating,
+    {"erf": "The error function of each value.", "erfinv": "The inverse error function of each value."},
+    keeps_zero=True,
+)
+_family(
+    real_floating,
+    {"deg2rad": "Each angle in degrees, as radians.", "rad2deg": "Each angle in radians, as degrees."},
+    keeps_zero=True,
+    reads=LINEAR,
 )
 _family(
     real_floating,
     {
-        "erf": "The error function of each value.",
         "erfc": "`1 - erf(x)`, accurate for large `x`.",
-        "erfinv": "The inverse error function of each value.",
         "lgamma": "The logarithm of the gamma function's magnitude.",
         "digamma": "The derivative of `lgamma`.",
     },
@@ -98,16 +120,20 @@ _family(
 _family(
     real_number,
     {"ceil": "Each value rounded up.", "floor": "Each value rounded down.", "trunc": "Each value rounded toward 0."},
+    keeps_zero=True,
     reads=LINEAR,
 )
+_family(predicate, {"isinf": "Where `x` is infinite."}, keeps_zero=True)
 _family(
-    predicate,
+    real_predicate,
     {
-        "isinf": "Where `x` is infinite.",
-        "isfinite": "Where `x` is neither infinite nor NaN.",
-        "logical_not": "Where `x` is zero.",
+        "isposinf": "Where `x` is positive infinity.",
+        "isneginf": "Where `x` is negative infinity.",
+        "signbit": "Where the sign of `x` is negative, as that of -0.0 is.",
     },
+    keeps_zero=True,
 )
+_family(predicate, {"isfinite": "Where `x` is neither infinite nor NaN.", "logical_not": "Where `x` is zero."})
 _family(
     equality,
     {
@@ -166,23 +192,28 @@ def nextafter(x: Spec, y: Spec) -> Spec:
     return ordered_floating(x, y)
 
 
-@pointwise("signbit", kernel="signbit", doc="Where the sign of `x` is negative, as that of -0.0 is.", sparse=False)
-def signbit(x: Spec) -> Spec:
-    require_real(x)
-    return predicate(x)
+@keeping_zero("frac", kernel="frac", doc="`x - trunc(x)`.", reads=LINEAR)
+def frac(x: Spec) -> Spec:
+    require_real_floating(x)
+    return x
 
 
-@pointwise("sgn", doc="`x / abs(x)`, and 0 at 0.", sparse=False)
+@keeping_zero("nan_to_num", doc="`x` with these for NaN and the infinities. None stands for the type's extremes.")
+def nan_to_num(x: Spec, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Spec:
+    return x
+
+
+@keeping_zero("sgn", doc="`x / abs(x)`, and 0 at 0.")
 def sgn(x: Spec) -> Spec:
     return x.with_dtype(dtypes.widened(x.dtype))
 
 
-@pointwise("angle", kernel="angle", doc="The phase of each value, in radians.", sparse=False)
+@keeping_zero("angle", kernel="angle", doc="The phase of each value, in radians.")
 def angle(x: Spec) -> Spec:
     return x.with_dtype(dtypes.real_of(dtypes.inexact(x.dtype)))
 
 
-@pointwise("round", doc="Each value rounded to `decimals` places, with halves to even.", reads=LINEAR, sparse=False)
+@keeping_zero("round", doc="Each value rounded to `decimals` places, with halves to even.", reads=LINEAR)
 def rounded(x: Spec, *, decimals: int = 0) -> Spec:
     fewest = -308 if x.dtype.is_inexact else 0
     require(fewest <= decimals <= 308, f"decimals is {decimals}; expected {fewest} to 308")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from gradwire_protos.ir.op import Mixing, Op, Rule
+from gradwire_protos.ir.op import Entries, Mixing, Op, Rule
 
 R = TypeVar("R", bound=Rule)
 
@@ -25,5 +25,7 @@ def op(*names: str, **facts: Any) -> Callable[[R], R]:
 
 
 pointwise = partial(op, mixes=Mixing.NOTHING)
+# A function of one tensor that is 0 at 0, and so gives a sparse one new values on the same pattern.
+keeping_zero = partial(pointwise, entries=Entries.KEPT)
 along_dims = partial(op, mixes=Mixing.NAMED_DIMS)
 reduction = partial(op, mixes=Mixing.REDUCED_DIMS)

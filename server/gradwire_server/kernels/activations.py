@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gradwire_protos.ops import OPS
 from gradwire_server import backend
-from gradwire_server.kernels.direct import unless_empty
+from gradwire_server.kernels.direct import on_stored_values, unless_empty
 from gradwire_server.kernels.registry import Context, Halves, backward_of, kernel
 from gradwire_server.kernels.usage import Form, Keeps, Sizes, Usage, Use, always, by_type, copies, one_pass
 from gradwire_server.torch_types import cast, within_range, working_type
@@ -50,15 +51,20 @@ _BY_OPERAND: dict[str, tuple[Callable[..., Tensor], Usage]] = {
 }
 for _name, (_function, _usage) in _BY_OPERAND.items():
     kernel(_name, usage=_usage, halves=Halves.ALWAYS)(partial(_call, _function))
+    if _for_sparse := OPS[_name].for_sparse:
+        kernel(_for_sparse, usage=_usage, halves=Halves.ALWAYS)(on_stored_values(partial(_call, _function)))
     _backward = _hardsigmoid_backward if _name == "hardsigmoid" else getattr(aten, f"{_name}_backward").default
     backward_of(_name, is_fused=True)(partial(_gradient, _backward))
 
 _LOG_SIGMOID = copies(1, kept=1, keeps=Keeps.OPERANDS, second=4, form=Form.ROW_MAJOR)
 kernel("log_sigmoid", usage=_LOG_SIGMOID, halves=Halves.FORWARD)(partial(_call, functional.logsigmoid))
-kernel("elu", usage=one_pass(0, Keeps.OPERANDS, second=3.5), halves=Halves.FORWARD)(partial(_call, aten.elu.default))
+kernel("elu", usage=one_pass(0, Keeps.OPERANDS, second=3.5), halves=Halves.FORWARD)(
+    on_stored_values(partial(_call, aten.elu.default))
+)
 
 
 @kernel("leaky_relu", usage=one_pass(0, Keeps.OPERANDS, second=1), halves=Halves.FORWARD, in_place=always)
+@on_stored_values
 def leaky_relu(context: Context, x: Tensor, *, negative_slope: float) -> Tensor:
     return functional.leaky_relu(x, within_range(negative_slope, working_type(x.dtype)), inplace=context.out is x)
 

@@ -58,6 +58,16 @@ def unless_empty(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return guarded
 
 
+def on_stored_values(forward: Callable[..., Tensor]) -> Callable[..., Value]:
+    """Lets the kernel of a function that keeps zero at zero take a sparse operand."""
+
+    @wraps(forward)
+    def mapped(context: Context, x: Value, **params: Any) -> Value:
+        return map_values(x, partial(forward, context, **params))
+
+    return mapped
+
+
 def _works_in_place(name: str) -> bool:
     """Whether torch's function may write its result over an operand."""
     overloads = getattr(torch.ops.aten, name, None)
@@ -101,7 +111,8 @@ def _softmax_use(sizes: Sizes) -> Use:
 _USAGES: dict[str, Usage] = {
     name: usage
     for names, usage in (
-        ("ceil floor trunc", one_pass()),
+        ("ceil floor trunc deg2rad rad2deg", one_pass()),
+        ("frac", one_pass(passes_cotangent=True)),
         ("sigmoid", one_pass(0, Keeps.RESULTS)),
         ("exp2", one_pass(1, Keeps.RESULTS)),
         ("tan rsqrt reciprocal", one_pass(2, Keeps.RESULTS)),
@@ -115,7 +126,7 @@ _USAGES: dict[str, Usage] = {
         ("hypot copysign", one_pass(1, Keeps.BOTH)),
         ("angle", by_type(one_pass(0, Keeps.OPERANDS), complex=copies(1, 3.25, keeps=Keeps.OPERANDS, second=3.5))),
         ("logical_and logical_or logical_xor", _logical_use),
-        ("signbit logical_not bitwise_xor bitwise_left_shift bitwise_right_shift", one_pass()),
+        ("isposinf isneginf signbit logical_not bitwise_xor bitwise_left_shift bitwise_right_shift", one_pass()),
         ("isinf isfinite", _test_use),
         ("softmax", _softmax_use),
         ("cumsum", copies(0, 2, form=Form.ROW_MAJOR)),

@@ -1,4 +1,4 @@
-"""The functions of dense tensors for which one call to torch would not do."""
+"""The functions for which one call to torch would not do."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
-from gradwire_server.kernels.direct import promoted, unless_empty
+from gradwire_server.kernels.direct import on_stored_values, promoted, unless_empty
 from gradwire_server.kernels.registry import Context, Halves, kernel
 from gradwire_server.kernels.usage import (
     Form,
@@ -85,10 +85,10 @@ def _near_one_usage(keeps: Keeps) -> Usage:
 
 
 kernel("expm1", usage=_near_one_usage(Keeps.RESULTS), in_place=unless_complex)(
-    partial(_near_one, torch.expm1, lambda x: x.exp() - 1)
+    on_stored_values(partial(_near_one, torch.expm1, lambda x: x.exp() - 1))
 )
 kernel("log1p", usage=_near_one_usage(Keeps.OPERANDS), in_place=unless_complex)(
-    partial(_near_one, torch.log1p, lambda x: (x + 1).log())
+    on_stored_values(partial(_near_one, torch.log1p, lambda x: (x + 1).log()))
 )
 
 
@@ -170,14 +170,33 @@ def nextafter(context: Context, x: Tensor, y: Tensor) -> Tensor:
 
 
 @kernel("sgn", usage=by_type(one_pass(), complex=one_pass(4, Keeps.BOTH)))
+@on_stored_values
 def sgn(context: Context, x: Tensor) -> Tensor:
     # For real input, the gradient of torch's `sgn` is a symbolic zero, on which higher derivatives fail.
     return x.sgn() if x.is_complex() else x.sign()
 
 
 @kernel("round", usage=one_pass(), in_place=always)
+@on_stored_values
 def rounded(context: Context, x: Tensor, *, decimals: int) -> Tensor:
     return torch.round(x, decimals=decimals, out=context.out) if is_inexact(x) else x
+
+
+_NAN_TO_NUM = by_type(one_pass(1.5, Keeps.OPERANDS, graph=1, second=1), integer=one_pass())
+
+
+@kernel("nan_to_num", usage=_NAN_TO_NUM)
+@on_stored_values
+def nan_to_num(context: Context, x: Tensor, *, nan: float, posinf: float | None, neginf: float | None) -> Tensor:
+    if not is_inexact(x):
+        return x
+    # The extremes are those of the result's own type, not of a wider working one.
+    largest = torch.finfo(TORCH[context.result.dtype]).max
+    numbers = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
+    if x.is_complex():
+        # torch has no gradient for complex values, though it has one for their parts.
+        return torch.view_as_complex(torch.view_as_real(x.resolve_conj()).nan_to_num(*numbers))
+    return x.nan_to_num(*numbers)
 
 
 def parts_use(sizes: Sizes) -> Use:

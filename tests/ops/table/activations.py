@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from tests.ops.operands import D
-from tests.ops.table.row import Row, Sample, applied, floating, real_row
+from tests.ops.operands import COMPLEX, D, S
+from tests.ops.table.row import Row, Sample, applied, floating, kept, real_row
 
 MASK = np.array([[True, False, True], [False, False, True]])
 
@@ -28,11 +28,21 @@ def by_result(name, slope):
     return Row(name, lambda cotangent, y: cotangent * slope(y).conj(), samples, (), floating, method=applied(name))
 
 
+def keeping_zero(name, reference, samples, refusals=()):
+    method = applied(name.removeprefix("sparse."))
+    return Row(name, reference, samples, refusals, floating, COMPLEX, kept, method=method)
+
+
+def dense_and_sparse(name, reference, values="any"):
+    yield real_row(name, reference, [Sample(D(3, 4, values=values)), Sample(D(values=values))])
+    yield keeping_zero(f"sparse.{name}", reference, [Sample(S(3, 4, values=values)), Sample(S(2, 3, 4, values=values))])
+
+
 ROWS = [
-    real_row("silu", lambda x: x / (1 + (-x).exp()), [Sample(D(3, 4)), Sample(D())]),
+    *dense_and_sparse("silu", lambda x: x / (1 + (-x).exp())),
     real_row("log_sigmoid", lambda x: -(-x).exp().log1p(), [Sample(D(3, 4)), Sample(D(0, 2))]),
-    real_row("mish", lambda x: x * x.exp().log1p().tanh(), [Sample(D(3, 4)), Sample(D())]),
-    real_row("hardswish", lambda x: x * (x / 6 + 0.5).clamp(0, 1), [Sample(D(3, 4, values="fraction"))]),
+    *dense_and_sparse("mish", lambda x: x * x.exp().log1p().tanh()),
+    *dense_and_sparse("hardswish", lambda x: x * (x / 6 + 0.5).clamp(0, 1), "fraction"),
     real_row("hardsigmoid", lambda x: (x / 6 + 0.5).clamp(0, 1), [Sample(D(3, 4, values="fraction"))]),
     real_row(
         "softplus",
@@ -40,10 +50,14 @@ ROWS = [
         [Sample(D(3, 4)), Sample(D(9), beta=2.0, threshold=1.1)],
         [(Sample(D(3), beta=1e39), "finite in float32")],
     ),
-    real_row(
+    keeping_zero(
         "elu",
         elu,
-        [Sample(D(3, 4, values="nonzero")), Sample(D(9, values="nonzero"), alpha=1.5, scale=0.75, input_scale=0.5)],
+        [
+            Sample(S(3, 4, values="nonzero")),
+            Sample(D(3, 4, values="nonzero")),
+            Sample(D(9, values="nonzero"), alpha=1.5, scale=0.75, input_scale=0.5),
+        ],
         [(Sample(D(3), alpha=1e39), "finite in float32")],
     ),
     by_result("sigmoid_backward", lambda y: y * (1 - y)),

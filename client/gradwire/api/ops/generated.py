@@ -113,6 +113,10 @@ class GeneratedOps(OpGroup):
         """The hyperbolic cosine of each value."""
         return self._apply("cosh", x)
 
+    def deg2rad(self, x: T) -> T:
+        """Each angle in degrees, as radians."""
+        return self._apply("deg2rad", x)
+
     def diagonal(self, x: T, offset: int = 0, dim1: int = 0, dim2: int = 1) -> T:
         """The diagonal of two dims, as a last dim."""
         return self._apply("diagonal", x, offset=offset, dim1=dim1, dim2=dim2)
@@ -161,6 +165,10 @@ class GeneratedOps(OpGroup):
         """The remainder that has the sign of `x`. An integer divisor of 0 is refused."""
         return self._apply("fmod", x, y)
 
+    def frac(self, x: T) -> T:
+        """`x - trunc(x)`."""
+        return self._apply("frac", x)
+
     def hypot(self, x: T | Number, y: T | Number) -> T:
         """`sqrt(x**2 + y**2)`, without overflow."""
         return self._apply("hypot", x, y)
@@ -172,6 +180,14 @@ class GeneratedOps(OpGroup):
     def isinf(self, x: T) -> T:
         """Where `x` is infinite."""
         return self._apply("isinf", x)
+
+    def isneginf(self, x: T) -> T:
+        """Where `x` is negative infinity."""
+        return self._apply("isneginf", x)
+
+    def isposinf(self, x: T) -> T:
+        """Where `x` is positive infinity."""
+        return self._apply("isposinf", x)
 
     def lgamma(self, x: T) -> T:
         """The logarithm of the gamma function's magnitude."""
@@ -223,9 +239,17 @@ class GeneratedOps(OpGroup):
         """The smaller of each pair, or NaN if either is. A tie shares the gradient."""
         return self._apply("minimum", x, y)
 
+    def nan_to_num(self, x: T, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> T:
+        """`x` with these for NaN and the infinities. None stands for the type's extremes."""
+        return self._apply("nan_to_num", x, nan=nan, posinf=posinf, neginf=neginf)
+
     def nextafter(self, x: T | Number, y: T | Number) -> T:
         """The float next to `x` in the direction of `y`."""
         return self._apply("nextafter", x, y)
+
+    def rad2deg(self, x: T) -> T:
+        """Each angle in radians, as degrees."""
+        return self._apply("rad2deg", x)
 
     def reciprocal(self, x: T) -> T:
         """`1 / x`."""
