@@ -4,7 +4,15 @@ They are caught by name above autograd, because torch's own gradients build dens
 The same table serves below it, for the ops that torch's C++ code calls.
 """
 
-from gradwire.frontends.torch.device.sparse import arithmetic, construction, conversions, parts
+from gradwire.frontends.torch.device.sparse import (
+    arithmetic,
+    construction,
+    conversions,
+    functions,
+    joining,
+    parts,
+    selecting,
+)
 from gradwire.frontends.torch.device.sparse.hooks import install
 
-__all__ = ["arithmetic", "construction", "conversions", "install", "parts"]
+__all__ = ["arithmetic", "construction", "conversions", "functions", "install", "joining", "parts", "selecting"]

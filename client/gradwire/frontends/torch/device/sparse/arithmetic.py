@@ -1,4 +1,4 @@
-"""Elementwise functions, products and reductions of sparse tensors."""
+"""Sums, products, transposes, solutions and reductions of sparse tensors."""
 
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from gradwire.frontends.torch.device.parts import coordinates, has_own_order, li
 from gradwire.frontends.torch.device.recording import run
 from gradwire.frontends.torch.device.sparse.construction import coo
 from gradwire.frontends.torch.device.sparse.conversions import cast, to_layout
+from gradwire.frontends.torch.device.sparse.functions import conj
 from gradwire.frontends.torch.device.sparse.table import handles
 from gradwire.frontends.torch.device.tensor import SparseTensor
 from gradwire_protos.ops.common import reduced_dims, wrap_dim
@@ -23,21 +24,7 @@ def _is_csc(x: Any) -> bool:
     return getattr(x, "layout", None) is torch.sparse_csc
 
 
-def _unary(name: str, input: Tensor) -> Tensor:
-    """torch coalesces COO first, unless the function is linear."""
-    result = call(name, input, as_csc=_is_csc(input))
-    if input.layout is torch.sparse_coo and name not in ("neg", "conj"):
-        return result
-    return listed_like(input, result, partial(run, name))
-
-
-for _name in ("abs", "neg", "sqrt", "tanh", "isnan"):
-    handles(_name)(partial(_unary, _name))
-handles("_conj", "_conj_physical")(partial(_unary, "conj"))
-handles("conj", "conj_physical")(lambda input: _unary("conj", input) if input.is_complex() else input)
-handles("relu")(lambda input, inplace=False: input.relu_() if inplace else _unary("relu", input))
 handles("_coalesce")(lambda input: call("coalesce", input))
-handles("pow", "__pow__")(lambda input, exponent: call("pow", input, p=exponent, as_csc=_is_csc(input)))
 handles("smm")(lambda input, mat: call("smm", input, mat))
 handles("hspmm")(lambda mat1, mat2: call("hspmm", mat1, mat2))
 handles("mm", "spmm", "bmm", "_sparse_sparse_matmul")(lambda input, mat2: call("sparse.mm", input, mat2))
@@ -46,7 +33,7 @@ handles("__rmatmul__")(lambda x, other: call("sparse.mm", other, x))
 handles("mv")(lambda input, vec: call("sparse.mm", input, vec))
 
 
-@handles("transpose")
+@handles("transpose", "swapdims")
 def transpose(input: SparseTensor, dim0: int, dim1: int) -> Tensor:
     """torch leaves the entries in their order. CSR becomes CSC over the same parts."""
     dims = [wrap_dim(dim, max(input.ndim, 1)) for dim in (dim0, dim1)]
@@ -70,6 +57,22 @@ def transpose(input: SparseTensor, dim0: int, dim1: int) -> Tensor:
 @handles("t", "T")
 def t(input: SparseTensor) -> Tensor:
     return transpose(input, 0, -1) if input.ndim <= 2 else refuse("t, for a sparse tensor of over 2 dims,")
+
+
+@handles("mT")
+def matrix_transpose(input: SparseTensor) -> Tensor:
+    if input.ndim < 2:
+        raise RuntimeError(f"only matrices and batches of them have this transpose, but the tensor is {input.ndim}-D")
+    return transpose(input, -2, -1)
+
+
+@handles("mH", "adjoint")
+def adjoint(input: SparseTensor) -> Tensor:
+    return conj(matrix_transpose(input))
+
+
+handles("H")(lambda input: conj(t(input)))
+handles("swapaxes")(lambda input, axis0, axis1: transpose(input, axis0, axis1))
 
 
 def _at_entries(x: Tensor, dense: Any) -> Any:
@@ -126,7 +129,16 @@ def sparse_mask(input: Tensor, mask: SparseTensor) -> Tensor:
 
 @handles("div", "true_divide")
 def div(input: Tensor, other: Any, *, rounding_mode: str | None = None) -> Tensor:
-    return _scaled("div", input, other) if rounding_mode is None else refuse("a sparse div with rounding_mode")
+    if rounding_mode is None:
+        return _scaled("div", input, other)
+    if not input.is_sparse or (isinstance(other, Tensor) and other.ndim):
+        refuse("a sparse div with rounding_mode, other than of COO by one number,")
+    return call(
+        "sparse.with_values", input.detach(), call("sparse.values", input).div(other, rounding_mode=rounding_mode)
+    )
+
+
+handles("floor_divide", "__floordiv__")(partial(div, rounding_mode="floor"))
 
 
 @handles("_sparse_mm")
@@ -142,6 +154,13 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: An
         return call("sparse.addmm", input, mat1, mat2, beta=beta, alpha=alpha)
     product = call("mul", call("matmul", mat1, mat2), alpha)
     return call("add", product, input, alpha=beta) if beta else product
+
+
+@handles("addmv")
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    if (mat.ndim, vec.ndim) != (2, 1) or input.ndim > 1:
+        raise RuntimeError(f"vector + matrix @ vector expected, got {input.ndim}, {mat.ndim}, {vec.ndim}")
+    return addmm(input.unsqueeze(-1), mat, vec.unsqueeze(-1), beta=beta, alpha=alpha).squeeze(-1)
 
 
 def _added_product(name: str, input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
@@ -168,6 +187,16 @@ def sampled_addmm(input: Tensor, mat1: Tensor, mat2: Tensor, **factors: Any) -> 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     product = call("sparse.mm", input, weight.t())
     return product if bias is None else product + bias
+
+
+@handles("_spsolve")
+def spsolve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """Beyond torch's own, it takes any sparse layout, several right-hand sides and `left=False`."""
+    if A.dtype is not B.dtype:
+        raise RuntimeError(f"spsolve: A is {A.dtype} and B is {B.dtype}; expected one type")
+    if left:
+        return call("sparse.solve", A, B, method="direct")
+    return call("sparse.solve", call("t", A), B.t(), method="direct").t()
 
 
 @handles("_sparse_softmax")

@@ -24,11 +24,12 @@ def _made_of(made: Tensor, parts: Sequence[Tensor], count: int | None) -> Sparse
     return made
 
 
-def coo(indices: Tensor, values: Tensor, shape: Ints, is_coalesced: bool | None) -> Tensor:
+def coo(indices: Tensor, values: Tensor, shape: Ints, is_coalesced: bool | None, *, count: int | None = None) -> Tensor:
+    """`count` is that of the distinct positions, if the caller knows it."""
     made = call("coo", indices, values, shape=tuple(shape))
     assert isinstance(made, SparseTensor)
-    count = len(values) if is_coalesced or len(values) < 2 else None
-    made._held.is_coalesced = count is not None if is_coalesced is None else is_coalesced
+    count = len(values) if is_coalesced or len(values) < 2 else count
+    made._held.is_coalesced = len(values) < 2 if is_coalesced is None else is_coalesced
     if count is None and made.requires_grad:
         # Backward will need the number of distinct positions. For constant indices, only the first step has to ask.
         marks = indices.new_ones(len(values), dtype=torch.float32)

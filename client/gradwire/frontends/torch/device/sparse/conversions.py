@@ -44,6 +44,16 @@ def to_layout(x: Tensor, layout: torch.layout, sparse_dim: int | None = None) ->
     return made
 
 
+def laid_out_like(x: SparseTensor, made: Tensor) -> Tensor:
+    """New COO in the layout of `x`, and with its type of index."""
+    converted = to_layout(made, x.layout)
+    assert isinstance(converted, SparseTensor)
+    if not x.is_sparse:
+        converted._held._kind = x._held._kind
+        converted._held.list_in(None, is_sorted=True)
+    return converted
+
+
 def _share_values(x: SparseTensor, made: SparseTensor) -> None:
     """Where a conversion need not reorder the values, torch does not copy them."""
     if made.layout is torch.sparse_coo and (x.layout is torch.sparse_csc or has_own_order(x._held)):

@@ -1,6 +1,7 @@
 """Catches torch's calls on sparse tensors, and finds their handlers."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -26,6 +27,8 @@ def _function(kind: type, function: Any, types: Any, args: Sequence[Any] = (), k
     name = getattr(function, "__name__", "")
     # A property arrives as the `__get__` of its descriptor.
     handler = DIFFERENTIABLE.get(getattr(function.__self__, "__name__", "") if name == "__get__" else name)
+    if name in in_place.FUNCTIONS:
+        handler = partial(in_place.apply_function, name)
     with private.without_torch_function():
         # torch.func wraps the dense operands, which only torch's own dispatch can unwrap.
         if handler is None or kwargs.get("out") is not None or private.is_transformed():

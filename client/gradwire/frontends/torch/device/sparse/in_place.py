@@ -1,6 +1,7 @@
 """Ops that write to a sparse tensor. Some write into its parts, as torch's do, and the others give it new ones."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,12 +10,15 @@ from torch import Tensor
 from gradwire.frontends.torch.device import aliasing
 from gradwire.frontends.torch.device.parts import parts_of
 from gradwire.frontends.torch.device.sparse.conversions import to_copy, to_layout
+from gradwire.frontends.torch.device.sparse.table import is_tracked
 from gradwire.frontends.torch.device.tensor import SparseTensor
 from gradwire.graph.refs import Cell
 
-# Those that torch applies to the values of COO. They need each position once, unless they are linear.
+# torch applies divisions and functions to the values of COO. They need each position once, unless they are linear.
 _LINEAR = ("div_", "true_divide_", "neg_")
-_ON_VALUES = (*_LINEAR, "abs_", "sqrt_", "tanh_", "relu_")
+_DIVISIONS = ("div_", "true_divide_", "floor_divide_")
+# The functions of one tensor that have a form in place, by the name of that form.
+FUNCTIONS: dict[str, Callable[..., Tensor]] = {}
 
 
 def _fitted(x: SparseTensor, result: Any) -> SparseTensor:
@@ -47,9 +51,11 @@ def writing(op: Any, name: str, pure: Callable[..., Any]) -> Callable[..., Tenso
     def write(x: Tensor, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(x, SparseTensor):
             return aliasing.writing_in_place(op, pure)(x, *args, **kwargs)
-        is_coo, is_on_values = x.layout is torch.sparse_coo, name in _ON_VALUES
-        if is_coo and is_on_values and name not in _LINEAR and not x.is_coalesced():
-            raise RuntimeError(f"{name} requires coalesced input")
+        is_coo, is_on_values = x.layout is torch.sparse_coo, name in _DIVISIONS or name in FUNCTIONS
+        if is_coo and is_on_values and (name not in _LINEAR or kwargs.get("rounding_mode")) and not x.is_coalesced():
+            if name in FUNCTIONS:
+                raise RuntimeError(f"{name} requires coalesced input")
+            is_on_values = False
         is_scaled = name == "mul_" and not isinstance(args[0], SparseTensor)
         if name == "copy_" and args[0] is x:
             return x
@@ -68,3 +74,27 @@ def writing(op: Any, name: str, pure: Callable[..., Any]) -> Callable[..., Tenso
         return x
 
     return write
+
+
+class _Written(torch.autograd.Function):
+    """`x` after a write, with the gradient of `result`, which has the same values."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, result: Tensor, write: Callable[[], Tensor]) -> Tensor:
+        write()
+        ctx.mark_dirty(x)
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[None, Tensor, None]:
+        return None, cotangent, None
+
+
+def apply_function(name: str, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """torch's own gradients of these would be dense. It is left to refuse a write to a leaf."""
+    write = partial(getattr(torch.ops.aten, name), input, *args, **kwargs)
+    is_rebased = is_tracked(input) and not input.is_leaf
+    written: Tensor = (
+        _Written.apply(input, FUNCTIONS[name](input.clone(), *args, **kwargs), write) if is_rebased else write()
+    )
+    return written

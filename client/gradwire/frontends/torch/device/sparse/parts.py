@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from gradwire.frontends.torch.device.dispatch import refuse
 from gradwire.frontends.torch.device.names import device_of
 from gradwire.frontends.torch.device.parts import has_own_order, listed_like, parts_of
 from gradwire.frontends.torch.device.recording import run
@@ -81,4 +82,7 @@ handles("sparse_dim", "_dimI", table=PLAIN)(lambda x: x._spec.sparse_dim if x.is
 handles("dense_dim", "_dimV", table=PLAIN)(lambda x: x.ndim - x._spec.sparse_dim)
 handles("device", table=PLAIN)(lambda x: device_of(x._runtime))
 handles("is_nonzero", table=PLAIN)(lambda x: bool(run("is_nonzero", x)))
+handles("any", table=PLAIN)(
+    lambda x, *dims: refuse("a sparse any along dims") if dims else parts_of(x)[-1].tensor().any()
+)
 handles("is_same_size", table=PLAIN)(lambda x, other: x.shape == other.shape)
