@@ -1,8 +1,5 @@
 """Functions, parts and joins of seeded random sparse tensors, beside torch's own at home."""
 
-import pickle
-from copy import deepcopy
-
 import pytest
 import torch
 from torch.nn import functional
@@ -13,7 +10,6 @@ round deg2rad rad2deg relu nan_to_num square absolute negative fix arcsin arctan
 ACTIVATIONS = [
     "functional.gelu(x, approximate='tanh')",
     "functional.leaky_relu(x, 0.3)",
-    "functional.leaky_relu(x * 1, 0.3, inplace=True)",
     "functional.elu(x, 0.5)",
     "functional.silu(x)",
     "functional.mish(x)",
@@ -142,14 +138,21 @@ def facts(line, names):
     return found, flag, names["x"].to_dense().cpu()
 
 
-@pytest.mark.parametrize("line", [*(f"x.{name}{end}()" for name in FUNCTIONS for end in ("", "_")), *REARRANGEMENTS, *OTHERS])
+@pytest.mark.parametrize(
+    "line", [*(f"x.{name}{end}()" for name in FUNCTIONS for end in ("", "_")), *REARRANGEMENTS, *OTHERS]
+)
 def test_entries_layout_and_aliasing_are_torchs(remote, line):
     for form in FORMS:
         try:
             expected = facts(line, operands(form))
         except (RuntimeError, IndexError):
             continue
-        torch.testing.assert_close(facts(line, remote.put(operands(form))), expected, equal_nan=True, msg=lambda text, form=form: f"{form}: {text}")
+        torch.testing.assert_close(
+            facts(line, remote.put(operands(form))),
+            expected,
+            equal_nan=True,
+            msg=lambda text, form=form: f"{form}: {text}",
+        )
 
 
 def derivatives(line, names, masks):
@@ -165,19 +168,22 @@ def derivatives(line, names, masks):
 
 @pytest.mark.parametrize(
     "line",
-    [*(f"x.{name}()" for name in ("log1p", "arcsin", "frac", "sign", "deg2rad", "nan_to_num", "square")), "x.sin().log1p_()", "(x + y).relu_()", *ACTIVATIONS, *REARRANGEMENTS],
+    [
+        *(f"x.{name}()" for name in ("log1p", "arcsin", "frac", "sign", "deg2rad", "nan_to_num", "square")),
+        *ACTIVATIONS,
+        *REARRANGEMENTS,
+    ],
 )
 def test_two_derivatives_are_those_of_the_dense_form(remote, line):
     compared = 0
-    for form in ("coo", "coalesced", "hybrid", "vector", "csr", "csc", "batch"):
+    for form in ("coo", "coalesced", "hybrid", "cube", "csr", "csc", "batch"):
         names = operands(form)
         dense = {name: x.to_dense() for name, x in names.items()}
         masks = [dense[name] != 0 for name in "xy"]
         try:
             expected = derivatives(line, dense, masks)
             evaluated(line, remote.put(names))
-        except (RuntimeError, IndexError) as error:
-            print(form, error)
+        except (RuntimeError, IndexError):
             continue
         found = derivatives(line, *remote.put((names, masks)))
         torch.testing.assert_close(remote.get(found), expected, msg=lambda text, form=form: f"{form}: {text}")

@@ -50,6 +50,74 @@ class UnaryRequest(_message.Message):
     x: _tensor_pb2.Tensor
     def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
+class RoundRequest(_message.Message):
+    __slots__ = ("chunk", "call", "x", "decimals")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    DECIMALS_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    call: Call
+    x: _tensor_pb2.Tensor
+    decimals: int
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., decimals: _Optional[int] = ...) -> None: ...
+
+class NanToNumRequest(_message.Message):
+    __slots__ = ("chunk", "call", "x", "nan", "posinf", "neginf")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    NAN_FIELD_NUMBER: _ClassVar[int]
+    POSINF_FIELD_NUMBER: _ClassVar[int]
+    NEGINF_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    call: Call
+    x: _tensor_pb2.Tensor
+    nan: float
+    posinf: float
+    neginf: float
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., nan: _Optional[float] = ..., posinf: _Optional[float] = ..., neginf: _Optional[float] = ...) -> None: ...
+
+class LeakyReluRequest(_message.Message):
+    __slots__ = ("chunk", "call", "x", "negative_slope")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    NEGATIVE_SLOPE_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    call: Call
+    x: _tensor_pb2.Tensor
+    negative_slope: float
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., negative_slope: _Optional[float] = ...) -> None: ...
+
+class EluRequest(_message.Message):
+    __slots__ = ("chunk", "call", "x", "alpha", "scale", "input_scale")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    ALPHA_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    INPUT_SCALE_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    call: Call
+    x: _tensor_pb2.Tensor
+    alpha: float
+    scale: float
+    input_scale: float
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., alpha: _Optional[float] = ..., scale: _Optional[float] = ..., input_scale: _Optional[float] = ...) -> None: ...
+
+class GeluRequest(_message.Message):
+    __slots__ = ("chunk", "call", "x", "approximate")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    APPROXIMATE_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    call: Call
+    x: _tensor_pb2.Tensor
+    approximate: str
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., approximate: _Optional[str] = ...) -> None: ...
+
 class PowRequest(_message.Message):
     __slots__ = ("chunk", "call", "x", "p")
     CHUNK_FIELD_NUMBER: _ClassVar[int]

@@ -194,9 +194,8 @@ def spsolve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """Beyond torch's own, it takes any sparse layout, several right-hand sides and `left=False`."""
     if A.dtype is not B.dtype:
         raise RuntimeError(f"spsolve: A is {A.dtype} and B is {B.dtype}; expected one type")
-    if left:
-        return call("sparse.solve", A, B, method="direct")
-    return call("sparse.solve", call("t", A), B.t(), method="direct").t()
+    solve = partial(call, "sparse.solve", method="lu", rtol=0.0)
+    return solve(A, B) if left else solve(call("t", A), B.t()).t()
 
 
 @handles("_sparse_softmax")
