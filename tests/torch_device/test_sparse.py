@@ -223,3 +223,14 @@ def test_a_bad_index_in_a_constructor_is_an_error(remote):
 def test_log_softmax_is_finite_where_softmax_underflows(alike, dim):
     scores = torch.tensor([[[1.0, 300], [500, -400]], [[0, 0], [-300, 2]]]).to_sparse(2)
     alike(lambda x: torch.sparse.log_softmax(x, dim).to_dense(), scores)
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc])
+def test_an_unsorted_leaf_gets_each_gradient_at_its_own_position(remote, layout):
+    if layout is torch.sparse_coo:
+        a = torch.sparse_coo_tensor([[1, 0, 0], [1, 1, 0]], [1.0, 2, 3])
+    else:
+        a = torch.sparse_compressed_tensor([0, 2, 3], [1, 0, 1], [1.0, 2, 3], layout=layout)
+    moved = remote.put(a.requires_grad_())
+    moved.square().sum().backward()
+    assert torch.equal(moved.grad.to_dense().cpu(), 2 * a.to_dense())

@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional
 
 FORMS = ("coo", "coalesced", "hybrid", "vector", "cube", "empty", "csr", "csc", "batch")
-FUNCTIONS = """abs neg sqrt sin tan asin atan sinh tanh asinh atanh expm1 log1p erf erfinv sgn sign ceil floor trunc frac
-round deg2rad rad2deg relu nan_to_num square absolute negative fix arcsin arctan arcsinh arctanh""".split()  # noqa: SIM905
+FUNCTIONS = """abs neg sqrt sin tan asin atan sinh tanh asinh atanh expm1 log1p erf erfinv sgn sign ceil floor trunc
+frac round deg2rad rad2deg relu nan_to_num square negative fix arcsinh"""
 ACTIVATIONS = [
     "functional.gelu(x, approximate='tanh')",
     "functional.leaky_relu(x, 0.3)",
@@ -68,6 +68,13 @@ torch.special.log1p(x)
 x.bool()[1]
 x.any()
 x.real
+x.to_sparse_coo()
+(x * 1j).imag
+x.sum((0, 1), keepdim=True)
+x.new_zeros(2, 5)
+torch.zeros(x.shape, layout=x.layout, device=x.device)
+torch.sparse_coo_tensor(size=(2, 3), device=x.device)
+torch.empty_like(x).zero_()
 (x * 1j).sgn()
 (x * 1j).mH
 torch.addmv(index.double(), x, x.to_dense()[0], beta=2)
@@ -139,7 +146,7 @@ def facts(line, names):
 
 
 @pytest.mark.parametrize(
-    "line", [*(f"x.{name}{end}()" for name in FUNCTIONS for end in ("", "_")), *REARRANGEMENTS, *OTHERS]
+    "line", [*(f"x.{name}{end}()" for name in FUNCTIONS.split() for end in ("", "_")), *REARRANGEMENTS, *OTHERS]
 )
 def test_entries_layout_and_aliasing_are_torchs(remote, line):
     for form in FORMS:

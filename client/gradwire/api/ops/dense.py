@@ -1,6 +1,7 @@
 """The dense helpers, which let a whole step stay on the server. Each means what it does in torch."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, Literal
 
 from gradwire.api.ops.base import OpGroup, T, Tensor, composed, operand_spec, refusal, type_argument
@@ -101,9 +102,14 @@ class DenseOps(OpGroup):
 
     @composed
     def clamp(self, x: T, min: T | Number | None = None, max: T | Number | None = None) -> T:
-        """Each value, but at least `min` and then at most `max`."""
+        """Each value, but at least `min` and then at most `max`. For a sparse `x`, they are numbers around 0."""
         if min is None and max is None:
             raise refusal("clamp", x, "min or max must be given")
+        if operand_spec("clamp", x).is_sparse:
+            low, high = (0 if bound is None else bound for bound in (min, max))
+            if not (isinstance(low, Real) and isinstance(high, Real) and float(low) <= 0 <= float(high)):
+                raise refusal("clamp", x, "the bounds must be numbers with min <= 0 <= max, so that zeros stay zero")
+            return self._apply("sparse.with_values", x, self.clamp(self._apply("sparse.values", x), min, max))
         raised = x if min is None else self._apply("clamp_min", x, min)
         return raised if max is None else self._apply("clamp_max", raised, max)
 

@@ -232,10 +232,13 @@ def total(input: SparseTensor, dim: Ints | int | None = None, keepdim: bool = Fa
     dims = reduced_dims((dim,) if isinstance(dim, int) else dim or (), input.ndim)
     summed = cast(call("sum", cast(input, dtype), dim=dims, keepdim=keepdim), dtype)
     left = sum(keepdim or d not in dims for d in range(input._spec.sparse_dim))
-    if dim is None or not left:
+    if dim is None or not left or (input.is_sparse and set(dims) >= set(range(input._spec.sparse_dim))):
         return summed
     stored = call("sum", call("sparse.with_values", input.detach(), _ones_for(input)), dim=dims, keepdim=keepdim)
-    return call("sparse_mask", summed, to_layout(stored, input.layout if left > 1 else torch.sparse_coo, left))
+    result = call("sparse_mask", summed, to_layout(stored, input.layout if left > 1 else torch.sparse_coo, left))
+    # torch forgets the flag as it puts the dims back.
+    result._held.is_coalesced = not (keepdim and input.is_sparse)  # type: ignore[attr-defined]
+    return result
 
 
 def _ones_for(x: Tensor) -> Tensor:

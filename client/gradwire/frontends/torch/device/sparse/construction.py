@@ -58,6 +58,8 @@ def _construct_compressed(
 ) -> Tensor:
     if layout not in (torch.sparse_csr, torch.sparse_csc) or len(shape) > 3 or values.ndim != plain.ndim:
         refuse(f"the layout {layout} with values of shape {tuple(values.shape)}")
+    # An empty list arrives as floats.
+    plain = plain if plain.numel() else plain.to(compressed.dtype)
     parts, is_csc = (compressed, plain, values), layout is torch.sparse_csc
     by_lines = (*shape[:-2], shape[-1], shape[-2]) if is_csc else tuple(shape)
     made = _made_of(call("csr", *[x.flatten() for x in parts], shape=by_lines), parts, values.numel())

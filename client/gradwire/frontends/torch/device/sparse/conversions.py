@@ -9,7 +9,7 @@ from gradwire.frontends.torch.device import transfer
 from gradwire.frontends.torch.device.differentiable import call
 from gradwire.frontends.torch.device.dispatch import refuse
 from gradwire.frontends.torch.device.entries import Part
-from gradwire.frontends.torch.device.lowerings.table import lowers
+from gradwire.frontends.torch.device.lowerings.table import Ints, lowers
 from gradwire.frontends.torch.device.parts import coordinates, has_own_order, listed_like, parts_of
 from gradwire.frontends.torch.device.sparse.construction import coo
 from gradwire.frontends.torch.device.sparse.table import PLAIN, handles
@@ -39,7 +39,11 @@ def to_layout(x: Tensor, layout: torch.layout, sparse_dim: int | None = None) ->
         made = call("to_sparse_csr", x, as_csc=layout is torch.sparse_csc)
     else:
         made = call("to_sparse", x, sparse_dim=sparse_dim)
-    if isinstance(x, SparseTensor) and isinstance(made, SparseTensor) and x.ndim == 2 == made._spec.sparse_dim:
+    if (
+        isinstance(x, SparseTensor)
+        and isinstance(made, SparseTensor)
+        and x._spec.sparse_dim == made._spec.sparse_dim == x.ndim
+    ):
         _share_values(x, made)
     return made
 
@@ -56,10 +60,21 @@ def laid_out_like(x: SparseTensor, made: Tensor) -> Tensor:
 
 def _share_values(x: SparseTensor, made: SparseTensor) -> None:
     """Where a conversion need not reorder the values, torch does not copy them."""
-    if made.layout is torch.sparse_coo and (x.layout is torch.sparse_csc or has_own_order(x._held)):
+    # Batches of unequal length cannot be listed as torch's are.
+    is_batch = x.ndim == 3 and not x.is_sparse and not x.count_distinct() % max(len(x), 1)
+    is_listed = has_own_order(x._held) or (is_batch and x._held.parts is not None)
+    if made.layout is torch.sparse_coo and (x.layout is torch.sparse_csc or is_listed):
+        values = parts_of(x)[-1]
         made._held.is_coalesced = x.layout is torch.sparse_csr
-        made._held.list_in([Part.of(coordinates(x)), parts_of(x)[-1]], is_sorted=False)
-    elif torch.sparse_csc not in (x.layout, made.layout) and x._held.is_coalesced and x._spec.sparse_dim == 2:
+        made._held.list_in(
+            [Part.of(coordinates(x)), values if x.ndim == 2 else Part.of(values.tensor().flatten())], is_sorted=False
+        )
+    elif made.layout is torch.sparse_coo and is_batch:
+        values = parts_of(made)[-1].tensor()
+        x._held.list_in(
+            [*parts_of(x)[:-1], Part.of(values.view(len(x), len(values) // max(len(x), 1)))], is_sorted=True
+        )
+    elif torch.sparse_csc not in (x.layout, made.layout) and x._held.is_coalesced and x.ndim == 2:
         made._held.list_in([*parts_of(made)[:-1], parts_of(x)[-1]], is_sorted=True)
 
 
@@ -101,14 +116,40 @@ def to_copy(x: Tensor, *, dtype: Any = None, layout: Any = None, device: Any = N
     return made
 
 
+def without_entries(
+    sparse_dim: int, dense_dim: int, shape: Ints, *, dtype: Any = None, layout: Any, device: Any, **hints: Any
+) -> Tensor:
+    indices = torch.zeros((sparse_dim, 0), dtype=torch.int64, device=device)
+    return to_layout(
+        coo(indices, torch.zeros((0, *shape[sparse_dim:]), dtype=dtype, device=device), shape, True), layout
+    )
+
+
+def empty(shape: Ints, **options: Any) -> Tensor:
+    return without_entries(len(shape), 0, shape, **options)
+
+
+@handles("new_zeros", "new_empty", table=PLAIN)
+def new_zeros(
+    x: Tensor, shape: Ints, *, dtype: Any = None, layout: Any = None, device: Any = None, **hints: Any
+) -> Tensor:
+    return torch.zeros(shape, dtype=dtype or x.dtype, layout=layout or x.layout, device=device or x.device)
+
+
 @handles("zeros_like", "zero", table=PLAIN)
 def zeros_like(x: SparseTensor, *, dtype: Any = None, layout: Any = None, device: Any = None, **hints: Any) -> Tensor:
     if layout is torch.strided:
         return torch.zeros(x.shape, dtype=dtype or x.dtype, device=device or x.device)
-    spec = x._spec
-    indices = torch.zeros((spec.sparse_dim, 0), dtype=torch.int64, device=x.device)
-    empty = coo(indices, indices.new_zeros((0, *spec.dense_shape), dtype=dtype or x.dtype), spec.shape, True)
-    return to_layout(empty, layout or x.layout).to(device or x.device)
+    dims = x._spec.sparse_dim, len(x._spec.dense_shape)
+    made = without_entries(*dims, x.shape, dtype=dtype or x.dtype, layout=layout or x.layout, device=x.device)
+    return made.to(device or x.device)
+
+
+@handles("empty_like", table=PLAIN)
+def empty_like(x: SparseTensor, *, layout: Any = None, **options: Any) -> Tensor:
+    """As in torch, CSR and CSC keep their pattern."""
+    keeps_pattern = not x.is_sparse and layout in (None, x.layout)
+    return (to_copy if keeps_pattern else zeros_like)(x, layout=layout, **options)
 
 
 @handles("copy", table=PLAIN)

@@ -11,7 +11,7 @@ from gradwire.frontends.torch.device.dispatch import refuse
 from gradwire.frontends.torch.device.lowerings.table import overload
 from gradwire.frontends.torch.device.private import Op
 from gradwire.frontends.torch.device.sparse import in_place
-from gradwire.frontends.torch.device.sparse.conversions import to_copy
+from gradwire.frontends.torch.device.sparse.conversions import empty, to_copy, without_entries
 from gradwire.frontends.torch.device.sparse.table import DIFFERENTIABLE, PLAIN
 from gradwire.frontends.torch.device.tensor import SparseTensor
 
@@ -53,4 +53,10 @@ def _dispatch(kind: type, op: Op, types: Any, args: Sequence[Any] = (), kwargs: 
 def install() -> None:
     SparseTensor.__torch_function__ = classmethod(_function)
     SparseTensor.__torch_dispatch__ = classmethod(_dispatch)  # type: ignore[assignment]
-    private.register_kernel(overload("_to_copy"), to_copy, private.FOR_SPARSE)
+    kernels: dict[str, Any] = {
+        "_to_copy": to_copy,
+        "empty.memory_format": empty,
+        "_sparse_coo_tensor_with_dims": without_entries,
+    }
+    for name, kernel in kernels.items():
+        private.register_kernel(overload(name), kernel, private.FOR_SPARSE)
