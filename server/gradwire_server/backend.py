@@ -32,10 +32,9 @@ class Middles(NamedTuple):
 
 
 class Descent(NamedTuple):
-    """One run of conjugate gradients from zero, on each column of `residual`, which it overwrites."""
+    """One run of an iterative method from zero, on each column of `residual`, which it overwrites."""
 
-    a: Csr
-    # `a` times a dense matrix.
+    # The system's matrix times a dense one.
     multiply: Callable[[Tensor], Tensor]
     inverse_diagonal: Tensor
     residual: Tensor
@@ -162,7 +161,11 @@ class Backend:
     # (a, b, reserve, check): their product, with every position that a term falls on. It calls `reserve` with a bound
     # on the entries and the bytes of its temporaries. None where the product is made from the other kernels here.
     multiply_sparse: Callable[[Csr, Csr, Callable[[int, int], None], Callable[[], None]], Csr] | None
-    descend: Callable[[Descent], DescentResult]
+    # Conjugate gradients, preconditioned by the inverse diagonal.
+    descend: Callable[[Csr, Descent], DescentResult]
+    # (the transposes of triangles l and u with unit diagonals, b, transposed): solves `l u x = b`, or its transpose.
+    # The diagonal of l is stored as ones, and that of u as zeros.
+    substitute: Callable[[Csr, Csr, Tensor, bool], Tensor]
 
     # (slices of shape (outer, length, inner), whether positions are wanted). Ties go as in a stable sort.
     find_middles: Callable[[Tensor, bool], Middles]

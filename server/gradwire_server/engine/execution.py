@@ -1,6 +1,7 @@
 """The state of one call while its routine runs, which the routines nested in it share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -59,6 +60,37 @@ class Execution:
     def reserve(self, nbytes: int) -> None:
         self._cover(self.claimed + nbytes)
         self.claimed += nbytes
+
+    @contextmanager
+    def holding(self, nbytes: int) -> Iterator[None]:
+        self.reserve(nbytes)
+        try:
+            yield
+        finally:
+            self.claimed -= nbytes
+
+    @contextmanager
+    def holding_on_host(self) -> Iterator[Callable[[int], None]]:
+        held = 0
+
+        def grow_to(nbytes: int) -> None:
+            nonlocal held
+            self.reserve(nbytes - held)
+            held = nbytes
+
+        try:
+            yield grow_to if self.device.type == "cpu" else self.reserve_beside_gpu
+        finally:
+            self.claimed -= held
+
+    def reserve_beside_gpu(self, nbytes: int) -> None:
+        self._budget.reserve_beside_gpu(nbytes)
+
+    def recall(self, key: bytes) -> torch.Tensor | None:
+        return self._budget.recall(key)
+
+    def remember(self, key: bytes, set_up: torch.Tensor) -> None:
+        self._budget.remember(key, set_up)
 
     def move_to(self, position: int) -> None:
         """Before an outermost step. What earlier ones have claimed may no longer fit beside its predicted need."""

@@ -1,6 +1,7 @@
 """The table of kernels, and what a kernel is told about its call."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -32,10 +33,25 @@ class Budget(Protocol):
     def check(self) -> None:
         """Raises if the caller has gone, or its time is up."""
 
+    def reserve_beside_gpu(self, nbytes: int) -> None:
+        """Grows what the call holds of the host's memory, besides its tensors in transit, to so much."""
+
+    def recall(self, key: bytes) -> Tensor | None:
+        """What `remember` was given for this caller, if the cache still has it, perhaps in the host's memory."""
+
+    def remember(self, key: bytes, set_up: Tensor) -> None:
+        """Leaves a solver's set-up in the cache, which may drop it at any time."""
+
 
 class KernelCall(Budget, Protocol):
     device: torch.device
     expectations: Expectations
+
+    def holding(self, nbytes: int) -> AbstractContextManager[None]:
+        """As `reserve`, for temporaries of the block."""
+
+    def holding_on_host(self) -> AbstractContextManager[Callable[[int], None]]:
+        """The same for the host's memory. It gives a function that grows the amount to its argument."""
 
 
 class Context(NamedTuple):

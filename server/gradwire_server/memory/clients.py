@@ -62,6 +62,8 @@ class Client:
         self.owner = owner
         # A client would have to replay to get a live value back. A cached one, such as a pin, it merely sends again.
         self.values, self.cached = Pool(self, is_live=True), Pool(self, is_live=False)
+        # The ids of the solvers' set-ups among its cached entries, with the least recently used first.
+        self.set_ups: dict[bytes, None] = {}
         self.is_irreplaceable = self.has_left = False
         # Set if it was evicted in the middle of a call, whose results must go too.
         self.is_being_evicted = False

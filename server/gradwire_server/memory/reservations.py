@@ -5,8 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
+from torch import Tensor
+
 from gradwire_protos.errors import LimitExceeded
 from gradwire_protos.sizes import format_size
+from gradwire_server.memory import set_ups
 from gradwire_server.memory.admission import Admission
 from gradwire_server.memory.claims import PATIENCE_SECONDS, Claim
 from gradwire_server.memory.clients import Entry
@@ -45,7 +48,7 @@ class Reservation:
         self._on_starved = on_starved
         self._staged: Claim | None = None
         self._is_admitted = False
-        self._held = self._growth = self._other_values = 0
+        self._held = self._beside_gpu = self._growth = self._other_values = 0
         self._measure_at = 0.0
 
     def check(self) -> None:
@@ -117,6 +120,23 @@ class Reservation:
             self._note_peak()
         self._memory.make_room(nbytes, self._client)
 
+    def reserve_beside_gpu(self, nbytes: int) -> None:
+        staging, staged = self._memory.staging, self._staged
+        if staging and staged and nbytes > self._beside_gpu:
+            held = staged.nbytes + self._beside_gpu
+            more = Claim(self._client, staged.use, (), nbytes - self._beside_gpu, held=max(held, 1))
+            with self._memory.store.lock:
+                staging.acquire(more, lambda: _room_in(staging, staged.nbytes + nbytes), self._keep_waiting)
+                self._beside_gpu = nbytes
+            self._memory.make_room(0, self._client)
+
+    def recall(self, key: bytes) -> Tensor | None:
+        return set_ups.recall(self._memory.store, self._client, key)
+
+    def remember(self, key: bytes, set_up: Tensor) -> None:
+        set_ups.remember(self._memory.store, self._client, key, set_up)
+        self._memory.make_room(0, self._client)
+
     def grow_to(self, nbytes: int) -> None:
         if nbytes > self._held:
             self.reserve(nbytes - self._held)
@@ -130,7 +150,7 @@ class Reservation:
         if self._is_admitted:
             memory.device.release(self._claim, self._held)
         if memory.staging and self._staged:
-            memory.staging.release(self._staged, self._staged.nbytes)
+            memory.staging.release(self._staged, self._staged.nbytes + self._beside_gpu)
         client.end_call(time.monotonic())
         client.promised.pop(self, None)
         memory.occupants.growing -= self._growth

@@ -69,6 +69,9 @@ class Store:
             find = self._entries[owner].get
             return {position: entry for position, at, spec in wanted if (entry := find(ids[at])) and entry.spec == spec}
 
+    def get(self, owner: bytes, entry_id: bytes) -> Entry | None:
+        return self._entries[owner].get(entry_id)
+
     def holds(self, entry: Entry) -> bool:
         return self._entries[entry.pool.client.owner].get(entry.id) is entry
 

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from torch import Tensor
 
 from gradwire_server.backend import Backend
-from gradwire_server.kernels.cpu import bluestein, descent, keys, merging, middles, multiply, product
+from gradwire_server.kernels.cpu import bluestein, descent, keys, merging, middles, multiply, product, triangles
 from gradwire_server.kernels.cpu.attention import FlashAttention
 from gradwire_server.kernels.cpu.blocks import THREADS
 from gradwire_server.kernels.plain import products
@@ -35,6 +35,7 @@ CPU = Backend(
     sample=products.sample,
     multiply_sparse=product.multiply_sparse,
     descend=descent.descend,
+    substitute=triangles.substitute,
     find_middles=middles.find_middles,
     middles_workspace=middles.workspace,
     fft_lock=nullcontext(),

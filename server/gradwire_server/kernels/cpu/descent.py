@@ -5,8 +5,9 @@ import torch
 from scipy.linalg.blas import daxpy, ddot
 
 from gradwire_protos.ir.indices import Array
-from gradwire_server.backend import Descent, DescentResult
+from gradwire_server.backend import Csr, Descent, DescentResult
 from gradwire_server.kernels.cpu import sparsetools
+from gradwire_server.kernels.host_arrays import array_of
 from gradwire_server.kernels.plain import descent
 
 _STEPS_PER_LOOK = 8
@@ -32,18 +33,18 @@ class _Vector:
             daxpy(part, out, a=factor)
 
 
-def descend(task: Descent) -> DescentResult:
-    if task.residual.shape[1] > 1 or len(task.a.col) >= _ENTRIES_FOR_THREADS:
+def descend(a: Csr, task: Descent) -> DescentResult:
+    if task.residual.shape[1] > 1 or len(a.col) >= _ENTRIES_FOR_THREADS:
         return descent.descend(task, _STEPS_PER_LOOK)
     solution = torch.zeros_like(task.residual)
     # As on a device, an overflow shows only in the numbers, which the solver then judges.
     with np.errstate(all="ignore"):
-        return DescentResult(solution, *_improve(_Vector(solution.view(-1).numpy()), task))
+        return DescentResult(solution, *_improve(_Vector(solution.view(-1).numpy()), a, task))
 
 
-def _improve(x: _Vector, task: Descent) -> tuple[int, bool]:
+def _improve(x: _Vector, matrix: Csr, task: Descent) -> tuple[int, bool]:
     """The steps taken, and whether the matrix was positive definite along them."""
-    a, goal = sparsetools.Rows(*(part.numpy() for part in task.a[:3])), float(task.goal)
+    a, goal = sparsetools.Rows(*map(array_of, matrix[:3])), float(task.goal)
     residual = _Vector(task.residual.view(-1).numpy())
     preconditioned, direction, image = (_Vector(np.zeros_like(x.column)) for _ in range(3))
     inverse = task.inverse_diagonal.view(-1).numpy()

@@ -13,7 +13,7 @@ from gradwire_server import backend
 from gradwire_server.backend import AttentionForm, Backend, Middles
 from gradwire_server.kernels.cuda import cusparse, efficient_attention
 from gradwire_server.kernels.cuda.checked import Checked
-from gradwire_server.kernels.plain import descent, keys, middles
+from gradwire_server.kernels.plain import descent, keys, middles, products
 from gradwire_server.sparse import totals
 
 # A slice of up to this many values fits in the registers of one program.
@@ -64,7 +64,8 @@ PLAIN = Backend(
     multiply=cusparse.multiply,
     sample=cusparse.sample,
     multiply_sparse=None,
-    descend=partial(descent.descend, steps_per_look=_CG_STEPS_PER_LOOK),
+    descend=lambda a, task: descent.descend(task, _CG_STEPS_PER_LOOK),
+    substitute=products.substitute,
     find_middles=middles.find_middles,
     middles_workspace=middles.workspace,
     # torch clears its cache of cuFFT plans without taking the lock under which it uses them.

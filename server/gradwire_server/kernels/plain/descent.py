@@ -4,6 +4,8 @@ The host looks at the outcome only now and then. Meanwhile a column that has rea
 so the answer does not depend on how often it looks.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -16,17 +18,21 @@ def dot(x: Tensor, y: Tensor) -> Tensor:
     return product.real
 
 
-def descend(task: Descent, steps_per_look: int) -> DescentResult:
+def descend(
+    task: Descent, steps_per_look: int, precondition: Callable[[Tensor], Tensor] | None = None
+) -> DescentResult:
+    """The preconditioner is by default the inverse diagonal."""
     residual, goal = task.residual, task.goal
     x = torch.zeros_like(residual)
-    preconditioned = residual * task.inverse_diagonal
+    weighted = residual * task.inverse_diagonal
+    preconditioned = precondition(residual) if precondition else weighted
     direction, energy = preconditioned.clone(), dot(residual, preconditioned)
-    judged = preconditioned if task.judges_preconditioned else residual
+    judged = weighted if task.judges_preconditioned else residual
     steps = 0
     while steps < task.most_steps:
         task.check()
         # The first look comes sooner, for easy systems and for restarts.
-        planned = min(steps_per_look if steps else steps_per_look // 2, task.most_steps - steps)
+        planned = min(steps_per_look if steps else (steps_per_look + 1) // 2, task.most_steps - steps)
         arrivals, curvatures = [], []
         for _ in range(planned):
             has_arrived = dot(judged, judged) <= goal
@@ -35,7 +41,8 @@ def descend(task: Descent, steps_per_look: int) -> DescentResult:
             length = (energy / curvature).view_as(goal).masked_fill_(has_arrived, 0)
             x.addcmul_(direction, length)
             residual.addcmul_(image, length, value=-1)
-            torch.mul(residual, task.inverse_diagonal, out=preconditioned)
+            torch.mul(residual, task.inverse_diagonal, out=weighted)
+            preconditioned = precondition(residual) if precondition else weighted
             previous, energy = energy, dot(residual, preconditioned)
             kept = (energy / previous).view_as(goal).masked_fill_(has_arrived, 0)
             torch.addcmul(preconditioned, direction, kept, out=direction)

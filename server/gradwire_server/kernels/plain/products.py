@@ -1,4 +1,4 @@
-"""Products of a CSR matrix and dense ones, by the library that torch has for the device: MKL or cuSPARSE."""
+"""Products and triangular solves with CSR matrices, by the library that torch has for the device: MKL or cuSPARSE."""
 
 import torch
 from torch import Tensor
@@ -23,3 +23,11 @@ def multiply(a: Csr, dense: Tensor) -> Tensor:
 def sample(zeros: Csr, left: Tensor, right: Tensor) -> Tensor:
     sampled: Tensor = torch.sparse.sampled_addmm(_for_torch(zeros), _row_major(left), _row_major(right).T, beta=0)
     return sampled.values().detach()
+
+
+def substitute(lower: Csr, upper: Csr, b: Tensor, transposed: bool) -> Tensor:
+    # Each is given as its transpose.
+    stages = (lower, True), (upper, False)
+    for triangle, is_upper in stages[::-1] if transposed else stages:
+        b = torch.triangular_solve(b, _for_torch(triangle), is_upper, not transposed, unitriangular=True).solution
+    return b

@@ -1,0 +1,158 @@
+"""Sparse systems and least squares. `solvers/` finds the answers, and its one adjoint their gradients."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gradwire_protos.errors import InvalidArgument
+from gradwire_server.kernels.registry import Context, backward_of, kernel
+from gradwire_server.kernels.usage import Keeps, Sizes, Use, elements, sorting
+from gradwire_server.solvers import checks
+from gradwire_server.solvers.adjoint import Inverse
+from gradwire_server.solvers.least_squares import Iterate, LeastSquares
+from gradwire_server.solvers.operands import MatrixOperand, columns, constant_columns
+from gradwire_server.solvers.operators import Operator
+from gradwire_server.solvers.refinement import Goal
+from gradwire_server.solvers.systems import System
+from gradwire_server.sparse import pattern as patterns
+from gradwire_server.sparse.matrix import Matrix
+from gradwire_server.sparse.pattern import Compressed
+from gradwire_server.sparse.tensor import Sparse
+from gradwire_server.torch_types import TORCH
+
+_STEPS_PER_ROW, _FEWEST_STEPS = 10, 1000
+
+
+def _iteration_use(sizes: Sizes) -> Use:
+    """Ten vectors for each column, and the index work of comparing `a` with its adjoint. Set-ups claim their own."""
+    a, b = sizes.operands[:2]
+    itemsize, entries = 16 if sizes.dtype.is_complex else 8, elements(a)
+    vector = itemsize * max(elements(b), elements(sizes.results[0]))
+    if sizes.params.get("damp"):
+        entries, vector = entries + a.shape[1], vector + itemsize * elements(sizes.results[0])
+    solving = 10 * vector + 40 * max(a.shape) + (48 + 5 * itemsize) * entries + sorting(entries)
+    kept = vector + (itemsize + 48) * entries
+    backward = solving + 2 * vector
+    return Use(solving, backward, kept, Keeps.NOTHING, kept, backward, casts=0, derives_forms=True)
+
+
+def _goal(a: Sparse, rtol: float, maxiter: int | None, fewest_steps: int = _FEWEST_STEPS) -> Goal:
+    steps = max(_STEPS_PER_ROW * min(a.shape), fewest_steps) if maxiter is None else maxiter
+    return Goal(rtol, steps, yields_to_rounding=not rtol)
+
+
+def _held(context: Context, x: Tensor) -> Tensor:
+    if not bool(x.to(TORCH[context.result.dtype]).isfinite().all()):
+        raise InvalidArgument(f"the solution overflows {context.result.dtype}")
+    return x
+
+
+def _system(
+    context: Context, a: Sparse, *, method: str = "jacobi", rtol: float, maxiter: int | None
+) -> tuple[System, Inverse, Tensor]:
+    """The solver, the same for autograd, and the values that it follows. `sparse.cg` has no `method`."""
+    matrix, is_cg = MatrixOperand.of(context, "a", a), method == "jacobi"
+    goal, slack = _goal(a, rtol, maxiter, 0 if is_cg else _FEWEST_STEPS), checks.hermitian_slack(a.values.dtype)
+    system = System(context.budget, matrix.operator, "sparse.cg" if is_cg else "sparse.solve", method, goal, slack)
+    return system, Inverse(matrix.times, partial(system.solve, is_gradient=True)), matrix.values
+
+
+@kernel("sparse.solve", "sparse.solve_from", "sparse.cg", "sparse.cg_from", promotes=False, usage=_iteration_use)
+def solve(context: Context, a: Sparse, b: Tensor, x0: Tensor | None = None, **options: Any) -> Tensor:
+    if not b.numel():
+        return b
+    right, start = constant_columns(context, "b", b), None if x0 is None else constant_columns(context, "x0", x0)
+    system, inverse, values = _system(context, a, **options)
+    return inverse.apply([values], columns(context, b), x=_held(context, system.solve(right, start=start))).reshape(
+        b.shape
+    )
+
+
+@backward_of("sparse.solve")
+@backward_of("sparse.cg")
+def solve_backward(
+    context: Context, cotangent: Tensor, a: Sparse, b: Tensor, x: Tensor, **options: Any
+) -> tuple[Tensor | None, ...]:
+    if not x.numel():
+        return None, None
+    (_, inverse, values), x = _system(context, a, **options), columns(context, x)
+    for_b, for_a = inverse.gradients([values], [0 in context.wanted], x, x, columns(context, cotangent), False)
+    return _shaped(for_a, a.values), _shaped(for_b, b)
+
+
+@backward_of("sparse.solve_from")
+@backward_of("sparse.cg_from")
+def solve_from_backward(
+    context: Context, cotangent: Tensor, a: Sparse, b: Tensor, x0: Tensor, x: Tensor, **options: Any
+) -> tuple[Tensor | None, ...]:
+    return *solve_backward(context, cotangent, a, b, x, **options), None
+
+
+def _shaped(gradient: Tensor | None, operand: Tensor) -> Tensor | None:
+    """Without the rows that damping has added."""
+    return None if gradient is None else gradient.reshape(-1)[: operand.numel()].reshape(operand.shape)
+
+
+class _Fit(NamedTuple):
+    solver: LeastSquares
+    inverse: Inverse
+    values: Tensor
+    b: Tensor
+
+
+def _damped(a: MatrixOperand, damp: float) -> MatrixOperand:
+    """With `damp` times the identity below it."""
+    (crow, col), width = a.operator.matrix.index, a.operator.shape[1]
+    turns = patterns.arange(width, crow)
+    index = Compressed.narrowed(torch.cat([crow, turns + (len(col) + 1)]), torch.cat([col, turns]), width)
+    values = functional.pad(a.values, (0, width), value=damp)
+    return MatrixOperand(Operator(Matrix(index, width), values), values)
+
+
+def _fit(context: Context, a: Sparse, b: Tensor, *, damp: float, rtol: float, maxiter: int | None) -> _Fit:
+    matrix, right = MatrixOperand.of(context, "a", a), columns(context, b)
+    if damp:
+        matrix, right = _damped(matrix, damp), functional.pad(right, (0, 0, 0, a.shape[1]))
+    goal = _goal(a, rtol, maxiter)
+    solver = LeastSquares(context.budget, matrix.operator, "sparse.lstsq", goal, may_factorise=maxiter is None)
+    inverse = Inverse(matrix.times, solver.solve, is_onto=False, is_one_to_one=bool(damp))
+    return _Fit(solver, inverse, matrix.values, right)
+
+
+def _least_squares(
+    context: Context, a: Sparse, b: Tensor, iterate: Iterate | None, **options: Any
+) -> tuple[Tensor, int]:
+    if not (b.numel() and a.shape[1]):
+        return b.new_zeros(context.result.shape), 0
+    solver, inverse, values, right = _fit(context, a, b, **options)
+    x = solver.solve(constant_columns(context, "b", right), iterate=iterate)
+    if solver.was_stopped and (values.requires_grad or right.requires_grad):
+        raise InvalidArgument("an iterate at the limit on iterations has no gradient; regularise by damp instead")
+    return inverse.apply([values], right, x=_held(context, x)).reshape(context.result.shape), solver.steps
+
+
+@kernel("sparse.lstsq", promotes=False, usage=_iteration_use)
+def lstsq(context: Context, a: Sparse, b: Tensor, **options: Any) -> Tensor:
+    return _least_squares(context, a, b, None, **options)[0]
+
+
+@kernel("sparse.lsqr", promotes=False, usage=_iteration_use)
+def lsqr(context: Context, a: Sparse, b: Tensor, *, lsmr: bool, **options: Any) -> tuple[Tensor, Tensor]:
+    iterate: Iterate | None = None if options["maxiter"] is None else "lsmr" if lsmr else "lsqr"
+    x, steps = _least_squares(context, a, b, iterate, **options)
+    return x, torch.full((), steps, device=context.device)
+
+
+@backward_of("sparse.lstsq")
+def lstsq_backward(
+    context: Context, cotangent: Tensor, a: Sparse, b: Tensor, x: Tensor, **options: Any
+) -> tuple[Tensor | None, ...]:
+    if not (b.numel() and x.numel()):
+        return None, None
+    _, inverse, values, right = _fit(context, a, b, **options)
+    solution, seed = columns(context, x), columns(context, cotangent)
+    for_b, for_a = inverse.gradients([values], [0 in context.wanted], right, solution, seed, False)
+    return _shaped(for_a, a.values), _shaped(for_b, b)

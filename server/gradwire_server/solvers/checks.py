@@ -1,0 +1,52 @@
+"""What the solvers require of their operands' values."""
+
+import torch
+from torch import Tensor
+
+from gradwire_protos.errors import InvalidArgument
+from gradwire_server.solvers.operators import Operator
+from gradwire_server.sparse import pattern as patterns
+from gradwire_server.sparse.pattern import Pattern
+from gradwire_server.sparse.tensor import Sparse, align
+
+# A matrix built as B^H B is Hermitian only to within rounding, and doubles have often been through single precision.
+_HERMITIAN_SLACK = 32
+
+
+def hermitian_slack(dtype: torch.dtype) -> float:
+    eps = torch.finfo(dtype).eps if dtype.is_floating_point or dtype.is_complex else 0
+    return min(_HERMITIAN_SLACK * max(eps, torch.finfo(torch.float32).eps), 2**-7)
+
+
+def require_finite(name: str, values: Tensor) -> None:
+    if not bool(values.isfinite().all()):
+        raise InvalidArgument(f"{name} holds NaN or infinity")
+
+
+def as_sparse(a: Operator) -> Sparse:
+    return Sparse(Pattern(a.shape, a.matrix.index), a.values)
+
+
+def asymmetry(a: Operator, slack: float, name: str = "a") -> str | None:
+    """Names a pair of entries that keeps a square matrix from being Hermitian to within the slack."""
+    if a.adjoint is a:
+        return None
+    pattern, values, mirrored = align(as_sparse(a), as_sparse(a.adjoint), union=True)
+    row, col = patterns.divide(pattern.keys, a.shape[0])
+    root = a.diagonal.abs().sqrt().view(-1)
+    skewed = (values - mirrored).abs() > slack * torch.maximum(root[row] * root[col], values.abs())
+    if not bool(skewed.any()):
+        return None
+    at = int(skewed.nonzero()[0])
+    i, j = int(row[at]), int(col[at])
+    return (
+        f"{name} is not Hermitian: {name}[{i}, {j}] is {values[at].item()} but {name}[{j}, {i}] is "
+        f"{mirrored[at].conj().item()}. If that is rounding, pass ({name} + {name}.conj().T) / 2"
+    )
+
+
+def require_positive_diagonal(a: Operator, name: str = "a") -> None:
+    diagonal = a.diagonal.real.view(-1)
+    if not bool((diagonal > 0).all()):
+        at = int(diagonal.argmin())
+        raise InvalidArgument(f"{name}[{at}, {at}] is {float(diagonal[at])}, so {name} is not positive definite")

@@ -1,0 +1,1 @@
+"""What runs in a process of its own, because it cannot be interrupted and its memory is not known beforehand."""

@@ -1,0 +1,170 @@
+"""The set-ups themselves, by SciPy and PyAMG. Each takes a square CSR matrix, and gives a list of vectors."""
+
+import importlib
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+Vectors = list[NDArray[Any]]
+
+_BALANCING_ROUNDS = 4
+# A diagonal pivot is kept unless it is this much smaller than the largest in its column.
+_PIVOT_THRESHOLD = 0.01
+# A matrix that is singular in exact arithmetic comes out above this, and rounding leaves no digit of its solution.
+_SINGULAR_CONDITION = 1e15
+_DROPPED_BELOW, _MOST_FILL = 1e-4, 12
+_COARSEST_ROWS = 200
+
+
+def load_libraries() -> None:
+    """The jobs import them, so that a server starts without. This is for a process that will need them."""
+    for name in ("scipy.sparse.linalg", "scipy.sparse.csgraph", "pyamg"):
+        importlib.import_module(name)
+
+
+def survey(a: Any) -> Vectors:
+    """A rough measure of a factorisation's work: the cube of a separator's width, or that width times the rows.
+
+    The widest front of a breadth-first search stands for the separator, and a bandwidth shows how wide that is.
+    """
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    rows, counts = a.shape[0], np.diff(a.indptr)
+    # A few dense rows, such as a constraint on a mean, would hide the shape of the rest, and cost little themselves.
+    if not (is_usual := counts <= 10 * np.sqrt(rows)).all() and is_usual.sum() > 0.99 * rows:
+        a = a[is_usual][:, is_usual]
+    if not a.nnz:
+        return [np.zeros(1)]
+    place = np.empty(a.shape[0], np.int32)
+    place[reverse_cuthill_mckee(a, symmetric_mode=False)] = np.arange(len(place))
+    used = np.diff(a.indptr) > 0
+    width = float(np.max(place[used] - np.minimum.reduceat(place[a.indices], a.indptr[:-1][used])))
+    return [np.array([max(rows * width, width**3)])]
+
+
+def _balanced(a: Any) -> tuple[Any, NDArray[Any], NDArray[Any]]:
+    """With rows and columns of about one size, and their factors. These are powers of two, so nothing is rounded."""
+    row_of, sizes = np.repeat(np.arange(a.shape[0], dtype=np.int32), np.diff(a.indptr)), np.abs(a.data)
+    factors = np.ones((2, a.shape[0]))
+    for _ in range(_BALANCING_ROUNDS):
+        largest = np.zeros_like(factors)
+        for side, index in zip(largest, (row_of, a.indices), strict=True):
+            np.maximum.at(side, index, sizes)
+        step = np.ldexp(1.0, -(np.frexp(largest)[1] // 2))
+        if (step == 1).all():
+            break
+        sizes *= step[0, row_of] * step[1, a.indices]
+        factors *= step
+    values = a.data * factors[0, row_of] * factors[1, a.indices]
+    return scipy.sparse.csr_array((values, a.indices, a.indptr), a.shape).tocsc(), factors[0], factors[1]
+
+
+def _ordering(a: Any, without_pivoting: bool) -> dict[str, Any]:
+    """Where the diagonal can supply the pivots, a symmetric ordering halves the fill."""
+    if not without_pivoting:
+        pattern = a.astype(bool)
+        is_symmetric = 2 * pattern.multiply(pattern.T).nnz > a.nnz + a.shape[0]
+        if not (is_symmetric and (np.abs(a.diagonal()) > 0.02).all()):
+            return {"permc_spec": "COLAMD"}
+    # The time of the minimum degree ordering grows with the square of a dense row.
+    has_dense_row = np.diff(a.indptr).max() > 10 * np.sqrt(a.shape[0])
+    return {
+        "permc_spec": "COLAMD" if has_dense_row else "MMD_AT_PLUS_A",
+        "diag_pivot_thresh": 0.0 if without_pivoting else _PIVOT_THRESHOLD,
+        "options": {"SymmetricMode": True},
+    }
+
+
+def _is_singular(factors: Any, a: Any) -> bool:
+    """Rounding seldom leaves a pivot of exactly zero, so inverse iteration finds the vectors nearest to null.
+
+    The condition is that of each entry apart, so the units of rows and columns do not matter.
+    """
+    left = factors.solve(np.random.default_rng(0).standard_normal(a.shape[0]).astype(a.dtype), "H")
+    left /= np.abs(left).max()
+    terms = np.abs(left) @ (abs(a) @ np.abs(factors.solve(left)))
+    return not terms < _SINGULAR_CONDITION * np.vdot(left, left).real
+
+
+def factor(a: Any, kind: str) -> Vectors:
+    """`a[rows] * row_scale` is `l u`, once its columns are scaled and put in order. Nothing if `a` is singular.
+
+    `kind` is "complete", "incomplete", or "definite" for a Hermitian matrix, which gives nothing unless it is positive.
+    """
+    from scipy.sparse.csgraph import structural_rank
+    from scipy.sparse.linalg import spilu, splu
+
+    a, row_scale, column_scale = _balanced(a)
+    a.eliminate_zeros()
+    # SuperLU reads past its arrays if the pattern alone makes a matrix singular.
+    if not a.diagonal().all() and (kind == "definite" or structural_rank(a) < a.shape[0]):
+        return []
+    ordering = _ordering(a, without_pivoting=kind == "definite")
+    try:
+        factors = spilu(a, _DROPPED_BELOW, _MOST_FILL, **ordering) if kind == "incomplete" else splu(a, **ordering)
+    except RuntimeError as error:
+        if "singular" not in str(error):
+            raise
+        return []
+    if kind != "incomplete" and _is_singular(factors, a):
+        return []
+    lower, upper, row_place, column_place = factors.L, factors.U, factors.perm_r.copy(), factors.perm_c.copy()
+    del factors, a
+    lower.sort_indices()
+    upper.sort_indices()
+    pivots = upper.diagonal()
+    if kind == "definite" and not (np.array_equal(row_place, column_place) and (pivots.real > 0).all()):
+        return []
+    upper.data /= np.repeat(pivots, np.diff(upper.indptr))
+    upper.data[upper.indptr[1:] - 1] = 0
+    rows = np.argsort(row_place)
+    scales = row_scale[rows].astype(pivots.dtype), column_scale / pivots[column_place]
+    return [rows, column_place.astype(np.int64), *scales, *_parts(lower), *_parts(upper)]
+
+
+def _parts(matrix: Any) -> Vectors:
+    return [matrix.indptr.astype(np.int32, copy=False), matrix.indices.astype(np.int32, copy=False), matrix.data]
+
+
+def coarsen(a: Any) -> Vectors:
+    """Smoothed aggregation: each level's prolongation, restriction and coarse matrix, and the last one's inverse.
+
+    That inverse is empty if the coarsening ended early.
+    """
+    from pyamg.aggregation import smoothed_aggregation_solver
+
+    # The smoothers are ours. Local weights spare PyAMG from estimating eigenvalues, which it does from random starts.
+    levels = smoothed_aggregation_solver(
+        scipy.sparse.csr_matrix(a),
+        strength=("symmetric", {"theta": 0.01}),
+        smooth=("jacobi", {"omega": 4 / 3, "weighting": "local"}),
+        improve_candidates=None,
+        presmoother=None,
+        postsmoother=None,
+        max_coarse=_COARSEST_ROWS,
+    ).levels
+    vectors = []
+    for fine, coarse in pairwise(levels):
+        for matrix in (fine.P, fine.R, coarse.A):
+            matrix = matrix.tocsr()
+            matrix.sum_duplicates()
+            vectors += _parts(matrix)
+    last = levels[-1].A
+    if last.shape[0] > _COARSEST_ROWS or not np.isfinite(last.data).all():
+        return [*vectors, np.zeros(0)]
+    dense = last.toarray()
+    scale = 1 / np.sqrt(np.where(dense.diagonal(), np.abs(dense.diagonal()), 1))
+    return [*vectors, np.linalg.pinv(dense * scale * scale[:, None], 1e-13) * scale * scale[:, None]]
+
+
+_JOBS: dict[str, Callable[..., Vectors]] = {"survey": survey, "factor": factor, "coarsen": coarsen}
+
+
+def run(job: str, arrays: Vectors, options: tuple[str, ...]) -> Vectors:
+    crow, col, values = arrays
+    with np.errstate(all="ignore"):
+        return _JOBS[job](scipy.sparse.csr_array((values, col, crow), (len(crow) - 1,) * 2), *options)

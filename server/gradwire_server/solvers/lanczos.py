@@ -1,0 +1,197 @@
+"""The largest eigenvalues of a Hermitian operator, by Lanczos's method with thick restarts, on the device.
+
+One start vector reaches only one vector of each eigenvalue, and eigenvalues repeat in ordinary problems. So the rest of
+the space is then searched from a new start, until a missed copy is found or ruled out.
+"""
+
+from collections.abc import Callable
+from itertools import count
+from math import inf, isfinite, sqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from gradwire_protos.errors import InvalidArgument
+from gradwire_server.solvers.krylov import coefficients
+from gradwire_server.solvers.operators import Map, fixed_random
+
+# A pair has converged once its residual is this share of its value, or that share of the largest value.
+_TOLERANCE, _ROUNDING = 1e-11, 1e-15
+# Values that differ by less count as one.
+_DISTINCT = 1e-9
+# An inverse's values can span so many powers that the largest must be set aside before the others can be resolved.
+_WIDEST_SPAN = 1e4
+# A random vector holds less than this share of its due in a given direction about once in a million times.
+_UNLIKELY = 1e-12
+_CANCELLATION = 0.3
+_STEPS_PER_LOOK = 8
+
+
+class Pairs(NamedTuple):
+    values: NDArray[Any]
+    # As rows.
+    vectors: Tensor
+
+
+class OutOfSteps(Exception):
+    def __init__(self, residual: float) -> None:
+        self.residual = residual
+
+
+def basis_size(k: int, rows: int) -> int:
+    return min(max(2 * k + 1, k + 26), rows)
+
+
+class Lanczos:
+    """`times` is self-adjoint in the inner product of `mass`. `like` is any column that it takes."""
+
+    def __init__(
+        self,
+        times: Map,
+        mass: Map | None,
+        like: Tensor,
+        check: Callable[[], None],
+        *,
+        by_magnitude: bool = False,
+        is_inverse: bool = False,
+        most_steps: float = inf,
+    ) -> None:
+        self._times, self._mass, self._like, self._check = times, mass, like, check
+        self._by_magnitude, self._is_inverse, self._most_steps = by_magnitude, is_inverse, most_steps
+        self._seeds = count()
+        self._largest = 0.0
+        self.steps = 0
+
+    def _rank(self, values: NDArray[Any]) -> NDArray[Any]:
+        return np.abs(values) if self._by_magnitude else values
+
+    def _weighted(self, vector: Tensor) -> Tensor:
+        return vector if self._mass is None else self._mass(vector[:, None]).view(-1)
+
+    def _norm(self, vector: Tensor) -> float:
+        square = torch.vdot(vector, self._weighted(vector)).real.item()
+        if square < 0:
+            raise InvalidArgument("m is not positive definite")
+        if not isfinite(square):
+            raise OutOfSteps(inf)
+        return sqrt(square)
+
+    def _step(self, vector: Tensor, previous: Tensor | None, coupling: float) -> tuple[Tensor, float]:
+        self._check()
+        self.steps += 1
+        image = self._times(vector[:, None]).reshape(-1)
+        if previous is not None:
+            image.sub_(previous, alpha=coupling)
+        diagonal = torch.vdot(self._weighted(vector), image).real.item()
+        return image.sub_(vector, alpha=diagonal), diagonal
+
+    def _orthogonalise(self, vector: Tensor, *bases: Tensor) -> float:
+        """Gives the length that is left, or 0 if it lay within their span."""
+        length = self._norm(vector)
+        for _ in range(3):
+            for basis in bases:
+                if len(basis):
+                    vector.addmv_(basis.T, coefficients(basis, self._weighted(vector)), alpha=-1)
+            before, length = length, self._norm(vector)
+            if length > _CANCELLATION * before:
+                return length
+        return 0
+
+    def _fresh(self, *bases: Tensor) -> Tensor:
+        vector = fixed_random(self._like, len(self._like), seed=next(self._seeds)).sub_(0.5)
+        return vector.div_(self._orthogonalise(vector, *bases) or 1)
+
+    def _converge(self, k: int, locked: Tensor, *, is_estimate: bool = False) -> tuple[Pairs, NDArray[Any]]:
+        """Up to `k` pairs at right angles to the locked vectors, the largest first, and their residuals."""
+        rows = len(self._like)
+        size = basis_size(k, rows - len(locked))
+        basis, projected, kept = self._like.new_empty(size + 1, rows), np.zeros((size + 1, size + 1)), 0
+        basis[0] = self._fresh(locked)
+        while True:
+            for j in range(kept, size):
+                vector, projected[j, j] = self._step(basis[j], basis[j - 1] if j > kept else None, projected[j, j - 1])
+                if j == kept > 0:
+                    vector.addmv_(basis[:j].T, torch.from_numpy(projected[j, :j].copy()).to(basis), alpha=-1)
+                length = self._orthogonalise(vector, locked, basis[: j + 1])
+                projected[j + 1, j] = length = length * (length > _ROUNDING * abs(projected[j, j]))
+                if length:
+                    torch.div(vector, length, out=basis[j + 1])
+                else:
+                    basis[j + 1] = self._fresh(locked, basis[: j + 1])
+                # An inverse's steps are dear, so it is worth looking before the basis is full.
+                if j + 1 < size and not (self._is_inverse and j >= k and j % _STEPS_PER_LOOK == 0):
+                    continue
+                values, mixes = np.linalg.eigh(projected[: j + 1, : j + 1])
+                order = np.argsort(-self._rank(values), kind="stable")
+                values, mixes, largest = values[order], mixes[:, order], np.abs(values).max()
+                self._largest = largest if self._is_inverse else max(self._largest, largest)
+                wanted = max((np.abs(values[:k]) * _WIDEST_SPAN >= largest).sum(), 1) if self._is_inverse else k
+                residuals = np.abs(length * mixes[-1, :wanted])
+                has_arrived = residuals <= _TOLERANCE * np.abs(values[:wanted]) + _ROUNDING * self._largest
+                if has_arrived.all() or is_estimate or j + 1 + len(locked) == rows:
+                    return Pairs(values[:wanted], _mixed(mixes[:, :wanted], basis)), residuals
+            if self.steps >= self._most_steps:
+                raise OutOfSteps(float(residuals.max() / self._largest))
+            kept = k + (size - k) * 2 // 5
+            basis[:kept] = _mixed(mixes[:, :kept], basis)
+            basis[kept] = basis[size]
+            projected[:] = 0
+            projected[range(kept), range(kept)], projected[kept, :kept] = values[:kept], length * mixes[-1, :kept]
+
+    def estimate(self) -> tuple[float, float]:
+        """After a few steps: a value that the largest is no less than, and a guess at how much more it is."""
+        pairs, residuals = self._converge(1, self._like.T[:0], is_estimate=True)
+        return float(pairs.values[0]), float(residuals[0])
+
+    def _may_exceed(self, level: float, locked: Tensor, most_steps: int) -> bool:
+        """Whether an eigenvalue at right angles to the locked vectors may rank above a level.
+
+        A start vector's weight up there is at most 1 / p(level)^2, for each of its Lanczos polynomials p. And p changes
+        its sign at the level once a Ritz value has passed that.
+        """
+        points = np.array([level, -level] if self._by_magnitude else [level])
+        signs = np.array([1, -1])[: len(points)]
+        vector, previous, coupling = self._fresh(locked), None, 0.0
+        polynomial, earlier = np.ones(len(points)), np.zeros(len(points))
+        for _ in range(most_steps):
+            image, diagonal = self._step(vector, previous, coupling)
+            following = signs * (points - diagonal) * polynomial - coupling * earlier
+            coupling = self._orthogonalise(image, locked)
+            if (following <= 0).any():
+                return True
+            if following.min() >= coupling * sqrt(len(vector) / _UNLIKELY):
+                return False
+            vector, previous = image.div_(coupling), vector
+            polynomial, earlier = np.minimum(following / coupling, 1e300), polynomial
+        return True
+
+    def largest(self, k: int) -> Pairs:
+        found = Pairs(np.zeros(0), self._like.T[:0])
+        while len(found.values) < k:
+            found = self._merged(found, self._converge(k - len(found.values), found.vectors)[0], k)
+        steps = max(2 * self.steps, 100)
+        while k < len(self._like):
+            ranks = self._rank(found.values)
+            margin = _DISTINCT * abs(ranks[-1]) + 100 * _ROUNDING * (0 if self._is_inverse else self._largest)
+            # A further copy of the last value would change nothing.
+            above = ranks[ranks > ranks[-1] + margin]
+            if not len(above) or not self._may_exceed(0.9 * above[-1] + 0.1 * ranks[-1], found.vectors, steps):
+                break
+            more, _ = self._converge(min(len(above), len(self._like) - k), found.vectors)
+            if self._rank(more.values)[0] <= ranks[-1] + margin:
+                break
+            found = self._merged(found, more, k)
+        return found
+
+    def _merged(self, first: Pairs, second: Pairs, k: int) -> Pairs:
+        values = np.concatenate([first.values, second.values])
+        order = np.argsort(-self._rank(values), kind="stable")[:k]
+        vectors = torch.cat([first.vectors, second.vectors])
+        return Pairs(values[order], vectors.index_select(0, torch.from_numpy(order).to(vectors.device)))
+
+
+def _mixed(mixes: NDArray[Any], basis: Tensor) -> Tensor:
+    return torch.from_numpy(mixes.T.copy()).to(basis) @ basis[: len(mixes)]
