@@ -18,11 +18,9 @@ a.sum(); a.sum(axis=0); a.sum(1); a.mean(axis=1); a.mean(0); np.sum(a, axis=-1);
 a.trace(); a[1]; a[:, 2]; a[1:]; a[[2, 0, 2]]; a[1, 2]; a[[0, 1], [2, 1]]; a.size; a.shape; s - s
 s.multiply(b); s.multiply(v); s.power(2); s.toarray(); s.todense(); s.tocsr(); s.tocoo(); s.nnz; s.transpose()
 a += b; a -= b; a *= 2; a /= 2; a *= b; a **= 2
-a.ravel(); a.flatten(); a.A; a.A1; a.max(axis=0); a.reshape(-1); np.sqrt(abs(a)); np.multiply(a, 2); a[:, 0] = 1
+a.ravel(); a.flatten(); a.A; a.A1; a.max(axis=0); a.copy().reshape(-1); np.sqrt(abs(a)); np.multiply(a, 2); a[:, 0] = 1
 """
 LINES = [line.strip() for row in LINES.strip().splitlines() for line in row.split(";")]
-# What SciPy's sparse classes have and ours do not. Each must be an error.
-LACKING = ("a.max(axis=0)", "a.reshape(-1)", "a[:, 0] = 1")
 
 
 def matrix(draw):
@@ -108,13 +106,14 @@ def is_refusal(error, line, home, picks):
     a, b = home[picks["a"]], home[picks["b"]]
     reasons = (
         "sum_duplicates",
+        "tocsr() first",
         "ambiguous",
         "only a sparse matrix has parts",
         "order in memory",
         "would have to broadcast",
     )
     is_broadcast = isinstance(error, gradwire.InvalidArgument) and "b" in line and a.shape != b.shape
-    return (line in LACKING and scipy.sparse.issparse(a)) or is_broadcast or any(x in str(error) for x in reasons)
+    return is_broadcast or any(x in str(error) for x in reasons)
 
 
 @pytest.mark.parametrize("first", range(0, 400, 100))

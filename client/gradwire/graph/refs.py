@@ -5,7 +5,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from gradwire.graph import sites
 from gradwire.graph.arguments import node_for
@@ -56,6 +56,12 @@ class _Doubt(NamedTuple):
     refusal: str
 
 
+class Follower(Protocol):
+    """Keeps cells in step that share memory at home, where neither is a view of the other here."""
+
+    def follow(self, written: "Cell", *, is_update: bool) -> None: ...
+
+
 class Cell:
     """What a tensor and all its views share."""
 
@@ -63,6 +69,15 @@ class Cell:
     version = 0
     # How the value would lie in memory at home, as strides.py has it. None stands for row-major.
     strides: Shape | None = None
+    # Why it cannot be written to, if it cannot.
+    refusal: str | None = None
+    followers: "weakref.WeakSet[Follower] | None" = None
+    # For a sparse value: what its front end knows of the arrays that it is made of at home.
+    parts: Any = None
+    # For a sparse value that has views: they and it, by their ids.
+    sharers: "weakref.WeakValueDictionary[int, Any] | None" = None
+    # Cells that live as long as this one, so that `may_alias` can refuse writes to others for that long.
+    witnesses: tuple["Cell", ...] = ()
     _doubt: _Doubt | None = None
 
     def __init__(self, ref: Ref) -> None:
@@ -76,12 +91,26 @@ class Cell:
         with ref.graph.lock:
             if self._doubt and len(self._doubt.cells) > 1 and is_update:
                 raise InvalidArgument(self._doubt.refusal)
+            if self.refusal:
+                raise InvalidArgument(self.refusal)
             # The old value must stay reachable until the write is on record.
             old = self.ref
             write = _new_tuple(Write, (weakref.ref(self), (old if is_update else ref).value, ref.value))
             self.version += 1
             self.ref = ref
             ref.graph.writes.append(write)
+            if self.followers:
+                for follower in list(self.followers):
+                    follower.follow(self, is_update=is_update)
+
+    def add_sharers(self, *tensors: Any) -> None:
+        self.sharers = self.sharers or weakref.WeakValueDictionary()
+        self.sharers.update({id(x): x for x in tensors})
+
+    def add_follower(self, follower: Follower) -> None:
+        """For as long as something else holds the follower."""
+        self.followers = self.followers or weakref.WeakSet()
+        self.followers.add(follower)
 
     @property
     def is_in_doubt(self) -> bool:

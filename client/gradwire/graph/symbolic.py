@@ -118,6 +118,8 @@ class Symbolic(StandIn):
         (result,) = source.graph.record(node, [source], sites.caller())
         view = self._of(self._cell, self._kind)
         view._views, view._viewed = (*self._views, View(node, result.value.spec)), (base, result.value)
+        if base.spec.is_sparse:
+            self._cell.add_sharers(self, view)
         if len(view._views) > _LONGEST_CHAIN:
             view._views = strides.shortened(base.spec, self._cell_strides(), view._views)
         if self._is_reordered or name in _REORDERING:

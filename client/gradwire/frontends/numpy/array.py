@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gradwire.frontends.numpy import printing
+from gradwire.frontends.numpy import operators, printing, sparse_methods
 from gradwire.frontends.numpy.methods import NumPyMethods
 from gradwire.graph.symbolic import NotLocal
 from gradwire.runtime import transfers
@@ -38,8 +38,14 @@ class Array(NumPyMethods, LinearOperator):
     _rank = 1
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if operators.is_converted_by_scipys_operator(self):
+            # An opaque object makes SciPy give way to our reflected operator.
+            return np.empty((), object)
         if self._spec.is_sparse:
-            raise NotLocal("a sparse Array is no NumPy array; remote.get downloads it, and toarray() makes it dense")
+            raise NotLocal(
+                "a sparse Array is no NumPy array; remote.get downloads it, toarray() makes it dense, "
+                "and remote.put brings a local matrix to it"
+            )
         if copy is False:
             raise InvalidArgument("copy is False, but an Array has to be downloaded")
         found = np.asarray(transfers.get(self), dtype)
@@ -91,6 +97,8 @@ class Array(NumPyMethods, LinearOperator):
         return operator.index(self.item())
 
     def __round__(self, ndigits: int | None = None) -> Any:
+        if self._spec.is_sparse:
+            return sparse_methods.rounded(self, ndigits or 0)
         return round(self.item()) if ndigits is None else self.round(ndigits)
 
     def _is_printable(self) -> bool:
@@ -115,4 +123,4 @@ class Array(NumPyMethods, LinearOperator):
         return self._copy()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self._copy()
+        return self.copy() if self._spec.is_sparse else self._copy()

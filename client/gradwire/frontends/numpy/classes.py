@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from gradwire.frontends.numpy import sparse_forms
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import numpy_library, readers
-from gradwire.local.operand import NUMPY, Kind, SparseForm
+from gradwire.local.operand import NUMPY, Kind
 
-_TRANSPOSED = {"csr": "csc", "csc": "csr", "coo": "coo"}
 _PLAIN = frozenset((bool, int, float, complex, np.ndarray))
 
 
@@ -26,7 +26,8 @@ def kind_of(x: Any) -> Kind:
 def scipy_class(x: Any) -> str | None:
     """Such as "csr_matrix"."""
     home, form, _, _ = kind_of(x)
-    return form.name if form and "_" in form.name and home.library is numpy_library.LIBRARY else None
+    is_scipys = form and "_" in form.name and home.library is numpy_library.LIBRARY
+    return form.name.partition(":")[0] if form and is_scipys else None
 
 
 def is_scipy(x: Any) -> bool:
@@ -47,21 +48,5 @@ def is_plain(x: Any) -> bool:
     return kind is NUMPY or not (is_dense_matrix(x) or is_scipy(x))
 
 
-def form_like(x: Symbolic, format: str) -> SparseForm:
-    """Another format of the same family."""
-    form = x._kind.form
-    assert form is not None
-    return form._replace(name=format + form.name[3:])
-
-
-def view_as(x: Symbolic, name: str, format: str) -> Symbolic:
-    """The result of an op on one of SciPy's classes that shares its entries with `x`, as it does there."""
-    view = x._shared(name, {})
-    view._kind = x._kind._replace(form=form_like(x, format))
-    # A dense view costs nothing to take again, but a transpose would be sorted anew in each flush.
-    view._kept = view._ref()
-    return view
-
-
 def transposed(x: Symbolic) -> Symbolic:
-    return view_as(x, "t", _TRANSPOSED[str(scipy_class(x))[:3]])
+    return sparse_forms.transposed(x)

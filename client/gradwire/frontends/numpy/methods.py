@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import classes, functions, matrices, namespace, routines, sparse, sparse_operators
+from gradwire.frontends.numpy import classes, functions, matrices, namespace, routines, sparse, sparse_methods
 from gradwire.frontends.numpy.operators import NumPyOperators
 from gradwire.frontends.numpy.primitives import apply, cast
 from gradwire.frontends.numpy.standard import creation, elementwise, linear_algebra, manipulation, sorting
@@ -27,13 +27,11 @@ def _method(name: str) -> Callable[..., Any]:
     return method
 
 
-_dot = _method("dot")
-
-
 def _listed(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 else arguments
 
 
+@sparse_methods.added
 class NumPyMethods(NumPyOperators):
     all = _method("all")
     any = _method("any")
@@ -44,6 +42,7 @@ class NumPyMethods(NumPyOperators):
     cumprod = _method("cumprod")
     cumsum = _method("cumsum")
     diagonal = _method("diagonal")
+    dot = _method("dot")
     max = _method("max")
     mean = _method("mean")
     min = _method("min")
@@ -62,7 +61,7 @@ class NumPyMethods(NumPyOperators):
     var = _method("var")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name[0] != "_" and name not in ("real", "imag"):
+        if name[0] != "_" and name not in ("real", "imag") and not sparse_methods.is_assignable(self, name):
             raise AttributeError(f"{name} cannot be assigned on a value on the server; make a new value instead")
         _set(self, "_form", None)
         _set(self, name, value)
@@ -118,6 +117,8 @@ class NumPyMethods(NumPyOperators):
 
     @property
     def imag(self) -> Any:
+        if classes.is_scipy(self):
+            return sparse_methods.imag(self)
         return matrices.like(self, elementwise.imag(self))
 
     @imag.setter
@@ -174,23 +175,18 @@ class NumPyMethods(NumPyOperators):
         return matrices.as_matrix(self.toarray()) if classes.is_matrix(self) else self.toarray()
 
     def tocsr(self) -> Any:
-        return sparse_operators.in_format(self, "csr")
+        return apply("to_sparse_csr", self)
 
     def tocoo(self) -> Any:
-        return sparse_operators.in_format(self, "coo")
-
-    def dot(self, b: Any, out: Any = None) -> Any:
-        if classes.is_scipy(self) and out is None:
-            return self @ b if np.ndim(b) else self.multiply(b)
-        return _dot(self, b, out)
+        return apply("to_sparse", self)
 
     def multiply(self, other: Any) -> Any:
         """The elementwise product, as SciPy names it."""
-        return (sparse_operators if classes.is_scipy(self) else elementwise).multiply(self, other)
+        return elementwise.multiply(self, other)
 
     def power(self, n: Any) -> Any:
         """The elementwise power, as SciPy names it."""
-        return sparse_operators.power(self, n) if classes.is_scipy(self) else elementwise.pow(self, n)
+        return elementwise.pow(self, n)
 
     @property
     def A(self) -> Any:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,13 +19,24 @@ from gradwire.frontends.numpy import (
     ufuncs,
 )
 from gradwire.frontends.numpy.primitives import as_result
+from gradwire.frontends.numpy.sparse import assignment, storage
 from gradwire.frontends.numpy.standard import creation
+from gradwire.frontends.numpy.ufunc_steps import SCIPY_METHODS
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire.local import readers
 from gradwire.runtime import transfers
 from gradwire_protos.errors import InvalidArgument
 
 Operator = Callable[[Any, Any], Any]
+
+# NumPy's functions that go by a method of a SciPy matrix.
+_CALLING_METHODS: dict[Any, str] = {
+    **{getattr(np, name): name for name in ("max", "min", "argmax", "argmin", "nonzero", "sum", "mean")},
+    np.amax: "max",
+    np.amin: "min",
+}
+_PRODUCTS = frozenset(("dot", "__matmul__", "__mul__", "__truediv__"))
+_COMPARISONS = frozenset(("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"))
 
 
 def _is_operand(other: Any) -> bool:
@@ -64,6 +75,8 @@ def _equality(ufunc: np.ufunc) -> Operator:
 
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
     def operator(self: Symbolic) -> Symbolic:
+        if self._kind.form and classes.is_scipy(self):
+            return sparse_operators.unary(ufunc, self)
         return matrices.like(self, ufuncs.call(ufunc, self))
 
     return lambda self: repeating.call(operator, self)
@@ -83,6 +96,9 @@ def _in_place(ufunc: np.ufunc) -> Operator:
         if _is_replaced(ufunc, self, other):
             return operate(ufunc, self, other)
         with self._graph.lock:
+            if self._cell.parts and (data := storage.held_data(self)) is not None:
+                operator(data, other)
+                return self
             result = operate(ufunc, self, other if classes.is_dense_matrix(self) else matrices.plain(other))
             if result.shape != self.shape:
                 raise InvalidArgument(f"a result of shape {result.shape} cannot be written to shape {self.shape}")
@@ -97,11 +113,25 @@ def _is_taken_by_this_call(view: Symbolic) -> bool:
     return view._taken_at == (frame.f_code, frame.f_lasti)
 
 
+def is_converted_by_scipys_operator(x: Symbolic) -> bool:
+    """For `__array__`. A local SciPy matrix converts an operand to learn whether it is an array."""
+    frame: Any = sys._getframe(2)
+    outermost = None
+    while frame and frame.f_globals.get("__name__", "").rpartition("._")[0] == "scipy.sparse":
+        outermost, frame = frame.f_code.co_name, frame.f_back
+    # A reflected comparison would not know that the left operand decides the class of a sparse result.
+    return outermost in _PRODUCTS or (outermost in _COMPARISONS and not x._spec.is_sparse)
+
+
 def _read(x: Symbolic, key: Any) -> Any:
     return (sparse if x._spec.is_sparse else matrices if classes.is_dense_matrix(x) else subscripts).read(x, key)
 
 
 def _array_function(x: Symbolic, function: Any, args: Any, keywords: Any) -> Any:
+    if x._kind.form and function in _CALLING_METHODS and args and args[0] is x and classes.is_scipy(x):
+        return getattr(x, _CALLING_METHODS[function])(*args[1:], **dict(keywords))
+    if function is np.imag and classes.is_scipy(x):
+        return cast(Any, x).imag
     return functions.array_function(x, function, args, dict(keywords))
 
 
@@ -157,13 +187,17 @@ class NumPyOperators(Symbolic):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._spec.is_sparse:
-            raise InvalidArgument("a sparse array on the server takes no item assignment; add a sparse array to it")
+            return assignment.write(self, key, value)
         if isinstance(value, Symbolic) and value._cell is self._cell and value.ndim and _is_taken_by_this_call(value):
             raise NotLocal(
                 "compiled code is swapping parts of an Array as if they were copies, as NumPy's shuffle does, "
                 "and would lose some; write a = a[rng.permutation(len(a))]"
             )
         repeating.call((matrices if classes.is_dense_matrix(self) else subscripts).write, self, key, value)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        # An opaque object makes SciPy give way to our reflected operator.
+        return np.empty((), object) if is_converted_by_scipys_operator(self) else self._refuse("read")
 
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))
@@ -177,6 +211,8 @@ class NumPyOperators(Symbolic):
         # `ndarray * x` arrives here. At home, even an explicit ufunc goes by a sparse operand's operators.
         if method == "__call__" and len(inputs) == 2 and not kwargs and any(map(classes.is_scipy, inputs)):
             return operate(ufunc, *inputs)
+        if method == "__call__" and not kwargs and ufunc.__name__ in SCIPY_METHODS and classes.is_scipy(self):
+            storage.sum_duplicates(self)
         matrices.check_unambiguous(ufunc, method, inputs, kwargs)
         result = ufunc_methods.array_ufunc(ufunc, method, list(map(matrices.plain, inputs)), kwargs)
         is_matrix = any(map(classes.is_dense_matrix, inputs)) and "out" not in kwargs and isinstance(result, Symbolic)

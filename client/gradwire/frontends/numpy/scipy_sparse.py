@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from gradwire.frontends.numpy import classes
 from gradwire.local import dense, readers
 from gradwire.local.operand import Kind, Operand, SparseForm
 from gradwire.local.pattern import Pattern
@@ -16,7 +17,8 @@ from gradwire_protos.ir.spec import Layout, Spec
 
 def _kind(matrix: Any) -> Kind:
     family = "matrix" if isinstance(matrix, scipy.sparse.spmatrix) else "array"
-    return Kind(form=form_of(f"{matrix.format if matrix.format in ('coo', 'csc') else 'csr'}_{family}"))
+    is_native = matrix.format in ("coo", "csr", "csc")
+    return Kind(form=form_of(f"{matrix.format}_{family}" if is_native else f"csr_{family}:{matrix.format}"))
 
 
 def to_operand(matrix: Any) -> Operand:
@@ -38,6 +40,10 @@ def to_operand(matrix: Any) -> Operand:
     pattern = Pattern.snapshot(shape, (matrix.indptr, col))
     if matrix.format == "csr":
         return Operand(spec, values.values, kind, pattern)
+    if not matrix.has_sorted_indices:
+        # The transposed pattern is sorted, and will no longer show it.
+        order_name = "listed" if pattern.count_distinct() < len(pattern) else "unsorted"
+        kind = kind._replace(form=form_of(f"{classes.scipy_class(matrix)}:{order_name}"))
     pattern, order = pattern.transposed()
     return Operand(spec._replace(shape=pattern.shape), values.values[order], kind, pattern)
 
@@ -62,7 +68,7 @@ def _can_hold(spec: Spec, family: str) -> bool:
 
 def _build(result: Operand) -> Any:
     assert result.kind.form is not None and result.pattern is not None
-    source_format, _, family = result.kind.form.name.partition("_")
+    source_format, _, family = result.kind.form.name.partition(":")[0].partition("_")
     if not _can_hold(result.spec, family):
         return None
     index = [part.astype(result.pattern.index_type(result.kind.wide_index).storage) for part in result.pattern.index]
@@ -77,8 +83,9 @@ def _build(result: Operand) -> Any:
     return matrix
 
 
-def form_of(class_name: str) -> SparseForm:
-    return SparseForm(class_name, _build)
+def form_of(name: str) -> SparseForm:
+    """sparse_forms.py explains the name."""
+    return SparseForm(name, _build)
 
 
 READER = readers.Reader(to_operand, _stamp, kind=_kind)

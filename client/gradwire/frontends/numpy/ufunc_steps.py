@@ -45,23 +45,31 @@ OP_NAMES = {
     "left_shift": "bitwise_left_shift",
     "right_shift": "bitwise_right_shift",
 }
-# Other functions of a sparse array would have to store every position.
-KEEP_ZERO = frozenset("sin tan arcsin arctan sinh arcsinh arctanh expm1 log1p sign ceil floor trunc rint".split())  # noqa: SIM905
+# The ufuncs that SciPy's sparse classes have as methods.
+_KEEPING_ZERO = """sin tan arcsin arctan sinh tanh arcsinh arctanh expm1 log1p sqrt sign ceil floor trunc rint deg2rad
+    rad2deg"""
+SCIPY_METHODS = frozenset(_KEEPING_ZERO.split())
 
 
 def _type_among(*operands: Any) -> DType:
     return next(x._spec.dtype for x in operands if isinstance(x, Symbolic))
 
 
+def _on_stored_values(steps: Steps, x: Symbolic) -> Symbolic:
+    """For steps that keep zero at zero, but take dense operands only."""
+    return apply("sparse.with_values", x, steps(apply("sparse.values", x))) if x._spec.is_sparse else steps(x)
+
+
 def _rounded(name: str, x: Symbolic) -> Symbolic:
     if x._spec.dtype.is_complex:
-        return apply("complex", apply(name, apply("real", x)), apply(name, apply("imag", x)))
+        return _on_stored_values(lambda z: apply("complex", *[apply(name, apply(of, z)) for of in ("real", "imag")]), x)
     return apply(name, x) if x._spec.dtype.is_inexact else x._copy()
 
 
 def _sign(x: Symbolic) -> Symbolic:
-    signs = apply("sgn", x)
-    return apply("where", apply("isnan", x), x, signs) if x._spec.dtype.category is Category.FLOAT else signs
+    if x._spec.dtype.category is not Category.FLOAT:
+        return apply("sgn", x)
+    return _on_stored_values(lambda real: apply("where", apply("isnan", real), real, apply("sgn", real)), x)
 
 
 def _power(x: Any, y: Any) -> Symbolic:

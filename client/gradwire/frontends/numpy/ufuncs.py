@@ -11,7 +11,6 @@ from gradwire.frontends.numpy import direct, unsigned
 from gradwire.frontends.numpy.primitives import (
     NUMBERS,
     ArrayLike,
-    apply,
     as_result,
     cast,
     graph_of,
@@ -19,7 +18,7 @@ from gradwire.frontends.numpy.primitives import (
     numpy_type,
     read_type,
 )
-from gradwire.frontends.numpy.ufunc_steps import COMPARISONS, KEEP_ZERO, OP_NAMES, STEPS, Steps
+from gradwire.frontends.numpy.ufunc_steps import COMPARISONS, OP_NAMES, STEPS, Steps
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Category, DType
@@ -133,11 +132,7 @@ def call_with_options(
             operands[position] = loop.convert(x)
         else:
             operands[position] = lift(graph, np.asarray(x, numpy_type(wanted)))
-    if ufunc.__name__ in KEEP_ZERO and operands[0]._spec.is_sparse:
-        result = apply("sparse.with_values", operands[0], loop.steps(apply("sparse.values", operands[0])))
-    else:
-        result = loop.steps(*operands)
-    return as_result(cast(result, loop.result))
+    return as_result(cast(loop.steps(*operands), loop.result))
 
 
 def write(out: Symbolic, result: Symbolic, casting: Any = "same_kind") -> Symbolic:

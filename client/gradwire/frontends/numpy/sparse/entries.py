@@ -1,0 +1,102 @@
+"""The entries of a sparse value as the server has them: sorted by rows, and without duplicates.
+
+Listing them takes their count, which may cost a round trip and which a traced function may not know. Choosing among
+them by a sparse array of marks takes none.
+"""
+
+from collections.abc import Sequence
+from math import nan
+
+from gradwire.frontends.numpy.primitives import apply, cast, make, reshaped
+from gradwire.graph.refs import current_trace
+from gradwire.graph.symbolic import Symbolic
+from gradwire.local.operand import Kind
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir import dtypes
+from gradwire_protos.ir.spec import Shape
+
+
+def is_differentiated() -> bool:
+    trace = current_trace.get()
+    return trace is not None and trace.is_differentiated()
+
+
+def pruned(x: Symbolic) -> Symbolic:
+    """Where SciPy drops zeros of its own accord. Under a gradient they stay, since they have one."""
+    return apply("sparse.drop_zeros", x) if x._spec.is_sparse and not is_differentiated() else x
+
+
+def can_count(x: Symbolic) -> bool:
+    try:
+        x._ref().count_distinct()
+    except InvalidArgument:
+        if x._graph is x._graph.runtime:
+            raise
+        return False
+    return True
+
+
+def rows_of(index: Symbolic) -> tuple[Symbolic, ...]:
+    return tuple([index._index((dim,))._copy() for dim in range(len(index))])
+
+
+def stacked(coords: Sequence[Symbolic]) -> Symbolic:
+    return apply("cat", *[reshaped(cast(each, dtypes.INT64), (1, len(each))) for each in coords])
+
+
+def coords_of(x: Symbolic) -> tuple[Symbolic, ...]:
+    return rows_of(apply("sparse.indices", x))
+
+
+def values_of(x: Symbolic) -> Symbolic:
+    return apply("sparse.values", x)
+
+
+def assembled(coords: Sequence[Symbolic], values: Symbolic, shape: Shape) -> Symbolic:
+    return apply("coo", stacked(coords), values, shape=shape)
+
+
+def as_kind(x: Symbolic, kind: Kind) -> Symbolic:
+    """A new array, in the layout that the server holds for this class of SciPy's."""
+    assert kind.form is not None
+    made = apply("to_sparse" if kind.form.name.startswith("coo") or x.ndim != 2 else "to_sparse_csr", x)
+    made._kind = kind
+    return made
+
+
+def flat_positions(coords: Sequence[Symbolic], shape: Shape) -> Symbolic:
+    """In row-major order."""
+    found = cast(coords[0], dtypes.INT64)
+    for coordinate, length in zip(coords[1:], shape[1:], strict=True):
+        found = apply("add", apply("mul", found, length), coordinate)
+    return found
+
+
+def run_starts(sorted_lines: Symbolic, count: int) -> Symbolic:
+    """Where each of so many rows or columns starts among the entries, and where the last one ends."""
+    return apply("searchsorted", sorted_lines, make(sorted_lines._graph, "arange", count=count + 1))
+
+
+def marks_of(x: Symbolic) -> Symbolic:
+    """True at each stored position. Only NaN makes every value alike without a count."""
+    return apply("isnan", apply("mul", cast(cast(x, dtypes.BOOL), dtypes.FLOAT32), nan))
+
+
+def zeros_at(marks: Symbolic, dtype: dtypes.DType) -> Symbolic:
+    return cast(apply("mul", marks, False), dtype)
+
+
+def within(x: Symbolic, marks: Symbolic) -> Symbolic:
+    """The entries at the positions that are marked True."""
+    return cast(apply("mul", x, apply("sparse.drop_zeros", marks)), x._spec.dtype)
+
+
+def without(x: Symbolic, marks: Symbolic) -> Symbolic:
+    """The other entries."""
+    own = cast(marks_of(x), dtypes.INT8)
+    return within(x, cast(apply("sub", own, apply("mul", own, marks)), dtypes.BOOL))
+
+
+def joined(x: Symbolic, y: Symbolic) -> Symbolic:
+    """The entries of both, where no position has a value other than zero in each."""
+    return cast(apply("add", x, y), x._spec.dtype)

@@ -1,0 +1,128 @@
+"""`max`, `argmax` and their kin. Positions that are not stored count as zeros, unless `explicit` is set."""
+
+from math import inf, nan, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradwire.frontends.numpy import classes, matrices, sparse_forms, ufuncs
+from gradwire.frontends.numpy.primitives import (
+    apply,
+    as_result,
+    cast,
+    comparable,
+    from_comparable,
+    make,
+    read_axes,
+    reshaped,
+)
+from gradwire.frontends.numpy.sparse import entries, storage
+from gradwire.graph.symbolic import NotLocal, Symbolic
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir import dtypes
+
+
+class _Lines(NamedTuple):
+    """The entries, sorted by the row or column that gives one result, and then by their place in that."""
+
+    line: Symbolic
+    place: Symbolic
+    values: Symbolic
+    number: int
+    length: int
+    # None where all entries make one line.
+    axis: int | None
+
+    def reduce(self, how: str, terms: Symbolic) -> Symbolic:
+        """Zero for a line without entries."""
+        zeros = make(terms._graph, "full", shape=(self.number,), dtype=terms._spec.dtype)
+        return apply("scatter_reduce", zeros, self.line, terms, dim=0, reduce=how, include_self=False)
+
+    def count_where(self, holds: Symbolic) -> Symbolic:
+        return self.reduce("sum", cast(holds, dtypes.INT64))
+
+    def spread(self, per_line: Symbolic) -> Symbolic:
+        return apply("index", per_line, self.line)
+
+    def stored(self) -> Symbolic:
+        return self.count_where(apply("ge", self.place, 0))
+
+    def ranks(self) -> Symbolic:
+        """How many entries of the same line come before each."""
+        turns = make(self.line._graph, "arange", count=len(self.line))
+        return apply("sub", turns, self.spread(entries.run_starts(self.line, self.number)))
+
+
+def _lines(x: Symbolic, axis: Any, out: Any, name: str) -> _Lines:
+    if out is not None:
+        raise InvalidArgument(f"{name} of a sparse array takes no out")
+    axes = read_axes(axis, x.ndim)
+    length = prod(x.shape[each] for each in axes)
+    if not length:
+        raise InvalidArgument(f"{name}: there is no value along axis {axis} of shape {x.shape}")
+    if len(axes) == x.ndim:
+        place = entries.flat_positions(entries.coords_of(x), x.shape)
+        return _Lines(apply("mul", place, 0), place, entries.values_of(x), 1, length, None)
+    if x.ndim != 2:
+        raise NotLocal(f"{name} along an axis runs on the server for sparse matrices only, but the shape is {x.shape}")
+    by_lines = x if axes[0] else apply("t", x)
+    line, place = entries.coords_of(by_lines)
+    return _Lines(line, place, entries.values_of(by_lines), by_lines.shape[0], length, axes[0])
+
+
+def _sum_duplicates_as_scipy(x: Symbolic, axis: int | None, whole_formats: tuple[str, ...]) -> None:
+    """It does so in place if it has no need to convert the matrix."""
+    if sparse_forms.format_of(x) in (whole_formats if axis is None else (("csc", "csr")[axis],)):
+        storage.sum_duplicates(x)
+
+
+def _as_line(found: Symbolic, axis: int) -> Symbolic:
+    return reshaped(found, (len(found), 1) if axis else (1, len(found)))
+
+
+def _extremes(lines: _Lines, values: Symbolic, is_max: bool) -> Symbolic:
+    return from_comparable(lines.reduce("amax" if is_max else "amin", comparable(values)), values._spec.dtype)
+
+
+def extreme(x: Symbolic, ufunc: np.ufunc, axis: Any, out: Any, explicit: bool) -> Symbolic:
+    """`ufunc` is `maximum`, `minimum`, `fmax` or `fmin`."""
+    is_max = ufunc in (np.maximum, np.fmax)
+    lines = _lines(x, axis, out, "max" if is_max else "min")
+    _sum_duplicates_as_scipy(x, lines.axis, ("coo", "csr", "csc"))
+    stored, values = lines.stored(), lines.values
+    if ufunc in (np.fmax, np.fmin) and x._spec.dtype.is_inexact:
+        is_nan = apply("isnan", values)
+        found = _extremes(lines, apply("where", is_nan, -inf if is_max else inf, values), is_max)
+        found = apply("where", apply("eq", lines.count_where(is_nan), stored), nan, found)
+    else:
+        found = _extremes(lines, values, is_max)
+    zero = make(x._graph, "full", shape=(), dtype=x._spec.dtype)
+    if not explicit:
+        found = apply("where", apply("lt", stored, lines.length), ufuncs.call(ufunc, found, zero), found)
+    found = apply("where", apply("eq", stored, 0), zero, found)
+    if lines.axis is None:
+        return as_result(reshaped(found, ()))
+    found = _as_line(found, lines.axis) if classes.is_matrix(x) else found
+    return entries.as_kind(found, sparse_forms.kind_like(x, "coo")._replace(wide_index=False))
+
+
+def position_of_extreme(x: Symbolic, is_max: bool, axis: Any, out: Any, explicit: bool) -> Symbolic:
+    name = "argmax" if is_max else "argmin"
+    lines = _lines(x, axis, out, name)
+    _sum_duplicates_as_scipy(x, lines.axis, ("coo",))
+    values, ranks, stored = lines.values, lines.ranks(), lines.stored()
+    if explicit and lines.axis is None and not len(values):
+        raise InvalidArgument(f"{name} with explicit=True needs a stored entry")
+    best = _extremes(lines, values, is_max)
+    is_best = ufuncs.call(np.logical_or, ufuncs.call(np.equal, values, lines.spread(best)), apply("isnan", values))
+    # Of the whole matrix, SciPy gives the position within `data`.
+    places = ranks if explicit and lines.axis is None else lines.place
+    found = lines.reduce("amin", apply("where", is_best, places, lines.length))
+    if not explicit:
+        first_gap = lines.count_where(apply("eq", lines.place, ranks))
+        first_zero = apply("where", ufuncs.call(np.equal, best, 0), apply("minimum", found, first_gap), first_gap)
+        beats_zero = ufuncs.call(np.greater if is_max else np.less, best, 0)
+        found = apply("where", apply("logical_or", beats_zero, apply("eq", stored, lines.length)), found, first_zero)
+    if lines.axis is None:
+        return as_result(reshaped(found, ()))
+    return matrices.as_matrix(_as_line(found, lines.axis)) if classes.is_matrix(x) else found

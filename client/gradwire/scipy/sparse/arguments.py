@@ -1,0 +1,64 @@
+"""Where a call runs, and the class of its result."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import scipy.sparse
+
+from gradwire.frontends.numpy import classes, scipy_sparse
+from gradwire.frontends.numpy.options import refusal
+from gradwire.frontends.numpy.sparse_forms import OTHER_FORMATS
+from gradwire.graph.symbolic import Symbolic
+from gradwire.local.operand import Kind
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def is_on_server(argument: Any) -> bool:
+    """Whether it is a value on the server, or a list or a tuple that holds one."""
+    if isinstance(argument, list | tuple):
+        # A list of numbers may be long, and the set of their types is quick to find.
+        kinds = set(map(type, argument))
+        is_plain = not any(issubclass(kind, Symbolic | list | tuple) for kind in kinds)
+        return not is_plain and any(map(is_on_server, argument))
+    return isinstance(argument, Symbolic)
+
+
+def or_scipys(function: F) -> F:
+    """A call with no value on the server goes to SciPy's function of the same name."""
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        is_ours = is_on_server((*args, *kwargs.values()))
+        return (function if is_ours else getattr(scipy.sparse, function.__name__))(*args, **kwargs)
+
+    return cast(F, call)
+
+
+def local_only(name: str) -> Callable[..., Any]:
+    """SciPy's own function, which would download a value on the server."""
+
+    def refuse(*args: Any, **kwargs: Any) -> Any:
+        raise refusal(f"scipy.sparse.{name}")
+
+    refuse.__name__ = refuse.__qualname__ = name
+    refuse.__doc__ = inspect.getdoc(getattr(scipy.sparse, name, None))
+    return or_scipys(refuse)
+
+
+def family_of(operands: Iterable[Any]) -> str:
+    """One sparse array among the operands makes the result an array."""
+    return "array" if any((classes.scipy_class(x) or "").endswith("_array") for x in operands) else "matrix"
+
+
+def has_wide_index(family: str, index_types: Iterable[Any]) -> bool:
+    """The matrix classes narrow their indices wherever those fit."""
+    return family == "array" and not all(np.can_cast(dtype, np.int32) for dtype in index_types)
+
+
+def kind_for(format: str, family: str, note: str = "", wide_index: bool = False) -> Kind:
+    format, note = ("csr", format) if format in OTHER_FORMATS else (format, note)
+    return Kind(form=scipy_sparse.form_of(f"{format}_{family}" + (f":{note}" if note else "")), wide_index=wide_index)

@@ -1,0 +1,257 @@
+"""`gradwire.scipy.sparse` and the names of a sparse Array: costs, gradients, refusals, and users' jobs."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import gradwire
+import gradwire.scipy.sparse as sp
+from tests.arrays.compare import assert_same
+
+DENSE = np.array([[4.0, 0, 1], [0, 0, -2], [3, 5, 0]])
+ROWS, COLUMNS, VALUES = np.array([2, 0, 1, 0, 2]), np.array([1, 0, 2, 0, 2]), np.array([1.0, -2, 3, 4, 0.5])
+
+
+def spent(remote, work):
+    before = remote.stats()
+    work()
+    remote.sync()
+    return {name: total - before[name] for name, total in remote.stats().items()}
+
+
+def dense(x):
+    return x.toarray() if sp.issparse(x) else x
+
+
+def test_a_sparse_array_has_scipys_names(remote):
+    local = scipy.sparse.csr_array(DENSE)
+    a, names = remote.put(local), [name for name in dir(local) if not name.startswith("_")]
+    lacking = {name for name in names if not hasattr(a, name)}
+    assert lacking <= {"maxprint", "tobsr", "todia", "todok"} and len(names) - len(lacking) >= 65
+
+
+def test_other_values_do_not_seem_to_have_them(remote):
+    x, a = remote.put((DENSE, scipy.sparse.csr_array(DENSE)))
+    assert not any(hasattr(x, name) for name in ("data", "coords", "indices", "format", "sin", "setdiag", "maximum"))
+    assert not hasattr(a, "row") and not hasattr(a, "getrow") and not hasattr(a.tocoo(), "indptr")
+
+
+def test_classes(remote):
+    a = sp.csr_array(remote.put(DENSE))
+    assert isinstance(a, gradwire.Array) and sp.issparse(a) and not sp.issparse(a.toarray())
+    assert isinstance(a, sp.csr_array) and isinstance(a, sp.sparray) and isinstance(a.T, sp.csc_array)
+    assert not isinstance(a, sp.csr_matrix | sp.spmatrix | sp.coo_array) and sp.isspmatrix_csr(sp.csr_matrix(a))
+    assert type(sp.csr_array((2, 3))) is scipy.sparse.csr_array and isinstance(sp.eye_array(2).tocsr(), sp.csr_array)
+
+
+@pytest.mark.parametrize("family", ["array", "matrix"])
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_the_type_of_indices(remote, family, dtype):
+    index = ROWS.astype(dtype), COLUMNS.astype(dtype)
+    expected = getattr(scipy.sparse, f"csr_{family}")((VALUES, index))
+    assert getattr(sp, f"csr_{family}")((remote.put(VALUES), index)).indptr.dtype == expected.indptr.dtype
+
+
+@pytest.mark.parametrize(
+    "expression", ["s @ x", "s.dot(x)", "s * x", "m * x", "s @ a", "m * a", "s * a", "s - a", "s < x"]
+)
+def test_a_local_matrix_downloads_no_operand(remote, expression):
+    local = {"s": scipy.sparse.csr_array(DENSE.T), "m": scipy.sparse.coo_matrix(DENSE)}
+    given = {"x": DENSE + 1, "a": scipy.sparse.csc_array(DENSE)}
+    found, expected = eval(expression, local | remote.put(given)), eval(expression, local | given)
+    assert isinstance(found, gradwire.Array) and type(remote.get(found)) is type(expected)
+    assert_same(dense(remote.get(found)), dense(expected))
+
+
+def test_a_matrix_shares_the_data_that_it_was_built_from(remote):
+    values, rows = remote.put((VALUES, ROWS))
+    a = sp.coo_array((values, (rows, COLUMNS)))
+    values *= 2
+    a.data[0] = 7
+    assert a.nnz == 5 and values.tolist() == [7, -4, 6, 8, 1] and a.toarray()[[0, 2], [0, 1]].tolist() == [4, 7]
+    with pytest.raises(gradwire.InvalidArgument, match="copy=True"):
+        rows[0] = 0
+    with pytest.raises(gradwire.InvalidArgument, match="read-only"):
+        a.row[0] = 0
+    del a
+    rows[0] = 0
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("sp.csr_array(x, maxprint=3)", "maxprint"),
+        ("sp.hstack([a, a], format='bsr')", "format 'bsr'"),
+        ("sp.hstack([a, a[:2]])", "rows"),
+        ("sp.coo_array((x[0], ([0, 1, 5], [0, 0, 0])), shape=(3, 3))", "out of range"),
+        ("sp.coo_array((x[0], ([0, 1], [0, 0])))", "make no array"),
+        ("sp.csr_array((x[0], x[0].astype(int), [0, 1, 2, 3]), shape=(3, 3)).check_format()", "out of range"),
+        ("sp.diags(x[0]).data", "tocsr"),
+        ("sp.save_npz('unused.npz', a)", "does not run on the server"),
+        ("(sp.coo_array((x[0], ([0, 0, 1], [1, 1, 0]))) * 2).data", "sum_duplicates"),
+        ("a.data = x[0]", "stores 5 entries"),
+    ],
+)
+def test_refusals(remote, line, message):
+    with pytest.raises(gradwire.InvalidArgument, match=message):
+        exec(line, {"sp": sp, "x": remote.put(DENSE), "a": remote.put(scipy.sparse.csr_array(DENSE))})
+
+
+def test_a_huge_matrix_costs_what_its_entries_do(remote):
+    def work(sp, values):
+        side = 10**9
+        a = sp.coo_array((values, (ROWS * 10**8, COLUMNS * 10**7)), shape=(side, side))
+        a.sum_duplicates()
+        a.data[a.data < 1] = 0
+        a.eliminate_zeros()
+        b = sp.triu(sp.hstack([a.log1p(), a.T]).reshape(2 * side, side), -side)
+        return *sp.kron(b, np.ones((1, 2)), "coo").nonzero(), b.data, a.max(), a.argmax(), a.count_nonzero()
+
+    assert_same(remote.get(work(sp, remote.put(VALUES))), work(scipy.sparse, VALUES))
+
+
+@pytest.mark.parametrize("where", ["local", "put"])
+def test_index_arrays_go_once(remote, where):
+    index = tuple(np.random.default_rng(0).integers(100, size=(2, 20_000)))
+    index, values = remote.put(index) if where == "put" else index, remote.put(np.ones(20_000))
+
+    def turn():
+        a = sp.coo_array((values * 2, index), shape=(100, 100)).tocsr()
+        assert a.data.sum() == 40_000
+
+    turn(), turn()
+    cost = spent(remote, turn)
+    assert cost["bytes_sent"] < 5_000 and cost["round_trips"] <= 2
+
+
+def with_boundary(a):
+    a = a.tolil()
+    a[[1], :] = 0
+    a[1, 1] = 1
+    return a.tocsr()
+
+
+def with_data(a, v):
+    a = a.copy()
+    a.data *= v
+    a.setdiag(v[:2] ** 2, 1)
+    return a
+
+
+DIFFERENTIABLE = """
+sp.csr_array((v, (i, j)), shape=(3, 3)); sp.csc_matrix((v, (i, j))).data; sp.coo_array((v, (i, j))).data * v
+sp.csr_array((v, a.indices, a.indptr), shape=a.shape).data; sp.csc_array((v, j, p), shape=(3, 3)); with_data(a, v)
+sp.diags_array([v[:3], v[3:]], offsets=[0, 1]) @ a; sp.hstack([a * v[:3] + a.T, sp.diags(v[:3])])
+sp.block_array([[a * v[0], None], [a, a]]); sp.kronsum(a * v[1], a); sp.triu(sp.csr_array((v, (i, j))))
+with_boundary(sp.csr_array((v, (i, j)))); sp.csr_array((v, (i, j))).max(axis=1); (a * v[2]).reshape(1, 9).sin()
+(sp.csr_array((v, (i, j))) + a)[np.ix_([0, 2], [0, 2])]; sp.kron(v.reshape(1, 5), a)
+sp.csr_array((v, (i, j))).maximum(0); sp.kron(a, sp.diags(v))
+"""
+
+
+@pytest.mark.parametrize("where", ["local", "put"])
+@pytest.mark.parametrize("line", [x.strip() for row in DIFFERENTIABLE.strip().splitlines() for x in row.split(";")])
+def test_within_traced_functions(remote, line, where):
+    """The gradient against central differences of SciPy's own results."""
+    local = {"a": scipy.sparse.csr_array(DENSE), "i": ROWS, "j": COLUMNS, "p": np.array([0, 2, 3, 5])}
+
+    def loss(sp, v, a, **index):
+        found = dense(eval(line, globals(), {"sp": sp, "v": v, "a": a, **index}))
+        return np.sum(np.sin(np.multiply(found, np.arange(1, found.size + 1).reshape(found.shape) / 7)))
+
+    def expected(v):
+        return loss(scipy.sparse, v, **local)
+
+    given = remote.put(local) if where == "put" else local
+    a, index = given["a"], {name: given[name] for name in "ijp"}
+    value, gradient = remote.get(remote.value_and_grad(lambda v, a: loss(sp, v, a, **index))(VALUES, a))
+    differences = [(expected(VALUES + step) - expected(VALUES - step)) / 2e-6 for step in 1e-6 * np.eye(5)]
+    np.testing.assert_allclose(gradient, differences, atol=1e-6)
+    assert_same(value, expected(VALUES))
+    assert_same(remote.get(remote.fuse(lambda v, a: loss(sp, v, a, **index))(VALUES, a)), expected(VALUES))
+
+
+def test_within_a_captured_function(remote):
+    def step(sp, a, v):
+        a.data *= 1.5
+        return (sp.csr_array((v, (ROWS, COLUMNS))) + a) @ v[:3]
+
+    local, a = scipy.sparse.csr_array(DENSE), remote.put(scipy.sparse.csr_array(DENSE))
+    captured = remote.capture(lambda v: step(sp, a, v))
+    for turn in range(6):
+        data = a.data if turn == 4 else None
+        assert_same(remote.get(captured(remote.put(VALUES + turn))), step(scipy.sparse, local, VALUES + turn))
+        assert_same(remote.get(a.data if data is None else data), local.data)
+
+
+def finite_elements(sp, given):
+    """A rod of linear elements, with its ends fixed in three usual ways."""
+    stiffness, size = given["weights"], len(given["weights"]) + 1
+    nodes = np.stack([np.arange(size - 1), np.arange(1, size)], axis=1)
+    values = (stiffness[:, None, None] * np.array([[1.0, -1], [-1, 1]])).ravel()
+    k = sp.coo_matrix((values, (np.repeat(nodes, 2, axis=1).ravel(), np.tile(nodes, 2).ravel()))).tocsr()
+    fixed, free = [0, size - 1], np.arange(1, size - 1)
+    replaced = k.tolil()
+    replaced[fixed, :] = 0
+    replaced[:, fixed] = 0
+    for node in fixed:
+        replaced[node, node] = 1
+    penalised = k.copy()
+    penalised[fixed, fixed] += 1e8
+    constraints = sp.csr_matrix((np.ones(2), ([0, 1], fixed)), shape=(2, size))
+    saddle = sp.bmat([[k, constraints.T], [constraints, None]], format="csc")
+    return k[free][:, free], k[np.ix_(free, free)], replaced.tocsr(), penalised, saddle, k[:, fixed] @ np.ones(2)
+
+
+def graph_laplacian(sp, given):
+    points, count = given["points"], len(given["points"])
+    distances = ((points[:, None] - points) ** 2).sum(-1)
+    nearest = np.argsort(distances, axis=1)[:, :4]
+    lengths = np.take_along_axis(distances, nearest, 1)
+    w = sp.csr_array((lengths.ravel(), nearest.ravel(), np.arange(0, 4 * count + 1, 4)), shape=(count, count))
+    w.data = np.exp(-w.data / w.data.mean())
+    w = w.maximum(w.T)
+    w.setdiag(0)
+    w.eliminate_zeros()
+    scale = sp.diags_array(1 / np.sqrt(w.sum(axis=1)))
+    edges = sp.triu(w, 1)
+    return sp.eye_array(count) - scale @ w @ scale, sp.diags(w.sum(axis=0)) - w, (w > 0.5).astype(float), edges.row
+
+
+def single_cells(sp, given):
+    x = sp.csr_matrix(given["counts"])
+    x = x[np.asarray(x.sum(1)).ravel() > 8][:, x.getnnz(axis=0) >= 9]
+    x = x.multiply(1e4 / x.sum(1)).tocsr().log1p()
+    mean = x.mean(0).A1
+    variance = x.power(2).mean(0).A1 - mean**2
+    x = x[:, np.sort(np.argsort(variance)[-6:])].tocsc()
+    x.data /= np.repeat(x.max(0).toarray().ravel(), np.diff(x.indptr))
+    np.clip(x.data, 0.8, None, out=x.data)
+    return x, (x > 0.9).sum(axis=0), x.argmax(axis=1), sp.vstack([x, x[:2]])
+
+
+def tomography(sp, given):
+    side, blocks = 6, []
+    y, x = np.mgrid[:side, :side].reshape(2, -1) - (side - 1) / 2
+    for angle in given["weights"][:5]:
+        position = np.cos(angle) * x + np.sin(angle) * y + (side - 1) / 2
+        left = np.floor(position)
+        bins, weights = np.hstack([left, left + 1]), np.hstack([left + 1 - position, position - left])
+        inside = (bins >= 0) & (bins < side)
+        pixels = np.tile(np.arange(side**2, like=position), 2)
+        blocks.append(sp.coo_array((weights[inside], (bins[inside], pixels[inside])), shape=(side, side**2)))
+    a, step = sp.vstack(blocks).tocsr(), sp.diags_array([-1.0, 1], offsets=[0, 1], shape=(side - 1, side))
+    smooth = sp.vstack([sp.kron(sp.eye_array(side), step), sp.kron(step, sp.eye_array(side))])
+    return a, sp.vstack([a, 0.1 * smooth], format="csr"), a.T @ (a @ x) / a.sum(axis=0)
+
+
+@pytest.mark.parametrize("job", [finite_elements, graph_laplacian, single_cells, tomography])
+def test_jobs(remote, job):
+    random = np.random.default_rng(0)
+    given = {"weights": random.uniform(1, 3, 9), "points": random.normal(size=(20, 2))}
+    given["counts"] = scipy.sparse.csr_array(random.poisson(0.6, (30, 20)).astype(np.float64))
+    results = job(sp, remote.put(given))
+    assert all(isinstance(x, gradwire.Array) for x in results)
+    for number, (found, expected) in enumerate(zip(remote.get(results), job(scipy.sparse, given), strict=True)):
+        assert type(found) is type(expected) and getattr(found, "nnz", 0) == getattr(expected, "nnz", 0), number
+        assert_same(dense(found), dense(expected), str(number))
