@@ -4,6 +4,8 @@ import pytest
 import torch
 from torch import nn
 
+import gradwire
+
 
 def graph(size, edges, seed):
     random = torch.Generator().manual_seed(seed)
@@ -70,3 +72,52 @@ def test_a_captured_step_joins_and_normalises(remote):
     for seed in range(4):
         a, x = graph(6, 9, seed), torch.randn(6, 2).double()
         torch.testing.assert_close(captured(*remote.put((a, x))).cpu(), step(a, x))
+
+
+def bar_stiffness(moduli, layout):
+    """Assembles the elements of a bar that is fixed at one end, and leaves that node out."""
+    first = torch.arange(len(moduli), device=moduli.device)
+    rows, columns = (torch.cat([first + step for step in steps]) for steps in ((0, 0, 1, 1), (0, 1, 0, 1)))
+    # A term of convection makes it unsymmetric.
+    values = torch.cat([moduli, -moduli, -moduli / 2, moduli])
+    whole = torch.sparse_coo_tensor(torch.stack([rows, columns]), values, (len(moduli) + 1,) * 2)
+    return whole.index_select(0, first + 1).index_select(1, first + 1).to_sparse(layout=layout)
+
+
+@pytest.mark.parametrize("left", [True, False])
+@pytest.mark.parametrize(
+    ("layout", "dtype", "columns"),
+    [
+        (torch.sparse_csr, torch.float64, ()),
+        (torch.sparse_csc, torch.complex128, ()),
+        (torch.sparse_coo, torch.float64, (2,)),
+    ],
+)
+def test_spsolve_of_finite_elements_has_the_derivatives_of_a_dense_solve(remote, layout, dtype, columns, left):
+    def derivatives(solve, moduli, load):
+        found = [solve(moduli, load)]
+        for _ in range(2):
+            loss = sum(each.abs().square().sum() for each in found)
+            found += torch.autograd.grad(loss, (moduli, load), create_graph=True)
+        return found
+
+    def dense_solve(moduli, load):
+        ends = moduli[1:]
+        matrix = (moduli + torch.cat([ends, ends.new_zeros(1)])).diag() - ends.diag(1) - ends.diag(-1) / 2
+        return torch.linalg.solve(matrix, load) if left else torch.linalg.solve(matrix.t(), load.t()).t()
+
+    def sparse_solve(moduli, load):
+        return torch.sparse.spsolve(bar_stiffness(moduli, layout), load, left=left)
+
+    load = torch.randn((7, *columns) if left else (*columns, 7), dtype=dtype)
+    leaves = (torch.rand(7, dtype=dtype) + 1).requires_grad_(), load.requires_grad_()
+    found = remote.get(derivatives(sparse_solve, *remote.put(leaves)))
+    torch.testing.assert_close(found, derivatives(dense_solve, *leaves), rtol=1e-9, atol=1e-9)
+
+
+def test_spsolve_refuses_a_singular_matrix_and_mixed_types(remote):
+    a, b = remote.put((torch.ones(2, 2).to_sparse_csr(), torch.tensor([1.0, 2])))
+    with pytest.raises(gradwire.Error, match="singular"):
+        torch.sparse.spsolve(a, b).cpu()
+    with pytest.raises(RuntimeError, match="expected one type"):
+        torch.sparse.spsolve(a, b.double())
