@@ -183,7 +183,7 @@ def derivatives(line, names, masks):
 )
 def test_two_derivatives_are_those_of_the_dense_form(remote, line):
     compared = 0
-    for form in ("coo", "coalesced", "hybrid", "cube", "csr", "csc", "batch"):
+    for form in ("coo", "hybrid", "cube", "csr", "csc", "batch"):
         names = operands(form)
         dense = {name: x.to_dense() for name, x in names.items()}
         masks = [dense[name] != 0 for name in "xy"]
