@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from grpc import StatusCode
 
 REASON_TRAILER = "gradwire-reason"
@@ -23,6 +24,12 @@ class InvalidArgument(Error, ValueError):
 
     reason = "invalid-argument"
     status = StatusCode.INVALID_ARGUMENT
+
+
+class LinAlgError(InvalidArgument, np.linalg.LinAlgError):
+    """A matrix is singular, not positive definite or not finite. The torch device makes this torch's error too."""
+
+    reason = "linalg-error"
 
 
 class LimitExceeded(Error):
@@ -102,4 +109,4 @@ class ProgramMiss(Error):
     status = StatusCode.FAILED_PRECONDITION
 
 
-BY_REASON = {kind.reason: kind for kind in Error.__subclasses__()}
+BY_REASON = {kind.reason: kind for kind in Error.__subclasses__()} | {LinAlgError.reason: LinAlgError}

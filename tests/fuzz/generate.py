@@ -136,6 +136,16 @@ _TAILORED = {
 }
 
 
+def _linear_algebra(random, op):
+    dtype = random.choice((dtypes.FLOAT32, dtypes.FLOAT64, dtypes.COMPLEX64, dtypes.COMPLEX128))
+    batch = random.choice(((), (), (2,), (1, 2), (0,), (random.choice(EXTREME_INTEGERS[3:]),)))
+    rows, other = random.choices((0, 1, 2, 2, 3, 3), k=2)
+    columns = random.choice((rows, rows, other))
+    shapes = {"b": (*random.choice((batch, batch, ())), rows, other), "tau": (*batch, min(rows, columns))}
+    kinds = {"pivots": Spec(dtypes.INT32, (*batch, rows)), "atol": _STEP, "rtol": _STEP}
+    return [kinds.get(name) or Spec(dtype, shapes.get(name, (*batch, rows, columns))) for name in op.operands]
+
+
 def _fitted(random, op, specs):
     """Operands that depend on each other in ways that chance would seldom hit."""
     if not specs or random.random() < 0.2:
@@ -145,6 +155,8 @@ def _fitted(random, op, specs):
     if op.name == "convolution":
         channels, rank = random.choice((1, 2)), random.randint(1, 3)
         return [floats._replace(shape=(lead, channels, *random.choices((1, 2, 3), k=rank))) for lead in (2, channels)]
+    if op.name.startswith("linalg."):
+        return _linear_algebra(random, op)
     if op.name in _TAILORED:
         return _TAILORED[op.name](random, floats)
     if op.name.endswith("nll_loss"):

@@ -63,6 +63,7 @@ def _particular_operands(name, dtype):
     columns, values = Spec(dtype, (_UNKNOWNS, 8)), Spec(dtype, (ENTRIES,))
     square, number = Spec(dtype, (N, N)), Spec(dtypes.FLOAT64, (), Layout.SCALAR)
     position = Spec(dtypes.INT64, (), Layout.SCALAR)
+    pivots, reflectors, tau = Spec(dtypes.INT32, (N,)), Spec(dtype, (4 * N, 8, 4)), Spec(dtype, (4 * N, 4))
     return {
         "slice_at": [square, position, position],
         "set_slice_at": [square, Spec(dtype, (N // 2, N // 2)), position, position],
@@ -74,6 +75,12 @@ def _particular_operands(name, dtype):
         "is_nonzero": [Spec(dtype, (1, 1), Layout.COO, 2, ENTRIES, listed=True)],
         "attention": [*[Spec(dtype, (2, 2, N // 2, N // 2))] * 3, Spec(dtypes.INT64, (), Layout.SCALAR)],
         "batch_norm": [Spec(dtype, _IMAGE), number, *[Spec(dtype, _IMAGE[1:2])] * 4],
+        "linalg.permutation": [pivots],
+        **{f"linalg.{name}": [square, pivots, square] for name in ("lu_solve", "ldl_solve")},
+        # A second derivative keeps a square matrix for each reflector.
+        "linalg.householder_product": [reflectors, tau],
+        "linalg.ormqr": [reflectors, tau, reflectors],
+        "linalg.pinv": [square, *[Spec(dtypes.FLOAT64, ())] * 2],
         "foreach": [square] * 4,
         "foreach_norm": [square] * 2,
         "fused_adam": [*[square] * 4, Spec(dtypes.FLOAT32, ()), *[number] * 5],
@@ -84,6 +91,7 @@ def _particular_operands(name, dtype):
 _PARTICULAR_ATTRIBUTES = {
     **{name: {"counts": [(N // 2, N // 2)], "steps": [(1, 1), (2, 2)]} for name in ("slice_at", "set_slice_at")},
     "as_strided_at": {"shape": [(N // 2, N)], "strides": [(N, 1), (N // 2, 1)]},
+    "linalg.permutation": {"rows": [N]},
     "foreach": {"count": [2, 4]},
     "foreach_norm": {"count": [2]},
     "fused_adam": {"count": [1]},

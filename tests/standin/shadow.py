@@ -32,6 +32,9 @@ _WITHOUT_KERNEL = (
 _WITHOUT_KERNEL += ("_unsafe_view", "_efficientzerotensor", "_nnz")
 # The host code of these reads what their kernels found, such as the size of the result. They count as one wait.
 _WAITING = {"nonzero", "unique_consecutive", "equal", "allclose", "is_nonzero"}
+# These size their workspaces by answers of cuSOLVER that its stub does not give, so their host code is left out too.
+_CUSOLVER = ("linalg_", "_linalg_", "lu_unpack", "geqrf", "ormqr")
+_WITHOUT_CUSOLVER = ("linalg_vector_norm", "linalg_cross")
 
 
 def _is_on_device(x):
@@ -108,10 +111,10 @@ class Shadow(TorchDispatchMode):
         if op.is_view or name.startswith(_WITHOUT_KERNEL) or not any(map(_is_on_device, leaves)):
             return op(*args, **kwargs)
         self.ops.append((name, next((str(x.dtype) for x in leaves if isinstance(x, Tensor)), "")))
-        if name in _WAITING:
-            _registers.waits += 1
-            return tree_map_only(Tensor, _placed, op(*tree_map(on_host, args), **tree_map(on_host, kwargs)))
         twin = twins.twin_of(op)
+        if name in _WAITING or (name.startswith(_CUSOLVER) and name not in _WITHOUT_CUSOLVER):
+            _registers.waits += 1
+            return tree_map_only(Tensor, _placed, twin(*tree_map(on_host, args), **tree_map(on_host, kwargs)))
         with _rehearsal():
             found = op(*args, **kwargs)
         expected = twin(*tree_map(on_host, args), **tree_map(on_host, kwargs))

@@ -141,7 +141,15 @@ def _log_sigmoid_backward(cotangent, x, empty_buffer):
     return aten.log_sigmoid_backward(cotangent, x, aten.log_sigmoid_forward(x)[1])
 
 
+def _pseudo_inverse(a, **options):
+    # It is made of other ops, and an op is dispatched to Python with lazy conjugates switched off.
+    excluded = torch._C._dispatch_tls_local_exclude_set().remove(torch._C.DispatchKey.Conjugate)
+    with torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded):
+        return torch.linalg.pinv(a, **options).resolve_conj()
+
+
 _OWN = {
+    "linalg_pinv": _pseudo_inverse,
     "sort": _sort,
     "topk": _topk,
     "native_batch_norm": _batch_norm,

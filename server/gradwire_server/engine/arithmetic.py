@@ -194,6 +194,17 @@ def cubic(weight: float) -> Count:
     return count
 
 
+def _lapack(weight: float) -> Count:
+    """On small matrices, the calls and the loops that LAPACK does not vectorize outweigh the products."""
+    products = cubic(weight)
+
+    def count(operands: tuple[Spec, ...], result: Spec, params: Params) -> float:
+        shape = operands[0].shape
+        return products(operands, result, params) + weight * (2 * extent(shape) + 64 * extent(shape[:-2]))
+
+    return count
+
+
 # Each key lists ops. One that works value by value needs no entry, unless it is slow. Any other must have one.
 _COUNTS: dict[str, Count | None] = {
     # These only move their elements, or pass over them once.
@@ -214,6 +225,12 @@ _COUNTS: dict[str, Count | None] = {
     "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh": _transcendental,
     "matmul addmm": _dense_product,
     "einsum": _einsum,
+    "linalg.permutation": _each(1),
+    "linalg.lu_factor linalg.cholesky linalg.det linalg.slogdet linalg.ldl_factor linalg.geqrf": _lapack(2),
+    "linalg.solve linalg.lu_solve linalg.solve_triangular linalg.ldl_solve": _lapack(4),
+    "linalg.qr linalg.householder_product linalg.ormqr": _lapack(8),
+    "linalg.eigh linalg.matrix_exp": _lapack(32),
+    "linalg.svd linalg.pinv linalg.lstsq linalg.eig": _lapack(128),
     "sparse.mm sparse.addmm smm hspmm sspaddmm": _sparse_product(0.5),
     "sparse.mm_reduce": _sparse_product(4),
     "sparse.sampled_addmm": _sampled_product,
