@@ -21,7 +21,7 @@ UNPREDICTABLE = {
     *("rand_like", "randint", "randint_like", "randn", "randn_like", "resize_", "resize_as_"),
     *("empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"),
     *(f"nn.functional.{name}" for name in ("dropout", "dropout2d", "dropout3d", "alpha_dropout", "rrelu")),
-    "nn.functional.feature_alpha_dropout",
+    *("nn.functional.feature_alpha_dropout", "pca_lowrank", "svd_lowrank"),
 }
 
 

@@ -9,9 +9,11 @@ import numpy as np
 
 from gradwire.frontends.numpy import (
     classes,
+    linalg,
     matrices,
     namespace,
     nan_reductions,
+    norms,
     options,
     products,
     quantiles,
@@ -25,10 +27,12 @@ from gradwire.graph.symbolic import Symbolic
 
 _OWN = {
     fft: "fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2",
+    linalg: "linalg.eig linalg.eigvals linalg.lstsq linalg.multi_dot linalg.pinv linalg.tensorinv linalg.tensorsolve",
     products: "dot einsum inner outer vdot",
     quantiles: "median nanmedian nanpercentile nanquantile percentile quantile",
     nan_reductions: "nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd nansum nanvar",
-    reductions: "all amax amin any average cumprod cumsum max mean min prod ptp sum linalg.norm linalg.vector_norm",
+    reductions: "all amax amin any average cumprod cumsum max mean min prod ptp sum",
+    norms: "linalg.cond linalg.norm",
     routines: """allclose angle append array_equal atleast_1d atleast_2d clip column_stack copy diag diagonal
         flatnonzero hstack isclose iscomplexobj isrealobj nan_to_num ndim pad put_along_axis ravel shape size split
         swapaxes trace unique unravel_index vstack where""",
@@ -38,6 +42,7 @@ _OWN = {
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **namespace.FUNCTIONS,
     **{f"fft.{name}": function for name, function in namespace.FFT_FUNCTIONS.items()},
+    **{f"linalg.{name}": function for name, function in namespace.LINALG_FUNCTIONS.items()},
     **{name: getattr(module, name.rpartition(".")[2]) for module, names in _OWN.items() for name in names.split()},
     "eye": lambda n, M=None, **options: creation.eye(n, M, **options),
     "around": elementwise.round,
@@ -47,7 +52,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "meshgrid": lambda *arrays, **options: tuple(creation.meshgrid(*arrays, **options)),
 }
 # These refuse an `out` of a lower kind of type, where the others convert to it.
-_WRITE_SAME_KIND = frozenset(("clip", "concatenate", "dot", "einsum", "outer", "round", "around", "stack"))
+_WRITE_SAME_KIND = frozenset(
+    ("clip", "concatenate", "dot", "einsum", "linalg.multi_dot", "outer", "round", "around", "stack")
+)
 # These add up in the type of `out`, if that is the wider.
 _ACCUMULATING = frozenset("cumprod cumsum mean nancumprod nancumsum nanmean nanprod nansum prod sum".split())  # noqa: SIM905
 

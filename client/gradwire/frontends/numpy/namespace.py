@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import taking
+from gradwire.frontends.numpy import norms, taking
 from gradwire.frontends.numpy.standard import (
     creation,
     data_types,
     elementwise,
     fft,
+    linalg,
+    linalg_products,
     linear_algebra,
     manipulation,
     searching,
@@ -48,6 +50,13 @@ _SECTIONS = {
 FUNCTIONS = {name: getattr(section, name) for section, names in _SECTIONS.items() for name in names.split()}
 _FFT_NAMES = "fft ifft rfft irfft hfft ihfft fftn ifftn rfftn irfftn fftfreq rfftfreq fftshift ifftshift"
 FFT_FUNCTIONS = {name: getattr(fft, name) for name in _FFT_NAMES.split()}
+_LINALG_SECTIONS = {
+    linalg: "cholesky det eig eigh eigvals eigvalsh inv matrix_power matrix_rank pinv qr slogdet solve svd svdvals",
+    linalg_products: "cross diagonal outer trace",
+    linear_algebra: _SECTIONS[linear_algebra],
+    norms: "matrix_norm vector_norm",
+}
+LINALG_FUNCTIONS = {name: getattr(part, name) for part, names in _LINALG_SECTIONS.items() for name in names.split()}
 # These need no array, so only `device` can say whose they are.
 FACTORIES = frozenset("arange asarray empty eye from_dlpack full linspace ones zeros fftfreq rfftfreq".split())  # noqa: SIM905
 
@@ -80,6 +89,7 @@ def namespace_of(runtime: Runtime) -> Any:
                 pi=math.pi,
                 newaxis=None,
                 fft=_module("gradwire.xp.fft", FFT_FUNCTIONS, device),
+                linalg=_module("gradwire.xp.linalg", LINALG_FUNCTIONS, device),
                 __array_api_version__=VERSIONS[-1],
                 __array_namespace_info__=lambda: Info(device),
             )

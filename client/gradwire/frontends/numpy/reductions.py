@@ -1,6 +1,5 @@
 """NumPy's reductions that the standard lacks, and the options that NumPy adds to those that it has."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,14 +8,12 @@ import numpy as np
 from gradwire.frontends.numpy.primitives import (
     ArrayLike,
     Axes,
-    apply,
     array,
     as_result,
     cast,
     floating,
     lifted,
     read_axes,
-    reduce,
     reshaped,
     type_of,
 )
@@ -106,23 +103,3 @@ def average(a: ArrayLike, axis: Axes = None, weights: ArrayLike = None, *, keepd
         weights = manipulation.moveaxis(weights, range(len(axes)), axes)
     total = statistical.sum(elementwise.multiply(floating(a), weights), axis, keepdims=keepdims)
     return elementwise.divide(total, statistical.sum(weights, axis, total.dtype, keepdims=keepdims))
-
-
-def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Symbolic:
-    return as_result(reduce("vector_norm", floating(array(x)), axis, keepdims, p=ord))
-
-
-def norm(x: ArrayLike, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Symbolic:
-    x = floating(array(x))
-    axes = read_axes(axis, x.ndim)
-    is_euclidean = ord is None or (ord == "fro" and len(axes) == 2)
-    if x._spec.is_sparse and is_euclidean and axis is None and not keepdims:
-        return as_result(apply("norm", x))
-    if is_euclidean or len(axes) == 1:
-        return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if is_euclidean else ord)
-    if len(axes) != 2 or ord not in (1, -1, math.inf, -math.inf):
-        raise TypeError(
-            f"numpy.linalg.norm with ord={ord!r} over {len(axes)} axes does not run on the server; use remote.get"
-        )
-    sums = reduce("sum", apply("abs", x), axes[abs(ord) != 1], True)
-    return as_result(reduce("amax" if ord > 0 else "amin", sums, axes, keepdims))

@@ -1,0 +1,121 @@
+"""The functions of `numpy.linalg` that the standard lacks, or defines in another way."""
+
+from collections.abc import Sequence
+from functools import cache
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gradwire.frontends.numpy import lapack, products
+from gradwire.frontends.numpy.primitives import ArrayLike, apply, array, as_result, cast, flattened, lifted, reshaped
+from gradwire.frontends.numpy.standard import linalg, manipulation
+from gradwire.graph.symbolic import Symbolic
+from gradwire.graph.waiting import can_read
+from gradwire.runtime import transfers
+from gradwire_protos.errors import InvalidArgument, LinAlgError
+from gradwire_protos.ir import dtypes
+
+_UNSET: Any = object()
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+@cache
+def _gives_real_eigenvalues() -> bool:
+    """Whether the installed NumPy does so where it can."""
+    return np.linalg.eigvals(np.ones((1, 1))).dtype.kind == "f"
+
+
+def _real_if_possible(a: Symbolic, values: Symbolic, *others: Symbolic) -> list[Symbolic]:
+    """The data decides the type, which takes a round trip. Where nothing can be read, it stays complex."""
+    may_be_real = not a._spec.dtype.is_complex and _gives_real_eigenvalues() and can_read()
+    is_real = may_be_real and not transfers.get(apply("any", apply("imag", values)))
+    return [apply("real", x) if is_real else x for x in (values, *others)]
+
+
+def eig(a: ArrayLike) -> linalg.EigResult:
+    return linalg.EigResult(*_real_if_possible(array(a), *linalg.eig(a)))
+
+
+def eigvals(a: ArrayLike) -> Symbolic:
+    return _real_if_possible(array(a), linalg.eigvals(a))[0]
+
+
+def pinv(a: ArrayLike, rcond: ArrayLike = None, hermitian: bool = False, *, rtol: ArrayLike = _UNSET) -> Symbolic:
+    if rtol is _UNSET:
+        rtol = 1e-15 if rcond is None else rcond
+    elif rcond is not None:
+        raise InvalidArgument("pinv takes rcond or rtol, but not both")
+    return linalg.pinv(a, rtol=rtol, hermitian=hermitian)
+
+
+def _residuals(a: Symbolic, b: Symbolic, x: Symbolic, rank: Symbolic) -> Symbolic:
+    """NumPy gives none unless there are more rows than columns, and the columns are independent."""
+    misses = apply("sub", b, apply("matmul", a, x))
+    sums = apply("sum", apply("real", apply("mul", misses, apply("conj", misses))), dim=0)
+    rows, columns = a.shape
+    if rows > columns and not can_read():
+        return apply("checked", sums, apply("eq", rank, columns), rule="lstsq has residuals only at full rank")
+    return sums if rows > columns and transfers.get(rank) == columns else sums._index(slice(0))
+
+
+def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[Symbolic, ...]:
+    (a, b), precision = lapack.in_double(a, b)
+    if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
+        raise LinAlgError(f"lstsq: expected a matrix, and as many rows in b, but the shapes are {a.shape}, {b.shape}")
+    columns = reshaped(b, (len(b), 1)) if b.ndim == 1 else b
+    rtol = lapack.default_rtol(a, dtypes.FLOAT64) if rcond is None else rcond if 0 < rcond < 1 else _EPSILON / 2
+    x, rank, values = lapack.run("lstsq", a, columns, rtol=rtol)
+    found = flattened(x) if b.ndim == 1 else x, _residuals(a, columns, x, rank), values
+    x, residuals, values = (lapack.rounded(each, precision) for each in found)
+    return x, residuals, as_result(cast(rank, dtypes.INT32)), values
+
+
+def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Sequence[int] | None = None) -> Symbolic:
+    a, b = lifted(a, b)
+    if axes is not None:
+        a = manipulation.moveaxis(a, axes, range(-len(axes), 0))
+    shape = a.shape[b.ndim - a.ndim :]
+    if prod(a.shape) != prod(shape) ** 2:
+        raise LinAlgError(f"tensorsolve: shape {a.shape} is no square matrix for a right-hand side of shape {b.shape}")
+    return reshaped(linalg.solve(reshaped(a, (prod(shape),) * 2), flattened(b)), shape)
+
+
+def tensorinv(a: ArrayLike, ind: int = 2) -> Symbolic:
+    if ind <= 0:
+        raise InvalidArgument(f"tensorinv: ind is {ind}; expected 1 or more")
+    a = array(a)
+    rows, columns = a.shape[:ind], a.shape[ind:]
+    return reshaped(linalg.inv(reshaped(a, (prod(columns), prod(rows)))), columns + rows)
+
+
+def _cheapest_splits(lengths: Sequence[int]) -> dict[tuple[int, int], int]:
+    """For each run of a chain of matrices with these sides, where to cut it for its last product."""
+    count = len(lengths) - 1
+    costs, splits = {(start, start + 1): 0 for start in range(count)}, {}
+    for size in range(2, count + 1):
+        for start, end in zip(range(count), range(size, count + 1), strict=False):
+            costs[start, end], splits[start, end] = min(
+                (costs[start, cut] + costs[cut, end] + lengths[start] * lengths[cut] * lengths[end], cut)
+                for cut in range(start + 1, end)
+            )
+    return splits
+
+
+def multi_dot(arrays: Sequence[ArrayLike]) -> Symbolic:
+    chain = lifted(*arrays)
+    if len(chain) < 2:
+        raise InvalidArgument("multi_dot takes at least two arrays")
+    if len(chain) == 2:
+        return products.dot(*chain)
+    first, *inner, last = chain
+    if any(x.ndim != 2 for x in inner) or {first.ndim, last.ndim} - {1, 2}:
+        raise LinAlgError("multi_dot takes matrices, of which only the first and the last may be vectors")
+    splits = _cheapest_splits([prod(first.shape[:-1]), *map(len, chain[1:]), prod(last.shape[1:])])
+
+    def product(start: int, end: int) -> Symbolic:
+        if end - start == 1:
+            return chain[start]
+        return products.dot(product(start, splits[start, end]), product(splits[start, end], end))
+
+    return product(0, len(chain))
