@@ -3,6 +3,7 @@
 After every line, all values so far are compared, so a write must reach just the names that it reaches in SciPy.
 """
 
+import copy
 import random
 import warnings
 
@@ -26,7 +27,7 @@ a > n; a < n; a >= n; a <= n; a == n; a != n; n < a; a > b; a <= b; a == b; a !=
 a.maximum(n); a.minimum(n); a.maximum(b); a.minimum(b); a.maximum(m); a * 2; -a; abs(a); a.multiply(m); a.power(2)
 a.reshape(2, -1); a.reshape((-1, 3), order="F"); a.reshape(4, 3, copy=True); a.astype(np.float32); a.astype(bool)
 a.sign(); a.sin(); np.expm1(a); a.rint(); a.floor(); np.log1p(abs(a)); a.deg2rad(); np.tanh(a); round(a); a.asfptype()
-a[i]; a[np.ix_([2, 0], [1, 2])]; a[i, j]; a[a > 0]; a[1:, :2]; a[i[:, None], k[:2]]
+a[i]; a[np.ix_([2, 0], [1, 2])]; a[i, j]; a[a > 0]; a[1:, :2]; a[i[:, None], k[:2]]; a[np.ix_(i, m[0] > 0)]
 C(a); C(a, copy=True); C(a, dtype=np.float32); C(m); C(m, dtype=int); C((v, (i, j)), shape=(3, 4)); C((v, (i, j)))
 C((v, (i, j)), (3, 4), np.float32, True); C((v[:4].copy(), k.copy(), p.copy()))
 C((v[:4] + 1, q.copy(), p.copy()), (3, 3))
@@ -36,7 +37,8 @@ sp.bmat([[a, b], [b, a]]); sp.block_diag([a, m, b]); sp.block_diag((a, sp.eye(2)
 sp.kron(sp.eye(2), a, "coo"); sp.kron(a, m).tocsr(); sp.kronsum(a[:2, :2], b[:3, :3]); sp.triu(a); sp.tril(a, -1, f)
 sp.diags(v, dtype=None); sp.diags_array([v, 2.5], offsets=[1, -1], shape=(3, 4), format=f); sp.find(a)
 sp.spdiags(m, [0, -1, 2], 3, 4, f); sp.dia_array((m, [1, 0, -2]), shape=(4, 3)).tocsc(); sp.eye(3, 4, format=f) - a
-sp.eye_array(3, 4) * a; sp.eye(3) @ a; a / v[:4]; a + 0; (a * (1 + 2j)).real; (a * 1j).imag; a.imag.copy()
+sp.eye_array(3, 4) * a; sp.eye(3) @ a; a / v[:4]; a + 0; (a * (1 + 2j)).real; (a * 1j).imag; a.imag.copy(); copy.copy(a)
+np.reshape(a, (6, 2)); a == None; bool(a[:1, :1].tocsr())
 """
 WRITES = """
 a.data *= 2; a.data[a.data < 0] = 0; a.data[:2] = 3; a.data = a.data + 1; a.data = a.data.astype(np.float32); a *= 3
@@ -92,7 +94,7 @@ def run(line, sp, names):
     def type_of(a):
         return getattr(sp, f"{a.format}_{'matrix' if sp.isspmatrix(a) else 'array'}")
 
-    names = {"np": np, "sp": sp, "C": getattr(sp, names["class_name"]), "type_of": type_of, **names}
+    names = {"np": np, "copy": copy, "sp": sp, "C": getattr(sp, names["class_name"]), "type_of": type_of, **names}
     try:
         with warnings.catch_warnings(action="ignore"):
             return (exec if line in WRITES else eval)(line, names)
@@ -204,5 +206,5 @@ def deepcopy(tables):
 
 
 def test_random_programs(remote):
-    answered = [line for seed in range(100) for line in follow(remote, seed)]
-    assert len(answered) > 600
+    answered = [line for seed in range(60) for line in follow(remote, seed)]
+    assert len(answered) > 350

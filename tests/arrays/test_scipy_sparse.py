@@ -124,6 +124,32 @@ def test_index_arrays_go_once(remote, where):
     assert cost["bytes_sent"] < 5_000 and cost["round_trips"] <= 2
 
 
+def test_a_loop_that_writes_to_the_data(remote):
+    """Its later turns are recorded from a recipe."""
+    a = remote.put(scipy.sparse.csc_array(DENSE))
+    data, transposed = a.data, a.T
+    for _ in range(6):
+        data *= 2
+    assert_same(remote.get(transposed).toarray(), DENSE.T * 64)
+
+
+def test_a_failed_write_to_the_data_is_not_applied(remote):
+    a = remote.put(scipy.sparse.csr_array(DENSE))
+    data = a.data
+    data[remote.put(np.array([9]))] = 1
+    with pytest.raises(gradwire.InvalidArgument, match="out of range"):
+        remote.get(a)
+    data *= 2
+    assert_same(remote.get(a).toarray(), DENSE * 2)
+
+
+def test_kept_index_arrays_outlive_the_server(client, own_server):
+    index = tuple(np.random.default_rng(0).integers(20, size=(2, 1_000)))
+    for value in (1.0, 2.0):
+        assert sp.csr_array((client.put(np.full(1_000, value)), index)).sum() == 1_000 * value
+        own_server.restart()
+
+
 def with_boundary(a):
     a = a.tolil()
     a[[1], :] = 0

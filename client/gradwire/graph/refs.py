@@ -59,7 +59,7 @@ class _Doubt(NamedTuple):
 class Follower(Protocol):
     """Keeps cells in step that share memory at home, where neither is a view of the other here."""
 
-    def follow(self, written: "Cell", *, is_update: bool) -> None: ...
+    def follow(self, written: "Cell") -> None: ...
 
 
 class Cell:
@@ -99,9 +99,10 @@ class Cell:
             self.version += 1
             self.ref = ref
             ref.graph.writes.append(write)
-            if self.followers:
+            # Where an update is undone, so are those of its followers.
+            if self.followers and is_update:
                 for follower in list(self.followers):
-                    follower.follow(self, is_update=is_update)
+                    follower.follow(self)
 
     def add_sharers(self, *tensors: Any) -> None:
         self.sharers = self.sharers or weakref.WeakValueDictionary()

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gradwire.frontends.numpy import operators, printing, sparse_methods
+from gradwire.frontends.numpy import classes, operators, printing, sparse_forms, sparse_methods
 from gradwire.frontends.numpy.methods import NumPyMethods
 from gradwire.graph.symbolic import NotLocal
 from gradwire.runtime import transfers
@@ -80,7 +80,7 @@ class Array(NumPyMethods, LinearOperator):
         return np.asarray(self).tolist()
 
     def __bool__(self) -> bool:
-        return bool(self.item())
+        return self.nnz != 0 if self.shape == (1, 1) and classes.is_scipy(self) else bool(self.item())
 
     def __int__(self) -> int:
         return int(self.item())
@@ -120,7 +120,8 @@ class Array(NumPyMethods, LinearOperator):
         return format(self.item(), spec) if spec and not self.ndim else super().__format__(spec)
 
     def __copy__(self) -> Self:
-        return self._copy()
+        """That of a SciPy matrix shares its arrays."""
+        return sparse_forms.alias(self, self._kind) if classes.is_scipy(self) else self._copy()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self.copy() if self._spec.is_sparse else self._copy()

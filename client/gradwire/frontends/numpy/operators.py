@@ -19,7 +19,7 @@ from gradwire.frontends.numpy import (
     ufuncs,
 )
 from gradwire.frontends.numpy.primitives import as_result
-from gradwire.frontends.numpy.sparse import assignment, storage
+from gradwire.frontends.numpy.sparse import assignment, editing, storage
 from gradwire.frontends.numpy.standard import creation
 from gradwire.frontends.numpy.ufunc_steps import SCIPY_METHODS
 from gradwire.graph.symbolic import NotLocal, Symbolic
@@ -31,7 +31,7 @@ Operator = Callable[[Any, Any], Any]
 
 # NumPy's functions that go by a method of a SciPy matrix.
 _CALLING_METHODS: dict[Any, str] = {
-    **{getattr(np, name): name for name in ("max", "min", "argmax", "argmin", "nonzero", "sum", "mean")},
+    **{getattr(np, name): name for name in ("max", "min", "argmax", "argmin", "nonzero", "reshape", "sum", "mean")},
     np.amax: "max",
     np.amin: "min",
 }
@@ -67,6 +67,8 @@ def _reflected(ufunc: np.ufunc) -> Operator:
 def _equality(ufunc: np.ufunc) -> Operator:
     def compare(self: Symbolic, other: Any) -> Any:
         if other is None or isinstance(other, str | bytes):
+            if classes.is_scipy(self):
+                return ufunc is np.not_equal
             return matrices.like(self, as_result(creation.full_like(self, ufunc is np.not_equal, bool)))
         return operate(ufunc, self, other) if _is_operand(other) else NotImplemented
 
@@ -130,6 +132,8 @@ def _read(x: Symbolic, key: Any) -> Any:
 def _array_function(x: Symbolic, function: Any, args: Any, keywords: Any) -> Any:
     if x._kind.form and function in _CALLING_METHODS and args and args[0] is x and classes.is_scipy(x):
         return getattr(x, _CALLING_METHODS[function])(*args[1:], **dict(keywords))
+    if function is np.ix_:
+        return subscripts.ix_(*args)
     if function is np.imag and classes.is_scipy(x):
         return cast(Any, x).imag
     return functions.array_function(x, function, args, dict(keywords))
@@ -212,7 +216,7 @@ class NumPyOperators(Symbolic):
         if method == "__call__" and len(inputs) == 2 and not kwargs and any(map(classes.is_scipy, inputs)):
             return operate(ufunc, *inputs)
         if method == "__call__" and not kwargs and ufunc.__name__ in SCIPY_METHODS and classes.is_scipy(self):
-            storage.sum_duplicates(self)
+            editing.sum_duplicates(self)
         matrices.check_unambiguous(ufunc, method, inputs, kwargs)
         result = ufunc_methods.array_ufunc(ufunc, method, list(map(matrices.plain, inputs)), kwargs)
         is_matrix = any(map(classes.is_dense_matrix, inputs)) and "out" not in kwargs and isinstance(result, Symbolic)

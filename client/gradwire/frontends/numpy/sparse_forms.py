@@ -5,6 +5,7 @@ is a class of SciPy's with an optional note, as in "coo_array:columns" or "csr_m
 """
 
 from enum import StrEnum
+from typing import TypeVar
 
 from gradwire.graph.refs import Ref
 from gradwire.graph.symbolic import Symbolic
@@ -12,6 +13,8 @@ from gradwire.graph.views import writes_back
 from gradwire.local.operand import Kind
 from gradwire.local.pattern import Pattern
 from gradwire_protos.ir.spec import Layout
+
+S = TypeVar("S", bound=Symbolic)
 
 # These are held as CSR.
 OTHER_FORMATS = ("bsr", "dia", "dok", "lil")
@@ -79,6 +82,13 @@ def kind_like(x: Symbolic, format: str, note: str = "") -> Kind:
 def sharers_of(x: Symbolic) -> list[Symbolic]:
     """The other matrices that have the same entries at home, such as its transpose."""
     return [each for each in (x._cell.sharers or {}).values() if each is not x and each._cell is x._cell]
+
+
+def alias(x: S, kind: Kind) -> S:
+    """Another matrix of the same arrays."""
+    made = x._alias(kind)
+    x._cell.add_sharers(x, made)
+    return made
 
 
 def view_as(x: Symbolic, name: str, kind: Kind) -> Symbolic:

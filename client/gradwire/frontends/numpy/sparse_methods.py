@@ -8,7 +8,17 @@ import numpy as np
 
 from gradwire.frontends.numpy import classes, functions, sparse_operators
 from gradwire.frontends.numpy.primitives import apply, as_result, cast, read_axis, read_integers
-from gradwire.frontends.numpy.sparse import assignment, entries, extremes, formats, indexing, storage
+from gradwire.frontends.numpy.sparse import (
+    assignment,
+    comparisons,
+    editing,
+    entries,
+    extremes,
+    formats,
+    indexing,
+    parts,
+    storage,
+)
 from gradwire.frontends.numpy.sparse_forms import Order, format_of, order_of
 from gradwire.frontends.numpy.standard import elementwise, manipulation, statistical
 from gradwire.frontends.numpy.ufunc_steps import SCIPY_METHODS
@@ -69,12 +79,12 @@ def imag(x: Symbolic) -> Symbolic:
     if not x._spec.dtype.is_complex:
         return entries.zeros_at(cast(x, dtypes.BOOL), x._spec.dtype)
     made = apply("imag", x)
-    x._cell.may_alias(made._cell, storage.OUT_OF_STEP)
+    x._cell.may_alias(made._cell, parts.OUT_OF_STEP)
     return made
 
 
 def rounded(x: Any, ndigits: int) -> Any:
-    storage.sum_duplicates(x)
+    editing.sum_duplicates(x)
     return apply("sparse.with_values", x, elementwise.round(entries.values_of(x), ndigits))
 
 
@@ -84,9 +94,9 @@ class _SciPyMethods:
     max, min, nanmax, nanmin = map(_extreme, (np.maximum, np.minimum, np.fmax, np.fmin))
     argmax, argmin = map(_position_of_extreme, (True, False))
     tocoo, tocsr, tocsc, tolil = map(_conversion, ("coo", "csr", "csc", "lil"))
-    data = property(storage.data_of, storage.set_data, doc="The stored values. A write to them changes the matrix.")
+    data = property(storage.data_of, editing.set_data, doc="The stored values. A write to them changes the matrix.")
     format = property(format_of)
-    nonzero, sum_duplicates, eliminate_zeros = indexing.nonzero, storage.sum_duplicates, storage.eliminate_zeros
+    nonzero, sum_duplicates, eliminate_zeros = indexing.nonzero, editing.sum_duplicates, editing.eliminate_zeros
     getformat = format_of
 
     @property
@@ -120,7 +130,7 @@ class _SciPyMethods:
 
     def sort_indices(self: Any) -> None:
         storage.require_distinct(self)
-        storage.sum_duplicates(self)
+        editing.sum_duplicates(self)
 
     def sorted_indices(self: Any) -> Any:
         made = self.copy()
@@ -172,11 +182,11 @@ class _SciPyMethods:
 
     def sum(self: Any, axis: Any = None, dtype: Any = None, out: Any = None, **options: Any) -> Any:
         if axis is None:
-            storage.sum_duplicates(self)
+            editing.sum_duplicates(self)
         return functions.call("the method sum", "sum", np.sum, (self, axis, dtype, out), options)
 
     def count_nonzero(self: Any, axis: int | None = None) -> Any:
-        storage.sum_duplicates(self)
+        editing.sum_duplicates(self)
         return _count_marked(cast(self, dtypes.BOOL), axis)
 
     def dot(self: Any, other: Any) -> Any:
@@ -186,14 +196,14 @@ class _SciPyMethods:
         return sparse_operators.multiply(self, other)
 
     def power(self: Any, n: Any, dtype: Any = None) -> Any:
-        storage.sum_duplicates(self)
+        editing.sum_duplicates(self)
         return sparse_operators.power(self if dtype is None else cast(self, dtype), n)
 
     def maximum(self: Any, other: Any) -> Any:
-        return sparse_operators.extreme_of_two(np.maximum, self, other)
+        return comparisons.extreme_of_two(np.maximum, self, other)
 
     def minimum(self: Any, other: Any) -> Any:
-        return sparse_operators.extreme_of_two(np.minimum, self, other)
+        return comparisons.extreme_of_two(np.minimum, self, other)
 
     def asfptype(self: Any) -> Any:
         return self.astype(np.result_type(self.dtype, np.float32), copy=False)

@@ -106,6 +106,15 @@ def positions_of(x: Symbolic, mask: Any) -> list[Any]:
     return list(np.atleast_1d(mask).nonzero())
 
 
+def ix_(*sequences: Any) -> tuple[Symbolic, ...]:
+    """Index arrays that select a block."""
+    vectors = lifted(*map(as_index_array, sequences))
+    if any(x.ndim != 1 for x in vectors):
+        raise InvalidArgument(f"ix_ takes vectors, but the shapes are {[x.shape for x in vectors]}")
+    listed = [positions_of(x, x)[0] if _is_mask(x) else x for x in vectors]
+    return tuple([manipulation.expand_dims(x, set(range(len(listed))) - {at}) for at, x in enumerate(listed)])
+
+
 def _select(x: Symbolic, items: list[Any]) -> _Selection:
     spare = x.ndim - sum(map(_axes_used, items))
     if spare < 0 or sum(item is Ellipsis for item in items) > 1:

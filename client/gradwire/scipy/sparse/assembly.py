@@ -5,7 +5,7 @@ from typing import Any
 
 from gradwire.frontends.numpy import sparse_forms
 from gradwire.frontends.numpy.primitives import apply, cast, lift, make
-from gradwire.frontends.numpy.sparse import entries, formats, storage
+from gradwire.frontends.numpy.sparse import entries, formats, parts, storage
 from gradwire.frontends.numpy.sparse_forms import Order
 from gradwire.graph.symbolic import Symbolic
 from gradwire.runtime import transfers
@@ -71,12 +71,12 @@ def from_triplets(data: Symbolic, given: Sequence[Any], shape: Shape | None, fam
         made = apply("coo", stacked.index, data, shape=shape)
         made._kind = kind_for("coo", family, Order.UNSORTED if stacked.count == len(data) else Order.LISTED, is_wide)
         made = made if stacked.count is None else formats.note_count(made, stacked.count)
-        return storage.attach(made, data, stacked.index)
+        return parts.attach(made, data, stacked.index)
     pattern, (operand,) = index_arrays.pinned(graph.runtime, coords, shape, is_compressed=False)
     made = apply("coo", index := lift(graph, operand), data, shape=shape)
     made._kind, value = kind_for("coo", family, "", is_wide), made._ref().value
     value.pattern = value.counted = pattern
-    return storage.attach(made, data, index)
+    return parts.attach(made, data, index)
 
 
 def _coords(indptr: Symbolic, indices: Symbolic) -> tuple[Symbolic, Symbolic]:
@@ -122,7 +122,7 @@ def from_compressed(
     order = Order.SORTED if is_sorted else Order.UNSORTED if count == len(data) else Order.LISTED
     made._kind = kind_for(format, family, order, is_wide)
     made = made if count is None else formats.note_count(made, count)
-    return storage.attach(made, data, None if is_sorted else entries.stacked(_coords(indptr, indices)[::step]))
+    return parts.attach(made, data, None if is_sorted else entries.stacked(_coords(indptr, indices)[::step]))
 
 
 def _as_integers(index: Symbolic) -> Symbolic:

@@ -37,9 +37,8 @@ def _in_family(x: Symbolic, family: str) -> Symbolic:
         full = x if x._spec.sparse_dim == x.ndim else apply("to_sparse", x, sparse_dim=x.ndim)
         format = "csr" if full._spec.layout is Layout.CSR and x.ndim == 2 else "coo"
         return entries.as_kind(full, kind_for(format, family, Order.SORTED, x._kind.wide_index))
-    made = x._alias(kind_for(sparse_forms.format_of(x), family, sparse_forms.note_of(x), x._kind.wide_index))
-    x._cell.add_sharers(x, made)
-    return made
+    kind = kind_for(sparse_forms.format_of(x), family, sparse_forms.note_of(x), x._kind.wide_index)
+    return sparse_forms.alias(x, kind)
 
 
 def as_sparse(graph: Graph, x: Any, family: str) -> Symbolic:

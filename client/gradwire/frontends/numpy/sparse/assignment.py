@@ -6,7 +6,7 @@ import numpy as np
 
 from gradwire.frontends.numpy import classes, matrices, sparse_forms
 from gradwire.frontends.numpy.primitives import apply, cast, find_graph, flattened, lift, make, reshaped, type_of
-from gradwire.frontends.numpy.sparse import entries, indexing, storage
+from gradwire.frontends.numpy.sparse import editing, entries, indexing, storage
 from gradwire.frontends.numpy.sparse.indexing import Selection
 from gradwire.frontends.numpy.sparse_forms import OTHER_FORMATS, Order, format_of, order_of
 from gradwire.graph.symbolic import NotLocal, Symbolic
@@ -97,7 +97,7 @@ def _update(x: Symbolic, new: Symbolic, most_inserted: float = np.inf) -> None:
             x._assign(entries.as_kind(entries.within(new, entries.marks_of(x)), x._kind))
         if _is_in_place(x, new, 0):
             return
-    storage.replace(x, new, Order.UNSORTED if format == "coo" and order is not Order.LISTED else order)
+    editing.replace(x, new, Order.UNSORTED if format == "coo" and order is not Order.LISTED else order)
 
 
 def write(x: Symbolic, key: Any, value: Any) -> None:

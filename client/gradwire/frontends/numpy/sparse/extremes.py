@@ -16,7 +16,7 @@ from gradwire.frontends.numpy.primitives import (
     read_axes,
     reshaped,
 )
-from gradwire.frontends.numpy.sparse import entries, storage
+from gradwire.frontends.numpy.sparse import editing, entries
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
@@ -73,7 +73,7 @@ def _lines(x: Symbolic, axis: Any, out: Any, name: str) -> _Lines:
 def _sum_duplicates_as_scipy(x: Symbolic, axis: int | None, whole_formats: tuple[str, ...]) -> None:
     """It does so in place if it has no need to convert the matrix."""
     if sparse_forms.format_of(x) in (whole_formats if axis is None else (("csc", "csr")[axis],)):
-        storage.sum_duplicates(x)
+        editing.sum_duplicates(x)
 
 
 def _as_line(found: Symbolic, axis: int) -> Symbolic:

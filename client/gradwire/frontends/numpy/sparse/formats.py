@@ -10,7 +10,7 @@ import numpy as np
 
 from gradwire.frontends.numpy import classes, sparse_forms
 from gradwire.frontends.numpy.primitives import apply, cast, make, read_type
-from gradwire.frontends.numpy.sparse import entries, storage
+from gradwire.frontends.numpy.sparse import editing, entries, parts, storage
 from gradwire.frontends.numpy.sparse_forms import OTHER_FORMATS, Order, format_of, kind_like, order_of
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire.graph.values import Count
@@ -51,7 +51,7 @@ def in_format(x: Symbolic, format: str | None, copy: bool | None = None) -> Symb
     if own in ("csr", "csc") and format == "coo":
         return _to_coo(x, copy)
     if (own, format) == ("csr", "lil"):
-        storage.sum_duplicates(x)
+        editing.sum_duplicates(x)
     order = Order.SORTED
     if own in ("csr", "csc") and order_of(x) is Order.LISTED:
         order = Order.LISTED
@@ -72,7 +72,7 @@ def astype(x: Symbolic, dtype: Any, casting: Any, copy: bool) -> Symbolic:
         if np.result_type(x.dtype, dtype).kind != np.dtype(dtype).kind:
             storage.require_distinct(x)
         made = cast(x, dtype)
-    storage.sum_duplicates(made)
+    editing.sum_duplicates(made)
     return made
 
 
@@ -88,7 +88,7 @@ def from_listed(coords: Sequence[Symbolic], data: Symbolic, shape: Shape, kind: 
     index = entries.stacked(coords)
     made = apply("coo", index, data, shape=shape)
     made._kind = kind
-    return storage.attach(made, data, index) if is_exact else made
+    return parts.attach(made, data, index) if is_exact else made
 
 
 def note_count(x: Symbolic, count: int) -> Symbolic:
@@ -121,7 +121,7 @@ def reshape(x: Symbolic, shape: Shape, order: str, copy: bool) -> Symbolic:
     note = was if was is Order.LISTED or (was is Order.SORTED and order == "C") else Order.UNSORTED
     made = from_listed(new[::-step], data, shape, kind_like(x, "coo", note), is_exact)
     if not is_exact and not copy:
-        x._cell.may_alias(made._cell, storage.OUT_OF_STEP)
+        x._cell.may_alias(made._cell, parts.OUT_OF_STEP)
     made = made if was is Order.LISTED else note_count(made, len(data))
     return in_format(entries.pruned(made), "lil") if format_of(x) == "lil" else made
 
@@ -151,6 +151,6 @@ def resize(x: Symbolic, shape: Shape) -> None:
     if sparse_forms.sharers_of(x):
         raise NotLocal("another matrix shares these entries, and SciPy would change some of its arrays; resize a copy")
     data = storage.held_data(x)
-    storage.replace(x, shifted(x, (0, 0), shape), order_of(x))
+    editing.replace(x, shifted(x, (0, 0), shape), order_of(x))
     if data is not None:
-        data._cell.may_alias(x._cell, storage.OUT_OF_STEP)
+        data._cell.may_alias(x._cell, parts.OUT_OF_STEP)

@@ -1,0 +1,90 @@
+"""Comparisons, `maximum` and `minimum` of SciPy's sparse classes."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradwire.frontends.numpy import matrices, sparse_forms, ufuncs
+from gradwire.frontends.numpy.primitives import apply
+from gradwire.frontends.numpy.sparse import editing, entries
+from gradwire.frontends.numpy.sparse.entries import pruned
+from gradwire.frontends.numpy.sparse.stand_ins import as_form, form_of, has_no_dims, is_sparse, lifted_arrays
+from gradwire.frontends.numpy.standard import searching
+from gradwire.graph.symbolic import Symbolic
+from gradwire.graph.values import Count
+from gradwire.runtime import transfers
+from gradwire_protos.errors import InvalidArgument
+
+_COMPARISONS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
+    np.equal: operator.eq,
+    np.not_equal: operator.ne,
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
+}
+_OPPOSITES: dict[np.ufunc, np.ufunc] = {
+    np.less: np.greater_equal,
+    np.less_equal: np.greater,
+    np.greater: np.less_equal,
+    np.greater_equal: np.less,
+}
+
+
+def _on_entries(ufunc: np.ufunc, x: Any, y: Any) -> Symbolic:
+    """Two sparse operands, or one and a number, under a function that keeps zero at zero."""
+    if is_sparse(x) and is_sparse(y):
+        x = entries.joined(x, entries.zeros_at(entries.marks_of(y), x._spec.dtype))
+        y = entries.joined(y, entries.zeros_at(entries.marks_of(x), y._spec.dtype))
+        y._ref().value.counted = Count(x._ref().count_distinct())
+    left, right = (entries.values_of(each) if is_sparse(each) else each for each in (x, y))
+    if ufunc not in _COMPARISONS and is_sparse(x) and is_sparse(y):
+        # Beside NaN, SciPy's kernel keeps the left operand.
+        values = searching.where(ufuncs.call(np.less if ufunc is np.maximum else np.greater, left, right), right, left)
+    else:
+        values = ufuncs.call(ufunc, left, right)
+    result = apply("sparse.with_values", x if is_sparse(x) else y, values)
+    return apply("sparse.drop_zeros", result) if ufunc in _COMPARISONS else pruned(result)
+
+
+def _compared(function: Callable[..., Any], ufunc: np.ufunc, *given: Any) -> Any:
+    """A comparison, `maximum` or `minimum`. Where it makes something of zeros, SciPy stores every position too."""
+    # A number on the server is read, since it decides between those two.
+    x, y = operands = lifted_arrays(tuple([_as_local_number(each) for each in given]))
+    if is_sparse(x) and is_sparse(y) and x.shape != y.shape:
+        if ufunc in (np.equal, np.not_equal):
+            return ufunc is np.not_equal
+        raise InvalidArgument(f"sparse arrays of shapes {x.shape} and {y.shape} cannot be compared")
+    form = form_of(function, operands)
+    keeps_zero = form.kind.form and not ufunc(*[each if np.isscalar(each) else 0 for each in operands])
+    for matrix, other in ((x, y), (y, x)):
+        if np.isscalar(other) and (keeps_zero or ufunc in _COMPARISONS) and sparse_forms.format_of(matrix) != "coo":
+            # SciPy does so in place.
+            editing.sum_duplicates(matrix)
+    if keeps_zero:
+        result = _on_entries(ufunc, x, y)
+    else:
+        dense = [apply("to_dense", each) if is_sparse(each) else matrices.plain(each) for each in operands]
+        # SciPy negates the opposite comparison, so NaN gives True.
+        opposite = _OPPOSITES.get(ufunc) if form.kind.form else None
+        result = apply("logical_not", ufuncs.call(opposite, *dense)) if opposite else ufuncs.call(ufunc, *dense)
+    return as_form(result, form, operands, keeps_order=False)
+
+
+def _as_local_number(x: Any) -> Any:
+    if np.isscalar(x) or not has_no_dims(x):
+        return x
+    return (transfers.get(x) if isinstance(x, Symbolic) else x)[()]
+
+
+_METHODS = {name: lambda x, y, name=name: getattr(x, name)(y) for name in ("maximum", "minimum")}
+
+
+def compare(ufunc: np.ufunc, x: Any, y: Any) -> Any:
+    return _compared(_COMPARISONS[ufunc], ufunc, x, y)
+
+
+def extreme_of_two(ufunc: np.ufunc, x: Symbolic, y: Any) -> Symbolic:
+    return _compared(_METHODS[ufunc.__name__], ufunc, x, y)

@@ -1,0 +1,105 @@
+"""SciPy itself says what class, type and rank a result has, or that there is none.
+
+Each operator is first tried on small stand-ins. The values then come from our ops.
+"""
+
+import math
+import warnings
+from collections.abc import Callable
+from functools import lru_cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradwire.frontends.numpy import classes, matrices, sparse_forms
+from gradwire.frontends.numpy.primitives import apply, as_result, cast, lifted, type_of
+from gradwire.frontends.numpy.sparse import entries
+from gradwire.frontends.numpy.sparse_forms import OTHER_FORMATS, Order
+from gradwire.graph.symbolic import Symbolic
+from gradwire.local.operand import Kind
+
+
+class _StandIn(NamedTuple):
+    """All of an operand that decides the form of a result."""
+
+    # The name of a class of SciPy's or NumPy's.
+    name: str
+    dtype: np.dtype[Any]
+    # Each length is 0, 1 or 2.
+    shape: tuple[int, ...]
+
+    def made(self) -> Any:
+        ones = np.ones(self.shape, self.dtype)
+        if "_" in self.name:
+            return getattr(import_module("scipy.sparse"), self.name)(ones)
+        return ones.view(np.matrix) if self.name == "matrix" else ones if ones.ndim else ones[()]
+
+
+class _Form(NamedTuple):
+    kind: Kind
+    dtype: np.dtype[Any]
+    ndim: int
+
+
+def _stand_in(x: Any) -> Any:
+    """A number stands for all of its type and sign, and an integer above 1 for all others."""
+    if not isinstance(x, Symbolic):
+        return (
+            math.nan
+            if x != x and type(x) is float
+            else type(x)(0 if x == 0 else 1 if x == 1 else -1 if x.real < 0 else 2)
+        )
+    name = classes.scipy_class(x) or ("matrix" if classes.is_dense_matrix(x) else "ndarray")
+    name = sparse_forms.format_of(x) + name[3:] if "_" in name else name
+    name = "coo_array" if x._spec.is_sparse and ("_" not in name or (x.ndim != 2 and "csc" in name)) else name
+    return _StandIn(name, type_of(x), tuple([min(length, 2) for length in x.shape]))
+
+
+@lru_cache(1024, typed=True)
+def _form_of(function: Callable[..., Any], *stand_ins: Any) -> _Form:
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        found = function(*[x.made() if isinstance(x, _StandIn) else x for x in stand_ins])
+    return _Form(classes.kind_of(found), found.dtype, found.ndim)
+
+
+def form_of(function: Callable[..., Any], operands: list[Any]) -> _Form:
+    return _form_of(function, *map(_stand_in, operands))
+
+
+def as_form(result: Symbolic, form: _Form, operands: list[Any], *, keeps_order: bool = True) -> Symbolic:
+    result = cast(result, form.dtype)
+    if form.kind.form is None:
+        result = apply("to_dense", result) if result._spec.is_sparse else result
+        return matrices.as_matrix(result) if form.kind.is_matrix else as_result(result)
+    source, *others = [x for x in operands if classes.is_scipy(x)]
+    result = entries.as_kind(result, form.kind._replace(wide_index=source._kind.wide_index))
+    if keeps_order and not others:
+        result._kind = _in_order_of(source, result, any(x is not source and not has_no_dims(x) for x in operands))
+    return result
+
+
+def _in_order_of(source: Symbolic, result: Symbolic, is_beside_array: bool) -> Kind:
+    """A result that has the entries of its one sparse operand has them in the same order."""
+    own, format = sparse_forms.format_of(source), sparse_forms.format_of(result)
+    if own == "coo" and is_beside_array:
+        # SciPy goes by way of CSR.
+        return sparse_forms.kind_like(result, format, Order.SORTED)
+    if own == format:
+        return sparse_forms.kind_like(result, format, sparse_forms.note_of(source))
+    order = Order.SORTED if own in OTHER_FORMATS or format != "coo" else sparse_forms.order_of(source)
+    is_by_columns = order is Order.SORTED and (own, format) == ("csc", "coo")
+    return sparse_forms.kind_like(result, format, Order.COLUMNS if is_by_columns else order)
+
+
+def lifted_arrays(given: tuple[Any, ...]) -> list[Any]:
+    arrays = iter(lifted(*[x for x in given if not np.isscalar(x)]))
+    return [x if np.isscalar(x) else next(arrays) for x in given]
+
+
+def is_sparse(x: Any) -> bool:
+    return isinstance(x, Symbolic) and x._spec.is_sparse
+
+
+def has_no_dims(x: Any) -> bool:
+    return np.isscalar(x) or getattr(x, "shape", None) == ()
