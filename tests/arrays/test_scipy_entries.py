@@ -115,7 +115,7 @@ def assert_dense(found, expected, story):
 def arrays_of(x):
     """None where they are refused."""
     try:
-        return [x.data, *x.coords] if x.format == "coo" else [x.data, x.indices, x.indptr]
+        return [x.data, x.row, x.col] if x.format == "coo" else [x.data, x.indices, x.indptr]
     except gradwire.InvalidArgument:
         return None
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -49,9 +49,19 @@ def local_only(name: str) -> Callable[..., Any]:
     return or_scipys(refuse)
 
 
-def family_of(operands: Iterable[Any]) -> str:
-    """One sparse array among the operands makes the result an array."""
-    return "array" if any((classes.scipy_class(x) or "").endswith("_array") for x in operands) else "matrix"
+def family_of(function: str, operands: Iterable[Any]) -> str:
+    """Whether SciPy's function gives an array or a matrix for such operands, which depends on its version."""
+    return _family_of(function, frozenset(map(classes.scipy_class, operands)))
+
+
+@lru_cache(256)
+def _family_of(function: str, class_names: frozenset[str | None]) -> str:
+    samples = [getattr(scipy.sparse, name or "coo_matrix")(np.ones((1, 1))) for name in class_names]
+    if function == "kron":
+        found = [scipy.sparse.kron(each, each) for each in samples]
+    else:
+        found = [getattr(scipy.sparse, function)(samples[0] if function == "triu" else samples)]
+    return "matrix" if all(isinstance(each, scipy.sparse.spmatrix) for each in found) else "array"
 
 
 def has_wide_index(family: str, index_types: Iterable[Any]) -> bool:

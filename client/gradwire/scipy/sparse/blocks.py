@@ -69,7 +69,7 @@ def _from_grid(grid: Sequence[Sequence[Any]], format: str | None, dtype: Any, fa
     if not all(isinstance(row, list | tuple) and len(row) == len(grid[0]) for row in grid):
         raise InvalidArgument("blocks must be a list of rows of equal length")
     given = {(i, j): x for i, row in enumerate(grid) for j, x in enumerate(row) if x is not None}
-    graph, family = graph_of(given.values()), family or family_of(given.values())
+    graph, family = graph_of(given.values()), family or family_of("vstack", given.values())
     blocks = {at: as_matrix(graph, x, family) for at, x in given.items()}
     lengths = [[0] * len(grid), [0] * len(grid[0])]
     for at, block in blocks.items():
@@ -107,7 +107,7 @@ def vstack(blocks: Any, format: str | None = None, dtype: Any = None) -> Any:
 
 @or_scipys
 def block_diag(mats: Any, format: str | None = None, dtype: Any = None) -> Any:
-    graph, family = graph_of(mats), family_of(mats)
+    graph, family = graph_of(mats), family_of("block_diag", mats)
     blocks = [
         with_all_entries(matrices.plain(lift(graph, x)))
         if getattr(x, "ndim", 0) == 2 and not issparse(x)

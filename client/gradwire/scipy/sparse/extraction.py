@@ -14,7 +14,7 @@ from gradwire.scipy.sparse.blocks import as_matrix
 
 
 def _triangle(given: Any, comparison: str, k: int, format: str | None) -> Symbolic:
-    x = formats.in_format(as_matrix(graph_of([given]), given, family_of([given])), "coo", False)
+    x = formats.in_format(as_matrix(graph_of([given]), given, family_of("triu", [given])), "coo", False)
     order = order_of(x)
     # Only an order that a sparse mask would lose is worth a count.
     is_listed = order not in (Order.SORTED, Order.COLUMNS) and format in (None, "coo")

@@ -48,7 +48,7 @@ def _pairs(ufunc: np.ufunc, left: Symbolic, right: Symbolic) -> Symbolic:
 
 @or_scipys
 def kron(A: Any, B: Any, format: str | None = None) -> Any:
-    graph, family = graph_of((A, B)), family_of((A, B))
+    graph, family = graph_of((A, B)), family_of("kron", (A, B))
     if family == "array" and any(np.ndim(x) != 2 for x in (A, B)):
         raise NotLocal(f"kron runs on the server for matrices, but the shapes are {np.shape(A)} and {np.shape(B)}")
     left, right = _factor(graph, A, family), _factor(graph, B, family)
@@ -76,7 +76,7 @@ def kron(A: Any, B: Any, format: str | None = None) -> Any:
 
 @or_scipys
 def kronsum(A: Any, B: Any, format: str | None = None) -> Any:
-    graph, family = graph_of((A, B)), family_of((A, B))
+    graph, family = graph_of((A, B)), family_of("kron", (A, B))
     A, B = (x if issparse(x) or isinstance(x, Symbolic) else np.atleast_2d(x) for x in (A, B))
     if any(x.ndim != 2 or x.shape[0] != x.shape[1] for x in (A, B)):
         raise InvalidArgument(f"kronsum takes square matrices, but the shapes are {A.shape} and {B.shape}")

@@ -1,11 +1,12 @@
 """`max`, `argmax` and their kin. Positions that are not stored count as zeros, unless `explicit` is set."""
 
 from math import inf, nan, prod
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire.frontends.numpy import classes, matrices, sparse_forms, ufuncs
+from gradwire.frontends.numpy import matrices, sparse_forms, ufuncs
 from gradwire.frontends.numpy.primitives import (
     apply,
     as_result,
@@ -17,9 +18,13 @@ from gradwire.frontends.numpy.primitives import (
     reshaped,
 )
 from gradwire.frontends.numpy.sparse import editing, entries
+from gradwire.frontends.numpy.sparse.stand_ins import form_of
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
+
+# To ask SciPy for the form of a result, since its older versions keep both dims for arrays too.
+_ALONG = {(name, axis): methodcaller(name, axis) for name in ("max", "argmax") for axis in range(2)}
 
 
 class _Lines(NamedTuple):
@@ -76,6 +81,11 @@ def _sum_duplicates_as_scipy(x: Symbolic, axis: int | None, whole_formats: tuple
         editing.sum_duplicates(x)
 
 
+def _as_csr(x: Symbolic) -> Symbolic:
+    """Only for its class, since SciPy's other formats lack these methods."""
+    return x._alias(sparse_forms.kind_like(x, "csr"))
+
+
 def _as_line(found: Symbolic, axis: int) -> Symbolic:
     return reshaped(found, (len(found), 1) if axis else (1, len(found)))
 
@@ -102,8 +112,10 @@ def extreme(x: Symbolic, ufunc: np.ufunc, axis: Any, out: Any, explicit: bool) -
     found = apply("where", apply("eq", stored, 0), zero, found)
     if lines.axis is None:
         return as_result(reshaped(found, ()))
-    found = _as_line(found, lines.axis) if classes.is_matrix(x) else found
-    return entries.as_kind(found, sparse_forms.kind_like(x, "coo")._replace(wide_index=False))
+    form = form_of(_ALONG["max", lines.axis], [_as_csr(x)])
+    return entries.as_kind(
+        _as_line(found, lines.axis) if form.ndim == 2 else found, form.kind._replace(wide_index=False)
+    )
 
 
 def position_of_extreme(x: Symbolic, is_max: bool, axis: Any, out: Any, explicit: bool) -> Symbolic:
@@ -125,4 +137,6 @@ def position_of_extreme(x: Symbolic, is_max: bool, axis: Any, out: Any, explicit
         found = apply("where", apply("logical_or", beats_zero, apply("eq", stored, lines.length)), found, first_zero)
     if lines.axis is None:
         return as_result(reshaped(found, ()))
-    return matrices.as_matrix(_as_line(found, lines.axis)) if classes.is_matrix(x) else found
+    form = form_of(_ALONG["argmax", lines.axis], [_as_csr(x)])
+    found = _as_line(found, lines.axis) if form.ndim == 2 else found
+    return matrices.as_matrix(found) if form.kind.is_matrix else found
