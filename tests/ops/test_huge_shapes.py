@@ -10,7 +10,7 @@ import torch
 from gradwire import Coo, Csr, InvalidArgument, LimitExceeded
 from tests.ops import huge
 from tests.ops.results import entries
-from tests.ops.table import ROWS
+from tests.ops.table import ROWS, solvers
 from tests.support import needs
 from tests.support.servers import DEVICE, ROOT, clean_environment, peak_resident_bytes
 
@@ -21,7 +21,7 @@ SIDE, LONGEST = 3_037_000_499, 2**63 - 1
 
 def test_every_sparse_op_is_run_on_a_huge_matrix():
     sparse = {row.name for row in ROWS if any(sample.sparse for sample in row.samples)}
-    dense_or_tiny = {"to_dense", "sparse_mask", "is_nonzero", "sparse.cg", "sparse.cg_from"}
+    dense_or_tiny = {"to_dense", "sparse_mask", "is_nonzero", *[row.name for row in solvers.ROWS]}
     assert sparse - set(huge.CALLS) == dense_or_tiny | {
         "real",
         "imag",

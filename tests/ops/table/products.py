@@ -5,7 +5,7 @@ import torch
 
 from tests.ops import references
 from tests.ops.operands import EXACT, D, S
-from tests.ops.table.row import INEXACT, Row, Sample, applied, floating, sparse_among
+from tests.ops.table.row import INEXACT, Row, Sample, applied, sparse_among
 
 
 def rows_used(a, b):
@@ -24,8 +24,6 @@ ROW_PRODUCTS = [
     Sample(S(2, 3, 4, density=0.25), D(4, 2)),
     Sample(S(5, 4, density=0.25), D(4)),
 ]
-
-SPD = S(5, 5, values="positive definite")
 
 ROWS = [
     Row(
@@ -93,27 +91,6 @@ ROWS = [
         ],
         [(Sample(S(3, 5), S(3, 4), D(4, 5)), "a must be dense"), (Sample(S(3, 4), D(3, 4), D(4, 5)), "c must have")],
         pattern=lambda c, a, b, **kwargs: np.broadcast_to(c, (a @ b).shape).copy(),
-    ),
-    Row(
-        "sparse.cg_from",
-        lambda a, b, x0: torch.linalg.solve(a, b),
-        [Sample(SPD, D(5, 2), D(5, 2))],
-        [(Sample(SPD, D(5), D(4)), "x0 must have the shape of b")],
-        floating,
-        method=lambda remote, a, b, x0: remote.sparse.cg(a, b, x0=x0, rtol=1e-13),
-    ),
-    Row(
-        "sparse.cg",
-        lambda a, b, rtol: torch.linalg.solve(a, b),
-        [Sample(SPD, D(5), rtol=1e-13), Sample(SPD, D(5, 3), rtol=1e-13)],
-        [
-            (Sample(S(3, 4), D(3)), "a must be a square matrix"),
-            (Sample(SPD, D(4)), "b must be"),
-            (Sample(SPD, D(5), rtol=0), "rtol is 0"),
-            (Sample(SPD, D(5), maxiter=-1), "maxiter is -1"),
-            (Sample(S(5, 5, values="positive", density=1), D(5)), "a is not Hermitian"),
-        ],
-        floating,
     ),
     Row(
         "matmul",
