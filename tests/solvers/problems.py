@@ -3,16 +3,10 @@
 from functools import reduce
 
 import numpy as np
-import scipy.io
 import scipy.sparse as sp
 import torch
 
 import gradwire
-from tests.support.needs import shared_data
-
-
-def real_matrix(name):
-    return sp.csr_array(scipy.io.mmread(shared_data(f"{name}.mtx")))
 
 
 def chain(n, *, free_ends=False):

@@ -2,24 +2,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import scipy.io
 import scipy.sparse
 import scipy.sparse.linalg
 import torch
 
 import gradwire
 from gradwire import Coo, InvalidArgument, NotConverged
-from tests.support.needs import shared_data
+from tests.solvers.problems import chain, relative_residual
+from tests.support.needs import real_matrix
 from tests.support.servers import wait_until
 
 
 @pytest.fixture
 def bus():
-    return scipy.sparse.csr_array(scipy.io.mmread(shared_data("494_bus.mtx")))
-
-
-def laplacian(n):
-    return scipy.sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(n, n), format="csr")
+    return real_matrix("494_bus")
 
 
 def test_the_power_network_takes_about_scipys_iterations(remote, bus):
@@ -65,9 +61,7 @@ def test_second_derivatives_match_a_dense_solve_for_complex_matrices(remote):
 
 def test_columns_of_any_scale_converge_and_zero_gives_zero(remote):
     b = np.ones((50, 1)) * [0, 1e-200, 1, 1e200]
-    np.testing.assert_allclose(
-        remote.sparse.cg(laplacian(50), b, rtol=1e-10), np.linalg.solve(laplacian(50).toarray(), b)
-    )
+    np.testing.assert_allclose(remote.sparse.cg(chain(50), b, rtol=1e-10), np.linalg.solve(chain(50).toarray(), b))
 
 
 @pytest.mark.parametrize(
@@ -86,14 +80,10 @@ def test_refusals(remote, a, b, message):
         remote.sparse.cg(scipy.sparse.csr_array(np.array(a)), np.array(b))
 
 
-def relative_residual(a, x, b):
-    return np.linalg.norm(a @ x - b) / np.linalg.norm(b)
-
-
 @pytest.mark.parametrize("penalty", [1e12, 1e30, 1e200])
 @pytest.mark.parametrize("columns", [1, 2])
 def test_penalties_on_the_boundary_do_not_hide_the_interior(remote, penalty, columns):
-    a, b = laplacian(8).tolil(), np.zeros((8, columns))
+    a, b = chain(8).tolil(), np.zeros((8, columns))
     a[0, 0] = a[7, 7] = b[0] = penalty
     b[7] = 8 * penalty
     np.testing.assert_allclose(remote.sparse.cg(a.tocsr(), b).T, [np.arange(1, 9)] * columns, rtol=1e-6)
@@ -106,7 +96,7 @@ def test_a_small_residual_is_an_answer_when_the_steps_run_out(remote):
 
 @pytest.mark.parametrize("columns", [1, 3])
 def test_a_singular_system_that_has_a_solution_is_solved(remote, columns):
-    a = laplacian(9).tolil()
+    a = chain(9).tolil()
     a[0, 0] = a[8, 8] = 1
     b = a @ np.random.default_rng(0).normal(size=(9, columns))
     assert relative_residual(a, remote.sparse.cg(a.tocsr(), b, rtol=1e-10), b) <= 1e-10
@@ -123,7 +113,7 @@ def test_rounding_does_not_make_a_matrix_unsymmetric(remote):
 
 
 def test_a_stall_ends_early_and_names_a_residual_that_can_be_reached(remote):
-    a, b = scipy.sparse.csr_array(scipy.io.mmread(shared_data("bcsstk13.mtx"))), np.ones(2003)
+    a, b = real_matrix("bcsstk13"), np.ones(2003)
     with pytest.raises(NotConverged, match="raise rtol") as caught:
         remote.sparse.cg(a, b, rtol=1e-12)
     # The limit is 20,030 iterations. The residual stalls after about 2,900 and then wanders with the processor's
@@ -142,12 +132,12 @@ def test_a_pin_is_checked_once_and_serves_real_and_complex_columns(remote, bus):
 
 def test_an_overflowed_cotangent_gives_nan_gradients(remote):
     b = torch.ones(5, requires_grad=True)
-    remote.sparse.cg(laplacian(5), b).backward(torch.full((5,), torch.inf, dtype=torch.float64))
+    remote.sparse.cg(chain(5), b).backward(torch.full((5,), torch.inf, dtype=torch.float64))
     assert b.grad.isnan().all()
 
 
 def test_the_loop_stops_when_its_caller_times_out_or_goes_away(own_server, client):
-    endless = {"a": laplacian(200_000), "b": np.random.default_rng(0).random(200_000), "rtol": 1e-300, "maxiter": 2**62}
+    endless = {"a": chain(200_000), "b": np.random.default_rng(0).random(200_000), "rtol": 1e-300, "maxiter": 2**62}
     with own_server.connect(timeout=1) as impatient, pytest.raises(gradwire.DeadlineExceeded):
         impatient.sparse.cg(**endless)
     wait_until(lambda: client.info().memory_reserved == 0)

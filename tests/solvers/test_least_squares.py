@@ -4,7 +4,8 @@ import scipy.sparse as sp
 import torch
 
 from gradwire import InvalidArgument, NotConverged
-from tests.solvers.problems import Leaf, assert_near, derivatives, normal, real_matrix, scattered
+from tests.solvers.problems import Leaf, assert_near, derivatives, normal, scattered
+from tests.support.needs import real_matrix
 
 
 def dense_lstsq(a, b, damp=0):

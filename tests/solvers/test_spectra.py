@@ -5,7 +5,8 @@ import scipy.sparse as sp
 import torch
 
 from gradwire import InvalidArgument, NotConverged
-from tests.solvers.problems import Leaf, assert_near, chain, derivatives, poisson, real_matrix, scattered
+from tests.solvers.problems import Leaf, assert_near, chain, derivatives, poisson, scattered
+from tests.support.needs import real_matrix
 
 LOWEST = {"494_bus": [0.01242238, 0.07914879, 0.15626063], "bcsstk13": [284.33281, 406.10085, 419.44605]}
 

@@ -13,11 +13,11 @@ from tests.solvers.problems import (
     derivatives,
     normal,
     poisson,
-    real_matrix,
     relative_residual,
     saddle_point,
     scattered,
 )
+from tests.support.needs import real_matrix
 
 METHODS = ["auto", "lu", "cg", "gmres", "bicgstab"]
 REAL_SYSTEMS = {

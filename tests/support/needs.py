@@ -5,6 +5,8 @@ import sys
 
 import psutil
 import pytest
+import scipy.io
+import scipy.sparse
 
 from tests.support.servers import ROOT
 
@@ -14,6 +16,10 @@ def shared_data(name):
     if not path.exists():
         pytest.skip(f"needs {name} in ../shared/data")
     return path
+
+
+def real_matrix(name):
+    return scipy.sparse.csr_array(scipy.io.mmread(shared_data(f"{name}.mtx")))
 
 
 def program(name):

@@ -194,7 +194,7 @@ def spsolve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """Beyond torch's own, it takes any sparse layout, several right-hand sides and `left=False`."""
     if A.dtype is not B.dtype:
         raise RuntimeError(f"spsolve: A is {A.dtype} and B is {B.dtype}; expected one type")
-    solve = partial(call, "sparse.solve", method="lu", rtol=0.0)
+    solve = partial(call, "sparse.solve", rtol=0.0)
     return solve(A, B) if left else solve(call("t", A), B.t()).t()
 
 

@@ -1,0 +1,298 @@
+"""`scipy.sparse.linalg` for values on the server. A call that has none among its arguments gives SciPy's own result.
+
+A problem that is singular or does not converge raises `NotConverged` when its result is read, so `info` is always 0.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+import scipy.sparse.linalg
+
+from gradwire.frontends.numpy import classes, matrices, ufuncs
+from gradwire.frontends.numpy.options import refusal
+from gradwire.frontends.numpy.primitives import (
+    apply,
+    as_result,
+    cast,
+    graph_of,
+    lift,
+    make,
+    read_axes,
+    reshaped,
+    type_of,
+)
+from gradwire.frontends.numpy.standard import sorting
+from gradwire.graph.symbolic import Symbolic
+from gradwire.scipy.sparse import arguments, constructors
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir import dtypes
+
+_GMRES_RESTART = 20
+
+
+def _or_scipys(function: arguments.F) -> arguments.F:
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        is_ours = arguments.is_on_server((*args, *kwargs.values()))
+        return (function if is_ours else getattr(scipy.sparse.linalg, function.__name__))(*args, **kwargs)
+
+    return call  # type: ignore[return-value]
+
+
+def _refuse(function: str, **unsupported: Any) -> None:
+    for name, value in unsupported.items():
+        if value is not None and value is not False:
+            raise refusal(f"scipy.sparse.linalg.{function} with the argument {name}")
+
+
+def _operands(function: str, *given: Any) -> list[Any]:
+    """On the server, in their common floating type."""
+    if any(isinstance(x, scipy.sparse.linalg.LinearOperator) for x in given):
+        raise refusal(f"scipy.sparse.linalg.{function} of a LinearOperator")
+    graph = graph_of(given)
+    arrays = [matrices.plain(lift(graph, x)) for x in given]
+    dtype = np.result_type(*map(type_of, arrays))
+    return [cast(x, np.result_type(dtype, np.float32) if dtype.kind in "fc" else np.float64) for x in arrays]
+
+
+def _sparse(x: Symbolic) -> Symbolic:
+    return x if x._spec.is_sparse else apply("to_sparse", x)
+
+
+def _vector(x: Symbolic) -> Any:
+    """SciPy takes a single column for a vector."""
+    x = apply("to_dense", x) if x._spec.is_sparse else x
+    return reshaped(x, x.shape[:1]) if x.shape[1:] == (1,) else x
+
+
+@_or_scipys
+def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = True) -> Any:
+    """`permc_spec` and `use_umfpack` do not change the answer, and the server makes its own choice."""
+    a, right = _operands("spsolve", A, b)
+    x = apply("sparse.solve", _sparse(a), _vector(right), rtol=0)
+    if x.ndim == 1 or not right._spec.is_sparse:
+        return x
+    name = classes.scipy_class(a) or ""
+    return getattr(constructors, name if name.startswith(("csr", "csc")) else "csc_array")(x)
+
+
+@_or_scipys
+def factorized(A: Any) -> Callable[[Any], Any]:
+    """The server keeps the factors in its cache."""
+    a = _operands("factorized", A)[0]._copy()
+
+    def solve(b: Any) -> Any:
+        matrix, right = _operands("factorized", a, b)
+        return apply("sparse.solve", _sparse(matrix), right, rtol=0)
+
+    return solve
+
+
+def _iterate(method: str, A: Any, b: Any, x0: Any, rtol: float, maxiter: int | None) -> tuple[Any, int]:
+    """`atol` can only loosen what `rtol` asks for, so an answer that meets `rtol` meets both."""
+    starts = [] if x0 is None or isinstance(x0, str) else [x0]
+    a, *vectors = _operands(method, A, b, *starts)
+    if (vectors := list(map(_vector, vectors)))[0].ndim != 1:
+        raise InvalidArgument(f"{method}: b has shape {vectors[0].shape}; expected a vector or a single column")
+    name = "sparse.solve_from" if starts else "sparse.solve"
+    return apply(name, _sparse(a), *vectors, method=method, rtol=rtol, maxiter=maxiter), 0
+
+
+def _krylov(method: str) -> Callable[..., Any]:
+    def solve(
+        A: Any,
+        b: Any,
+        x0: Any = None,
+        *,
+        rtol: float = 1e-5,
+        atol: float = 0.0,
+        maxiter: int | None = None,
+        M: Any = None,
+        callback: Any = None,
+    ) -> tuple[Any, int]:
+        _refuse(method, M=M, callback=callback)
+        return _iterate(method, A, b, x0, rtol, maxiter)
+
+    solve.__name__ = solve.__qualname__ = method
+    return _or_scipys(solve)
+
+
+cg, bicgstab = _krylov("cg"), _krylov("bicgstab")
+
+
+@_or_scipys
+def gmres(
+    A: Any,
+    b: Any,
+    x0: Any = None,
+    *,
+    rtol: float = 1e-5,
+    atol: float = 0.0,
+    restart: int | None = None,
+    maxiter: int | None = None,
+    M: Any = None,
+    callback: Any = None,
+    callback_type: str | None = None,
+) -> tuple[Any, int]:
+    """`maxiter` counts cycles of `restart` steps. The server chooses the length of its own cycles."""
+    _refuse("gmres", M=M, callback=callback)
+    return _iterate("gmres", A, b, x0, rtol, None if maxiter is None else maxiter * (restart or _GMRES_RESTART))
+
+
+def _length(x: Symbolic) -> Any:
+    return as_result(apply("norm", x))
+
+
+def _least_squares(name: str, A: Any, b: Any, x0: Any, damp: float, rtol: float, maxiter: int | None) -> dict[str, Any]:
+    """The solution and what SciPy reports of it. As there, `damp` draws it towards `x0`."""
+    a, right, *start = _operands(name, A, b, *([] if x0 is None else [x0]))
+    a, right = _sparse(a), _vector(right)
+    if right.ndim != 1:
+        raise InvalidArgument(f"{name}: b has shape {right.shape}; expected a vector or a single column")
+    if not right._spec.dtype.is_complex:
+        right = cast(right, dtypes.FLOAT64)
+    rest = right - apply("sparse.mm", a, _vector(start[0])) if start else right
+    options = {"damp": abs(damp), "rtol": rtol, "maxiter": maxiter, "lsmr": name == "lsmr"}
+    step, steps = apply("sparse.lsqr", a, rest, **options)
+    residual = rest - apply("sparse.mm", a, step)
+    x, plain = step + _vector(start[0]) if start else step, _length(residual)
+    damped = np.hypot(plain, damp * _length(step))
+    stop = np.where(damped <= rtol * _length(right), 1, 2) * (_length(rest) > 0)
+    stop = stop if maxiter is None else np.where(steps >= maxiter, 7, stop)
+    return {
+        "x": x,
+        "istop": as_result(stop),
+        "itn": as_result(steps),
+        "r1norm": plain,
+        "r2norm": damped,
+        "anorm": np.hypot(_length(a), damp * a.shape[1] ** 0.5),
+        # SciPy's estimate is a by-product of its own iteration.
+        "acond": np.nan,
+        "arnorm": _length(apply("sparse.mm", np.conj(residual), a) - damp**2 * np.conj(step)),
+        "xnorm": _length(x if name == "lsmr" else step),
+        "var": make(x._graph, "full", shape=x.shape, value=0, dtype=dtypes.FLOAT64),
+    }
+
+
+@_or_scipys
+def lsqr(
+    A: Any,
+    b: Any,
+    damp: float = 0.0,
+    atol: float = 1e-6,
+    btol: float = 1e-6,
+    conlim: float = 1e8,
+    iter_lim: int | None = None,
+    show: bool = False,
+    calc_var: bool = False,
+    x0: Any = None,
+) -> tuple[Any, ...]:
+    _refuse("lsqr", show=bool(show), calc_var=bool(calc_var), conlim=0 < conlim < 1e8)
+    return tuple(_least_squares("lsqr", A, b, x0, damp, min(atol, btol), iter_lim).values())
+
+
+@_or_scipys
+def lsmr(
+    A: Any,
+    b: Any,
+    damp: float = 0.0,
+    atol: float = 1e-6,
+    btol: float = 1e-6,
+    conlim: float = 1e8,
+    maxiter: int | None = None,
+    show: bool = False,
+    x0: Any = None,
+) -> tuple[Any, ...]:
+    _refuse("lsmr", show=bool(show), conlim=0 < conlim < 1e8)
+    found = _least_squares("lsmr", A, b, x0, damp, min(atol, btol), maxiter)
+    return tuple([found[key] for key in ("x", "istop", "itn", "r2norm", "arnorm", "anorm", "acond", "xnorm")])
+
+
+@_or_scipys
+def eigsh(
+    A: Any,
+    k: int = 6,
+    M: Any = None,
+    sigma: float | None = None,
+    which: str = "LM",
+    v0: Any = None,
+    ncv: int | None = None,
+    maxiter: int | None = None,
+    tol: float = 0,
+    return_eigenvectors: bool = True,
+    Minv: Any = None,
+    OPinv: Any = None,
+    mode: str = "normal",
+    rng: Any = None,
+) -> Any:
+    """`v0`, `ncv`, `maxiter`, `tol` and `rng` only steer ARPACK. The server's answer is always converged in full."""
+    _refuse("eigsh", Minv=Minv, OPinv=OPinv, mode=mode != "normal")
+    if which not in (("LM", "LA", "SA", "SM") if sigma is None else ("LM",)):
+        raise refusal(f"scipy.sparse.linalg.eigsh with which={which!r}{' and sigma' * (sigma is not None)}")
+    operands = map(_sparse, _operands("eigsh", A, *([] if M is None else [M])))
+    options = {"which": "LM", "sigma": 0} if which == "SM" else {"which": which, "sigma": sigma}
+    values, vectors = apply("sparse.eigsh" if M is None else "sparse.eigsh_generalized", *operands, k=k, **options)
+    if return_eigenvectors:
+        return values, vectors
+    if sigma is not None or which == "LA":
+        return values
+    # Without vectors, ARPACK leaves the most wanted value last.
+    return values[::-1].copy() if which == "SA" else values[sorting.argsort(abs(values), descending=which == "SM")]
+
+
+@_or_scipys
+def svds(
+    A: Any,
+    k: int = 6,
+    ncv: int | None = None,
+    tol: float = 0,
+    which: str = "LM",
+    v0: Any = None,
+    maxiter: int | None = None,
+    return_singular_vectors: bool | str = True,
+    solver: str = "arpack",
+    rng: Any = None,
+    options: Any = None,
+    *,
+    random_state: Any = None,
+) -> Any:
+    """The smallest value comes first, as in SciPy. The arguments that only steer its solvers have no effect."""
+    _refuse("svds", which=which != "LM", options=options)
+    if return_singular_vectors not in (True, False, "u", "vh"):
+        raise InvalidArgument(f'return_singular_vectors is {return_singular_vectors!r}; expected a bool, "u" or "vh"')
+    u, s, vh = apply("sparse.svds", _sparse(_operands("svds", A)[0]), k=k)
+    u, s, vh = u[:, ::-1].copy(), s[::-1].copy(), vh[::-1].copy()
+    if not return_singular_vectors:
+        return s
+    return None if return_singular_vectors == "vh" else u, s, None if return_singular_vectors == "u" else vh
+
+
+def _line_norms(x: Symbolic, ord: Any, axis: int) -> Any:
+    sizes = apply("abs", x)
+    if ord in (np.inf, -np.inf):
+        array = constructors.coo_array(sizes)
+        return (array.max if ord > 0 else array.min)(axis=axis).toarray().ravel()
+    if isinstance(ord, str) or ord < 0:
+        raise InvalidArgument(f"norm: ord is {ord!r}; expected 0, a positive number or an infinity along one axis")
+    terms = cast(sizes, dtypes.BOOL) if ord == 0 else ufuncs.call(np.power, sizes, ord)
+    sums = apply("to_dense", apply("sum", terms, dim=axis))
+    return sums if ord in (0, 1) else sums ** (1 / ord)
+
+
+@_or_scipys
+def norm(x: Any, ord: Any = None, axis: Any = None) -> Any:
+    if not constructors.issparse(x):
+        raise TypeError("input is not sparse. use numpy.linalg.norm")
+    axes = read_axes(axis, x.ndim)
+    if ord in (None, "fro", "f") and (axis is None or len(axes) == 2):
+        return _length(_operands("norm", x)[0])
+    if len(axes) == 1:
+        return _line_norms(x, 2 if ord is None else ord, axes[0])
+    if len(axes) == 2 and ord == 2:
+        return svds(x, 1, return_singular_vectors=False)[0]
+    if len(axes) != 2 or ord not in (1, -1, np.inf, -np.inf):
+        raise InvalidArgument(f'norm: ord is {ord!r}; expected "fro", 1, 2, inf, -1 or -inf for a matrix')
+    sums = _line_norms(x, 1, axes[abs(ord) != 1])
+    return sums.max() if ord > 0 else sums.min()
