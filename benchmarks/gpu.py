@@ -16,10 +16,11 @@ import scipy.sparse
 import torch
 
 from benchmarks.in_process import finished, kernel, op, open_device
-from benchmarks.kernels import RTOL, agree, check_solution, poisson, with_gaps
+from benchmarks.kernels import RTOL, agree, check_solution, with_gaps
 from benchmarks.timing import HEADER, Row, interleave, is_installed
 from gradwire_protos.ir.program import gradient_of
 from gradwire_server import devices
+from tests.solvers.problems import poisson
 
 Step = Callable[[], Any]
 
@@ -127,7 +128,7 @@ def _solves(device: torch.device, peer: Peer | None, scale: int) -> Iterator[Con
     # CuPy called it `tol` before version 14.
     tolerance = {"rtol" if "rtol" in inspect.signature(peer.linalg.cg).parameters else "tol": RTOL}
     for side in sorted({300, max(125 * scale, 300)}):
-        a, b = scipy.sparse.csr_matrix(poisson(side)), np.ones(side * side)
+        a, b = scipy.sparse.csr_matrix(poisson(side, side)), np.ones(side * side)
         jacobi = peer.sparse.csr_matrix(scipy.sparse.diags(1 / a.diagonal(), format="csr"))
         ours = kernel(op("sparse.cg", 2, rtol=RTOL), [a, b], str(device))
         theirs = partial(peer.linalg.cg, peer.sparse.csr_matrix(a), peer.xp.asarray(b), M=jacobi, **tolerance)

@@ -21,6 +21,7 @@ from benchmarks.in_process import kernel, op
 from benchmarks.timing import Row, interleave, is_installed
 from gradwire_protos.ir.program import gradient_of
 from gradwire_server import cli
+from tests.solvers.problems import poisson
 from tests.support.servers import ROOT
 
 RTOL = 1e-6
@@ -130,11 +131,6 @@ def _pattern_rows(device: str, rounds: int) -> Iterator[Row]:
     yield Row("sparse x sparse kernel, 10^6 entries each", "SciPy", **interleave(steps, rounds), target=1)
 
 
-def poisson(side: int) -> Any:
-    line = scipy.sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(side, side))
-    return scipy.sparse.csr_array(scipy.sparse.kronsum(line, line))
-
-
 def check_solution(a: Any, x: Any, b: Any) -> None:
     # A peer judges only its own running residual, which drifts from the true one.
     assert np.linalg.norm(a @ x - b) <= 2 * RTOL * np.linalg.norm(b)
@@ -142,7 +138,7 @@ def check_solution(a: Any, x: Any, b: Any) -> None:
 
 def solves(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:
     """Over the wire, with the matrix pinned. SciPy gets the same preconditioner."""
-    systems = {"300 x 300 Poisson grid": poisson(300)}
+    systems = {"300 x 300 Poisson grid": poisson(300, 300)}
     if (path := ROOT.parent / "shared" / "data" / "bcsstk13.mtx").exists():
         systems[path.stem] = scipy.sparse.csr_array(scipy.io.mmread(path))
     for name, a in systems.items():

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 import torch
 
 import gradwire
-from benchmarks import kernels, links, offload, pipelining, recording, repeating, scaling, training, wire
+from benchmarks import kernels, links, offload, pipelining, recording, repeating, scaling, solvers, training, wire
 from benchmarks.timing import Row
 
 _CONTESTS = {
@@ -26,6 +26,7 @@ _CONTESTS = {
     "medians": kernels.medians,
     "patterns": kernels.patterns,
     "solves": kernels.solves,
+    "systems": solvers.systems,
 }
 # Only "client" needs a network, to install the light client.
 NAMES = [
@@ -41,6 +42,8 @@ NAMES = [
     "checkpoints",
     "clients",
     "growth",
+    "spectra",
+    "solver-growth",
     "jobs",
     "client",
 ]
@@ -65,6 +68,8 @@ def run(name: str, remote: gradwire.Client, address: str, options: Namespace) ->
         "checkpoints": lambda: recording.print_checkpoints(address),
         "clients": lambda: scaling.print_throughput(address),
         "growth": lambda: scaling.print_growth(device),
+        "spectra": lambda: solvers.spectra(address, rounds),
+        "solver-growth": lambda: solvers.print_growth(device),
         "client": scaling.print_light_client,
     }
     rows = []

@@ -12,6 +12,8 @@ _BAG_WIDTHS = range(16, 2049)
 
 
 def multiply(a: Csr, dense: Tensor) -> Tensor:
+    if dense.shape[1] == 1:
+        return products.multiply_vector(a, dense.view(-1))[:, None]
     if dense.dtype != torch.float32 or dense.shape[1] not in _BAG_WIDTHS:
         return products.multiply(a, dense)
     # A row of the product is a weighted sum of rows of `dense`. torch's kernel for that fetches them ahead of their

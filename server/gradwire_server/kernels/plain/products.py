@@ -20,6 +20,11 @@ def multiply(a: Csr, dense: Tensor) -> Tensor:
     return _for_torch(a) @ _row_major(dense)
 
 
+def multiply_vector(a: Csr, vector: Tensor) -> Tensor:
+    """MKL does this in 0.6 of the time that it takes for a matrix of one column."""
+    return _for_torch(a) @ vector
+
+
 def sample(zeros: Csr, left: Tensor, right: Tensor) -> Tensor:
     sampled: Tensor = torch.sparse.sampled_addmm(_for_torch(zeros), _row_major(left), _row_major(right).T, beta=0)
     return sampled.values().detach()

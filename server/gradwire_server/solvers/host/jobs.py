@@ -2,7 +2,6 @@
 
 import importlib
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,9 @@ _PIVOT_THRESHOLD = 0.01
 # A matrix that is singular in exact arithmetic comes out above this, and rounding leaves no digit of its solution.
 _SINGULAR_CONDITION = 1e15
 _DROPPED_BELOW, _MOST_FILL = 1e-4, 12
-_COARSEST_ROWS = 200
+_COARSEST_ROWS, _LEAST_COARSENING = 200, 0.7
+# Of the geometric mean of their diagonal entries, the least that connects two rows strongly.
+_WEAK_BELOW = 0.02
 
 
 def load_libraries() -> None:
@@ -130,30 +131,38 @@ def _parts(matrix: Any) -> Vectors:
     return [matrix.indptr.astype(np.int32, copy=False), matrix.indices.astype(np.int32, copy=False), matrix.data]
 
 
+def _prolongation(a: Any) -> Any:
+    """From aggregates of strongly connected rows, smoothed by a step of Jacobi's method on those connections."""
+    from pyamg.aggregation import standard_aggregation
+    from pyamg.strength import symmetric_strength_of_connection
+
+    strong = symmetric_strength_of_connection(a, _WEAK_BELOW)
+    aggregates = scipy.sparse.csr_array(standard_aggregation(strong)[0], dtype=a.dtype)
+    if strong.nnz < a.nnz:
+        # Weak connections would only fill the coarse matrix. On the diagonal, they keep each row's sum.
+        kept = a.multiply(strong.astype(bool))
+        a = (kept + scipy.sparse.diags_array(a.sum(axis=1) - kept.sum(axis=1))).tocsr()
+    # These weights bound the eigenvalues by 1, which PyAMG's own driver would estimate from a random start.
+    sizes, step = abs(a).sum(axis=1), a @ aggregates
+    step.data *= np.repeat(4 / 3 / np.where(sizes, sizes, 1), np.diff(step.indptr))
+    return aggregates - step
+
+
 def coarsen(a: Any) -> Vectors:
     """Smoothed aggregation: each level's prolongation, restriction and coarse matrix, and the last one's inverse.
 
     That inverse is empty if the coarsening ended early.
     """
-    from pyamg.aggregation import smoothed_aggregation_solver
-
-    # The smoothers are ours. Local weights spare PyAMG from estimating eigenvalues, which it does from random starts.
-    levels = smoothed_aggregation_solver(
-        scipy.sparse.csr_matrix(a),
-        strength=("symmetric", {"theta": 0.01}),
-        smooth=("jacobi", {"omega": 4 / 3, "weighting": "local"}),
-        improve_candidates=None,
-        presmoother=None,
-        postsmoother=None,
-        max_coarse=_COARSEST_ROWS,
-    ).levels
-    vectors = []
-    for fine, coarse in pairwise(levels):
-        for matrix in (fine.P, fine.R, coarse.A):
-            matrix = matrix.tocsr()
-            matrix.sum_duplicates()
-            vectors += _parts(matrix)
-    last = levels[-1].A
+    vectors, last = [], a
+    while last.shape[0] > _COARSEST_ROWS:
+        prolongation = _prolongation(last)
+        if not prolongation.nnz or prolongation.shape[1] > _LEAST_COARSENING * last.shape[0]:
+            break
+        prolongation.sort_indices()
+        restriction = prolongation.T.conj(copy=False).tocsr()
+        last = restriction @ (last @ prolongation)
+        last.sort_indices()
+        vectors += [*_parts(prolongation), *_parts(restriction), *_parts(last)]
     if last.shape[0] > _COARSEST_ROWS or not np.isfinite(last.data).all():
         return [*vectors, np.zeros(0)]
     dense = last.toarray()
