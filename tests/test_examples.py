@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from tests.support.fused_gcn import accuracy_after_training
@@ -53,3 +54,28 @@ def test_clipping_removes_cosmic_rays(server):
 
 def test_the_conductivity_is_recovered(server):
     assert figure(run(server, "fit_poisson.py", with_torch=False), "conductivity") == pytest.approx(3, abs=1e-3)
+
+
+def test_the_beam_is_drawn(server, tmp_path):
+    picture = tmp_path / "beam.png"
+    output = run(
+        server, "topology.py", "--size", "60", "20", "--iterations", "3", "--picture", picture, with_torch=False
+    )
+    # That of the uniform beam of this size is well known.
+    assert figure(output, "iteration 1: compliance") == pytest.approx(1007.022, abs=1e-3)
+    assert figure(output, "volume fraction") == 0.5 and picture.read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_beam_is_scipys_and_only_its_compliance_is_downloaded(server):
+    source, ours, scipys = (ROOT / "examples" / "topology.py").read_text(), {"__name__": "ours"}, {"__name__": "scipys"}
+    exec(source, ours)
+    exec(source.replace("gradwire.scipy", "scipy"), scipys)
+    with server.connect(recover=False) as remote:
+        beam, iterations = remote.put(ours["half_beam"](45, 15)), 10
+        ours["optimise"](beam, 2)
+        before = remote.stats()
+        density = ours["optimise"](beam, iterations)
+        cost = {name: (total - before[name]) / iterations for name, total in remote.stats().items()}
+        density = remote.get(density)
+    assert cost["round_trips"] == 1 and cost["bytes_received"] < 200 and cost["bytes_sent"] < 5_000
+    np.testing.assert_allclose(density, scipys["optimise"](scipys["half_beam"](45, 15), iterations), atol=1e-6)

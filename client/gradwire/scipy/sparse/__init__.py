@@ -2,6 +2,7 @@
 
 from scipy.sparse import SparseEfficiencyWarning, SparseWarning
 
+from gradwire.scipy.sparse import linalg
 from gradwire.scipy.sparse.arguments import local_only
 from gradwire.scipy.sparse.blocks import block_array, block_diag, bmat, hstack, vstack
 from gradwire.scipy.sparse.constructors import (
@@ -62,6 +63,7 @@ __all__ = [
     "kronsum",
     "lil_array",
     "lil_matrix",
+    "linalg",
     "load_npz",
     "rand",
     "random",

@@ -18,7 +18,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def is_on_server(argument: Any) -> bool:
-    """Whether it is a value on the server, or a list or a tuple that holds one."""
+    """Whether it is a value on the server, or a list, a tuple or an array of objects that holds one."""
+    if isinstance(argument, np.ndarray) and argument.dtype == object:
+        return is_on_server(argument.tolist())
     if isinstance(argument, list | tuple):
         # A list of numbers may be long, and the set of their types is quick to find.
         kinds = set(map(type, argument))

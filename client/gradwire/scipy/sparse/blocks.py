@@ -66,7 +66,7 @@ def _joined(placed: Sequence[_Placed], shape: Shape, own_format: str, family: st
 
 
 def _from_grid(grid: Sequence[Sequence[Any]], format: str | None, dtype: Any, family: str | None = None) -> Symbolic:
-    if not all(isinstance(row, list | tuple) and len(row) == len(grid[0]) for row in grid):
+    if not all(isinstance(row, list | tuple | np.ndarray) and len(row) == len(grid[0]) for row in grid):
         raise InvalidArgument("blocks must be a list of rows of equal length")
     given = {(i, j): x for i, row in enumerate(grid) for j, x in enumerate(row) if x is not None}
     graph, family = graph_of(given.values()), family or family_of("vstack", given.values())
