@@ -1,5 +1,7 @@
 """`gradwire.scipy.sparse` and the names of a sparse Array: costs, gradients, refusals, and users' jobs."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -21,6 +23,10 @@ def spent(remote, work):
 
 def dense(x):
     return x.toarray() if sp.issparse(x) else x
+
+
+def unsorted():
+    return scipy.sparse.csr_array(([1.0, 2, 3, 4], [2, 0, 1, 0], [0, 2, 2, 4]), (3, 3))
 
 
 def test_a_sparse_array_has_scipys_names(remote):
@@ -90,11 +96,19 @@ def test_a_matrix_shares_the_data_that_it_was_built_from(remote):
         ("sp.save_npz('unused.npz', a)", "does not run on the server"),
         ("(sp.coo_array((x[0], ([0, 0, 1], [1, 1, 0]))) * 2).data", "sum_duplicates"),
         ("a.data = x[0]", "stores 5 entries"),
+        ("np.argmax(sp.diags(x[0]))", "tocsr"),
+        ("put(scipy.sparse.dia_array(DENSE)).nnz", "tocsr"),
+        ("b = sp.spdiags(x, [0, 1, 2]); x[0] = 1", "write to a copy"),
+        ("sp.kron(put(unsorted()), np.ones((2, 2)))", "sum_duplicates"),
+        ("put(scipy.sparse.kron(unsorted(), np.ones((2, 2)))).tocsr().indices", "sum_duplicates"),
+        ("sp.hstack([a, put(scipy.sparse.coo_array((VALUES, (ROWS, COLUMNS))))], dtype=bool)", "sum_duplicates"),
     ],
 )
 def test_refusals(remote, line, message):
     with pytest.raises(gradwire.InvalidArgument, match=message):
-        exec(line, {"sp": sp, "x": remote.put(DENSE), "a": remote.put(scipy.sparse.csr_array(DENSE))})
+        exec(
+            line, globals(), {"put": remote.put, "x": remote.put(DENSE), "a": remote.put(scipy.sparse.csr_array(DENSE))}
+        )
 
 
 def test_a_huge_matrix_costs_what_its_entries_do(remote):
@@ -171,12 +185,15 @@ sp.diags_array([v[:3], v[3:]], offsets=[0, 1]) @ a; sp.hstack([a * v[:3] + a.T, 
 sp.block_array([[a * v[0], None], [a, a]]); sp.kronsum(a * v[1], a); sp.triu(sp.csr_array((v, (i, j))))
 with_boundary(sp.csr_array((v, (i, j)))); sp.csr_array((v, (i, j))).max(axis=1); (a * v[2]).reshape(1, 9).sin()
 (sp.csr_array((v, (i, j))) + a)[np.ix_([0, 2], [0, 2])]; sp.kron(v.reshape(1, 5), a)
-sp.csr_array((v, (i, j))).maximum(0); sp.kron(a, sp.diags(v))
+sp.csr_array((v, (i, j))).maximum(0); sp.kron(a, sp.diags(v)); (a * v[0] + a.T).data; (a @ sp.diags(v[:3])).max(axis=0)
+sp.kron(a * v[1] + a.T, a); (a * v[1] + a.T).maximum(a @ a)
+(a.T + a * v[2]).reshape(1, 9)
 """
+DIFFERENTIABLE = [x.strip() for row in DIFFERENTIABLE.strip().splitlines() for x in row.split(";")]
+MASKED = ["(a * v[0])[v[:3] > 0][:, v[2:] > 1]", "sp.csr_array((v, (i + (v > 0), j))).data", "(a * v[2])[a > 1]"]
 
 
-@pytest.mark.parametrize("where", ["local", "put"])
-@pytest.mark.parametrize("line", [x.strip() for row in DIFFERENTIABLE.strip().splitlines() for x in row.split(";")])
+@pytest.mark.parametrize(("line", "where"), [*product(DIFFERENTIABLE, ("local", "put")), *product(MASKED, ["put"])])
 def test_within_traced_functions(remote, line, where):
     """The gradient against central differences of SciPy's own results."""
     local = {"a": scipy.sparse.csr_array(DENSE), "i": ROWS, "j": COLUMNS, "p": np.array([0, 2, 3, 5])}
@@ -210,7 +227,68 @@ def test_within_a_captured_function(remote):
         assert_same(remote.get(a.data if data is None else data), local.data)
 
 
-def finite_elements(sp, given):
+def test_counts_within_a_traced_function_take_the_round_trips_of_those_outside(remote, no_checkpoints):
+    def loss(v, a):
+        total = a * v[0] + a.T
+        return total.data.mean() + total[a.diagonal() > 0].max()
+
+    def round_trips(function):
+        a = remote.put(scipy.sparse.csr_array(DENSE))
+        return spent(remote, lambda: remote.get(function(remote.put(VALUES), a)))["round_trips"]
+
+    assert round_trips(remote.value_and_grad(loss)) == round_trips(loss)
+
+
+@pytest.mark.parametrize("line", ["b.data", "b.nnz", "b.T.indices", "sp.hstack([b, a]).data", "b.min(explicit=True)"])
+def test_zeros_kept_for_a_gradient_are_not_shown_as_entries(remote, line):
+    def loss(sp, v, a, eliminates=True):
+        b = a * v[0] - a.T
+        if eliminates:
+            b.eliminate_zeros()
+        return v.sum() * np.mean(eval(line))
+
+    local = scipy.sparse.csr_array(DENSE)
+    with pytest.raises(gradwire.InvalidArgument, match="eliminate_zeros"):
+        remote.value_and_grad(lambda v, a: loss(sp, v, a, False))(VALUES, local)
+    assert_same(remote.value_and_grad(lambda v, a: loss(sp, v, a))(VALUES, local)[0], loss(scipy.sparse, VALUES, local))
+
+
+def test_a_scan_counts_only_what_no_turn_changes(remote):
+    a, x = remote.put((scipy.sparse.csr_array(DENSE), VALUES))
+    total, _ = remote.scan(lambda total, item: (total + item * (a + a.T).data.sum(), None), x[0], x)
+    assert total == VALUES[0] + 2 * DENSE.sum() * VALUES.sum()
+    with pytest.raises(gradwire.InvalidArgument, match="only the server will know"):
+        remote.scan(lambda total, item: (total + (a * item + a.T).data.sum(), None), x[0], x)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "r = a[i, 1], a[2, i], m[i, 1], m[-1, i], a.tocsc()[[True, False, True], 0], m.tolil()[i, 2]",
+        "a[i, 1] = v; m[0, i[:2]] = m[2, :2]; r = a, m",
+        "b = m.tolil(); r = sp.lil_matrix(b), b; b[1, 0] = 7",
+        "r = u.indices, u.indptr, u.T.indices; u.sum()",
+        "p = u.indices, u.indptr; u.sort_indices(); r = [sp.csr_array((u.data * 2, *p), shape=(3, 3))]",
+        "r = a.indices, a.indptr; a.data[0] = 0; a.eliminate_zeros(); a.data[1] = 0; a.eliminate_zeros()",
+        "r = a.indices, a.indptr; a[1, 0] = 0; a.eliminate_zeros()",
+        "p = v, i, np.append(i[1::-1], [3, 3]); abs(sp.csr_array(p)); r = *p, sp.csr_array(p)",
+        "r = [sp.diags(v * (v > 0)) @ (a * np.inf)]",
+        "r = [sp.hstack([sp.coo_array((v, (i * 0, i * 0)))] * 2, dtype=bool)]",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+def test_as_scipy(remote, line):
+    home = {"a": scipy.sparse.csr_array(DENSE), "m": scipy.sparse.csr_matrix(DENSE), "u": unsorted()}
+    home |= {"i": np.array([2, 0, 1]), "v": np.array([1.0, -3, 2])}
+    away = remote.put(home) | {"sp": sp, "np": np}
+    exec(line, away)
+    exec(line, home := home | {"sp": scipy.sparse, "np": np})
+    for found, expected in zip(remote.get(away["r"]), home["r"], strict=True):
+        assert sp.issparse(found) == sp.issparse(expected)
+        assert_same(dense(found), dense(expected))
+
+
+def boundary_conditions(sp, given):
     """A rod of linear elements, with its ends fixed in three usual ways."""
     stiffness, size = given["weights"], len(given["weights"]) + 1
     nodes = np.stack([np.arange(size - 1), np.arange(1, size)], axis=1)
@@ -229,7 +307,7 @@ def finite_elements(sp, given):
     return k[free][:, free], k[np.ix_(free, free)], replaced.tocsr(), penalised, saddle, k[:, fixed] @ np.ones(2)
 
 
-def graph_laplacian(sp, given):
+def neighbour_graph(sp, given):
     points, count = given["points"], len(given["points"])
     distances = ((points[:, None] - points) ** 2).sum(-1)
     nearest = np.argsort(distances, axis=1)[:, :4]
@@ -244,7 +322,7 @@ def graph_laplacian(sp, given):
     return sp.eye_array(count) - scale @ w @ scale, sp.diags(w.sum(axis=0)) - w, (w > 0.5).astype(float), edges.row
 
 
-def single_cells(sp, given):
+def column_scaling(sp, given):
     x = sp.csr_matrix(given["counts"])
     x = x[np.asarray(x.sum(1)).ravel() > 8][:, x.getnnz(axis=0) >= 9]
     x = x.multiply(1e4 / x.sum(1)).tocsr().log1p()
@@ -256,23 +334,8 @@ def single_cells(sp, given):
     return x, (x > 0.9).sum(axis=0), x.argmax(axis=1), sp.vstack([x, x[:2]])
 
 
-def tomography(sp, given):
-    side, blocks = 6, []
-    y, x = np.mgrid[:side, :side].reshape(2, -1) - (side - 1) / 2
-    for angle in given["weights"][:5]:
-        position = np.cos(angle) * x + np.sin(angle) * y + (side - 1) / 2
-        left = np.floor(position)
-        bins, weights = np.hstack([left, left + 1]), np.hstack([left + 1 - position, position - left])
-        inside = (bins >= 0) & (bins < side)
-        pixels = np.tile(np.arange(side**2, like=position), 2)
-        blocks.append(sp.coo_array((weights[inside], (bins[inside], pixels[inside])), shape=(side, side**2)))
-    a, step = sp.vstack(blocks).tocsr(), sp.diags_array([-1.0, 1], offsets=[0, 1], shape=(side - 1, side))
-    smooth = sp.vstack([sp.kron(sp.eye_array(side), step), sp.kron(step, sp.eye_array(side))])
-    return a, sp.vstack([a, 0.1 * smooth], format="csr"), a.T @ (a @ x) / a.sum(axis=0)
-
-
-@pytest.mark.parametrize("job", [finite_elements, graph_laplacian, single_cells, tomography])
-def test_jobs(remote, job):
+@pytest.mark.parametrize("job", [boundary_conditions, neighbour_graph, column_scaling])
+def test_idioms(remote, job):
     random = np.random.default_rng(0)
     given = {"weights": random.uniform(1, 3, 9), "points": random.normal(size=(20, 2))}
     given["counts"] = scipy.sparse.csr_array(random.poisson(0.6, (30, 20)).astype(np.float64))

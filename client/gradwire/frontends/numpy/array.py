@@ -80,7 +80,7 @@ class Array(NumPyMethods, LinearOperator):
         return np.asarray(self).tolist()
 
     def __bool__(self) -> bool:
-        return self.nnz != 0 if self.shape == (1, 1) and classes.is_scipy(self) else bool(self.item())
+        return self.tocsr().nnz != 0 if self.shape == (1, 1) and classes.is_scipy(self) else bool(self.item())
 
     def __int__(self) -> int:
         return int(self.item())

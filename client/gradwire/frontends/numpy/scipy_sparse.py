@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from gradwire.frontends.numpy import classes
+from gradwire.frontends.numpy.sparse_forms import form_name
 from gradwire.local import dense, readers
 from gradwire.local.operand import Kind, Operand, SparseForm
 from gradwire.local.pattern import Pattern
@@ -17,15 +18,19 @@ from gradwire_protos.ir.spec import Layout, Spec
 
 def _kind(matrix: Any) -> Kind:
     family = "matrix" if isinstance(matrix, scipy.sparse.spmatrix) else "array"
-    is_native = matrix.format in ("coo", "csr", "csc")
-    return Kind(form=form_of(f"{matrix.format}_{family}" if is_native else f"csr_{family}:{matrix.format}"))
+    return Kind(form=form_of(form_name(matrix.format, family)))
+
+
+def coords_of(matrix: Any) -> tuple[Any, ...]:
+    """SciPy has `coords` from version 1.13 on."""
+    return getattr(matrix, "coords", None) or (matrix.row, matrix.col)
 
 
 def to_operand(matrix: Any) -> Operand:
     kind = _kind(matrix)
     if matrix.format == "coo" or matrix.ndim != 2:
         matrix = matrix.tocoo()
-        indices = np.stack(getattr(matrix, "coords", None) or (matrix.row, matrix.col))
+        indices = np.stack(coords_of(matrix))
         values = readers.to_operand(matrix.data)
         spec = coo_spec(indices.shape, values.spec, tuple(map(int, matrix.shape)))
         kind = kind._replace(wide_index=indices.itemsize == 8)
@@ -52,7 +57,7 @@ def _stamp(matrix: Any) -> Hashable | None:
     if matrix.format in ("csr", "csc"):
         parts = (matrix.data, matrix.indptr, matrix.indices)
     elif matrix.format == "coo":
-        parts = (matrix.data, *(getattr(matrix, "coords", None) or (matrix.row, matrix.col)))
+        parts = (matrix.data, *coords_of(matrix))
     else:
         return None
     return matrix.shape, matrix.dtype, *map(dense.fingerprint, parts)

@@ -54,8 +54,11 @@ def order_of(x: Symbolic) -> Order:
     note = note_of(x)
     if note in OTHER_FORMATS:
         return Order.SORTED if note == "lil" else Order.UNSORTED
-    if note:
-        return Order(note)
+    return Order(note) if note else order_of_pattern(x)
+
+
+def order_of_pattern(x: Symbolic) -> Order:
+    """That of the index arrays that it was put or assembled with."""
     listed = x._ref().value.counted
     if not isinstance(listed, Pattern) or listed.canonical().first is None:
         return Order.SORTED
@@ -71,11 +74,15 @@ def is_transposed(x: Symbolic) -> bool:
     return sum(view.node.name == "t" for view in x._views) % 2 == 1
 
 
+def form_name(format: str, family: str, note: str = "") -> str:
+    format, note = ("csr", format) if format in OTHER_FORMATS else (format, note)
+    return f"{format}_{family}" + (f":{note}" if note else "")
+
+
 def kind_like(x: Symbolic, format: str, note: str = "") -> Kind:
     """Another format of the same family."""
     assert x._kind.form is not None
-    format, note = ("csr", format) if format in OTHER_FORMATS else (format, note)
-    name = format + _name(x).partition(":")[0][3:] + (f":{note}" if note else "")
+    name = form_name(format, _name(x).partition(":")[0][4:], note)
     return x._kind._replace(form=x._kind.form._replace(name=name))
 
 

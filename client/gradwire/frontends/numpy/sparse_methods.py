@@ -11,6 +11,7 @@ from gradwire.frontends.numpy.primitives import apply, as_result, cast, read_axi
 from gradwire.frontends.numpy.sparse import (
     assignment,
     comparisons,
+    counts,
     editing,
     entries,
     extremes,
@@ -70,6 +71,11 @@ def _count_marked(marks: Symbolic, axis: int | None) -> Any:
     return as_result(statistical.sum(marks, None if axis is None else read_axis(axis, marks.ndim)))
 
 
+def _data(x: Symbolic) -> Symbolic:
+    counts.require_scipys_entries(x)
+    return storage.data_of(x)
+
+
 def _line(x: Any, key: Any) -> Any:
     """Other formats multiply by a unit vector, which drops zeros."""
     return x[key] if format_of(x) in _COMPRESSED else entries.pruned(x.tocsr()[key])
@@ -94,7 +100,7 @@ class _SciPyMethods:
     max, min, nanmax, nanmin = map(_extreme, (np.maximum, np.minimum, np.fmax, np.fmin))
     argmax, argmin = map(_position_of_extreme, (True, False))
     tocoo, tocsr, tocsc, tolil = map(_conversion, ("coo", "csr", "csc", "lil"))
-    data = property(storage.data_of, editing.set_data, doc="The stored values. A write to them changes the matrix.")
+    data = property(_data, editing.set_data, doc="The stored values. A write to them changes the matrix.")
     format = property(format_of)
     nonzero, sum_duplicates, eliminate_zeros = indexing.nonzero, editing.sum_duplicates, editing.eliminate_zeros
     getformat = format_of
@@ -218,10 +224,11 @@ class _SciPyMethods:
         if axis is None:
             return self.nnz
         storage.require_distinct(self)
-        counts = _count_marked(entries.marks_of(self), axis)
+        counts.require_scipys_entries(self)
+        found = _count_marked(entries.marks_of(self), axis)
         # SciPy has these from `indptr`.
         is_major = format_of(self) == ("csc", "csr")[read_axis(axis, 2)]
-        return cast(counts, storage.index_type(self)) if is_major else counts
+        return cast(found, storage.index_type(self)) if is_major else found
 
     def getrow(self: Any, i: int) -> Any:
         return _line(self, (i, slice(None))).tocsr()

@@ -10,8 +10,8 @@ import numpy as np
 from gradwire.frontends.numpy import classes, matrices, sparse_forms, ufuncs
 from gradwire.frontends.numpy.primitives import NUMBERS, apply, cast, reshaped
 from gradwire.frontends.numpy.sparse import comparisons, editing, formats
-from gradwire.frontends.numpy.sparse.entries import is_differentiated, pruned
-from gradwire.frontends.numpy.sparse.stand_ins import as_form, form_of, has_no_dims, is_sparse, lifted_arrays
+from gradwire.frontends.numpy.sparse.entries import is_differentiated, pruned, values_of
+from gradwire.frontends.numpy.sparse.stand_ins import as_form, form_of, has_no_dims, is_sparse, lifted_arrays, method
 from gradwire.frontends.numpy.ufunc_steps import COMPARISONS
 from gradwire.graph.symbolic import NotLocal, Symbolic
 
@@ -53,6 +53,10 @@ def _elementwise_product(x: Any, y: Any) -> Symbolic:
 
 
 def _matrix_product(x: Symbolic, y: Symbolic) -> Symbolic:
+    # Beside another format, DIA goes by way of CSR, so its zeros meet no infinity.
+    are_dia = [classes.is_scipy(each) and sparse_forms.format_of(each) == "dia" for each in (x, y)]
+    if is_sparse(x) and is_sparse(y) and sum(are_dia) == 1:
+        x, y = (pruned(x), y) if are_dia[0] else (x, pruned(y))
     return pruned(ufuncs.call(np.matmul, x, y))
 
 
@@ -63,7 +67,7 @@ def _quotient(x: Symbolic, y: Any) -> Symbolic:
 def _elementwise_power(x: Symbolic, exponent: Any) -> Symbolic:
     if type(exponent) in NUMBERS[:3] and exponent > 0:
         return ufuncs.call(np.power, x, exponent)
-    return apply("sparse.with_values", x, ufuncs.call(np.power, apply("sparse.values", x), exponent))
+    return apply("sparse.with_values", x, ufuncs.call(np.power, values_of(x), exponent))
 
 
 def operate(ufunc: np.ufunc, x: Any, y: Any) -> Symbolic:
@@ -96,16 +100,13 @@ def unary(ufunc: np.ufunc, x: Symbolic) -> Symbolic:
     return ufuncs.call(ufunc, formats.in_format(x, "csr") if sparse_forms.format_of(x) == "lil" else x)
 
 
-_METHODS = {name: lambda x, y, name=name: getattr(x, name)(y) for name in ("multiply", "power")}
-
-
 def multiply(x: Symbolic, y: Any) -> Symbolic:
-    return _computed(_METHODS["multiply"], _elementwise_product, x, y)
+    return _computed(method("multiply"), _elementwise_product, x, y)
 
 
 def power(x: Symbolic, exponent: Any) -> Symbolic:
     editing.sum_duplicates(x)
-    return _computed(_METHODS["power"], _elementwise_power, x, exponent)
+    return _computed(method("power"), _elementwise_power, x, exponent)
 
 
 def reduced(x: Symbolic, result: Symbolic, axis: Any) -> Symbolic:

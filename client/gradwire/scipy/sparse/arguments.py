@@ -10,7 +10,7 @@ import scipy.sparse
 
 from gradwire.frontends.numpy import classes, scipy_sparse
 from gradwire.frontends.numpy.options import refusal
-from gradwire.frontends.numpy.sparse_forms import OTHER_FORMATS
+from gradwire.frontends.numpy.sparse_forms import form_name
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local.operand import Kind
 
@@ -72,5 +72,4 @@ def has_wide_index(family: str, index_types: Iterable[Any]) -> bool:
 
 
 def kind_for(format: str, family: str, note: str = "", wide_index: bool = False) -> Kind:
-    format, note = ("csr", format) if format in OTHER_FORMATS else (format, note)
-    return Kind(form=scipy_sparse.form_of(f"{format}_{family}" + (f":{note}" if note else "")), wide_index=wide_index)
+    return Kind(form=scipy_sparse.form_of(form_name(format, family, note)), wide_index=wide_index)

@@ -5,12 +5,14 @@ from typing import Any
 
 from gradwire.frontends.numpy import sparse_forms
 from gradwire.frontends.numpy.primitives import apply, cast, lift, make
-from gradwire.frontends.numpy.sparse import entries, formats, parts, storage
+from gradwire.frontends.numpy.sparse import counts, entries, held_indices, parts, storage
 from gradwire.frontends.numpy.sparse_forms import Order
+from gradwire.frontends.numpy.standard import statistical
 from gradwire.graph.symbolic import Symbolic
 from gradwire.runtime import transfers
 from gradwire.scipy.sparse import index_arrays
 from gradwire.scipy.sparse.arguments import has_wide_index, kind_for
+from gradwire.transforms import eager
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.indices import csr_spec
@@ -25,7 +27,9 @@ _INDEX_IN_USE = (
 def _length_for(index: Any) -> int:
     if not len(index):
         raise InvalidArgument("a shape cannot be inferred from empty index arrays; pass shape")
-    return int(index_arrays.outside_traces(index.max)) + 1
+    if not isinstance(index, Symbolic):
+        return int(index.max()) + 1
+    return int(eager.computed(index, lambda x: transfers.get(statistical.max(x)))) + 1
 
 
 def _with_same_index(arrays: Sequence[Any], roles: Sequence[Any], shape: Shape | None, format: str) -> Symbolic | None:
@@ -48,8 +52,11 @@ def _renamed(x: Symbolic, family: str) -> Symbolic:
 
 def guard_index_arrays(matrix: Symbolic, arrays: Sequence[Any]) -> None:
     """Refuses writes to those that SciPy would share with the matrix, for as long as the matrix lives."""
-    shared = [x for x in arrays if isinstance(x, Symbolic) and x._spec.dtype is storage.index_type(matrix)]
-    for x in shared:
+    for at, x in enumerate(arrays):
+        if not (isinstance(x, Symbolic) and x._spec.dtype is storage.index_type(matrix)):
+            continue
+        if sparse_forms.format_of(matrix) != "coo":
+            held_indices.note(matrix, ("indices", "indptr")[at], x)
         if x._graph is matrix._graph and not x._cell.refusal:
             matrix._cell.witnesses += (x._copy()._cell,)
             x._cell.may_alias(matrix._cell.witnesses[-1], _INDEX_IN_USE)
@@ -70,7 +77,7 @@ def from_triplets(data: Symbolic, given: Sequence[Any], shape: Shape | None, fam
         stacked = index_arrays.stacked(graph, coords, shape)
         made = apply("coo", stacked.index, data, shape=shape)
         made._kind = kind_for("coo", family, Order.UNSORTED if stacked.count == len(data) else Order.LISTED, is_wide)
-        made = made if stacked.count is None else formats.note_count(made, stacked.count)
+        made = made if stacked.count is None else counts.note_count(made, stacked.count)
         return parts.attach(made, data, stacked.index)
     pattern, (operand,) = index_arrays.pinned(graph.runtime, coords, shape, is_compressed=False)
     made = apply("coo", index := lift(graph, operand), data, shape=shape)
@@ -115,13 +122,13 @@ def from_compressed(
             crow, col = (_as_integers(lift(home, x)) for x in arrays)
             return crow, col, can_read and _is_sorted(crow, col, lines)
 
-        indptr, indices, is_sorted = index_arrays.outside_traces(read) if can_read else read()
+        indptr, indices, is_sorted = eager.outside_traces(read) if can_read else read()
         count = len(data) if is_sorted else None
     made = apply("csr", indptr, indices, data, shape=lines)
     made = made if format == "csr" else apply("t", made)
     order = Order.SORTED if is_sorted else Order.UNSORTED if count == len(data) else Order.LISTED
     made._kind = kind_for(format, family, order, is_wide)
-    made = made if count is None else formats.note_count(made, count)
+    made = made if count is None else counts.note_count(made, count)
     return parts.attach(made, data, None if is_sorted else entries.stacked(_coords(indptr, indices)[::step]))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gradwire.frontends.numpy import matrices
 from gradwire.frontends.numpy.primitives import apply, cast, flattened, graph_of, lift, make, type_of
-from gradwire.frontends.numpy.sparse import entries, formats
+from gradwire.frontends.numpy.sparse import counts, entries, formats, storage
 from gradwire.frontends.numpy.sparse_forms import Order, format_of, order_of
 from gradwire.graph.refs import Graph
 from gradwire.graph.symbolic import Symbolic
@@ -36,7 +36,7 @@ def with_all_entries(x: Symbolic) -> Symbolic:
     """A dense matrix as COO that stores its zeros too."""
     turns, columns = make(x._graph, "arange", count=x.shape[0] * x.shape[1]), max(x.shape[1], 1)
     coords = apply("floor_divide", turns, columns), apply("remainder", turns, columns)
-    made = formats.note_count(entries.assembled(coords, flattened(x), x.shape), len(turns))
+    made = counts.note_count(entries.assembled(coords, flattened(x), x.shape), len(turns))
     made._kind = kind_for("coo", "array", Order.SORTED)
     return made
 
@@ -48,10 +48,13 @@ def _joined(placed: Sequence[_Placed], shape: Shape, own_format: str, family: st
     is_sorted = own_format != "coo" and orders == {Order.SORTED}
     order = Order.SORTED if is_sorted else Order.LISTED if Order.LISTED in orders else Order.UNSORTED
     kind, corners = kind_for(own_format, family, order, is_wide), [corner for _, corner in placed]
-    if not all(map(entries.can_count, blocks)):
+    is_coo, are_counted = own_format == "coo", all(counts.is_known(x._ref()) for x in blocks)
+    for x in blocks:
+        if not (is_coo and are_counted and storage.has_known_order(x)):
+            storage.require_castable(x, dtype)
+    if not are_counted:
         terms = [formats.shifted(cast(x, dtype), corner, shape) for x, corner in zip(blocks, corners, strict=True)]
         return entries.as_kind(reduce(entries.joined, terms), kind)
-    is_coo = own_format == "coo"
     listed = [formats.listed(x) if is_coo else (entries.coords_of(x), entries.values_of(x), False) for x in blocks]
     coords = [
         apply(
@@ -61,7 +64,7 @@ def _joined(placed: Sequence[_Placed], shape: Shape, own_format: str, family: st
     ]
     data = apply("cat", *[cast(data, dtype) for _, data, _ in listed])
     made = formats.from_listed(coords, data, shape, kind, all(is_exact for _, _, is_exact in listed))
-    formats.note_count(made, sum(x._ref().count_distinct() for x in blocks))
+    counts.note_count(made, sum(x._ref().count_distinct() for x in blocks))
     return made if is_coo else entries.as_kind(made, kind)
 
 

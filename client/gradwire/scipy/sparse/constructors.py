@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gradwire.frontends.numpy import classes, matrices, sparse_forms
+from gradwire.frontends.numpy import classes, matrices, scipy_sparse, sparse_forms
 from gradwire.frontends.numpy.options import refusal
 from gradwire.frontends.numpy.primitives import apply, cast, graph_of, lift, read_integers, reshaped, type_of
 from gradwire.frontends.numpy.sparse import entries, formats, storage
@@ -45,7 +45,7 @@ def as_sparse(graph: Graph, x: Any, family: str) -> Symbolic:
     """Any array as a sparse one on the server, in the format that it has or else as COO."""
     if issparse(x) and not isinstance(x, Symbolic) and x.format not in ("csr", "csc"):
         x = x.tocoo()
-        coords = getattr(x, "coords", None) or (x.row, x.col)
+        coords = scipy_sparse.coords_of(x)
         return assembly.from_triplets(lift(graph, x.data), coords, tuple(map(int, x.shape)), family)
     x = lift(graph, x)
     return _in_family(x, family) if x._spec.is_sparse else _from_dense(x, family)

@@ -8,7 +8,8 @@ import scipy.sparse
 
 from gradwire.frontends.numpy import matrices
 from gradwire.frontends.numpy.primitives import apply, cast, flattened, graph_of, lift, make, read_integers, type_of
-from gradwire.frontends.numpy.sparse import entries, formats
+from gradwire.frontends.numpy.sparse import counts, entries, formats
+from gradwire.frontends.numpy.sparse.parts import OUT_OF_STEP
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire.scipy.sparse.arguments import is_on_server, kind_for, or_scipys
 from gradwire_protos.errors import InvalidArgument
@@ -34,7 +35,7 @@ def _banded(diagonals: Sequence[Symbolic], offsets: Shape, shape: Shape, family:
         apply("cat", *[apply("add", each, max(sign * offset, 0)) for each, offset in zip(turns, offsets, strict=True)])
         for sign in (-1, 1)
     )
-    made = formats.note_count(entries.assembled((rows, columns), apply("cat", *diagonals), shape), len(rows))
+    made = counts.note_count(entries.assembled((rows, columns), apply("cat", *diagonals), shape), len(rows))
     return entries.as_kind(made, kind_for("dia", family))
 
 
@@ -66,7 +67,9 @@ def from_rows(data: Symbolic, offsets: Any, shape: Shape | None, family: str) ->
     lines = list(data) if data.ndim == 2 else [flattened(data)]
     offsets = _read_offsets(offsets, len(lines))
     parts = [slice(max(offset, 0), max(min(shape[0] + offset, shape[1]), 0)) for offset in offsets]
-    return _banded([line._index((part,)) for line, part in zip(lines, parts, strict=True)], offsets, shape, family)
+    made = _banded([line._index((part,)) for line, part in zip(lines, parts, strict=True)], offsets, shape, family)
+    data._cell.may_alias(made._cell, OUT_OF_STEP)
+    return made
 
 
 @or_scipys

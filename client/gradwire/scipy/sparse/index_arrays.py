@@ -1,10 +1,9 @@
 """The index arrays of an assembly. Those that come again stay on the server, which then sorts them only once."""
 
 import weakref
-from collections.abc import Callable, Hashable, Sequence
-from contextvars import copy_context
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,13 +17,12 @@ from gradwire.local import dense, numpy_library, readers
 from gradwire.local.operand import Operand
 from gradwire.local.pattern import Pattern
 from gradwire.runtime.runtime import Runtime
+from gradwire.transforms.eager import outside_traces
 from gradwire.transforms.trace import Trace
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.program import Program
 from gradwire_protos.ir.spec import Shape
-
-T = TypeVar("T")
 
 # A client keeps the local index arrays of so many recent assemblies.
 _MOST_KEPT = 8
@@ -54,12 +52,6 @@ def outermost(graph: Graph, index: Any) -> Any:
 def can_read(arrays: Sequence[Any]) -> bool:
     """Whether a number that follows from these can be read now."""
     return not current_watcher.get() and all(isinstance(x._graph, Runtime) for x in arrays if isinstance(x, Symbolic))
-
-
-def outside_traces(function: Callable[[], T]) -> T:
-    context = copy_context()
-    context.run(current_trace.set, None)
-    return context.run(function)
 
 
 class Pinned(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 
 from gradwire.frontends.numpy import matrices, ufuncs
 from gradwire.frontends.numpy.primitives import apply, cast, flattened, graph_of, lift, make, read_type, reshaped
-from gradwire.frontends.numpy.sparse import entries, formats
+from gradwire.frontends.numpy.sparse import counts, entries, formats
 from gradwire.frontends.numpy.sparse_forms import Order, format_of, order_of
 from gradwire.graph.refs import Graph
 from gradwire.graph.symbolic import NotLocal, Symbolic
@@ -20,7 +20,7 @@ from gradwire_protos.ir import dtypes
 
 class _Factor(NamedTuple):
     matrix: Symbolic
-    # Set where it stores zeros that SciPy would have dropped by now, since a traced function cannot count the others.
+    # Set where it stores zeros that SciPy would have dropped by now, which spares a traced function a count.
     has_spare_zeros: bool = False
 
     def marks(self, data: Symbolic) -> Symbolic:
@@ -30,16 +30,14 @@ class _Factor(NamedTuple):
 
 def _factor(graph: Graph, x: Any, family: str) -> _Factor:
     given = as_matrix(graph, x, family)
-    if entries.can_count(listed := formats.in_format(given, "coo", False)):
+    if counts.is_known((listed := formats.in_format(given, "coo", False))._ref()):
         return _Factor(listed)
     if not issparse(x):
         return _Factor(with_all_entries(reshaped(matrices.plain(lift(graph, x)), given.shape)), True)
-    if format_of(given) == "dia" and entries.can_count(given):
+    if format_of(given) == "dia" and counts.is_known(given._ref()):
         return _Factor(entries.as_kind(given, kind_for("coo", family, Order.SORTED)), True)
-    raise NotLocal(
-        "kron: only the server will know how many entries this operand has, which a traced function cannot ask; "
-        "compute it outside the function, or take the product of each of its terms"
-    )
+    counts.counted(listed._ref())
+    return _Factor(listed)
 
 
 def _pairs(ufunc: np.ufunc, left: Symbolic, right: Symbolic) -> Symbolic:
@@ -56,6 +54,8 @@ def kron(A: Any, B: Any, format: str | None = None) -> Any:
     # SciPy gives BSR if B is half full, and then stores all of it.
     is_blocked = format is None and 0 not in sizes and 2 * sizes[1] >= prod(right.matrix.shape)
     if is_blocked:
+        if getattr(A, "format", None) == "csr" and order_of(left.matrix) is not Order.SORTED:
+            raise NotLocal("kron: SciPy's BSR result would be unsorted; call A.sum_duplicates() first, or pass format")
         right = _Factor(with_all_entries(apply("to_dense", right.matrix)))
     a, b = left.matrix, right.matrix
     (outer, outer_data, is_outer_exact), (inner, inner_data, is_inner_exact) = formats.listed(a), formats.listed(b)
@@ -67,7 +67,7 @@ def kron(A: Any, B: Any, format: str | None = None) -> Any:
     # SciPy's empty product is of floats.
     data = data if len(data) else cast(data, dtypes.FLOAT64)
     made = formats.from_listed(coords, data, shape, kind, is_outer_exact and is_inner_exact)
-    formats.note_count(made, a._ref().count_distinct() * b._ref().count_distinct())
+    counts.note_count(made, a._ref().count_distinct() * b._ref().count_distinct())
     if left.has_spare_zeros or right.has_spare_zeros:
         marks = _pairs(np.logical_and, left.marks(outer_data), right.marks(inner_data))
         made = entries.as_kind(entries.within(made, entries.assembled(coords, marks, shape)), kind)
@@ -87,6 +87,6 @@ def kronsum(A: Any, B: Any, format: str | None = None) -> Any:
 
 def _identity(graph: Graph, size: int, dtype: Any, family: str) -> Symbolic:
     turns, ones = make(graph, "arange", count=size), make(graph, "full", shape=(size,), value=1, dtype=read_type(dtype))
-    made = formats.note_count(entries.assembled((turns, turns), ones, (size, size)), size)
+    made = counts.note_count(entries.assembled((turns, turns), ones, (size, size)), size)
     made._kind = kind_for("coo", family, Order.SORTED)
     return made

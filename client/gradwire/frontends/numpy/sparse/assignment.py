@@ -6,7 +6,7 @@ import numpy as np
 
 from gradwire.frontends.numpy import classes, matrices, sparse_forms
 from gradwire.frontends.numpy.primitives import apply, cast, find_graph, flattened, lift, make, reshaped, type_of
-from gradwire.frontends.numpy.sparse import editing, entries, indexing, storage
+from gradwire.frontends.numpy.sparse import counts, editing, entries, indexing, storage
 from gradwire.frontends.numpy.sparse.indexing import Selection
 from gradwire.frontends.numpy.sparse_forms import OTHER_FORMATS, Order, format_of, order_of
 from gradwire.graph.symbolic import NotLocal, Symbolic
@@ -81,8 +81,8 @@ def _with_dense(x: Symbolic, selection: Selection, value: Symbolic) -> Symbolic:
 
 
 def _is_in_place(x: Symbolic, new: Symbolic, most_inserted: float) -> bool:
-    old = x._ref().count_distinct()
-    added = new._ref().count_distinct() - old
+    old = counts.count_of(x)
+    added = counts.count_of(new) - old
     return not added or added < most_inserted * max(old, 1)
 
 

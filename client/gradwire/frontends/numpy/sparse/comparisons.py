@@ -8,12 +8,11 @@ import numpy as np
 
 from gradwire.frontends.numpy import matrices, sparse_forms, ufuncs
 from gradwire.frontends.numpy.primitives import apply
-from gradwire.frontends.numpy.sparse import editing, entries
+from gradwire.frontends.numpy.sparse import counts, editing, entries
 from gradwire.frontends.numpy.sparse.entries import pruned
-from gradwire.frontends.numpy.sparse.stand_ins import as_form, form_of, has_no_dims, is_sparse, lifted_arrays
+from gradwire.frontends.numpy.sparse.stand_ins import as_form, form_of, has_no_dims, is_sparse, lifted_arrays, method
 from gradwire.frontends.numpy.standard import searching
 from gradwire.graph.symbolic import Symbolic
-from gradwire.graph.values import Count
 from gradwire.runtime import transfers
 from gradwire_protos.errors import InvalidArgument
 
@@ -38,7 +37,7 @@ def _on_entries(ufunc: np.ufunc, x: Any, y: Any) -> Symbolic:
     if is_sparse(x) and is_sparse(y):
         x = entries.joined(x, entries.zeros_at(entries.marks_of(y), x._spec.dtype))
         y = entries.joined(y, entries.zeros_at(entries.marks_of(x), y._spec.dtype))
-        y._ref().value.counted = Count(x._ref().count_distinct())
+        counts.note_count(y, counts.count_of(x))
     left, right = (entries.values_of(each) if is_sparse(each) else each for each in (x, y))
     if ufunc not in _COMPARISONS and is_sparse(x) and is_sparse(y):
         # Beside NaN, SciPy's kernel keeps the left operand.
@@ -79,12 +78,9 @@ def _as_local_number(x: Any) -> Any:
     return (transfers.get(x) if isinstance(x, Symbolic) else x)[()]
 
 
-_METHODS = {name: lambda x, y, name=name: getattr(x, name)(y) for name in ("maximum", "minimum")}
-
-
 def compare(ufunc: np.ufunc, x: Any, y: Any) -> Any:
     return _compared(_COMPARISONS[ufunc], ufunc, x, y)
 
 
 def extreme_of_two(ufunc: np.ufunc, x: Symbolic, y: Any) -> Symbolic:
-    return _compared(_METHODS[ufunc.__name__], ufunc, x, y)
+    return _compared(method(ufunc.__name__), ufunc, x, y)

@@ -1,12 +1,13 @@
 """Changes to a sparse matrix that give it new arrays at home, or rearrange its old ones."""
 
+from functools import partial
 from typing import Any
 
 from gradwire.frontends.numpy import sparse_forms
 from gradwire.frontends.numpy.primitives import apply, lift
-from gradwire.frontends.numpy.sparse import entries
+from gradwire.frontends.numpy.sparse import entries, held_indices
 from gradwire.frontends.numpy.sparse.parts import attach, is_cell_by_columns, values_in
-from gradwire.frontends.numpy.sparse.storage import held_data, require_distinct, set_views, with_data
+from gradwire.frontends.numpy.sparse.storage import held_data, index_array, require_distinct, set_views, with_data
 from gradwire.frontends.numpy.sparse_forms import OTHER_FORMATS, Order, format_of, kind_like, order_of
 from gradwire.graph import views
 from gradwire.graph.refs import Cell, Ref, current_trace
@@ -25,6 +26,7 @@ def _separate(x: Symbolic) -> None:
         for each in others:
             each._cell = moved
         moved.add_sharers(*others)
+        held_indices.share(cell, moved)
         if parts:
             parts.move_to(moved)
 
@@ -48,12 +50,14 @@ def _write(x: Symbolic, base: Ref) -> None:
 
 
 def replace(x: Symbolic, new: Symbolic, note: str) -> None:
-    """Gives `x` other entries, or another shape. What shared its old entries keeps those."""
+    """Gives `x` other entries, or another shape. What shared its old entries keeps those, except in LIL and DOK."""
     _require_own(x)
     kind = kind_like(x, format_of(x), note)
     with x._graph.lock:
         base = views.written(x._cell.ref, x._views, entries.as_kind(new, kind)._ref())
-        _separate(x)
+        if format_of(x) not in ("dok", "lil"):
+            _separate(x)
+        held_indices.forget(x._cell)
         _write(x, base)
         x._kind = kind
 
@@ -82,6 +86,7 @@ def _release_data(x: Symbolic) -> Symbolic | None:
 
 def _compact(x: Symbolic, data: Symbolic | None) -> None:
     """CSR and CSC move the remaining entries to the front of their old `data`, and let go of a half-empty one."""
+    held_indices.rewrite(x, partial(index_array, x))
     if data is not None:
         values = data._of(Cell(values_in(x._cell.ref, is_cell_by_columns(x))), NUMPY)
         front = data._index((slice(len(values)),))

@@ -1,6 +1,6 @@
 """The entries of a sparse value as the server has them: sorted by rows, and without duplicates.
 
-Listing them takes their count, which may cost a round trip and which a traced function may not know. Choosing among
+Listing them takes their count, which may cost a round trip. Choosing among
 them by a sparse array of marks takes none.
 """
 
@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from math import nan
 
 from gradwire.frontends.numpy.primitives import apply, cast, make, reshaped
+from gradwire.frontends.numpy.sparse import counts
 from gradwire.graph.refs import current_trace
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local.operand import Kind
-from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.spec import Shape
 
@@ -23,17 +23,9 @@ def is_differentiated() -> bool:
 
 def pruned(x: Symbolic) -> Symbolic:
     """Where SciPy drops zeros of its own accord. Under a gradient they stay, since they have one."""
-    return apply("sparse.drop_zeros", x) if x._spec.is_sparse and not is_differentiated() else x
-
-
-def can_count(x: Symbolic) -> bool:
-    try:
-        x._ref().count_distinct()
-    except InvalidArgument:
-        if x._graph is x._graph.runtime:
-            raise
-        return False
-    return True
+    if not x._spec.is_sparse:
+        return x
+    return counts.unpruned(x) if is_differentiated() else apply("sparse.drop_zeros", x)
 
 
 def rows_of(index: Symbolic) -> tuple[Symbolic, ...]:
@@ -45,10 +37,12 @@ def stacked(coords: Sequence[Symbolic]) -> Symbolic:
 
 
 def coords_of(x: Symbolic) -> tuple[Symbolic, ...]:
+    counts.counted(x._ref())
     return rows_of(apply("sparse.indices", x))
 
 
 def values_of(x: Symbolic) -> Symbolic:
+    counts.counted(x._ref())
     return apply("sparse.values", x)
 
 

@@ -17,7 +17,7 @@ from gradwire.frontends.numpy.primitives import (
     read_axes,
     reshaped,
 )
-from gradwire.frontends.numpy.sparse import editing, entries
+from gradwire.frontends.numpy.sparse import counts, editing, entries
 from gradwire.frontends.numpy.sparse.stand_ins import form_of
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire_protos.errors import InvalidArgument
@@ -58,7 +58,12 @@ class _Lines(NamedTuple):
         return apply("sub", turns, self.spread(entries.run_starts(self.line, self.number)))
 
 
-def _lines(x: Symbolic, axis: Any, out: Any, name: str) -> _Lines:
+def _lines(x: Symbolic, axis: Any, out: Any, explicit: bool, name: str) -> _Lines:
+    if (format := sparse_forms.format_of(x)) in ("dia", "dok", "lil"):
+        # NumPy's function would take it for one opaque object.
+        raise NotLocal(f"SciPy's {format.upper()} matrices have no {name}; call tocsr() first")
+    if explicit:
+        counts.require_scipys_entries(x)
     if out is not None:
         raise InvalidArgument(f"{name} of a sparse array takes no out")
     axes = read_axes(axis, x.ndim)
@@ -82,7 +87,7 @@ def _sum_duplicates_as_scipy(x: Symbolic, axis: int | None, whole_formats: tuple
 
 
 def _as_csr(x: Symbolic) -> Symbolic:
-    """Only for its class, since SciPy's other formats lack these methods."""
+    """Only for its class, which is the same for all formats."""
     return x._alias(sparse_forms.kind_like(x, "csr"))
 
 
@@ -97,7 +102,7 @@ def _extremes(lines: _Lines, values: Symbolic, is_max: bool) -> Symbolic:
 def extreme(x: Symbolic, ufunc: np.ufunc, axis: Any, out: Any, explicit: bool) -> Symbolic:
     """`ufunc` is `maximum`, `minimum`, `fmax` or `fmin`."""
     is_max = ufunc in (np.maximum, np.fmax)
-    lines = _lines(x, axis, out, "max" if is_max else "min")
+    lines = _lines(x, axis, out, explicit, "max" if is_max else "min")
     _sum_duplicates_as_scipy(x, lines.axis, ("coo", "csr", "csc"))
     stored, values = lines.stored(), lines.values
     if ufunc in (np.fmax, np.fmin) and x._spec.dtype.is_inexact:
@@ -120,7 +125,7 @@ def extreme(x: Symbolic, ufunc: np.ufunc, axis: Any, out: Any, explicit: bool) -
 
 def position_of_extreme(x: Symbolic, is_max: bool, axis: Any, out: Any, explicit: bool) -> Symbolic:
     name = "argmax" if is_max else "argmin"
-    lines = _lines(x, axis, out, name)
+    lines = _lines(x, axis, out, explicit, name)
     _sum_duplicates_as_scipy(x, lines.axis, ("coo",))
     values, ranks, stored = lines.values, lines.ranks(), lines.stored()
     if explicit and lines.axis is None and not len(values):

@@ -10,10 +10,9 @@ import numpy as np
 
 from gradwire.frontends.numpy import classes, sparse_forms
 from gradwire.frontends.numpy.primitives import apply, cast, make, read_type
-from gradwire.frontends.numpy.sparse import editing, entries, parts, storage
+from gradwire.frontends.numpy.sparse import counts, editing, entries, parts, storage
 from gradwire.frontends.numpy.sparse_forms import OTHER_FORMATS, Order, format_of, kind_like, order_of
 from gradwire.graph.symbolic import NotLocal, Symbolic
-from gradwire.graph.values import Count
 from gradwire.local.operand import Kind
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.spec import Shape
@@ -55,6 +54,8 @@ def in_format(x: Symbolic, format: str | None, copy: bool | None = None) -> Symb
     order = Order.SORTED
     if own in ("csr", "csc") and order_of(x) is Order.LISTED:
         order = Order.LISTED
+    elif own == "bsr" and format == "csr":
+        order = sparse_forms.order_of_pattern(x)
     elif format == "coo" and own in ("bsr", "dok"):
         order = Order.UNSORTED
     return entries.as_kind(entries.pruned(x) if own == "dia" else x, kind_like(x, format, order))
@@ -65,12 +66,10 @@ def astype(x: Symbolic, dtype: Any, casting: Any, copy: bool) -> Symbolic:
         return storage.copy(x) if copy else x
     if not np.can_cast(x.dtype, dtype, casting):
         raise TypeError(f"{x.dtype} cannot be cast to {np.dtype(dtype)} by the rule {casting!r}")
-    # SciPy converts duplicates before it adds them up.
     if order_of(x) is Order.LISTED and storage.has_known_order(x):
         made = storage.with_data(x, cast(storage.data_of(x), dtype))
     else:
-        if np.result_type(x.dtype, dtype).kind != np.dtype(dtype).kind:
-            storage.require_distinct(x)
+        storage.require_castable(x, dtype)
         made = cast(x, dtype)
     editing.sum_duplicates(made)
     return made
@@ -89,12 +88,6 @@ def from_listed(coords: Sequence[Symbolic], data: Symbolic, shape: Shape, kind: 
     made = apply("coo", index, data, shape=shape)
     made._kind = kind
     return parts.attach(made, data, index) if is_exact else made
-
-
-def note_count(x: Symbolic, count: int) -> Symbolic:
-    """For a value that has just been made, which spares a later round trip."""
-    x._ref().value.counted = Count(count)
-    return x
 
 
 def _completed(shape: Shape, size: int) -> Shape:
@@ -122,7 +115,7 @@ def reshape(x: Symbolic, shape: Shape, order: str, copy: bool) -> Symbolic:
     made = from_listed(new[::-step], data, shape, kind_like(x, "coo", note), is_exact)
     if not is_exact and not copy:
         x._cell.may_alias(made._cell, parts.OUT_OF_STEP)
-    made = made if was is Order.LISTED else note_count(made, len(data))
+    made = made if was is Order.LISTED else counts.note_count(made, len(data))
     return in_format(entries.pruned(made), "lil") if format_of(x) == "lil" else made
 
 

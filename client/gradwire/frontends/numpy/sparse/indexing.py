@@ -11,6 +11,7 @@ from gradwire.frontends.numpy.sparse_forms import OTHER_FORMATS, Order
 from gradwire.frontends.numpy.standard import creation, searching
 from gradwire.graph.indexing import BadIndex
 from gradwire.graph.symbolic import Symbolic
+from gradwire.transforms import eager
 from gradwire_protos.ir import dtypes
 
 
@@ -65,7 +66,7 @@ def nonzero(x: Symbolic) -> tuple[Symbolic, ...]:
         # CSC sorts them by rows.
         storage.require_distinct(x)
         coords, values = entries.coords_of(x), entries.values_of(x)
-    (kept,) = searching.nonzero(cast(values, dtypes.BOOL))
+    (kept,) = eager.computed(cast(values, dtypes.BOOL), searching.nonzero)
     return tuple([cast(apply("index", each, kept), storage.index_type(x)) for each in coords])
 
 
@@ -74,7 +75,11 @@ def _items(x: Symbolic, key: Any) -> tuple[Any, Any]:
     if getattr(key, "ndim", None) == 2 and key.dtype == np.bool_:
         if key.shape != x.shape:
             raise BadIndex(f"a mask of shape {key.shape} does not match shape {x.shape}")
-        key = nonzero(key) if isinstance(key, Symbolic) and key._spec.is_sparse else tuple(key.nonzero())
+        key = (
+            nonzero(key)
+            if isinstance(key, Symbolic) and key._spec.is_sparse
+            else tuple(subscripts.positions_of(x, key))
+        )
     items = [slice(None) if item is Ellipsis else item for item in (key if isinstance(key, tuple) else (key,))]
     if len(items) > 2:
         raise BadIndex(f"there are too many indices for shape {x.shape}")
@@ -89,6 +94,8 @@ def select(x: Symbolic, key: Any) -> Selection:
         if columns.ndim > 1 or (rows.ndim > 1 and rows.shape[1] != 1):
             raise BadIndex("an index of two dims beside a slice would give a sparse array of three")
         return Selection(flattened(rows) if rows.ndim else rows, columns, True)
+    if {rows.ndim, columns.ndim} == {0, 1}:
+        return Selection(rows, columns, True)
     # What `np.ix_` gives.
     if rows.shape[1:] == (1,) and columns.ndim and columns.shape[:-1] in ((), (1,)):
         return Selection(flattened(rows), flattened(columns), True)

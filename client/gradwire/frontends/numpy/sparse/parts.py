@@ -3,6 +3,7 @@
 import weakref
 
 from gradwire.frontends.numpy import sparse_forms
+from gradwire.frontends.numpy.sparse import counts
 from gradwire.graph.refs import Cell, Ref
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local.operand import NUMPY
@@ -55,6 +56,7 @@ class Parts:
 
 
 def values_in(matrix: Ref, by_columns: bool) -> Ref:
+    counts.counted(matrix)
     return matrix.graph.op("sparse.values", matrix.graph.op("t", matrix) if by_columns else matrix)
 
 
@@ -64,6 +66,7 @@ def with_values(matrix: Ref, values: Ref, by_columns: bool, index: Symbolic | No
         listed = op("coo", matrix.graph.lift(index)._ref(), values, shape=spec.shape)
         listed.value.counted = matrix.value.counted
         return op("to_sparse_csr", listed) if spec.layout is Layout.CSR else listed
+    counts.counted(matrix)
     if by_columns:
         return op("t", op("sparse.with_values", op("t", matrix), values))
     return op("sparse.with_values", matrix, values)

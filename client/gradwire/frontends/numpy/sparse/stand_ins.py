@@ -6,7 +6,7 @@ Each operator is first tried on small stand-ins. The values then come from our o
 import math
 import warnings
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -61,6 +61,12 @@ def _form_of(function: Callable[..., Any], *stand_ins: Any) -> _Form:
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         found = function(*[x.made() if isinstance(x, _StandIn) else x for x in stand_ins])
     return _Form(classes.kind_of(found), found.dtype, found.ndim)
+
+
+@cache
+def method(name: str) -> Callable[[Any, Any], Any]:
+    """The same function each time, since forms are remembered by it."""
+    return lambda x, y: getattr(x, name)(y)
 
 
 def form_of(function: Callable[..., Any], operands: list[Any]) -> _Form:

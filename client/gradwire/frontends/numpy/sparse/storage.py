@@ -11,12 +11,13 @@ import numpy as np
 
 from gradwire.frontends.numpy import classes, sparse_forms
 from gradwire.frontends.numpy.primitives import apply, cast, lift
-from gradwire.frontends.numpy.sparse import entries
+from gradwire.frontends.numpy.sparse import counts, entries, held_indices
 from gradwire.frontends.numpy.sparse.parts import Parts, attach, is_cell_by_columns, values_in, with_values
 from gradwire.frontends.numpy.sparse_forms import OTHER_FORMATS, Order, format_of, order_of
 from gradwire.graph import views
 from gradwire.graph.refs import Cell, Ref, current_trace
 from gradwire.graph.symbolic import NotLocal, Symbolic
+from gradwire.graph.values import Count
 from gradwire.local.operand import NUMPY
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
@@ -97,12 +98,23 @@ def require_distinct(x: Symbolic) -> None:
         )
 
 
+def require_castable(x: Symbolic, dtype: Any) -> None:
+    """SciPy converts duplicates before it adds them up, which matters on the way to a lower kind of type."""
+    if np.result_type(x.dtype, dtype).kind != np.dtype(dtype).kind:
+        require_distinct(x)
+
+
 def count_entries(x: Symbolic) -> int:
     """SciPy counts a repeated position twice until one of its functions happens to add the two up."""
+    counts.require_scipys_entries(x)
     if (data := held_data(x)) is not None:
         return len(data)
     require_distinct(x)
-    return x._ref().count_distinct()
+    if format_of(x) == "dia" and not isinstance(x._ref().value.counted, Count):
+        raise NotLocal(
+            "SciPy counts the zeros on this DIA matrix's diagonals, which the server lacks; call tocsr() first"
+        )
+    return counts.count_of(x)
 
 
 class Source(NamedTuple):
@@ -118,7 +130,9 @@ _sources: weakref.WeakKeyDictionary[Cell, Source] = weakref.WeakKeyDictionary()
 
 
 def source_of(index: Any) -> Source | None:
-    return _sources.get(index._cell) if isinstance(index, Symbolic) and not index._views else None
+    return (
+        _sources.get(index._cell) if isinstance(index, Symbolic) and not (index._views or index._cell.version) else None
+    )
 
 
 def index_type(x: Symbolic) -> dtypes.DType:
@@ -127,6 +141,7 @@ def index_type(x: Symbolic) -> dtypes.DType:
 
 def index_array(x: Symbolic, role: str | int) -> Symbolic:
     """`indices`, `indptr`, or one of `coords`."""
+    counts.require_scipys_entries(x)
     coords = coords_of(x, role if isinstance(role, str) else "coords")
     major = int(format_of(x) == "csc")
     if role == "indptr" and x.ndim == 1:
@@ -138,6 +153,8 @@ def index_array(x: Symbolic, role: str | int) -> Symbolic:
     found = cast(found, index_type(x))._copy()
     found._cell.refusal = _READ_ONLY
     _sources[found._cell] = Source(role, copy(x), (x._cell.ref.value, x._views))
+    if isinstance(role, str):
+        held_indices.note(x, role, found)
     return found
 
 
