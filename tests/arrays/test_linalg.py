@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from numpy import linalg as la
 
@@ -79,6 +80,21 @@ def test_least_squares_keeps_the_residual_of_an_ill_conditioned_fit_small(remote
     a = np.vander(np.linspace(0, 1, 100), 17)
     x = remote.get(la.lstsq(remote.put(a), a.sum(1))[0])
     assert la.cond(a) > 1e11 and la.norm(a @ x - a.sum(1)) < 1e-12
+
+
+def test_the_norms_of_a_sparse_array_that_need_no_decomposition(remote):
+    a = np.triu(sample((4, 3), float))
+    for order in (1, np.inf, "fro"):
+        assert_same(la.norm(remote.put(scipy.sparse.csr_array(a)), order), la.norm(a, order))
+
+
+def test_every_run_gives_the_same_bits(remote):
+    a = remote.put(sample((2, 200, 200), float))
+
+    def results():
+        return remote.get([la.inv(a), *la.svd(a), *la.eig(a), *la.eigh(a), *la.qr(a), *la.lstsq(a[0, :, :99], a[1])])
+
+    assert all(map(np.array_equal, results(), results()))
 
 
 def test_results_are_row_major_and_share_no_memory(remote):

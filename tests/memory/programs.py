@@ -55,6 +55,7 @@ _ATTRIBUTES = {
 }
 
 _UNKNOWNS = ENTRIES // 2
+_MATRICES = (96, 48, 48)
 
 
 def _particular_operands(name, dtype):
@@ -63,6 +64,7 @@ def _particular_operands(name, dtype):
     columns, values = Spec(dtype, (_UNKNOWNS, 8)), Spec(dtype, (ENTRIES,))
     square, number = Spec(dtype, (N, N)), Spec(dtypes.FLOAT64, (), Layout.SCALAR)
     position = Spec(dtypes.INT64, (), Layout.SCALAR)
+    matrices = Spec(dtype, _MATRICES)
     pivots, reflectors, tau = Spec(dtypes.INT32, (N,)), Spec(dtype, (4 * N, 8, 4)), Spec(dtype, (4 * N, 4))
     return {
         "slice_at": [square, position, position],
@@ -80,7 +82,13 @@ def _particular_operands(name, dtype):
         # A second derivative keeps a square matrix for each reflector.
         "linalg.householder_product": [reflectors, tau],
         "linalg.ormqr": [reflectors, tau, reflectors],
-        "linalg.pinv": [square, *[Spec(dtypes.FLOAT64, ())] * 2],
+        # Its second derivative is the exponential of a matrix with four times as many rows.
+        "linalg.matrix_exp": [Spec(dtype, (64, 32, 32))],
+        **{f"linalg.{name}": [matrices] for name in ("eig", "svd")},
+        # Under the stand-in's dispatch mode, torch has no second derivative of a complex one.
+        "linalg.eigh": [matrices.with_dtype(dtypes.real_of(dtype))],
+        "linalg.lstsq": [matrices] * 2,
+        "linalg.pinv": [matrices, *[Spec(dtypes.FLOAT64, ())] * 2],
         "foreach": [square] * 4,
         "foreach_norm": [square] * 2,
         "fused_adam": [*[square] * 4, Spec(dtypes.FLOAT32, ()), *[number] * 5],
@@ -257,6 +265,9 @@ def upload(spec, data):
         return HostTensor(spec, np.array(0.5 if spec.dtype.is_inexact else 1))
     if spec.shape == (_UNKNOWNS, _UNKNOWNS):
         return _system(spec)
+    if spec.shape == _MATRICES:
+        # Their eigenvalues are real and far apart, so that every gradient exists.
+        return HostTensor(spec, _stored(np.diag(np.arange(_MATRICES[1]) + 1.0) + np.full(_MATRICES, 0.01), spec.dtype))
     values = _values(spec, data).reshape(spec.values_shape)
     if not spec.is_sparse:
         return HostTensor(spec, values)

@@ -15,7 +15,7 @@ la.det(a), la.det(a.mT), *la.slogdet(a), torch.logdet(h), la.matrix_exp(a), la.m
 la.cholesky(h), la.cholesky_ex(h, upper=True)[0], torch.cholesky_solve(a, h.tril()), torch.cholesky_inverse(h.tril())
 la.solve_triangular(h, a, upper=True), la.solve_triangular(h, m, upper=False, left=False, unitriangular=True)
 *la.lu(m), la.lu_solve(*la.lu_factor(a), h, adjoint=True), la.lu_solve(*la.lu_factor(a), m, left=False), *la.qr(m)
-la.eigvalsh(h), la.eigh(h, "U")[1].abs(), la.eigvals(a), la.eig(a)[1].abs(), la.svdvals(m), la.svd(m, False)[0].abs()
+la.eigvalsh(h), la.eigvals(a), la.svdvals(m), *map(abs, [*la.eigh(h, "U"), *la.eig(a), *la.svd(m, False)])
 la.lstsq(m, m * m, driver="gels")[0].clone(), la.lstsq(m.mT, h[0])[0].clone(), la.householder_product(m, m[0])
 """
 ROUGH = """

@@ -29,15 +29,15 @@ def vector_norm(x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, o
 
 
 def _operator_norm(x: Symbolic, ord: Any, axes: Shape, keepdims: bool) -> Symbolic:
-    a = manipulation.moveaxis(x, axes, _MATRIX)
+    along: Shape
     if ord in (2, -2, "nuc"):
-        parts = linalg.svdvals(a)
+        parts, along = linalg.svdvals(manipulation.moveaxis(x, axes, _MATRIX)), (-1,)
     elif ord in (1, -1, math.inf, -math.inf):
-        parts = reduce("sum", apply("abs", a), _MATRIX[abs(ord) != 1], False)
+        parts, along = reduce("sum", apply("abs", x), axes[abs(ord) != 1], True), axes
     else:
         raise InvalidArgument(f"norm: ord is {ord!r}; for a matrix, expected 'fro', 'nuc', or 1, 2 or inf of any sign")
     # No part is negative, so the largest of none is 0.
-    found = vector_norm(parts, axis=-1, ord=1 if ord == "nuc" else math.copysign(math.inf, ord))
+    found = vector_norm(parts, axis=along, ord=1 if ord == "nuc" else math.copysign(math.inf, ord))
     return as_result(reshaped(found, reduced_shape(x._spec, axes, keepdims)))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.lowerings.table import cast, lowers, overload
 from gradwire.frontends.torch.device.recording import run_all
 from gradwire.frontends.torch.device.tensor import laid_out
@@ -263,6 +264,14 @@ def eigh(a: Tensor, triangle: str = "L", compute_v: bool = True) -> Tensors:
     _require(triangle.upper() in ("L", "U"), f"linalg.eigh: UPLO is {triangle!r}; expected 'L' or 'U'")
     values, *vectors = _run("eigh", a, upper=triangle.upper() == "U", vectors=compute_v)
     return values, _by_columns(vectors[0]) if compute_v else a.new_empty(0)
+
+
+def _scatter_in_one_type(x: Tensor, source: Tensor, *where: int) -> Any:
+    """For a subclass, eigh's gradient puts real values on a complex diagonal, which torch cannot differentiate."""
+    return private.with_own_formula(overload("diagonal_scatter"), x, source.to(x.dtype), *where)
+
+
+private.register_kernel(overload("diagonal_scatter"), _scatter_in_one_type, private.ABOVE_AUTOGRAD)
 
 
 @lowers("linalg_eig")
