@@ -190,7 +190,11 @@ sp.kron(a * v[1] + a.T, a); (a * v[1] + a.T).maximum(a @ a)
 (a.T + a * v[2]).reshape(1, 9)
 """
 DIFFERENTIABLE = [x.strip() for row in DIFFERENTIABLE.strip().splitlines() for x in row.split(";")]
-MASKED = ["(a * v[0])[v[:3] > 0][:, v[2:] > 1]", "sp.csr_array((v, (i + (v > 0), j))).data", "(a * v[2])[a > 1]"]
+MASKED = [
+    "(a * v[0])[v[:3] > 0][:, v[2:] > 1]",
+    "sp.csr_array((v, (i + (v > 0), j))).data",
+    "(a * v[2])[a > v.min() ** 2 / 2]",
+]
 
 
 @pytest.mark.parametrize(("line", "where"), [*product(DIFFERENTIABLE, ("local", "put")), *product(MASKED, ["put"])])

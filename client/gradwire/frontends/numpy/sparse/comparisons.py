@@ -14,6 +14,7 @@ from gradwire.frontends.numpy.sparse.stand_ins import as_form, form_of, has_no_d
 from gradwire.frontends.numpy.standard import searching
 from gradwire.graph.symbolic import Symbolic
 from gradwire.runtime import transfers
+from gradwire.transforms import eager
 from gradwire_protos.errors import InvalidArgument
 
 _COMPARISONS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
@@ -51,7 +52,7 @@ def _on_entries(ufunc: np.ufunc, x: Any, y: Any) -> Symbolic:
 def _compared(function: Callable[..., Any], ufunc: np.ufunc, *given: Any) -> Any:
     """A comparison, `maximum` or `minimum`. Where it makes something of zeros, SciPy stores every position too."""
     # A number on the server is read, since it decides between those two.
-    x, y = operands = lifted_arrays(tuple([_as_local_number(each) for each in given]))
+    x, y = operands = lifted_arrays(tuple([_as_local_number(each, ufunc) for each in given]))
     if is_sparse(x) and is_sparse(y) and x.shape != y.shape:
         if ufunc in (np.equal, np.not_equal):
             return ufunc is np.not_equal
@@ -72,10 +73,13 @@ def _compared(function: Callable[..., Any], ufunc: np.ufunc, *given: Any) -> Any
     return as_form(result, form, operands, keeps_order=False)
 
 
-def _as_local_number(x: Any) -> Any:
+def _as_local_number(x: Any, ufunc: np.ufunc) -> Any:
     if np.isscalar(x) or not has_no_dims(x):
         return x
-    return (transfers.get(x) if isinstance(x, Symbolic) else x)[()]
+    if isinstance(x, Symbolic) and ufunc not in _COMPARISONS:
+        # A traced function refuses this, since the number would lose its gradient.
+        return transfers.get(x)[()]
+    return (eager.computed(x, transfers.get) if isinstance(x, Symbolic) else x)[()]
 
 
 def compare(ufunc: np.ufunc, x: Any, y: Any) -> Any:
