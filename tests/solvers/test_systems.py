@@ -111,7 +111,11 @@ SINGULAR = {
     "no entries": sp.csr_array((3, 3)),
     "equal rows": sp.csr_array([[1.0, 2, 0], [1, 2, 0], [0, 1, 1]]),
     "a floating plate": 0.37 * poisson(20, 20, free_ends=True),
-    "a floating block": 0.37 * poisson(17, 17, 17, free_ends=True),
+    "a floating block": 0.37 * poisson(60, 60, 60, free_ends=True),
+    "a floating plate in other units": (units := sp.diags_array(np.linspace(1, 3, 3600)))
+    @ poisson(60, 60, free_ends=True)
+    @ units,
+    "a floating block beside a fixed one": sp.block_diag([poisson(16, 16, 16, free_ends=True), poisson(9, 9)]),
 }
 
 

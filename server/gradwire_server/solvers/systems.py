@@ -18,7 +18,7 @@ from gradwire_server.kernels.registry import KernelCall
 from gradwire_server.solvers import checks, factors, krylov
 from gradwire_server.solvers.factors import Factors
 from gradwire_server.solvers.multigrid import Multigrid
-from gradwire_server.solvers.operators import Map, Operator, reciprocal
+from gradwire_server.solvers.operators import EPS, Map, Operator, reciprocal
 from gradwire_server.solvers.refinement import Equations, Goal, Method, Refinement
 
 # A factorisation as quick as this is made at once, since its answer is exact and later solves are cheap.
@@ -90,7 +90,16 @@ class System:
         return self._has_positive_diagonal and (self._signs is None or self._is_negative) and not self._asymmetry
 
     @cached_property
+    def _annuls_constants(self) -> bool:
+        """The commonest way to be singular, as when no boundary value is fixed. It shows without a factorisation."""
+        ones = torch.ones_like(self._a.diagonal)
+        return any(bool((x(ones).abs() <= 2 * EPS * x.row_sums).all()) for x in (self._a, self._a.adjoint))
+
+    @cached_property
     def _factors(self) -> Factors | None:
+        if self._annuls_constants:
+            self.is_singular = True
+            return None
         try:
             found = factors.factorise(self._call, self._turned, "complete")
         except LimitExceeded as refusal:
@@ -142,7 +151,8 @@ class System:
         may_factorise = self._method in ("auto", "lu")
         seconds = factors.expected_seconds(self._call, self._a) if self._method == "auto" else inf
         coarsening = _COARSENING_SECONDS_PER_ENTRY * len(a)
-        if self._method == "lu" or seconds < max(_QUICK_SECONDS, 2 * coarsening):
+        is_quick = seconds < max(_QUICK_SECONDS, 2 * coarsening)
+        if may_factorise and (self._method == "lu" or is_quick or self._annuls_constants):
             yield from self._by_factors(adjoint)
             if not self._refusal:
                 return

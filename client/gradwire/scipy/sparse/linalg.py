@@ -159,7 +159,7 @@ def _least_squares(name: str, A: Any, b: Any, x0: Any, damp: float, rtol: float,
     residual = rest - apply("sparse.mm", a, step)
     x, plain = step + _vector(start[0]) if start else step, _length(residual)
     damped = np.hypot(plain, damp * _length(step))
-    stop = np.where(damped <= rtol * _length(right), 1, 2) * (_length(rest) > 0)
+    stop: Any = np.where(damped <= rtol * _length(right), 1, 2) * (_length(rest) > 0)
     stop = stop if maxiter is None else np.where(steps >= maxiter, 7, stop)
     return {
         "x": x,
