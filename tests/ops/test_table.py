@@ -33,7 +33,8 @@ def test_every_op_in_the_protocol_has_a_row():
 
 
 def test_every_sparse_op_has_its_own_rpcs():
-    helpers = {"real", "imag", "to", "detach", "isnan", "sparse.indices", "sparse.drop_zeros"}
+    helpers = {"real", "imag", "to", "detach", "sparse.indices", "sparse.drop_zeros"}
+    helpers |= {"isnan", "isinf", "isposinf", "isneginf", "signbit"}
     for row in ROWS:
         if row.name.startswith(("fft.", "nanmedian")) or any(sample.sparse for sample in row.samples):
             assert (rpc_stem(row) + "Forward" in RPCS) == (row.name not in helpers)

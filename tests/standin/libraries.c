@@ -68,5 +68,8 @@ GIVES(cufftXtMakePlanMany, size_t, 0, Any plan, Any rank, Any lengths, Any in_em
 GIVES(cusparseCreate, Any, malloc(1))
 GIVES(cusparseSpMV_bufferSize, size_t, 0, PRODUCT)
 GIVES(cusparseSpMM_bufferSize, size_t, 0, Any op_b, PRODUCT)
+#define SUBSTITUTION Any handle, Any op_a, Any alpha, Any a, Any b, Any x, Any type, Any algorithm, Any analysis
+GIVES(cusparseSpSV_bufferSize, size_t, 0, SUBSTITUTION)
+GIVES(cusparseSpSM_bufferSize, size_t, 0, Any op_b, SUBSTITUTION)
 GIVES(cusparseSDDMM_bufferSize, size_t, 0, Any op_b, PRODUCT)
 #endif

@@ -234,3 +234,13 @@ def test_an_unsorted_leaf_gets_each_gradient_at_its_own_position(remote, layout)
     moved = remote.put(a.requires_grad_())
     moved.square().sum().backward()
     assert torch.equal(moved.grad.to_dense().cpu(), 2 * a.to_dense())
+
+
+@pytest.mark.parametrize("write", ["a.t().mul_(2)", "a.t().values().mul_(2)", "a.values().mul_(2)"])
+def test_a_write_through_an_alias_before_backward_is_an_error_as_at_home(remote, write):
+    for put in (lambda x: x, remote.put):
+        a = put(torch.tensor([[1.0, 2, 0], [0, 3, 4]]).to_sparse_csr())
+        product = torch.sparse.mm(a, put(torch.ones(3, 1, requires_grad=True)))
+        exec(write, {"a": a})
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            product.sum().backward()

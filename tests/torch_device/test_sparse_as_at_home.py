@@ -14,6 +14,9 @@ ACTIVATIONS = [
     "functional.silu(x)",
     "functional.mish(x)",
     "functional.hardswish(x)",
+    "x.sin().log1p_()",
+    "(x + y).relu_()",
+    "functional.leaky_relu(x * 1, 0.3, inplace=True)",
 ]
 REARRANGEMENTS = """
 x.index_select(0, index)

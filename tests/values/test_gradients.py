@@ -122,3 +122,9 @@ def test_a_sparse_gradient_can_be_taken_within_a_traced_function(client):
     listed = gradwire.Coo([[1, 0, 1]], np.array([1.0, 2, 2]))
     slope = client.fuse(lambda a: client.value_and_grad(lambda b: client.sum(client.pow(b, 2)))(a)[1])(listed)
     assert client.to_dense(slope).tolist() == [4, 6]
+
+
+def test_the_gradient_of_a_matrix_that_was_put_unsorted_is_at_its_own_positions(remote):
+    a = scipy.sparse.coo_array(([1.0, 2, 3], ([1, 0, 0], [1, 1, 0])))
+    _, gradient = remote.value_and_grad(lambda a: a.multiply(a).sum())(remote.put(a))
+    assert remote.get(gradient).toarray().tolist() == (2 * a).toarray().tolist()

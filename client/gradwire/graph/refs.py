@@ -11,6 +11,7 @@ from gradwire.graph import sites
 from gradwire.graph.arguments import node_for
 from gradwire.graph.sites import Site
 from gradwire.graph.values import Value
+from gradwire.local.pattern import Pattern
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.op import Op
@@ -35,8 +36,13 @@ class Ref:
         return self.graph.count_entries(self) if counted is None else counted.count_distinct()
 
     def has_exact_spec(self) -> bool:
-        """Whether its spec tells that number, as a gradient's length must. That of `sparse.with_values` does too."""
-        return self.value.spec.listed and self.value.spec.nnz == self.count_distinct()
+        """Whether its spec tells that number, as a gradient's length must. That of `sparse.with_values` does too.
+
+        The gradient of an upload lists its values as they were sent, so they must also have been sent in order.
+        """
+        counted = self.value.counted
+        is_in_order = not isinstance(counted, Pattern) or counted.canonical().first is None
+        return self.value.spec.listed and is_in_order and self.value.spec.nnz == self.count_distinct()
 
 
 class Write(NamedTuple):

@@ -258,7 +258,7 @@ class Incoming:
             if tensor.spec.dtype is dtypes.BOOL and tensor.values is not None:
                 # Kernels assume that a true byte is exactly 1.
                 raw = tensor.values.view(np.uint8)
-                np.minimum(raw, 1, out=raw)
+                np.minimum(raw, np.uint8(1), out=raw)
             if tensor.index:
                 try:
                     check_index(tensor.index, tensor.spec.sparse_shape)

@@ -20,6 +20,7 @@ from gradwire.frontends.numpy import (
     reductions,
     routines,
     sparse_operators,
+    subscripts,
 )
 from gradwire.frontends.numpy.primitives import cast, lifted, type_of
 from gradwire.frontends.numpy.standard import creation, elementwise, fft, manipulation, searching
@@ -37,6 +38,7 @@ _OWN = {
         flatnonzero hstack isclose iscomplexobj isrealobj nan_to_num ndim pad put_along_axis ravel shape size split
         swapaxes trace unique unravel_index vstack where""",
     searching: "argwhere",
+    subscripts: "ix_",
 }
 # By their names within `numpy`.
 FUNCTIONS: dict[str, Callable[..., Any]] = {

@@ -132,8 +132,6 @@ def _read(x: Symbolic, key: Any) -> Any:
 def _array_function(x: Symbolic, function: Any, args: Any, keywords: Any) -> Any:
     if x._kind.form and function in _CALLING_METHODS and args and args[0] is x and classes.is_scipy(x):
         return getattr(x, _CALLING_METHODS[function])(*args[1:], **dict(keywords))
-    if function is np.ix_:
-        return subscripts.ix_(*args)
     if function is np.imag and classes.is_scipy(x):
         return cast(Any, x).imag
     return functions.array_function(x, function, args, dict(keywords))

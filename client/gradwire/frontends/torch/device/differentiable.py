@@ -3,6 +3,7 @@
 Sparse ops and `remote.*` calls come this way, so their gradients are ours: on the pattern, and of any order.
 """
 
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device import private
+from gradwire.frontends.torch.device.entries import Entries
 from gradwire.frontends.torch.device.recording import node_of, ref_of, runtime_among
 from gradwire.frontends.torch.device.tensor import SparseTensor, wrap, wrap_as_csc
 from gradwire.graph import sites
@@ -32,6 +34,16 @@ def _stand_in(runtime: Runtime, spec: Spec) -> Ref:
     return runtime.op("expand", runtime.op("full", dtype=spec.dtype), shape=spec.shape)
 
 
+def _require_unwritten(entries: Entries | None, version: int) -> None:
+    if entries is not None:
+        # A write to the values shows only once they have been assembled again.
+        entries._ref()
+        if entries._cell.version != version:
+            raise RuntimeError(
+                "a sparse tensor needed for gradient computation has been modified by an inplace operation"
+            )
+
+
 class _Call(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, runtime: Runtime, program: Program, as_csc: bool, *operands: Any) -> tuple[Tensor, ...]:
@@ -41,6 +53,9 @@ class _Call(torch.autograd.Function):
         read |= {position for position in wanted if isinstance(operands[position], SparseTensor)}
         ctx.saved = [i for i, x in enumerate(operands) if isinstance(x, Tensor) and i in read]
         ctx.save_for_backward(*[operands[position] for position in ctx.saved])
+        # A CSR tensor shares its values with its transpose, but not the counter by which torch notices a write.
+        held = [operands[i]._held for i in ctx.saved if isinstance(operands[i], SparseTensor)]
+        ctx.versions = [(weakref.ref(entries), entries._cell.version) for entries in held]
         # Of the other operands, backward needs the pattern of a sparse one, and only the spec of a dense one.
         ctx.others = {
             i: ref.value.spec if ref.value.spec.layout is Layout.DENSE and i not in read else ref
@@ -62,6 +77,8 @@ class _Call(torch.autograd.Function):
         if not cotangents:
             return None, None, None, *found
         known = {**ctx.others, **dict(zip(ctx.saved, ctx.saved_tensors, strict=True))}
+        for entries, version in ctx.versions:
+            _require_unwritten(entries(), version)
         operands: list[Any] = [
             _stand_in(runtime, x) if isinstance(x := known[i], Spec) else x for i in range(program.arity)
         ]

@@ -120,7 +120,8 @@ def _sparse_template(layout: torch.layout, shape: tuple[int, ...], sparse_dim: i
 def sparse_wrapper(kind: type[T], device: torch.device, *form: Any) -> T:
     """`form` is a layout, a shape, a number of sparse dims and a type. `dense_wrapper` cannot make CSR."""
     with torch.inference_mode(False):
-        template = _sparse_template(*form)
+        # `data` has a version counter of its own, which `detach` would share with every tensor of this form.
+        template = _sparse_template(*form).data
         return Tensor._make_subclass(kind, template, dispatch_device=True, device_for_backend_keys=device)
 
 

@@ -22,7 +22,7 @@ from gradwire.frontends.torch.device.tensor import (
 )
 from gradwire.graph.refs import Cell
 from gradwire.graph.symbolic import Symbolic
-from gradwire.local import matching, numpy_library, readers
+from gradwire.local import numpy_library, readers
 from gradwire.runtime import transfers
 
 
@@ -35,16 +35,12 @@ def _local_parts(x: Tensor) -> list[Tensor]:
 
 def upload(x: Tensor, device: torch.device) -> Tensor:
     runtime, operand = runtime_of(device), readers.to_operand(x.detach())
-    if operand.pattern is None:
-        return wrap(runtime.put(operand))
-    distinct, first = operand.pattern.canonical()
-    if first is not None and len(distinct) == len(operand.pattern):
-        # Without repeats to add up, its gradient would list the values as they were sent, and not in order.
-        operand = matching.on_pattern(operand, distinct, operand.values[first])
     ref = runtime.put(operand)
+    if operand.pattern is None:
+        return wrap(ref)
     entries = Entries._of(Cell(ref), SPARSE._replace(wide_index=operand.kind.wide_index))
     entries.is_csc, entries.is_coalesced = x.layout is torch.sparse_csc, not x.is_sparse or x.is_coalesced()
-    if entries.is_csc or first is not None:
+    if entries.is_csc or operand.pattern.canonical().first is not None:
         # The server keeps no trace of this order. The parts go only if something asks for them.
         entries.list_in(
             [Part(partial(upload, part.clone(), device)) for part in _local_parts(x.detach())], is_sorted=False
