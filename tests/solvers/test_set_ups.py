@@ -111,8 +111,9 @@ def factorising(server, remote):
             remote.close()
 
 
-def test_other_calls_go_on_meanwhile_and_a_killed_helper_is_an_error(own_server, client):
-    with own_server.connect() as slow, factorising(own_server, slow) as (helper, solving):
+def test_other_calls_go_on_meanwhile_and_a_killed_helper_is_an_error(start_server):
+    server = start_server()
+    with server.connect() as client, factorising(server, server.connect()) as (helper, solving):
         a, b = convection(21, 21), np.ones(441)
         assert relative_residual(a, client.sparse.solve(a, b), b) <= 1e-12
         helper.kill()

@@ -1,6 +1,5 @@
 """The shortest solution of least squares: by conjugate gradients on the normal equations, or by a factorisation."""
 
-from functools import cached_property
 from math import inf, sqrt
 from typing import Literal, NamedTuple
 
@@ -12,6 +11,7 @@ from gradwire_protos.errors import LimitExceeded, NotConverged
 from gradwire_server.kernels.plain.descent import dot
 from gradwire_server.kernels.registry import KernelCall
 from gradwire_server.solvers import factors
+from gradwire_server.solvers.lazy import lazy_property
 from gradwire_server.solvers.operators import EPS, TINY, Operator, largest, norms, reciprocal
 from gradwire_server.solvers.refinement import Goal
 from gradwire_server.solvers.systems import HOPELESS_SECONDS, System, product_seconds
@@ -65,7 +65,7 @@ class LeastSquares:
         self.steps = 0
         self.was_stopped = False
 
-    @cached_property
+    @lazy_property
     def _sides(self) -> tuple[_Side, _Side]:
         return _side(self._a, self._a.adjoint), _side(self._a.adjoint, self._a)
 
@@ -105,7 +105,7 @@ class LeastSquares:
                 break
         return None if is_small else error
 
-    @cached_property
+    @lazy_property
     def _augmented(self) -> Operator:
         """`[[w I, t], [t^H, 0]]` for the tall one of `a` and its adjoint, with columns of unit length."""
         tall = self._sides[not self._is_tall]
@@ -128,7 +128,7 @@ class LeastSquares:
         values = torch.cat([top, tall.adjoint.values * unit.index_select(0, below.rows())])
         return Operator(Matrix(index, rows + columns), values)
 
-    @cached_property
+    @lazy_property
     def _system(self) -> System:
         return System(self._call, self._augmented, self._name, "lu", Goal(0, _TRIAL_STEPS, True), 0)
 

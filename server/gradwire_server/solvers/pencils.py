@@ -1,7 +1,6 @@
 """A Hermitian eigenvalue problem `a x = value m x`, as the search and the gradients see it."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from math import inf
 
 import torch
@@ -13,6 +12,7 @@ from gradwire_server.solvers import factors
 from gradwire_server.solvers.checks import as_sparse
 from gradwire_server.solvers.factors import Factors
 from gradwire_server.solvers.lanczos import Lanczos
+from gradwire_server.solvers.lazy import lazy_property
 from gradwire_server.solvers.operators import Map, Operator, norms
 from gradwire_server.solvers.refinement import Goal
 from gradwire_server.solvers.systems import System
@@ -51,7 +51,7 @@ class Pencil:
         """`m^-1 a x`"""
         return self.times(x)
 
-    @cached_property
+    @lazy_property
     def _typical_row(self) -> Tensor:
         """Unlike the norm, it ignores a few huge rows."""
         sums = self.magnitudes_times(torch.ones_like(self.like)).view(-1)
@@ -95,7 +95,7 @@ class MatrixPencil(Pencil):
     def without_mass(self, x: Tensor) -> Tensor:
         return self._a(x) if self._mass_system is None else self._mass_system.solve(self._a(x))
 
-    @cached_property
+    @lazy_property
     def _aligned(self) -> tuple[Matrix, Tensor, Tensor]:
         rows, m = len(self.like), self._m
         self.call.reserve((48 + 3 * self.like.itemsize) * (len(self._a) + len(m or ()) + rows))
@@ -115,12 +115,12 @@ class MatrixPencil(Pencil):
         except LimitExceeded:
             return inf
 
-    @cached_property
+    @lazy_property
     def _ratios(self) -> Tensor:
         """Each is a Rayleigh quotient, so the lowest eigenvalue is at most the least."""
         return (self._a.diagonal / (1 if self._m is None else self._m.diagonal)).real
 
-    @cached_property
+    @lazy_property
     def unit(self) -> float:
         sizes = self._ratios.abs()
         least = float(sizes.masked_fill_(sizes == 0, inf).min())

@@ -1,7 +1,6 @@
 """Finds a few eigenpairs of a pencil: densely, by Lanczos's method, or by that on a shifted inverse."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from math import inf
 from typing import Literal
 
@@ -12,6 +11,7 @@ from gradwire_protos.errors import InvalidArgument, LimitExceeded, NotConverged
 from gradwire_server.solvers import lanczos
 from gradwire_server.solvers.bases import EQUAL_WITHIN, groups_of
 from gradwire_server.solvers.lanczos import Lanczos, OutOfSteps
+from gradwire_server.solvers.lazy import lazy_property
 from gradwire_server.solvers.operators import EPS, TINY, Map, norms
 from gradwire_server.solvers.pencils import NUDGES, MatrixPencil, Pencil
 from gradwire_server.solvers.systems import HOPELESS_SECONDS, product_seconds
@@ -87,7 +87,7 @@ class Spectrum:
     def _directly(self, most_steps: float) -> Tensor:
         return self._by_lanczos(lambda x: self.pencil.without_mass(x).neg_(), most_steps)
 
-    @cached_property
+    @lazy_property
     def inverse(self) -> Map | None:
         """That of `a - shift m`, for a shift near the eigenvalues. None if it cannot be had."""
         pencil, target = self.pencil, self.target
@@ -103,7 +103,7 @@ class Spectrum:
             found = next(filter(None, map(pencil.factors_at, shifts)), None)
         return found.solve if found else None
 
-    @cached_property
+    @lazy_property
     def steps_before_factorising(self) -> float:
         """How long an iteration without an inverse may go on."""
         if self.target == "magnitude":

@@ -5,7 +5,7 @@ reckoned from sizes and never measured, and each solve starts from the first met
 """
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from gradwire_server import backend
 from gradwire_server.kernels.registry import KernelCall
 from gradwire_server.solvers import checks, factors, krylov
 from gradwire_server.solvers.factors import Factors
+from gradwire_server.solvers.lazy import lazy_property
 from gradwire_server.solvers.multigrid import Multigrid
 from gradwire_server.solvers.operators import EPS, Map, Operator, reciprocal
 from gradwire_server.solvers.refinement import Equations, Goal, Method, Refinement
@@ -57,21 +58,21 @@ class System:
             if problem := self._asymmetry:
                 raise InvalidArgument(f"{problem}; if not, sparse.solve takes any square matrix by default")
 
-    @cached_property
+    @lazy_property
     def _asymmetry(self) -> str | None:
         return self._a.derive("asymmetry", lambda: checks.asymmetry(self._a, self._slack))
 
-    @cached_property
+    @lazy_property
     def _is_negative(self) -> bool:
         return bool((self._a.diagonal.real < 0).all())
 
-    @cached_property
+    @lazy_property
     def _signs(self) -> Tensor | None:
         """What gives each row a positive diagonal, if any lacks that and none has a zero there."""
         diagonal = self._a.diagonal.real
         return diagonal.sign() if bool((diagonal < 0).any() & diagonal.all()) else None
 
-    @cached_property
+    @lazy_property
     def _turned(self) -> Operator:
         a, signs = self._a, self._signs
         if signs is None:
@@ -79,23 +80,23 @@ class System:
         self._call.reserve(3 * a.values.nbytes)
         return Operator(a.matrix, a.values * signs.view(-1).index_select(0, a.matrix.index.rows()))
 
-    @cached_property
+    @lazy_property
     def _has_positive_diagonal(self) -> bool:
         return bool((self._turned.diagonal.real > 0).all())
 
-    @cached_property
+    @lazy_property
     def _may_be_definite(self) -> bool:
         if self._method != "auto":
             return self._method in ("cg", "jacobi")
         return self._has_positive_diagonal and (self._signs is None or self._is_negative) and not self._asymmetry
 
-    @cached_property
+    @lazy_property
     def _annuls_constants(self) -> bool:
         """The commonest way to be singular, as when no boundary value is fixed. It shows without a factorisation."""
         ones = torch.ones_like(self._a.diagonal)
         return any(bool((x(ones).abs() <= 2 * EPS * x.row_sums).all()) for x in (self._a, self._a.adjoint))
 
-    @cached_property
+    @lazy_property
     def _factors(self) -> Factors | None:
         if self._annuls_constants:
             self.is_singular = True
@@ -110,14 +111,14 @@ class System:
         self.is_singular = found is None
         return found
 
-    @cached_property
+    @lazy_property
     def _incomplete_factors(self) -> Factors | None:
         try:
             return factors.factorise(self._call, self._turned, "incomplete")
         except LimitExceeded:
             return None
 
-    @cached_property
+    @lazy_property
     def _multigrid(self) -> Multigrid | None:
         try:
             return Multigrid.of(self._call, self._turned) if self._has_positive_diagonal else None
