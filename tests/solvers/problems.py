@@ -31,6 +31,18 @@ def saddle_point(side):
     return sp.block_array([[poisson(side, side), constraints.T], [constraints, None]], format="csr")
 
 
+def blur(n, width):
+    offsets = np.arange(-15, 16)
+    return sp.diags_array(np.exp(-0.5 * (offsets / width) ** 2), offsets=offsets, shape=(n, n), format="csr")
+
+
+def tree(n):
+    """The Laplacian of a random tree, which is wide and yet factorises without fill."""
+    rng, children = np.random.default_rng(0), np.arange(1, n)
+    links = sp.csr_array((rng.uniform(0.1, 1, n - 1), (children, rng.integers(children))), (n, n))
+    return sp.csr_array(sp.diags_array((links + links.T).sum(axis=0)) - links - links.T)
+
+
 def scattered(rows, columns, density=0.1, dtype=float, seed=0):
     rng = np.random.default_rng(seed)
     a = sp.random_array((rows, columns), density=density, format="csr", rng=rng).astype(dtype)

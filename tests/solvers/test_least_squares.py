@@ -4,7 +4,7 @@ import scipy.sparse as sp
 import torch
 
 from gradwire import InvalidArgument, NotConverged
-from tests.solvers.problems import Leaf, assert_near, derivatives, normal, scattered
+from tests.solvers.problems import Leaf, assert_near, blur, derivatives, normal, scattered
 from tests.support.needs import real_matrix
 
 
@@ -74,3 +74,30 @@ def test_failures_name_their_cause(remote):
     assert caught.value.residual > 1e-6
     with pytest.raises(InvalidArgument, match="b holds NaN"):
         remote.sparse.lstsq(a, np.full(60, np.nan))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_rank_that_only_rounding_fills_is_seen(remote, seed):
+    rng = np.random.default_rng(seed)
+    a = sp.csr_array(rng.normal(size=(60, 19)) @ rng.normal(size=(19, 20)))
+    # With the identity beside it, it is too wide for the dense reduction.
+    a = sp.block_diag([a, sp.eye_array(1500)], format="csr") if seed % 2 else a
+    b = rng.normal(size=a.shape[0])
+    expected = np.linalg.lstsq(a[:60, :20].toarray(), b[:60])[0]
+    np.testing.assert_allclose(remote.sparse.lstsq(a, b, rtol=1e-10)[:20], expected, atol=1e-7)
+
+
+ILL_CONDITIONED = {
+    "a polynomial": lambda: sp.csr_array(np.vander(np.linspace(0, 1, 3000), 11)),
+    "a heavy constraint": lambda: sp.vstack([scattered(900, 100, 0.05), 1e6 * np.ones((1, 100))]),
+    "a blur": lambda: blur(600, 1.5),
+}
+
+
+@pytest.mark.parametrize("name", ILL_CONDITIONED)
+def test_an_iterate_is_not_taken_for_the_minimiser_of_a_small_ill_conditioned_problem(remote, name):
+    a = ILL_CONDITIONED[name]()
+    for each in (a, a.T):
+        b = np.cos(np.arange(each.shape[0]) / 100)
+        expected = np.linalg.lstsq(each.toarray(), b)[0]
+        assert_near([torch.tensor(remote.sparse.lstsq(each, b))], [torch.tensor(expected)], 1e-6)

@@ -9,7 +9,7 @@ import scipy.sparse.linalg as theirs
 
 import gradwire
 import gradwire.scipy.sparse.linalg as ours
-from tests.solvers.problems import chain, convection, normal, poisson, scattered
+from tests.solvers.problems import blur, chain, convection, normal, poisson, scattered
 
 NAMES = ["spsolve", "factorized", "cg", "gmres", "bicgstab", "lsqr", "lsmr", "eigsh", "svds", "norm"]
 TALL = scattered(90, 40, 0.2)
@@ -73,8 +73,8 @@ def test_least_squares(remote, name, options):
     found = getattr(ours, name)(remote.put(TALL), b, **options)
     expected = getattr(theirs, name)(TALL, b, **options, **limit)
     assert len(found) == len(expected)
-    # The others are estimates from SciPy's own iteration.
-    for position in (0, 1, 3, 4, 9) if name == "lsqr" else (0, 1, 3, 7):
+    # The others depend on the rounding of the last steps.
+    for position in (0, 1, 4, 9) if name == "lsqr" else (0, 1, 3):
         assert_same(remote, found[position], expected[position])
     assert float(found[8 if name == "lsqr" else 7]) == pytest.approx(expected[8 if name == "lsqr" else 7])
 
@@ -84,11 +84,23 @@ def test_least_squares(remote, name, options):
 def test_stopping_early_gives_scipys_iterate_and_says_so(remote, name, limit, damp):
     b, options = np.cos(np.arange(90)), {limit: 6, "damp": damp}
     found, expected = getattr(ours, name)(remote.put(TALL), b, **options), getattr(theirs, name)(TALL, b, **options)
-    # With damping, SciPy only estimates LSQR's plain residual.
-    for position in (0, 1, 2, 4) if damp and name == "lsqr" else range(5):
-        assert_same(remote, found[position], expected[position])
+    for part, reference in zip(found, expected, strict=True):
+        assert_same(remote, part, reference)
     with pytest.raises(gradwire.InvalidArgument, match="has no gradient"):
         remote.get(remote.value_and_grad(lambda b: getattr(ours, name)(TALL, b, **options)[0].sum())(b))
+
+
+@pytest.mark.parametrize("name", ["lsqr", "lsmr"])
+def test_the_default_tolerances_regularise_an_ill_posed_problem_as_at_home(remote, name):
+    a, signal = blur(200, 3), np.sin(np.arange(200) / 20)
+    b = a @ signal + 1e-6 * np.random.default_rng(0).normal(size=200)
+    np.testing.assert_allclose(remote.get(getattr(ours, name)(remote.put(a), b)[0]), signal, atol=0.02)
+
+
+def test_cg_takes_boundary_values_as_rows_of_the_identity(remote):
+    a, b = chain(50).tolil(), np.r_[0, np.ones(48), 0]
+    a[[0, 49]] = sp.eye_array(50).tocsr()[[0, 49]]
+    assert_same(remote, ours.cg(remote.put(a.tocsr()), b, rtol=1e-12)[0], theirs.cg(a, b, rtol=1e-12)[0])
 
 
 @pytest.mark.parametrize("has_mass", [False, True])
@@ -100,11 +112,11 @@ def test_eigsh(remote, options, has_mass):
     )
     (values, vectors), (expected, reference) = (
         ours.eigsh(a, 4, **options),
-        theirs.eigsh(SYMMETRIC, 4, ncv=59, **options),
+        theirs.eigsh(SYMMETRIC, 4, ncv=60, rng=0, **options),
     )
     assert_same(remote, values, expected)
     assert_same(remote, abs(vectors), abs(reference), 1e-6)
-    alone = theirs.eigsh(SYMMETRIC, 4, ncv=59, return_eigenvectors=False, **options)
+    alone = theirs.eigsh(SYMMETRIC, 4, ncv=60, rng=0, return_eigenvectors=False, **options)
     assert_same(remote, ours.eigsh(a, 4, return_eigenvectors=False, **options), alone)
 
 
@@ -133,7 +145,7 @@ def test_norm(remote, a):
         (lambda a, b: ours.cg(a, b, M=a), "argument M"),
         (lambda a, b: ours.gmres(a, b, callback=print), "argument callback"),
         (lambda a, b: ours.lsqr(a, b, calc_var=True), "argument calc_var"),
-        (lambda a, b: ours.lsmr(a, b, conlim=10), "argument conlim"),
+        (lambda a, b: ours.lsmr(a, b, show=True), "argument show"),
         (lambda a, b: ours.eigsh(a, 1, which="BE"), "which='BE'"),
         (lambda a, b: ours.eigsh(a, 1, sigma=1, mode="cayley"), "argument mode"),
         (lambda a, b: ours.svds(a, 1, which="SM"), "argument which"),

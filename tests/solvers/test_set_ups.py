@@ -144,6 +144,19 @@ def test_backward_and_later_solves_reuse_the_set_up(own_server, client, a):
     assert any(map(is_alive, helpers_of(own_server)))
 
 
+def test_the_solves_of_a_differentiated_loop_share_one_claim(start_server):
+    a = poisson(60, 60) + sp.eye_array(3600)
+
+    def total(u):
+        for _ in range(100):
+            u = remote.sparse.solve(a, u)
+        return u.sum()
+
+    with start_server("--memory-limit", "200MiB").connect() as remote:
+        value, gradient = remote.value_and_grad(total)(np.ones(3600))
+    assert value == pytest.approx(gradient.sum())
+
+
 def test_a_loop_over_matrices_keeps_only_a_few_set_ups(start_server):
     with start_server().connect() as remote:
         for step in range(30):

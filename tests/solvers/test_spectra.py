@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.sparse as sp
+import scipy.sparse.linalg
 import torch
 
 from gradwire import InvalidArgument, NotConverged
-from tests.solvers.problems import Leaf, assert_near, chain, derivatives, poisson, scattered
+from tests.solvers.problems import Leaf, assert_near, chain, derivatives, poisson, scattered, tree
 from tests.support.needs import real_matrix
 
 LOWEST = {"494_bus": [0.01242238, 0.07914879, 0.15626063], "bcsstk13": [284.33281, 406.10085, 419.44605]}
@@ -213,3 +214,50 @@ def test_repeated_singular_values_are_all_found(remote):
     u, s, vh = remote.sparse.svds(a, 6)
     np.testing.assert_allclose(s, grid_values(30, 30)[::-1][:6], rtol=1e-10)
     np.testing.assert_allclose(a @ vh.T, u * s, atol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(120, 60), (400, 200)])
+def test_one_dominant_singular_value_does_not_swamp_the_others(remote, shape):
+    a = scattered(*shape).tolil()
+    a[0] = 1e8 * np.cos(np.arange(shape[1]))
+    leaf = Leaf(a)
+    (u, s, vh), (left, sizes, right) = remote.sparse.svds(leaf.sparse(), 3), torch.linalg.svd(leaf.dense(), False)
+    found = derivatives(s[1] + u[:, 2].pow(4).sum() + vh[2].pow(4).sum(), [leaf.values])
+    expected = derivatives(sizes[1] + left[:, 2].pow(4).sum() + right[2].pow(4).sum(), [leaf.values])
+    assert_near(found, expected, 1e-5)
+
+
+def test_a_lone_value_does_not_hide_a_larger_one_in_a_crowd(remote):
+    largest = remote.sparse.eigsh(sp.diags_array(np.r_[np.linspace(0, 1, 3000), -0.999]), 1, which="LM")[0]
+    nearest = remote.sparse.eigsh(sp.diags_array(np.r_[np.linspace(1, 2, 3000), -1.001]), 1, sigma=0)[0]
+    np.testing.assert_allclose([largest, nearest], 1)
+
+
+def test_a_mass_matrix_may_lack_mass_but_not_be_indefinite(remote):
+    a, m = Leaf(chain(400)), sp.diags_array(np.arange(400) % 2 * 1.0, format="csr")
+    reciprocals, vectors = dense_eigsh(torch.tensor(m.toarray()), 3, a.dense())
+    expected = derivatives(of_pairs(1 / reciprocals.flip(0), (vectors / reciprocals.sqrt()).flip(1)), [a.values])
+    assert_near(derivatives(of_pairs(*remote.sparse.eigsh(a.sparse(), 3, m=m, sigma=0)), [a.values]), expected, 1e-6)
+    with pytest.raises(InvalidArgument, match="infinite"):
+        remote.sparse.eigsh(chain(400), 3, m=m)
+    with pytest.raises(InvalidArgument, match="m is not positive definite"):
+        m = sp.eye_array(400) + sp.coo_array(([1.5, 1.5], ([0, 1], [1, 0])), (400, 400))
+        remote.sparse.eigsh(chain(400), 1, m=m, which="SA")
+
+
+def test_the_null_space_of_a_matrix_of_low_rank(remote):
+    root = np.random.default_rng(0).normal(size=(200, 3))
+    assert_pairs(a := sp.csr_array(root @ root.T), *remote.sparse.eigsh(a, 40, which="SA"), np.zeros(40))
+
+
+@pytest.mark.parametrize("sigma", [-1e18, 1e18])
+def test_a_distant_sigma(remote, sigma):
+    exact = grid_values(5, 4)
+    np.testing.assert_allclose(
+        remote.sparse.eigsh(poisson(5, 4), 2, sigma=sigma)[0], exact[:2] if sigma < 0 else exact[-2:]
+    )
+
+
+def test_the_low_modes_of_a_tree(remote):
+    expected = scipy.sparse.linalg.eigsh(a := tree(30_000), 4, sigma=-1e-6)[0]
+    assert_pairs(a, *remote.sparse.eigsh(a, 4, which="SA"), expected)

@@ -8,6 +8,7 @@ from gradwire import InvalidArgument, NotConverged
 from tests.solvers.problems import (
     Leaf,
     assert_near,
+    blur,
     chain,
     convection,
     derivatives,
@@ -73,6 +74,7 @@ LARGE = {
     "indefinite": lambda: poisson(200, 200) - 0.3 * sp.eye_array(40_000),
     "random graph": lambda: scattered(20_000, 20_000, 3e-4) + 6 * sp.eye_array(20_000),
     "saddle point": lambda: saddle_point(100),
+    "banded constraints": lambda: sp.block_array([[sp.eye_array(1000), blur(1000, 1)], [blur(1000, 1), None]]),
     "penalties": lambda: poisson(30, 30, 30) + sp.diags_array(1e25 * (np.arange(27_000) % 900 == 0)),
 }
 
@@ -106,8 +108,16 @@ def test_a_tolerance_of_zero_is_as_exact_as_a_direct_solver(remote, a):
     np.testing.assert_allclose(remote.sparse.solve(a, a @ exact, rtol=0), exact, atol=1e-12)
 
 
+def test_a_beam_is_solved_although_its_residual_is_large(remote):
+    a, b = sp.csc_array(chain(5000) @ chain(5000)), np.ones(5000)
+    np.testing.assert_allclose(remote.sparse.solve(a, b, rtol=0), spsolve(a, b), rtol=1e-3)
+
+
 SINGULAR = {
     "an empty row": sp.csr_array(np.diag([1.0, 0, 2])),
+    "a constraint that repeats others": sp.block_array(
+        [[chain(30), (rows := scattered(6, 5, 1) @ scattered(5, 30, 1, seed=1)).T], [rows, None]], format="csr"
+    ),
     "no entries": sp.csr_array((3, 3)),
     "equal rows": sp.csr_array([[1.0, 2, 0], [1, 2, 0], [0, 1, 1]]),
     "a floating plate": 0.37 * poisson(20, 20, free_ends=True),

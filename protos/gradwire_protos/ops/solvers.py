@@ -70,10 +70,21 @@ def lstsq(a: Spec, b: Spec, *, damp: float = 0.0, rtol: float = 1e-6, maxiter: i
 
 @op("sparse.lsqr", results=2)
 def lsqr(
-    a: Spec, b: Spec, *, damp: float = 0.0, rtol: float = 1e-6, maxiter: int | None = None, lsmr: bool = False
+    a: Spec,
+    b: Spec,
+    *,
+    damp: float = 0.0,
+    atol: float = 1e-6,
+    btol: float = 1e-6,
+    conlim: float = 1e8,
+    maxiter: int | None = None,
+    lsmr: bool = False,
 ) -> tuple[Spec, Spec]:
-    """`lstsq` and its number of iterations. At `maxiter` it gives LSQR's iterate, or LSMR's, which regularises."""
-    return lstsq(a, b, damp=damp, rtol=rtol, maxiter=maxiter), Spec(dtypes.INT64, ())
+    """SciPy's `lsqr` or `lsmr`: the solution, and the numbers that follow it in SciPy's result."""
+    solution = lstsq(a, b, damp=damp, maxiter=maxiter)
+    require(b.ndim == 1 and min(a.shape) > 0, "b must be a vector, and a must not be empty")
+    require(0 <= atol < math.inf and 0 <= btol < math.inf and conlim >= 0, "atol, btol and conlim must not be negative")
+    return solution, Spec(dtypes.FLOAT64, (7 if lsmr else 8,))
 
 
 def _vector_type(*matrices: Spec) -> DType:

@@ -295,13 +295,15 @@ class LstsqRequest(_message.Message):
     def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., a: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., b: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., damp: _Optional[float] = ..., rtol: _Optional[float] = ..., maxiter: _Optional[int] = ...) -> None: ...
 
 class LsqrRequest(_message.Message):
-    __slots__ = ("chunk", "call", "a", "b", "damp", "rtol", "maxiter", "lsmr")
+    __slots__ = ("chunk", "call", "a", "b", "damp", "atol", "btol", "conlim", "maxiter", "lsmr")
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     CALL_FIELD_NUMBER: _ClassVar[int]
     A_FIELD_NUMBER: _ClassVar[int]
     B_FIELD_NUMBER: _ClassVar[int]
     DAMP_FIELD_NUMBER: _ClassVar[int]
-    RTOL_FIELD_NUMBER: _ClassVar[int]
+    ATOL_FIELD_NUMBER: _ClassVar[int]
+    BTOL_FIELD_NUMBER: _ClassVar[int]
+    CONLIM_FIELD_NUMBER: _ClassVar[int]
     MAXITER_FIELD_NUMBER: _ClassVar[int]
     LSMR_FIELD_NUMBER: _ClassVar[int]
     chunk: bytes
@@ -309,10 +311,12 @@ class LsqrRequest(_message.Message):
     a: _tensor_pb2.Tensor
     b: _tensor_pb2.Tensor
     damp: float
-    rtol: float
+    atol: float
+    btol: float
+    conlim: float
     maxiter: int
     lsmr: bool
-    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., a: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., b: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., damp: _Optional[float] = ..., rtol: _Optional[float] = ..., maxiter: _Optional[int] = ..., lsmr: bool = ...) -> None: ...
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., a: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., b: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., damp: _Optional[float] = ..., atol: _Optional[float] = ..., btol: _Optional[float] = ..., conlim: _Optional[float] = ..., maxiter: _Optional[int] = ..., lsmr: bool = ...) -> None: ...
 
 class EigshRequest(_message.Message):
     __slots__ = ("chunk", "call", "a", "k", "which", "sigma")

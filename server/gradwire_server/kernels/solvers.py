@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.errors import InvalidArgument, NotConverged
 from gradwire_server.kernels.registry import Context, backward_of, kernel
 from gradwire_server.kernels.usage import Keeps, Sizes, Use, elements, sorting
 from gradwire_server.solvers import checks
+from gradwire_server.solvers import lsqr as scipy_lsqr
 from gradwire_server.solvers.adjoint import Inverse
-from gradwire_server.solvers.least_squares import Iterate, LeastSquares
+from gradwire_server.solvers.least_squares import LeastSquares
 from gradwire_server.solvers.operands import MatrixOperand, columns, constant_columns
-from gradwire_server.solvers.operators import Operator
+from gradwire_server.solvers.operators import Operator, norms
 from gradwire_server.solvers.refinement import Goal
 from gradwire_server.solvers.systems import System
 from gradwire_server.sparse import pattern as patterns
@@ -122,28 +123,31 @@ def _fit(context: Context, a: Sparse, b: Tensor, *, damp: float, rtol: float, ma
     return _Fit(solver, inverse, matrix.values, right)
 
 
-def _least_squares(
-    context: Context, a: Sparse, b: Tensor, iterate: Iterate | None, **options: Any
-) -> tuple[Tensor, int]:
-    if not (b.numel() and a.shape[1]):
-        return b.new_zeros(context.result.shape), 0
-    solver, inverse, values, right = _fit(context, a, b, **options)
-    x = solver.solve(constant_columns(context, "b", right), iterate=iterate)
-    if solver.was_stopped and (values.requires_grad or right.requires_grad):
-        raise InvalidArgument("an iterate at the limit on iterations has no gradient; regularise by damp instead")
-    return inverse.apply([values], right, x=_held(context, x)).reshape(context.result.shape), solver.steps
-
-
 @kernel("sparse.lstsq", promotes=False, usage=_iteration_use)
 def lstsq(context: Context, a: Sparse, b: Tensor, **options: Any) -> Tensor:
-    return _least_squares(context, a, b, None, **options)[0]
+    if not (b.numel() and a.shape[1]):
+        return b.new_zeros(context.result.shape)
+    solver, inverse, values, right = _fit(context, a, b, **options)
+    x = _held(context, solver.solve(constant_columns(context, "b", right)))
+    return inverse.apply([values], right, x=x).reshape(context.result.shape)
 
 
 @kernel("sparse.lsqr", promotes=False, usage=_iteration_use)
-def lsqr(context: Context, a: Sparse, b: Tensor, *, lsmr: bool, **options: Any) -> tuple[Tensor, Tensor]:
-    iterate: Iterate | None = None if options["maxiter"] is None else "lsmr" if lsmr else "lsqr"
-    x, steps = _least_squares(context, a, b, iterate, **options)
-    return x, torch.full((), steps, device=context.device)
+def lsqr(context: Context, a: Sparse, b: Tensor, *, maxiter: int | None, **options: Any) -> tuple[Tensor, Tensor]:
+    matrix, right, rtol = MatrixOperand.of(context, "a", a), constant_columns(context, "b", b), options["atol"]
+    x, report = scipy_lsqr.run(context.budget, matrix.operator, right, maxiter=_goal(a, 0, maxiter).maxiter, **options)
+    reason, steps = map(int, report[:2])
+    if reason == scipy_lsqr.OUT_OF_STEPS and maxiter is None:
+        residual = report[2] / float(norms(right))
+        message = f"sparse.lsqr: the relative residual is {residual:.3g} after {steps} iterations, and still changing"
+        raise NotConverged(f"{message}; pass damp, or a limit on iterations", residual=residual, iterations=steps)
+    _held(context, x)
+    if matrix.values.requires_grad or b.requires_grad:
+        if reason in scipy_lsqr.CUT_SHORT:
+            raise InvalidArgument("an iterate that was cut short has no gradient; regularise by damp instead")
+        _, inverse, values, right = _fit(context, a, b, damp=options["damp"], rtol=rtol, maxiter=None)
+        x = inverse.apply([values], right, x=x)
+    return x.view(-1), torch.tensor(report, dtype=torch.float64, device=context.device)
 
 
 @backward_of("sparse.lstsq")

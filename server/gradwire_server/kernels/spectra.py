@@ -13,14 +13,14 @@ from gradwire_server.solvers.bases import EQUAL_WITHIN, canonical_rotation, grou
 from gradwire_server.solvers.eigen_gradients import Eigenpairs, Product
 from gradwire_server.solvers.operands import MatrixOperand
 from gradwire_server.solvers.operators import EPS, Operator
-from gradwire_server.solvers.pencils import MatrixPencil, gram_pencil
+from gradwire_server.solvers.pencils import GramPencil, MatrixPencil
 from gradwire_server.solvers.spectra import Spectrum, Target
 from gradwire_server.sparse.matrix import matrix_of
 from gradwire_server.sparse.tensor import Sparse, align
 from gradwire_server.torch_types import TORCH
 
-# The square of a smaller share of the largest singular value is lost to rounding.
-_LEAST_SINGULAR_SHARE = 1e-7
+# A smaller share of the largest singular value is rounding.
+_LEAST_SINGULAR_SHARE = 1e-13
 
 
 def _spectral_use(sizes: Sizes) -> Use:
@@ -61,15 +61,21 @@ def eigsh(
     stiffness, mass = MatrixOperand.of(context, "a", a), None if m is None else MatrixOperand.of(context, "m", m)
     # The largest values are the lowest of the negated matrix.
     factor = (-1 if which == "LA" else 1) / stiffness.operator.unit
-    target: Target = sigma * factor if sigma is not None else "magnitude" if which == "LM" else "lowest"
     matrices, weights = [stiffness], None
     mass_times: Product | None = None
     if m is not None and mass is not None:
-        checks.require_positive_diagonal(weights := _hermitian(mass.operator, 1, "m", m.values.dtype), "m")
+        weights = _hermitian(mass.operator, 1, "m", m.values.dtype)
+        checks.require_semidefinite(weights, checks.hermitian_slack(m.values.dtype), context.budget.check)
         matrices, mass_times = [stiffness, mass], lambda tensors, x: mass.hermitian_product(tensors[1], x)
     pencil = MatrixPencil(
         context.budget, _hermitian(stiffness.operator, factor, "a", a.values.dtype), weights, "sparse.eigsh"
     )
+    if pencil.lacks_mass and sigma is None and which != "SA":
+        raise InvalidArgument('m has a zero on its diagonal, so the largest values are infinite; ask for "SA" or sigma')
+    target: Target = "magnitude" if which == "LM" else "lowest"
+    if sigma is not None:
+        # The lowest can be found without a factorisation.
+        target = "lowest" if sigma * factor <= pencil.lower_bound else sigma * factor
     spectrum = Spectrum(pencil, k, target, "sparse.eigsh")
 
     def find() -> tuple[Tensor, Tensor]:
@@ -93,7 +99,7 @@ def svds(context: Context, a: Sparse, *, k: int) -> tuple[Tensor, Tensor, Tensor
     unit = matrix.operator.unit
     scaled = Operator(matrix.operator.matrix, matrix.operator.values / unit)
     tall, adjoint = (scaled.adjoint, scaled) if is_wide else (scaled, scaled.adjoint)
-    spectrum = Spectrum(gram_pencil(context.budget, tall, adjoint), k, "lowest", "sparse.svds")
+    spectrum = Spectrum(GramPencil(context.budget, tall, adjoint), k, "lowest", "sparse.svds")
 
     def find() -> tuple[Tensor, Tensor, Tensor]:
         _, basis = spectrum.find()

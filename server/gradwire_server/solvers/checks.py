@@ -1,16 +1,22 @@
 """What the solvers require of their operands' values."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
-from gradwire_server.solvers.operators import Operator
+from gradwire_server.backend import Descent
+from gradwire_server.kernels.plain import descent
+from gradwire_server.solvers.operators import Operator, fixed_random, norms, reciprocal
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.pattern import Pattern
 from gradwire_server.sparse.tensor import Sparse, align
 
 # A matrix built as B^H B is Hermitian only to within rounding, and doubles have often been through single precision.
 _HERMITIAN_SLACK = 32
+# A mass matrix is well conditioned, so it takes far fewer steps than this to reach that residual.
+_DEFINITE_STEPS, _DEFINITE_RESIDUAL = 300, 1e-9
 
 
 def hermitian_slack(dtype: torch.dtype) -> float:
@@ -45,8 +51,21 @@ def asymmetry(a: Operator, slack: float, name: str = "a") -> str | None:
     )
 
 
-def require_positive_diagonal(a: Operator, name: str = "a") -> None:
+def require_positive_diagonal(a: Operator) -> None:
     diagonal = a.diagonal.real.view(-1)
     if not bool((diagonal > 0).all()):
         at = int(diagonal.argmin())
-        raise InvalidArgument(f"{name}[{at}, {at}] is {float(diagonal[at])}, so {name} is not positive definite")
+        raise InvalidArgument(f"a[{at}, {at}] is {float(diagonal[at])}, so a is not positive definite")
+
+
+def require_semidefinite(m: Operator, slack: float, check: Callable[[], None]) -> None:
+    """Conjugate gradients from a random start cannot converge without meeting any negative eigenvalue."""
+    diagonal = m.diagonal.real
+    if bool((2 * diagonal >= m.row_sums).all()):
+        return
+    weights = reciprocal(diagonal)
+    start = fixed_random(m.values, m.shape[0], 1).sub_(0.5) / weights.abs().sqrt()
+    goal = (_DEFINITE_RESIDUAL * norms(start * weights)).square()
+    task = Descent(lambda x: m(x).addcdiv_(x, weights, value=slack), weights, start, True, goal, _DEFINITE_STEPS, check)
+    if bool((diagonal < 0).any() | m.row_sums.mul(diagonal == 0).any()) or not descent.descend(task, 8).is_definite:
+        raise InvalidArgument("m is not positive definite")

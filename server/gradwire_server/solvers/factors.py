@@ -1,6 +1,5 @@
 """A matrix's LU factors on the device, and what they are expected to cost."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 import torch
@@ -21,21 +20,21 @@ _MULTIPLICATIONS_AT_ONCE = 1 << 27
 
 
 class Factors:
-    def __init__(self, call: KernelCall, vectors: Sequence[Tensor]) -> None:
-        self._call = call
-        self._rows, self._column_place, row_scale, column_scale, *parts = vectors
+    def __init__(self, set_up: set_ups.SetUp) -> None:
+        self._set_up = set_up
+        self._rows, self._column_place, row_scale, column_scale, *parts = set_up
         self._row_scale, self._column_scale = row_scale[:, None], column_scale[:, None]
         shape = len(self._rows), len(self._rows)
         self._triangles = Csr(parts[0], parts[1], parts[2], shape), Csr(parts[3], parts[4], parts[5], shape)
         self._entries = len(parts[1]) + len(parts[4])
-        if backend.active().is_cuda:
-            # cuSPARSE analyses a triangle in a buffer of about its size.
-            call.reserve(sum([part.nbytes for part in parts]))
+        # cuSPARSE analyses a triangle in a buffer of about its size.
+        self._workspace = sum([part.nbytes for part in parts]) * backend.active().is_cuda
 
     def _substitute(self, b: Tensor, transposed: bool) -> Tensor:
-        for columns in b.split(max(_MULTIPLICATIONS_AT_ONCE // self._entries, 1), 1):
-            self._call.check()
-            columns.copy_(backend.active().substitute(*self._triangles, columns.contiguous(), transposed))
+        with (call := self._set_up.call).holding(self._workspace):
+            for columns in b.split(max(_MULTIPLICATIONS_AT_ONCE // self._entries, 1), 1):
+                call.check()
+                columns.copy_(backend.active().substitute(*self._triangles, columns.contiguous(), transposed))
         return b
 
     def solve(self, b: Tensor) -> Tensor:
@@ -50,8 +49,8 @@ class Factors:
 
 def factorise(call: KernelCall, a: Operator, kind: Literal["complete", "incomplete", "definite"]) -> Factors | None:
     """None if `a` is singular to working precision, or for "definite" if it is not positive definite."""
-    vectors = set_ups.run(call, a, "factor", kind)
-    return Factors(call, vectors) if vectors else None
+    set_up = set_ups.run(call, a, "factor", kind)
+    return Factors(set_up) if set_up else None
 
 
 def expected_seconds(call: KernelCall, a: Operator) -> float:

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import psutil
@@ -34,8 +35,11 @@ _SETTINGS = {"MALLOC_MMAP_THRESHOLD_": str(1 << 20), "OMP_NUM_THREADS": "1", "OP
 
 class _Helper:
     def __init__(self) -> None:
-        # In a group of its own, it outlives the Ctrl-C that starts a server's drain.
-        self._child = subprocess.Popen(
+        # On Linux it dies with the thread that starts it, so that must be one that lasts. In a group of its own, it
+        # outlives the Ctrl-C that starts a server's drain.
+        self._pipes = ThreadPoolExecutor(1, "set-up")
+        start = partial(
+            subprocess.Popen,
             [sys.executable, "-P", "-m", "gradwire_server.solvers.host"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -43,10 +47,10 @@ class _Helper:
             env=os.environ | _SETTINGS | {"PYTHONPATH": os.pathsep.join(sys.path)},
             process_group=0 if os.name == "posix" else None,
         )
+        self._child: subprocess.Popen[Any] = self._pipes.submit(start).result()
         self._requests: Any = self._child.stdin
         self._replies: Any = self._child.stdout
         self._process = psutil.Process(self._child.pid)
-        self._pipes = ThreadPoolExecutor(1, "set-up")
         self._idle_bytes = 0
 
     @property

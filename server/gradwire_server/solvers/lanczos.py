@@ -5,6 +5,7 @@ the space is then searched from a new start, until a missed copy is found or rul
 """
 
 from collections.abc import Callable
+from enum import Enum, auto
 from itertools import count
 from math import inf, isfinite, sqrt
 from typing import Any, NamedTuple
@@ -18,11 +19,11 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_server.solvers.krylov import coefficients
 from gradwire_server.solvers.operators import Map, fixed_random
 
-# A pair has converged once its residual is this share of its value, or that share of the largest value.
+# A pair has converged once its residual is this share of its value, or within the operator's rounding.
 _TOLERANCE, _ROUNDING = 1e-11, 1e-15
 # Values that differ by less count as one.
 _DISTINCT = 1e-9
-# An inverse's values can span so many powers that the largest must be set aside before the others can be resolved.
+# Values that span more are found in stages, where setting the largest aside leaves less rounding for the others.
 _WIDEST_SPAN = 1e4
 # A random vector holds less than this share of its due in a given direction about once in a million times.
 _UNLIKELY = 1e-12
@@ -34,6 +35,14 @@ class Pairs(NamedTuple):
     values: NDArray[Any]
     # As rows.
     vectors: Tensor
+
+
+class Form(Enum):
+    """How the operator is made from a matrix, which decides its rounding."""
+
+    PLAIN = auto()
+    GRAM = auto()
+    INVERSE = auto()
 
 
 class OutOfSteps(Exception):
@@ -56,17 +65,26 @@ class Lanczos:
         check: Callable[[], None],
         *,
         by_magnitude: bool = False,
-        is_inverse: bool = False,
+        form: Form = Form.PLAIN,
+        inverted_size: float = 0,
         most_steps: float = inf,
     ) -> None:
+        """For an inverse, `inverted_size` is that of the matrix, whose rounding shifts the values of the inverse."""
+        self._inverted_size = inverted_size
         self._times, self._mass, self._like, self._check = times, mass, like, check
-        self._by_magnitude, self._is_inverse, self._most_steps = by_magnitude, is_inverse, most_steps
+        self._by_magnitude, self._form, self._most_steps = by_magnitude, form, most_steps
         self._seeds = count()
         self._largest = 0.0
         self.steps = 0
 
     def _rank(self, values: NDArray[Any]) -> NDArray[Any]:
         return np.abs(values) if self._by_magnitude else values
+
+    def _noise(self, values: NDArray[Any], in_stage: float) -> Any:
+        """How far rounding alone may move these values, where the largest of their stage is `in_stage`."""
+        if self._form is Form.INVERSE:
+            return _ROUNDING * (in_stage + self._inverted_size * values**2)
+        return _ROUNDING * (sqrt(in_stage) * sqrt(self._largest) if self._form is Form.GRAM else self._largest)
 
     def _weighted(self, vector: Tensor) -> Tensor:
         return vector if self._mass is None else self._mass(vector[:, None]).view(-1)
@@ -109,7 +127,7 @@ class Lanczos:
         rows = len(self._like)
         size = basis_size(k, rows - len(locked))
         basis, projected, kept = self._like.new_empty(size + 1, rows), np.zeros((size + 1, size + 1)), 0
-        basis[0] = self._fresh(locked)
+        basis[0], began = self._fresh(locked), self.steps
         while True:
             for j in range(kept, size):
                 vector, projected[j, j] = self._step(basis[j], basis[j - 1] if j > kept else None, projected[j, j - 1])
@@ -122,24 +140,38 @@ class Lanczos:
                 else:
                     basis[j + 1] = self._fresh(locked, basis[: j + 1])
                 # An inverse's steps are dear, so it is worth looking before the basis is full.
-                if j + 1 < size and not (self._is_inverse and j >= k and j % _STEPS_PER_LOOK == 0):
+                if j + 1 < size and not (self._form is Form.INVERSE and j >= k and j % _STEPS_PER_LOOK == 0):
                     continue
                 values, mixes = np.linalg.eigh(projected[: j + 1, : j + 1])
                 order = np.argsort(-self._rank(values), kind="stable")
                 values, mixes, largest = values[order], mixes[:, order], np.abs(values).max()
-                self._largest = largest if self._is_inverse else max(self._largest, largest)
-                wanted = max((np.abs(values[:k]) * _WIDEST_SPAN >= largest).sum(), 1) if self._is_inverse else k
-                residuals = np.abs(length * mixes[-1, :wanted])
-                has_arrived = residuals <= _TOLERANCE * np.abs(values[:wanted]) + _ROUNDING * self._largest
-                if has_arrived.all() or is_estimate or j + 1 + len(locked) == rows:
+                self._largest, residuals = max(self._largest, largest), np.abs(length * mixes[-1])
+                is_staged = self._form is not Form.PLAIN
+                wanted = max((np.abs(values[:k]) * _WIDEST_SPAN >= largest).sum(), 1) if is_staged else k
+                # An inverse's noise excuses only what many steps have failed to resolve.
+                noise = self._noise(values * (self.steps - began > 3 * size), largest)
+                is_settled = residuals <= _TOLERANCE * np.abs(values) + noise
+                is_over = is_estimate or j + 1 + len(locked) == rows
+                if is_over or (
+                    is_settled[:wanted].all() and not self._may_overtake(values, residuals, is_settled, wanted)
+                ):
                     return Pairs(values[:wanted], _mixed(mixes[:, :wanted], basis)), residuals
             if self.steps >= self._most_steps:
-                raise OutOfSteps(float(residuals.max() / self._largest))
+                raise OutOfSteps(float(residuals[:wanted].max() / largest))
             kept = k + (size - k) * 2 // 5
             basis[:kept] = _mixed(mixes[:, :kept], basis)
             basis[kept] = basis[size]
             projected[:] = 0
             projected[range(kept), range(kept)], projected[kept, :kept] = values[:kept], length * mixes[-1, :kept]
+
+    def _may_overtake(
+        self, values: NDArray[Any], residuals: NDArray[Any], is_settled: NDArray[Any], wanted: int
+    ) -> bool:
+        """By magnitude, a lone value converges long before a larger one at a crowded other end of the spectrum."""
+        others = wanted + np.flatnonzero(np.sign(values[wanted:]) != np.sign(values[wanted - 1]))
+        if not (self._by_magnitude and len(others)) or is_settled[first := others[0]]:
+            return False
+        return bool(abs(values[first]) + 2 * residuals[first] > abs(values[wanted - 1]))
 
     def estimate(self) -> tuple[float, float]:
         """After a few steps: a value that the largest is no less than, and a guess at how much more it is."""
@@ -175,7 +207,7 @@ class Lanczos:
         steps = max(2 * self.steps, 100)
         while k < len(self._like):
             ranks = self._rank(found.values)
-            margin = _DISTINCT * abs(ranks[-1]) + 100 * _ROUNDING * (0 if self._is_inverse else self._largest)
+            margin = _DISTINCT * abs(ranks[-1]) + 100 * self._noise(ranks[-1], abs(ranks[-1]))
             # A further copy of the last value would change nothing.
             above = ranks[ranks > ranks[-1] + margin]
             if not len(above) or not self._may_exceed(0.9 * above[-1] + 0.1 * ranks[-1], found.vectors, steps):

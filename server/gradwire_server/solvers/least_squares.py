@@ -1,7 +1,8 @@
 """The shortest solution of least squares: by conjugate gradients on the normal equations, or by a factorisation."""
 
+from collections.abc import Iterator
 from math import inf, sqrt
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,25 +11,26 @@ from torch.nn import functional
 from gradwire_protos.errors import LimitExceeded, NotConverged
 from gradwire_server.kernels.plain.descent import dot
 from gradwire_server.kernels.registry import KernelCall
-from gradwire_server.solvers import factors
+from gradwire_server.solvers import factors, narrow
 from gradwire_server.solvers.lazy import lazy_property
 from gradwire_server.solvers.operators import EPS, TINY, Operator, largest, norms, reciprocal
 from gradwire_server.solvers.refinement import Goal
-from gradwire_server.solvers.systems import HOPELESS_SECONDS, System, product_seconds
+from gradwire_server.solvers.systems import HOPELESS_SECONDS, QUICK_SECONDS, System, product_seconds
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.matrix import Matrix, multiply
 from gradwire_server.sparse.pattern import Compressed
 
 _ROUNDINGS = 16
 _MOST_RESTARTS = 4
-# Well-conditioned problems end within so many steps, before a factorisation is even considered.
+# Well-conditioned problems end within so many steps, so no slow factorisation is considered before.
 _TRIAL_STEPS = 100
-# Below this many rows and columns in all, the factorisation comes first, since its answer is exact.
-_SMALL_SIZE = 600
+_MOST_QUICK_ENTRIES = 300_000
+# The most columns, and rows times columns squared, for a dense reduction that comes first, and one that comes last.
+_QUICK_REDUCTION, _SLOW_REDUCTION = (512, 4e9), (1500, 1e11)
+# So much of that work for each entry takes as long as the trial.
+_REDUCTION_WORK_PER_ENTRY = 2000
 # The identity's weight in the augmented system. The best is the least singular value, which is not known.
 _RESIDUAL_WEIGHT = 2.0**-12
-
-Iterate = Literal["lsqr", "lsmr"]
 
 
 class _Side(NamedTuple):
@@ -62,16 +64,13 @@ class LeastSquares:
         self._scale = a.unit
         self._a = Operator(a.matrix, a.values / self._scale)
         self._is_tall = a.shape[0] >= a.shape[1]
-        self.steps = 0
-        self.was_stopped = False
+        self._steps = 0
 
     @lazy_property
     def _sides(self) -> tuple[_Side, _Side]:
         return _side(self._a, self._a.adjoint), _side(self._a.adjoint, self._a)
 
-    def _descend(
-        self, side: _Side, b: Tensor, x: Tensor, last_step: float, iterate: Iterate | None
-    ) -> tuple[float, bool]:
+    def _descend(self, side: _Side, b: Tensor, x: Tensor, last_step: float) -> tuple[float, bool]:
         """Improves `x` in place. Gives its worst relative residual at the start, and whether that was small enough."""
         b_norms, residual = norms(b).clamp(min=TINY), b - side.a(x)
         normal, first = side.adjoint(residual), None
@@ -82,26 +81,23 @@ class LeastSquares:
             has_arrived = error <= noise.clamp(min=self._goal.rtol)
             is_done = bool(has_arrived.all())
             first = first or (float(error.max()), is_done)
-            if is_done or self.steps >= last_step:
+            if is_done or self._steps >= last_step:
                 return first
-            # LSQR's iterates are those of conjugate gradients, and LSMR's those of conjugate residuals.
-            measured = side.a(normal) if iterate == "lsmr" else normal
-            energy = dot(measured, measured).view_as(b_norms)
+            energy = dot(normal, normal).view_as(b_norms)
             direction.mul_((energy / previous).masked_fill_(has_arrived, 0)).add_(normal)
             image = side.a(direction)
-            measured = side.adjoint(image) if iterate == "lsmr" else image
-            length, previous = (energy / dot(measured, measured)).masked_fill_(has_arrived, 0), energy
+            length, previous = (energy / dot(image, image)).masked_fill_(has_arrived, 0), energy
             x.addcmul_(direction, length)
             normal = side.adjoint(residual.addcmul_(image, length, value=-1))
-            self.steps += 1
+            self._steps += 1
 
-    def _iterate(self, side: _Side, b: Tensor, x: Tensor, steps: float, iterate: Iterate | None = None) -> float | None:
+    def _iterate(self, side: _Side, b: Tensor, x: Tensor, steps: float) -> float | None:
         """The true relative residual, if it has not become small enough within so many further steps."""
-        last_step = min(self.steps + steps, self._goal.maxiter)
+        last_step = min(self._steps + steps, self._goal.maxiter)
         for restart in range(_MOST_RESTARTS + 1):
-            before = self.steps
-            error, is_small = self._descend(side, b, x, last_step if restart < _MOST_RESTARTS else 0, iterate)
-            if is_small or self.steps == before:
+            before = self._steps
+            error, is_small = self._descend(side, b, x, last_step if restart < _MOST_RESTARTS else 0)
+            if is_small or self._steps == before:
                 break
         return None if is_small else error
 
@@ -144,37 +140,53 @@ class LeastSquares:
         except (NotConverged, LimitExceeded):
             return None
 
+    @lazy_property
     def _factorising_seconds(self) -> float:
         try:
-            return factors.expected_seconds(self._call, self._augmented)
+            # Pivoting around the zero block makes it slower than the pattern suggests.
+            return 2 * factors.expected_seconds(self._call, self._augmented)
         except LimitExceeded:
             return inf
 
-    def _solve_scaled(self, b: Tensor, adjoint: bool, iterate: Iterate | None) -> Tensor:
-        side = self._sides[adjoint]
-        x = b.new_zeros(side.a.shape[1], b.shape[1])
-        if self._may_factorise:
-            if sum(side.a.shape) > _SMALL_SIZE and self._iterate(side, b, x, _TRIAL_STEPS) is None:
-                return x
-            # Pivoting around the zero block makes it slower than the pattern suggests.
-            if (seconds := 2 * self._factorising_seconds()) < HOPELESS_SECONDS:
-                steps = seconds / (6 * product_seconds(len(side.a)))
-                if steps > _TRIAL_STEPS and self._iterate(side, b, x, steps) is None:
-                    return x
-                if (exact := self._by_factors(b, adjoint)) is not None:
-                    return exact
-        error = self._iterate(side, b, x, inf, iterate)
-        self.was_stopped = error is not None
-        if error is not None and not iterate:
+    def _is_narrow(self, most_columns: int, most_work: float) -> bool:
+        columns, rows = sorted(self._a.shape)
+        return columns <= most_columns and rows * columns**2 <= max(most_work, _REDUCTION_WORK_PER_ENTRY * len(self._a))
+
+    def _by_reduction(self, b: Tensor, adjoint: bool) -> Tensor | None:
+        try:
+            return narrow.solve(self._call, self._a if self._is_tall else self._a.adjoint, b, adjoint == self._is_tall)
+        except LimitExceeded:
+            return None
+
+    def _answers(self, b: Tensor, x: Tensor, adjoint: bool) -> Iterator[Tensor | None]:
+        """A factorisation that is quick comes first, since a small residual says little of an ill-conditioned `x`."""
+
+        def iterated(steps: float) -> Tensor | None:
+            return x if self._iterate(self._sides[adjoint], b, x, steps) is None else None
+
+        if self._is_narrow(*_QUICK_REDUCTION):
+            yield self._by_reduction(b, adjoint)
+        elif len(self._a) <= _MOST_QUICK_ENTRIES and self._factorising_seconds < 4 * QUICK_SECONDS:
+            yield self._by_factors(b, adjoint)
+        else:
+            yield iterated(_TRIAL_STEPS)
+            if not self._is_narrow(*_SLOW_REDUCTION) and (seconds := self._factorising_seconds) < HOPELESS_SECONDS:
+                yield iterated(seconds / (6 * product_seconds(len(self._a))))
+                yield self._by_factors(b, adjoint)
+        if self._is_narrow(*_SLOW_REDUCTION):
+            yield self._by_reduction(b, adjoint)
+
+    def solve(self, b: Tensor, adjoint: bool = False) -> Tensor:
+        self._steps, scale = 0, largest(b)
+        b, x = b / scale, b.new_zeros(self._a.shape[not adjoint], b.shape[1])
+        answers = self._answers(b, x, adjoint) if self._may_factorise else ()
+        if (found := next((answer for answer in answers if answer is not None), None)) is not None:
+            x = found
+        elif (error := self._iterate(self._sides[adjoint], b, x, inf)) is not None:
             raise NotConverged(
-                f"{self._name}: the relative residual is {error:.3g} after {self.steps} iterations; expected at most "
+                f"{self._name}: the relative residual is {error:.3g} after {self._steps} iterations; expected at most "
                 f"{max(self._goal.rtol, sqrt(len(b)) * EPS):.3g}. A larger damp converges sooner",
                 residual=error,
-                iterations=self.steps,
+                iterations=self._steps,
             )
-        return x
-
-    def solve(self, b: Tensor, adjoint: bool = False, iterate: Iterate | None = None) -> Tensor:
-        """With `iterate`, the limit on iterations is a stopping rule, and the answer is that method's iterate."""
-        self.steps, scale = 0, largest(b)
-        return self._solve_scaled(b / scale, adjoint, iterate).mul_(scale / self._scale)
+        return x.mul_(scale / self._scale)

@@ -1,6 +1,5 @@
 """A V-cycle of algebraic multigrid on the device, with Chebyshev smoothers, which need only products."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -25,30 +24,23 @@ class _Level(NamedTuple):
 
 
 class Multigrid:
-    def __init__(
-        self, matrices: Sequence[Operator], transfers: Sequence[tuple[Operator, Operator]], inverse: Tensor | None
-    ) -> None:
-        """Each of the `transfers` prolongs to a level and restricts from it. `inverse` is the last matrix's."""
-        self._levels = [_Level(a, reciprocal(a.row_sums)) for a in matrices]
-        self._transfers, self._inverse = transfers, inverse
+    """For a matrix with a positive diagonal. The hierarchy of `a` serves its adjoint too."""
 
-    @classmethod
-    def of(cls, call: KernelCall, a: Operator) -> "Multigrid":
-        """For a matrix with a positive diagonal."""
-        *vectors, inverse = set_ups.run(call, a, "coarsen")
-        # For the index work on the coarse matrices, and their adjoints.
-        call.reserve(sum([x.nbytes for x in vectors]))
-        matrices, transfers = [a], []
+    def __init__(self, call: KernelCall, a: Operator, adjoint: bool) -> None:
+        *vectors, inverse = self._set_up = set_ups.run(call, a, "coarsen")
+        matrices = [a]
+        # Each prolongs to a level and restricts from it.
+        self._transfers: list[tuple[Operator, Operator]] = []
         for start in range(0, len(vectors), _VECTORS_PER_LEVEL):
             parts, fine = vectors[start:], matrices[-1].shape[0]
             coarse = len(parts[6]) - 1
-            transfers.append((Operator.of_parts(parts[:3], coarse), Operator.of_parts(parts[3:6], fine)))
+            self._transfers.append((Operator.of_parts(parts[:3], coarse), Operator.of_parts(parts[3:6], fine)))
             matrices.append(Operator.of_parts(parts[6:9], coarse))
-        return cls(matrices, transfers, inverse.view(matrices[-1].shape) if len(inverse) else None)
-
-    def adjoint(self) -> "Multigrid":
-        inverse = None if self._inverse is None else self._inverse.mH
-        return Multigrid([level.a.adjoint for level in self._levels], self._transfers, inverse)
+        self._inverse = inverse.view(matrices[-1].shape) if len(inverse) else None
+        if adjoint:
+            call.reserve(sum([(40 + x.values.itemsize) * len(x) for x in matrices[1:]]))
+            matrices, self._inverse = [x.adjoint for x in matrices], None if self._inverse is None else self._inverse.mH
+        self._levels = [_Level(x, reciprocal(x.row_sums)) for x in matrices]
 
     def cycle(self, b: Tensor, depth: int = 0) -> Tensor:
         level = self._levels[depth]

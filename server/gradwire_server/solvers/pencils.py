@@ -1,5 +1,6 @@
 """A Hermitian eigenvalue problem `a x = value m x`, as the search and the gradients see it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from math import inf
 
@@ -11,9 +12,9 @@ from gradwire_server.kernels.registry import KernelCall
 from gradwire_server.solvers import factors
 from gradwire_server.solvers.checks import as_sparse
 from gradwire_server.solvers.factors import Factors
-from gradwire_server.solvers.lanczos import Lanczos
+from gradwire_server.solvers.lanczos import Form, Lanczos
 from gradwire_server.solvers.lazy import lazy_property
-from gradwire_server.solvers.operators import Map, Operator, norms
+from gradwire_server.solvers.operators import EPS, Map, Operator, norms
 from gradwire_server.solvers.refinement import Goal
 from gradwire_server.solvers.systems import System
 from gradwire_server.sparse import pattern as patterns
@@ -24,22 +25,27 @@ from gradwire_server.sparse.tensor import align
 # Shares of the least diagonal entry by which a shift keeps away from an eigenvalue, such as a Laplacian's zero.
 NUDGES = 1e-10, 1e-6
 _MOST_SHIFTS = 12
+# Generously, how much larger a row is than its diagonal entry.
+_TERMS_PER_DIAGONAL = 64
 
 
-class Pencil:
-    """One that has only products, with the identity for its `m`."""
-
+class Pencil(ABC):
+    form = Form.PLAIN
     mass: Map | None = None
+    # Whether some unknowns have no mass, so that `m` has no inverse.
+    lacks_mass = False
+    typical_value = 0.0
 
-    def __init__(self, call: KernelCall, times: Map, magnitudes_times: Map, like: Tensor, entries: int) -> None:
+    def __init__(self, call: KernelCall, like: Tensor, entries: int) -> None:
         """`like` is a column of the right length, type and device, and `entries` measures the cost of a product."""
-        self.call, self.times, self.magnitudes_times, self.like, self.entries = (
-            call,
-            times,
-            magnitudes_times,
-            like,
-            entries,
-        )
+        self.call, self.like, self.entries = call, like, entries
+
+    @abstractmethod
+    def times(self, x: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def magnitudes_times(self, x: Tensor) -> Tensor:
+        """The size of the terms that `times` adds up."""
 
     def weighted(self, x: Tensor) -> Tensor:
         return x if self.mass is None else self.mass(x)
@@ -63,31 +69,62 @@ class Pencil:
         terms = self.magnitudes_times(vectors).addcmul_(self.mass_magnitudes_times(vectors), values.abs())
         return norms(terms) + self._typical_row * norms(vectors)
 
+    def value_terms(self, values: Tensor, vectors: Tensor) -> Tensor:
+        """What rounding in each value is relative to."""
+        return self.term_sizes(values, vectors) * norms(vectors)
+
     def factorising_seconds(self) -> float:
         return inf
 
 
-def gram_pencil(call: KernelCall, a: Operator, adjoint: Operator) -> Pencil:
-    """`-a^H a`, whose lowest eigenvalues give the largest singular values."""
-    like = a.values.new_zeros(a.shape[1], 1)
-    return Pencil(
-        call,
-        lambda x: adjoint(a(x)).neg_(),
-        lambda x: adjoint.magnitudes_times(a.magnitudes_times(x)),
-        like,
-        2 * len(a),
-    )
+class GramPencil(Pencil):
+    """`-tall^H tall`, whose lowest eigenvalues give the largest singular values."""
+
+    form = Form.GRAM
+
+    def __init__(self, call: KernelCall, tall: Operator, adjoint: Operator) -> None:
+        super().__init__(call, tall.values.new_zeros(tall.shape[1], 1), 2 * len(tall))
+        self.tall, self._adjoint = tall, adjoint
+
+    def times(self, x: Tensor) -> Tensor:
+        return self._adjoint(self.tall(x)).neg_()
+
+    def magnitudes_times(self, x: Tensor) -> Tensor:
+        return self._adjoint.magnitudes_times(self.tall.magnitudes_times(x))
+
+    def value_terms(self, values: Tensor, vectors: Tensor) -> Tensor:
+        """A singular value is rounded relative to the largest, and not its square relative to the largest square."""
+        largest = values.abs().max()
+        return (values.abs() * largest).sqrt() + EPS * largest
 
 
 class MatrixPencil(Pencil):
     """One that can be shifted and factorised."""
 
     def __init__(self, call: KernelCall, a: Operator, m: Operator | None, name: str) -> None:
-        super().__init__(call, a, a.magnitudes_times, a.values.new_zeros(a.shape[0], 1), len(a) + 30 * len(m or ()))
-        self._a, self._m, self.mass = a, m, m
-        self._mass_system = (
-            None if m is None else System(call, m, f"{name}: m", "auto", Goal(0, 10 * m.shape[0], True), 0)
-        )
+        super().__init__(call, a.values.new_zeros(a.shape[0], 1), len(a) + 30 * len(m or ()))
+        self._a, self._m, self.mass, self._mass_system = a, m, m, None
+        # Each is a Rayleigh quotient, so the lowest eigenvalue is at most the least.
+        self._ratios = a.diagonal.real
+        if m is not None:
+            self._mass_system = System(call, m, f"{name}: m", "auto", Goal(0, 10 * m.shape[0], True), 0)
+            self.lacks_mass = not bool(m.diagonal.all())
+            self._ratios = torch.where(m.diagonal == 0, inf, self._ratios / m.diagonal.real)
+        ordered = self._ratios.abs().nan_to_num_(posinf=0).view(-1).sort().values
+        self.typical_value = _TERMS_PER_DIAGONAL * float(ordered[len(ordered) * 3 // 4])
+
+    def times(self, x: Tensor) -> Tensor:
+        return self._a(x)
+
+    def magnitudes_times(self, x: Tensor) -> Tensor:
+        return self._a.magnitudes_times(x)
+
+    @lazy_property
+    def lower_bound(self) -> float:
+        """Gershgorin's, on the eigenvalues. With a mass matrix, only its sign carries over."""
+        diagonal = self._a.diagonal.real
+        bound = float((diagonal + diagonal.abs() - self._a.row_sums * (1 - 4 * EPS)).min())
+        return bound if self._m is None else 0 if bound >= 0 else -inf
 
     def mass_magnitudes_times(self, x: Tensor) -> Tensor:
         return x.abs() if self._m is None else self._m.magnitudes_times(x)
@@ -116,11 +153,6 @@ class MatrixPencil(Pencil):
             return inf
 
     @lazy_property
-    def _ratios(self) -> Tensor:
-        """Each is a Rayleigh quotient, so the lowest eigenvalue is at most the least."""
-        return (self._a.diagonal / (1 if self._m is None else self._m.diagonal)).real
-
-    @lazy_property
     def unit(self) -> float:
         sizes = self._ratios.abs()
         least = float(sizes.masked_fill_(sizes == 0, inf).min())
@@ -131,12 +163,12 @@ class MatrixPencil(Pencil):
 
     def _guesses(self) -> Iterator[float]:
         """Shifts that may lie just below the lowest eigenvalue, the likeliest first."""
-        certain = -inf if self._m else float((self._ratios + self._ratios.abs() - self._a.row_sums).min())
+        certain = self.lower_bound
         # With a mass matrix the estimate is dear, and the matrix is nearly always a stiffness.
         estimate = None if self._m else self._estimate()
         if float(self._ratios.min()) >= 0 and (estimate is None or estimate[0] > -NUDGES[1] * self.unit):
             yield from (max(certain, 0) - nudge * self.unit for nudge in NUDGES)
-        above, spread = estimate or self._estimate()
+        above, spread = estimate or ((0, self.unit) if self.lacks_mass else self._estimate())
         spread = max(spread, NUDGES[1] * max(self.unit, abs(above)))
         for step in range(_MOST_SHIFTS):
             # Gershgorin's bound is sharp for a grid, whose eigenvalues crowd there.

@@ -19,7 +19,7 @@ _SHORT_RUN = 0.25
 _NEAR, _FRUITLESS_RESTARTS_WHEN_NEAR = 2, 100
 # A residual of this many roundings of the terms in `a x` is as small as any method makes it.
 _ROUNDINGS = 4
-# But one above this share of `b` is never an answer, since a singular matrix gives a huge `x` and so huge terms.
+# But one above this share of `b` may only mean that the matrix is singular, and `x` and so those terms huge.
 _WORST_ROUNDED = 1e-3
 # What the first run aims for at most, while those terms are not known.
 _FIRST_AIM = 1e-11
@@ -98,6 +98,8 @@ class Refinement:
         self._b = b = b / self._scale
         self._sizes = self._both_norms(b).clamp(min=TINY)
         self.steps = 0
+        # Whether the matrix is known not to be singular.
+        self.is_regular = False
         # Whether the latest method found the matrix not to be positive definite, and whether it made no more progress.
         self.is_indefinite = self._has_stalled = False
         # Where b is zero so is the answer, and no other would ever be near enough to it.
@@ -115,7 +117,7 @@ class Refinement:
         allowed = self._sizes * self._goal.rtol
         if self._goal.yields_to_rounding and not bool((found <= allowed).all()):
             floor = self._sizes * _FIRST_AIM if x is None else self._rounding(x).nan_to_num_(0, 0)
-            allowed = torch.maximum(allowed, torch.minimum(floor, self._sizes * _WORST_ROUNDED))
+            allowed = torch.maximum(allowed, floor if self.is_regular else floor.minimum(self._sizes * _WORST_ROUNDED))
         ratios = torch.cat([found / allowed.clamp(min=TINY), found[:1] / self._sizes[0]])
         plain, weighted, relative = ratios.amax(1).tolist()
         judged = int(plain <= 1)
@@ -142,7 +144,8 @@ class Refinement:
     def _is_at_rounding(self) -> bool:
         best = self._best
         floor = self._rounding(best.x)[int(best.is_weighted)]
-        return best.relative < _WORST_ROUNDED and bool((best.norms <= torch.maximum(best.allowed, 16 * floor)).all())
+        is_credible = self.is_regular or best.relative < _WORST_ROUNDED
+        return is_credible and bool((best.norms <= torch.maximum(best.allowed, 16 * floor)).all())
 
     def improve(self, method: Method, allowance: float = inf, *, is_direct: bool = False) -> None:
         """An iteration's own residual drifts from the true one, so it is restarted until the true one is small.

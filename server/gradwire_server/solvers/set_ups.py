@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -37,11 +38,6 @@ def _packed(vectors: Sequence[Array]) -> Tensor:
     return torch.from_numpy(np.concatenate(packing.pieces(vectors)))
 
 
-def _unpacked(block: Tensor) -> list[Tensor]:
-    table = block[: packing.table_bytes(int(block[:8].view(torch.int64)))].view(torch.int64).tolist()
-    return [block[place].view(getattr(torch, name)) for name, place in packing.places(table)]
-
-
 def _bytes_of(a: Operator) -> int:
     return sum([part.nbytes for part in a.csr[:3]])
 
@@ -62,18 +58,33 @@ def fingerprint(call: KernelCall, a: Operator) -> tuple[bytes, bytes]:
     return a.derive("fingerprint", compute)
 
 
-def _cached(call: KernelCall, key: bytes, make: Callable[[], Tensor]) -> list[Tensor]:
-    known = call.recall(key)
-    block = make() if known is None else known
-    call.reserve(block.nbytes)
-    block = block.to(call.device)
-    if block is not known:
-        call.remember(key, block)
-    return _unpacked(block)
+class SetUp(list[Tensor]):
+    """Its vectors, which must not be written to. While a call holds this, their memory is claimed."""
+
+    def __init__(self, call: KernelCall, block: Tensor) -> None:
+        table = block[: packing.table_bytes(int(block[:8].view(torch.int64)))].view(torch.int64).tolist()
+        super().__init__([block[place].view(getattr(torch, name)) for name, place in packing.places(table)])
+        self.call = call
 
 
-def cached(call: KernelCall, key: bytes, compute: Callable[[], Sequence[Tensor]]) -> list[Tensor]:
-    """For what is computed on the device. The tensors come back flat, and must not be written to."""
+# Under a gradient, each solve of a loop holds its set-up until backward, and they may all be the same.
+_in_use: WeakValueDictionary[tuple[int, bytes], SetUp] = WeakValueDictionary()
+
+
+def _cached(call: KernelCall, key: bytes, make: Callable[[], Tensor]) -> SetUp:
+    if (set_up := _in_use.get((id(call), key))) is None:
+        known = call.recall(key)
+        block = make() if known is None else known
+        call.reserve(block.nbytes)
+        block = block.to(call.device)
+        if block is not known:
+            call.remember(key, block)
+        set_up = _in_use[id(call), key] = SetUp(call, block)
+    return set_up
+
+
+def cached(call: KernelCall, key: bytes, compute: Callable[[], Sequence[Tensor]]) -> SetUp:
+    """For what is computed on the device. The tensors come back flat."""
 
     def make() -> Tensor:
         tensors = compute()
@@ -84,7 +95,7 @@ def cached(call: KernelCall, key: bytes, compute: Callable[[], Sequence[Tensor]]
     return _cached(call, key, make)
 
 
-def run(call: KernelCall, a: Operator, job: str, *options: str, by_pattern: bool = False) -> list[Tensor]:
+def run(call: KernelCall, a: Operator, job: str, *options: str, by_pattern: bool = False) -> SetUp:
     """What a function of `host/jobs.py` gives for `a`. With `by_pattern`, it does not depend on the values."""
     if a.csr.col.dtype != torch.int32:
         raise LimitExceeded("a solver's set-up takes fewer than 2**31 entries")

@@ -8,17 +8,16 @@ import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument, LimitExceeded, NotConverged
-from gradwire_server.solvers import lanczos
+from gradwire_server.solvers import lanczos, narrow
 from gradwire_server.solvers.bases import EQUAL_WITHIN, groups_of
-from gradwire_server.solvers.lanczos import Lanczos, OutOfSteps
+from gradwire_server.solvers.lanczos import Form, Lanczos, OutOfSteps
 from gradwire_server.solvers.lazy import lazy_property
 from gradwire_server.solvers.operators import EPS, TINY, Map, norms
-from gradwire_server.solvers.pencils import NUDGES, MatrixPencil, Pencil
+from gradwire_server.solvers.pencils import NUDGES, GramPencil, MatrixPencil, Pencil
 from gradwire_server.solvers.systems import HOPELESS_SECONDS, product_seconds
 
-# LAPACK cannot be interrupted, and takes a second or two for the most rows.
+# LAPACK cannot be interrupted, and takes several seconds for the most rows.
 _DENSE_ROWS, _MOST_DENSE_ROWS = 128, 2048
-_DENSE_BLOCK = 16
 # Of the size of its terms, the residual that a pair may have.
 _LARGEST_RESIDUAL = 1e-9
 # Eigenvalues count as equal within so many roundings of their terms.
@@ -54,13 +53,21 @@ class Spectrum:
             gram = pencil.mass and pencil.mass(identity)
             if gram is not None and torch.linalg.cholesky_ex(gram).info:
                 raise InvalidArgument("m is not positive definite")
-            blocks = identity.split(min(self._k, _DENSE_BLOCK), 1)
-            values, vectors = self._eigh(torch.cat([pencil.times(block) for block in blocks], 1), gram)
-            target = self.target
+            values, vectors = self._eigh(pencil.times(identity), gram)
+            # A distant target would swallow the differences between the values.
+            target = (
+                self.target if isinstance(self.target, str) else values.new_tensor(self.target).clamp(*values.aminmax())
+            )
             ranks = (
                 values if target == "lowest" else -values.abs() if target == "magnitude" else (values - target).abs()
             )
             return vectors.index_select(1, ranks.argsort(stable=True)[: self._k])
+
+    def _by_reduction(self) -> Tensor:
+        assert isinstance(self.pencil, GramPencil)
+        with self.pencil.call.holding(8 * self._rows * self.pencil.like.nbytes):
+            vectors: Tensor = torch.linalg.svd(narrow.triangle(self.pencil.call, self.pencil.tall)).Vh
+            return vectors[: self._k].mH.resolve_conj().contiguous()
 
     def _by_lanczos(self, times: Map, most_steps: float, *, is_inverse: bool = False) -> Tensor:
         pencil, by_magnitude = self.pencil, self.target != "lowest"
@@ -70,7 +77,8 @@ class Spectrum:
             pencil.like,
             pencil.call.check,
             by_magnitude=by_magnitude,
-            is_inverse=is_inverse,
+            form=Form.INVERSE if is_inverse else pencil.form,
+            inverted_size=pencil.typical_value,
             most_steps=most_steps,
         )
         size = lanczos.basis_size(self._k, self._rows)
@@ -108,19 +116,19 @@ class Spectrum:
         """How long an iteration without an inverse may go on."""
         if self.target == "magnitude":
             return self.most_steps
-        if self.target != "lowest":
+        if self.target != "lowest" or self.pencil.lacks_mass:
             return 0
         step_seconds = 4 * product_seconds(self.pencil.entries // 4 + 4 * self._rows)
         return min(self.pencil.factorising_seconds() / 2 / step_seconds, self.most_steps)
 
     def _searches(self) -> Iterator[Callable[[], Tensor]]:
-        if self._rows <= max(_DENSE_ROWS, min(4 * self._k, _MOST_DENSE_ROWS)):
-            yield self._densely
+        if self._rows <= max(_DENSE_ROWS, min(4 * self._k, _MOST_DENSE_ROWS)) and not self.pencil.lacks_mass:
+            yield self._by_reduction if isinstance(self.pencil, GramPencil) else self._densely
         if (steps := self.steps_before_factorising) > 2 * lanczos.basis_size(self._k, self._rows):
             yield lambda: self._directly(steps)
         if inverse := self.inverse:
             yield lambda: self._by_lanczos(lambda x: inverse(self.pencil.weighted(x)), self.most_steps, is_inverse=True)
-        elif self.target == "lowest" and steps < self.most_steps:
+        elif self.target == "lowest" and steps < self.most_steps and not self.pencil.lacks_mass:
             yield lambda: self._directly(self.most_steps)
 
     def find(self) -> tuple[Tensor, Tensor]:
@@ -141,13 +149,13 @@ class Spectrum:
                 return values, vectors
             self._residual = min(self._residual, worst)
         raise NotConverged(
-            f"{self.name}: the relative residual is {self._residual:.3g} after {self._steps} iterations; "
-            f"expected at most {_LARGEST_RESIDUAL:.3g}",
+            f"{self.name}: the relative residual is {self._residual:.3g} after {self._steps} iterations, "
+            "and the pairs have not converged",
             residual=self._residual,
             iterations=self._steps,
         )
 
     def groups(self, values: Tensor, vectors: Tensor, eps: float = 0) -> Tensor:
         """A number for each of the ascending values, which equal ones share. `eps` is that of a type that they pass."""
-        noise = _ROUNDINGS * EPS * self.pencil.term_sizes(values, vectors) * norms(vectors)
+        noise = _ROUNDINGS * EPS * self.pencil.value_terms(values, vectors)
         return groups_of(values, noise + max(EQUAL_WITHIN, 8 * eps) * values.abs())

@@ -5,6 +5,7 @@ reckoned from sizes and never measured, and each solve starts from the first met
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from math import inf
 from typing import NamedTuple
@@ -23,7 +24,7 @@ from gradwire_server.solvers.operators import EPS, Map, Operator, reciprocal
 from gradwire_server.solvers.refinement import Equations, Goal, Method, Refinement
 
 # A factorisation as quick as this is made at once, since its answer is exact and later solves are cheap.
-_QUICK_SECONDS = 0.15
+QUICK_SECONDS = 0.15
 # Above the first an incomplete one is tried before it, and above the second it is made only on request.
 _SLOW_SECONDS, HOPELESS_SECONDS = 20, 900
 _COARSENING_SECONDS_PER_ENTRY = 3e-7
@@ -40,6 +41,12 @@ def product_seconds(entries: int) -> float:
     return 5e-5 + entries * (2e-11 if backend.active().is_cuda else 1.5e-9)
 
 
+def _without_fixed_unknowns(a: Operator) -> Operator:
+    """With zeros in the columns of the rows that hold nothing but their diagonal."""
+    is_free = (a.row_sums > a.diagonal.abs()).view(-1)
+    return Operator(a.matrix, a.values * is_free.index_select(0, a.matrix.index.col))
+
+
 class _Try(NamedTuple):
     method: Method
     allowance: float = inf
@@ -52,8 +59,12 @@ class System:
     def __init__(self, call: KernelCall, a: Operator, name: str, method: str, goal: Goal, slack: float) -> None:
         self._call, self._a, self._name, self._method, self._goal, self._slack = call, a, name, method, goal, slack
         self._refusal: LimitExceeded | None = None
+        self._multigrids: dict[bool, Multigrid | None] = {}
         self.is_singular = False
-        if method in ("cg", "jacobi"):
+        if method == "cg" and self._asymmetry and not checks.asymmetry(_without_fixed_unknowns(a), slack):
+            # SciPy's `cg` copes with this form of boundary values, though its adjoint is beyond conjugate gradients.
+            self._method = "gmres"
+        elif method in ("cg", "jacobi"):
             checks.require_positive_diagonal(self._turned if method == "cg" and self._is_negative else a)
             if problem := self._asymmetry:
                 raise InvalidArgument(f"{problem}; if not, sparse.solve takes any square matrix by default")
@@ -118,12 +129,13 @@ class System:
         except LimitExceeded:
             return None
 
-    @lazy_property
-    def _multigrid(self) -> Multigrid | None:
-        try:
-            return Multigrid.of(self._call, self._turned) if self._has_positive_diagonal else None
-        except LimitExceeded:
-            return None
+    def _multigrid(self, adjoint: bool) -> Multigrid | None:
+        if adjoint not in self._multigrids:
+            self._multigrids[adjoint] = None
+            with suppress(LimitExceeded):
+                if self._has_positive_diagonal:
+                    self._multigrids[adjoint] = Multigrid(self._call, self._turned, adjoint)
+        return self._multigrids[adjoint]
 
     def _iteration(self, precondition: Map, is_definite: bool) -> Method:
         name = self._method if self._method in _METHODS else "cg" if is_definite else "gmres"
@@ -152,7 +164,7 @@ class System:
         may_factorise = self._method in ("auto", "lu")
         seconds = factors.expected_seconds(self._call, self._a) if self._method == "auto" else inf
         coarsening = _COARSENING_SECONDS_PER_ENTRY * len(a)
-        is_quick = seconds < max(_QUICK_SECONDS, 2 * coarsening)
+        is_quick = seconds < max(QUICK_SECONDS, 2 * coarsening)
         if may_factorise and (self._method == "lu" or is_quick or self._annuls_constants):
             yield from self._by_factors(adjoint)
             if not self._refusal:
@@ -168,10 +180,9 @@ class System:
 
         yield _Try(self._jacobi(a, is_definite()), allowance(coarsening, _JACOBI_STEP))
         last = _Try(self._jacobi(a, is_definite()))
-        if refinement.has_steps_left and (multigrid := self._multigrid):
-            cycle = (multigrid if a is self._turned else multigrid.adjoint()).cycle
+        if refinement.has_steps_left and (multigrid := self._multigrid(adjoint=a is not self._turned)):
             steps = min(allowance(seconds, _MULTIGRID_STEP), _MOST_PRECONDITIONED_STEPS)
-            yield _Try(method := self._iteration(cycle, is_definite()), max(steps, krylov.GMRES_CYCLE))
+            yield _Try(method := self._iteration(multigrid.cycle, is_definite()), max(steps, krylov.GMRES_CYCLE))
             last = _Try(method if is_definite() else self._jacobi(a, False))
         is_slow = seconds > _SLOW_SECONDS and not is_definite()
         if is_slow and refinement.has_steps_left and (incomplete := self._incomplete_factors):
@@ -194,6 +205,7 @@ class System:
         refinement = Refinement(Equations(a, a.magnitudes_times, weights), right, start, goal, self._call.check)
         for method, allowance, is_direct in () if refinement.is_done else self._tries(a, adjoint, refinement):
             is_gmres = getattr(method, "func", None) is krylov.gmres
+            refinement.is_regular |= is_direct
             with self._call.holding(is_gmres * (min(krylov.GMRES_CYCLE, len(b)) + 1) * b[:, 0].nbytes):
                 refinement.improve(method, allowance, is_direct=is_direct)
             if refinement.is_indefinite and self._method != "auto" and not refinement.has_answer:

@@ -11,7 +11,7 @@ FULL = S(5, 5, values="positive definite", density=1)
 TALL, WIDE = (S(*shape, values="nonzero", density=1, is_full=True) for shape in ((5, 3), (3, 5)))
 
 
-def damped(a, b, damp=0, rtol=None):
+def damped(a, b, damp=0, **tolerances):
     if damp:
         return torch.linalg.solve(a.mH @ a + damp**2 * torch.eye(a.shape[1], dtype=a.dtype), a.mH @ b)
     return torch.linalg.pinv(a) @ b
@@ -89,7 +89,7 @@ ROWS = [
     Row(
         "sparse.lsqr",
         damped,
-        [Sample(S(5, 3), D(5), damp=0.5)],
+        [Sample(S(5, 3), D(5), damp=0.5, atol=1e-14, btol=1e-14)],
         [(Sample(S(3, 4), D(4)), "b must be")],
         floating,
         method=result_of("sparse.lsqr"),

@@ -145,35 +145,16 @@ def _length(x: Symbolic) -> Any:
     return as_result(apply("norm", x))
 
 
-def _least_squares(name: str, A: Any, b: Any, x0: Any, damp: float, rtol: float, maxiter: int | None) -> dict[str, Any]:
+def _least_squares(name: str, A: Any, b: Any, x0: Any, damp: float, **options: Any) -> tuple[Any, ...]:
     """The solution and what SciPy reports of it. As there, `damp` draws it towards `x0`."""
     a, right, *start = _operands(name, A, b, *([] if x0 is None else [x0]))
-    a, right = _sparse(a), _vector(right)
-    if right.ndim != 1:
-        raise InvalidArgument(f"{name}: b has shape {right.shape}; expected a vector or a single column")
-    if not right._spec.dtype.is_complex:
-        right = cast(right, dtypes.FLOAT64)
-    rest = right - apply("sparse.mm", a, _vector(start[0])) if start else right
-    options = {"damp": abs(damp), "rtol": rtol, "maxiter": maxiter, "lsmr": name == "lsmr"}
-    step, steps = apply("sparse.lsqr", a, rest, **options)
-    residual = rest - apply("sparse.mm", a, step)
-    x, plain = step + _vector(start[0]) if start else step, _length(residual)
-    damped = np.hypot(plain, damp * _length(step))
-    stop: Any = np.where(damped <= rtol * _length(right), 1, 2) * (_length(rest) > 0)
-    stop = stop if maxiter is None else np.where(steps >= maxiter, 7, stop)
-    return {
-        "x": x,
-        "istop": as_result(stop),
-        "itn": as_result(steps),
-        "r1norm": plain,
-        "r2norm": damped,
-        "anorm": np.hypot(_length(a), damp * a.shape[1] ** 0.5),
-        # SciPy's estimate is a by-product of its own iteration.
-        "acond": np.nan,
-        "arnorm": _length(apply("sparse.mm", np.conj(residual), a) - damp**2 * np.conj(step)),
-        "xnorm": _length(x if name == "lsmr" else step),
-        "var": make(x._graph, "full", shape=x.shape, value=0, dtype=dtypes.FLOAT64),
-    }
+    a, right = _sparse(a), cast(_vector(right), np.result_type(right.dtype, np.float64))
+    rest = apply("sub", right, apply("sparse.mm", a, _vector(start[0]))) if start else right
+    x, report = apply("sparse.lsqr", a, rest, damp=abs(damp), lsmr=name == "lsmr", **options)
+    x, (reason, steps, *sizes) = x + _vector(start[0]) if start else x, report
+    if start and name == "lsmr":
+        sizes[-1] = _length(x)
+    return x, *[as_result(cast(each, dtypes.INT64)) for each in (reason, steps)], *sizes
 
 
 @_or_scipys
@@ -189,8 +170,9 @@ def lsqr(
     calc_var: bool = False,
     x0: Any = None,
 ) -> tuple[Any, ...]:
-    _refuse("lsqr", show=bool(show), calc_var=bool(calc_var), conlim=0 < conlim < 1e8)
-    return tuple(_least_squares("lsqr", A, b, x0, damp, min(atol, btol), iter_lim).values())
+    _refuse("lsqr", show=bool(show), calc_var=bool(calc_var))
+    x, *report = _least_squares("lsqr", A, b, x0, damp, atol=atol, btol=btol, conlim=conlim, maxiter=iter_lim)
+    return x, *report, make(x._graph, "full", shape=x.shape, value=0, dtype=dtypes.FLOAT64)
 
 
 @_or_scipys
@@ -205,9 +187,8 @@ def lsmr(
     show: bool = False,
     x0: Any = None,
 ) -> tuple[Any, ...]:
-    _refuse("lsmr", show=bool(show), conlim=0 < conlim < 1e8)
-    found = _least_squares("lsmr", A, b, x0, damp, min(atol, btol), maxiter)
-    return tuple([found[key] for key in ("x", "istop", "itn", "r2norm", "arnorm", "anorm", "acond", "xnorm")])
+    _refuse("lsmr", show=bool(show))
+    return _least_squares("lsmr", A, b, x0, damp, atol=atol, btol=btol, conlim=conlim, maxiter=maxiter)
 
 
 @_or_scipys

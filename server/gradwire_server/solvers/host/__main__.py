@@ -3,8 +3,10 @@
 A negative length announces the text of an error. A first length of 0 says that the libraries have loaded.
 """
 
+import ctypes
 import os
 import pickle
+import signal
 import sys
 import threading
 import traceback
@@ -12,6 +14,8 @@ from queue import SimpleQueue
 from typing import Any, BinaryIO
 
 from gradwire_server.solvers.host import jobs, packing
+
+_SET_PARENT_DEATH_SIGNAL = 1
 
 
 def _read_jobs(waiting: SimpleQueue[Any]) -> None:
@@ -34,6 +38,9 @@ def _answer(replies: BinaryIO, job: str, *arguments: Any) -> None:
 
 
 def main() -> None:
+    if sys.platform == "linux":
+        # The thread that reads jobs notices the server's end too, but not while compiled code holds the interpreter.
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     replies = os.fdopen(os.dup(1), "wb")
     # SuperLU prints.
     os.dup2(2, 1)

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 Vectors = list[NDArray[Any]]
 
-_BALANCING_ROUNDS = 4
+_BALANCING_ROUNDS, _MOST_PRUNINGS = 4, 40
 # A diagonal pivot is kept unless it is this much smaller than the largest in its column.
 _PIVOT_THRESHOLD = 0.01
 # A matrix that is singular in exact arithmetic comes out above this, and rounding leaves no digit of its solution.
-_SINGULAR_CONDITION = 1e15
+_SINGULAR_CONDITION = 2e15
 _DROPPED_BELOW, _MOST_FILL = 1e-4, 12
 _COARSEST_ROWS, _LEAST_COARSENING = 200, 0.7
 # Of the geometric mean of their diagonal entries, the least that connects two rows strongly.
@@ -25,6 +25,18 @@ def load_libraries() -> None:
     """The jobs import them, so that a server starts without. This is for a process that will need them."""
     for name in ("scipy.sparse.linalg", "scipy.sparse.csgraph", "pyamg"):
         importlib.import_module(name)
+
+
+def _without_leaves(a: Any) -> Any:
+    """The branches of a network are eliminated without fill, however wide a search finds them."""
+    links = scipy.sparse.csr_array((a.data.astype(np.float32), a.indices, a.indptr), a.shape)
+    is_left, own = np.ones(a.shape[0], bool), a.diagonal()
+    for _ in range(_MOST_PRUNINGS):
+        is_leaf = is_left & (links @ is_left.astype(np.float32) - own <= 1)
+        if is_leaf.sum() <= 0.01 * is_left.sum():
+            break
+        is_left &= ~is_leaf
+    return a if is_left.all() else a[is_left][:, is_left]
 
 
 def survey(a: Any) -> Vectors:
@@ -38,6 +50,7 @@ def survey(a: Any) -> Vectors:
     # A few dense rows, such as a constraint on a mean, would hide the shape of the rest, and cost little themselves.
     if not (is_usual := counts <= 10 * np.sqrt(rows)).all() and is_usual.sum() > 0.99 * rows:
         a = a[is_usual][:, is_usual]
+    a = _without_leaves(a)
     if not a.nnz:
         return [np.zeros(1)]
     place = np.empty(a.shape[0], np.int32)
@@ -80,15 +93,26 @@ def _ordering(a: Any, without_pivoting: bool) -> dict[str, Any]:
     }
 
 
-def _is_singular(factors: Any, a: Any) -> bool:
-    """Rounding seldom leaves a pivot of exactly zero, so inverse iteration finds the vectors nearest to null.
-
-    The condition is that of each entry apart, so the units of rows and columns do not matter.
-    """
-    left = factors.solve(np.random.default_rng(0).standard_normal(a.shape[0]).astype(a.dtype), "H")
+def _nearest_to_null(factors: Any, dtype: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    """By inverse iteration, the magnitudes of `left` and `right` in the factors' order, where `left^H a right` is 1."""
+    left = factors.solve(np.random.default_rng(0).standard_normal(factors.shape[0]).astype(dtype), "H")
     left /= np.abs(left).max()
-    terms = np.abs(left) @ (abs(a) @ np.abs(factors.solve(left)))
-    return not terms < _SINGULAR_CONDITION * np.vdot(left, left).real
+    right = factors.solve(left) / np.vdot(left, left).real
+    return np.abs(left)[np.argsort(factors.perm_r)], np.abs(right)[np.argsort(factors.perm_c)]
+
+
+def _magnitudes(a: Any) -> Any:
+    return type(a)((np.abs(a.data), a.indices, a.indptr), a.shape)
+
+
+def _with_whole_diagonal(a: Any) -> Any:
+    """SuperLU reads past its arrays if the pattern alone makes a matrix singular. Stored zeros rule that out."""
+    a.eliminate_zeros()
+    if not len(missing := np.flatnonzero(a.diagonal() == 0).astype(np.int32)):
+        return a
+    listed = a.tocoo()
+    coords: Any = tuple(np.concatenate([index, missing]) for index in listed.coords)
+    return scipy.sparse.csc_array((np.pad(listed.data, (0, len(missing))), coords), a.shape)
 
 
 def factor(a: Any, kind: str) -> Vectors:
@@ -96,13 +120,11 @@ def factor(a: Any, kind: str) -> Vectors:
 
     `kind` is "complete", "incomplete", or "definite" for a Hermitian matrix, which gives nothing unless it is positive.
     """
-    from scipy.sparse.csgraph import structural_rank
     from scipy.sparse.linalg import spilu, splu
 
     a, row_scale, column_scale = _balanced(a)
-    a.eliminate_zeros()
-    # SuperLU reads past its arrays if the pattern alone makes a matrix singular.
-    if not a.diagonal().all() and (kind == "definite" or structural_rank(a) < a.shape[0]):
+    a = _with_whole_diagonal(a)
+    if kind == "definite" and not (a.diagonal().real > 0).all():
         return []
     ordering = _ordering(a, without_pivoting=kind == "definite")
     try:
@@ -111,10 +133,13 @@ def factor(a: Any, kind: str) -> Vectors:
         if "singular" not in str(error):
             raise
         return []
-    if kind != "incomplete" and _is_singular(factors, a):
-        return []
+    left, right = _nearest_to_null(factors, a.dtype)
     lower, upper, row_place, column_place = factors.L, factors.U, factors.perm_r.copy(), factors.perm_c.copy()
     del factors, a
+    # Rounding seldom leaves a pivot of exactly zero. This asks whether it could explain `left^H a right`, and does not
+    # depend on the units of rows and columns.
+    if kind != "incomplete" and not left @ (_magnitudes(lower) @ (_magnitudes(upper) @ right)) < _SINGULAR_CONDITION:
+        return []
     lower.sort_indices()
     upper.sort_indices()
     pivots = upper.diagonal()
