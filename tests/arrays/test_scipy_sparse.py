@@ -96,6 +96,8 @@ def test_a_matrix_shares_the_data_that_it_was_built_from(remote):
         ("sp.save_npz('unused.npz', a)", "does not run on the server"),
         ("(sp.coo_array((x[0], ([0, 0, 1], [1, 1, 0]))) * 2).data", "sum_duplicates"),
         ("a.data = x[0]", "stores 5 entries"),
+        ("np.dot(a, a)", "a @ b"),
+        ("import pickle; pickle.loads(pickle.dumps(put(unsorted()))).data", "sum_duplicates"),
         ("np.argmax(sp.diags(x[0]))", "tocsr"),
         ("put(scipy.sparse.dia_array(DENSE)).nnz", "tocsr"),
         ("b = sp.spdiags(x, [0, 1, 2]); x[0] = 1", "write to a copy"),
@@ -187,7 +189,7 @@ with_boundary(sp.csr_array((v, (i, j)))); sp.csr_array((v, (i, j))).max(axis=1);
 (sp.csr_array((v, (i, j))) + a)[np.ix_([0, 2], [0, 2])]; sp.kron(v.reshape(1, 5), a)
 sp.csr_array((v, (i, j))).maximum(0); sp.kron(a, sp.diags(v)); (a * v[0] + a.T).data; (a @ sp.diags(v[:3])).max(axis=0)
 sp.kron(a * v[1] + a.T, a); (a * v[1] + a.T).maximum(a @ a)
-(a.T + a * v[2]).reshape(1, 9)
+(a.T + a * v[2]).reshape(1, 9); (a * v[1] + a.T).sign() * v[0]
 """
 DIFFERENTIABLE = [x.strip() for row in DIFFERENTIABLE.strip().splitlines() for x in row.split(";")]
 MASKED = [
@@ -270,6 +272,8 @@ def test_a_scan_counts_only_what_no_turn_changes(remote):
     [
         "r = a[i, 1], a[2, i], m[i, 1], m[-1, i], a.tocsc()[[True, False, True], 0], m.tolil()[i, 2]",
         "a[i, 1] = v; m[0, i[:2]] = m[2, :2]; r = a, m",
+        "r = np.square(a), np.square(m)",
+        "import pickle; r = pickle.loads(pickle.dumps((a.tocoo().T, m.tolil()))); r = r[0].data, r[1][[0], [0]]",
         "b = m.tolil(); r = sp.lil_matrix(b), b; b[1, 0] = 7",
         "r = u.indices, u.indptr, u.T.indices; u.sum()",
         "p = u.indices, u.indptr; u.sort_indices(); r = [sp.csr_array((u.data * 2, *p), shape=(3, 3))]",

@@ -19,7 +19,9 @@ from gradwire.api.placeholders import Placeholder
 from gradwire.api.transforms import Capturing, Transform, Transformed
 from gradwire.containers import Coo, Csr
 from gradwire.frontends import kind_named
+from gradwire.frontends.numpy import classes
 from gradwire.frontends.numpy.array import Array
+from gradwire.frontends.numpy.sparse_forms import format_of, kind_like, order_of
 from gradwire.frontends.numpy.standard.inspection import Device
 from gradwire.local import numpy_library
 from gradwire.local.operand import Operand
@@ -106,12 +108,16 @@ def _pin(fields: Fields) -> Pin:
 def _array_fields(x: Array) -> Fields:
     """With its data, since the server may be gone by the time that it is loaded."""
     data = transfers.get(x)
-    return {"device": x.device, "data": data[()] if x._is_scalar else data}
+    fields = {"device": x.device, "data": data[()] if x._is_scalar else data}
+    # The data comes sorted, and in one of three formats.
+    return fields | ({"form": (format_of(x), str(order_of(x)))} if classes.is_scipy(x) else {})
 
 
 def _array(fields: Fields) -> Any:
     made = transfers.put_array(fields["device"].runtime, fields["data"])
     made._is_scalar = isinstance(fields["data"], np.generic)
+    if "form" in fields:
+        made._kind = kind_like(made, *fields["form"])
     return made
 
 

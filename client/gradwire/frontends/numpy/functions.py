@@ -9,6 +9,7 @@ import numpy as np
 
 from gradwire.frontends.numpy import (
     classes,
+    counting,
     linalg,
     matrices,
     namespace,
@@ -27,6 +28,7 @@ from gradwire.frontends.numpy.standard import creation, elementwise, fft, manipu
 from gradwire.graph.symbolic import Symbolic
 
 _OWN = {
+    counting: "bincount isin setdiff1d",
     fft: "fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2",
     linalg: "linalg.eig linalg.eigvals linalg.lstsq linalg.multi_dot linalg.pinv linalg.tensorinv linalg.tensorsolve",
     products: "dot einsum inner outer vdot",

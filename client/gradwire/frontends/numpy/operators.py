@@ -19,7 +19,7 @@ from gradwire.frontends.numpy import (
     ufuncs,
 )
 from gradwire.frontends.numpy.primitives import as_result
-from gradwire.frontends.numpy.sparse import assignment, editing, storage
+from gradwire.frontends.numpy.sparse import assignment, counts, editing, storage
 from gradwire.frontends.numpy.standard import creation
 from gradwire.frontends.numpy.ufunc_steps import SCIPY_METHODS
 from gradwire.graph.symbolic import NotLocal, Symbolic
@@ -132,6 +132,10 @@ def _read(x: Symbolic, key: Any) -> Any:
 def _array_function(x: Symbolic, function: Any, args: Any, keywords: Any) -> Any:
     if x._kind.form and function in _CALLING_METHODS and args and args[0] is x and classes.is_scipy(x):
         return getattr(x, _CALLING_METHODS[function])(*args[1:], **dict(keywords))
+    if function is np.dot and len(args) == 2 and all(map(classes.is_scipy, args)) and not classes.is_matrix(args[0]):
+        raise NotLocal(
+            "numpy.dot multiplies two of SciPy's sparse arrays value by value at home; write a @ b, or a * b"
+        )
     if function is np.imag and classes.is_scipy(x):
         return cast(Any, x).imag
     return functions.array_function(x, function, args, dict(keywords))
@@ -215,6 +219,10 @@ class NumPyOperators(Symbolic):
             return operate(ufunc, *inputs)
         if method == "__call__" and not kwargs and ufunc.__name__ in SCIPY_METHODS and classes.is_scipy(self):
             editing.sum_duplicates(self)
+            if ufunc is np.sign or self._spec.dtype.is_complex:
+                counts.counted(self._ref())
+        if ufunc is np.square and method == "__call__" and not kwargs and classes.is_scipy(self):
+            return operate(np.multiply, self, self)
         matrices.check_unambiguous(ufunc, method, inputs, kwargs)
         result = ufunc_methods.array_ufunc(ufunc, method, list(map(matrices.plain, inputs)), kwargs)
         is_matrix = any(map(classes.is_dense_matrix, inputs)) and "out" not in kwargs and isinstance(result, Symbolic)

@@ -24,7 +24,6 @@ from gradwire.graph.indexing import BadIndex, Slicing, read_key
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import numpy_library, readers
 from gradwire.local.array_likes import as_array
-from gradwire.transforms import eager
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.program import Apply
@@ -103,7 +102,7 @@ def checked_positions(x: Symbolic, index: Any, length: int) -> Any:
 
 def positions_of(x: Symbolic, mask: Any) -> list[Any]:
     if isinstance(mask, Symbolic):
-        return list(eager.computed(reshaped(lift(x._graph, mask), mask.shape or (1,)), searching.nonzero))
+        return list(searching.nonzero(reshaped(lift(x._graph, mask), mask.shape or (1,))))
     return list(np.atleast_1d(mask).nonzero())
 
 

@@ -11,7 +11,6 @@ from gradwire.frontends.numpy.sparse_forms import OTHER_FORMATS, Order
 from gradwire.frontends.numpy.standard import creation, searching
 from gradwire.graph.indexing import BadIndex
 from gradwire.graph.symbolic import Symbolic
-from gradwire.transforms import eager
 from gradwire_protos.ir import dtypes
 
 
@@ -66,7 +65,7 @@ def nonzero(x: Symbolic) -> tuple[Symbolic, ...]:
         # CSC sorts them by rows.
         storage.require_distinct(x)
         coords, values = entries.coords_of(x), entries.values_of(x)
-    (kept,) = eager.computed(cast(values, dtypes.BOOL), searching.nonzero)
+    (kept,) = searching.nonzero(cast(values, dtypes.BOOL))
     return tuple([cast(apply("index", each, kept), storage.index_type(x)) for each in coords])
 
 

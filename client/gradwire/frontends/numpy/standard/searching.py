@@ -18,6 +18,7 @@ from gradwire.frontends.numpy.primitives import (
 )
 from gradwire.graph.symbolic import Symbolic
 from gradwire.runtime import transfers
+from gradwire.transforms import eager
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 
@@ -36,7 +37,7 @@ def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False)
 
 def argwhere(x: ArrayLike, /) -> Symbolic:
     """Costs a round trip, for the length of the result."""
-    return apply("nonzero", x, count=int(transfers.get(count_nonzero(x))))
+    return apply("nonzero", x, count=int(eager.computed(count_nonzero(x), transfers.get)))
 
 
 def nonzero(x: ArrayLike, /) -> tuple[Symbolic, ...]:
