@@ -166,7 +166,7 @@ class LeastSquares:
 
         if self._is_narrow(*_QUICK_REDUCTION):
             yield self._by_reduction(b, adjoint)
-        elif len(self._a) <= _MOST_QUICK_ENTRIES and self._factorising_seconds < 4 * QUICK_SECONDS:
+        elif len(self._a) <= _MOST_QUICK_ENTRIES and self._factorising_seconds < QUICK_SECONDS:
             yield self._by_factors(b, adjoint)
         else:
             yield iterated(_TRIAL_STEPS)

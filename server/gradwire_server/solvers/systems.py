@@ -24,7 +24,7 @@ from gradwire_server.solvers.operators import EPS, Map, Operator, reciprocal
 from gradwire_server.solvers.refinement import Equations, Goal, Method, Refinement
 
 # A factorisation as quick as this is made at once, since its answer is exact and later solves are cheap.
-QUICK_SECONDS = 0.15
+QUICK_SECONDS = 0.6
 # Above the first an incomplete one is tried before it, and above the second it is made only on request.
 _SLOW_SECONDS, HOPELESS_SECONDS = 20, 900
 _COARSENING_SECONDS_PER_ENTRY = 3e-7
