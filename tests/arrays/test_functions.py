@@ -1,5 +1,7 @@
 """NumPy's functions and methods on Arrays, against NumPy."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -179,7 +181,9 @@ def test_what_numpy_refuses_is_refused(remote, expression, words):
 
 
 def test_every_function_of_ours_that_numpy_has_is_tried():
-    source = open(__file__).read()  # noqa: SIM115
+    source = Path(__file__).read_text() + Path(__file__).with_name("test_linalg.py").read_text().replace(
+        "la.", "np.linalg."
+    )
     functions = {
         name: eval(f"getattr({'.'.join(['np', name]).rpartition('.')[0]}, {name.rpartition('.')[2]!r}, None)")
         for name in ours.FUNCTIONS
@@ -195,10 +199,9 @@ def test_every_function_of_ours_that_numpy_has_is_tried():
 def test_refusals_name_the_function_and_the_way_out(remote):
     x = remote.put(np.eye(3))
     for call, words in [
-        (lambda: np.linalg.inv(x), "numpy.linalg.inv"),
+        (lambda: np.packbits(x > 0), "numpy.packbits"),
         (lambda: np.unique(x, axis=0), "numpy.unique .*axis"),
         (lambda: np.pad(x, 1, "mean"), "numpy.pad with mode='mean'"),
-        (lambda: np.linalg.norm(x, 2), "numpy.linalg.norm with ord=2"),
     ]:
         with pytest.raises(TypeError, match=f"{words}.*remote.get"):
             call()

@@ -212,6 +212,13 @@ def test_other_callers_do_not_wait_and_get_it_at_a_read(remote):
     assert [is_definite(x) for x in (good, bad) * 4] == [True, False] * 4
 
 
+def test_a_gradient_that_does_not_exist_is_an_error_in_the_data(remote):
+    a, _, m, _ = remote.put(operands("c16"))
+    for loss, x in ((lambda a: la.eigh(a)[1].imag.sum(), a), (lambda m: abs(la.qr(m, "complete").Q).sum(), m)):
+        with pytest.raises(la.LinAlgError, match="ill-defined|not differentiable"):
+            remote.get(remote.value_and_grad(loss)(x))
+
+
 def test_traced_captured_and_scanned_functions_read_nothing(remote):
     a, _, m, _ = operands("f8")
 

@@ -15,8 +15,8 @@ pytestmark = pytest.mark.usefixtures("no_checkpoints")
 
 strict = pytest.importorskip("array_api_strict")
 
-# Its own settings, the extension that we lack, and what came after 2024.12.
-NOT_OURS = {"Device", "linalg", "isin", "broadcast_shapes", "__version__"}
+# Its own settings, and what came after 2024.12.
+NOT_OURS = {"Device", "isin", "broadcast_shapes", "__version__"}
 CALLS = """
 xp.arange(2, 11, 3), xp.arange(1, 0, -0.25, dtype=xp.float32), xp.linspace(0, 1j, 5, endpoint=False), xp.eye(3, 2, k=-1)
 xp.asarray([[1, 2**63 + 1]], dtype=xp.uint64), xp.asarray(True)

@@ -10,14 +10,12 @@ import gradwire
 
 def test_a_missing_op_is_named(remote):
     x = remote.put(torch.eye(3))
-    with pytest.raises(NotImplementedError, match=r"aten.linalg_qr.* \.cpu\(\)"):
-        torch.linalg.qr(x)
-    with pytest.raises(NotImplementedError, match="aten.special_zeta"):
+    with pytest.raises(NotImplementedError, match=r"aten.special_zeta.* \.cpu\(\)"):
         torch.special.zeta(x, x)
     with pytest.raises(NotImplementedError, match="aten.view.dtype"):
         x.view(torch.int32)
-    with pytest.raises(NotImplementedError, match="aten.sin.*sparse"):
-        x.to_sparse().sin()
+    with pytest.raises(NotImplementedError, match="aten.cos.*sparse"):
+        x.to_sparse().cos()
     with pytest.raises(NotImplementedError, match="empty list of dims"):
         x.to_sparse().sum(())
 

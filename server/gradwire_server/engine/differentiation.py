@@ -14,7 +14,7 @@ from gradwire_server.engine import threads
 from gradwire_server.engine.applying import context_maker, gatherer
 from gradwire_server.engine.execution import DATA_ERRORS, Execution, Path, located
 from gradwire_server.engine.routines import Routine
-from gradwire_server.kernels import KERNELS
+from gradwire_server.kernels import KERNELS, matrix_batches
 from gradwire_server.kernels.registry import computing_type
 from gradwire_server.kernels.shortcuts import rule_shortcut_of
 from gradwire_server.sparse.sums import take
@@ -106,7 +106,8 @@ def _pull_back(
     outputs, cotangents = zip(*seeds, strict=True)
     if check:
         call_before_each_node(check, outputs, variables)
-    found = torch.autograd.grad(outputs, variables, cotangents, create_graph=is_nested, allow_unused=True)
+    with matrix_batches.reported():
+        found = torch.autograd.grad(outputs, variables, cotangents, create_graph=is_nested, allow_unused=True)
     return [_or_zeros(gradient, variable) for gradient, variable in zip(found, variables, strict=True)]
 
 

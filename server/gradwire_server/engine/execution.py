@@ -26,7 +26,7 @@ def located(path: Path, step: Step, error: Error) -> Error:
     """The error with its op named, and its place in the program. The innermost step comes first."""
     if not error.node_path:
         if isinstance(error, InvalidArgument) and isinstance(step.node, Apply):
-            error = InvalidArgument(step.node.op.explain(error, step.operands))
+            error = type(error)(step.node.op.explain(error, step.operands))
         error.node_path = path
     return error
 

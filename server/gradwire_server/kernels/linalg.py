@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.errors import InvalidArgument, LinAlgError
 from gradwire_server import backend
 from gradwire_server.kernels.linalg_usage import USAGES
-from gradwire_server.kernels.matrix_batches import Batched, Results, against, failure, in_pieces
+from gradwire_server.kernels.matrix_batches import Batched, Results, against, in_pieces
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.torch_types import TORCH
 
@@ -51,7 +51,7 @@ def _expect_success(context: Context, info: Tensor, fault: str) -> None:
         codes = info.flatten().cpu()
         first = int(codes.nonzero()[0])
         subject = f"matrix {first} of the batch" if info.ndim else "the matrix"
-        return failure(context, f"{subject} {fault.format(int(codes[first]))}")
+        return LinAlgError(f"{subject} {fault.format(int(codes[first]))}")
 
     context.expectations.expect((info == 0).all(), explain)
 

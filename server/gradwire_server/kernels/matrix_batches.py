@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradwire_protos.errors import InvalidArgument, LinAlgError
+from gradwire_protos.errors import LinAlgError
 from gradwire_protos.ir.spec import Shape
 from gradwire_server import backend
 from gradwire_server.kernels.registry import Context
@@ -39,22 +38,15 @@ def piece_length(matrix: Shape, other_columns: int = 0) -> int:
     return max((_PIECE_ON_CUDA if is_cuda else _PIECE_ON_CPU) // work, 1)
 
 
-def failure(context: Context, message: str) -> LinAlgError:
-    explained = context.explain(InvalidArgument(message))
-    error = LinAlgError(*explained.args)
-    error.node_path = explained.node_path
-    return error
-
-
 @contextmanager
-def reported(fail: Callable[[str], LinAlgError] = LinAlgError) -> Iterator[None]:
+def reported() -> Iterator[None]:
     """What torch raises because of a matrix's values, in a decomposition or in its gradient, is no fault of ours."""
     try:
         yield
     except RuntimeError as error:
         is_breakdown = isinstance(error, torch.linalg.LinAlgError)  # type: ignore[attr-defined]
         if is_breakdown or any(words in str(error) for words in _NO_DERIVATIVE):
-            raise fail(str(error).partition("\n")[0]) from None
+            raise LinAlgError(str(error).partition("\n")[0]) from None
         raise
 
 
@@ -66,7 +58,7 @@ def in_pieces(context: Context, function: Batched, batch: Shape, *operands: Tens
     pieces = []
     for piece in zip(*[x.split(length) for x in flat], strict=True) if count > length else [flat]:
         context.budget.check()
-        with reported(partial(failure, context)):
+        with reported():
             found = function(*piece)
         pieces.append((found,) if isinstance(found, Tensor) else found)
     whole = pieces[0] if len(pieces) == 1 else map(torch.cat, zip(*pieces, strict=True))
