@@ -55,12 +55,15 @@ _ATTRIBUTES = {
 }
 
 _UNKNOWNS = ENTRIES // 2
+# Extra entries on its diagonal give a matrix so many eigenvalues that are soon found.
+_PEAKS = 8
 _MATRICES = (96, 48, 48)
 
 
 def _particular_operands(name, dtype):
     """For the ops that random operands would not suit. `upload` knows these by their shapes."""
     system = Spec(dtype, (_UNKNOWNS, _UNKNOWNS), Layout.COO, 2, 3 * _UNKNOWNS - 2, listed=True)
+    peaked = system._replace(nnz=system.nnz + _PEAKS)
     columns, values = Spec(dtype, (_UNKNOWNS, 8)), Spec(dtype, (ENTRIES,))
     square, number = Spec(dtype, (N, N)), Spec(dtypes.FLOAT64, (), Layout.SCALAR)
     position = Spec(dtypes.INT64, (), Layout.SCALAR)
@@ -70,8 +73,11 @@ def _particular_operands(name, dtype):
         "slice_at": [square, position, position],
         "set_slice_at": [square, Spec(dtype, (N // 2, N // 2)), position, position],
         "as_strided_at": [square, position],
-        "sparse.cg": [system, columns],
-        "sparse.cg_from": [system, columns, columns],
+        **{f"sparse.{name}": [system, columns] for name in ("cg", "solve", "lstsq")},
+        **{f"sparse.{name}_from": [system, columns, columns] for name in ("cg", "solve")},
+        "sparse.lsqr": [system, Spec(dtype, (_UNKNOWNS,))],
+        **{f"sparse.{name}": [peaked] for name in ("eigsh", "svds")},
+        "sparse.eigsh_generalized": [peaked, system],
         "coo": [Spec(dtypes.INT64, (2, ENTRIES)), values],
         "csr": [Spec(dtypes.INT64, (N + 1,)), Spec(dtypes.INT64, (ENTRIES,)), values],
         "is_nonzero": [Spec(dtype, (1, 1), Layout.COO, 2, ENTRIES, listed=True)],
@@ -100,6 +106,8 @@ _PARTICULAR_ATTRIBUTES = {
     **{name: {"counts": [(N // 2, N // 2)], "steps": [(1, 1), (2, 2)]} for name in ("slice_at", "set_slice_at")},
     "as_strided_at": {"shape": [(N // 2, N)], "strides": [(N, 1), (N // 2, 1)]},
     "linalg.permutation": {"rows": [N]},
+    "sparse.lstsq": {"maxiter": [100], "damp": [0, 0.5]},
+    **{f"sparse.{name}": {"k": [2, _PEAKS], "which": ["LM"]} for name in ("eigsh", "eigsh_generalized", "svds")},
     "foreach": {"count": [2, 4]},
     "foreach_norm": {"count": [2]},
     "fused_adam": {"count": [1]},
@@ -120,7 +128,9 @@ def _inputs(dtype):
 def _params(random, op):
     given, values = {}, _ATTRIBUTES | _PARTICULAR_ATTRIBUTES.get(op.name, {})
     for name, attribute in op.attributes.items():
-        if attribute.choices:
+        if op.name.startswith("sparse.") and name in _PARTICULAR_ATTRIBUTES.get(op.name, ()):
+            given[name] = random.choice(values[name])
+        elif attribute.choices:
             given[name] = random.choice(attribute.choices)
         elif name in values and (attribute.default is REQUIRED or random.random() < 0.7):
             given[name] = random.choice(values[name])
@@ -242,7 +252,9 @@ def _system(spec):
     """A tridiagonal matrix that is positive definite, out of order."""
     diagonal = np.arange(_UNKNOWNS)
     rows, columns = np.r_[diagonal, diagonal[1:], diagonal[:-1]], np.r_[diagonal, diagonal[:-1], diagonal[1:]]
-    values = _stored(np.where(rows == columns, 100, -1), spec.dtype)
+    peaks = np.arange(1, spec.nnz - len(rows) + 1)
+    values = _stored(np.r_[np.where(rows == columns, 100, -1), 1000 * peaks], spec.dtype)
+    rows, columns = np.r_[rows, 10 * peaks], np.r_[columns, 10 * peaks]
     return HostTensor(spec, values, (np.stack([rows, columns]),))
 
 

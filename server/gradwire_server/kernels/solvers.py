@@ -9,12 +9,12 @@ from torch.nn import functional
 
 from gradwire_protos.errors import InvalidArgument, NotConverged
 from gradwire_server.kernels.registry import Context, backward_of, kernel
-from gradwire_server.kernels.usage import Keeps, Sizes, Use, elements, sorting
+from gradwire_server.kernels.usage import Keeps, Sizes, Use, elements
 from gradwire_server.solvers import checks
 from gradwire_server.solvers import lsqr as scipy_lsqr
 from gradwire_server.solvers.adjoint import Inverse
 from gradwire_server.solvers.least_squares import LeastSquares
-from gradwire_server.solvers.operands import MatrixOperand, columns, constant_columns
+from gradwire_server.solvers.operands import MatrixOperand, columns, constant_columns, itemsize_of, operator_bytes
 from gradwire_server.solvers.operators import Operator, norms
 from gradwire_server.solvers.refinement import Goal
 from gradwire_server.solvers.systems import System
@@ -27,17 +27,30 @@ from gradwire_server.torch_types import TORCH
 _STEPS_PER_ROW, _FEWEST_STEPS = 10, 1000
 
 
-def _iteration_use(sizes: Sizes) -> Use:
-    """Ten vectors for each column, and the index work of comparing `a` with its adjoint. Set-ups claim their own."""
-    a, b = sizes.operands[:2]
-    itemsize, entries = 16 if sizes.dtype.is_complex else 8, elements(a)
-    vector = itemsize * max(elements(b), elements(sizes.results[0]))
-    if sizes.params.get("damp"):
-        entries, vector = entries + a.shape[1], vector + itemsize * elements(sizes.results[0])
-    solving = 10 * vector + 40 * max(a.shape) + (48 + 5 * itemsize) * entries + sorting(entries)
-    kept = vector + (itemsize + 48) * entries
-    backward = solving + 2 * vector
-    return Use(solving, backward, kept, Keeps.NOTHING, kept, backward, casts=0, derives_forms=True)
+def _vector_bytes(sizes: Sizes) -> int:
+    """Of the right-hand sides or the solutions in double precision. Damping adds a row for each unknown."""
+    b, x = elements(sizes.operands[1]), elements(sizes.results[0])
+    return itemsize_of(sizes) * (b + x if sizes.params.get("damp") else max(b, x))
+
+
+def _system_use(sizes: Sizes) -> Use:
+    """Set-ups and the basis of GMRES claim their own memory."""
+    vector, (kept, building) = _vector_bytes(sizes), operator_bytes(sizes, sizes.x)
+    solving = kept + max(building, 12 * vector) + 32 * sizes.x.shape[0]
+    backward = solving + vector
+    return Use(solving, backward, kept + vector, Keeps.NOTHING, vector, backward, casts=0, derives_forms=True)
+
+
+def _fitting_use(sizes: Sizes) -> Use:
+    """It keeps a scaled copy of the matrix. Its gradient holds three solutions and their partners at once."""
+    a, vector = sizes.x, _vector_bytes(sizes)
+    if sizes.params["damp"]:
+        a = a._replace(nnz=(a.nnz or 0) + a.shape[1])
+    kept, building = operator_bytes(sizes, a)
+    kept += (2 if sizes.params["damp"] else 1) * (4 + itemsize_of(sizes)) * elements(a) + 16 * sum(a.shape)
+    solving = kept + max(building, 11 * vector)
+    backward = solving + 8 * vector
+    return Use(solving, backward, kept + 2 * vector, Keeps.NOTHING, 14 * vector, backward, casts=0, derives_forms=True)
 
 
 def _goal(a: Sparse, rtol: float, maxiter: int | None, fewest_steps: int = _FEWEST_STEPS) -> Goal:
@@ -61,7 +74,7 @@ def _system(
     return system, Inverse(matrix.times, partial(system.solve, is_gradient=True)), matrix.values
 
 
-@kernel("sparse.solve", "sparse.solve_from", "sparse.cg", "sparse.cg_from", promotes=False, usage=_iteration_use)
+@kernel("sparse.solve", "sparse.solve_from", "sparse.cg", "sparse.cg_from", promotes=False, usage=_system_use)
 def solve(context: Context, a: Sparse, b: Tensor, x0: Tensor | None = None, **options: Any) -> Tensor:
     if not b.numel():
         return b
@@ -123,7 +136,7 @@ def _fit(context: Context, a: Sparse, b: Tensor, *, damp: float, rtol: float, ma
     return _Fit(solver, inverse, matrix.values, right)
 
 
-@kernel("sparse.lstsq", promotes=False, usage=_iteration_use)
+@kernel("sparse.lstsq", promotes=False, usage=_fitting_use)
 def lstsq(context: Context, a: Sparse, b: Tensor, **options: Any) -> Tensor:
     if not (b.numel() and a.shape[1]):
         return b.new_zeros(context.result.shape)
@@ -132,7 +145,7 @@ def lstsq(context: Context, a: Sparse, b: Tensor, **options: Any) -> Tensor:
     return inverse.apply([values], right, x=x).reshape(context.result.shape)
 
 
-@kernel("sparse.lsqr", promotes=False, usage=_iteration_use)
+@kernel("sparse.lsqr", promotes=False, usage=_fitting_use)
 def lsqr(context: Context, a: Sparse, b: Tensor, *, maxiter: int | None, **options: Any) -> tuple[Tensor, Tensor]:
     matrix, right, rtol = MatrixOperand.of(context, "a", a), constant_columns(context, "b", b), options["atol"]
     x, report = scipy_lsqr.run(context.budget, matrix.operator, right, maxiter=_goal(a, 0, maxiter).maxiter, **options)
@@ -145,7 +158,8 @@ def lsqr(context: Context, a: Sparse, b: Tensor, *, maxiter: int | None, **optio
     if matrix.values.requires_grad or b.requires_grad:
         if reason in scipy_lsqr.CUT_SHORT:
             raise InvalidArgument("an iterate that was cut short has no gradient; regularise by damp instead")
-        _, inverse, values, right = _fit(context, a, b, damp=options["damp"], rtol=rtol, maxiter=None)
+        limit = _goal(a, 0, None).maxiter
+        _, inverse, values, right = _fit(context, a, b, damp=options["damp"], rtol=rtol, maxiter=limit)
         x = inverse.apply([values], right, x=x)
     return x.view(-1), torch.tensor(report, dtype=torch.float64, device=context.device)
 

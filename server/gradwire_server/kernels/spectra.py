@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
-from gradwire_server.kernels.registry import Context, kernel
-from gradwire_server.kernels.usage import Keeps, Sizes, Use, elements, sorting
+from gradwire_server.kernels.registry import Context, KernelCall, kernel
+from gradwire_server.kernels.usage import Keeps, Sizes, Use, elements
 from gradwire_server.solvers import checks, set_ups
 from gradwire_server.solvers.bases import EQUAL_WITHIN, canonical_rotation, groups_of, phases
 from gradwire_server.solvers.eigen_gradients import Eigenpairs, Product
-from gradwire_server.solvers.operands import MatrixOperand
+from gradwire_server.solvers.operands import MatrixOperand, itemsize_of, operator_bytes
 from gradwire_server.solvers.operators import EPS, Operator
 from gradwire_server.solvers.pencils import GramPencil, MatrixPencil
 from gradwire_server.solvers.spectra import Spectrum, Target
@@ -24,22 +24,26 @@ _LEAST_SINGULAR_SHARE = 1e-13
 
 
 def _spectral_use(sizes: Sizes) -> Use:
-    """Several copies of the vectors, and the index work for the adjoint. The search claims its basis itself."""
-    itemsize = 16 if sizes.is_complex else 8
-    entries, k = sum(map(elements, sizes.operands)), sizes.params["k"]
-    vectors = itemsize * (max(sizes.x.shape) + k) * k
-    kept = 3 * vectors + (32 + 3 * itemsize) * entries
-    finding = kept + 4 * vectors + 64 * max(sizes.x.shape) + 24 * entries + sorting(entries)
-    backward = finding + 4 * vectors * len(sizes.operands) + 12 * vectors // k
-    return Use(finding, backward, kept, Keeps.NOTHING, backward, backward, casts=0, derives_forms=True)
+    """A scaled copy of each matrix, and several of the vectors. The search claims its basis itself."""
+    column, k = itemsize_of(sizes) * max(sizes.x.shape), sizes.params["k"]
+    vectors = column * k + itemsize_of(sizes) * k * k
+    operators = [operator_bytes(sizes, a) for a in sizes.operands]
+    matrices = sum([kept for kept, _ in operators]) + itemsize_of(sizes) * sum(map(elements, sizes.operands))
+    building = max([building for _, building in operators])
+    finding = matrices + max(building, 4 * vectors) + 4 * column
+    backward = building + (5 + 3 * len(operators)) * vectors + 10 * column
+    return Use(
+        finding, backward, matrices + 3 * vectors, Keeps.NOTHING, 8 * vectors, backward, casts=0, derives_forms=True
+    )
 
 
-def _hermitian(a: Operator, factor: float, name: str, dtype: torch.dtype) -> Operator:
+def _hermitian(call: KernelCall, a: Operator, factor: float, name: str, dtype: torch.dtype) -> Operator:
     """The Hermitian part, which must be all of it but for rounding, times a factor."""
-    if problem := checks.asymmetry(a, checks.hermitian_slack(dtype), name):
+    if problem := checks.asymmetry(call, a, checks.hermitian_slack(dtype), name):
         raise InvalidArgument(problem)
     if a.adjoint is a:
         return Operator(a.matrix, a.values * factor)
+    call.reserve(checks.aligning_bytes(a))
     pattern, values, mirrored = align(checks.as_sparse(a), checks.as_sparse(a.adjoint), union=True)
     return Operator(matrix_of(pattern), (values + mirrored).mul_(factor / 2))
 
@@ -64,11 +68,14 @@ def eigsh(
     matrices, weights = [stiffness], None
     mass_times: Product | None = None
     if m is not None and mass is not None:
-        weights = _hermitian(mass.operator, 1, "m", m.values.dtype)
+        weights = _hermitian(context.budget, mass.operator, 1, "m", m.values.dtype)
         checks.require_semidefinite(weights, checks.hermitian_slack(m.values.dtype), context.budget.check)
         matrices, mass_times = [stiffness, mass], lambda tensors, x: mass.hermitian_product(tensors[1], x)
     pencil = MatrixPencil(
-        context.budget, _hermitian(stiffness.operator, factor, "a", a.values.dtype), weights, "sparse.eigsh"
+        context.budget,
+        _hermitian(context.budget, stiffness.operator, factor, "a", a.values.dtype),
+        weights,
+        "sparse.eigsh",
     )
     if pencil.lacks_mass and sigma is None and which != "SA":
         raise InvalidArgument('m has a zero on its diagonal, so the largest values are infinite; ask for "SA" or sigma')

@@ -8,6 +8,8 @@ from torch import Tensor
 from gradwire_protos.errors import InvalidArgument
 from gradwire_server.backend import Descent
 from gradwire_server.kernels.plain import descent
+from gradwire_server.kernels.registry import KernelCall
+from gradwire_server.kernels.usage import merging
 from gradwire_server.solvers.operators import Operator, fixed_random, norms, reciprocal
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.pattern import Pattern
@@ -33,10 +35,20 @@ def as_sparse(a: Operator) -> Sparse:
     return Sparse(Pattern(a.shape, a.matrix.index), a.values)
 
 
-def asymmetry(a: Operator, slack: float, name: str = "a") -> str | None:
+def aligning_bytes(a: Operator) -> int:
+    """For putting a matrix and its adjoint on one pattern, which may have twice the entries."""
+    return (64 + 8 * a.values.itemsize) * len(a) + merging(2 * len(a))
+
+
+def asymmetry(call: KernelCall, a: Operator, slack: float, name: str = "a") -> str | None:
     """Names a pair of entries that keeps a square matrix from being Hermitian to within the slack."""
     if a.adjoint is a:
         return None
+    with call.holding(aligning_bytes(a)):
+        return _skewed_pair(a, slack, name)
+
+
+def _skewed_pair(a: Operator, slack: float, name: str) -> str | None:
     pattern, values, mirrored = align(as_sparse(a), as_sparse(a.adjoint), union=True)
     row, col = patterns.divide(pattern.keys, a.shape[0])
     root = a.diagonal.abs().sqrt().view(-1)

@@ -6,12 +6,24 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gradwire_protos.ir.spec import Spec
 from gradwire_server import derived
 from gradwire_server.kernels.registry import Context
+from gradwire_server.kernels.usage import Sizes, elements, sorting
 from gradwire_server.solvers import checks
 from gradwire_server.solvers.operators import Operator
 from gradwire_server.sparse.matrix import matrix_of, multiply
 from gradwire_server.sparse.tensor import Sparse
+
+
+def itemsize_of(sizes: Sizes) -> int:
+    return 16 if sizes.is_complex else 8
+
+
+def operator_bytes(sizes: Sizes, a: Spec) -> tuple[int, int]:
+    """What a matrix's `Operator` and its adjoint keep besides the forms of its pattern, and what making them takes."""
+    entries, itemsize = elements(a), itemsize_of(sizes)
+    return (1 + (a.dtype.itemsize != itemsize)) * itemsize * entries, (16 + itemsize) * entries + sorting(entries)
 
 
 def double(context: Context, values: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from gradwire_server.solvers import checks, factors, krylov
 from gradwire_server.solvers.factors import Factors
 from gradwire_server.solvers.lazy import lazy_property
 from gradwire_server.solvers.multigrid import Multigrid
-from gradwire_server.solvers.operators import EPS, Map, Operator, reciprocal
+from gradwire_server.solvers.operators import EPS, Map, Operator, fixed_random, reciprocal
 from gradwire_server.solvers.refinement import Equations, Goal, Method, Refinement
 
 # A factorisation as quick as this is made at once, since its answer is exact and later solves are cheap.
@@ -61,7 +61,7 @@ class System:
         self._refusal: LimitExceeded | None = None
         self._multigrids: dict[bool, Multigrid | None] = {}
         self.is_singular = False
-        if method == "cg" and self._asymmetry and not checks.asymmetry(_without_fixed_unknowns(a), slack):
+        if method == "cg" and self._asymmetry and not checks.asymmetry(call, _without_fixed_unknowns(a), slack):
             # SciPy's `cg` copes with this form of boundary values, though its adjoint is beyond conjugate gradients.
             self._method = "gmres"
         elif method in ("cg", "jacobi"):
@@ -71,7 +71,7 @@ class System:
 
     @lazy_property
     def _asymmetry(self) -> str | None:
-        return self._a.derive("asymmetry", lambda: checks.asymmetry(self._a, self._slack))
+        return self._a.derive("asymmetry", lambda: checks.asymmetry(self._call, self._a, self._slack))
 
     @lazy_property
     def _is_negative(self) -> bool:
@@ -99,7 +99,12 @@ class System:
     def _may_be_definite(self) -> bool:
         if self._method != "auto":
             return self._method in ("cg", "jacobi")
-        return self._has_positive_diagonal and (self._signs is None or self._is_negative) and not self._asymmetry
+        if not (self._has_positive_diagonal and (self._signs is None or self._is_negative)):
+            return False
+        # One product tells most matrices from their adjoints, which spares them the comparison of each entry.
+        probe = fixed_random(self._a.values, self._a.shape[0], 1)
+        skew = (self._a(probe) - self._a.adjoint(probe)).abs()
+        return bool((skew <= max(self._slack, EPS) * 64 * self._a.row_sums).all()) and not self._asymmetry
 
     @lazy_property
     def _annuls_constants(self) -> bool:
