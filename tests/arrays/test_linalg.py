@@ -88,13 +88,16 @@ def test_the_norms_of_a_sparse_array_that_need_no_decomposition(remote):
         assert_same(la.norm(remote.put(scipy.sparse.csr_array(a)), order), la.norm(a, order))
 
 
-def test_every_run_gives_the_same_bits(remote):
-    a = remote.put(sample((2, 200, 200), float))
-
-    def results():
-        return remote.get([la.inv(a), *la.svd(a), *la.eig(a), *la.eigh(a), *la.qr(a), *la.lstsq(a[0, :, :99], a[1])])
-
-    assert all(map(np.array_equal, results(), results()))
+def test_a_replay_gives_the_same_bits(own_server):
+    with own_server.connect() as remote:
+        results = []
+        for a in remote.put((sample((2, 140, 140), float), sample((9, 12, 12), complex))):
+            results += [la.inv(a), *la.slogdet(a), la.cholesky(a @ a.conj().swapaxes(1, 2)), la.pinv(a), *la.qr(a)]
+            results += [*la.svd(a), *la.eig(a), *la.eigh(a), *la.lstsq(a[0, :, :9], a[1])]
+            results += remote.value_and_grad(lambda a: la.svdvals(a).sum() + la.eigvalsh(a).max())(a)
+        first = remote.get([x + 0 for x in results])
+        own_server.restart()
+        assert all(map(np.array_equal, remote.get([x * 1 for x in results]), first))
 
 
 def test_results_are_row_major_and_share_no_memory(remote):
@@ -112,6 +115,7 @@ la.solve(a, v) * m[0], la.inv(a) * h, la.det(a), la.slogdet(a)[1], la.cholesky(h
 la.eigvalsh(a) * v, abs(la.eigh(a, "U")[1]) * h, abs(la.eigvals(a)) ** 3, abs(la.eig(a)[1]) ** 4, la.cond(a, 1)
 la.svdvals(m) * v, abs(la.svd(m, False)[0]) * m, la.pinv(m) * m.T, la.pinv(a, hermitian=True) * h, la.norm(m, "nuc")
 *la.lstsq(m, m[:, 0] ** 2)[:2], la.lstsq(m.T, v)[0], la.lstsq(m.T, v)[3], la.matrix_power(h, -2), la.cond(m)
+abs(la.svd(m[:2]).Vh[-1]) * v, abs(la.svd(a[..., :2]).U) * h, abs(la.svd(m).U[0, 3:]) ** 2
 """
 
 
@@ -223,8 +227,7 @@ def test_traced_captured_and_scanned_functions_read_nothing(remote):
     a, _, m, _ = operands("f8")
 
     def step(a, m):
-        with suppress(la.LinAlgError):
-            return la.solve(a[0], la.lstsq(m, m[:, 0] ** 2)[0]) * abs(la.eigvals(a[1])).max()
+        return la.solve(a[0], la.lstsq(m, m[:, 0] ** 2)[0]) * abs(la.eigvals(a[1] + 0j)).max()
 
     moved, captured = remote.put((a, m)), remote.capture(step)
     scanned = remote.scan(lambda carry, _: (step(*moved) + 0 * carry, None), remote.put(np.zeros(3)), length=2)[0]
@@ -232,6 +235,43 @@ def test_traced_captured_and_scanned_functions_read_nothing(remote):
         assert_same(found, step(a, m))
     with pytest.raises(gradwire.InvalidArgument, match="residuals only at full rank"):
         remote.get(remote.value_and_grad(lambda m: la.lstsq(m[:, [0, 0]], m)[1].sum())(moved[1]))
+
+
+def test_a_traced_function_takes_the_branch_and_the_type_that_the_data_decide(remote):
+    def by_definiteness(a):
+        try:
+            la.cholesky(a)
+        except (la.LinAlgError, ValueError, TypeError, RuntimeError):
+            return -a.sum()
+        return a.sum()
+
+    def by_type(a):
+        values = la.eig(a).eigenvalues
+        return abs(values).sum() if values.dtype.kind == "c" else 2 * values.max()
+
+    matrices = [np.diag([1.0, 2]), np.diag([1.0, -2]), np.array([[0.0, -1], [2, 0]])]
+    for function in (by_definiteness, by_type):
+        for a in matrices * 3:
+            for x in (a, remote.put(a)):
+                assert remote.get(remote.value_and_grad(function)(x)[0]) == pytest.approx(function(a))
+
+
+def test_captured_and_scanned_functions_refuse_what_the_data_would_decide(remote):
+    def handled(a):
+        with suppress(la.LinAlgError):
+            la.cholesky(a)
+        return a
+
+    a = remote.put(np.eye(2))
+    refused = [(handled, "never catch"), (la.eigvals, "always give complex")]
+    for function, words in refused[: 1 + np.isrealobj(la.eigvals(np.eye(1)))]:
+        with pytest.raises(gradwire.Error, match=words):
+            remote.capture(function)(a)
+        with pytest.raises(gradwire.Error, match=words):
+            remote.scan(lambda x, _, function=function: (x, function(x)), a, length=2)
+    with suppress(la.LinAlgError):
+        found = remote.capture(lambda a: remote.xp.linalg.eigvals(la.inv(a)))(a)
+    assert_same(found, np.ones(2, complex))
 
 
 def test_a_long_batch_is_walked_in_pieces_and_meets_its_deadline(remote, start_server):

@@ -99,6 +99,26 @@ def test_a_caller_that_catches_the_error_gets_it_at_once(remote, function, a):
             function(x)
 
 
+def test_a_captured_or_scanned_function_cannot_catch_it(remote):
+    def is_definite(a):
+        try:
+            la.cholesky(a)
+        except la.LinAlgError:
+            return a.new_zeros(())
+        return a.new_ones(())
+
+    a, factor = remote.put(-torch.eye(2)), remote.capture(la.cholesky)
+    for _ in range(5):
+        factor(-a)
+        remote.scan(lambda x, _: (la.cholesky(x), None), -a, length=2)
+    for _ in range(5):
+        la.cholesky(-a)
+        assert is_definite(a).item() == 0
+    for call in (remote.capture(is_definite), lambda a: remote.scan(lambda x, _: (x, is_definite(x)), a, length=2)):
+        with pytest.raises(gradwire.Error, match="never catch"):
+            call(a)
+
+
 def test_a_training_step_waits_only_for_its_loss(remote):
     _, h, m = remote.put(operands(torch.float32))
     h.requires_grad_()

@@ -5,9 +5,12 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy.primitives import ArrayLike, apply, as_result, cast, lifted, make, reshaped, type_of
+from gradwire.graph import waiting
+from gradwire.graph.refs import Cell
 from gradwire.graph.symbolic import Symbolic
-from gradwire.graph.waiting import must_raise_at_once
+from gradwire.graph.watching import CellWatcher, current_watcher
 from gradwire.runtime import transfers
+from gradwire.transforms import eager
 from gradwire_protos.errors import LinAlgError
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import DType
@@ -43,11 +46,20 @@ def matrices(x: ArrayLike, *, square: bool = False) -> tuple[Symbolic, DType]:
     return a, precision
 
 
+def has_nonzero(x: Symbolic) -> bool | None:
+    """A round trip, for which a traced function computes `x` ahead. None where `x` has no one value yet."""
+    found = apply("any", x)
+    if isinstance(current_watcher.get(), CellWatcher) or not (ref := eager.on_server(found._ref())):
+        return None
+    return bool(eager.outside_traces(lambda: transfers.get(found._of(Cell(ref), found._kind))))
+
+
 def run(name: str, *operands: ArrayLike, **attributes: Any) -> tuple[Symbolic, ...]:
     found: Any = apply(f"linalg.{name}", *operands, **attributes)
     results = found if isinstance(found, tuple) else (found,)
-    if name in _CAN_FAIL and must_raise_at_once():
-        transfers.get(apply("any", results[0]))
+    is_caught = name in _CAN_FAIL and (waiting.must_raise_at_once() or waiting.is_caught_within_transform())
+    if is_caught and has_nonzero(results[0]) is None:
+        waiting.refuse_handler(name)
     return results
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from gradwire.frontends.numpy import lapack, products
 from gradwire.frontends.numpy.primitives import ArrayLike, apply, array, as_result, cast, flattened, lifted, reshaped
 from gradwire.frontends.numpy.standard import linalg, manipulation
-from gradwire.graph.symbolic import Symbolic
+from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire.graph.waiting import can_read
 from gradwire.runtime import transfers
 from gradwire_protos.errors import InvalidArgument, LinAlgError
@@ -27,10 +27,15 @@ def _gives_real_eigenvalues() -> bool:
 
 
 def _real_if_possible(a: Symbolic, values: Symbolic, *others: Symbolic) -> list[Symbolic]:
-    """The data decides the type, which takes a round trip. Where nothing can be read, it stays complex."""
-    may_be_real = not a._spec.dtype.is_complex and _gives_real_eigenvalues() and can_read()
-    is_real = may_be_real and not transfers.get(apply("any", apply("imag", values)))
-    return [apply("real", x) if is_real else x for x in (values, *others)]
+    """The data decides the type."""
+    if a._spec.dtype.is_complex or not _gives_real_eigenvalues():
+        return [values, *others]
+    if (is_complex := lapack.has_nonzero(apply("imag", values))) is None:
+        raise NotLocal(
+            "the eigenvalues of a real matrix decide whether np.linalg gives real or complex results, but this "
+            "function is recorded without its values; remote.xp.linalg's eig and eigvals always give complex ones"
+        )
+    return [x if is_complex else apply("real", x) for x in (values, *others)]
 
 
 def eig(a: ArrayLike) -> linalg.EigResult:

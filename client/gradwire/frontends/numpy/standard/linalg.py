@@ -127,13 +127,31 @@ def _svd_of_hermitian(x: ArrayLike) -> SVDResult:
     return SVDResult(u, elementwise.abs(values), lapack.adjoint(v))
 
 
+def _with_moving_complement(vectors: Symbolic, count: int) -> Symbolic:
+    """The same columns. In the op's gradient, those after the first `count` stand still, as in torch.
+
+    They have to stay orthogonal to the others and of length 1. These terms vanish, and do that to second order.
+    """
+    own, rest = vectors._index((..., slice(count))), apply("detach", vectors._index((..., slice(count, None))))
+    overlap = apply("matmul", lapack.adjoint(own), rest)
+    overlap = apply("sub", overlap, apply("detach", overlap))
+    direction = apply("sub", apply("mul", apply("matmul", rest, lapack.adjoint(overlap)), 0.5), own)
+    return manipulation.concat([own, apply("add", rest, apply("matmul", direction, overlap))], axis=-1)
+
+
 def svd(x: ArrayLike, /, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     if hermitian:
         return _svd_of_hermitian(x) if compute_uv else manipulation.flip(sorting.sort(elementwise.abs(eigvalsh(x))), -1)
     a, precision = lapack.matrices(x)
-    found = lapack.run("svd", a, vectors=bool(compute_uv), complete=bool(full_matrices))
-    values, *vectors = (rounded(each, precision) for each in found)
-    return SVDResult(vectors[0], values, vectors[1]) if compute_uv else values
+    if not compute_uv:
+        return rounded(lapack.run("svd", a, vectors=False)[0], precision)
+    values, u, vh = lapack.run("svd", a, complete=bool(full_matrices))
+    count = values.shape[-1]
+    if current_trace.get() and u.shape[-1] > count:
+        u = _with_moving_complement(u, count)
+    if current_trace.get() and vh.shape[-2] > count:
+        vh = lapack.adjoint(_with_moving_complement(lapack.adjoint(vh), count))
+    return SVDResult(*[rounded(each, precision) for each in (u, values, vh)])
 
 
 def svdvals(x: ArrayLike, /) -> Symbolic:

@@ -11,7 +11,7 @@ from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.lowerings.table import cast, lowers, overload
 from gradwire.frontends.torch.device.recording import run_all
 from gradwire.frontends.torch.device.tensor import laid_out
-from gradwire.graph.waiting import must_raise_at_once
+from gradwire.graph import waiting
 from gradwire_protos import errors
 from gradwire_protos.ir.spec import row_major
 
@@ -37,8 +37,11 @@ def _run(name: str, *operands: Any, **attributes: Any) -> Tensors:
         results = run_all(f"linalg.{name}", *operands, **attributes)
     except errors.InvalidArgument as error:
         raise BadOperands(*error.args) from None
-    if (name in _ITERATIVE or attributes.get("check")) and must_raise_at_once():
-        results[0].any().item()
+    if name in _ITERATIVE or attributes.get("check"):
+        if waiting.must_raise_at_once():
+            results[0].any().item()
+        elif waiting.is_caught_within_transform():
+            waiting.refuse_handler(name)
     return results
 
 
