@@ -84,6 +84,12 @@ class Environment:
         assert [Path(file).is_relative_to(self.folder) for file in files.split()] == [True] * 3
         assert self.run("gradwire-server", "--version").strip() == PROJECT["version"]
         assert "Gradients match local torch" in self.run("gradwire", "demo")
+        # A solver's set-up runs in a process of its own, which must find the installed packages.
+        script = "import gradwire, numpy, scipy.sparse as sp; a = sp.eye_array(500) * 2\n"
+        assert (
+            self.run("python", "-c", script + "print(gradwire.connect().sparse.solve(a, numpy.ones(500)).sum())")
+            == "250.0\n"
+        )
 
     def check_light_client(self, server):
         assert self.run("python", "-c", LIGHT_CALLS, server.address) == "done\n"

@@ -100,7 +100,7 @@ def _product(x: Tensor, dim: int) -> Tensor:
 def _pairwise_use(sizes: Sizes) -> Use:
     if not sizes.is_differentiated:
         return Use(form=Form.ROW_MAJOR)
-    return copies(2.5, 2.5, kept=2, keeps=Keeps.OPERANDS, graph=4.5, second=4)(sizes)
+    return copies(2.5, 2.5, kept=2, keeps=Keeps.OPERANDS, graph=5.25, second=3.75)(sizes)
 
 
 def _product_use(sizes: Sizes) -> Use:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable
 from functools import lru_cache, wraps
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -29,13 +30,13 @@ def is_on_server(argument: Any) -> bool:
     return isinstance(argument, Symbolic)
 
 
-def or_scipys(function: F) -> F:
+def or_scipys(function: F, module: ModuleType = scipy.sparse) -> F:
     """A call with no value on the server goes to SciPy's function of the same name."""
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         is_ours = is_on_server((*args, *kwargs.values()))
-        return (function if is_ours else getattr(scipy.sparse, function.__name__))(*args, **kwargs)
+        return (function if is_ours else getattr(module, function.__name__))(*args, **kwargs)
 
     return cast(F, call)
 

@@ -4,7 +4,6 @@ A problem that is singular or does not converge raises `NotConverged` when its r
 """
 
 from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -33,12 +32,7 @@ _GMRES_RESTART = 20
 
 
 def _or_scipys(function: arguments.F) -> arguments.F:
-    @wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        is_ours = arguments.is_on_server((*args, *kwargs.values()))
-        return (function if is_ours else getattr(scipy.sparse.linalg, function.__name__))(*args, **kwargs)
-
-    return call  # type: ignore[return-value]
+    return arguments.or_scipys(function, scipy.sparse.linalg)
 
 
 def _refuse(function: str, **unsupported: Any) -> None:
