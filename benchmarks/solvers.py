@@ -17,7 +17,6 @@ import torch
 import gradwire
 from benchmarks.timing import Row, Times, interleave, is_installed
 from tests.solvers.problems import poisson, relative_residual, scattered
-from tests.support.relay import Relay
 from tests.support.servers import Server
 
 RTOL = 1e-8
@@ -88,10 +87,11 @@ def systems(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:
     has_sla = is_installed("torch_sla")
     multigrids = {
         "PyAMG, smoothed aggregation": (partial(_pyamg, "smoothed_aggregation_solver"), 1),
-        "PyAMG, Ruge-Stuben": (partial(_pyamg, "ruge_stuben_solver"), 1),
+        "PyAMG, Ruge-Stuben": (partial(_pyamg, "ruge_stuben_solver"), None),
     }
     direct = {"SciPy's splu": (_splu, 2), **({"torch-sla": (_torch_sla, 1)} if has_sla else {})}
-    for sides, peers in (((700, 700), direct | multigrids), ((100, 100, 100), multigrids)):
+    small = {"SciPy's splu": (_splu, None)}
+    for sides, peers in (((100, 100), small), ((700, 700), direct | multigrids), ((100, 100, 100), multigrids)):
         a, work = poisson(*sides), f"solve and gradient, {' x '.join(map(str, sides))} grid"
         b = np.random.default_rng(0).random(a.shape[0])
         solvers = {"ours": partial(_ours, remote)} | {name: solve for name, (solve, _) in peers.items()}
@@ -99,8 +99,8 @@ def systems(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:
             {name: _anew(_checked(solve), a, b) for name, solve in solvers.items()}, min(rounds, _ROUNDS)
         )
         for name, (_, target) in peers.items():
-            yield Row(work, name, times["ours"], times[name], target if "Ruge" not in name or len(sides) == 3 else None)
-        if has_sla and "torch-sla" not in peers:
+            yield Row(work, name, times["ours"], times[name], target)
+        if has_sla and len(sides) == 3:
             seconds, has_finished = _torch_sla_within(_PATIENCE * times["ours"].median, a, b)
             yield Row(
                 work, "torch-sla" + ", stopped unfinished" * (not has_finished), times["ours"], Times(seconds, 0), 1
@@ -133,12 +133,13 @@ def _spectral_jobs() -> Iterator[tuple[str, Any, Callable[..., Any], Callable[..
 
 def spectra(address: str, rounds: int) -> Iterator[Row]:
     for work, a, ours, theirs in _spectral_jobs():
-        with Relay(address) as relay, gradwire.connect(relay.address) as counted:
-            counted.info()
-            before = relay.traffic.round_trips
-            np.testing.assert_allclose(ours(counted, a)[0], theirs(a)[0], rtol=1e-8)
-            trips = relay.traffic.round_trips - before
-        with gradwire.connect(address) as remote:
+        with gradwire.connect(address, recover=False) as remote:
+            # The call's own round trips. An upload as large as these first asks whether the server has room.
+            held = remote.put(a)
+            remote.sync()
+            before = remote.stats().round_trips
+            np.testing.assert_allclose(remote.get(ours(remote, held)[0]), theirs(a)[0], rtol=1e-8)
+            trips = remote.stats().round_trips - before
             times = interleave(
                 {"ours": _anew(partial(ours, remote), a), "theirs": _anew(theirs, a)}, min(rounds, _ROUNDS)
             )

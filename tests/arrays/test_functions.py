@@ -181,9 +181,10 @@ def test_what_numpy_refuses_is_refused(remote, expression, words):
 
 
 def test_every_function_of_ours_that_numpy_has_is_tried():
-    source = Path(__file__).read_text() + Path(__file__).with_name("test_linalg.py").read_text().replace(
-        "la.", "np.linalg."
+    files = (
+        Path(__file__).with_name(f"test_{name}.py") for name in ("functions", "linalg", "counting", "scipy_sparse")
     )
+    source = "".join(file.read_text() for file in files).replace("la.", "np.linalg.")
     functions = {
         name: eval(f"getattr({'.'.join(['np', name]).rpartition('.')[0]}, {name.rpartition('.')[2]!r}, None)")
         for name in ours.FUNCTIONS

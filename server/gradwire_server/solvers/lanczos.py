@@ -20,7 +20,7 @@ from gradwire_server.solvers.krylov import coefficients
 from gradwire_server.solvers.operators import Map, fixed_random
 
 # A pair has converged once its residual is this share of its value, or within the operator's rounding.
-_TOLERANCE, _ROUNDING = 1e-11, 1e-15
+_TOLERANCE, _ROUNDING = 1e-10, 1e-15
 # Values that differ by less count as one.
 _DISTINCT = 1e-9
 # Values that span more are found in stages, where setting the largest aside leaves less rounding for the others.
@@ -108,13 +108,13 @@ class Lanczos:
 
     def _orthogonalise(self, vector: Tensor, *bases: Tensor) -> float:
         """Gives the length that is left, or 0 if it lay within their span."""
-        length = self._norm(vector)
         for _ in range(3):
-            for basis in bases:
-                if len(basis):
-                    vector.addmv_(basis.T, coefficients(basis, self._weighted(vector)), alpha=-1)
-            before, length = length, self._norm(vector)
-            if length > _CANCELLATION * before:
+            removed = []
+            for basis in filter(len, bases):
+                removed.append(coefficients(basis, self._weighted(vector)))
+                vector.addmv_(basis.T, removed[-1], alpha=-1)
+            length = self._norm(vector)
+            if not removed or length > _CANCELLATION * float(torch.linalg.vector_norm(torch.cat(removed))):
                 return length
         return 0
 

@@ -165,7 +165,7 @@ class MatrixPencil(Pencil):
         """Shifts that may lie just below the lowest eigenvalue, the likeliest first."""
         certain = self.lower_bound
         # With a mass matrix the estimate is dear, and the matrix is nearly always a stiffness.
-        estimate = None if self._m else self._estimate()
+        estimate = None if self._m or certain >= 0 else self._estimate()
         if float(self._ratios.min()) >= 0 and (estimate is None or estimate[0] > -NUDGES[1] * self.unit):
             yield from (max(certain, 0) - nudge * self.unit for nudge in NUDGES)
         above, spread = estimate or ((0, self.unit) if self.lacks_mass else self._estimate())
