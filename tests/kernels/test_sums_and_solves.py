@@ -1,7 +1,7 @@
 """Tests that the CPU's side passes, again on the CUDA side."""
 
-from tests.offload import test_solver
 from tests.ops import test_sums
+from tests.solvers import test_cg
 
 test_long_sums = test_sums.test_a_long_sum_is_as_accurate_as_a_dense_one
 test_infinite_sums = test_sums.test_long_sums_keep_infinity_and_nan
@@ -9,8 +9,8 @@ test_long_rows = test_sums.test_long_rows_among_short_and_empty_ones
 test_stored_zeros = test_sums.test_zeros_stay_stored
 test_blocks_of_a_product = test_sums.test_a_product_in_several_blocks
 test_bad_indices = test_sums.test_a_bad_index_is_named_with_its_op
-test_penalties = test_solver.test_penalties_on_the_boundary_do_not_hide_the_interior
-test_singular_systems = test_solver.test_a_singular_system_that_has_a_solution_is_solved
-test_columns_of_any_scale = test_solver.test_columns_of_any_scale_converge_and_zero_gives_zero
-test_refused_systems = test_solver.test_refusals
-test_overflowed_cotangents = test_solver.test_an_overflowed_cotangent_gives_nan_gradients
+test_penalties = test_cg.test_penalties_on_the_boundary_do_not_hide_the_interior
+test_singular_systems = test_cg.test_a_singular_system_that_has_a_solution_is_solved
+test_columns_of_any_scale = test_cg.test_columns_of_any_scale_converge_and_zero_gives_zero
+test_refused_systems = test_cg.test_refusals
+test_overflowed_cotangents = test_cg.test_an_overflowed_cotangent_gives_nan_gradients

@@ -54,6 +54,18 @@ _ATTRIBUTES = {
     "dtype": [dtypes.FLOAT32, dtypes.FLOAT64],
 }
 
+_SOLVERS = {
+    name for name in OPS if name.startswith(("sparse.cg", "sparse.solve", "sparse.ls", "sparse.eigsh", "sparse.svds"))
+}
+_DENSE_LINALG = {name for name in OPS if name.startswith("linalg.")}
+# The last two are slow, and their memory differs little between types.
+GROUPS = {
+    "each-op": set(OPS),
+    "quick-ops": OPS.keys() - _SOLVERS - _DENSE_LINALG,
+    "solvers": _SOLVERS,
+    "dense-linalg": _DENSE_LINALG,
+}
+
 _UNKNOWNS = ENTRIES // 2
 # Extra entries on its diagonal give a matrix so many eigenvalues that are soon found.
 _PEAKS = 8
@@ -107,7 +119,8 @@ _PARTICULAR_ATTRIBUTES = {
     "as_strided_at": {"shape": [(N // 2, N)], "strides": [(N, 1), (N // 2, 1)]},
     "linalg.permutation": {"rows": [N]},
     "sparse.lstsq": {"maxiter": [100], "damp": [0, 0.5]},
-    **{f"sparse.{name}": {"k": [2, _PEAKS], "which": ["LM"]} for name in ("eigsh", "eigsh_generalized", "svds")},
+    **{f"sparse.{name}": {"k": [2, _PEAKS], "which": ["LM"]} for name in ("eigsh", "svds")},
+    "sparse.eigsh_generalized": {"k": [2], "which": ["LM"], "sigma": [85.0]},
     "foreach": {"count": [2, 4]},
     "foreach_norm": {"count": [2]},
     "fused_adam": {"count": [1]},

@@ -2,6 +2,7 @@
 
 python -m tests.memory.survey each-op 0 4      # every op alone, with seeds 0 to 3
 python -m tests.memory.survey each-op 0 1 float16 float64    # the same, in each of these types
+python -m tests.memory.survey dense-linalg 0 1 float32    # one of the groups of ops in programs.py
 python -m tests.memory.survey any-ops 0 100    # programs of any ops
 python -m tests.memory.survey few-writes 0 1    # writes to a small part of a tensor
 python -m tests.memory.survey convolutions 0 100    # or any other of tests/memory/families.py
@@ -101,8 +102,10 @@ def _report_family(kind, seed):
 def main(kind, first, last, *type_names):
     measuring.prepare_process()
     for seed in range(int(first), int(last)):
-        if kind == "each-op":
-            for name, dtype in product(sorted(OPS), [dtypes.by_name(each) for each in type_names] or [None]):
+        if kind in programs.GROUPS:
+            for name, dtype in product(
+                sorted(programs.GROUPS[kind]), [dtypes.by_name(each) for each in type_names] or [None]
+            ):
                 _report([name], seed, dtype)
         elif kind == "few-writes":
             _report_few_writes(seed)

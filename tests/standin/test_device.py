@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import gradwire
-from gradwire_protos.ops import OPS
+from tests.memory.programs import GROUPS
 from tests.memory.test_prediction import too_low
 from tests.standin.gpu import StandIn
 from tests.support.servers import wait_until
@@ -18,11 +18,16 @@ GIB = 1 << 30
 pytestmark = pytest.mark.usefixtures("no_checkpoints")
 
 
-@pytest.mark.parametrize("name", ["bool", "uint16", "int64", "float16", "bfloat16", "float32", "float64", "complex64"])
-def test_no_prediction_is_below_the_peak(name):
-    printed = StandIn(dry=False).run("tests.standin.survey", "each-op", 0, 1, name, GRADWIRE_TEST_DEVICE="cuda")
+TYPES = ["bool", "uint16", "int64", "float16", "bfloat16", "float32", "float64", "complex64"]
+
+
+@pytest.mark.parametrize(
+    ("group", "name"), [*[("quick-ops", name) for name in TYPES], ("solvers", "float32"), ("dense-linalg", "float32")]
+)
+def test_no_prediction_is_below_the_peak(group, name):
+    printed = StandIn(dry=False).run("tests.standin.survey", group, 0, 1, name, GRADWIRE_TEST_DEVICE="cuda")
     rows = [json.loads(line) for line in printed.splitlines()]
-    assert {row["ops"][0] for row in rows} == OPS.keys() and too_low(rows, noise=64 << 10) == []
+    assert {row["ops"][0] for row in rows} == GROUPS[group] and too_low(rows, noise=64 << 10) == []
 
 
 def test_nor_is_one_for_large_operands():

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gradwire_protos.errors import LimitExceeded
 from gradwire_server.kernels.registry import KernelCall
+from gradwire_server.kernels.usage import merging
 from gradwire_server.solvers import factors
 from gradwire_server.solvers.checks import as_sparse
 from gradwire_server.solvers.factors import Factors
@@ -135,11 +136,14 @@ class MatrixPencil(Pencil):
     @lazy_property
     def _aligned(self) -> tuple[Matrix, Tensor, Tensor]:
         rows, m = len(self.like), self._m
-        self.call.reserve((48 + 3 * self.like.itemsize) * (len(self._a) + len(m or ()) + rows))
         if m is None:
             turns = patterns.arange(rows + 1, self.like)
             m = Operator(Matrix(Compressed.narrowed(turns, turns[:-1], rows), rows), self.like.new_ones(rows))
-        pattern, values, masses = align(as_sparse(self._a), as_sparse(m), union=True)
+        entries, itemsize = len(self._a) + len(m), self.like.itemsize
+        with self.call.holding((24 + 2 * itemsize) * entries + merging(entries)):
+            pattern, values, masses = align(as_sparse(self._a), as_sparse(m), union=True)
+        # With the values at one shift.
+        self.call.reserve((12 + 3 * itemsize) * len(pattern))
         return matrix_of(pattern), values, masses
 
     def _shifted(self, shift: float) -> Operator:
