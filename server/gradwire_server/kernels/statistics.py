@@ -100,7 +100,7 @@ def _product(x: Tensor, dim: int) -> Tensor:
 def _pairwise_use(sizes: Sizes) -> Use:
     if not sizes.is_differentiated:
         return Use(form=Form.ROW_MAJOR)
-    return copies(2.5, 2.5, kept=2, keeps=Keeps.OPERANDS, graph=5.25, second=3.75)(sizes)
+    return copies(2.5, 1.5, kept=2, keeps=Keeps.OPERANDS, graph=2, second=3.75)(sizes)
 
 
 def _product_use(sizes: Sizes) -> Use:
@@ -110,7 +110,12 @@ def _product_use(sizes: Sizes) -> Use:
     use = _pairwise_use(sizes)
     merged = _merging_bytes(sizes)
     forward = use.forward + merged + sizes.largest * sizes.is_differentiated
-    return use._replace(forward=forward, backward=use.backward + merged, kept=use.kept + merged)
+    use = use._replace(forward=forward, backward=use.backward + merged, kept=use.kept + merged)
+    if use.graph is None:
+        return use
+    # More than a few factors are paired at several levels, each with gradients of its own.
+    deeper = max(sizes.largest - 3 * sizes.result, 0)
+    return use._replace(backward=use.backward + deeper, graph=use.graph + 3.25 * deeper)
 
 
 kernel("prod", usage=_product_use)(partial(_over_one_dim, function=_product))

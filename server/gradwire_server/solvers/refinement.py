@@ -181,7 +181,8 @@ class Refinement:
             del task
             self.steps, self.is_indefinite = self.steps + taken, not is_definite
             before, (attempt, residual) = attempt, self._judge(correction.mul_(unit).add_(attempt.x))
-            if attempt.is_better_than(self._best):
+            # On a GPU, the steps go on past a sign that the matrix is not definite.
+            if is_definite and attempt.is_better_than(self._best):
                 self._best = attempt
             if was_cut_short and allowance < inf and attempt.is_weighted == before.is_weighted and attempt.excess > 1:
                 pace = (log(before.excess) - log(attempt.excess)) / taken
