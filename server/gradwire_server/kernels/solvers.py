@@ -53,9 +53,8 @@ def _fitting_use(sizes: Sizes) -> Use:
     return Use(solving, backward, kept + 2 * vector, Keeps.NOTHING, 14 * vector, backward, casts=0, derives_forms=True)
 
 
-def _goal(a: Sparse, rtol: float, maxiter: int | None, fewest_steps: int = _FEWEST_STEPS) -> Goal:
-    steps = max(_STEPS_PER_ROW * min(a.shape), fewest_steps) if maxiter is None else maxiter
-    return Goal(rtol, steps, yields_to_rounding=not rtol)
+def _most_steps(a: MatrixOperand, maxiter: int | None, fewest: int = _FEWEST_STEPS) -> int:
+    return max(_STEPS_PER_ROW * min(a.operator.shape), fewest) if maxiter is None else maxiter
 
 
 def _held(context: Context, x: Tensor) -> Tensor:
@@ -69,7 +68,8 @@ def _system(
 ) -> tuple[System, Inverse, Tensor]:
     """The solver, the same for autograd, and the values that it follows. `sparse.cg` has no `method`."""
     matrix, is_cg = MatrixOperand.of(context, "a", a), method == "jacobi"
-    goal, slack = _goal(a, rtol, maxiter, 0 if is_cg else _FEWEST_STEPS), checks.hermitian_slack(a.values.dtype)
+    goal = Goal(rtol, _most_steps(matrix, maxiter, 0 if is_cg else _FEWEST_STEPS), yields_to_rounding=not rtol)
+    slack = checks.hermitian_slack(a.values.dtype)
     system = System(context.budget, matrix.operator, "sparse.cg" if is_cg else "sparse.solve", method, goal, slack)
     return system, Inverse(matrix.times, partial(system.solve, is_gradient=True)), matrix.values
 
@@ -80,9 +80,8 @@ def solve(context: Context, a: Sparse, b: Tensor, x0: Tensor | None = None, **op
         return b
     right, start = constant_columns(context, "b", b), None if x0 is None else constant_columns(context, "x0", x0)
     system, inverse, values = _system(context, a, **options)
-    return inverse.apply([values], columns(context, b), x=_held(context, system.solve(right, start=start))).reshape(
-        b.shape
-    )
+    x = _held(context, system.solve(right, start=start))
+    return inverse.apply([values], columns(context, b), x=x).reshape(b.shape)
 
 
 @backward_of("sparse.solve")
@@ -126,11 +125,10 @@ def _damped(a: MatrixOperand, damp: float) -> MatrixOperand:
     return MatrixOperand(Operator(Matrix(index, width), values), values)
 
 
-def _fit(context: Context, a: Sparse, b: Tensor, *, damp: float, rtol: float, maxiter: int | None) -> _Fit:
-    matrix, right = MatrixOperand.of(context, "a", a), columns(context, b)
+def _fit(context: Context, matrix: MatrixOperand, b: Tensor, *, damp: float, rtol: float, maxiter: int | None) -> _Fit:
+    goal, right = Goal(rtol, _most_steps(matrix, maxiter), yields_to_rounding=not rtol), columns(context, b)
     if damp:
-        matrix, right = _damped(matrix, damp), functional.pad(right, (0, 0, 0, a.shape[1]))
-    goal = _goal(a, rtol, maxiter)
+        matrix, right = _damped(matrix, damp), functional.pad(right, (0, 0, 0, matrix.operator.shape[1]))
     solver = LeastSquares(context.budget, matrix.operator, "sparse.lstsq", goal, may_factorise=maxiter is None)
     inverse = Inverse(matrix.times, solver.solve, is_onto=False, is_one_to_one=bool(damp))
     return _Fit(solver, inverse, matrix.values, right)
@@ -140,7 +138,7 @@ def _fit(context: Context, a: Sparse, b: Tensor, *, damp: float, rtol: float, ma
 def lstsq(context: Context, a: Sparse, b: Tensor, **options: Any) -> Tensor:
     if not (b.numel() and a.shape[1]):
         return b.new_zeros(context.result.shape)
-    solver, inverse, values, right = _fit(context, a, b, **options)
+    solver, inverse, values, right = _fit(context, MatrixOperand.of(context, "a", a), b, **options)
     x = _held(context, solver.solve(constant_columns(context, "b", right)))
     return inverse.apply([values], right, x=x).reshape(context.result.shape)
 
@@ -148,7 +146,7 @@ def lstsq(context: Context, a: Sparse, b: Tensor, **options: Any) -> Tensor:
 @kernel("sparse.lsqr", promotes=False, usage=_fitting_use)
 def lsqr(context: Context, a: Sparse, b: Tensor, *, maxiter: int | None, **options: Any) -> tuple[Tensor, Tensor]:
     matrix, right, rtol = MatrixOperand.of(context, "a", a), constant_columns(context, "b", b), options["atol"]
-    x, report = scipy_lsqr.run(context.budget, matrix.operator, right, maxiter=_goal(a, 0, maxiter).maxiter, **options)
+    x, report = scipy_lsqr.run(context.budget, matrix.operator, right, maxiter=_most_steps(matrix, maxiter), **options)
     reason, steps = map(int, report[:2])
     if reason == scipy_lsqr.OUT_OF_STEPS and maxiter is None:
         residual = report[2] / float(norms(right))
@@ -158,8 +156,8 @@ def lsqr(context: Context, a: Sparse, b: Tensor, *, maxiter: int | None, **optio
     if matrix.values.requires_grad or b.requires_grad:
         if reason in scipy_lsqr.CUT_SHORT:
             raise InvalidArgument("an iterate that was cut short has no gradient; regularise by damp instead")
-        limit = _goal(a, 0, None).maxiter
-        _, inverse, values, right = _fit(context, a, b, damp=options["damp"], rtol=rtol, maxiter=limit)
+        limit = _most_steps(matrix, None)
+        _, inverse, values, right = _fit(context, matrix, b, damp=options["damp"], rtol=rtol, maxiter=limit)
         x = inverse.apply([values], right, x=x)
     return x.view(-1), torch.tensor(report, dtype=torch.float64, device=context.device)
 
@@ -170,7 +168,7 @@ def lstsq_backward(
 ) -> tuple[Tensor | None, ...]:
     if not (b.numel() and x.numel()):
         return None, None
-    _, inverse, values, right = _fit(context, a, b, **options)
+    _, inverse, values, right = _fit(context, MatrixOperand.of(context, "a", a), b, **options)
     solution, seed = columns(context, x), columns(context, cotangent)
     for_b, for_a = inverse.gradients([values], [0 in context.wanted], right, solution, seed, False)
     return _shaped(for_a, a.values), _shaped(for_b, b)
