@@ -19,6 +19,8 @@ from gradwire_server.sparse.tensor import Sparse, Value, map_values, values_of
 
 # A backward pass of up to so many short runs goes without a hook on each node to ask for the caller.
 _UNCHECKED_RUNS = 32
+# That hook also gives freed memory back. Without it, large turns leave holes in the heap that add up past the limit.
+_CHECKED_TURN_BYTES = 1 << 20
 
 Cotangents = Sequence[Tensor | None]
 
@@ -28,6 +30,7 @@ class CheckpointedLoop:
         """`body` is compiled for autograd, unlike the loop's own."""
         self._loop, self._node, self._body = loop, loop.node, body
         self._spacing = costs.turns_per_checkpoint(loop.step)
+        self._is_checked = not body.is_short or costs.of_turn(body.plan) >= _CHECKED_TURN_BYTES
 
     def run(self, execution: Execution, operands: list[Any]) -> list[Any]:
         if not self._node.turns:
@@ -115,7 +118,7 @@ class CheckpointedLoop:
         if not (pairs := [pair for pair in pairs if pair[0].requires_grad]):
             return []
         (ends, given), leaves = zip(*pairs, strict=True), [values_of(inputs[position]) for position in variables]
-        if len(turns) >= _UNCHECKED_RUNS * self._loop.short_run or not self._body.is_short:
+        if self._is_checked or len(turns) >= _UNCHECKED_RUNS * self._loop.short_run:
             call_before_each_node(execution.check, ends, leaves)
         found = torch.autograd.grad(ends, leaves, given, create_graph=is_nested, allow_unused=True)
         return [(i, x) for i, x in zip(variables, found, strict=True) if x is not None and not x._is_zerotensor()]
