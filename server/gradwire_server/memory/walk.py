@@ -264,7 +264,9 @@ class Walk:
         last = self.peak + of_carry + 2 * of_constants
         workspace = last + (costs.turns_per_checkpoint(step) - 1) * kept + objects
         # To be differentiated in turn, it keeps the graphs of all turns, forward and backward.
-        gradients = sum([x.spec.values_bytes for each in graph for x in each.inputs]) + of_constants + objects
+        # The gradients from all uses of a value are added up as they come, and only their sum stays.
+        used = {x for each in graph for x in each.inputs}
+        gradients = sum([x.spec.values_bytes for x in used]) + of_constants + objects
         keeping = kept + gradients + sum([each.backward.graph for each in graph])
         second = max([each.backward.second for each in graph], default=0)
         whole = last + node.turns * keeping, last + second + node.turns * gradients
