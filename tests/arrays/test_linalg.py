@@ -223,7 +223,7 @@ def test_a_gradient_that_does_not_exist_is_an_error_in_the_data(remote):
             remote.get(remote.value_and_grad(loss)(x))
 
 
-def test_traced_captured_and_scanned_functions_read_nothing(remote):
+def test_solves_and_decompositions_run_in_traced_captured_and_scanned_functions(remote):
     a, _, m, _ = operands("f8")
 
     def step(a, m):
@@ -233,8 +233,26 @@ def test_traced_captured_and_scanned_functions_read_nothing(remote):
     scanned = remote.scan(lambda carry, _: (step(*moved) + 0 * carry, None), remote.put(np.zeros(3)), length=2)[0]
     for found in (remote.fuse(step)(*moved), scanned, *[captured(*moved) for _ in range(4)]):
         assert_same(found, step(a, m))
-    with pytest.raises(gradwire.InvalidArgument, match="residuals only at full rank"):
-        remote.get(remote.value_and_grad(lambda m: la.lstsq(m[:, [0, 0]], m)[1].sum())(moved[1]))
+
+
+def test_the_rank_shapes_the_residuals_of_a_traced_least_squares_or_is_refused(remote):
+    def count_residuals(a):
+        x, residuals, _, _ = la.lstsq(a, np.arange(4.0))
+        return len(residuals) + 0 * x.sum()
+
+    full, deficient = remote.put((np.vander(np.arange(4.0), 2), np.ones((4, 2))))
+    assert [float(remote.fuse(count_residuals)(a)) for a in (full, deficient)] == [1, 0]
+    assert [float(remote.value_and_grad(count_residuals)(a)[0]) for a in (full, deficient)] == [1, 0]
+    captured = remote.capture(count_residuals)
+    assert [float(captured(full)) for _ in range(4)] == [1] * 4
+    with pytest.raises(gradwire.InvalidArgument, match=r"must be full; pinv\(a\) @ b"):
+        float(captured(deficient))
+
+
+def test_the_sign_of_a_determinant_that_is_nan_does_not_call_the_matrix_singular(remote):
+    a = np.stack([np.diag([2, np.nan]), np.diag([2.0, 0]), np.diag([2.0, -1])])
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(remote.get(tuple(la.slogdet(remote.put(a)))), la.slogdet(a))
 
 
 def test_a_traced_function_takes_the_branch_and_the_type_that_the_data_decide(remote):

@@ -11,13 +11,12 @@ from gradwire.frontends.numpy import lapack, products
 from gradwire.frontends.numpy.primitives import ArrayLike, apply, array, as_result, cast, flattened, lifted, reshaped
 from gradwire.frontends.numpy.standard import linalg, manipulation
 from gradwire.graph.symbolic import NotLocal, Symbolic
-from gradwire.graph.waiting import can_read
-from gradwire.runtime import transfers
 from gradwire_protos.errors import InvalidArgument, LinAlgError
 from gradwire_protos.ir import dtypes
 
 _UNSET: Any = object()
 _EPSILON = float(np.finfo(np.float64).eps)
+_FULL_RANK = "where lstsq cannot read the rank, which shapes its residuals, that must be full; pinv(a) @ b takes any"
 
 
 @cache
@@ -54,14 +53,9 @@ def pinv(a: ArrayLike, rcond: ArrayLike = None, hermitian: bool = False, *, rtol
     return linalg.pinv(a, rtol=rtol, hermitian=hermitian)
 
 
-def _residuals(a: Symbolic, b: Symbolic, x: Symbolic, rank: Symbolic) -> Symbolic:
-    """NumPy gives none unless there are more rows than columns, and the columns are independent."""
+def _squared_misses(a: Symbolic, b: Symbolic, x: Symbolic) -> Symbolic:
     misses = apply("sub", b, apply("matmul", a, x))
-    sums = apply("sum", apply("real", apply("mul", misses, apply("conj", misses))), dim=0)
-    rows, columns = a.shape
-    if rows > columns and not can_read():
-        return apply("checked", sums, apply("eq", rank, columns), rule="lstsq has residuals only at full rank")
-    return sums if rows > columns and transfers.get(rank) == columns else sums._index(slice(0))
+    return apply("sum", apply("real", apply("mul", misses, apply("conj", misses))), dim=0)
 
 
 def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[Symbolic, ...]:
@@ -71,8 +65,15 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[Symbo
     columns = reshaped(b, (len(b), 1)) if b.ndim == 1 else b
     rtol = lapack.default_rtol(a, dtypes.FLOAT64) if rcond is None else rcond if 0 < rcond < 1 else _EPSILON / 2
     x, rank, values = lapack.run("lstsq", a, columns, rtol=rtol)
-    found = flattened(x) if b.ndim == 1 else x, _residuals(a, columns, x, rank), values
-    x, residuals, values = (lapack.rounded(each, precision) for each in found)
+    # NumPy gives no residuals unless there are more rows than columns, and the columns are independent.
+    is_full = apply("eq", rank, a.shape[1])
+    has_residuals = len(a) > a.shape[1] and lapack.has_nonzero(is_full)
+    if has_residuals is None:
+        x, rank, values = (apply("checked", each, is_full, rule=_FULL_RANK) for each in (x, rank, values))
+    residuals = _squared_misses(a, columns, x)._index(slice(0 if has_residuals is False else None))
+    x, residuals, values = (
+        lapack.rounded(each, precision) for each in (flattened(x) if b.ndim == 1 else x, residuals, values)
+    )
     return x, residuals, as_result(cast(rank, dtypes.INT32)), values
 
 

@@ -58,7 +58,11 @@ def det(x: ArrayLike, /) -> Symbolic:
 
 def slogdet(x: ArrayLike, /) -> SlogdetResult:
     a, precision = lapack.matrices(x, square=True)
-    return SlogdetResult(*[rounded(each, precision) for each in lapack.run("slogdet", a)])
+    sign, logarithm = lapack.run("slogdet", a)
+    if not a._spec.dtype.is_complex:
+        # torch takes the sign of NaN to be 0, which programs read as a singular matrix.
+        sign = apply("where", apply("isnan", logarithm), 1.0, sign)
+    return SlogdetResult(rounded(sign, precision), rounded(logarithm, precision))
 
 
 def matrix_power(x: ArrayLike, n: int, /) -> Symbolic:
