@@ -83,6 +83,61 @@ def test_a_matrix_shares_the_data_that_it_was_built_from(remote):
     rows[0] = 0
 
 
+@pytest.mark.parametrize("change", ["sum", "sum_duplicates", "eliminate_zeros"])
+@pytest.mark.parametrize("copy", [False, True])
+@pytest.mark.parametrize("kind", ["csr_array", "csc_matrix"])
+def test_local_index_arrays_are_rearranged_along_with_the_data(remote, kind, copy, change):
+    def program(module, data):
+        indices, indptr = np.array([2, 0, 0, 1, 0], np.int32), np.array([0, 3, 3, 5], np.int32)
+        a = getattr(module, kind)((data, indices, indptr), shape=(3, 3), copy=copy)
+        if change == "eliminate_zeros":
+            a.sum_duplicates()
+        getattr(a, change)()
+        arrays = data[: indptr[-1]], indices[: indptr[-1]], indptr
+        return [*arrays, getattr(module, kind)(arrays, shape=(3, 3)).toarray()]
+
+    values = np.array([1.0, 2, 3, 0, 5])
+    found, expected = remote.get(program(sp, remote.put(values))), program(scipy.sparse, values.copy())
+    assert [x.tolist() for x in found] == [x.tolist() for x in expected]
+
+
+def test_a_traced_function_cannot_rearrange_local_index_arrays(remote):
+    indices, indptr = np.array([1, 0], np.int32), np.array([0, 2], np.int32)
+
+    def total(data, copy):
+        return sp.csr_array((data * 2, indices, indptr), shape=(1, 2), copy=copy).sum()
+
+    with pytest.raises(gradwire.InvalidArgument, match="copy=True"):
+        remote.value_and_grad(lambda data: total(data, False))(np.ones(2))
+    assert remote.value_and_grad(lambda data: total(data, True))(np.ones(2))[0] == 4 and indices.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "a = a[:2]",
+        "a = a[:, [0, 2]]",
+        "a = a[[0, 2], [0, 1]]",
+        "a = a.diagonal()",
+        "a = sp.triu(a)",
+        "a.resize(4, 4)",
+        "a[1, 1] = 3",
+        "a.setdiag(2, 1)",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+def test_picking_complex_entries_is_exact_or_refused(remote, line):
+    def run(a):
+        exec(line, globals(), names := {"a": a})
+        return dense(remote.get(names["a"]))
+
+    local = scipy.sparse.csr_array(DENSE * (1 + 2j))
+    assert_same(run(remote.put(local)), run(local.copy()))
+    local.data[0] = complex(np.inf, 2)
+    with pytest.raises(gradwire.InvalidArgument, match="none may be infinite"):
+        run(remote.put(local))
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

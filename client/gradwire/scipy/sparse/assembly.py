@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from gradwire.frontends.numpy import sparse_forms
 from gradwire.frontends.numpy.primitives import apply, cast, lift, make
 from gradwire.frontends.numpy.sparse import counts, entries, held_indices, parts, storage
@@ -51,13 +53,13 @@ def _renamed(x: Symbolic, family: str) -> Symbolic:
 
 
 def guard_index_arrays(matrix: Symbolic, arrays: Sequence[Any]) -> None:
-    """Refuses writes to those that SciPy would share with the matrix, for as long as the matrix lives."""
+    """Those that SciPy would share are sorted along with the matrix. While it lives, an Array takes no other write."""
     for at, x in enumerate(arrays):
-        if not (isinstance(x, Symbolic) and x._spec.dtype is storage.index_type(matrix)):
+        if not (isinstance(x, Symbolic | np.ndarray) and x.dtype == storage.index_type(matrix).storage):
             continue
         if sparse_forms.format_of(matrix) != "coo":
             held_indices.note(matrix, ("indices", "indptr")[at], x)
-        if x._graph is matrix._graph and not x._cell.refusal:
+        if isinstance(x, Symbolic) and x._graph is matrix._graph and not x._cell.refusal:
             matrix._cell.witnesses += (x._copy()._cell,)
             x._cell.may_alias(matrix._cell.witnesses[-1], _INDEX_IN_USE)
 

@@ -104,6 +104,7 @@ def sum_duplicates(x: Symbolic) -> None:
         _separate(x)
         x._kind = kind_like(x, format, Order.SORTED)
         return
+    held_indices.require_rewritable(x)
     data = _release_data(x)
     for each in (x, *sparse_forms.sharers_of(x)):
         is_reversed = format_of(each) == "coo" and sparse_forms.is_transposed(each) != is_cell_by_columns(x)
@@ -118,6 +119,7 @@ def eliminate_zeros(x: Symbolic) -> None:
     if format not in ("csr", "csc") or order is not Order.SORTED:
         return replace(x, remaining, order)
     _require_own(x)
+    held_indices.require_rewritable(x)
     with x._graph.lock:
         data = _release_data(x)
         _write(x, views.written(x._cell.ref, x._views, remaining._ref()))

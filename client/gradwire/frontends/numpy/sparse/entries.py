@@ -15,6 +15,8 @@ from gradwire.local.operand import Kind
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.spec import Shape
 
+_NO_COMPLEX_INFINITY = "to pick or replace entries of a complex sparse array, none may be infinite; use real and imag"
+
 
 def is_differentiated() -> bool:
     trace = current_trace.get()
@@ -80,9 +82,18 @@ def zeros_at(marks: Symbolic, dtype: dtypes.DType) -> Symbolic:
     return cast(apply("mul", marks, False), dtype)
 
 
+def movable(x: Symbolic) -> Symbolic:
+    """For entries that are moved or picked by multiplying with ones, which gives a complex infinity a part of NaN."""
+    if not x._spec.dtype.is_complex:
+        return x
+    is_finite = apply("eq", apply("sum", apply("isinf", x)), 0)
+    one = make(x._graph, "full", shape=(), value=1, dtype=x._spec.dtype)
+    return apply("mul", x, apply("checked", one, is_finite, rule=_NO_COMPLEX_INFINITY))
+
+
 def within(x: Symbolic, marks: Symbolic) -> Symbolic:
     """The entries at the positions that are marked True."""
-    return cast(apply("mul", x, apply("sparse.drop_zeros", marks)), x._spec.dtype)
+    return cast(apply("mul", movable(x), apply("sparse.drop_zeros", marks)), x._spec.dtype)
 
 
 def without(x: Symbolic, marks: Symbolic) -> Symbolic:
@@ -93,4 +104,4 @@ def without(x: Symbolic, marks: Symbolic) -> Symbolic:
 
 def joined(x: Symbolic, y: Symbolic) -> Symbolic:
     """The entries of both, where no position has a value other than zero in each."""
-    return cast(apply("add", x, y), x._spec.dtype)
+    return cast(apply("add", x, movable(y)), x._spec.dtype)

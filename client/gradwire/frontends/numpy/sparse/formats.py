@@ -125,7 +125,8 @@ def shifted(x: Symbolic, offsets: Shape, shape: Shape) -> Symbolic:
         _shifter(x, offset, min(own, length - offset), (length, own))
         for offset, own, length in zip(offsets, x.shape, shape, strict=True)
     )
-    return cast(apply("sparse.mm", apply("sparse.mm", row, apply("to_sparse", x)), apply("t", column)), x._spec.dtype)
+    moved = apply("sparse.mm", row, apply("to_sparse", entries.movable(x)))
+    return cast(apply("sparse.mm", moved, apply("t", column)), x._spec.dtype)
 
 
 def _shifter(x: Symbolic, offset: int, count: int, shape: Shape) -> Symbolic:

@@ -2,28 +2,36 @@
 
 import weakref
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gradwire.frontends.numpy.primitives import cast
-from gradwire.graph import views
+from gradwire.graph import views, waiting
 from gradwire.graph.refs import Cell, current_trace
-from gradwire.graph.symbolic import Symbolic
+from gradwire.graph.symbolic import NotLocal, Symbolic
+from gradwire.runtime import transfers
 
 
 class _Held(NamedTuple):
     role: str
-    cell: weakref.ref[Cell]
-    view_of: Callable[[Cell], Symbolic]
+    # The array, or None once the program has let go of it.
+    find: Callable[[], Any]
 
 
 # By the cell of the matrix.
 _held: weakref.WeakKeyDictionary[Cell, list[_Held]] = weakref.WeakKeyDictionary()
 
 
-def note(matrix: Symbolic, role: str, index: Symbolic) -> None:
-    if index._graph is matrix._graph:
-        others = [each for each in _held.get(matrix._cell, ()) if each.cell()]
-        _held[matrix._cell] = [*others, _Held(role, weakref.ref(index._cell), index._maker())]
+def note(matrix: Symbolic, role: str, index: Any) -> None:
+    """`index` is an Array or a local array."""
+    if not isinstance(index, Symbolic):
+        # A view stands for its base, which the program may hold without it.
+        held = _Held(role, weakref.ref(index) if index.base is None else lambda: index)
+    elif index._graph is matrix._graph:
+        reference, view_of = weakref.ref(index._cell), index._maker()
+        held = _Held(role, lambda: view_of(cell) if (cell := reference()) else None)
+    else:
+        return
+    _held[matrix._cell] = [*[each for each in _held.get(matrix._cell, ()) if each.find() is not None], held]
 
 
 def share(cell: Cell, other: Cell) -> None:
@@ -34,17 +42,34 @@ def forget(cell: Cell) -> None:
     _held.pop(cell, None)
 
 
+def require_rewritable(matrix: Symbolic) -> None:
+    """A local array that stayed as it is would no longer match the matrix's `data`."""
+    arrays = [each.find() for each in _held.get(matrix._cell, ())]
+    if not waiting.can_read() and any(not isinstance(x, Symbolic | None) for x in arrays):
+        raise NotLocal(
+            "here SciPy would sort or compact the local index arrays that this matrix was built from, "
+            "which a traced function cannot do; pass copy=True to the constructor"
+        )
+
+
 def rewrite(matrix: Symbolic, array_for: Callable[[str], Symbolic]) -> None:
     """Moves the matrix's new arrays to the front of the old ones. As SciPy, lets go of one that is half empty."""
     if (current_trace.get() or matrix._graph) is not matrix._graph:
         return
-    for role, reference, view_of in _held.pop(matrix._cell, ()):
-        if cell := reference():
-            old, new = view_of(cell), array_for(role)
-            front = old._index((slice(len(new)),))
-            # Only the program's own writes are refused.
-            refusal, cell.refusal = cell.refusal, None
-            cell.write(views.written(cell.ref, front._views, cast(new, old._spec.dtype)._ref()), is_update=False)
-            cell.refusal = refusal
-            if len(new) >= len(old) // 2:
-                note(matrix, role, front)
+    pairs = [(old, role, array_for(role)) for role, find in _held.pop(matrix._cell, ()) if (old := find()) is not None]
+    for old, role, new in pairs:
+        front = old[: len(new)]
+        if isinstance(front, Symbolic):
+            _write(front, new)
+        elif front.flags.writeable:
+            front[:] = transfers.get(new)
+        if len(new) >= len(old) // 2:
+            note(matrix, role, old if len(new) == len(old) else front)
+
+
+def _write(front: Symbolic, new: Symbolic) -> None:
+    """Only the program's own writes are refused."""
+    cell = front._cell
+    refusal, cell.refusal = cell.refusal, None
+    cell.write(views.written(cell.ref, front._views, cast(new, front._spec.dtype)._ref()), is_update=False)
+    cell.refusal = refusal

@@ -49,7 +49,7 @@ def _pairs(x: Symbolic, rows: Symbolic, columns: Symbolic) -> Symbolic:
         _chooser(x, flattened(apply("expand", each, shape=shape or (1,))), length)
         for each, length in zip((rows, columns), x.shape, strict=True)
     )
-    found = apply("sum", apply("mul", apply("sparse.mm", left, x), right), dim=1)
+    found = apply("sum", apply("mul", apply("sparse.mm", left, entries.movable(x)), right), dim=1)
     return as_result(reshaped(cast(found, x._spec.dtype), shape))
 
 
@@ -128,7 +128,7 @@ def read(x: Symbolic, key: Any) -> Symbolic:
     def chooser(positions: Symbolic, length: int) -> Symbolic:
         return _chooser(x, reshaped(positions, (1,)) if is_matrix and not positions.ndim else positions, length)
 
-    found = x
+    found = entries.movable(x)
     if not _is_everything(items[0]):
         found = apply("sparse.mm", chooser(rows, x.shape[0]), found)
     if not _is_everything(items[1]):
