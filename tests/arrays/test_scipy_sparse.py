@@ -101,7 +101,7 @@ def test_local_index_arrays_are_rearranged_along_with_the_data(remote, kind, cop
     assert [x.tolist() for x in found] == [x.tolist() for x in expected]
 
 
-def test_a_traced_function_cannot_rearrange_local_index_arrays(remote):
+def test_local_index_arrays_that_cannot_be_rearranged_are_refused(remote):
     indices, indptr = np.array([1, 0], np.int32), np.array([0, 2], np.int32)
 
     def total(data, copy):
@@ -110,6 +110,9 @@ def test_a_traced_function_cannot_rearrange_local_index_arrays(remote):
     with pytest.raises(gradwire.InvalidArgument, match="copy=True"):
         remote.value_and_grad(lambda data: total(data, False))(np.ones(2))
     assert remote.value_and_grad(lambda data: total(data, True))(np.ones(2))[0] == 4 and indices.tolist() == [1, 0]
+    indices.flags.writeable = False
+    with pytest.raises(gradwire.InvalidArgument, match="read-only"):
+        total(remote.put(np.ones(2)), False)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gradwire.frontends.numpy.primitives import cast
 from gradwire.graph import views, waiting
 from gradwire.graph.refs import Cell, current_trace
@@ -44,11 +46,11 @@ def forget(cell: Cell) -> None:
 
 def require_rewritable(matrix: Symbolic) -> None:
     """A local array that stayed as it is would no longer match the matrix's `data`."""
-    arrays = [each.find() for each in _held.get(matrix._cell, ())]
-    if not waiting.can_read() and any(not isinstance(x, Symbolic | None) for x in arrays):
+    local = [x for each in _held.get(matrix._cell, ()) if isinstance(x := each.find(), np.ndarray)]
+    if local and not (waiting.can_read() and all(x.flags.writeable for x in local)):
         raise NotLocal(
             "here SciPy would sort or compact the local index arrays that this matrix was built from, "
-            "which a traced function cannot do; pass copy=True to the constructor"
+            "but they are read-only or the function is traced; pass copy=True to the constructor"
         )
 
 
@@ -61,7 +63,7 @@ def rewrite(matrix: Symbolic, array_for: Callable[[str], Symbolic]) -> None:
         front = old[: len(new)]
         if isinstance(front, Symbolic):
             _write(front, new)
-        elif front.flags.writeable:
+        else:
             front[:] = transfers.get(new)
         if len(new) >= len(old) // 2:
             note(matrix, role, old if len(new) == len(old) else front)
