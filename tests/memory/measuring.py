@@ -60,21 +60,26 @@ def _peak():
     return peak
 
 
+def _start_afresh():
+    """The temporaries that made the operands are not the program's, but would stay resident in holes of the heap."""
+    heap.trim()
+    _peak()
+
+
 def predicted_and_measured(program, specs, data, *, donates=False):
     """With `donates`, it is a flush that gives up all its inputs, which are stored values."""
     checked, device, budget = plan(program, specs), torch.device(DEVICE), Budget()
     routine = compile_plan(checked)
     footprint = routine.footprint(frozenset(range(len(specs)) if donates else ()))
-    heap.trim()
-    _peak()
+    _start_afresh()
     idle = _peak()
     uploads = [upload(spec, data) for spec in specs]
-    _peak()
+    _start_afresh()
     inputs = [transfer.load(tensor, device) for tensor in uploads]
     if donates:
         del uploads
         inputs = [x.clone() if isinstance(x, torch.Tensor) else x for x in inputs]
-        _peak()
+        _start_afresh()
         if failures := flush.run(routine, inputs, range(len(checked.outputs)), budget, device, footprint).failures:
             raise failures[0][0]
     else:

@@ -58,10 +58,11 @@ _SOLVERS = {
     name for name in OPS if name.startswith(("sparse.cg", "sparse.solve", "sparse.ls", "sparse.eigsh", "sparse.svds"))
 }
 _DENSE_LINALG = {name for name in OPS if name.startswith("linalg.")}
-# The last two are slow, and their memory differs little between types.
 GROUPS = {
     "each-op": set(OPS),
     "quick-ops": OPS.keys() - _SOLVERS - _DENSE_LINALG,
+    "widening": {"gelu", "silu", "mish", "layer_norm", "batch_norm", "weighted_nll_loss"},
+    # These two are slow, and their memory differs little between types.
     "solvers": _SOLVERS,
     "dense-linalg": _DENSE_LINALG,
 }

@@ -14,9 +14,9 @@ from tests.support.servers import DEVICE
 NOISE = 512 << 10
 
 
-def survey(kind, seeds):
+def survey(kind, seeds, *types):
     needs.linux()
-    run = run_python("-m", "tests.memory.survey", kind, 0, seeds, GRADWIRE_TEST_DEVICE=DEVICE)
+    run = run_python("-m", "tests.memory.survey", kind, 0, seeds, *types, GRADWIRE_TEST_DEVICE=DEVICE)
     assert run.returncode == 0, run.stderr
     return [json.loads(line) for line in run.stdout.splitlines()]
 
@@ -35,6 +35,13 @@ def test_every_op_and_its_two_derivatives_take_between_half_the_prediction_and_a
     assert {row["ops"][0] for row in rows} == OPS.keys()
     assert too_low(rows) == []
     assert too_high([row for row in rows if row["order"] != "rule"]) == []
+
+
+def test_gradients_that_widen_a_half_type_take_no_more_than_the_prediction():
+    rows = survey("widening", 1, "float16")
+    assert sum(row["order"] == "rule" for row in rows) >= 4
+    # Each would be short by at least one matrix of 512 KiB.
+    assert too_low(rows, noise=NOISE // 4) == []
 
 
 def test_so_do_random_programs_of_any_ops():

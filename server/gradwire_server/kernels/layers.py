@@ -8,7 +8,18 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_server import backend
 from gradwire_server.kernels.indices import host_range, in_range
 from gradwire_server.kernels.registry import Context, Halves, backward_of, kernel
-from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, checking, copies, elements, remembering, view
+from gradwire_server.kernels.usage import (
+    Form,
+    Keeps,
+    Sizes,
+    Use,
+    checking,
+    copies,
+    elements,
+    remembering,
+    view,
+    widening,
+)
 from gradwire_server.sparse.sums import add_up, take
 from gradwire_server.torch_types import cast, movable, workable, working_type
 
@@ -78,6 +89,8 @@ def _nll_use(sizes: Sizes) -> Use:
     each = max(sizes.itemsize, 4) * count
     forward = checking(target) + 9 * count + (2 + 2 * is_weighted) * each
     backward = (2 + is_weighted) * each + sum([sizes.adding(count, count, elements(x)) for x in weight])
+    # On a CPU, scattering into a half type goes through a float32 copy of the whole gradient.
+    backward += 0 if backend.active().is_cuda else widening(scores)
     # `gather` keeps the scores, though its gradient reads only their shape. On a CPU it may widen a half type.
     kept, casts = 9 * count + scores.values_bytes + 2 * each * is_weighted, 4 * count * (scores.dtype.itemsize < 4)
     return Use(

@@ -128,7 +128,7 @@ def _permutation_use(sizes: Sizes) -> Use:
 
 _DETERMINANT = _Needs(forward=1, kept=1, backward=3, graph=1.5, second=1.5)
 USAGES: dict[str, Usage] = {
-    "solve": _Needs(forward=1, kept=1, backward=1.25, graph=0.5, second=0.5, solves=True),
+    "solve": _Needs(forward=1.5, kept=1, backward=1.25, graph=0.5, second=0.5, solves=True),
     "solve_triangular": _Needs(forward=0.5, backward=0.5, second=1, solves=True),
     "lu_factor": _lu_use,
     "lu_solve": _Needs(forward=1, backward=5.5, graph=3.5, second=4.5, solves=True),

@@ -206,6 +206,9 @@ class MemoryCosts:
         # The gradient of a listed tensor is that of the coalesced one, taken at each entry's slot.
         besides = casts + stretched + sum([sizes.of(spec) for spec in wanted if spec.listed])
         besides += self._reducing((*wanted, *sizes.results))
+        if by_rule and casts and not sizes.is_half:
+            # Autograd would have kept the wide copies of the operands that it reads. A rule makes them again.
+            besides += widening(*[sizes.operands[position] for position in self.kept_operands()])
         # A conjugate is first only noted, and then resolved into a copy.
         resolving = sizes.largest * (sizes.is_complex and use.keeps is not None)
         # A formula's temporaries are counted beside all gradients, and may have used the room of one that is not made.
