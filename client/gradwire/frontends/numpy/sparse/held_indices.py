@@ -58,13 +58,17 @@ def rewrite(matrix: Symbolic, array_for: Callable[[str], Symbolic]) -> None:
     """Moves the matrix's new arrays to the front of the old ones. As SciPy, lets go of one that is half empty."""
     if (current_trace.get() or matrix._graph) is not matrix._graph:
         return
-    pairs = [(old, role, array_for(role)) for role, find in _held.pop(matrix._cell, ()) if (old := find()) is not None]
-    for old, role, new in pairs:
+    held = [(role, old) for role, find in _held.pop(matrix._cell, ()) if (old := find()) is not None]
+    arrays = {role: array_for(role) for role in dict(held)}
+    local = {role: arrays[role] for role, old in held if not isinstance(old, Symbolic)}
+    downloaded = transfers.get(local) if local else {}
+    for role, old in held:
+        new = arrays[role]
         front = old[: len(new)]
         if isinstance(front, Symbolic):
             _write(front, new)
         else:
-            front[:] = transfers.get(new)
+            front[:] = downloaded[role]
         if len(new) >= len(old) // 2:
             note(matrix, role, old if len(new) == len(old) else front)
 
