@@ -181,9 +181,7 @@ def test_what_numpy_refuses_is_refused(remote, expression, words):
 
 
 def test_every_function_of_ours_that_numpy_has_is_tried():
-    files = (
-        Path(__file__).with_name(f"test_{name}.py") for name in ("functions", "linalg", "counting", "scipy_sparse")
-    )
+    files = Path(__file__).parent.glob("test_*.py")
     source = "".join(file.read_text() for file in files).replace("la.", "np.linalg.")
     functions = {
         name: eval(f"getattr({'.'.join(['np', name]).rpartition('.')[0]}, {name.rpartition('.')[2]!r}, None)")

@@ -9,6 +9,7 @@ import numpy as np
 
 from gradwire.frontends.numpy import (
     classes,
+    convolution,
     counting,
     linalg,
     matrices,
@@ -20,6 +21,7 @@ from gradwire.frontends.numpy import (
     quantiles,
     reductions,
     routines,
+    sliding,
     sparse_operators,
     subscripts,
 )
@@ -48,6 +50,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"fft.{name}": function for name, function in namespace.FFT_FUNCTIONS.items()},
     **{f"linalg.{name}": function for name, function in namespace.LINALG_FUNCTIONS.items()},
     **{name: getattr(module, name.rpartition(".")[2]) for module, names in _OWN.items() for name in names.split()},
+    **convolution.FUNCTIONS,
+    **sliding.FUNCTIONS,
     "eye": lambda n, M=None, **options: creation.eye(n, M, **options),
     "around": elementwise.round,
     "concatenate": manipulation.concat,

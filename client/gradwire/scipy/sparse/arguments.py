@@ -2,9 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from functools import lru_cache, wraps
-from types import ModuleType
-from typing import Any, TypeVar, cast
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -12,33 +11,10 @@ import scipy.sparse
 from gradwire.frontends.numpy import classes, scipy_sparse
 from gradwire.frontends.numpy.options import refusal
 from gradwire.frontends.numpy.sparse_forms import form_name
-from gradwire.graph.symbolic import Symbolic
 from gradwire.local.operand import Kind
+from gradwire.scipy.placement import or_own
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def is_on_server(argument: Any) -> bool:
-    """Whether it is a value on the server, or a list, a tuple or an array of objects that holds one."""
-    if isinstance(argument, np.ndarray) and argument.dtype == object:
-        return is_on_server(argument.tolist())
-    if isinstance(argument, list | tuple):
-        # A list of numbers may be long, and the set of their types is quick to find.
-        kinds = set(map(type, argument))
-        is_plain = not any(issubclass(kind, Symbolic | list | tuple) for kind in kinds)
-        return not is_plain and any(map(is_on_server, argument))
-    return isinstance(argument, Symbolic)
-
-
-def or_scipys(function: F, module: ModuleType = scipy.sparse) -> F:
-    """A call with no value on the server goes to SciPy's function of the same name."""
-
-    @wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        is_ours = is_on_server((*args, *kwargs.values()))
-        return (function if is_ours else getattr(module, function.__name__))(*args, **kwargs)
-
-    return cast(F, call)
+or_scipys = or_own(scipy.sparse)
 
 
 def local_only(name: str) -> Callable[..., Any]:

@@ -13,8 +13,9 @@ from gradwire.frontends.numpy.sparse import entries, formats, storage
 from gradwire.frontends.numpy.sparse_forms import Order
 from gradwire.graph.refs import Graph
 from gradwire.graph.symbolic import Symbolic
+from gradwire.scipy.placement import is_on_server
 from gradwire.scipy.sparse import assembly, diagonals
-from gradwire.scipy.sparse.arguments import is_on_server, kind_for
+from gradwire.scipy.sparse.arguments import kind_for
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.spec import Layout, Shape
 

@@ -11,7 +11,8 @@ from gradwire.frontends.numpy.primitives import apply, cast, flattened, graph_of
 from gradwire.frontends.numpy.sparse import counts, entries, formats
 from gradwire.frontends.numpy.sparse.parts import OUT_OF_STEP
 from gradwire.graph.symbolic import NotLocal, Symbolic
-from gradwire.scipy.sparse.arguments import is_on_server, kind_for, or_scipys
+from gradwire.scipy.placement import is_on_server
+from gradwire.scipy.sparse.arguments import kind_for, or_scipys
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.spec import Shape
 

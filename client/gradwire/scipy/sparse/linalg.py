@@ -24,15 +24,15 @@ from gradwire.frontends.numpy.primitives import (
 )
 from gradwire.frontends.numpy.standard import sorting
 from gradwire.graph.symbolic import Symbolic
-from gradwire.scipy.sparse import arguments, constructors
+from gradwire.scipy.placement import or_own
+from gradwire.scipy.sparse import constructors
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 
 _GMRES_RESTART = 20
 
 
-def _or_scipys(function: arguments.F) -> arguments.F:
-    return arguments.or_scipys(function, scipy.sparse.linalg)
+_or_scipys = or_own(scipy.sparse.linalg)
 
 
 def _refuse(function: str, **unsupported: Any) -> None:

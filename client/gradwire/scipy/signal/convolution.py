@@ -1,0 +1,3 @@
+"""Convolution, correlation and the median filter."""
+
+__all__: list[str] = []
