@@ -31,6 +31,26 @@ class Middles(NamedTuple):
     positions: Tensor | None
 
 
+class Windows(NamedTuple):
+    """Every window of `size` that fits in a block, whose first dim is a batch and whose memory is contiguous."""
+
+    block: Tensor
+    size: Shape
+    # Which middles are wanted: 0 is the lower, and 1 the upper.
+    sides: tuple[int, ...]
+    # Raises if the caller has gone.
+    check: Callable[[], None] = lambda: None
+
+
+class RealTransform(NamedTuple):
+    """A forward cosine or sine transform, in SciPy's terms."""
+
+    is_sine: bool
+    type: int
+    norm: str
+    is_orthogonal: bool
+
+
 class Descent(NamedTuple):
     """One run of an iterative method from zero, on each column of `residual`, which it overwrites."""
 
@@ -171,6 +191,13 @@ class Backend:
     find_middles: Callable[[Tensor, bool], Middles]
     # (that shape, the size of a value, whether positions are wanted): the bytes that it takes besides its results.
     middles_workspace: Callable[[Shape, int, bool], int]
+    # For each side, the flat position in the block of each window's middle, or of a NaN if it has only those. Ties go
+    # as in a stable sort of the window. Two sides may come as one if they are the same in every window.
+    find_window_middles: Callable[[Windows], list[Tensor]]
+    # (the block's shape, the window's, the size of a value, the number of sides): the bytes besides its results.
+    windows_workspace: Callable[[Shape, Shape, int, int], int]
+    # How many values a block should have.
+    window_block: int
 
     # Held during each Fourier transform, and while the plans of transforms are dropped.
     fft_lock: AbstractContextManager[Any]
@@ -187,6 +214,8 @@ class Backend:
     # Whether `add_runs` needs no copy of the terms, as its plain version does.
     adds_runs_in_place: Callable[[], bool] = bool
     fused_attention: FusedAttention | None = None
+    # (real values, dims, which transform). None where it is made from Fourier transforms.
+    real_transform: Callable[[Tensor, list[int], RealTransform], Tensor] | None = None
     # (values, results, the size of a partial result): the bytes that a reduction over outer dims may take.
     reduce_workspace: Callable[[int, int, int], int] | None = None
 

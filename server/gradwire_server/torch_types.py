@@ -14,6 +14,9 @@ N = TypeVar("N", bound=Number)
 
 TORCH: dict[DType, torch.dtype] = {dtype: getattr(torch, name) for name, dtype in dtypes.BY_NAME.items()}
 
+# By their size in bytes.
+SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
 # torch has few kernels for the wide unsigned types, and sums in half precision lose most of their digits.
 _WORKING = {
     torch.float16: torch.float32,

@@ -208,6 +208,8 @@ def _params(random, op, operands):
             given[name] = random.choice(attribute.choices or WORDS.get(name, [""]))
         else:
             given[name] = makers[attribute.type](random)
+    if op.name == "nanmedian_filter" and random.random() < 0.8:
+        given["size"] = [random.choice((1, 2, 3, 5, integer(random))) for _ in x.shape]
     return op.bind(given)
 
 

@@ -23,6 +23,7 @@ from gradwire_server.kernels.cuda import triton_long_middles as long
 from gradwire_server.kernels.cuda import triton_multiply as multiply
 from gradwire_server.kernels.cuda import triton_short_middles as short
 from gradwire_server.kernels.cuda import triton_sums as sums
+from gradwire_server.kernels.cuda import triton_window_middles as small
 
 # The median kernels have one binary for all types of a size.
 SIZES = (torch.uint8, torch.float16, torch.float32, torch.float64)
@@ -36,6 +37,7 @@ EVERY = {
         if length > 32 or not layout[1]
     ],
     long: SIZES,
+    small: [small.WindowsVariant(*x) for x in itertools.product((torch.uint8, torch.int16, *SIZES[2:]), LENGTHS)],
     multiply: [
         multiply.MultiplyVariant(*x) for x in itertools.product(INEXACT, (torch.int32, torch.int64), (1, 4, 16, 64))
     ],
@@ -49,6 +51,7 @@ EXTREMES = {
         short.MiddlesVariant(torch.float64, LONGEST_SHORT_SLICE, in_a_row=True),
     ],
     long: [torch.float16, torch.float64],
+    small: [small.WindowsVariant(torch.float64, length) for length in (32, LONGEST_SHORT_SLICE)],
     multiply: [multiply.FIRST, multiply.MultiplyVariant(torch.complex128, torch.int64, 1)],
     sums: [sums.SumVariant(torch.bfloat16, 64), sums.SumVariant(torch.float64, 1)],
 }

@@ -126,7 +126,24 @@ def reduction(random):
     return _alone(name, [Spec(random.choice(_FLOATS), shape)], dim=(dim,))
 
 
+def window_or_cosine(random):
+    """A running median with a window of any rank and size, or a cosine or sine transform of short or long lines."""
+    dtype, count = random.choice(_FLOATS), random.choice((1 << 17, 1 << 18, 1 << 19))
+    if random.random() < 0.5:
+        length = random.choice((64, 1000, 1 << 14, 10007, count))
+        shape, dim = random.choice((((count // length, length), 1), ((length, count // length), 0)))
+        options = {"type": random.randint(1, 4), "norm": random.choice(("", "ortho"))}
+        dims = random.choice(((dim,), (dim,), (0, 1))) if length < count else (dim,)
+        return _alone(random.choice(("fft.dct", "fft.dst")), [Spec(dtype, shape)], dim=dims, **options)
+    shape, lengths = random.choice(
+        (((count,), (2, 33, 1001, 40001)), ((512, count // 512), (1, 3, 8, 41)), ((32, 64, count // 2048), (1, 3, 4)))
+    )
+    options = {"mode": random.choice(("reflect", "constant")), "middle": random.choice(("avg", "upper"))}
+    return _alone("nanmedian_filter", [Spec(dtype, shape)], size=random.choices(lengths, k=len(shape)), **options)
+
+
 FAMILIES = {
+    "windows-and-cosines": window_or_cosine,
     "reductions": reduction,
     "data-dependent": data_dependent,
     "convolutions": convolution,

@@ -122,6 +122,8 @@ _PARTICULAR_ATTRIBUTES = {
     "sparse.lstsq": {"maxiter": [100], "damp": [0, 0.5]},
     **{f"sparse.{name}": {"k": [2, _PEAKS], "which": ["LM"]} for name in ("eigsh", "svds")},
     "sparse.eigsh_generalized": {"k": [2], "which": ["LM"], "sigma": [85.0]},
+    "nanmedian_filter": {"size": [(3, 3), (1, 9), (101, 1), (12, 12)]},
+    **{f"fft.{name}": {"type": [1, 2, 3, 4]} for name in ("dct", "dst")},
     "foreach": {"count": [2, 4]},
     "foreach_norm": {"count": [2]},
     "fused_adam": {"count": [1]},

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+import scipy.fft
 import torch
 
 
@@ -65,6 +67,32 @@ def nanmedian(x, dim=None, keepdim=False, mode="avg", dtype=None, return_indices
     total = rows.gather(1, positions % max(rows.shape[1], 1)).sum(1).reshape(shape)
     values = total / 2 if x.is_floating_point() else total.div(2, rounding_mode="trunc")
     return (values, positions.reshape(*shape, 2)) if return_indices else values
+
+
+PAD_MODES = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap": "wrap", "constant": "constant"}
+
+
+def window_positions(shape, size, mode, origin):
+    """For each window, the flat positions of its values plus 1, or 0 for the constant beyond an edge."""
+    widths = [(length // 2 + shift, (length - 1) // 2 - shift) for length, shift in zip(size, origin, strict=True)]
+    padded = np.pad(np.arange(1, math.prod(shape) + 1).reshape(shape), widths, PAD_MODES[mode])
+    return np.lib.stride_tricks.sliding_window_view(padded, size).reshape(*shape, -1).copy()
+
+
+def nanmedian_filter(x, size, mode="reflect", cval=0, origin=None, middle="avg", dtype=None):
+    if not x.numel() or not x.ndim:
+        return x
+    positions = torch.from_numpy(window_positions(x.shape, size, mode, origin or [0] * x.ndim))
+    windows = torch.cat([x.new_full((1,), cval), x.flatten()])[positions]
+    return nanmedian(windows, -1, mode="min" if middle == "lower" else "avg")
+
+
+def real_transform(name, x, type=2, s=None, axes=None, **options):
+    """By SciPy's matrix for each dim."""
+    for at, dim in enumerate(range(x.ndim) if axes is None else axes):
+        matrix = getattr(scipy.fft, name)(np.eye(x.shape[dim]), type, s and s[at], **options)
+        x = (x.movedim(dim, -1) @ torch.from_numpy(matrix).to(x.dtype)).movedim(-1, dim)
+    return x
 
 
 def softmax(x, dim):

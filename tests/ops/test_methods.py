@@ -103,11 +103,14 @@ def test_as_a_backend_of_scipy(server, remote):
     x, before = X.numpy(), server.metric("gradwire_calls_total")
 
     def transforms():
-        return scipy.fft.rfft(x, 6, 1, workers=2), scipy.fft.irfftn(x, s=(3, 5), norm="ortho"), scipy.fft.dct(x)
+        fourier = scipy.fft.rfft(x, 6, 1, workers=2), scipy.fft.irfftn(x, s=(3, 5), norm="ortho")
+        real = scipy.fft.dct(x, 4, overwrite_x=False), scipy.fft.idstn(x, 3, 5, 0, "ortho", orthogonalize=False)
+        return *fourier, *real, scipy.fft.fht(x, 0.1, 0)
 
     with scipy.fft.set_backend(remote.fft):
         found = transforms()
-    assert server.metric("gradwire_calls_total") - before == 2
+    # SciPy's own Hankel transform makes two Fourier transforms.
+    assert server.metric("gradwire_calls_total") - before == 6
     for ours, theirs in zip(found, transforms(), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-12, strict=True)
 

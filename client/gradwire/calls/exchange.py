@@ -20,8 +20,8 @@ _MISSES_BEFORE_WARNING = 3
 # From this size on, tiles are faster even where the whole call would fit, unless both sides wait for the same cores.
 _TILED_FROM_BYTES = 16 << 20
 _UNCUT = (
-    "it cannot be cut into tiles, which takes dense elementwise ops, reductions or transforms with a dim that they "
-    "do not mix; give it such a dim, make smaller calls, or raise the server's --memory-limit"
+    "it cannot be cut into tiles, which takes dense elementwise ops, median filters, or reductions and transforms with "
+    "a dim that they do not mix; give it such a dim, make smaller calls, or raise the server's --memory-limit"
 )
 
 

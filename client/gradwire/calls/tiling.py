@@ -13,10 +13,11 @@ import time
 from collections.abc import Iterator, Sequence
 from itertools import cycle
 from math import ceil, prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from gradwire.calls.tiles import Part, Tile
 from gradwire.local import dense, numpy_library
 from gradwire.local.library import Home
 from gradwire.local.operand import Operand
@@ -37,6 +38,8 @@ _TILE_BYTES = 8 << 20
 # A tile's work takes several times its bytes, and the server must hold all those under way beside other clients'.
 _TILE_SHARE = 32
 _TILES_AT_ONCE = 4
+# A tile that is this many times as long as its margin repeats little.
+_THRIFTY_MARGINS = 8
 # A tile that the server refuses is cut into this many.
 _SPLIT = 4
 # A call below this size is not cut to fit beside other clients' values. It waits for them to go.
@@ -46,40 +49,6 @@ _MAPPED_FROM_BYTES = 256 << 20
 
 def _bytes_of(specs: Sequence[Spec]) -> int:
     return sum([spec.values_bytes for spec in specs])
-
-
-class _Part(NamedTuple):
-    """A view of an operand or a result. `array` is None for an operand whose values are not read."""
-
-    spec: Spec
-    array: Array | None
-
-    def narrowed(self, dim: int | None, start: int, stop: int) -> "_Part":
-        if dim is None:
-            return self
-        spec = self.spec._replace(shape=(*self.spec.shape[:dim], stop - start, *self.spec.shape[dim + 1 :]))
-        return _Part(spec, None if self.array is None else self.array[(*[slice(None)] * dim, slice(start, stop))])
-
-
-class _Tile(NamedTuple):
-    inputs: list[_Part]
-    outputs: list[_Part]
-
-    def nbytes(self) -> int:
-        return _bytes_of([part.spec for part in (*self.inputs, *self.outputs) if part.array is not None])
-
-    def length(self, cut: Cut) -> int:
-        return max(part.spec.shape[dim] for part, dim in zip(self.inputs, cut.inputs, strict=True) if dim is not None)
-
-    def split(self, cut: Cut, count: int) -> Iterator["_Tile"]:
-        length = self.length(cut)
-        step = ceil(length / count)
-        for start in range(0, length, step):
-            stop = min(start + step, length)
-            yield _Tile(
-                [part.narrowed(dim, start, stop) for part, dim in zip(self.inputs, cut.inputs, strict=True)],
-                [part.narrowed(dim, start, stop) for part, dim in zip(self.outputs, cut.outputs, strict=True)],
-            )
 
 
 class Tiling:
@@ -108,15 +77,19 @@ class Tiling:
         repeated = [
             spec for at, spec in enumerate(specs) if any((*cut.inputs, *cut.outputs)[at] is None for cut in self._cuts)
         ]
-        return self.is_possible and _bytes_of(repeated) * 16 <= _TILE_BYTES
+        # A margin's share of a tile is least if every cut that has one is made.
+        margins = prod([_THRIFTY_MARGINS * cut.margin or 1 for cut in self._cuts]) * sum(
+            [x.dtype.itemsize for x in specs]
+        )
+        return self.is_possible and max(_bytes_of(repeated) * 16, margins) <= _TILE_BYTES
 
     def run(self, home: Home) -> list[Operand] | None:
         """None if the client itself has no room for the results."""
         began = time.monotonic()
         self._deadline = began + self._connection.timeout
         self._tile_bytes = min(_TILE_BYTES, ceil(self._connection.limits().memory_limit / _TILE_SHARE))
-        inputs = [_Part(x.spec, None if x.values is None else dense.to_host(x.values)) for x in self._operands]
-        self._cuts.sort(key=lambda cut: _stride_of(cut, inputs), reverse=True)
+        inputs = [Part(x.spec, None if x.values is None else dense.to_host(x.values)) for x in self._operands]
+        self._cuts.sort(key=lambda cut: (not cut.margin, _stride_of(cut, inputs)), reverse=True)
         is_mapped = home.library is numpy_library.LIBRARY and any(_is_mapped(part.array) for part in inputs)
         try:
             arrays = [
@@ -124,7 +97,7 @@ class Tiling:
             ]
         except (MemoryError, OSError, RuntimeError, ValueError):
             return None
-        whole = _Tile(inputs, list(map(_Part, self._plan.outputs, arrays)))
+        whole = Tile.whole(inputs, list(map(Part, self._plan.outputs, arrays)), self._cuts)
         self._tiles = self._cut_to_size(whole)
         with Progress(self._connection.progress, whole.nbytes()) as self._progress:
             self._work_together()
@@ -134,18 +107,14 @@ class Tiling:
             for spec, array, is_summed in zip(self._plan.outputs, arrays, self._is_summed, strict=True)
         ]
 
-    def _cut_for(self, tile: _Tile) -> Cut | None:
-        return next((cut for cut in self._cuts if tile.length(cut) > 1), None)
-
-    def _cut_to_size(self, tile: _Tile) -> Iterator[_Tile]:
-        cut, count = self._cut_for(tile), ceil(tile.nbytes() / self._tile_bytes)
-        if cut is None or count <= 1:
+    def _cut_to_size(self, tile: Tile) -> Iterator[Tile]:
+        chosen, count = tile.next_cut(), ceil(tile.nbytes() / self._tile_bytes)
+        if chosen is None or count <= 1:
             yield tile
-        elif count <= tile.length(cut):
-            yield from tile.split(cut, count)
-        else:
-            for part in tile.split(cut, count):
-                yield from self._cut_to_size(part)
+            return
+        cut, most = chosen
+        for part in tile.split(cut, min(count, most)):
+            yield from [part] if count <= most else self._cut_to_size(part)
 
     def _work_together(self) -> None:
         target = self._connection.target
@@ -175,45 +144,47 @@ class Tiling:
         except BaseException as error:
             self._error = self._error or error
 
-    def _run_or_split(self, tile: _Tile) -> None:
+    def _run_or_split(self, tile: Tile) -> None:
         try:
             self._run(tile)
         except LimitExceeded as error:
             if not error.lacks_memory:
                 raise
-            cut = self._cut_for(tile)
-            if cut is None:
-                shapes = " and ".join(str(part.spec.shape) for part in tile.inputs if part.spec.shape)
+            if not (chosen := tile.next_cut()):
+                shapes = " and ".join(str(part.spec.shape) for part in tile.operands() if part.spec.shape)
                 raise LimitExceeded(
                     f"{error}, even for the smallest tile, of shape {shapes}; "
                     "work along fewer or shorter dims at once, or raise the server's --memory-limit"
                 ) from None
-            for part in tile.split(cut, _SPLIT):
+            cut, most = chosen
+            for part in tile.split(cut, min(_SPLIT, most)):
                 if self._error is None:
                     self._run_or_split(part)
 
-    def _run(self, tile: _Tile) -> None:
-        targets = [part.array for part in tile.outputs if part.array is not None]
+    def _run(self, tile: Tile) -> None:
+        targets = [part.array for part in tile.targets() if part.array is not None]
         # Results arrive in order, and a failed attempt has allocated either all of them or none.
         places = cycle(zip(targets, self._is_summed, strict=True))
 
         def allocate(shape: Shape, dtype: DType) -> Array:
             target, is_summed = next(places)
-            return target if target.flags.c_contiguous and not is_summed else codec.empty(shape, dtype)
+            is_direct = target.shape == shape and target.flags.c_contiguous and not is_summed
+            return target if is_direct else codec.empty(shape, dtype)
 
         if time.monotonic() >= self._deadline:
             raise DeadlineExceeded(f"the call's tiles were not done within {self._connection.timeout:g} s")
-        tensors = [codec.HostTensor(part.spec, part.array) for part in tile.inputs]
-        can_shrink = tile.nbytes() >= SMALLEST_SPLIT_BYTES and self._cut_for(tile) is not None
+        tensors = [codec.HostTensor(part.spec, part.array) for part in tile.operands()]
+        can_shrink = tile.nbytes() >= SMALLEST_SPLIT_BYTES and tile.next_cut() is not None
         within = self._deadline, self._progress
         results = self._connection.call(self._program, tensors, allocate, within, lambda: can_shrink).results
-        for result, target, is_summed in zip(results, targets, self._is_summed, strict=True):
+        for at, (result, target, is_summed) in enumerate(zip(results, targets, self._is_summed, strict=True)):
             assert result.values is not None
+            values = tile.without_margins(at, result.values)
             if is_summed:
                 with self._lock:
-                    target += _widened(result.values, result.spec.dtype)
+                    target += _widened(values, result.spec.dtype)
             elif result.values is not target:
-                target[...] = result.values
+                target[...] = values
 
 
 def _allocate(spec: Spec, is_summed: bool, home: Home, is_mapped: bool) -> Array:
@@ -225,7 +196,7 @@ def _allocate(spec: Spec, is_summed: bool, home: Home, is_mapped: bool) -> Array
     return home.library.allocate(spec.shape, spec.dtype)
 
 
-def _stride_of(cut: Cut, inputs: Sequence[_Part]) -> int:
+def _stride_of(cut: Cut, inputs: Sequence[Part]) -> int:
     """Cutting where memory is farthest apart reads a mapped file in the longest runs."""
     pairs = [(part.array, dim) for part, dim in zip(inputs, cut.inputs, strict=True) if part.array is not None]
     largest, dim = max(pairs, key=lambda pair: pair[0].size, default=(None, None))

@@ -1,4 +1,4 @@
-"""The ways in which a program can be cut into tiles that run apart, along dims that none of its ops mixes."""
+"""The ways in which a program can be cut into tiles that run apart, along dims that its ops mix at most nearby."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,6 +18,10 @@ class Cut(NamedTuple):
 
     inputs: Dims
     outputs: Dims
+    # A tile runs with this many more positions on each side, whose results are dropped.
+    margin: int = 0
+    # Whether a margin beyond one end comes from the other end. Otherwise a tile stops at the ends.
+    wraps: bool = False
 
 
 def cuts_of(plan: Plan) -> list[Cut]:
@@ -25,35 +29,56 @@ def cuts_of(plan: Plan) -> list[Cut]:
         return []
     node = plan.program.sole_node()
     if isinstance(node, Vjp) and (inner := plan.steps[0].inner):
-        return [_of_gradient(node, cut) for cut in cuts_of(inner)]
+        cuts = [_of_gradient(node, cut) for cut in cuts_of(inner)]
+        # A sum over tiles would count their margins twice.
+        return [cut for cut in cuts if not (cut.margin and None in cut.outputs)]
     dims = range(plan.outputs[0].ndim if plan.outputs else 0)
     return [cut for dim in dims if (cut := _following(plan, dim))]
 
 
 def _of_gradient(node: Vjp, cut: Cut) -> Cut:
-    """A cotangent is cut as its result is, and a gradient as its operand is."""
+    """A cotangent is cut as its result is, and a gradient as its operand is.
+
+    A gradient needs the results within a margin, and those need the operands within another.
+    """
     inputs = (*cut.inputs, *(cut.outputs[position] for position in (*node.saved, *node.seeded)))
     gradients = tuple(cut.inputs[position] for position in node.wanted)
-    return Cut(inputs, cut.outputs + gradients if node.with_outputs else gradients)
+    return Cut(inputs, cut.outputs + gradients if node.with_outputs else gradients, 2 * cut.margin, cut.wraps)
 
 
 def _following(plan: Plan, dim: int) -> Cut | None:
     """Follows a dim of the outputs back to the inputs. There is no cut if a value would be needed in two ways."""
     found: dict[int, int | None] = dict.fromkeys(plan.program.outputs, dim)
+    margins, wraps = dict.fromkeys(found, 0), set()
     end = plan.program.arity + sum(len(step.results) for step in plan.steps)
     for step in reversed(plan.steps):
-        wanted = {found[value] for value in range(end - len(step.results), end) if value in found}
+        results = [value for value in range(end - len(step.results), end) if value in found]
+        wanted = {found[value] for value in results}
         end -= len(step.results)
         if not wanted:
             continue
         operands = _operand_dims(step, wanted.pop())
         if wanted or operands is None:
             return None
+        reach, edge = _reach(step, found[results[0]])
+        wraps |= {edge == "wrap"} if reach else set()
         for value, operand_dim in zip(step.node.inputs, operands, strict=True):
             if found.setdefault(value, operand_dim) != operand_dim:
                 return None
-    cut = Cut(tuple(map(found.get, range(plan.program.arity))), (dim,) * len(plan.outputs))
-    return cut if len(set(_lengths(plan, cut))) == 1 and any(each is not None for each in cut.inputs) else None
+            margins[value] = max(margins.get(value, 0), reach + max(map(margins.__getitem__, results)))
+    inputs = tuple(map(found.get, range(plan.program.arity)))
+    cut = Cut(inputs, (dim,) * len(plan.outputs), max(margins.values()), True in wraps)
+    is_sound = len(wraps) <= 1 and len(set(_lengths(plan, cut))) == 1
+    return cut if is_sound and any(each is not None for each in inputs) else None
+
+
+def _reach(step: Step, dim: int | None) -> tuple[int, str]:
+    """How far along a dim a result looks to either side, and what it finds beyond the ends."""
+    if dim is None or not isinstance(step.node, Apply) or step.node.op.mixes is not Mixing.NEIGHBOURS:
+        return 0, ""
+    params = step.node.params
+    before = params["size"][dim] // 2 + (params["origin"][dim] if params["origin"] else 0)
+    return max(before, params["size"][dim] - 1 - before), params["mode"]
 
 
 def _lengths(plan: Plan, cut: Cut) -> Iterator[int]:
@@ -70,6 +95,8 @@ def _operand_dims(step: Step, dim: int | None) -> Dims | None:
     is_dense = not any(spec.is_sparse for spec in (*step.operands, *step.results))
     if not (isinstance(node, Apply) and is_dense and dim < result.ndim) or node.op.mixes is Mixing.EVERYTHING:
         return None
+    if node.op.mixes is Mixing.NEIGHBOURS:
+        return (dim,)
     if node.op.mixes is Mixing.NOTHING:
         from_end = dim - result.ndim
         return tuple(

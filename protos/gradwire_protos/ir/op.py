@@ -41,6 +41,8 @@ class Mixing(Enum):
     NAMED_DIMS = auto()
     # The same, and the results drop those dims unless `keepdim`. The dims of any other operands come first in them.
     REDUCED_DIMS = auto()
+    # The neighbours within a window of the attribute `size`, shifted by `origin`. `mode` says what lies beyond an edge.
+    NEIGHBOURS = auto()
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""The three Fourier transforms, and the shifts."""
+"""The three Fourier transforms, the cosine and sine transforms, and the shifts."""
 
 from functools import lru_cache
 
@@ -61,6 +61,40 @@ def c2r(x: Spec, *, dim: Shape, lengths: Shape, norm: str = "", forward: bool = 
     _check_norm(norm)
     signal = signal_lengths(x.shape, dim, lengths, from_half=True)
     return Spec(dtypes.real_of(dtypes.complex_of(x.dtype)), resized(x.shape, signal))
+
+
+@along_dims("fft.dst", reads=LINEAR, sparse=False)
+def dst(
+    x: Spec,
+    *,
+    dim: Shape,
+    lengths: Shape,
+    type: int = 2,
+    norm: str = "",
+    inverse: bool = False,
+    orthogonalize: bool | None = None,
+) -> Spec:
+    _check_norm(norm)
+    require(1 <= type <= 4, f"type is {type}; expected 1, 2, 3 or 4")
+    spectrum = dtypes.complex_of(x.dtype)
+    shape = resized(x.shape, signal_lengths(x.shape, dim, lengths))
+    return Spec(spectrum if x.dtype.is_complex else dtypes.real_of(spectrum), shape)
+
+
+@along_dims("fft.dct", reads=LINEAR, sparse=False)
+def dct(
+    x: Spec,
+    *,
+    dim: Shape,
+    lengths: Shape,
+    type: int = 2,
+    norm: str = "",
+    inverse: bool = False,
+    orthogonalize: bool | None = None,
+) -> Spec:
+    result = dst(x, dim=dim, lengths=lengths, type=type, norm=norm)
+    require(type != 1 or all(result.shape[each] > 1 for each in dim), "type 1 needs a length of at least 2")
+    return result
 
 
 @along_dims("fft.fftshift", "fft.ifftshift", reads=LINEAR, sparse=False)

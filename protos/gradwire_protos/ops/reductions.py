@@ -39,6 +39,14 @@ def sparse_softmax(x: Spec, *, dim: int) -> Spec:
     return softmax(x, dim=dim)
 
 
+def median_type(x: Spec, dtype: DType | None) -> DType:
+    require_real(x)
+    dtype = dtype or x.dtype
+    holds_x = not dtype.is_inexact and dtypes.promote(x.dtype, dtype) is dtype
+    require(dtype.category is Category.FLOAT or holds_x, f"dtype is {dtype}; expected a float, or to hold any x")
+    return dtype
+
+
 @reduction(
     "nanmedian",
     reads=LINEAR,
@@ -56,11 +64,8 @@ def nanmedian(
     dtype: DType | None = None,
     return_indices: bool = False,
 ) -> tuple[Spec, ...]:
-    require_real(x)
+    dtype = median_type(x, dtype)
     require(mode in ("avg", "min"), f"mode is {mode!r}; expected 'avg' or 'min'")
-    dtype = dtype or x.dtype
-    holds_x = not dtype.is_inexact and dtypes.promote(x.dtype, dtype) is dtype
-    require(dtype.category is Category.FLOAT or holds_x, f"dtype is {dtype}; expected a float, or to hold any x")
     shape = reduced_shape(x, dim, keepdim)
     has_empty_slice = 0 in x.shape and 0 not in shape
     require(x.dtype.is_inexact or not has_empty_slice, "x has an empty slice, and integers have no NaN for it")

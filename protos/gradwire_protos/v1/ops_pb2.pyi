@@ -520,6 +520,28 @@ class C2rRequest(_message.Message):
     forward: bool
     def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., dim: _Optional[_Iterable[int]] = ..., lengths: _Optional[_Iterable[int]] = ..., norm: _Optional[str] = ..., forward: bool = ...) -> None: ...
 
+class RealTransformRequest(_message.Message):
+    __slots__ = ("chunk", "call", "x", "dim", "lengths", "type", "norm", "inverse", "orthogonalize")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    DIM_FIELD_NUMBER: _ClassVar[int]
+    LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    NORM_FIELD_NUMBER: _ClassVar[int]
+    INVERSE_FIELD_NUMBER: _ClassVar[int]
+    ORTHOGONALIZE_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    call: Call
+    x: _tensor_pb2.Tensor
+    dim: _containers.RepeatedScalarFieldContainer[int]
+    lengths: _containers.RepeatedScalarFieldContainer[int]
+    type: int
+    norm: str
+    inverse: bool
+    orthogonalize: bool
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., dim: _Optional[_Iterable[int]] = ..., lengths: _Optional[_Iterable[int]] = ..., type: _Optional[int] = ..., norm: _Optional[str] = ..., inverse: bool = ..., orthogonalize: bool = ...) -> None: ...
+
 class ShiftRequest(_message.Message):
     __slots__ = ("chunk", "call", "x", "dim")
     CHUNK_FIELD_NUMBER: _ClassVar[int]
@@ -551,3 +573,25 @@ class NanmedianRequest(_message.Message):
     dtype: _tensor_pb2.DType
     return_indices: bool
     def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., dim: _Optional[_Iterable[int]] = ..., keepdim: bool = ..., mode: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ..., return_indices: bool = ...) -> None: ...
+
+class NanmedianFilterRequest(_message.Message):
+    __slots__ = ("chunk", "call", "x", "size", "origin", "mode", "cval", "middle", "dtype")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    CVAL_FIELD_NUMBER: _ClassVar[int]
+    MIDDLE_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    chunk: bytes
+    call: Call
+    x: _tensor_pb2.Tensor
+    size: _containers.RepeatedScalarFieldContainer[int]
+    origin: _containers.RepeatedScalarFieldContainer[int]
+    mode: str
+    cval: _tensor_pb2.Scalar
+    middle: str
+    dtype: _tensor_pb2.DType
+    def __init__(self, chunk: _Optional[bytes] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., size: _Optional[_Iterable[int]] = ..., origin: _Optional[_Iterable[int]] = ..., mode: _Optional[str] = ..., cval: _Optional[_Union[_tensor_pb2.Scalar, _Mapping]] = ..., middle: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DType, str]] = ...) -> None: ...

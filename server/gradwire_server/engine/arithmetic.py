@@ -127,12 +127,32 @@ def _resampling(operands: tuple[Spec, ...], result: Spec, params: Params) -> flo
     return float(taps ** len(params["size"]) * extent(tuple(map(max, operands[0].shape, result.shape))))
 
 
+def _passes(length: int) -> float:
+    # A length with a prime factor above 7 does not divide a power of 210, and takes several longer transforms.
+    return log2(length) * (8 if pow(210, 63, length) else 0.5)
+
+
 def _transform(operands: tuple[Spec, ...], result: Spec, params: Params) -> float:
     x = operands[0]
     signal = fft.signal_lengths(x.shape, params["dim"], params["lengths"], from_half=not result.dtype.is_complex)
-    # A length with a prime factor above 7 does not divide a power of 210, and takes several longer transforms.
-    passes = sum([log2(length) * (8 if pow(210, 63, length) else 0.5) for length in signal.values()])
-    return extent(fft.resized(x.shape, signal)) * passes
+    return extent(fft.resized(x.shape, signal)) * sum(map(_passes, signal.values()))
+
+
+def _real_transform(operands: tuple[Spec, ...], result: Spec, params: Params) -> float:
+    """Type 1 is a Fourier transform of twice the length, less 2 for cosines and plus 2 for sines."""
+    lengths = [result.shape[dim] for dim in params["dim"]]
+    if params["type"] == 1:
+        return 2 * extent(result.shape) * sum([max(_passes(2 * n + 2), _passes(max(2 * n - 2, 1))) for n in lengths])
+    return extent(result.shape) * sum([4 + _passes(length) for length in lengths])
+
+
+def _median_filter(operands: tuple[Spec, ...], result: Spec, params: Params) -> float:
+    """The values are ranked, margins included. Windows along several dims then count their ranks, 64 at a time."""
+    size = params["size"]
+    padded = extent(tuple([length + each - 1 for length, each in zip(result.shape, size, strict=True)]))
+    dims = len(size) - size.count(1)
+    ranking = 16 * max(padded, extent(result.shape) << dims) * log2(prod(size) + 1)
+    return ranking + (dims > 1) * extent(result.shape) * prod(size) / 4
 
 
 def _comparing(count: int, among: int) -> float:
@@ -242,7 +262,9 @@ _COUNTS: dict[str, Count | None] = {
     "adaptive_avg_pool adaptive_max_pool": _adaptive_pooling,
     "resample": _resampling,
     "fft.c2c fft.r2c fft.c2r": _transform,
+    "fft.dct fft.dst": _real_transform,
     "sort nanmedian": _sorting,
+    "nanmedian_filter": _median_filter,
     "quantile nanquantile": _quantiles,
     "topk": _top,
     "searchsorted": _searching,

@@ -21,7 +21,7 @@ from gradwire_server.torch_types import TORCH, cast
 # cuFFT transforms at most three dims at once.
 _DIMS_AT_ONCE = 3
 # The adjoint of a transform has the other sign but the same scale.
-_ADJOINT_NORM = {"": "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
+ADJOINT_NORM = {"": "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
 
 # Both libraries have direct algorithms for lengths made of these factors.
 _SMALL_PRIMES = 2 * 3 * 5 * 7 * 11 * 13
@@ -32,7 +32,7 @@ Map = Callable[[Tensor], Tensor]
 Signal = dict[int, int]
 
 
-def _resize(x: Tensor, shape: Shape) -> Tensor:
+def resize(x: Tensor, shape: Shape) -> Tensor:
     """Crops, and pads with zeros, at the end of each dim."""
     if x.shape == shape:
         return x
@@ -57,7 +57,7 @@ class _Linear(torch.autograd.Function):
         return ctx.adjoint(cotangent), None, None
 
 
-def _linear(x: Tensor, function: Map, adjoint: Map) -> Tensor:
+def linear(x: Tensor, function: Map, adjoint: Map) -> Tensor:
     with backend.active().fft_lock:
         result: Tensor = _Linear.apply(x, function, adjoint) if x.requires_grad else function(x)
     return result
@@ -76,7 +76,7 @@ def _by_lines(function: Callable[..., Tensor], x: Tensor, length: int | None, di
     return function(x.movedim(dim, -1).contiguous(), length, -1, norm or None).movedim(-1, dim)
 
 
-def _transform(x: Tensor, dims: list[int], norm: str, forward: bool) -> Tensor:
+def complex_transform(x: Tensor, dims: list[int], norm: str, forward: bool) -> Tensor:
     is_complex = x.is_complex()
     # Along a dim of length 1, a transform would only copy.
     dims = [dim for dim in dims if x.shape[dim] > 1] if is_complex else dims
@@ -92,13 +92,13 @@ def _transform(x: Tensor, dims: list[int], norm: str, forward: bool) -> Tensor:
         return x
 
     def adjoint(cotangent: Tensor) -> Tensor:
-        gradient = _transform(cotangent, dims, _ADJOINT_NORM[norm], not forward)
+        gradient = complex_transform(cotangent, dims, ADJOINT_NORM[norm], not forward)
         return gradient if is_complex else gradient.real
 
-    return _linear(x, transform, adjoint) if dims else x
+    return linear(x, transform, adjoint) if dims else x
 
 
-def _to_half(x: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
+def to_half(x: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
     """From real values to the bins of the last dim that are not mirror images of others."""
     *others, last = signal
 
@@ -106,27 +106,27 @@ def _to_half(x: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
         half: Tensor
         if _goes_by_lines(signal.values()):
             half = _by_lines(torch.fft.rfft if forward else torch.fft.ihfft, x, None, last, norm)
-            return _transform(half, others, norm, forward)
+            return complex_transform(half, others, norm, forward)
         if not others:
             half = (torch.fft.rfft if forward else torch.fft.ihfft)(x, None, last, norm or None)
             return half
         function = torch.fft.rfftn if forward else torch.fft.ihfftn
         half = function(x, dim=[*others[1 - _DIMS_AT_ONCE :], last], norm=norm or None)
-        return _transform(half, others[: 1 - _DIMS_AT_ONCE], norm, forward)
+        return complex_transform(half, others[: 1 - _DIMS_AT_ONCE], norm, forward)
 
-    return _linear(x, transform, lambda cotangent: _to_half_adjoint(cotangent, signal, norm, forward))
+    return linear(x, transform, lambda cotangent: _to_half_adjoint(cotangent, signal, norm, forward))
 
 
 def _to_half_adjoint(cotangent: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
     """A transform back to real values counts each bin with a mirror image twice, where the adjoint counts it once."""
-    return _from_half(_reweigh(cotangent, signal, 0.5), signal, _ADJOINT_NORM[norm], not forward)
+    return from_half(_reweigh(cotangent, signal, 0.5), signal, ADJOINT_NORM[norm], not forward)
 
 
-def _from_half(half: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
+def from_half(half: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
     *others, last = signal
 
     def transform(half: Tensor) -> Tensor:
-        half = _transform(half, others, norm, forward)
+        half = complex_transform(half, others, norm, forward)
         if backend.active().needs_hermitian_input:
             half = _without_unpaired_imaginary_parts(half, last, signal[last])
         function = torch.fft.hfft if forward else torch.fft.irfft
@@ -135,12 +135,12 @@ def _from_half(half: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor
         result: Tensor = function(half, signal[last], last, norm or None)
         return result
 
-    return _linear(half, transform, lambda cotangent: _from_half_adjoint(cotangent, signal, norm, forward))
+    return linear(half, transform, lambda cotangent: _from_half_adjoint(cotangent, signal, norm, forward))
 
 
 def _from_half_adjoint(cotangent: Tensor, signal: Signal, norm: str, forward: bool) -> Tensor:
     """A bin with a mirror image was used twice, so its gradient is doubled."""
-    return _reweigh(_to_half(cotangent, signal, _ADJOINT_NORM[norm], not forward), signal, 2)
+    return _reweigh(to_half(cotangent, signal, ADJOINT_NORM[norm], not forward), signal, 2)
 
 
 def _unpaired_bins(length: int) -> slice:
@@ -169,7 +169,7 @@ def _reweigh(half: Tensor, signal: Signal, paired: float) -> Tensor:
     )
 
 
-def _library_bytes(sizes: Sizes, signal: Signal, spectrum: int, itemsize: int, *, is_real: bool) -> int:
+def library_bytes(signal: Signal, spectrum: int, itemsize: int, *, is_real: bool, onesided: bool = True) -> int:
     """What MKL or cuFFT takes for lengths with a large prime factor. `is_real` is about the last dim."""
     side = backend.active()
     if side.defers_checks:
@@ -177,40 +177,39 @@ def _library_bytes(sizes: Sizes, signal: Signal, spectrum: int, itemsize: int, *
     most, last = 0, [*signal][-1:]
     for dim, length in signal.items():
         is_halved = is_real and dim in last
-        count = (
-            spectrum // itemsize // (length // 2 + 1 if is_halved and sizes.params.get("onesided", True) else length)
-        )
+        count = spectrum // itemsize // (length // 2 + 1 if is_halved and onesided else length)
         line, at_once = bluestein.convolved(length, count, itemsize, is_real=is_halved)
         most = max(most, side.fft_workspace(itemsize * line * at_once, itemsize * line))
     return most
 
 
-def _transform_use(sizes: Sizes, *, from_half: bool = False) -> Use:
+def _transform_use(sizes: Sizes, *, is_from_half: bool = False) -> Use:
     """Copies of the spectrum, and what MKL or cuFFT takes for itself."""
     x, result, params = sizes.x, sizes.results[0], sizes.params
     if not prod(x.shape) or not prod(result.shape):
         return Use()
-    side, signal = backend.active(), signal_lengths(x.shape, params["dim"], params["lengths"], from_half=from_half)
-    fitted = resized(x.shape, halved(signal) if from_half else signal)
+    side, signal = backend.active(), signal_lengths(x.shape, params["dim"], params["lengths"], from_half=is_from_half)
+    fitted = resized(x.shape, halved(signal) if is_from_half else signal)
     itemsize = TORCH[result.dtype].to_complex().itemsize
-    spectrum = itemsize * prod(fitted if from_half else result.shape)
+    spectrum = itemsize * prod(fitted if is_from_half else result.shape)
     rank = 1 + sum([length > 1 for length in [*signal.values()][:-1]])
     # torch copies the operand if the dims that it does not transform cannot be seen as one.
     gathered: int = x.ndim > 2 and sorted(signal) != list(range(x.ndim - len(signal), x.ndim))
     if _goes_by_lines(signal.values()):
         # A dim's lines are gathered, unless they lie so already, while the result of the dim before is still held.
         is_spread = any(prod(fitted[dim + 1 :]) > 1 for dim in signal)
-        gathered = is_spread + (rank > 1 + from_half) + (rank > 2)
+        gathered = is_spread + (rank > 1 + is_from_half) + (rank > 2)
     # Each of these is a copy: padding, a second round of dims, and a conjugate that torch first only notes.
-    copies = gathered + (fitted != x.shape) + 2 * (len(signal) > _DIMS_AT_ONCE) + (params["forward"] == from_half)
+    copies = gathered + (fitted != x.shape) + 2 * (len(signal) > _DIMS_AT_ONCE) + (params["forward"] == is_from_half)
     # A whole spectrum of real values is filled in from a half.
     copies += not params.get("onesided", True)
-    if from_half:
+    if is_from_half:
         # The other dims are transformed first, and cuFFT overwrites a copy of an input that has been made Hermitian.
         copies += (rank > 1) + 2 * side.needs_hermitian_input
     line = itemsize * max(signal.values(), default=0)
-    library = 2 * line + _library_bytes(sizes, signal, spectrum, itemsize, is_real=from_half or "onesided" in params)
-    if from_half and not side.needs_hermitian_input:
+    form = {"is_real": is_from_half or "onesided" in params, "onesided": params.get("onesided", True)}
+    library = 2 * line + library_bytes(signal, spectrum, itemsize, **form)
+    if is_from_half and not side.needs_hermitian_input:
         # Each of MKL's threads unpacks a few lines at a time.
         library += min(spectrum, _LINES_AT_ONCE * THREADS * line)
     forward = int(copies) * spectrum + library
@@ -218,13 +217,13 @@ def _transform_use(sizes: Sizes, *, from_half: bool = False) -> Use:
     is_real = "onesided" in params
     needed = itemsize // 2 if is_real else itemsize
     casts = (
-        (prod(fitted) if from_half else elements(x))
+        (prod(fitted) if is_from_half else elements(x))
         * needed
         * (x.dtype.itemsize != needed or x.dtype.is_complex == is_real)
     )
     # The adjoint weighs the bins and transforms them back, and its result is cropped or padded.
     backward = forward + spectrum * (1 + is_real * (1 + (len(signal) > 1) + side.needs_hermitian_input))
-    if from_half and not side.needs_hermitian_input:
+    if is_from_half and not side.needs_hermitian_input:
         # Nothing is padded before the transform, and the library has given its memory back before the weighing.
         backward = max(backward - spectrum * (fitted != x.shape), 3 * spectrum + line)
         if casts:
@@ -244,7 +243,7 @@ def c2c(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, f
     if not x.numel():
         return _empty(context, x)
     signal = signal_lengths(x.shape, dim, lengths)
-    return _transform(_resize(x, context.result.shape), list(signal), norm, forward)
+    return complex_transform(resize(x, context.result.shape), list(signal), norm, forward)
 
 
 @backward_of("fft.c2c")
@@ -254,7 +253,7 @@ def c2c_backward(
     if not x.numel():
         return (None,)
     dims = list(signal_lengths(x.shape, dim, lengths))
-    return (_resize(_transform(cotangent, dims, _ADJOINT_NORM[norm], not forward), x.shape),)
+    return (resize(complex_transform(cotangent, dims, ADJOINT_NORM[norm], not forward), x.shape),)
 
 
 @kernel("fft.r2c", promotes=False, usage=_transform_use)
@@ -262,8 +261,8 @@ def r2c(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, f
     if not x.numel():
         return _empty(context, x)
     signal = signal_lengths(x.shape, dim, lengths)
-    x = _resize(cast(x, TORCH[context.result.dtype].to_real()), resized(x.shape, signal))
-    return _to_half(x, signal, norm, forward) if onesided else _transform(x, list(signal), norm, forward)
+    x = resize(cast(x, TORCH[context.result.dtype].to_real()), resized(x.shape, signal))
+    return to_half(x, signal, norm, forward) if onesided else complex_transform(x, list(signal), norm, forward)
 
 
 @backward_of("fft.r2c")
@@ -281,17 +280,17 @@ def r2c_backward(
     if not onesided or not x.numel():
         return c2c_backward(context, cotangent, x, dim=dim, lengths=lengths, norm=norm, forward=forward)
     signal = signal_lengths(x.shape, dim, lengths)
-    return (_resize(_to_half_adjoint(cotangent, signal, norm, forward), x.shape),)
+    return (resize(_to_half_adjoint(cotangent, signal, norm, forward), x.shape),)
 
 
-@kernel("fft.c2r", promotes=False, usage=partial(_transform_use, from_half=True))
+@kernel("fft.c2r", promotes=False, usage=partial(_transform_use, is_from_half=True))
 def c2r(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, norm: str, forward: bool) -> Tensor:
     if not x.numel():
         return _empty(context, x)
     signal = signal_lengths(x.shape, dim, lengths, from_half=True)
-    half = _resize(x, resized(x.shape, halved(signal)))
+    half = resize(x, resized(x.shape, halved(signal)))
     dtype = TORCH[context.result.dtype].to_complex()
-    return _from_half(half.to(dtype), signal, norm, forward)
+    return from_half(half.to(dtype), signal, norm, forward)
 
 
 @backward_of("fft.c2r")
@@ -301,7 +300,7 @@ def c2r_backward(
     if not x.numel():
         return (None,)
     signal = signal_lengths(x.shape, dim, lengths, from_half=True)
-    return (_resize(_from_half_adjoint(cotangent, signal, norm, forward), x.shape),)
+    return (resize(_from_half_adjoint(cotangent, signal, norm, forward), x.shape),)
 
 
 def _roll(x: Tensor, dim: Shape, sign: int) -> Tensor:

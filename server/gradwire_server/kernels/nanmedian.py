@@ -39,7 +39,7 @@ class _Slicing(NamedTuple):
         return slices.reshape(self.permuted).permute([self.order.index(d) for d in range(len(self.order))])
 
 
-def _mean(low: Tensor, high: Tensor, dtype: torch.dtype) -> Tensor:
+def mean_of_middles(low: Tensor, high: Tensor, dtype: torch.dtype) -> Tensor:
     if low.is_floating_point():
         wide = torch.promote_types(low.dtype, dtype)
         low, high = low.to(wide), high.to(wide)
@@ -110,7 +110,7 @@ def nanmedian(
     if slices.numel():
         middles, positions = backend.active().find_middles(slices.detach(), return_indices or x.requires_grad)
         low, high = workable(middles).unbind(1)
-        median = low.contiguous() if mode == "min" else _mean(low, high, dtype)
+        median = low.contiguous() if mode == "min" else mean_of_middles(low, high, dtype)
         if mode == "min" and positions is not None:
             positions = positions[:, :1].expand(-1, 2)
     else:

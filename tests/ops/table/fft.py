@@ -1,4 +1,6 @@
-"""The Fourier transforms."""
+"""The Fourier, cosine and sine transforms."""
+
+from functools import partial
 
 import torch
 
@@ -10,6 +12,29 @@ from tests.ops.table.row import Row, Sample, real, same, spectrum
 def shift(name):
     samples = [Sample(D(3, 4)), Sample(D(5, 3, 2), 0), Sample(D(5, 3, 2), [-2, 0])]
     return Row(f"fft.{name}", getattr(torch.fft, name), samples, [(Sample(D(3), 1), "dim is 1")], same)
+
+
+def real_transform(name, *refusals):
+    samples = [
+        Sample(D(3, 4)),
+        Sample(D(3, 4), 1, axes=[0], norm="ortho"),
+        Sample(D(2, 3, 4), 3, [5, 1], [2, 0], norm="forward"),
+        Sample(D(0, 3), 4, axes=[1]),
+    ]
+    refusals += (
+        (Sample(D(3, 4), 5), "type is 5"),
+        (Sample(D(3, 4), axes=2), "dim is 2"),
+        (Sample(D(3, 0)), "length"),
+        (Sample(S(3, 4)), "x must be dense"),
+    )
+    return Row(
+        f"fft.{name}",
+        partial(references.real_transform, name),
+        samples,
+        refusals,
+        lambda dtype: spectrum(dtype) if dtype.is_complex else real(spectrum(dtype)),
+        method=lambda remote, *args, **kwargs: getattr(remote.fft, f"{name}n")(*args, **kwargs),
+    )
 
 
 FFT_REFUSALS = [
@@ -62,6 +87,8 @@ ROWS = [
         [*FFT_REFUSALS, (Sample(D(3, 1), 1), "length 0"), (Sample(D(3, 4), 1, last_dim_size=-1), "-1")],
         lambda dtype: real(spectrum(dtype)),
     ),
+    real_transform("dct", (Sample(D(3, 1), 1), "at least 2")),
+    real_transform("dst"),
     shift("fftshift"),
     shift("ifftshift"),
 ]

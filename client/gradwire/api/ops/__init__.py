@@ -3,11 +3,12 @@
 from gradwire.api.ops.arranging import ArrangingOps
 from gradwire.api.ops.core import CoreOps
 from gradwire.api.ops.dense import DenseOps
+from gradwire.api.ops.filters import FilterOps
 from gradwire.api.ops.generated import GeneratedOps
 from gradwire.api.ops.indexing import IndexingOps
 from gradwire.api.ops.ordering import OrderingOps
 from gradwire.api.ops.reductions import ReductionOps
 
 
-class Ops(CoreOps, DenseOps, ReductionOps, OrderingOps, IndexingOps, ArrangingOps, GeneratedOps):
+class Ops(CoreOps, DenseOps, ReductionOps, FilterOps, OrderingOps, IndexingOps, ArrangingOps, GeneratedOps):
     """Those that stand where torch has them, at its top level."""

@@ -1,14 +1,13 @@
-"""`remote.fft`: three primitives, and torch.fft's family on top of them."""
+"""`remote.fft`: three primitives, torch.fft's family on top of them, and SciPy's cosine and sine transforms."""
 
 import inspect
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from gradwire.api.ops.base import Dims, OpGroup, T, Tensor, integers_argument, operand_spec, refusal
-
-Norm = Literal["", "backward", "forward", "ortho"] | None
+from gradwire.api.ops.base import Dims, T, Tensor, integers_argument, operand_spec, refusal
+from gradwire.api.ops.cosines import CosineOps, Norm, one_length, transformed_dims
 
 # For each family of transforms: its primitive, and whether the exponent is negative.
 _FAMILIES = {
@@ -21,13 +20,6 @@ _FAMILIES = {
 }
 
 
-def _one_length(x: Tensor, n: int | None, op: str = "fft", name: str = "n") -> list[int] | None:
-    # In a list of lengths, -1 would keep the input's.
-    if n == -1:
-        raise refusal(op, x, f"{name} is -1; expected at least 1")
-    return None if n is None else [n]
-
-
 def _either(x: Tensor, dim: Any, default: Any, axes: Any) -> Any:
     """The dims, under torch's name or NumPy's."""
     if axes is not None and dim is not default and not np.array_equal(dim, default):
@@ -35,7 +27,7 @@ def _either(x: Tensor, dim: Any, default: Any, axes: Any) -> Any:
     return dim if axes is None else axes
 
 
-class FftOps(OpGroup):
+class FftOps(CosineOps):
     """`norm` is None or "backward" (1/n on the inverse), "forward" or "ortho". The last dim listed is halved.
 
     `axis` and `axes` are NumPy's names for `dim`. This object is also a backend for `scipy.fft.set_backend`.
@@ -48,7 +40,8 @@ class FftOps(OpGroup):
         given = inspect.signature(function).bind(*args, **kwargs).arguments
         if not hasattr(self, function.__name__) or given.get("plan") is not None:
             return NotImplemented
-        options = {name: given[name] for name in ("n", "s", "axis", "axes", "norm") if name in given}
+        names = "type", "n", "s", "axis", "axes", "norm", "orthogonalize"
+        options = {name: given[name] for name in names if name in given}
         return getattr(self, function.__name__)(given["x"], **options)
 
     def c2c(self, x: T, dim: Dims, *, norm: Norm = None, forward: bool = True) -> T:
@@ -69,23 +62,19 @@ class FftOps(OpGroup):
         last_dim_size: int | None = None,
     ) -> T:
         """`m` bins to `last_dim_size` reals, by default `2 * (m - 1)`. Bins are cropped or zero-padded to fit."""
-        last = _one_length(x, last_dim_size or None, "fft.c2r", "last_dim_size")
+        last = one_length(x, last_dim_size or None, "fft.c2r", "last_dim_size")
         lengths = last and [-1] * (len(integers_argument("fft.c2r", x, "dim", dim)) - 1) + last
         return self._apply("fft.c2r", x, dim=dim, lengths=lengths, norm=norm, forward=forward)
 
     def _along_one(self, family: str, x: Tensor, n: int | None, dim: int, norm: Norm, axis: int | None) -> Tensor:
-        return self._over(family, x, _one_length(x, n), _either(x, dim, -1, axis), norm)
+        return self._over(family, x, one_length(x, n), _either(x, dim, -1, axis), norm)
 
     def _over(self, family: str, x: Tensor, lengths: Any, dim: Any, norm: Norm) -> Tensor:
         name, forward = _FAMILIES[family]
         options = {"lengths": lengths, "norm": norm, "forward": forward}
         if name == "fft.c2c" and not operand_spec("fft", x).dtype.is_complex:
             name, options["onesided"] = "fft.r2c", False
-        if dim is None and lengths is None:
-            dim = range(operand_spec(name, x).ndim)
-        elif dim is None:
-            dim = range(-len(integers_argument(name, x, "s", lengths)), 0)
-        return self._apply(name, x, dim=dim, **options)
+        return self._apply(name, x, dim=transformed_dims(name, x, dim, lengths), **options)
 
     def fft(self, input: T, n: int | None = None, dim: int = -1, norm: Norm = None, *, axis: int | None = None) -> T:
         """The Fourier transform, along one dim."""

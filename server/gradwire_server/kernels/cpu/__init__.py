@@ -5,7 +5,18 @@ from contextlib import nullcontext
 from torch import Tensor
 
 from gradwire_server.backend import Backend
-from gradwire_server.kernels.cpu import bluestein, descent, keys, merging, middles, multiply, product, triangles
+from gradwire_server.kernels.cpu import (
+    bluestein,
+    descent,
+    keys,
+    merging,
+    middles,
+    multiply,
+    pocketfft,
+    product,
+    triangles,
+    window_middles,
+)
 from gradwire_server.kernels.cpu.attention import FlashAttention
 from gradwire_server.kernels.cpu.blocks import THREADS
 from gradwire_server.kernels.plain import products
@@ -38,6 +49,10 @@ CPU = Backend(
     substitute=triangles.substitute,
     find_middles=middles.find_middles,
     middles_workspace=middles.workspace,
+    find_window_middles=window_middles.find_window_middles,
+    windows_workspace=window_middles.workspace,
+    window_block=window_middles.BLOCK,
+    real_transform=pocketfft.real_transform,
     fft_lock=nullcontext(),
     fft_workspace=bluestein.workspace,
     needs_hermitian_input=False,

@@ -4,16 +4,17 @@ import threading
 from dataclasses import replace
 from functools import partial
 from math import prod
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gradwire_protos.ir.spec import Shape
 from gradwire_server import backend
-from gradwire_server.backend import AttentionForm, Backend, Middles
+from gradwire_server.backend import AttentionForm, Backend, Middles, Windows
 from gradwire_server.kernels.cuda import cusparse, efficient_attention
 from gradwire_server.kernels.cuda.checked import Checked
-from gradwire_server.kernels.plain import descent, keys, middles, products
+from gradwire_server.kernels.plain import descent, keys, middles, products, window_middles
 from gradwire_server.sparse import totals
 
 # A slice of up to this many values fits in the registers of one program.
@@ -68,6 +69,9 @@ PLAIN = Backend(
     substitute=products.substitute,
     find_middles=middles.find_middles,
     middles_workspace=middles.workspace,
+    find_window_middles=window_middles.find_window_middles,
+    windows_workspace=window_middles.workspace,
+    window_block=window_middles.BLOCK,
     # torch clears its cache of cuFFT plans without taking the lock under which it uses them.
     fft_lock=threading.RLock(),
     fft_workspace=_cufft_workspace,
@@ -129,6 +133,7 @@ def with_triton(device: torch.device) -> Backend:
     sums = Checked("sums by index", f"{__name__}.triton_sums", totals.add_runs, device)
     short = Checked("nanmedian of short slices", f"{__name__}.triton_short_middles", PLAIN.find_middles, device)
     long = Checked("nanmedian of long slices", f"{__name__}.triton_long_middles", PLAIN.find_middles, device)
+    small = Checked("nanmedian of small windows", f"{__name__}.triton_window_middles", window_middles.by_groups, device)
     multiply = Checked("sparse times dense", f"{__name__}.triton_multiply", PLAIN.multiply, device)
 
     def for_length(length: int) -> Checked[Middles]:
@@ -141,13 +146,31 @@ def with_triton(device: torch.device) -> Backend:
         # Selection keeps 256 counts for each byte of a slice's type, and three numbers for each chunk.
         return 0 if for_length(length) is short else outer * inner * (2048 * itemsize + 24) + prod(shape) // 128
 
+    def find_middles(slices: Tensor, with_positions: bool) -> Middles:
+        return for_length(slices.shape[1])(slices, with_positions)
+
+    def find_window_middles(task: Windows) -> list[Tensor]:
+        if window_middles.is_long_line(task.size):
+            return window_middles.by_wavelet(task)
+        return small(task) if prod(task.size) <= LONGEST_SHORT_SLICE else window_middles.by_groups(task, find_middles)
+
+    def windows_workspace(shape: Shape, size: Shape, itemsize: int, sides: int) -> int:
+        if window_middles.is_long_line(size) or prod(size) > LONGEST_SHORT_SLICE:
+            return window_middles.workspace(shape, size, itemsize, sides, middles_workspace)
+        if small.fault:
+            return window_middles.workspace(shape, size, itemsize, sides)
+        return window_middles.listing_workspace(shape, size)
+
+    kernels: tuple[Checked[Any], ...] = short, long, small, multiply, sums
     return replace(
         plain,
         name="cuda",
         add_runs=sums,
         adds_runs_in_place=lambda: not sums.fault,
         multiply=multiply,
-        find_middles=lambda slices, with_positions: for_length(slices.shape[1])(slices, with_positions),
+        find_middles=find_middles,
         middles_workspace=middles_workspace,
-        hand_written=lambda: {each.name: each.state() for each in (short, long, multiply, sums)} | plain.hand_written(),
+        find_window_middles=find_window_middles,
+        windows_workspace=windows_workspace,
+        hand_written=lambda: {each.name: each.state() for each in kernels} | plain.hand_written(),
     )

@@ -10,7 +10,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+from gradwire_server.torch_types import SIGNED
+
 _INFINITY = {torch.float16: 0x7C00, torch.bfloat16: 0x7F80, torch.float32: 0xFF << 23, torch.float64: 0x7FF << 52}
 
 
@@ -22,7 +23,7 @@ class Encoding(NamedTuple):
 
 
 def encoding_of(dtype: torch.dtype) -> Encoding:
-    integers = torch.iinfo(INTEGERS[dtype.itemsize])
+    integers = torch.iinfo(SIGNED[dtype.itemsize])
     return Encoding(_INFINITY.get(dtype, integers.max), 0 if dtype.is_signed else integers.min)
 
 
@@ -40,4 +41,4 @@ def load_keys(
 
 
 def as_integers(values: Tensor) -> Tensor:
-    return values.resolve_neg().view(INTEGERS[values.dtype.itemsize])
+    return values.resolve_neg().view(SIGNED[values.dtype.itemsize])

@@ -1,0 +1,167 @@
+"""The cosine and sine transforms of `remote.fft`, with SciPy's arguments."""
+
+from typing import Any, Literal
+
+from gradwire.api.ops.base import Dims, OpGroup, T, Tensor, integers_argument, operand_spec, refusal
+
+Norm = Literal["", "backward", "forward", "ortho"] | None
+
+
+def one_length(x: Tensor, n: int | None, op: str = "fft", name: str = "n") -> list[int] | None:
+    # In a list of lengths, -1 would keep the input's.
+    if n == -1:
+        raise refusal(op, x, f"{name} is -1; expected at least 1")
+    return None if n is None else [n]
+
+
+def transformed_dims(op: str, x: Tensor, dim: Any, lengths: Any) -> Any:
+    """`dim`, else the last `len(lengths)` dims, else all."""
+    if dim is not None:
+        return dim
+    if lengths is None:
+        return range(operand_spec(op, x).ndim)
+    return range(-len(integers_argument(op, x, "s", lengths)), 0)
+
+
+class CosineOps(OpGroup):
+    """`type` is 1 to 4. `orthogonalize` is by default whether `norm` is "ortho".
+
+    SciPy's `overwrite_x` and `workers` are accepted, and have no effect.
+    """
+
+    def _real(self, op: str, x: Tensor, lengths: Any, dim: Any, **attributes: Any) -> Tensor:
+        return self._apply(op, x, dim=transformed_dims(op, x, dim, lengths), lengths=lengths, **attributes)
+
+    def dct(
+        self,
+        x: T,
+        type: int = 2,
+        n: int | None = None,
+        axis: int = -1,
+        norm: Norm = None,
+        overwrite_x: bool = False,
+        workers: int | None = None,
+        orthogonalize: bool | None = None,
+    ) -> T:
+        """The cosine transform, along one axis."""
+        return self._real(
+            "fft.dct", x, one_length(x, n, "fft.dct"), axis, type=type, norm=norm, orthogonalize=orthogonalize
+        )
+
+    def dctn(
+        self,
+        x: T,
+        type: int = 2,
+        s: Dims | None = None,
+        axes: Dims | None = None,
+        norm: Norm = None,
+        overwrite_x: bool = False,
+        workers: int | None = None,
+        orthogonalize: bool | None = None,
+    ) -> T:
+        """The cosine transform, over `axes`, else the last `len(s)` axes, else all."""
+        return self._real("fft.dct", x, s, axes, type=type, norm=norm, orthogonalize=orthogonalize)
+
+    def idct(
+        self,
+        x: T,
+        type: int = 2,
+        n: int | None = None,
+        axis: int = -1,
+        norm: Norm = None,
+        overwrite_x: bool = False,
+        workers: int | None = None,
+        orthogonalize: bool | None = None,
+    ) -> T:
+        """The inverse cosine transform, along one axis."""
+        return self._real(
+            "fft.dct",
+            x,
+            one_length(x, n, "fft.dct"),
+            axis,
+            type=type,
+            norm=norm,
+            orthogonalize=orthogonalize,
+            inverse=True,
+        )
+
+    def idctn(
+        self,
+        x: T,
+        type: int = 2,
+        s: Dims | None = None,
+        axes: Dims | None = None,
+        norm: Norm = None,
+        overwrite_x: bool = False,
+        workers: int | None = None,
+        orthogonalize: bool | None = None,
+    ) -> T:
+        """The inverse cosine transform, over `axes`, else the last `len(s)` axes, else all."""
+        return self._real("fft.dct", x, s, axes, type=type, norm=norm, orthogonalize=orthogonalize, inverse=True)
+
+    def dst(
+        self,
+        x: T,
+        type: int = 2,
+        n: int | None = None,
+        axis: int = -1,
+        norm: Norm = None,
+        overwrite_x: bool = False,
+        workers: int | None = None,
+        orthogonalize: bool | None = None,
+    ) -> T:
+        """The sine transform, along one axis."""
+        return self._real(
+            "fft.dst", x, one_length(x, n, "fft.dst"), axis, type=type, norm=norm, orthogonalize=orthogonalize
+        )
+
+    def dstn(
+        self,
+        x: T,
+        type: int = 2,
+        s: Dims | None = None,
+        axes: Dims | None = None,
+        norm: Norm = None,
+        overwrite_x: bool = False,
+        workers: int | None = None,
+        orthogonalize: bool | None = None,
+    ) -> T:
+        """The sine transform, over `axes`, else the last `len(s)` axes, else all."""
+        return self._real("fft.dst", x, s, axes, type=type, norm=norm, orthogonalize=orthogonalize)
+
+    def idst(
+        self,
+        x: T,
+        type: int = 2,
+        n: int | None = None,
+        axis: int = -1,
+        norm: Norm = None,
+        overwrite_x: bool = False,
+        workers: int | None = None,
+        orthogonalize: bool | None = None,
+    ) -> T:
+        """The inverse sine transform, along one axis."""
+        return self._real(
+            "fft.dst",
+            x,
+            one_length(x, n, "fft.dst"),
+            axis,
+            type=type,
+            norm=norm,
+            orthogonalize=orthogonalize,
+            inverse=True,
+        )
+
+    def idstn(
+        self,
+        x: T,
+        type: int = 2,
+        s: Dims | None = None,
+        axes: Dims | None = None,
+        norm: Norm = None,
+        overwrite_x: bool = False,
+        workers: int | None = None,
+        orthogonalize: bool | None = None,
+    ) -> T:
+        """The inverse sine transform, over `axes`, else the last `len(s)` axes, else all."""
+        return self._real("fft.dst", x, s, axes, type=type, norm=norm, orthogonalize=orthogonalize, inverse=True)
