@@ -6,6 +6,7 @@ from gradwire.api.pins import Pin
 from gradwire.api.placeholders import Placeholder
 from gradwire.containers import Coo, Csr
 from gradwire.frontends.numpy.array import Array
+from gradwire.frontends.numpy.downloads import DownloadWarning
 from gradwire.graph.symbolic import NotLocal
 from gradwire.transport.targets import TLS
 from gradwire_protos.errors import (
@@ -27,6 +28,7 @@ __all__ = [
     "Coo",
     "Csr",
     "DeadlineExceeded",
+    "DownloadWarning",
     "Error",
     "Info",
     "InvalidArgument",

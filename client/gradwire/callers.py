@@ -5,7 +5,7 @@ import warnings
 from types import FrameType
 
 # These call gradwire for the user, so the line that matters is the one that called them.
-_LIBRARIES = frozenset(("gradwire", "numpy", "scipy", "torch", "torch_geometric"))
+LIBRARIES = frozenset(("gradwire", "numpy", "scipy", "torch", "torch_geometric"))
 
 
 _BENEATH_US = sys.stdlib_module_names | {"gradwire_protos", "grpc"}
@@ -13,10 +13,16 @@ _BENEATH_US = sys.stdlib_module_names | {"gradwire_protos", "grpc"}
 
 class _Modules(dict[str | None, bool]):
     def __missing__(self, name: str | None) -> bool:
-        return self.setdefault(name, str(name).partition(".")[0] in _LIBRARIES)
+        return self.setdefault(name, str(name).partition(".")[0] in LIBRARIES)
 
 
 _is_library = _Modules()
+# Those whose code has made a client. They are the user's, even where they are installed beside the libraries.
+connecting_packages: set[str] = set()
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def is_pythons(frame: FrameType) -> bool:
@@ -33,6 +39,10 @@ def user_frame(start: FrameType | None = None) -> FrameType:
     while _is_library[frame.f_globals.get("__name__")] and (outer := frame.f_back):
         frame = outer
     return frame
+
+
+def note_connecting_package() -> None:
+    connecting_packages.add(package_of(user_frame()))
 
 
 def warn_caller(message: str) -> None:

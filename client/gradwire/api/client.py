@@ -13,6 +13,7 @@ from gradwire.api.ops.sparse import SparseOps
 from gradwire.api.pins import Pin
 from gradwire.api.placeholders import Placeholder
 from gradwire.api.transforms import Capturing, Transform, transformed
+from gradwire.callers import note_connecting_package
 from gradwire.frontends.numpy.array import Array
 from gradwire.frontends.numpy.namespace import namespace_of
 from gradwire.local import readers
@@ -261,4 +262,5 @@ def connect(
         except BaseException:
             connection.close()
             raise
+    note_connecting_package()
     return Client(new_dispatcher(connection, recover=recover))

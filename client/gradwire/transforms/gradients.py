@@ -22,7 +22,7 @@ from gradwire.local import dense, matching, readers, trees
 from gradwire.local.operand import Operand, joint_kind
 from gradwire.local.torch_modes import default_modes, is_recording_gradients, not_compiled
 from gradwire.runtime.runtime import Runtime
-from gradwire.transforms import cotangents
+from gradwire.transforms import cotangents, optimizers
 from gradwire.transforms.dispatch import Dispatcher, Outputs, lift_arguments, refs_in, runtime_behind, runtime_of
 from gradwire.transforms.trace import Input
 from gradwire_protos.errors import InvalidArgument
@@ -195,6 +195,10 @@ class _Direct:
         return to_caller(total, each.kind.at(self._home))
 
 
+def _is_local(point: Any) -> bool:
+    return all(isinstance(leaf, np.ndarray | np.generic | float) for leaf in trees.leaves(point))
+
+
 def _unit(dtype: DType) -> Operand:
     """The cotangent of a scalar."""
     return Operand(Spec(dtype, ()), np.array(_BFLOAT16_ONE if dtype is BFLOAT16 else 1, dtype.storage))
@@ -230,7 +234,10 @@ def value_and_grad(
             )
     seed, runner = _unit(_read_loss(traced.outputs.returned, has_aux).dtype), traced.runner()
     results: Any = runner.both(seed)
-    value, gradients = runner.outputs(results), traced.arrange(results[len(traced.outputs.refs) :], runner.gradient)
+    count = len(traced.outputs.refs)
+    if isinstance(traced.recorder, Runtime) and _is_local([args[n] for n in listed]) and optimizers.is_waiting():
+        results[0], *results[count:] = optimizers.fetched(traced.recorder, [results[0], *results[count:]])
+    value, gradients = runner.outputs(results), traced.arrange(results[count:], runner.gradient)
     return value, tuple(gradients) if isinstance(argnums, Sequence) else gradients[0]
 
 

@@ -2,15 +2,18 @@
 
 import math
 import operator
+import sys
 from typing import Any, Self
 
 import numpy as np
 
-from gradwire.frontends.numpy import classes, operators, printing, sparse_forms, sparse_methods
+from gradwire.frontends.numpy import classes, downloads, operators, printing, sparse_forms, sparse_methods
 from gradwire.frontends.numpy.methods import NumPyMethods
 from gradwire.graph.symbolic import NotLocal
 from gradwire.runtime import transfers
+from gradwire.runtime.planning import copy_as_result
 from gradwire.runtime.runtime import Runtime
+from gradwire.transforms import optimizers
 from gradwire_protos.errors import InvalidArgument
 
 _DLPACK_CPU = (1, 0)
@@ -44,15 +47,25 @@ class Array(NumPyMethods, LinearOperator):
         if self._spec.is_sparse:
             raise NotLocal(
                 "a sparse Array is no NumPy array; remote.get downloads it, toarray() makes it dense, "
-                "and remote.put brings a local matrix to it"
+                f"and remote.put brings a local matrix to it{downloads.hint_at_twin()}"
             )
         if copy is False:
             raise InvalidArgument("copy is False, but an Array has to be downloaded")
+        downloads.warn_if_unasked(self)
         found = np.asarray(transfers.get(self), dtype)
         if not (copy or self._is_scalar) and found.dtype == self.dtype:
             # At home this would be the array itself, so a write to it would be lost.
             found.flags.writeable = False
         return found
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function in optimizers.CONVERSIONS and optimizers.is_optimizers(sys._getframe(1)):
+            return function(*[x._for_optimizer() if isinstance(x, Array) else x for x in args])
+        return super().__array_function__(function, types, args, kwargs)
+
+    def _for_optimizer(self) -> Any:
+        """A gradient that came with its loss is no download to warn of."""
+        return transfers.get(self) if copy_as_result(self._ref().value) else np.array(self)
 
     def __dlpack__(
         self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None

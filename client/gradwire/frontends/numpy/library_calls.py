@@ -1,0 +1,155 @@
+"""Finds on the stack the line at which the user's code has called another library, and what it has called."""
+
+import dis
+import inspect
+import re
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from itertools import takewhile
+from pathlib import PurePath
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from gradwire.callers import LIBRARIES, connecting_packages, is_pythons, package_of
+
+_INSTALLED = frozenset(("site-packages", "dist-packages"))
+_NAME_LOADS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+
+
+class LibraryCall(NamedTuple):
+    # The user's frame. On a thread that runs none of the user's code, the library's outermost.
+    line: FrameType
+    # The library's frames, from the outermost. A compiled function has none.
+    frames: list[FrameType]
+
+    def public_name(self) -> str | None:
+        """Such as "scipy.ndimage.median_filter". None if the line has called nothing of a library's."""
+        path, is_global = _called_path(self.line.f_code, self.line.f_lasti)
+        path = () if self.line in self.frames else path
+        if path and (name := _name_of(_look_up(self.line, path[0], is_global), path[1:])):
+            return name
+        if not self.frames:
+            return None
+        named = (_exported(each.f_globals.get("__name__"), each.f_code.co_qualname) for each in self.frames)
+        return next(filter(None, named), ".".join(path) or package_of(self.frames[0]))
+
+    def variables(self) -> Iterator[Any]:
+        """The values that the library's functions are working on."""
+        return (value for frame in self.frames for value in _locals_of(frame).values())
+
+
+def current() -> LibraryCall | None:
+    """None if it is gradwire that has called the library."""
+    frames: list[FrameType] = []
+    is_ours = False
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if package_of(frame) == "gradwire":
+            # The innermost frames are always ours. Any beyond a library's have called that library.
+            is_ours = bool(frames)
+        elif _is_librarys(frame):
+            frames.insert(0, frame)
+            is_ours = False
+        elif not is_pythons(frame):
+            return None if is_ours else LibraryCall(frame, frames)
+    return LibraryCall(frames[0], frames) if frames and not is_ours else None
+
+
+def _is_librarys(frame: FrameType) -> bool:
+    return not is_pythons(frame) and _is_library(package_of(frame))
+
+
+def _is_library(package: str) -> bool:
+    if package in LIBRARIES:
+        return package != "gradwire"
+    return package not in connecting_packages and _is_installed_library(package)
+
+
+@cache
+def _is_installed_library(package: str) -> bool:
+    """An installed package is the user's own if it is the program, or if one of its modules imports gradwire."""
+    path = getattr(sys.modules.get(package), "__file__", None) or ""
+    modules = [module for name, module in sys.modules.copy().items() if name.partition(".")[0] == package]
+    # A namespace package has no file.
+    paths = [path] if path else [_attributes(module).get("__file__") or "" for module in modules]
+    program = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", "")
+    if package in ("__main__", program.partition(".")[0]) or all(
+        _INSTALLED.isdisjoint(PurePath(x).parts) for x in paths
+    ):
+        return False
+    return not any(_is_gradwires(value) for module in modules for value in list(_attributes(module).values()))
+
+
+def _attributes(module: Any) -> dict[str, Any]:
+    """Without waking a module that loads lazily."""
+    return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+
+
+def _is_gradwires(value: Any) -> bool:
+    is_definition = issubclass(type(value), type | FunctionType)
+    origin = _attributes(value).get("__name__") or (value if is_definition else type(value)).__module__
+    return str(origin).partition(".")[0] == "gradwire"
+
+
+@lru_cache(256)
+def _called_path(code: CodeType, offset: int) -> tuple[tuple[str, ...], bool]:
+    """The dotted name that the instruction at this offset calls, if any, and whether it begins with a global."""
+    *earlier, call = takewhile(lambda each: each.offset <= offset, dis.get_instructions(code))
+    span = call.positions
+    if "CALL" not in call.opname or span is None or span.col_offset is None:
+        return (), False
+    # The parts of the callee are the instructions whose source begins where the call's does, and ends sooner.
+    parts = [
+        each
+        for each in earlier
+        if (at := each.positions) and at != span and (at.lineno, at.col_offset) == (span.lineno, span.col_offset)
+        if each.opname not in ("PUSH_NULL", "EXTENDED_ARG")
+    ]
+    if not (parts and parts[0].opname.startswith(_NAME_LOADS) and all(x.opname in _ATTRIBUTE_LOADS for x in parts[1:])):
+        return (), False
+    return tuple([str(each.argval) for each in parts]), parts[0].opname == "LOAD_GLOBAL"
+
+
+def _locals_of(frame: FrameType) -> dict[str, Any]:
+    snapshot = frame.f_locals
+    found = dict(snapshot)
+    # Before Python 3.13, a function's frame keeps this snapshot, which would keep an Array alive after its `del`.
+    # Any reference beyond the frame's, ours and the argument's is from a call of `locals()`.
+    if frame.f_code.co_flags & inspect.CO_OPTIMIZED and type(snapshot) is dict and sys.getrefcount(snapshot) <= 3:
+        snapshot.clear()
+    return found
+
+
+def _look_up(frame: FrameType, name: str, is_global: bool) -> Any:
+    return ({} if is_global else _locals_of(frame)).get(name, frame.f_globals.get(name))
+
+
+def _name_of(root: Any, attributes: Sequence[str]) -> str | None:
+    """Of a library's callable, which may be compiled, or hidden behind a decorator's frame."""
+    if (module := _attributes(root).get("__name__")) and _is_library(module.partition(".")[0]):
+        return ".".join([module, *attributes])
+    for name in attributes:
+        root = inspect.getattr_static(root, name, None)
+    callee = getattr(root, "__func__", root)
+    # A method of a compiled class has no module of its own.
+    module = getattr(getattr(callee, "__objclass__", callee), "__module__", None)
+    qualified = getattr(callee, "__qualname__", None)
+    is_named = isinstance(module, str) and isinstance(qualified, str)
+    return _exported(module, str(qualified)) if is_named and _is_library(str(module).partition(".")[0]) else None
+
+
+def _exported(module: str | None, qualified: str) -> str | None:
+    """The shortest public name of a function, a class or a method that this module defines."""
+    head, *rest = re.sub(r"\.__(new|init|call)__$", "", qualified).split(".")
+    if head.startswith("_") or "<" in qualified or any(x.startswith("_") and not x.endswith("__") for x in rest):
+        return None
+    public = list(takewhile(lambda part: not part.startswith("_"), str(module).split(".")))
+    parents = [".".join(public[:length]) for length in range(1, len(public) + 1)]
+    offered = {x: found for x in parents if callable(found := _attributes(sys.modules.get(x)).get(head))}
+    if not offered:
+        return None
+    # Another function of the same name may stand further up, as `numpy.sum` does above `numpy.ma.sum`.
+    nearest = list(offered.values())[-1]
+    return ".".join([next(x for x, found in offered.items() if found is nearest), head, *rest])
