@@ -35,6 +35,7 @@ np.take(x, [[1, -1]], 2), m.take(7), np.take_along_axis(x, np.argsort(m, 0)[None
 np.diag(v, -1), np.diag(m, 1), np.diagonal(x, 1, 2, 0), np.trace(x), np.real(x), np.imag(x), x.conj()
 np.pad(m, 2), np.pad(x, ((1, 0), (2, 1), (0, 3)), constant_values=(1, 0)), np.pad(m, (1, 6), "edge")
 np.pad(m, 7, "reflect"), np.pad(m, ((5, 1), (0, 6)), "symmetric"), np.pad(v, 6, mode="wrap")
+np.lib.stride_tricks.sliding_window_view(x, (2, 3), (0, -1))
 np.dot(m, v), np.dot(m.T, x), np.dot(v[0], m), np.inner(x, m), np.outer(v, m), np.vdot(m, m), np.vecdot(x, v), x @ v
 np.tensordot(x, m), np.tensordot(x, m, ([2], [1])), np.einsum("ijk,jk->ki", x, m), np.einsum("...k,jk,k,jl", x, m, v, m)
 np.zeros_like(x), np.ones_like(m, float), np.full_like(v, 3)
@@ -200,13 +201,13 @@ def test_refusals_name_the_function_and_the_way_out(remote):
     for call, words in [
         (lambda: np.packbits(x > 0), "numpy.packbits"),
         (lambda: np.unique(x, axis=0), "numpy.unique .*axis"),
-        (lambda: np.pad(x, 1, "mean"), "numpy.pad with mode='mean'"),
+        (lambda: np.pad(x, 1, print), "numpy.pad with a function"),
     ]:
         with pytest.raises(TypeError, match=f"{words}.*remote.get"):
             call()
     with pytest.raises(InvalidArgument, match="axis 2 is out of bounds"):
         x.sum(2)
-    with pytest.raises(InvalidArgument, match="out of range"):
+    with pytest.raises(InvalidArgument, match="no slice is all NaN"):
         np.nanargmax(x * np.nan).item()
 
 

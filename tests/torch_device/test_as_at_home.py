@@ -300,14 +300,13 @@ def test_an_object_that_holds_tensors_is_never_given_back_unmoved(remote):
         def __init__(self, x):
             self.fields = {"x": [x]}
 
-    xarray = pytest.importorskip("xarray", reason="needs tests/requirements.txt")
-    for holder in (Sample(torch.ones(1)), Sample(np.ones(1)), xarray.Dataset({"x": ("t", np.ones(2))})):
+    for holder in (Sample(torch.ones(1)), Sample(np.ones(1))):
         with pytest.raises(
             gradwire.InvalidArgument, match=f"put cannot move the tensors in this {type(holder).__name__}"
         ):
             remote.put([holder])
     there = remote.put((torch.ones(1), np.ones(2)))
-    for holder in (*map(Sample, there), xarray.Dataset({"x": ("t", there[1])}), xarray.DataArray(there[1])):
+    for holder in map(Sample, there):
         with pytest.raises(gradwire.InvalidArgument, match="get cannot move"):
             remote.get(holder)
     harmless = [Sample("text"), np.random.default_rng(0), remote, print, torch.float32, Sample(remote)]

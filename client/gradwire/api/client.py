@@ -83,7 +83,7 @@ class Stats(Mapping[str, int]):
 
 
 def _is_device_tensor(x: Any) -> bool:
-    return bool(readers.is_tensor(x) and (mover := readers.mover_of(x.__class__)) and mover.held_by(x))
+    return bool(readers.reader_of(x.__class__) and (mover := readers.mover_of(x.__class__)) and mover.held_by(x))
 
 
 def new_dispatcher(connection: Connection, *, recover: bool = True) -> Dispatcher:
@@ -141,7 +141,8 @@ class Client(Ops):
         """A snapshot of `x` that lives on the server, where ops on it are recorded and their results stay.
 
         NumPy and SciPy arrays, and a `Coo` or `Csr` of NumPy arrays, give an `Array`. A torch tensor gives a torch
-        tensor on `device`, and an `nn.Module` is moved there in place. Containers are mapped.
+        tensor on `device`, and an `nn.Module` is moved there in place. Containers are mapped, and an xarray object
+        keeps its labels around Arrays.
         """
         runtime = self._dispatcher.runtime
         moved = transfers.put(runtime, x)

@@ -8,6 +8,7 @@ from gradwire.local.library import Home
 from gradwire.local.operand import Kind
 
 _DEVICE = "gradwire.frontends.torch.device"
+_XARRAY = "gradwire.frontends.xarray"
 
 readers.register("gradwire.containers", "SparseContainer", "gradwire.containers")
 readers.register(f"{_DEVICE}.tensor", "DeviceTensor", f"{_DEVICE}.library")
@@ -18,6 +19,10 @@ readers.register_mover("torch", "Tensor", _DEVICE)
 readers.register_mover("torch.nn", "Module", _DEVICE)
 readers.register_mover("torch.optim", "Optimizer", _DEVICE)
 readers.register_mover("torch.nn.utils.rnn", "PackedSequence", _DEVICE)
+readers.register_mover("xarray", "Variable", _XARRAY)
+readers.register_mover("xarray", "DataArray", _XARRAY)
+readers.register_mover("xarray", "Dataset", _XARRAY)
+readers.register_mover("xarray", "DataTree", _XARRAY)
 
 
 def kind_named(torch_device: str | None, form: str | None, wide_index: bool) -> Kind:

@@ -43,5 +43,5 @@ def front_end_of(x: Any) -> Any:
     """None unless `x` is a tensor on a server."""
     if isinstance(x, Symbolic):
         return _OfArrays if isinstance(x._graph, Runtime) else None
-    device = readers.mover_of(x.__class__)
-    return device.shells if device and isinstance(x, device.shells.DeviceTensor) else None
+    shells = getattr(readers.mover_of(x.__class__), "shells", None)
+    return shells if shells and isinstance(x, shells.DeviceTensor) else None

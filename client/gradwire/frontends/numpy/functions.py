@@ -17,6 +17,7 @@ from gradwire.frontends.numpy import (
     nan_reductions,
     norms,
     options,
+    padding,
     products,
     quantiles,
     reductions,
@@ -33,13 +34,14 @@ _OWN = {
     counting: "bincount isin setdiff1d",
     fft: "fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2",
     linalg: "linalg.eig linalg.eigvals linalg.lstsq linalg.multi_dot linalg.pinv linalg.tensorinv linalg.tensorsolve",
+    padding: "pad",
     products: "dot einsum inner outer vdot",
     quantiles: "median nanmedian nanpercentile nanquantile percentile quantile",
     nan_reductions: "nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd nansum nanvar",
     reductions: "all amax amin any average cumprod cumsum max mean min prod ptp sum",
     norms: "linalg.cond linalg.norm",
     routines: """allclose angle append array_equal atleast_1d atleast_2d clip column_stack copy diag diagonal
-        flatnonzero hstack isclose iscomplexobj isrealobj nan_to_num ndim pad put_along_axis ravel shape size split
+        flatnonzero hstack isclose iscomplexobj isrealobj nan_to_num ndim put_along_axis ravel shape size split
         swapaxes trace unique unravel_index vstack where""",
     searching: "argwhere",
     subscripts: "ix_",

@@ -3,10 +3,11 @@
 import functools
 import math
 from collections.abc import Callable
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from gradwire.frontends.numpy import norms, taking
 from gradwire.frontends.numpy.standard import (
@@ -59,6 +60,8 @@ _LINALG_SECTIONS = {
 LINALG_FUNCTIONS = {name: getattr(part, name) for part, names in _LINALG_SECTIONS.items() for name in names.split()}
 # These need no array, so only `device` can say whose they are.
 FACTORIES = frozenset("arange asarray empty eye from_dlpack full linspace ones zeros fftfreq rfftfreq".split())  # noqa: SIM905
+# Beyond the standard, xarray looks for these in an array's namespace. NumPy's own hand an Array on to ours.
+_FOR_XARRAY = "cross cumprod cumsum einsum gradient isin median pad quantile transpose"
 
 
 def _on(default: Device, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -71,7 +74,9 @@ def _on(default: Device, function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _module(name: str, functions: dict[str, Any], device: Device) -> ModuleType:
     module = ModuleType(name, "The Python array API standard, on a gradwire server.")
-    vars(module).update({name: _on(device, each) if name in FACTORIES else each for name, each in functions.items()})
+    # xarray hands `astype` the local operands of a mixed call too.
+    placed = FACTORIES | {"astype"}
+    vars(module).update({name: _on(device, each) if name in placed else each for name, each in functions.items()})
     return module
 
 
@@ -82,6 +87,8 @@ def namespace_of(runtime: Runtime) -> Any:
             runtime.namespace = _module("gradwire.xp", FUNCTIONS, device)
             vars(runtime.namespace).update(
                 data_types.TYPES,
+                **{name: getattr(np, name) for name in _FOR_XARRAY.split()},
+                lib=SimpleNamespace(stride_tricks=SimpleNamespace(sliding_window_view=sliding_window_view)),
                 float16=np.dtype(np.float16),
                 e=math.e,
                 inf=math.inf,

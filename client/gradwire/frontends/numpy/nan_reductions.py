@@ -15,18 +15,21 @@ from gradwire.frontends.numpy.primitives import (
     array,
     as_result,
     cast,
-    make,
-    read_axes,
-    reduce,
     type_of,
 )
+from gradwire.frontends.numpy.sliding import mapped, windows_of
 from gradwire.frontends.numpy.standard import elementwise, searching, statistical
+from gradwire.frontends.numpy.window_reductions import reduce
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.ir import dtypes
 
 
 def _filled(a: Symbolic, filler: float) -> Symbolic:
-    return apply("where", apply("isnan", a), filler, a) if a._spec.dtype.is_inexact else a
+    return mapped(lambda a: apply("where", apply("isnan", a), filler, a), a) if a._spec.dtype.is_inexact else a
+
+
+def _is_all_nan(a: Symbolic, axis: Axes, keepdims: bool) -> Symbolic:
+    return reduce("all", mapped(partial(apply, "isnan"), a), axis, keepdims)
 
 
 def _passing_over_nan(
@@ -49,26 +52,25 @@ def _nan_extreme(
     found = function(_filled(a, neutral), axis, keepdims=keepdims)
     if not a._spec.dtype.is_inexact:
         return found
-    return as_result(apply("where", reduce("all", apply("isnan", a), axis, keepdims), math.nan, found))
+    return as_result(apply("where", _is_all_nan(a, axis, keepdims), math.nan, found))
 
 
 nanmax, nanmin = partial(_nan_extreme, statistical.max, -math.inf), partial(_nan_extreme, statistical.min, math.inf)
 
 
 def _nan_position(
-    extreme: Callable[..., Symbolic], a: ArrayLike, axis: int | None = None, *, keepdims: bool = False
+    function: Callable[..., Symbolic], neutral: float, a: ArrayLike, axis: int | None = None, *, keepdims: bool = False
 ) -> Symbolic:
     a = array(a)
-    is_extreme = elementwise.equal(a, extreme(a, axis, keepdims=True))
-    count = math.prod([a.shape[d] for d in read_axes(axis, a.ndim)])
-    # NumPy raises for a slice of NaN alone. Here it gets a position out of range, which fails when it is read.
-    found = apply(
-        "where", reduce("any", is_extreme, axis, keepdims), searching.argmax(is_extreme, axis, keepdims=keepdims), count
-    )
-    return as_result(apply("index", make(a._graph, "arange", count=count), found))
+    found = function(_filled(a, neutral), axis, keepdims=keepdims)
+    if not a._spec.dtype.is_inexact:
+        return found
+    has_value = apply("bitwise_not", _is_all_nan(a, axis, keepdims))
+    return as_result(apply("checked", found, has_value, rule="no slice is all NaN"))
 
 
-nanargmax, nanargmin = partial(_nan_position, nanmax), partial(_nan_position, nanmin)
+nanargmax = partial(_nan_position, searching.argmax, -math.inf)
+nanargmin = partial(_nan_position, searching.argmin, math.inf)
 
 
 def nanmean(a: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Symbolic:
@@ -76,6 +78,8 @@ def nanmean(a: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: boo
 
 
 def _nan_variance(given: Symbolic, axis: Axes, keepdims: bool, correction: float) -> Symbolic:
+    if windows_of(given):
+        return reduce("var", given, axis, keepdims, correction=correction, skips_nan=True)
     # In half precision the squares and the count would overflow.
     a = cast(given, np.result_type(type_of(given), np.float32))
     is_missing = apply("isnan", a)
@@ -87,5 +91,19 @@ def _nan_variance(given: Symbolic, axis: Axes, keepdims: bool, correction: float
     return cast(found, dtypes.real_of(given._spec.dtype))
 
 
-nanvar = statistical.spread("nanvar", _nan_variance)
-nanstd = statistical.spread("nanstd", lambda *args, **kwargs: elementwise.sqrt(_nan_variance(*args, **kwargs)))
+def _unless_exact(
+    plain: Callable[..., Symbolic], function: Callable[..., Symbolic], a: ArrayLike, *args: Any, **kwargs: Any
+) -> Symbolic:
+    """Integers go the plain way, which gives inf and not NaN where no degree of freedom is left."""
+    a = array(a)
+    return (function if a._spec.dtype.is_inexact else plain)(a, *args, **kwargs)
+
+
+def _nan_deviation(given: Symbolic, axis: Axes, keepdims: bool, correction: float) -> Symbolic:
+    if windows_of(given):
+        return reduce("std", given, axis, keepdims, correction=correction, skips_nan=True)
+    return elementwise.sqrt(_nan_variance(given, axis, keepdims, correction))
+
+
+nanvar = partial(_unless_exact, statistical.var, statistical.spread("nanvar", _nan_variance))
+nanstd = partial(_unless_exact, statistical.std, statistical.spread("nanstd", _nan_deviation))

@@ -1,10 +1,12 @@
 """NumPy's reductions that the standard lacks, and the options that NumPy adds to those that it has."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from gradwire.frontends.numpy import slices
 from gradwire.frontends.numpy.primitives import (
     ArrayLike,
     Axes,
@@ -17,6 +19,7 @@ from gradwire.frontends.numpy.primitives import (
     reshaped,
     type_of,
 )
+from gradwire.frontends.numpy.sliding import windows_of
 from gradwire.frontends.numpy.standard import creation, elementwise, manipulation, searching, statistical, utility
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
@@ -99,7 +102,15 @@ def average(a: ArrayLike, axis: Axes = None, weights: ArrayLike = None, *, keepd
         axes = read_axes(axis, a.ndim)
         if weights.shape != tuple([a.shape[d] for d in axes]):
             raise InvalidArgument(f"weights of shape {weights.shape} match neither shape {a.shape} nor its axis {axis}")
+        if windows_of(a):
+            row = reshaped(weights, (1, math.prod(weights.shape)))
+            means = slices.map_rows(lambda rows: _weighted_mean(rows, 1, row, False), a, axes)
+            return as_result(reshaped(means, slices.reduced_shape(a.shape, axes, keepdims)))
         weights = reshaped(weights, weights.shape + (1,) * (a.ndim - len(axes)))
         weights = manipulation.moveaxis(weights, range(len(axes)), axes)
+    return _weighted_mean(a, axis, weights, keepdims)
+
+
+def _weighted_mean(a: Symbolic, axis: Axes, weights: Symbolic, keepdims: bool) -> Symbolic:
     total = statistical.sum(elementwise.multiply(floating(a), weights), axis, keepdims=keepdims)
     return elementwise.divide(total, statistical.sum(weights, axis, total.dtype, keepdims=keepdims))

@@ -17,7 +17,6 @@ from gradwire.frontends.numpy.primitives import (
     as_result,
     cast,
     flattened,
-    is_number,
     lifted,
     make,
     promoted,
@@ -39,8 +38,6 @@ from gradwire.graph.symbolic import Symbolic
 from gradwire.runtime import transfers
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
-
-_PAD_MODES = {"edge": "replicate", "reflect": "reflect", "symmetric": "symmetric", "wrap": "circular"}
 
 
 def shape(a: Symbolic) -> tuple[int, ...]:
@@ -117,24 +114,6 @@ def split(ary: Symbolic, indices_or_sections: Any, axis: int = 0) -> list[Symbol
             raise InvalidArgument(f"split: a length of {ary.shape[axis]} has no {cuts} equal parts")
         cuts = [ary.shape[axis] // cuts * part for part in range(1, cuts)]
     return [along(ary, axis, slice(start, stop)) for start, stop in pairwise([None, *cuts, None])]
-
-
-def pad(array: Symbolic, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Symbolic:
-    widths = np.broadcast_to(pad_width, (array.ndim, 2))
-    if widths.dtype.kind not in "iu" or (widths < 0).any():
-        raise InvalidArgument(f"pad_width is {pad_width!r}; expected integers of 0 or more")
-    if mode in _PAD_MODES:
-        return apply("pad_edges", array, pad=widths[::-1].reshape(-1), mode=_PAD_MODES[mode])
-    if mode != "constant":
-        raise TypeError(f"numpy.pad with mode={mode!r} does not run on the server; use remote.get")
-    padded = apply("pad", array, pad=widths[::-1].reshape(-1))
-    if is_number(constant_values) and repr(constant_values) in ("0", "0.0"):
-        return padded
-    values = np.broadcast_to(constant_values, widths.shape).astype(type_of(array))
-    for axis, (before, after) in enumerate(widths.tolist()):
-        for part, value in zip((slice(before), slice(padded.shape[axis] - after, None)), values[axis], strict=True):
-            along(padded, axis, part)._assign(value)
-    return padded
 
 
 def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Symbolic:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire.frontends.numpy import direct, unsigned
+from gradwire.frontends.numpy import direct, slices, unsigned
 from gradwire.frontends.numpy.primitives import (
     NUMBERS,
     ArrayLike,
@@ -80,6 +80,10 @@ def is_known(ufunc: Any) -> bool:
 
 def call(ufunc: np.ufunc, *arguments: ArrayLike) -> Symbolic:
     """Most calls are one node on dense Arrays of one type and numbers that fit it, so those take the short way."""
+    if ufunc is np.matmul:
+        product = slices.product_of_windows(partial(call_with_options, ufunc), *arguments)
+        if product is not None:
+            return as_result(product)
     if runtime := direct.runtime_for(arguments):
         given: tuple[Any, ...] = tuple([kind if (kind := type(x)) in NUMBERS else x._spec.dtype for x in arguments])
         loop = _loop_for(ufunc, given)

@@ -64,8 +64,7 @@ def from_python(numbers: Any, dtype: Any) -> Any:
 
 
 def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Symbolic:
-    x = array(x)
-    return asarray(x, dtype, device=device or device_of(x), copy=copy or None)
+    return asarray(x, dtype, device=device or device_of(array(x)), copy=copy or None)
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Symbolic:

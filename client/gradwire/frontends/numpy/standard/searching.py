@@ -14,8 +14,9 @@ from gradwire.frontends.numpy.primitives import (
     lift,
     lifted,
     promoted,
-    reduce,
 )
+from gradwire.frontends.numpy.sliding import mapped
+from gradwire.frontends.numpy.window_reductions import reduce
 from gradwire.graph.symbolic import Symbolic
 from gradwire.runtime import transfers
 from gradwire.transforms import eager
@@ -24,15 +25,15 @@ from gradwire_protos.ir import dtypes
 
 
 def argmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Symbolic:
-    return as_result(reduce("argmax", comparable(array(x)), axis, keepdims))
+    return as_result(reduce("argmax", mapped(comparable, array(x)), axis, keepdims))
 
 
 def argmin(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Symbolic:
-    return as_result(reduce("argmin", comparable(array(x)), axis, keepdims))
+    return as_result(reduce("argmin", mapped(comparable, array(x)), axis, keepdims))
 
 
 def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Symbolic:
-    return as_result(reduce("sum", cast(array(x), dtypes.BOOL), axis, keepdims))
+    return as_result(reduce("sum", mapped(lambda x: cast(x, dtypes.BOOL), array(x)), axis, keepdims))
 
 
 def argwhere(x: ArrayLike, /) -> Symbolic:

@@ -18,10 +18,11 @@ from gradwire.frontends.numpy.primitives import (
     from_comparable,
     read_axes,
     read_type,
-    reduce,
     summable,
     type_of,
 )
+from gradwire.frontends.numpy.sliding import mapped
+from gradwire.frontends.numpy.window_reductions import reduce
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
@@ -32,10 +33,10 @@ def _terms(x: ArrayLike, dtype: Any) -> tuple[Symbolic, DType]:
     """What a sum or product works on, and the type that it gives."""
     x = array(x)
     if dtype is not None:
-        return summable(cast(x, dtype)), read_type(dtype)
+        return mapped(lambda x: summable(cast(x, dtype)), x), read_type(dtype)
     if x._spec.dtype.is_inexact:
         return x, x._spec.dtype
-    return summable(x), dtypes.UINT64 if type_of(x).kind == "u" else dtypes.INT64
+    return mapped(summable, x), dtypes.UINT64 if type_of(x).kind == "u" else dtypes.INT64
 
 
 def sum(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Symbolic:
@@ -76,7 +77,7 @@ def cumulative_prod(
 
 
 def _extreme(name: str, x: Symbolic, axis: Axes, keepdims: bool) -> Symbolic:
-    return as_result(from_comparable(reduce(name, comparable(x), axis, keepdims), x._spec.dtype))
+    return as_result(from_comparable(reduce(name, mapped(comparable, x), axis, keepdims), x._spec.dtype))
 
 
 def max(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Symbolic:
@@ -88,7 +89,7 @@ def min(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Symbol
 
 
 def averaged(x: ArrayLike, dtype: Any) -> Symbolic:
-    return floating(array(x) if dtype is None else cast(array(x), dtype))
+    return mapped(lambda x: floating(x if dtype is None else cast(x, dtype)), array(x))
 
 
 def mean(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Symbolic:

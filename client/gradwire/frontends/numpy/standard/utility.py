@@ -1,18 +1,28 @@
 """Utility functions."""
 
-from gradwire.frontends.numpy.primitives import ArrayLike, Axes, along, array, as_result, lift, read_axis, reduce
+from typing import Any
+
+from gradwire.frontends.numpy.primitives import ArrayLike, Axes, along, array, as_result, lift, read_axis
 from gradwire.frontends.numpy.standard import elementwise, manipulation
+from gradwire.frontends.numpy.window_reductions import reduce
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 
 
-def all(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Symbolic:
-    return as_result(reduce("all", array(x), axis, keepdims))
+def _truth(name: str, x: ArrayLike, axis: Axes, keepdims: bool, out: Any) -> Symbolic:
+    """`np.all` of an xarray object passes `out=None` on to the namespace."""
+    if out is not None:
+        raise TypeError(f"the namespace's {name} takes no out; numpy.{name} does")
+    return as_result(reduce(name, array(x), axis, keepdims))
 
 
-def any(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Symbolic:
-    return as_result(reduce("any", array(x), axis, keepdims))
+def all(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False, out: None = None) -> Symbolic:
+    return _truth("all", x, axis, keepdims, out)
+
+
+def any(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False, out: None = None) -> Symbolic:
+    return _truth("any", x, axis, keepdims, out)
 
 
 def diff(x: ArrayLike, /, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None) -> Symbolic:

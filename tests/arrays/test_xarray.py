@@ -1,0 +1,85 @@
+"""xarray's objects around Arrays, beside the same objects at home."""
+
+import numpy as np
+import pytest
+
+import gradwire
+from tests.arrays.compare import locally, sample
+
+xr = pytest.importorskip("xarray", reason="needs tests/requirements.txt")
+
+CALLS = """
+*(getattr(d.rolling(time=4, center=True, min_periods=2), name)() for name in ("mean", "std", "median", "max", "argmin"))
+d.rolling(time=3, y=2).sum(), d.rolling(time=3).count(), d.rolling(time=5).construct("w", stride=2).mean("w")
+d.shift(time=2, y=-1), d.quantile([0.1, 0.5], "time", method="hazen"), d.quantile(0.3, skipna=False)
+*(getattr(d.groupby("time.season"), name)() for name in ("mean", "median", "std", "count", "first"))
+d.resample(time="2QS").last(), d.resample(time="2QS").quantile(0.3), d.groupby_bins("y", [0, 25, 50]).sum()
+d.groupby("time.season") - d.groupby("time.season").mean(), d.groupby("kind").min()
+d.coarsen(time=7, boundary="pad").max(), d.weighted(d.y).mean("y"), d.where(d.y > 15), d.fillna(0).cumsum("time")
+d.diff("time"), d.roll(y=1), d.pad(y=2, mode="mean"), d.sel(time="2000-03"), xr.concat([d, d], "run"), np.any(d > 0)
+d.idxmax("y"), d.isel(time=xr.DataArray([4, 0], dims="p"), y=xr.DataArray([0, 2], dims="p"))
+""".strip().splitlines()
+
+
+def field():
+    values = sample((20, 3), np.float64)
+    values[[0, 1, 7, 8, 9, 19], 1] = np.nan
+    time = np.datetime64("2000-01-01", "s") + np.arange(20) * np.timedelta64(17, "D")
+    coords = {"time": time, "y": [10.0, 20, 30], "kind": ("y", [1, 2, 1])}
+    made = xr.DataArray(values, dims=("time", "y"), coords=coords, name="heat", attrs={"units": "K"})
+    made.encoding["dtype"] = "int16"
+    return made
+
+
+def test_put_and_get_keep_labels_and_leave_their_arguments(remote, no_checkpoints):
+    d = field()
+    table = xr.Dataset({"heat": d, "site": ("y", ["a", "b", "c"]), "seen": ("time", d.time.data)}, attrs={"run": 1})
+    local = [d, d.variable, d.stack(cell=("time", "y")), table, xr.DataTree.from_dict({"/": table, "/a/b": table})]
+    moved = remote.put(local)
+    heats = [*moved[:3], moved[3].heat, moved[4]["heat"], moved[4]["a/b/heat"]]
+    # A value that is as it was put would be read from the client's own copy.
+    for x in heats:
+        x += 0
+    remote.sync()
+    before = remote.stats().round_trips
+    found = remote.get(moved)
+    assert remote.stats().round_trips == before + 1
+    assert all(type(x.data) is gradwire.Array for x in heats)
+    assert all(type(x.data) is np.ndarray for x in (moved[0].kind, moved[3].site, moved[3].seen))
+    for ours, theirs in zip(found, local, strict=True):
+        xr.testing.assert_identical(ours, theirs)
+    for each in (local, found):
+        for x in (each[0], each[1], each[3].heat, each[4]["a/b/heat"]):
+            assert type(x.data) is np.ndarray and x.encoding == {"dtype": "int16"}
+    later = remote.get_async(moved[0])
+    moved[0] += 1
+    xr.testing.assert_identical(later.result(), field())
+    xr.testing.assert_identical(d, field())
+
+
+@pytest.mark.parametrize("line", CALLS, ids=range(len(CALLS)))
+def test_everyday_calls_stay_on_the_server(remote, no_checkpoints, line):
+    function, moved = eval(f"lambda d: [{line}]"), remote.put(field())
+    remote.sync()
+    before = remote.stats()
+    results = function(moved)
+    assert remote.stats().bytes_received == before.bytes_received
+    assert all(type(x.data) is gradwire.Array for x in results)
+    with xr.set_options(use_bottleneck=False):
+        for found, expected in zip(remote.get(results), locally(function, field()), strict=True):
+            xr.testing.assert_allclose(found, expected, rtol=1e-12)
+            assert (found.dtype, found.attrs, found.name) == (expected.dtype, expected.attrs, expected.name)
+
+
+def test_two_lists_assign_to_a_block(remote):
+    local, moved = field(), remote.put(field())
+    for d in (local, moved):
+        d[{"time": [2, 5], "y": [0, 2]}] = 7
+    xr.testing.assert_identical(remote.get(moved), local)
+
+
+def test_gaps_are_filled_forwards_and_backwards_without_bottleneck(remote):
+    moved, table = remote.put(field()), field().to_pandas()
+    with xr.set_options(use_bottleneck=True):
+        found = remote.get([moved.ffill("time").data, moved.bfill("time", limit=2).data])
+    np.testing.assert_array_equal(found, [table.ffill(), table.bfill(limit=2)])
