@@ -24,12 +24,16 @@ from tests.solvers.problems import poisson
 
 Step = Callable[[], Any]
 
+_MODULES = ("sparse", "sparse.linalg", "ndimage", "fft")
+
 
 class Peer(NamedTuple):
     name: str
     xp: Any
     sparse: Any
     linalg: Any
+    ndimage: Any
+    fft: Any
 
 
 class Contest(NamedTuple):
@@ -42,10 +46,10 @@ class Contest(NamedTuple):
 
 def _array_library(device: torch.device) -> Peer | None:
     if device.type == "cpu":
-        return Peer("NumPy and SciPy", np, scipy.sparse, import_module("scipy.sparse.linalg"))
+        return Peer("NumPy and SciPy", np, *[import_module(f"scipy.{name}") for name in _MODULES])
     if not is_installed("cupy"):
         return None
-    peer = Peer("CuPy", *map(import_module, ("cupy", "cupyx.scipy.sparse", "cupyx.scipy.sparse.linalg")))
+    peer = Peer("CuPy", import_module("cupy"), *[import_module(f"cupyx.scipy.{name}") for name in _MODULES])
     peer.xp.cuda.Device(device.index).use()
     return peer
 
@@ -67,6 +71,17 @@ def _medians(device: torch.device, peer: Peer | None, scale: int) -> Iterator[Co
             theirs = partial(peer.xp.nanmedian, peer.xp.asarray(x), dim)
             agree(ours()[0].reshape(-1), _tensor(theirs().reshape(-1)))
             yield Contest(work, peer.name, ours, theirs)
+
+
+def _running_medians(device: torch.device, peer: Peer | None, scale: int) -> Iterator[Contest]:
+    if not peer:
+        return
+    for shape, size in (((256 * scale,) * 2, (5, 5)), ((128 * scale,) * 2, (25, 25)), ((scale << 17,), (1001,))):
+        x = np.random.default_rng(0).standard_normal(shape, np.float32)
+        ours = kernel(op("nanmedian_filter", 1, size=size), [x], str(device))
+        theirs = partial(peer.ndimage.median_filter, peer.xp.asarray(x), size)
+        agree(ours()[0], _tensor(theirs()))
+        yield Contest(f"median filter of {size} over {shape}", peer.name, ours, theirs)
 
 
 def _products(device: torch.device, peer: Peer | None, scale: int) -> Iterator[Contest]:
@@ -120,6 +135,9 @@ def _transforms(device: torch.device, peer: Peer | None, scale: int) -> Iterator
         theirs = partial(peer.xp.fft.rfft, peer.xp.asarray(x))
         agree(ours()[0], _tensor(theirs()).cfloat())
         yield Contest(work, peer.name, ours, theirs)
+        ours, theirs = kernel(op("fft.dct", 1, dim=(1,)), [x], str(device)), partial(peer.fft.dct, peer.xp.asarray(x))
+        agree(ours()[0], _tensor(theirs()))
+        yield Contest(f"dct, {len(x)} x 4096", peer.name, ours, theirs)
 
 
 def _solves(device: torch.device, peer: Peer | None, scale: int) -> Iterator[Contest]:
@@ -146,7 +164,7 @@ def main() -> None:
     device = open_device(options.device)
     peer, is_gpu = _array_library(device), device.type == "cuda"
     print(f"{device} ({devices.describe(device)}), torch {torch.__version__}\n\n{HEADER}")
-    for family in (_medians, _products, _transforms, _solves):
+    for family in (_medians, _running_medians, _products, _transforms, _solves):
         for work, beside, ours, theirs, target in family(device, peer, 8 if is_gpu else 1):
             times = interleave({"ours": ours, "theirs": finished(theirs, device)}, options.rounds)
             print(Row(work, beside, **times, target=target if is_gpu else None), flush=True)

@@ -7,7 +7,19 @@ from collections.abc import Callable, Iterable
 import torch
 
 import gradwire
-from benchmarks import kernels, links, offload, pipelining, recording, repeating, scaling, solvers, training, wire
+from benchmarks import (
+    filters,
+    kernels,
+    links,
+    offload,
+    pipelining,
+    recording,
+    repeating,
+    scaling,
+    solvers,
+    training,
+    wire,
+)
 from benchmarks.timing import Row
 
 _CONTESTS = {
@@ -24,6 +36,8 @@ _CONTESTS = {
     "varying": repeating.varying_steps,
     "products": kernels.products,
     "medians": kernels.medians,
+    "filters": filters.running_medians,
+    "transforms": filters.transforms,
     "patterns": kernels.patterns,
     "solves": kernels.solves,
     "systems": solvers.systems,

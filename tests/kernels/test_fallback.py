@@ -7,14 +7,17 @@ import sys
 import numpy as np
 import scipy.sparse
 
-from tests.kernels.sides import ALL_IN_USE, CUDA_SIDE, LONG, MULTIPLY, SHORT, SUMS
+from tests.kernels.sides import ALL_IN_USE, CUDA_SIDE, LONG, MULTIPLY, SHORT, SMALL, SUMS
 from tests.support.servers import clean_environment
 
-# Two kernels are wrong from the start, one only for a type that is not tried then, and one does not build.
+# Three kernels are wrong from the start, one only for a type that is not tried then, and one does not build.
 WITH_FAULTS = """
 import torch
 from gradwire_server import cli
 from gradwire_server.kernels.cuda import triton_long_middles, triton_multiply, triton_short_middles, triton_sums
+from gradwire_server.kernels.cuda import triton_window_middles
+slide = triton_window_middles.run
+triton_window_middles.run = lambda task: slide(task)[::-1]
 select, multiply = triton_short_middles.run, triton_multiply.run
 triton_short_middles.run = lambda slices, wanted: select(slices.flip(1), wanted)
 triton_multiply.run = lambda a, dense: multiply(a, dense) * (1 + 1e-9 * (dense.dtype == torch.float64))
@@ -29,6 +32,7 @@ WITHOUT_TRITON = "import sys; sys.modules['triton'] = None; from gradwire_server
 def assert_right(remote):
     assert [x.tolist() for x in remote.nanmedian(np.ones(4, np.float32), 0, return_indices=True)] == [1, [1, 2]]
     assert remote.nanmedian(np.arange(5001.0)) == 2500
+    assert remote.nanmedian_filter(np.array([4, 1, 3], np.float32), 2, middle="lower").tolist() == [4, 1, 1]
     assert remote.sparse.mm(scipy.sparse.eye_array(2, format="csr"), np.array([3.0, 4])).tolist() == [3, 4]
     assert remote.index_add(np.zeros(2), 0, np.array([1, 1, 0]), np.array([1.0, 2, 4])).tolist() == [4, 3]
 
@@ -41,7 +45,7 @@ def replaced(server):
 def test_faulty_kernels_are_replaced_logged_and_shown(start_server):
     server = start_server(launcher=("-c", WITH_FAULTS), env=CUDA_SIDE)
     with server.connect() as remote:
-        assert set(replaced(server)) == {SHORT, LONG, SUMS} and remote.info().kernels[MULTIPLY] == "triton"
+        assert set(replaced(server)) == {SHORT, LONG, SMALL, SUMS} and remote.info().kernels[MULTIPLY] == "triton"
         assert_right(remote)
         shown = remote.info().kernels
     for name, cause in ((SHORT, "differs"), (LONG, "cannot be built"), (MULTIPLY, "differs"), (SUMS, "differs")):
@@ -53,7 +57,7 @@ def test_a_server_without_triton_serves(start_server):
     server = start_server(launcher=("-c", WITHOUT_TRITON), env=CUDA_SIDE)
     with server.connect() as remote:
         assert_right(remote)
-    assert ["cannot be loaded" in cause for cause in replaced(server).values()] == [True] * 4
+    assert ["cannot be loaded" in cause for cause in replaced(server).values()] == [True] * 5
 
 
 def test_info_names_the_kernels_in_use(server):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.ops import test_median_filter
 from tests.ops import test_nanmedian as on_the_cpu
 from tests.ops.operands import FLOATS, INTEGERS
 from tests.ops.test_nanmedian import awkward, stable_middles
@@ -66,3 +67,19 @@ def test_the_upper_middle_may_be_another_value_in_another_chunk(remote):
     x = torch.cat([torch.zeros(9000), torch.full((8999,), 7.0), torch.ones(1)])
     found, indices = remote.nanmedian(x, 0, return_indices=True)
     assert (found.item(), indices.tolist()) == (0.5, [8999, 17999])
+
+
+# Windows in registers, a line that goes through the wavelet matrix, and windows that are gathered.
+@pytest.mark.parametrize(
+    ("shape", "size", "mode", "middle"),
+    [
+        ((20, 30), (3, 4), "reflect", "avg"),
+        ((3, 5, 6), (1, 25, 25), "constant", "upper"),
+        ((3, 400), (1, 300), "mirror", "avg"),
+        ((700,), (301,), "nearest", "lower"),
+        ((1, 2), (65, 64), "wrap", "avg"),
+    ],
+    ids=str,
+)
+def test_running_medians(remote, shape, size, mode, middle):
+    test_median_filter.check(remote, with_ties_and_gaps(*shape).astype(np.float32), size, mode, middle=middle)

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from tests.ops import test_cosines
 from tests.ops.checks import Case, cases, samples_of
 from tests.ops.operands import TORCH_FORMS, TYPES
 from tests.ops.table import ROWS
@@ -11,6 +12,7 @@ FORMS = list(TORCH_FORMS.values())
 DENSE = ("fft.", "nanmedian", "index", "gather", "scatter", "embedding", "segment", "resample", "pad_edges", "max_pool")
 DIFFERING = [row for row in ROWS if row.name.startswith(DENSE) or any(x.sparse for x in row.samples)]
 over_rows = pytest.mark.parametrize("row", DIFFERING, ids=lambda row: row.name)
+test_cosines_by_fourier_transforms = test_cosines.test_seeded_arguments
 
 
 @over_rows

@@ -57,6 +57,13 @@ def test_writes_to_a_few_rows_take_no_more_than_the_prediction():
     assert too_low(rows) == []
 
 
+def test_running_medians_and_cosine_transforms_take_no_more_than_the_prediction():
+    """They may take much less, since it allows for NaN, and for all threads at their peaks together."""
+    rows = survey("windows-and-cosines", 10)
+    assert {row["ops"][0] for row in rows if row["order"] == 2} == {"nanmedian_filter", "fft.dct", "fft.dst"}
+    assert too_low(rows) == []
+
+
 @pytest.mark.parametrize(
     ("kind", "seeds"), [("convolutions", 30), ("awkward-transforms", 50), ("data-dependent", 30), ("reductions", 30)]
 )

@@ -79,6 +79,37 @@ def test_tiles_give_torchs_values_and_two_orders_of_gradient(tiny, name):
         torch.testing.assert_close(derivatives(result), derivatives(reference(x, y)))
 
 
+@pytest.mark.parametrize(
+    ("shape", "size", "mode"),
+    [((300, 300), (9, 6), mode) for mode in ("reflect", "wrap", "constant")] + [((90_000,), (100,), "mirror")],
+)
+def test_a_running_median_goes_as_tiles_that_overlap(tiny, remote, shape, size, mode):
+    def twice(client, x):
+        once = client.nanmedian_filter(x, size, mode=mode, origin=2)
+        return x - client.nanmedian_filter(once * 2, 3, mode=mode)
+
+    def with_gradient(client):
+        x = torch.tensor(with_gaps(*shape).round(1), requires_grad=True)
+        result = client.fuse(lambda x: twice(client, x))(x)
+        return result, torch.autograd.grad(result, x, torch.arange(x.numel()).view(shape).double())
+
+    with tiny.connect() as small:
+        found, stats = with_gradient(small), small.stats()
+    torch.testing.assert_close(found, with_gradient(remote), rtol=0, atol=0, equal_nan=True)
+    assert stats.round_trips > 8
+
+
+def test_margins_are_not_cut_where_they_would_be_wrong(tiny):
+    """A tile can have only one kind of edge, and a sum over tiles would count their margins twice."""
+    x, scale = torch.randn(90_000, dtype=torch.float64), torch.ones((), requires_grad=True)
+    with tiny.connect() as remote:
+        with pytest.raises(gradwire.LimitExceeded, match="cannot be cut into tiles"):
+            remote.fuse(lambda x: remote.nanmedian_filter(remote.nanmedian_filter(x, 3), 3, mode="wrap"))(x)
+        scaled = remote.fuse(lambda x, scale: remote.nanmedian_filter(x * scale, 3))(x, scale)
+        with pytest.raises(gradwire.LimitExceeded, match="cannot be cut into tiles"):
+            scaled.sum().backward()
+
+
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_the_median_of_a_mapped_stack_and_its_indices(tiny, tmp_path, order):
     stack = with_gaps(7, 200, 300).astype(">f4")

@@ -72,6 +72,8 @@ CASES = {
     "prime fft": (lambda n: call("fft.c2c", dense(n), dim=(0,)), 1 << 17, (1 << 17) - 1),
     "sort": (lambda n: call("sort", dense(n)), 10**4, 10**6),
     "nanmedian": (lambda n: call("nanmedian", dense(n)), 10**4, 10**6),
+    "median filter": (lambda n: call("nanmedian_filter", dense(30, 30), size=(n, n)), 3, 1000),
+    "prime dct": (lambda n: call("fft.dct", dense(n), dim=(0,)), 1 << 17, (1 << 17) - 1),
     "searchsorted": (lambda n: call("searchsorted", dense(n), dense(n)), 10**4, 10**6),
     "index_put": (lambda n: call("index_put", dense(2, 2), dense(), index(n, 1), index(n)), 100, 10**4),
     "roll": (lambda n: call("roll", dense(10**5), shifts=(1,) * n, dims=(0,) * n), 2, 1000),

@@ -75,6 +75,7 @@ FAMILIES = {
     "irfft2": lambda r, n: r.fft.irfft2(dense(n // 1024, 513, dtype=torch.complex64)),
     "nanmedian of short slices": lambda r, n: r.nanmedian(dense(3, n // 3), 0),
     "nanmedian of everything": lambda r, n: r.nanmedian(dense(n)),
+    "nanmedian_filter": lambda r, n: r.nanmedian_filter(dense(n // 4096, 1024), 4),
     "norm": lambda r, n: r.norm(dense(n), 3),
     "matmul": lambda r, n: r.matmul(dense(n // 1024, 32, 32), dense(32, 32)),
     "log_softmax": lambda r, n: r.log_softmax(dense(n // 64, 64), 0),

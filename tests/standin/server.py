@@ -17,7 +17,14 @@ import torch
 
 from gradwire_server import devices
 from gradwire_server.kernels import cuda
-from gradwire_server.kernels.cuda import triton_long_middles, triton_multiply, triton_short_middles, triton_sums
+from gradwire_server.kernels.cuda import (
+    triton_long_middles,
+    triton_multiply,
+    triton_short_middles,
+    triton_sums,
+    triton_window_middles,
+)
+from gradwire_server.kernels.plain import window_middles
 from gradwire_server.serving import computing
 from gradwire_server.sparse import totals
 from tests.standin import dry, shadow
@@ -41,6 +48,7 @@ def answer_triton_kernels():
     twins = {
         triton_short_middles: cuda.PLAIN.find_middles,
         triton_long_middles: cuda.PLAIN.find_middles,
+        triton_window_middles: window_middles.by_groups,
         triton_multiply: cuda.PLAIN.multiply,
         triton_sums: totals.add_runs,
     }

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from tests.ops import test_sums
+from tests.ops import test_median_filter, test_sums
 from tests.torch_device import test_attention, test_optimizers, test_whole_ops
 from tests.torch_device.conftest import alike
 
@@ -63,6 +63,11 @@ def test_every_nan_sorts_last_in_an_array(remote, name, dtype):
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_every_nan_sorts_last_in_torch(alike, name, dtype):
     alike(SORTING_IN_TORCH[name], torch.from_numpy(with_nans_of_both_signs(dtype)), equal_nan=True)
+
+
+@pytest.mark.parametrize(("shape", "size"), [((2, 200), (2, 5)), ((400,), (300,))], ids=str)
+def test_every_nan_is_left_out_of_a_running_median(remote, shape, size):
+    test_median_filter.check(remote, with_nans_of_both_signs(np.float32).reshape(shape), size)
 
 
 def test_zeros_of_both_signs_keep_their_order(alike):

@@ -148,7 +148,7 @@ def _real_transform(operands: tuple[Spec, ...], result: Spec, params: Params) ->
 
 def _median_filter(operands: tuple[Spec, ...], result: Spec, params: Params) -> float:
     """The values are ranked, margins included. Windows along several dims then count their ranks, 64 at a time."""
-    size = params["size"]
+    size: Shape = params["size"]
     padded = extent(tuple([length + each - 1 for length, each in zip(result.shape, size, strict=True)]))
     dims = len(size) - size.count(1)
     ranking = 16 * max(padded, extent(result.shape) << dims) * log2(prod(size) + 1)

@@ -12,6 +12,7 @@ from gradwire_protos.ops.fft import signal_lengths
 from gradwire_server import backend, constants
 from gradwire_server.backend import RealTransform
 from gradwire_server.kernels import fft
+from gradwire_server.kernels.cpu.blocks import THREADS
 from gradwire_server.kernels.registry import Context, backward_of, kernel
 from gradwire_server.kernels.usage import Sizes, Use, elements
 
@@ -159,14 +160,17 @@ def _transform_use(sizes: Sizes, *, is_sine: bool) -> Use:
     own, others = _split(result.shape, list(signal_lengths(x.shape, params["dim"], params["lengths"])))
     is_padded = any(new > old for old, new in zip(x.shape, result.shape, strict=True))
     itemsize, whole = sizes.computed_in.to_complex().itemsize, sizes.result
-    # SciPy's threads each take a few lines at a time.
-    forward = min(whole, 64 * itemsize * max([result.shape[dim] for dim in own], default=0))
+    lengths = {
+        dim: _period(transform, result.shape[dim]) if transform.type == 1 else result.shape[dim] for dim in own + others
+    }
+    # SciPy's threads each take a few lines at a time, and longer ones if the length has a large prime factor.
+    forward = THREADS * max([lengths[dim] * (256 if fft.is_awkward(lengths[dim]) else 64) for dim in own], default=0)
     for dim in others:
-        is_first = transform.type == 1
-        length = _period(transform, result.shape[dim]) if is_first else result.shape[dim]
+        length = lengths[dim]
         spectrum = whole * (2 if transform.type in (1, 4) else 1)
         library = fft.library_bytes({dim: length}, spectrum, itemsize, is_real=transform.type != 4)
         copies = 2 * spectrum + whole * (is_sine + transform.is_orthogonal + (len(own) + len(others) > 1))
+        copies += 2 * whole * (transform.type in (2, 3) and backend.active().needs_hermitian_input)
         forward = max(forward, copies + library + 2 * itemsize * length)
     weighing = whole * (not transform.is_orthogonal and transform.type != 4 and (transform.type, is_sine) != (1, True))
     return Use(forward + whole * is_padded, forward + weighing + whole * (x.shape != result.shape))

@@ -63,13 +63,13 @@ def linear(x: Tensor, function: Map, adjoint: Map) -> Tensor:
     return result
 
 
-def _is_awkward(length: int) -> bool:
+def is_awkward(length: int) -> bool:
     return pow(_SMALL_PRIMES, 63, length) != 0
 
 
 def _goes_by_lines(lengths: Iterable[int]) -> bool:
     """At a long and awkward length, MKL's memory can be foreseen only for one dim, with each line in one piece."""
-    return not backend.active().defers_checks and any(n > bluestein.SHORT_LINE and _is_awkward(n) for n in lengths)
+    return not backend.active().defers_checks and any(n > bluestein.SHORT_LINE and is_awkward(n) for n in lengths)
 
 
 def _by_lines(function: Callable[..., Tensor], x: Tensor, length: int | None, dim: int, norm: str) -> Tensor:
@@ -173,7 +173,7 @@ def library_bytes(signal: Signal, spectrum: int, itemsize: int, *, is_real: bool
     """What MKL or cuFFT takes for lengths with a large prime factor. `is_real` is about the last dim."""
     side = backend.active()
     if side.defers_checks:
-        return side.fft_workspace(spectrum, itemsize * max(filter(_is_awkward, signal.values()), default=0))
+        return side.fft_workspace(spectrum, itemsize * max(filter(is_awkward, signal.values()), default=0))
     most, last = 0, [*signal][-1:]
     for dim, length in signal.items():
         is_halved = is_real and dim in last

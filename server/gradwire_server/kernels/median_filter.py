@@ -123,12 +123,15 @@ def _filter_use(sizes: Sizes) -> Use:
     windows = prod(blocking.extents)
     selecting = backend.active().windows_workspace(shape, blocking.size[blocking.batch_dims :], itemsize, sides)
     averaging = windows * (8 * sides + max(itemsize, sizes.itemsize, 8 * (not x.dtype.is_inexact)) * sides**2)
-    block = prod(shape) * (8 + itemsize) + windows * 8 * sides + max(selecting, averaging)
+    gathering = prod(shape) * (9 + itemsize)
+    block = prod(shape) * (8 + itemsize) + max(gathering, windows * 8 * sides + max(selecting, averaging + 8 * windows))
     kept = 8 * sides * count * sizes.is_differentiated
     terms = sides * count
     backward = sizes.itemsize * terms + adding(sizes.dtype, terms, terms, count)
     forward = kept + max(block, sizes.result * sizes.is_differentiated)
-    return Use(forward, backward, kept, form=Form.ONE_PASS, casts=sizes.casts(sizes.results[0]))
+    return Use(
+        forward, backward, kept, graph=0, second=backward, form=Form.ONE_PASS, casts=sizes.casts(sizes.results[0])
+    )
 
 
 @kernel("nanmedian_filter", promotes=False, usage=_filter_use)

@@ -136,7 +136,7 @@ def _along_several_dims(order: Array, tile_shape: Shape, size: Shape, wanted: li
     # For each side: how many ranks are still to pass, the last such number that was not negative, and its word.
     searches: list[tuple[Array, Array, Array]] = []
     for each in wanted:
-        to_pass = np.broadcast_to(each, (tiles, windows)).astype(signed, order="C")
+        to_pass: Array = np.broadcast_to(each, (tiles, windows)).astype(signed, order="C")
         searches.append((to_pass, to_pass.astype(unsigned), np.zeros_like(to_pass)))
     for at in range(_words(count) - 1):
         held = np.bitwise_count(reduce(np.bitwise_and, [each[at] for each in slabs])).reshape(tiles, windows)
@@ -167,6 +167,6 @@ def workspace(tile_shape: Shape, size: Shape, sides: int) -> int:
     extents = [count - length + 1 for count, length in zip(tile_shape, size, strict=True)]
     values, windows = prod(tile_shape), prod(extents)
     if len(size) == 1:
-        return 20 * values + (76 + 20 * sides) * windows
+        return 32 * values + (80 + 20 * sides) * windows
     building = 24 * values + 3 * 8 * _words(values) * max(extents)
-    return 8 * _words(values) * sum(extents) + max(building, (72 + 16 * sides + 8 * len(size)) * windows)
+    return 8 * _words(values) * sum(extents) + max(building, (64 + 12 * sides + 12 * len(size)) * windows)

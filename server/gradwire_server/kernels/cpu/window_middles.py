@@ -115,4 +115,4 @@ def workspace(shape: Shape, size: Shape, itemsize: int, sides: int) -> int:
     held = min(tiles, THREADS * max(_GROUP // prod(tile_shape), 1))
     selecting = rank_selection.workspace(tile_shape, size, sides)
     listing = 8 * (tiles * (len(shape) + 1) + prod(tile_shape))
-    return listing + held * (prod(tile_shape) * (itemsize + 8) + max(selecting, 32 * prod(tile_shape)))
+    return listing + held * (prod(tile_shape) * (3 * itemsize + 4) + max(selecting, 32 * prod(tile_shape)))

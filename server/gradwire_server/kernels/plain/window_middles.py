@@ -83,7 +83,7 @@ def find_window_middles(task: Windows) -> list[Tensor]:
 
 def listing_workspace(shape: Shape, size: Shape) -> int:
     """For `starts_and_offsets`, and a second side that was not asked for."""
-    return 8 * (prod(shape) + prod(windows_in(shape, size)) + prod(size))
+    return 8 * (prod(shape) + 2 * prod(windows_in(shape, size)) + prod(size))
 
 
 def workspace(
