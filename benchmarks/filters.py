@@ -20,7 +20,7 @@ _SMALL_SERVER = "128MiB"
 def running_medians(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:
     random = np.random.default_rng(0)
     frame = random.standard_normal((1024, 1024))
-    with Server("--memory-limit", _SMALL_SERVER, "--device", device) as server, server.connect() as small:
+    with Server("--memory-limit", _SMALL_SERVER, "--device", device, fresh=True) as server, server.connect() as small:
         for size, target in ((25, 5), (3, None)):
             steps = {
                 "ours": partial(small.nanmedian_filter, frame, size),

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from gradwire.api.ops.base import Dims, OpGroup, T, Tensor, integers_argument, operand_spec, refusal
+from gradwire.api.ops.base import Dims, OpGroup, T, Tensor, integer_argument, integers_argument, operand_spec, refusal
 
 Norm = Literal["", "backward", "forward", "ortho"] | None
 
@@ -29,7 +29,10 @@ class CosineOps(OpGroup):
     SciPy's `overwrite_x` and `workers` are accepted, and have no effect.
     """
 
-    def _real(self, op: str, x: Tensor, lengths: Any, dim: Any, **attributes: Any) -> Tensor:
+    def _along_one_axis(self, op: str, x: Tensor, n: int | None, axis: int, **attributes: Any) -> Tensor:
+        return self._over_axes(op, x, one_length(x, n, op), integer_argument(op, x, "axis", axis), **attributes)
+
+    def _over_axes(self, op: str, x: Tensor, lengths: Any, dim: Any, **attributes: Any) -> Tensor:
         return self._apply(op, x, dim=transformed_dims(op, x, dim, lengths), lengths=lengths, **attributes)
 
     def dct(
@@ -44,9 +47,7 @@ class CosineOps(OpGroup):
         orthogonalize: bool | None = None,
     ) -> T:
         """The cosine transform, along one axis."""
-        return self._real(
-            "fft.dct", x, one_length(x, n, "fft.dct"), axis, type=type, norm=norm, orthogonalize=orthogonalize
-        )
+        return self._along_one_axis("fft.dct", x, n, axis, type=type, norm=norm, orthogonalize=orthogonalize)
 
     def dctn(
         self,
@@ -60,7 +61,7 @@ class CosineOps(OpGroup):
         orthogonalize: bool | None = None,
     ) -> T:
         """The cosine transform, over `axes`, else the last `len(s)` axes, else all."""
-        return self._real("fft.dct", x, s, axes, type=type, norm=norm, orthogonalize=orthogonalize)
+        return self._over_axes("fft.dct", x, s, axes, type=type, norm=norm, orthogonalize=orthogonalize)
 
     def idct(
         self,
@@ -74,15 +75,8 @@ class CosineOps(OpGroup):
         orthogonalize: bool | None = None,
     ) -> T:
         """The inverse cosine transform, along one axis."""
-        return self._real(
-            "fft.dct",
-            x,
-            one_length(x, n, "fft.dct"),
-            axis,
-            type=type,
-            norm=norm,
-            orthogonalize=orthogonalize,
-            inverse=True,
+        return self._along_one_axis(
+            "fft.dct", x, n, axis, type=type, norm=norm, orthogonalize=orthogonalize, inverse=True
         )
 
     def idctn(
@@ -97,7 +91,7 @@ class CosineOps(OpGroup):
         orthogonalize: bool | None = None,
     ) -> T:
         """The inverse cosine transform, over `axes`, else the last `len(s)` axes, else all."""
-        return self._real("fft.dct", x, s, axes, type=type, norm=norm, orthogonalize=orthogonalize, inverse=True)
+        return self._over_axes("fft.dct", x, s, axes, type=type, norm=norm, orthogonalize=orthogonalize, inverse=True)
 
     def dst(
         self,
@@ -111,9 +105,7 @@ class CosineOps(OpGroup):
         orthogonalize: bool | None = None,
     ) -> T:
         """The sine transform, along one axis."""
-        return self._real(
-            "fft.dst", x, one_length(x, n, "fft.dst"), axis, type=type, norm=norm, orthogonalize=orthogonalize
-        )
+        return self._along_one_axis("fft.dst", x, n, axis, type=type, norm=norm, orthogonalize=orthogonalize)
 
     def dstn(
         self,
@@ -127,7 +119,7 @@ class CosineOps(OpGroup):
         orthogonalize: bool | None = None,
     ) -> T:
         """The sine transform, over `axes`, else the last `len(s)` axes, else all."""
-        return self._real("fft.dst", x, s, axes, type=type, norm=norm, orthogonalize=orthogonalize)
+        return self._over_axes("fft.dst", x, s, axes, type=type, norm=norm, orthogonalize=orthogonalize)
 
     def idst(
         self,
@@ -141,15 +133,8 @@ class CosineOps(OpGroup):
         orthogonalize: bool | None = None,
     ) -> T:
         """The inverse sine transform, along one axis."""
-        return self._real(
-            "fft.dst",
-            x,
-            one_length(x, n, "fft.dst"),
-            axis,
-            type=type,
-            norm=norm,
-            orthogonalize=orthogonalize,
-            inverse=True,
+        return self._along_one_axis(
+            "fft.dst", x, n, axis, type=type, norm=norm, orthogonalize=orthogonalize, inverse=True
         )
 
     def idstn(
@@ -164,4 +149,4 @@ class CosineOps(OpGroup):
         orthogonalize: bool | None = None,
     ) -> T:
         """The inverse sine transform, over `axes`, else the last `len(s)` axes, else all."""
-        return self._real("fft.dst", x, s, axes, type=type, norm=norm, orthogonalize=orthogonalize, inverse=True)
+        return self._over_axes("fft.dst", x, s, axes, type=type, norm=norm, orthogonalize=orthogonalize, inverse=True)

@@ -20,7 +20,9 @@ from gradwire_server.kernels.host_arrays import array_of
 
 # The tiles that a thread takes at once have about this many values, so that its arrays stay in a core's cache.
 _GROUP = 1 << 16
-BLOCK = 4 * THREADS * _GROUP
+# More threads would mostly wait for the interpreter, and each takes some 8 MiB.
+_THREADS = min(THREADS, 8)
+BLOCK = max(2 * _THREADS, 8) * _GROUP
 
 
 def _keys_of(values: Array) -> Array:
@@ -105,14 +107,15 @@ def find_window_middles(task: Windows) -> list[Tensor]:
             within += corner_offsets[start : start + step]
             target[group] = within.reshape(-1, *extents)
 
-    map_blocks(select, range(0, len(corner_offsets), step))
+    groups = range(0, len(corner_offsets), step)
+    map_blocks(lambda first: list(map(select, groups[first::_THREADS])), range(min(_THREADS, len(groups))))
     return list(torch.from_numpy(found))
 
 
 def workspace(shape: Shape, size: Shape, itemsize: int, sides: int) -> int:
     windows, extents, tile_shape = _tiling(shape, size)
     tiles = shape[0] * prod([-(-count // extent) for count, extent in zip(windows, extents, strict=True)])
-    held = min(tiles, THREADS * max(_GROUP // prod(tile_shape), 1))
+    held = min(tiles, _THREADS * max(_GROUP // prod(tile_shape), 1))
     selecting = rank_selection.workspace(tile_shape, size, sides)
     listing = 8 * (tiles * (len(shape) + 1) + prod(tile_shape))
     return listing + held * (prod(tile_shape) * (3 * itemsize + 4) + max(selecting, 32 * prod(tile_shape)))
