@@ -73,7 +73,7 @@ def test_adding_to_a_sparse_array_leaves_its_other_name_alone(remote):
     assert [x.sum().item() for x in (total, first, transposed)] == [12, 60, 60]
 
 
-@pytest.mark.parametrize("name", ["data", "indices", "shape", "dtype", "flat", "strides"])
+@pytest.mark.parametrize("name", ["data", "indices", "shape", "dtype", "strides"])
 def test_an_attribute_cannot_be_assigned(remote, name):
     a = scipy.sparse.csr_array(MATRIX)
     for value in (remote.put(MATRIX), remote.pin(a), *[remote.put(a)] * (name != "data")):

@@ -7,6 +7,7 @@ import pytest
 
 from gradwire import InvalidArgument
 from gradwire.frontends.numpy import functions as ours
+from gradwire.frontends.numpy import lib
 from tests.arrays.compare import assert_same, check, locally, sample
 
 pytestmark = pytest.mark.usefixtures("no_checkpoints")
@@ -186,7 +187,7 @@ def test_every_function_of_ours_that_numpy_has_is_tried():
     source = "".join(file.read_text() for file in files).replace("la.", "np.linalg.")
     functions = {
         name: eval(f"getattr({'.'.join(['np', name]).rpartition('.')[0]}, {name.rpartition('.')[2]!r}, None)")
-        for name in ours.FUNCTIONS
+        for name in (*ours.FUNCTIONS, *lib.MODULES)
     }
     dispatched = {
         name
@@ -200,7 +201,7 @@ def test_refusals_name_the_function_and_the_way_out(remote):
     x = remote.put(np.eye(3))
     for call, words in [
         (lambda: np.packbits(x > 0), "numpy.packbits"),
-        (lambda: np.unique(x, axis=0), "numpy.unique .*axis"),
+        (lambda: np.partition(x, 0, order="a"), "numpy.partition .*order"),
         (lambda: np.pad(x, 1, print), "numpy.pad with a function"),
     ]:
         with pytest.raises(TypeError, match=f"{words}.*remote.get"):

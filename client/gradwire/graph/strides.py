@@ -55,6 +55,11 @@ def is_flat(shape: Shape) -> bool:
     return sum(length > 1 for length in shape) < 2
 
 
+def is_row_major(shape: Shape, strides: Shape) -> bool:
+    """Without gaps. The stride of a dim of length 1 does not matter."""
+    return all(length == 1 or a == b for length, a, b in zip(shape, strides, row_major(shape), strict=True))
+
+
 @lru_cache(1024)
 def memory_order(shape: Shape, strides: Shape) -> Shape:
     """The dims from the outermost in memory to the innermost. Those of length 1 keep their places."""
@@ -92,11 +97,11 @@ def through(base: Spec, strides: Shape, chain: Sequence[View]) -> Shape | None:
         if (known := chain[at].strides) is not None:
             base, strides, chain = chain[at].spec, known, chain[at + 1 :]
             break
-    found = _placed(base, strides, chain)
+    found = placed(base, strides, chain)
     return found and found[0]
 
 
-def _placed(base: Spec, strides: Shape, chain: Sequence[View]) -> tuple[Shape, int] | None:
+def placed(base: Spec, strides: Shape, chain: Sequence[View]) -> tuple[Shape, int] | None:
     """As `through`, with the offset of the first element."""
     offset = 0
     for view in chain:
@@ -121,9 +126,10 @@ def _placed(base: Spec, strides: Shape, chain: Sequence[View]) -> tuple[Shape, i
             strides = (0,) * (view.spec.ndim - base.ndim) + tuple(kept)
         elif name == "diagonal":
             dims = params["dim1"] % base.ndim, params["dim2"] % base.ndim
+            offset += abs(params["offset"]) * strides[dims[params["offset"] > 0]]
             strides = (*[each for d, each in enumerate(strides) if d not in dims], sum(strides[d] for d in dims))
         elif base.dtype.is_complex and not view.spec.dtype.is_complex:
-            strides = tuple(2 * stride for stride in strides)
+            strides, offset = tuple(2 * stride for stride in strides), 2 * offset + (name == "imag")
         base = view.spec
     return strides, offset
 
@@ -136,7 +142,7 @@ def is_strided(base: Spec, chain: Sequence[View]) -> bool:
 def picked(values: Array, base: Spec, chain: Sequence[View]) -> Array:
     """What such a chain makes of a local array."""
     for view in chain:
-        found = _placed(base, row_major(base.shape), [view])
+        found = placed(base, row_major(base.shape), [view])
         assert found is not None
         base, size = view.spec, values.itemsize
         steps, offset = [size * stride for stride in found[0]], 0 if 0 in base.shape else size * found[1]
@@ -168,8 +174,7 @@ def picking(base: Shape, shape: Shape, strides: Shape, offset: int) -> Iterator[
     compact = tuple([length if stride else min(length, 1) for length, stride in zip(shape, strides, strict=True)])
     order = memory_order(compact, strides)
     lengths, steps = tuple([compact[d] for d in order]), tuple([strides[d] for d in order])
-    is_packed = all(length == 1 or a == b for length, a, b in zip(lengths, steps, row_major(lengths), strict=True))
-    if not (is_packed and offset == 0 and prod(lengths) == prod(base)):
+    if not (is_row_major(lengths, steps) and offset == 0 and prod(lengths) == prod(base)):
         slicing = _as_slice(base, lengths, steps, offset) if 0 not in shape and offset < prod(base) else None
         if slicing is None:
             yield "as_strided", {"shape": shape, "strides": strides, "offset": offset}
@@ -191,7 +196,7 @@ def shortened(base: Spec, strides: Shape, chain: tuple[View, ...]) -> tuple[View
     start = max([at + 1 for at, view in enumerate(chain) if view.node.name not in _STRIDED], default=0)
     source, at_home = chain[start - 1].spec if start else base, through(base, strides, chain[:start])
     shape, order = chain[-1].spec.shape, memory_order(source.shape, at_home or row_major(source.shape))
-    found = _placed(source, packed_in(source.shape, order), chain[start:])
+    found = placed(source, packed_in(source.shape, order), chain[start:])
     final = through(base, strides, chain)
     if found is None or final is None:
         return chain

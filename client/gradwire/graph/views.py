@@ -61,6 +61,10 @@ def through(base: Ref, views: Sequence[View]) -> list[Ref]:
     return refs
 
 
+def is_writable(views: Sequence[View]) -> bool:
+    return all(view.node.name in _WRITE_BACKS for view in views)
+
+
 def written(base: Ref, views: Sequence[View], part: Ref) -> Ref:
     """The base with `part` in the place that the views lead to."""
     for view in views:

@@ -1,6 +1,21 @@
 """NumPy's set routines and `bincount`. All but `isin` cost a round trip, for the length of the result."""
 
-from gradwire.frontends.numpy.primitives import ArrayLike, apply, cast, flattened, lifted, make, promoted
+from itertools import compress
+from typing import Any
+
+from gradwire.frontends.numpy import routines
+from gradwire.frontends.numpy.primitives import (
+    ArrayLike,
+    apply,
+    array,
+    cast,
+    flattened,
+    lifted,
+    make,
+    promoted,
+    read_axis,
+    type_of,
+)
 from gradwire.frontends.numpy.standard import creation, elementwise, searching, sets, sorting, statistical
 from gradwire.graph.symbolic import Symbolic
 from gradwire.runtime import transfers
@@ -9,12 +24,70 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 
 
-def isin(element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False) -> Symbolic:
-    element, known = promoted(*lifted(element, test_elements))
-    if not len(known := sorting.sort(flattened(known))):
-        return creation.full_like(element, invert, bool)
-    nearest = apply("index", known, elementwise.minimum(searching.searchsorted(known, element), len(known) - 1))
-    return (elementwise.not_equal if invert else elementwise.equal)(element, nearest)
+def unique(
+    ar: ArrayLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> Any:
+    """The values always come in order, which `sorted=False` allows too."""
+    ar, wanted = array(ar), (return_index, return_inverse, return_counts)
+    if axis is not None:
+        axis = read_axis(axis, ar.ndim)
+    if axis is None or ar.ndim == 1:
+        return routines.unique(ar, *wanted, equal_nan=equal_nan)
+    values, *others = sets.distinct_along(ar, axis)
+    return (values, *compress(others, wanted)) if any(wanted) else values
+
+
+def _search_keys(element: Symbolic, known: Symbolic) -> list[Symbolic]:
+    """Real numbers that are equal where the values are. A complex value's stands for the ranks of its two parts."""
+    if not known._spec.dtype.is_complex:
+        return [element, known]
+    real, imag = (
+        [searching.searchsorted(sorting.sort(apply(part, known)), apply(part, x)) for x in (element, known)]
+        for part in ("real", "imag")
+    )
+    return [apply("add", minor, major, alpha=len(known) + 1) for major, minor in zip(real, imag, strict=True)]
+
+
+def _is_among(element: Symbolic, known: Symbolic) -> Symbolic:
+    """By binary search, so that memory grows with the sum of the sizes and not with their product."""
+    if not len(known):
+        return creation.zeros_like(element, bool)
+    if {type_of(element).kind, type_of(known).kind} == {"i", "u"} and dtypes.UINT64 in (
+        element._spec.dtype,
+        known._spec.dtype,
+    ):
+        # Their common type is a float, which would lose digits. With the top bit clear, equal bits are equal values.
+        element, known = cast(element, dtypes.INT64), cast(known, dtypes.INT64)
+        return elementwise.logical_and(_is_among(element, known), elementwise.greater_equal(element, 0))
+    element, known = promoted(element, known)
+    wanted, keys = _search_keys(element, known)
+    keys, order = sorting.ordered(keys, 0)
+    nearest = elementwise.minimum(searching.searchsorted(keys, wanted), len(known) - 1)
+    return elementwise.equal(element, apply("index", apply("index", known, order), nearest))
+
+
+def isin(
+    element: ArrayLike,
+    test_elements: ArrayLike,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: str | None = None,
+) -> Symbolic:
+    element, known = lifted(element, test_elements)
+    if kind not in (None, "sort", "table"):
+        raise InvalidArgument(f"kind is {kind!r}; expected None, 'sort' or 'table'")
+    if kind == "table" and (element._spec.dtype.is_inexact or known._spec.dtype.is_inexact):
+        raise InvalidArgument("the kind 'table' takes only bools and integers")
+    found = _is_among(element, flattened(known))
+    return (elementwise.logical_not(found) if invert else found)._row_major_copy()
 
 
 def setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Symbolic:
@@ -35,6 +108,10 @@ def bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0) -> 
     )
     if least < 0:
         raise InvalidArgument(f"bincount takes no negative value, but one is {least}")
-    values = cast(terms[0], dtypes.FLOAT64) if terms and len(x) else creation.ones_like(x)
-    zeros = make(x._graph, "full", shape=(max(int(most) + 1, minlength),), dtype=values._spec.dtype)
-    return apply("scatter_reduce", zeros, x, values, dim=0, reduce="sum")
+    return totals(x, cast(terms[0], dtypes.FLOAT64) if terms and len(x) else None, max(int(most) + 1, minlength))
+
+
+def totals(slots: Symbolic, weights: Symbolic | None, count: int) -> Symbolic:
+    """The sum of the weights in each of `count` slots. Without weights, the number of times that each is named."""
+    zeros = make(slots._graph, "full", shape=(count,), dtype=dtypes.INT64 if weights is None else weights._spec.dtype)
+    return apply("scatter_reduce", zeros, slots, 1 if weights is None else weights, dim=0, reduce="sum")

@@ -11,6 +11,7 @@ from gradwire.frontends.numpy import (
     classes,
     convolution,
     counting,
+    lib,
     linalg,
     matrices,
     namespace,
@@ -25,13 +26,14 @@ from gradwire.frontends.numpy import (
     sliding,
     sparse_operators,
     subscripts,
+    taking,
 )
 from gradwire.frontends.numpy.primitives import cast, lifted, type_of
 from gradwire.frontends.numpy.standard import creation, elementwise, fft, manipulation, searching
 from gradwire.graph.symbolic import Symbolic
 
 _OWN = {
-    counting: "bincount isin setdiff1d",
+    counting: "bincount isin setdiff1d unique",
     fft: "fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2",
     linalg: "linalg.eig linalg.eigvals linalg.lstsq linalg.multi_dot linalg.pinv linalg.tensorinv linalg.tensorsolve",
     padding: "pad",
@@ -42,7 +44,7 @@ _OWN = {
     norms: "linalg.cond linalg.norm",
     routines: """allclose angle append array_equal atleast_1d atleast_2d clip column_stack copy diag diagonal
         flatnonzero hstack isclose iscomplexobj isrealobj nan_to_num ndim put_along_axis ravel shape size split
-        swapaxes trace unique unravel_index vstack where""",
+        swapaxes trace unravel_index vstack where""",
     searching: "argwhere",
     subscripts: "ix_",
 }
@@ -57,6 +59,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "eye": lambda n, M=None, **options: creation.eye(n, M, **options),
     "around": elementwise.round,
     "concatenate": manipulation.concat,
+    "take": taking.take_by_mode,
     "transpose": manipulation.permute_dims,
     "broadcast_arrays": lambda *arrays: tuple(manipulation.broadcast_arrays(*arrays)),
     "meshgrid": lambda *arrays, **options: tuple(creation.meshgrid(*arrays, **options)),
@@ -120,6 +123,8 @@ def call(label: str, name: str, function: Any, args: Sequence[Any], kwargs: Mapp
 
 
 def _run(label: str, name: str, listed: list[Any], named: dict[str, Any]) -> Any:
+    if name in lib.MODULES:
+        return lib.run(label, name, listed, named)
     if "order" in named and name.endswith(("copy", "_like")):
         order = named.pop("order")
         return manipulation.in_order(_run(label, name, listed, named), order)
@@ -136,8 +141,8 @@ def _run(label: str, name: str, listed: list[Any], named: dict[str, Any]) -> Any
 def array_function(x: Symbolic, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     qualified = f"{function.__module__}.{function.__name__}"
     name = qualified.removeprefix("numpy.")
-    if name not in FUNCTIONS:
+    if name not in FUNCTIONS and name not in lib.MODULES:
         raise options.refusal(qualified)
-    if name in namespace.FACTORIES:
+    if name in namespace.FACTORIES or name in lib.FACTORIES:
         kwargs = {**kwargs, "device": creation.device_of(x)}
     return call(qualified, name, function, args, kwargs)

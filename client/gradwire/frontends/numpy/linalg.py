@@ -58,12 +58,17 @@ def _squared_misses(a: Symbolic, b: Symbolic, x: Symbolic) -> Symbolic:
     return apply("sum", apply("real", apply("mul", misses, apply("conj", misses))), dim=0)
 
 
+def lstsq_rtol(rcond: float) -> float:
+    """LAPACK takes the machine's precision in place of a cutoff that is out of range."""
+    return rcond if 0 < rcond < 1 else _EPSILON / 2
+
+
 def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[Symbolic, ...]:
     (a, b), precision = lapack.in_double(a, b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise LinAlgError(f"lstsq: expected a matrix, and as many rows in b, but the shapes are {a.shape}, {b.shape}")
     columns = reshaped(b, (len(b), 1)) if b.ndim == 1 else b
-    rtol = lapack.default_rtol(a, dtypes.FLOAT64) if rcond is None else rcond if 0 < rcond < 1 else _EPSILON / 2
+    rtol = lapack.default_rtol(a, dtypes.FLOAT64) if rcond is None else lstsq_rtol(rcond)
     x, rank, values = lapack.run("lstsq", a, columns, rtol=rtol)
     # NumPy gives no residuals unless there are more rows than columns, and the columns are independent.
     is_full = apply("eq", rank, a.shape[1])

@@ -1,6 +1,7 @@
 """The attributes and methods of a NumPy array that need no data. Arrays and placeholders share them."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -8,11 +9,12 @@ import numpy as np
 
 from gradwire.frontends.numpy import classes, functions, matrices, namespace, routines, sparse, sparse_methods
 from gradwire.frontends.numpy.operators import NumPyOperators
+from gradwire.frontends.numpy.options import refusal
 from gradwire.frontends.numpy.primitives import apply, cast
 from gradwire.frontends.numpy.standard import creation, elementwise, linear_algebra, manipulation, sorting
 from gradwire.frontends.numpy.standard.inspection import Device
 from gradwire.graph.refs import Cell, current_trace
-from gradwire.local import dense
+from gradwire.local import dense, numpy_library
 from gradwire.local.operand import Kind
 from gradwire_protos.errors import InvalidArgument
 
@@ -37,6 +39,7 @@ class NumPyMethods(NumPyOperators):
     any = _method("any")
     argmax = _method("argmax")
     argmin = _method("argmin")
+    argpartition = _method("argpartition")
     argsort = _method("argsort")
     clip = _method("clip")
     cumprod = _method("cumprod")
@@ -48,6 +51,7 @@ class NumPyMethods(NumPyOperators):
     min = _method("min")
     nonzero = _method("nonzero")
     prod = _method("prod")
+    put = _method("put")
     ravel = _method("ravel")
     repeat = _method("repeat")
     round = _method("round")
@@ -61,7 +65,7 @@ class NumPyMethods(NumPyOperators):
     var = _method("var")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name[0] != "_" and name not in ("real", "imag") and not sparse_methods.is_assignable(self, name):
+        if name[0] != "_" and name not in ("real", "imag", "flat") and not sparse_methods.is_assignable(self, name):
             raise AttributeError(f"{name} cannot be assigned on a value on the server; make a new value instead")
         _set(self, "_form", None)
         _set(self, name, value)
@@ -124,6 +128,53 @@ class NumPyMethods(NumPyOperators):
     @imag.setter
     def imag(self, value: Any) -> None:
         self._view("imag")._assign(value)
+
+    def _require_dense(self, name: str) -> None:
+        if self._spec.is_sparse or self._kind.home.library is not numpy_library.LIBRARY:
+            raise AttributeError(f"only a dense NumPy array has {name}")
+
+    @property
+    def flat(self) -> Any:
+        """The values in row-major order, to read, to iterate over and to write."""
+        from gradwire.frontends.numpy.lib.flat import FlatIterator
+
+        self._require_dense("flat")
+        return FlatIterator(self)
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        self.flat[:] = values
+
+    @property
+    def flags(self) -> Any:
+        """Those that the array would have at home. `writeable` can be set."""
+        from gradwire.frontends.numpy.lib.flags import Flags
+
+        self._require_dense("flags")
+        return Flags(self)
+
+    def setflags(self, write: bool | None = None) -> None:
+        if write is not None:
+            self.flags.writeable = write
+
+    def view(self, dtype: Any = None) -> Any:
+        """Only as the array's own type, since the server cannot read bytes as another."""
+        self._require_dense("view")
+        if dtype is not None and np.dtype(dtype) != self.dtype:
+            raise refusal("the method view with another dtype")
+        return self._index(...)
+
+    def choose(self, *choices: Any, **options: Any) -> Any:
+        """`numpy.choose` with this array's indices."""
+        return np.choose(self, _listed(choices), **options)
+
+    def compress(self, condition: Any, *args: Any, **options: Any) -> Any:
+        """`numpy.compress` of this array."""
+        return np.compress(condition, self, *args, **options)
+
+    def partition(self, kth: Any, axis: int = -1, kind: Any = "introselect") -> None:
+        """In place."""
+        self._assign(np.partition(self, kth, operator.index(axis), kind))
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Any:
         converted = cast(self, dense.read_dtype(dtype))

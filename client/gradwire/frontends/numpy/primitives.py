@@ -1,6 +1,7 @@
 """What NumPy's and the standard's functions share: reading their arguments, and recording ops on them."""
 
 import operator
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from math import prod
 from typing import Any
@@ -26,6 +27,13 @@ _SIGN_BIT = -(2**63)
 
 class BadAxis(InvalidArgument, IndexError):
     """Like NumPy's `AxisError`, it is both a ValueError and an IndexError."""
+
+
+class Flattened(ABC):
+    """What `array.flat` gives. As an operand it is a vector on the server, and needs no download."""
+
+    @abstractmethod
+    def copy(self) -> Symbolic: ...
 
 
 def find_graph(arguments: Iterable[Any]) -> Graph | None:
@@ -65,6 +73,8 @@ def lift(graph: Graph, x: ArrayLike) -> Symbolic:
     if isinstance(x, list | tuple) and find_graph(x):
         parts = in_common_type([lift(graph, each) for each in x])
         return apply("cat", *[reshaped(part, (1, *part.shape)) for part in parts])
+    if Flattened in type(x).__mro__:
+        return x.copy()
     # Equal local arrays share one snapshot, which a write must not change.
     return (current_trace.get() or graph).lift(x)._copy()
 

@@ -7,12 +7,30 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 
 
+def by_mode(positions: ArrayLike, length: int, mode: str) -> ArrayLike:
+    """What NumPy's modes make of positions that are out of range. Under "raise" they stay, for a lookup to refuse."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise InvalidArgument(f"mode is {mode!r}; expected 'raise', 'wrap' or 'clip'")
+    return (
+        positions
+        if mode == "raise" or not length
+        else positions % length
+        if mode == "wrap"
+        else positions.clip(0, length - 1)
+    )
+
+
 def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Symbolic:
+    return take_by_mode(x, indices, axis)
+
+
+def take_by_mode(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None, *, mode: str = "raise") -> Symbolic:
+    """NumPy's `take`."""
     x, axis = flat_unless(lifted(x, *[indices] * isinstance(indices, Symbolic))[0], axis)
     listed = subscripts.as_index_array(indices)
     # To `take`, bools are the positions 0 and 1.
     listed = cast(listed, dtypes.INT64) if isinstance(listed, Symbolic) else listed.astype(int)
-    return subscripts.read(x, (*[slice(None)] * axis, listed))
+    return subscripts.read(x, (*[slice(None)] * axis, by_mode(listed, x.shape[axis], mode)))
 
 
 def along_axis(x: Symbolic, indices: Symbolic, axis: int) -> tuple[Symbolic, ...]:

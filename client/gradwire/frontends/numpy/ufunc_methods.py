@@ -7,9 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import floating_errors, nan_reductions, reductions, subscripts, ufuncs
+from gradwire.frontends.numpy import floating_errors, floats, nan_reductions, reductions, subscripts, ufuncs
 from gradwire.frontends.numpy.options import refusal, run, target
-from gradwire.frontends.numpy.primitives import ArrayLike, find_graph, is_number, lifted, reshaped
+from gradwire.frontends.numpy.primitives import (
+    ArrayLike,
+    as_result,
+    cast,
+    find_graph,
+    is_number,
+    lifted,
+    reshaped,
+    type_of,
+)
 from gradwire.frontends.numpy.standard import linear_algebra, manipulation, searching
 from gradwire.graph.symbolic import Symbolic
 
@@ -65,6 +74,9 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Map
         return run(qualified, linear_algebra.vecdot, inputs, {**options, "out": out}, "same_kind")
     if qualified == "numpy.divmod" and not kwargs:
         return ufuncs.call(np.floor_divide, *inputs), ufuncs.call(np.remainder, *inputs)
+    if qualified in ("numpy.frexp", "numpy.modf") and not kwargs:
+        (x,) = lifted(*inputs)
+        return tuple(map(as_result, floats.PAIRS[name](cast(x, ufunc.resolve_dtypes((type_of(x), None, None))[0]))))
     if qualified == "numpy.add.at":
         return _add_at(*inputs)
     if ufuncs.is_known(ufunc):

@@ -5,6 +5,7 @@ from functools import partial
 from math import pi
 from typing import Any
 
+from gradwire.frontends.numpy import floats
 from gradwire.frontends.numpy.primitives import apply
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.ir.dtypes import Category, DType
@@ -98,6 +99,7 @@ STEPS: dict[str, Steps] = {
     **dict.fromkeys(("radians", "deg2rad"), lambda x: apply("mul", x, pi / 180)),
     **dict.fromkeys(("degrees", "rad2deg"), lambda x: apply("mul", x, 180 / pi)),
     **dict.fromkeys(("power", "float_power"), _power),
+    **floats.STEPS,
     "rint": partial(_rounded, "round"),
     "positive": Symbolic._copy,
     "square": lambda x: apply("mul", x, x),

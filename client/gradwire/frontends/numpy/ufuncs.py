@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire.frontends.numpy import direct, slices, unsigned
+from gradwire.frontends.numpy import direct, floats, slices, unsigned
 from gradwire.frontends.numpy.primitives import (
     NUMBERS,
     ArrayLike,
@@ -54,7 +54,7 @@ def _integer_within(dtype: DType, number: Any) -> int:
 
 
 def _converter(name: str, dtype: DType) -> Callable[[Any], Any] | None:
-    if dtype in (dtypes.UINT64, dtypes.FLOAT16) or name == "matmul":
+    if dtype in (dtypes.UINT64, dtypes.FLOAT16) or name == "matmul" or name in floats.STEPS:
         return None
     return partial(_integer_within, dtype) if dtype.category is Category.INTEGER else NUMBERS[dtype.category]
 

@@ -1,9 +1,10 @@
 """Set functions. Each costs a round trip, for the number of distinct values. They come in order."""
 
+from math import prod
 from typing import NamedTuple
 
-from gradwire.frontends.numpy.primitives import ArrayLike, apply, array, reshaped
-from gradwire.frontends.numpy.standard import elementwise, searching, sorting, utility
+from gradwire.frontends.numpy.primitives import ArrayLike, apply, array, make, reshaped
+from gradwire.frontends.numpy.standard import elementwise, manipulation, searching, sorting, utility
 from gradwire.graph.symbolic import Symbolic
 
 
@@ -33,11 +34,31 @@ def distinct(x: ArrayLike, *, equal_nan: bool) -> UniqueAll:
     if equal_nan and x._spec.dtype.is_inexact:
         is_repeated_nan = apply("bitwise_and", apply("isnan", values), apply("isnan", previous))
         is_first = apply("where", is_repeated_nan, False, is_first)
+    found = _groups(values, order, is_first)
+    return found._replace(inverse_indices=reshaped(found.inverse_indices, x.shape))
+
+
+def distinct_along(x: Symbolic, axis: int) -> UniqueAll:
+    """The distinct slices. One that has a NaN equals no other."""
+    slices = manipulation.moveaxis(x, axis, 0)
+    rows = reshaped(slices, (len(slices), prod(slices.shape[1:])))
+    if rows.shape[1]:
+        order = sorting.lexicographic_order(sorting.ranks(manipulation.permute_dims(rows)))
+    else:
+        order = make(x._graph, "arange", count=len(rows))
+    rows = apply("index", rows, order)
+    is_first = utility.any(elementwise.not_equal(rows, apply("roll", rows, shifts=1, dims=0)), 1)
+    found = _groups(reshaped(rows, slices.shape), order, is_first)
+    return found._replace(values=manipulation.moveaxis(found.values._row_major_copy(), 0, axis))
+
+
+def _groups(values: Symbolic, order: Symbolic, is_first: Symbolic) -> UniqueAll:
+    """From sorted values, where they came from, and whether each differs from the one before it."""
     is_first._index(slice(1))._assign(True)
     (starts,) = searching.nonzero(is_first)
     inverse = apply("scatter", order, order, apply("sub", apply("cumsum", is_first, dim=0), 1), dim=0)
     counts = utility.diff(starts, append=len(values))
-    return UniqueAll(apply("index", values, starts), apply("index", order, starts), reshaped(inverse, x.shape), counts)
+    return UniqueAll(apply("index", values, starts), apply("index", order, starts), inverse, counts)
 
 
 def unique_all(x: ArrayLike, /) -> UniqueAll:

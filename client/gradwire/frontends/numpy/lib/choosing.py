@@ -1,0 +1,58 @@
+"""Choosing values by conditions and by indices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradwire.frontends.numpy import taking
+from gradwire.frontends.numpy.lib.operands import (
+    Remote,
+    arange,
+    arrays,
+    checked,
+    in_one_type,
+    integers,
+    moved,
+    scalar_if_0d,
+    where_it_is,
+)
+from gradwire.frontends.numpy.primitives import ArrayLike
+from gradwire_protos.errors import InvalidArgument
+
+
+def choose(a: ArrayLike, choices: Any, mode: str = "raise") -> Remote:
+    if not len(choices):
+        raise InvalidArgument("choose needs at least one choice")
+    if where_it_is(a).dtype.kind not in "biu":
+        raise TypeError(f"choose: the indices are of {where_it_is(a).dtype}; expected integers")
+    is_listed = isinstance(choices, list | tuple)
+    stacked = np.stack(np.broadcast_arrays(*in_one_type(*choices, beside=a))) if is_listed else moved(choices, a)
+    picks = taking.by_mode(integers(a), len(stacked), mode)
+    picks = checked(picks, (picks >= 0) & (picks < len(stacked)), "each index of choose names one of the choices")
+    np.broadcast_shapes(picks.shape, stacked.shape[1:])
+    positions = np.ix_(*[arange(length, stacked) for length in stacked.shape[1:]])
+    return scalar_if_0d(stacked[(moved(picks, stacked), *positions)])
+
+
+def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None) -> Remote:
+    a, condition = moved(a, condition), where_it_is(condition)
+    if condition.ndim != 1:
+        raise InvalidArgument(f"compress: the condition has shape {condition.shape}; expected a vector")
+    return np.take(a, np.flatnonzero(condition), axis).copy()
+
+
+def extract(condition: ArrayLike, arr: ArrayLike) -> Remote:
+    return compress(where_it_is(condition).ravel(), moved(arr, condition))
+
+
+def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> Remote:
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise InvalidArgument(f"select: there are {len(condlist)} conditions for {len(choicelist)} choices")
+    conditions = arrays(*condlist, beside=(choicelist, default))
+    if any(each.dtype != bool for each in conditions):
+        raise TypeError(f"select: the conditions are of {[str(each.dtype) for each in conditions]}; expected bools")
+    *choices, found = in_one_type(*choicelist, default, beside=conditions)
+    for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
+        found = np.where(condition, choice, found)
+    return found.copy()

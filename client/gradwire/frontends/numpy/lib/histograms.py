@@ -1,0 +1,120 @@
+"""Histograms. Each value's bin is found by binary search, so memory does not grow with the number of bins."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gradwire.frontends.numpy import counting
+from gradwire.frontends.numpy.lib import bin_edges
+from gradwire.frontends.numpy.lib.operands import Remote, arrays, checked, in_one_type, moved, scalar_if_0d, where_it_is
+from gradwire.frontends.numpy.primitives import ArrayLike
+from gradwire_protos.errors import InvalidArgument
+
+
+def _slots(a: Remote, edges: Remote) -> Remote:
+    """The bins count from 1. Before and after them is a slot for what lies outside. The last bin has both its edges."""
+    a, edges = in_one_type(a, edges)
+    slots = np.searchsorted(edges, a, "right")
+    return slots - (a == edges[-1]) if len(edges) else slots
+
+
+def _totals(slots: Remote, weights: Remote, count: int) -> Remote:
+    if weights is not None:
+        weights = weights.astype({"f": np.float64, "c": np.complex128}.get(weights.dtype.kind, np.int64), copy=False)
+    return counting.totals(slots, weights, count)
+
+
+def histogram(
+    a: ArrayLike, bins: Any = 10, range: Any = None, density: bool | None = None, weights: ArrayLike = None
+) -> tuple[Remote, Remote]:
+    a, weights = bin_edges.samples(a, weights, bins)
+    edges, span = bin_edges.edges_of(a, bins, range, weights)
+    if span:
+        slots = np.searchsorted(edges[1:-1], a.astype(edges.dtype, copy=False), "right")
+        slots = slots if range is None else np.where(span.holds(a), slots, len(edges) - 1)
+        counts = _totals(slots, weights, len(edges))[:-1]
+    else:
+        totals = _totals(_slots(a, edges), weights, len(edges) + 1)
+        counts = totals[1:-1]
+        if totals.dtype.kind != "i":
+            # For listed edges NumPy subtracts running sums, so a weight that is not finite spoils all later bins.
+            running = totals[:-1].cumsum()
+            counts = np.where(np.isfinite(running[:-1]), counts, np.diff(running))
+    counts = counts.astype(counts.dtype if weights is None else weights.dtype)
+    return counts / np.diff(edges).astype(float) / counts.sum() if density else counts, edges
+
+
+def _edges_along(values: Remote, bins: Any, given_range: Any) -> Remote:
+    if where_it_is(bins).ndim:
+        return bin_edges.listed_edges(values, bins)
+    return moved(bin_edges.equal_edges(values, bins, bin_edges.range_of(values, given_range)), values)
+
+
+def _length(bins: Any) -> int | None:
+    try:
+        return len(bins)
+    except TypeError:
+        return None
+
+
+def histogramdd(
+    sample: ArrayLike, bins: Any = 10, range: Any = None, density: bool | None = None, weights: ArrayLike = None
+) -> tuple[Remote, list[Remote]]:
+    has_rows = getattr(sample, "ndim", None) == 2
+    sample, weights = arrays(sample, weights, beside=bins)
+    coordinates = sample.T if has_rows else np.atleast_2d(sample)
+    if coordinates.ndim != 2 or not len(coordinates) or sample.dtype.kind == "c":
+        raise InvalidArgument(f"the sample is {sample._spec}; expected real points as rows, or a list of coordinates")
+    ndim, size = coordinates.shape
+    if weights is not None and (weights.shape != (size,) or weights.dtype.kind == "c"):
+        raise InvalidArgument(f"weights is {weights._spec}; expected {size} real numbers")
+    bins, ranges = [bins] * ndim if _length(bins) is None else bins, [None] * ndim if range is None else range
+    if len(bins) != ndim or len(ranges) != ndim:
+        raise InvalidArgument(f"bins and range must each have an entry for each of the sample's {ndim} dims")
+    edges = list(map(_edges_along, coordinates, bins, ranges))
+    shape, slots = [len(each) + 1 for each in edges], 0
+    for values, own, length in zip(coordinates, edges, shape, strict=True):
+        slots = slots * length + _slots(values, own)
+    totals = _totals(slots, None if weights is None else weights.astype(float), prod(shape))
+    counts = totals.astype(float).reshape(shape)[(slice(1, -1),) * ndim]
+    if density:
+        total = counts.sum()
+        for widths in np.meshgrid(*map(np.diff, edges), indexing="ij", sparse=True):
+            counts = counts / widths
+        counts = counts / total
+    return counts, edges
+
+
+def histogram2d(
+    x: ArrayLike,
+    y: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    density: bool | None = None,
+    weights: ArrayLike = None,
+) -> tuple[Remote, ...]:
+    if len(x) != len(y):
+        raise InvalidArgument(f"x and y must have the same length, but have {len(x)} and {len(y)}")
+    counts, edges = histogramdd(
+        [x, y], bins if _length(bins) in (None, 1, 2) else [bins, bins], range, density, weights
+    )
+    return counts, *edges
+
+
+def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Remote:
+    x, edges = moved(x, bins), where_it_is(bins)
+    if "c" in (x.dtype.kind, edges.dtype.kind):
+        raise TypeError("digitize takes no complex values")
+    if edges.ndim != 1:
+        raise InvalidArgument(f"bins has shape {edges.shape}; expected a vector")
+    side: Any = "left" if right else "right"
+    if len(edges) < 2:
+        return np.searchsorted(moved(edges, x), x, side)
+    before, after = edges[:-1], edges[1:]
+    # The first two edges that differ give the direction.
+    is_rising = (before <= after)[np.argmax(before != after)]
+    is_monotonic = ~np.where(is_rising, before > after, before < after)
+    rising = checked(np.where(is_rising, edges, edges[::-1]), is_monotonic, "bins increase or decrease monotonically")
+    slots = np.searchsorted(moved(rising, x), x, side)
+    return slots if is_rising is np.True_ else scalar_if_0d(np.where(is_rising, slots, len(edges) - slots))

@@ -1,0 +1,104 @@
+"""What the composed functions share: reading their arguments, and checking data without waiting for it."""
+
+from typing import Any
+
+import numpy as np
+
+from gradwire.frontends.numpy import subscripts
+from gradwire.frontends.numpy.primitives import (
+    ArrayLike,
+    Flattened,
+    apply,
+    as_result,
+    find_graph,
+    lift,
+    lifted,
+    make,
+    promoted,
+)
+from gradwire.frontends.numpy.standard import creation
+from gradwire.graph.refs import current_trace
+from gradwire.graph.symbolic import Symbolic
+from gradwire.local.array_likes import as_array
+from gradwire.runtime import transfers
+from gradwire.transforms import eager
+from gradwire_protos.errors import InvalidArgument
+
+# An Array or a placeholder, with NumPy's operators and methods.
+Remote = Any
+
+
+def is_local(x: ArrayLike) -> bool:
+    return find_graph([x]) is None
+
+
+def where_it_is(x: ArrayLike) -> ArrayLike:
+    """As an array, without moving it. What is local can be checked at once."""
+    return as_array(x) if is_local(x) else lifted(x)[0]
+
+
+def arrays(*arguments: ArrayLike, beside: Any = None) -> list[Remote]:
+    """All on the server, as `np.asarray` reads them. None stays None. `beside` may be the only one that is there."""
+    graph = current_trace.get() or find_graph([*arguments, beside])
+    assert graph
+    given = [x if x is None or isinstance(x, Symbolic | Flattened) else where_it_is(x) for x in arguments]
+    return [None if x is None else lift(graph, x) for x in given]
+
+
+def moved(x: ArrayLike, beside: Remote) -> Remote:
+    return arrays(x, beside=beside)[0]
+
+
+def in_one_type(*arguments: ArrayLike, beside: Any = None) -> list[Remote]:
+    """The type that NumPy gives them together, in which a Python number adapts to the arrays."""
+    return promoted(*arguments, beside=beside)
+
+
+def converted(values: ArrayLike, dtype: Any, beside: Remote) -> Remote:
+    """As `np.asarray(values, dtype)`, which refuses a Python number that the type cannot hold."""
+    is_python = is_local(values) and not isinstance(values, Symbolic | Flattened)
+    return moved(creation.from_python(values, dtype) if is_python else values, beside).astype(dtype, copy=False)
+
+
+def integers(x: ArrayLike) -> ArrayLike:
+    """Positions as int64, where they are."""
+    return subscripts.as_index_array(x).astype(np.int64, copy=False)
+
+
+def arange(count: int, beside: Remote) -> Remote:
+    return make(beside._graph, "arange", count=count)
+
+
+def zeros(shape: Any, dtype: Any, beside: Remote) -> Remote:
+    return creation.zeros(shape, dtype, device=beside.device)
+
+
+def scalar_if_0d(x: Remote) -> Remote:
+    return as_result(x._copy())
+
+
+def checked(x: ArrayLike, holds: ArrayLike, rule: str) -> Any:
+    """`x`, unless part of `holds` is false. If that is on the server, the error comes when a result is read."""
+    if isinstance(holds, Symbolic):
+        return apply("checked", moved(x, holds), holds, rule=rule)
+    if not np.all(holds):
+        raise InvalidArgument(f"the data breaks the rule {rule!r}")
+    return x
+
+
+def fetched(*values: Any) -> list[Any]:
+    """Small values that decide a shape, for one round trip. A traced function computes each of them ahead."""
+    if current_trace.get():
+        return [x if is_local(x) else eager.computed(x, transfers.get)[()] for x in values]
+    found = transfers.get(values)
+    return [x if is_local(x) else own[()] for x, own in zip(values, found, strict=True)]
+
+
+def cycled(values: Remote, count: int) -> Remote:
+    """A vector of this length, for which the values start again as often as it takes."""
+    values = values.ravel()
+    return (values if len(values) >= count else np.tile(values, -(-count // len(values))))[:count]
+
+
+def part(x: Remote, axis: int, start: int | None, stop: int | None) -> Remote:
+    return x[(*[slice(None)] * axis, slice(start, stop))]
