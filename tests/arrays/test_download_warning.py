@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 import pytest
 import scipy.fft
+import scipy.ndimage
 import scipy.optimize
 import scipy.signal
 import scipy.sparse.linalg
@@ -48,6 +49,7 @@ def identity():
         (lambda x: renamed(x, nperseg=1 << 15), "scipy.signal.welch", "gradwire.scipy.signal.welch"),
         (lambda x: list(map(scipy.signal.hilbert, [x])), "scipy.signal.hilbert", "gradwire.scipy.signal.hilbert"),
         (lambda x: scipy.sparse.linalg.cg(identity(), x), "scipy.sparse.linalg.cg", "gradwire.scipy.sparse.linalg.cg"),
+        (lambda x: scipy.ndimage.median_filter(x, 3), "scipy.ndimage.median_filter", "gradwire.scipy.ndimage.median_"),
         (lambda x: scipy.fft.dct(x), "scipy.fft.dct", "remote.fft.dct (or scipy.fft.set_backend(remote.fft))"),
         (lambda x: partial(scipy.fft.rfft, n=4)(x), "scipy.fft.rfft", "remote.fft.rfft"),
         (lambda x: scipy.stats.skew(x), "scipy.stats.skew", None),

@@ -105,7 +105,7 @@ def test_istft_of_random_arguments_gives_scipys_results(remote):
         check(remote, "istft", spectra, input_onesided=is_onesided, **axes, **options)
 
 
-@pytest.mark.parametrize("mode", ["angle"])
+@pytest.mark.parametrize("mode", ["angle", "phase"])
 def test_the_phases_of_a_spectrogram(remote, mode):
     check(remote, "spectrogram", sample((60, 2), float), nperseg=9, axis=0, mode=mode)
 
