@@ -34,9 +34,22 @@ def is_users(frame: FrameType) -> bool:
     return not (_is_library[frame.f_globals.get("__name__")] or is_pythons(frame))
 
 
+def is_scipys_optimizer(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("scipy.optimize.")
+
+
 def user_frame(start: FrameType | None = None) -> FrameType:
     frame = start or sys._getframe(2)
     while _is_library[frame.f_globals.get("__name__")] and (outer := frame.f_back):
+        frame = outer
+    return frame
+
+
+def calling_frame() -> FrameType:
+    """The one that gradwire returns to, which may be a library's."""
+    frame = sys._getframe(1)
+    # torch may have wrapped one of our functions, to keep its compiler out.
+    while package_of(frame) in ("gradwire", "torch") and (outer := frame.f_back):
         frame = outer
     return frame
 

@@ -8,15 +8,20 @@ import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 
 import numpy as np
+import pandas
 import pytest
 import scipy.fft
+import scipy.interpolate
+import scipy.io
 import scipy.ndimage
 import scipy.optimize
 import scipy.signal
 import scipy.sparse.linalg
 import scipy.stats
+from matplotlib import cbook
 from scipy.signal import welch as renamed
 from scipy.spatial import cKDTree
 
@@ -25,6 +30,7 @@ from gradwire import DownloadWarning, NotLocal
 pytestmark = pytest.mark.usefixtures("no_checkpoints")
 LENGTH = 1 << 17
 RANDOM = np.random.default_rng(0)
+SPLINE = scipy.interpolate.CubicSpline([0, 1, 2], [1, 2, 0])
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +68,8 @@ def identity():
         ),
         (lambda x: cKDTree(x.reshape(4, -1)), "scipy.spatial.cKDTree", None),
         (lambda x: RANDOM.choice(x), "numpy.random.Generator.choice", None),
+        (lambda x: RANDOM.choice(x, size=2), "numpy.random.Generator.choice", None),
+        (lambda x: SPLINE(x), "scipy.interpolate.CubicSpline", None),
         (lambda x: np.ma.masked_invalid(x), "numpy.ma.masked_invalid", None),
     ],
 )
@@ -77,6 +85,7 @@ def test_what_the_user_asks_for_gives_none(remote, large):
     def meant(convert):
         np.asarray(large), np.array([large]), convert(large), np.from_dlpack(large), remote.get(large), large.tolist()
         print(large, file=io.StringIO()), pickle.dumps(large), np.save(io.BytesIO(), [large])
+        large.to_numpy(), scipy.io.savemat(io.BytesIO(), {"x": large})
         scipy.optimize.fixed_point(lambda x: np.asarray(large)[1], 1.0)
 
     assert not warnings_of(meant, np.ascontiguousarray)
@@ -151,6 +160,19 @@ def test_looking_at_the_callers_frame_keeps_nothing_alive(large):
     watched = weakref.ref(x)
     del x
     assert watched() is None
+
+
+def test_a_library_that_goes_through_the_values_one_by_one_warns_early(large):
+    with warnings.catch_warnings(action="error"):
+        assert len(list(islice(large, 200))) == 200
+        with pytest.raises(DownloadWarning, match=r"pandas\.Series\.isin"):
+            pandas.Series([1.0]).isin(large)
+
+
+def test_matplotlib_reads_an_array_at_once(remote):
+    x, before = remote.xp.arange(50.0), remote.stats().round_trips
+    (summary,) = cbook.boxplot_stats(x)
+    assert (summary["med"], remote.stats().round_trips - before) == (24.5, 1)
 
 
 def test_the_refusal_of_a_sparse_array_names_the_twin(remote):

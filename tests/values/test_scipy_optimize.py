@@ -71,6 +71,26 @@ def test_the_users_own_objective_still_gets_arrays(remote, data):
     np.testing.assert_allclose(slope(found.x, *DATA), -0.1, atol=1e-4)
 
 
+def test_gradients_that_the_users_objective_adds_up_stay_on_the_server(remote, data):
+    evaluate, (dense, _, target) = remote.value_and_grad(lambda x, a, b: np.mean((a @ x - b) ** 2)), data
+
+    def objective(x):
+        values, gradients = zip(*[evaluate(x, dense[at::3], target[at::3]) for at in range(3)], strict=True)
+        return remote.get((sum(values), sum(gradients)))
+
+    before = remote.stats().round_trips
+    found = scipy.optimize.minimize(objective, START, jac=True, method="L-BFGS-B")
+    assert remote.stats().round_trips - before == found.nfev
+    np.testing.assert_allclose(found.x, np.linalg.lstsq(DATA[0], DATA[2], rcond=None)[0], atol=1e-4)
+
+
+def test_newtons_method_keeps_a_local_point(remote, data):
+    evaluate, before = remote.value_and_grad(lambda x: np.mean(x**3 - data[2])), remote.stats().round_trips
+    found = scipy.optimize.root_scalar(evaluate, x0=2.0, fprime=True)
+    assert remote.stats().round_trips - before == found.function_calls
+    assert isinstance(found.root, float) and found.root == pytest.approx(np.cbrt(DATA[2].mean()))
+
+
 def test_outside_an_optimizer_nothing_waits(remote, data):
     before = remote.stats().round_trips
     value, gradient = remote.value_and_grad(loss)(START, *data)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gradwire.callers import calling_frame, is_scipys_optimizer
 from gradwire.calls.exchange import exchange
 from gradwire.calls.tape import Tape
 from gradwire.containers import to_caller
@@ -18,11 +19,13 @@ from gradwire.graph import sites
 from gradwire.graph.recorder import Recorder
 from gradwire.graph.refs import Ref
 from gradwire.graph.symbolic import Symbolic
+from gradwire.graph.watching import current_watcher
 from gradwire.local import dense, matching, readers, trees
 from gradwire.local.operand import Operand, joint_kind
 from gradwire.local.torch_modes import default_modes, is_recording_gradients, not_compiled
+from gradwire.runtime import transfers
 from gradwire.runtime.runtime import Runtime
-from gradwire.transforms import cotangents, optimizers
+from gradwire.transforms import cotangents
 from gradwire.transforms.dispatch import Dispatcher, Outputs, lift_arguments, refs_in, runtime_behind, runtime_of
 from gradwire.transforms.trace import Input
 from gradwire_protos.errors import InvalidArgument
@@ -195,10 +198,6 @@ class _Direct:
         return to_caller(total, each.kind.at(self._home))
 
 
-def _is_local(point: Any) -> bool:
-    return all(isinstance(leaf, np.ndarray | np.generic | float) for leaf in trees.leaves(point))
-
-
 def _unit(dtype: DType) -> Operand:
     """The cotangent of a scalar."""
     return Operand(Spec(dtype, ()), np.array(_BFLOAT16_ONE if dtype is BFLOAT16 else 1, dtype.storage))
@@ -234,11 +233,12 @@ def value_and_grad(
             )
     seed, runner = _unit(_read_loss(traced.outputs.returned, has_aux).dtype), traced.runner()
     results: Any = runner.both(seed)
-    count = len(traced.outputs.refs)
-    if isinstance(traced.recorder, Runtime) and _is_local([args[n] for n in listed]) and optimizers.is_waiting():
-        results[0], *results[count:] = optimizers.fetched(traced.recorder, [results[0], *results[count:]])
-    value, gradients = runner.outputs(results), traced.arrange(results[count:], runner.gradient)
-    return value, tuple(gradients) if isinstance(argnums, Sequence) else gradients[0]
+    value, gradients = runner.outputs(results), traced.arrange(results[len(traced.outputs.refs) :], runner.gradient)
+    pair = value, tuple(gradients) if isinstance(argnums, Sequence) else gradients[0]
+    if isinstance(traced.recorder, Runtime) and not current_watcher.get() and is_scipys_optimizer(calling_frame()):
+        # None of the user's code will see them, and SciPy would read them in a round trip each.
+        pair = transfers.get(pair)
+    return pair
 
 
 Pullback = Callable[[Any], tuple[Any, ...]]

@@ -3,20 +3,22 @@
 import math
 import operator
 import sys
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 
+from gradwire.callers import is_scipys_optimizer
 from gradwire.frontends.numpy import classes, downloads, operators, printing, sparse_forms, sparse_methods
 from gradwire.frontends.numpy.methods import NumPyMethods
 from gradwire.graph.symbolic import NotLocal
 from gradwire.runtime import transfers
-from gradwire.runtime.planning import copy_as_result
 from gradwire.runtime.runtime import Runtime
-from gradwire.transforms import optimizers
 from gradwire_protos.errors import InvalidArgument
 
 _DLPACK_CPU = (1, 0)
+# SciPy's optimizers pass gradients, residuals, Jacobians and Hessians through these, on their way to compiled code.
+_OPTIMIZERS_CONVERSIONS = (np.atleast_1d, np.atleast_2d)
 
 
 class LinearOperator:
@@ -59,13 +61,9 @@ class Array(NumPyMethods, LinearOperator):
         return found
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function in optimizers.CONVERSIONS and optimizers.is_optimizers(sys._getframe(1)):
-            return function(*[x._for_optimizer() if isinstance(x, Array) else x for x in args])
+        if function in _OPTIMIZERS_CONVERSIONS and is_scipys_optimizer(sys._getframe(1)):
+            return function(*[np.array(x) if isinstance(x, Array) else x for x in args])
         return super().__array_function__(function, types, args, kwargs)
-
-    def _for_optimizer(self) -> Any:
-        """A gradient that came with its loss is no download to warn of."""
-        return transfers.get(self) if copy_as_result(self._ref().value) else np.array(self)
 
     def __dlpack__(
         self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
@@ -91,6 +89,14 @@ class Array(NumPyMethods, LinearOperator):
 
     def tolist(self) -> Any:
         return np.asarray(self).tolist()
+
+    def to_numpy(self) -> Any:
+        """Downloads it, like `np.asarray`. Without this method, matplotlib reads an Array one value at a time."""
+        return np.asarray(self)
+
+    def __iter__(self) -> Iterator[Any]:
+        items = super().__iter__()
+        return downloads.watched(self, items) if self.ndim == 1 else items
 
     def __bool__(self) -> bool:
         return self.tocsr().nnz != 0 if self.shape == (1, 1) and classes.is_scipy(self) else bool(self.item())

@@ -3,8 +3,9 @@
 import math
 import warnings
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from importlib import import_module
+from itertools import islice
 from types import FrameType
 from typing import Any
 
@@ -14,10 +15,13 @@ from gradwire.runtime.runtime import Runtime
 from gradwire_protos.ir.spec import Spec
 
 _LARGE_BYTES = 1 << 20
+# A library may look at the first values of an Array, to learn their type, and then leave it on the server.
+_GLANCED_AT = 100
 # In whichever library, a function with one of these names is called in order to get local data, or to store it.
 _MEANT = frozenset(
-    """array as_tensor asanyarray asarray asarray_chkfinite ascontiguousarray asfortranarray asmatrix from_dlpack
-    require save savetxt savez savez_compressed tensor""".split()  # noqa: SIM905
+    """array as_numpy as_tensor asanyarray asarray asarray_chkfinite ascontiguousarray asfortranarray asmatrix dump
+    from_dlpack imsave require save savemat savetxt savez savez_compressed tensor to_dataframe to_netcdf to_numpy
+    to_pandas to_series to_zarr values""".split()  # noqa: SIM905
 )
 
 # For each line, the bytes of large Arrays that libraries have downloaded there, up to its warning.
@@ -87,3 +91,11 @@ def warn_if_unasked(x: Symbolic) -> None:
         module = frame.f_globals.get("__name__", "?")
         warnings.warn_explicit(message, DownloadWarning, frame.f_code.co_filename, frame.f_lineno, module)
     _downloaded[line] += size
+
+
+def watched(x: Symbolic, values: Iterator[Any]) -> Iterator[Any]:
+    """A library that takes a vector for a list reads it value by value, and the bytes would take long to add up."""
+    yield from islice(values, _GLANCED_AT)
+    if _bytes_of(x._spec) >= _LARGE_BYTES:
+        warn_if_unasked(x)
+    yield from values

@@ -33,12 +33,11 @@ class LibraryCall(NamedTuple):
             return name
         if not self.frames:
             return None
-        named = (_exported(each.f_globals.get("__name__"), each.f_code.co_qualname) for each in self.frames)
-        return next(filter(None, named), ".".join(path) or package_of(self.frames[0]))
+        return next(filter(None, map(_name_running_in, self.frames)), package_of(self.frames[0]))
 
     def variables(self) -> Iterator[Any]:
         """The values that the library's functions are working on."""
-        return (value for frame in self.frames for value in _locals_of(frame).values())
+        return (value for frame in self.frames for value in list(frame.f_locals.values()))
 
 
 def current() -> LibraryCall | None:
@@ -61,7 +60,8 @@ def _is_librarys(frame: FrameType) -> bool:
     return not is_pythons(frame) and _is_library(package_of(frame))
 
 
-def _is_library(package: str) -> bool:
+def _is_library(module: str) -> bool:
+    package = module.partition(".")[0]
     if package in LIBRARIES:
         return package != "gradwire"
     return package not in connecting_packages and _is_installed_library(package)
@@ -105,47 +105,61 @@ def _called_path(code: CodeType, offset: int) -> tuple[tuple[str, ...], bool]:
         each
         for each in earlier
         if (at := each.positions) and at != span and (at.lineno, at.col_offset) == (span.lineno, span.col_offset)
-        if each.opname not in ("PUSH_NULL", "EXTENDED_ARG")
+        if each.opname not in ("PUSH_NULL", "EXTENDED_ARG", "KW_NAMES")
     ]
     if not (parts and parts[0].opname.startswith(_NAME_LOADS) and all(x.opname in _ATTRIBUTE_LOADS for x in parts[1:])):
         return (), False
     return tuple([str(each.argval) for each in parts]), parts[0].opname == "LOAD_GLOBAL"
 
 
-def _locals_of(frame: FrameType) -> dict[str, Any]:
-    snapshot = frame.f_locals
-    found = dict(snapshot)
+def _look_up(frame: FrameType, name: str, is_global: bool) -> Any:
+    snapshot = {} if is_global else frame.f_locals
+    found = snapshot.get(name, frame.f_globals.get(name))
     # Before Python 3.13, a function's frame keeps this snapshot, which would keep an Array alive after its `del`.
     # Any reference beyond the frame's, ours and the argument's is from a call of `locals()`.
-    if frame.f_code.co_flags & inspect.CO_OPTIMIZED and type(snapshot) is dict and sys.getrefcount(snapshot) <= 3:
+    is_unused = type(snapshot) is dict and sys.getrefcount(snapshot) <= 3
+    # Under a debugger, Python would copy the empty snapshot back into the variables.
+    if is_unused and frame.f_code.co_flags & inspect.CO_OPTIMIZED and frame.f_trace is None:
         snapshot.clear()
     return found
 
 
-def _look_up(frame: FrameType, name: str, is_global: bool) -> Any:
-    return ({} if is_global else _locals_of(frame)).get(name, frame.f_globals.get(name))
+def _name_running_in(frame: FrameType) -> str | None:
+    code, variables = frame.f_code, frame.f_locals
+    is_method = code.co_varnames[:1] == ("self",) and "self" in variables
+    inherited = _name_of_method(type(variables["self"]), code.co_name) if is_method else None
+    return inherited or _exported(frame.f_globals.get("__name__"), code.co_qualname)
+
+
+def _name_of_method(owner: type, name: str) -> str | None:
+    """By the object's own class, since the method may be defined in a base that users never see."""
+    return _exported(owner.__module__, f"{owner.__qualname__}.{name}") if hasattr(owner, name) else None
 
 
 def _name_of(root: Any, attributes: Sequence[str]) -> str | None:
     """Of a library's callable, which may be compiled, or hidden behind a decorator's frame."""
-    if (module := _attributes(root).get("__name__")) and _is_library(module.partition(".")[0]):
+    if (module := _attributes(root).get("__name__")) and _is_library(module):
         return ".".join([module, *attributes])
+    owner, callee = None, root
     for name in attributes:
-        root = inspect.getattr_static(root, name, None)
-    callee = getattr(root, "__func__", root)
+        owner, callee = callee, inspect.getattr_static(callee, name, None)
+    if attributes and (found := _name_of_method(owner if isinstance(owner, type) else type(owner), attributes[-1])):
+        return found
+    callee = getattr(callee, "__func__", callee)
     # A method of a compiled class has no module of its own.
     module = getattr(getattr(callee, "__objclass__", callee), "__module__", None)
     qualified = getattr(callee, "__qualname__", None)
-    is_named = isinstance(module, str) and isinstance(qualified, str)
-    return _exported(module, str(qualified)) if is_named and _is_library(str(module).partition(".")[0]) else None
+    return _exported(module, qualified) if isinstance(qualified, str) else None
 
 
 def _exported(module: str | None, qualified: str) -> str | None:
-    """The shortest public name of a function, a class or a method that this module defines."""
+    """The shortest public name of a function, a class or a method that a library's module defines."""
+    if not (isinstance(module, str) and _is_library(module)):
+        return None
     head, *rest = re.sub(r"\.__(new|init|call)__$", "", qualified).split(".")
     if head.startswith("_") or "<" in qualified or any(x.startswith("_") and not x.endswith("__") for x in rest):
         return None
-    public = list(takewhile(lambda part: not part.startswith("_"), str(module).split(".")))
+    public = list(takewhile(lambda part: not part.startswith("_"), module.split(".")))
     parents = [".".join(public[:length]) for length in range(1, len(public) + 1)]
     offered = {x: found for x in parents if callable(found := _attributes(sys.modules.get(x)).get(head))}
     if not offered:
