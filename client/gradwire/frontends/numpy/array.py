@@ -19,6 +19,8 @@ from gradwire_protos.errors import InvalidArgument
 _DLPACK_CPU = (1, 0)
 # SciPy's optimizers pass gradients, residuals, Jacobians and Hessians through these, on their way to compiled code.
 _OPTIMIZERS_CONVERSIONS = (np.atleast_1d, np.atleast_2d)
+# The file is on the client, so these mean a download.
+_SAVERS = frozenset((np.save, np.savetxt, np.savez, np.savez_compressed))
 
 
 class LinearOperator:
@@ -63,6 +65,9 @@ class Array(NumPyMethods, LinearOperator):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in _OPTIMIZERS_CONVERSIONS and is_scipys_optimizer(sys._getframe(1)):
             return function(*[np.array(x) if isinstance(x, Array) else x for x in args])
+        if function in _SAVERS:
+            args, kwargs = transfers.get((args, kwargs))
+            return function(*args, **kwargs)
         return super().__array_function__(function, types, args, kwargs)
 
     def __dlpack__(
