@@ -32,6 +32,12 @@ def test_windows_stay_read_only(remote):
         windows.flags.writeable = True
 
 
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+def test_parts_of_a_flat_matrix_are_rows(remote):
+    flat = remote.put(np.matrix(np.eye(2))).flat
+    assert (flat[1:].shape, flat.copy().shape, np.asarray(flat).shape) == ((1, 3), (1, 4), (4,))
+
+
 def test_what_is_not_known_is_refused(remote):
     sums = np.cumsum(remote.put(np.ones((3, 4))).T, 0)
     for question in (

@@ -41,6 +41,13 @@ def test_values_on_edges_go_where_numpy_puts_them(remote, dtype, offset):
     assert_exact(remote, histograms, on_and_beside_edges(dtype, 13, offset))
 
 
+def test_bins_that_are_barely_wider_than_the_precision(remote):
+    def counts(subnormal, half):
+        return np.histogram(subnormal, 100)[0], np.histogram(half, 1500)[0]
+
+    assert_exact(remote, counts, np.arange(245) * 5e-324, np.linspace(-23.22, 7.12, 4000).astype("f2"))
+
+
 @pytest.mark.filterwarnings("ignore:The number of bins")
 @pytest.mark.parametrize("estimator", ["auto", "doane", "fd", "rice", "scott", "sqrt", "stone", "sturges"])
 def test_estimators(remote, estimator):

@@ -1,7 +1,9 @@
 """NumPy's composed functions on Arrays and placeholders, against NumPy."""
 
+import io
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -22,6 +24,7 @@ np.dstack([m, m]), np.block([[m, m[:, :1]], [v, 1]]), np.flipud(x), np.fliplr(m)
 np.rot90(m), np.rot90(x, 2), np.rot90(x, -1, (2, 0)), np.resize(m, (3, 9)), np.resize(m[:0], 2), np.diagflat(m[:2], -1)
 np.insert(m, 1, v[:4], 1), np.insert(m, [1], m[:, :2], 1), np.insert(v, i, m[0]), np.insert(m, slice(1, 8, 3), 1)
 np.delete(m, [1, 1, -3], 0), np.delete(x, slice(None, None, -2), 2), np.delete(m, i[2]), np.delete(v, np.arange(5) > 2)
+np.delete(m, -1, 1), np.insert(v, -5, m[0]), np.lexsort(x.reshape(20, 3) != 0), np.take(m, i.flat), v[i.flat]
 np.choose(i, [v, 1, m], mode="wrap"), np.choose(i, m, mode="clip"), k.choose(v, m), np.take(m, i * 9, mode="wrap")
 np.select([k, m != 0], [v, m], v[0]), np.piecewise(v, [k, i > 2], [1, 0, 1]), m.compress([0, 1], 0)
 np.apply_along_axis(np.sort, 0, x), np.apply_along_axis(np.outer, 1, m, v), np.apply_over_axes(np.sum, x, [0, -1])
@@ -45,6 +48,7 @@ np.isposinf(x), np.isneginf(m), np.fix(m), np.i0(v % 30), np.heaviside(m * k, 0.
 *np.histogram(m[0], 3, density=True), *np.histogram2d(m[0], i, 2), np.digitize(x, np.sort(m[0]))
 np.ravel_multi_index((i, 2), (3, 4), ("wrap", "clip"), "F"), np.ravel_multi_index((i % 4, k), (4, 2))
 *np.tril_indices_from(m, 1), *np.triu_indices_from(m), *np.diag_indices_from(m[:, :4]), np.tri(3, 4, 1, like=m)
+*np.unravel_index(i + 1, (2, 3), "F"), np.fix([0.5] * 5, v * 1.0), np.interp(m.flat, np.sort(v).flat, v.flat)
 np.identity(2, like=m), np.array([1], ndmin=2, like=m), np.fromfunction(np.subtract, (2, 3), like=m)
 np.asanyarray(m, like=m), np.ascontiguousarray(m.T, like=m)
 """
@@ -87,7 +91,7 @@ def test_placeholders_take_the_same_functions(remote):
     assert_same(remote.fuse(function)(*given), locally(function, *given))
 
 
-def test_only_a_shape_that_depends_on_data_costs_a_round_trip(remote):
+def test_only_a_shape_that_depends_on_data_or_a_fits_rank_costs_a_round_trip(remote):
     given = remote.put(arrays_of("float64"))
     for line in UNCOUNTED:
         remote.sync()
@@ -95,7 +99,8 @@ def test_only_a_shape_that_depends_on_data_costs_a_round_trip(remote):
         with np.errstate(all="ignore"):
             function_of(line)(*given)
         after = remote.stats()
-        assert (after.round_trips, after.bytes_received) == (before.round_trips, before.bytes_received), line
+        assert after.round_trips - before.round_trips == line.count("polyfit"), line
+        assert after.bytes_received == before.bytes_received or "polyfit" in line, line
 
 
 @pytest.mark.parametrize(
@@ -152,10 +157,11 @@ def test_interp_beside_infinities_and_repeated_points(remote):
     def lines(x, xps, fps):
         return [
             np.interp(x, xps[0, :1], fps[0, :1], 8, 9),
+            np.interp(x, [-np.inf, 1e308], [1, 2]),
             *[np.interp(x, *each) for each in zip(xps, fps, strict=True)],
         ]
 
-    check(remote, lines, np.array([*values, np.nan, 0.5, -3, 2, 9]), *points)
+    check(remote, lines, np.array([*values, np.nan, 0.5, -3, 2, 9, -1e308]), *points)
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
@@ -178,6 +184,57 @@ def test_complex_gaps_and_integers_beyond_floats(remote):
 
     z = np.array([complex(real, imag) for real in (1, np.nan, 0) for imag in (np.nan, 2, 0)])
     check(remote, orders, z, np.uint64([2**62, 2**64 - 1, 2**62 + 1]))
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i8", "u8"])
+def test_isin_by_a_table(remote, dtype):
+    def members(x):
+        lists = [-1, 0, 3], [4], np.uint64([1, 2]), [-(2**63)], [2**63 - 1], range(120, 130), x[:20]
+        return [np.isin(x, each) for each in lists]
+
+    limits = np.iinfo(dtype)
+    check(remote, members, np.append(sample(50, dtype), np.array([limits.min, limits.max], dtype)))
+
+
+def test_a_fit_warns_of_a_low_rank_and_is_spoilt_by_an_infinity(remote):
+    x = remote.put(np.arange(4.0))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for degree in (1, 5, 5, 5, 5):
+            np.polyfit(x, x, degree)
+    assert [(each.category.__name__, each.filename) for each in caught] == [("RankWarning", __file__)] * 4
+    y = sample((4, 3), float)
+    for at, gap in enumerate((-np.inf, np.nan)):
+        y[0, at] = gap
+        assert_same(remote.get(np.polyfit(x, y, 1))[:, : at + 1], np.full((2, at + 1), np.nan))
+
+
+def test_curvature_at_zero(remote):
+    slope = remote.value_and_grad(lambda x: (np.sinc(x) + np.i0(x)).sum())
+    _, curvature = remote.value_and_grad(lambda x: slope(x)[1].sum())(remote.put(np.zeros(1)))
+    assert curvature.item() == pytest.approx(0.5 - np.pi**2 / 3)
+
+
+def test_pins_are_operands(remote):
+    def results(x, points):
+        return np.interp(x, points, points), np.delete(x, points), np.digitize(x, bins=points)
+
+    x, points = np.arange(5.0), np.array([1, 3])
+    assert_same(remote.get(results(remote.put(x), remote.pin(points))), results(x, points))
+
+
+def test_saving_downloads(remote):
+    def saved(x):
+        files = [io.BytesIO() for _ in range(3)]
+        np.save(files[0], x)
+        np.savetxt(files[1], x, "%.3f")
+        np.savez_compressed(files[2], x[0], total=x.sum(), name="text")
+        with np.load(io.BytesIO(files[2].getvalue())) as archive:
+            return files[0].getvalue(), files[1].getvalue(), {key: each.tolist() for key, each in archive.items()}
+
+    x = sample((2, 3), "i2")
+    assert saved(remote.put(x)) == saved(x)
+    with pytest.raises(TypeError, match="placeholder|numpy.save"):
+        remote.value_and_grad(saved)(remote.put(x * 1.0))
 
 
 def test_answers_that_are_read_at_once(remote):

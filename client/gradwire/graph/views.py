@@ -69,7 +69,8 @@ def written(base: Ref, views: Sequence[View], part: Ref) -> Ref:
     """The base with `part` in the place that the views lead to."""
     for view in views:
         if view.node.name not in _WRITE_BACKS:
-            raise InvalidArgument(f"the result of {view.node.name} is read-only; write to a copy")
+            what = "a broadcast or locked array" if view.node.name == "expand" else f"the result of {view.node.name}"
+            raise InvalidArgument(f"{what} is read-only, and so are its views; write to a copy")
     for view, viewed in zip(reversed(views), reversed(through(base, views[:-1])), strict=False):
         part = _WRITE_BACKS[view.node.name](viewed, part, **view.node.params)
     return part

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from math import prod
+from math import nan, prod
 from typing import Any
 
 import numpy as np
@@ -63,13 +63,24 @@ def lstsq_rtol(rcond: float) -> float:
     return rcond if 0 < rcond < 1 else _EPSILON / 2
 
 
+def least_squares(a: Symbolic, b: Symbolic, rtol: float) -> tuple[Symbolic, ...]:
+    """The solution for the columns of `b`, and the rank and singular values of `a`."""
+    x, rank, values = lapack.run("lstsq", a, b, rtol=rtol)
+    if 0 not in b.shape:
+        # LAPACK divides all of `b` by its largest magnitude, so an infinity spoils every column unless a NaN hides it.
+        largest = apply("amax", apply("abs", b), dim=0)
+        is_spoilt = apply("bitwise_or", apply("isinf", largest), apply("isinf", apply("amax", largest)))
+        x = apply("where", is_spoilt, nan, x)
+    return x, rank, values
+
+
 def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> tuple[Symbolic, ...]:
     (a, b), precision = lapack.in_double(a, b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise LinAlgError(f"lstsq: expected a matrix, and as many rows in b, but the shapes are {a.shape}, {b.shape}")
     columns = reshaped(b, (len(b), 1)) if b.ndim == 1 else b
     rtol = lapack.default_rtol(a, dtypes.FLOAT64) if rcond is None else lstsq_rtol(rcond)
-    x, rank, values = lapack.run("lstsq", a, columns, rtol=rtol)
+    x, rank, values = least_squares(a, columns, rtol)
     # NumPy gives no residuals unless there are more rows than columns, and the columns are independent.
     is_full = apply("eq", rank, a.shape[1])
     has_residuals = len(a) > a.shape[1] and lapack.has_nonzero(is_full)

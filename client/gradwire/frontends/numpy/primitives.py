@@ -32,8 +32,10 @@ class BadAxis(InvalidArgument, IndexError):
 class Flattened(ABC):
     """What `array.flat` gives. As an operand it is a vector on the server, and needs no download."""
 
+    base: ArrayLike
+
     @abstractmethod
-    def copy(self) -> Symbolic: ...
+    def to_vector(self) -> Symbolic: ...
 
 
 def find_graph(arguments: Iterable[Any]) -> Graph | None:
@@ -43,6 +45,8 @@ def find_graph(arguments: Iterable[Any]) -> Graph | None:
                 return argument._cell.ref.graph
         elif isinstance(argument, list | tuple) and (found := find_graph(argument)):
             return found
+        elif Flattened in type(argument).__mro__:
+            return find_graph([argument.base])
     return None
 
 
@@ -74,7 +78,7 @@ def lift(graph: Graph, x: ArrayLike) -> Symbolic:
         parts = in_common_type([lift(graph, each) for each in x])
         return apply("cat", *[reshaped(part, (1, *part.shape)) for part in parts])
     if Flattened in type(x).__mro__:
-        return x.copy()
+        return x.to_vector()
     # Equal local arrays share one snapshot, which a write must not change.
     return (current_trace.get() or graph).lift(x)._copy()
 

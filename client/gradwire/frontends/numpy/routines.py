@@ -30,7 +30,6 @@ from gradwire.frontends.numpy.standard import (
     elementwise,
     manipulation,
     searching,
-    sets,
     statistical,
     utility,
 )
@@ -196,20 +195,11 @@ def flatnonzero(a: Symbolic) -> Symbolic:
     return searching.nonzero(flattened(a))[0]
 
 
-def unique(
-    ar: ArrayLike,
-    return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    *,
-    equal_nan: bool = True,
-) -> Any:
-    wanted = (True, return_index, return_inverse, return_counts)
-    found = [part for part, is_wanted in zip(sets.distinct(ar, equal_nan=equal_nan), wanted, strict=True) if is_wanted]
-    return tuple(found) if len(found) > 1 else found[0]
-
-
-def unravel_index(indices: Symbolic, shape: Any) -> tuple[Symbolic, ...]:
+def unravel_index(indices: Symbolic, shape: Any, order: str = "C") -> tuple[Symbolic, ...]:
+    if order == "F":
+        return unravel_index(indices, read_integers(shape)[::-1])[::-1]
+    if order != "C":
+        raise InvalidArgument(f"order is {order!r}; expected 'C' or 'F'")
     first, *others = read_integers(shape)
     if min(others, default=1) < 1:
         raise InvalidArgument(f"unravel_index: shape {shape} has no positions")

@@ -11,13 +11,9 @@ def by_mode(positions: ArrayLike, length: int, mode: str) -> ArrayLike:
     """What NumPy's modes make of positions that are out of range. Under "raise" they stay, for a lookup to refuse."""
     if mode not in ("raise", "wrap", "clip"):
         raise InvalidArgument(f"mode is {mode!r}; expected 'raise', 'wrap' or 'clip'")
-    return (
-        positions
-        if mode == "raise" or not length
-        else positions % length
-        if mode == "wrap"
-        else positions.clip(0, length - 1)
-    )
+    if mode == "raise" or not length:
+        return positions
+    return positions % length if mode == "wrap" else positions.clip(0, length - 1)
 
 
 def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Symbolic:

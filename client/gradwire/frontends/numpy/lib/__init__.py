@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy import options
+from gradwire.frontends.numpy.primitives import find_graph, lift
+from gradwire.graph.refs import Graph
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import numpy_library
 
@@ -48,6 +50,11 @@ def _values_among(arguments: Iterable[Any]) -> Iterator[Symbolic]:
             yield x
 
 
+def _unpinned(graph: Graph, x: Any) -> Any:
+    """A pin lacks NumPy's methods."""
+    return lift(graph, x) if isinstance(x, Symbolic) and x._is_constant else x
+
+
 def run(label: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """`label` is what errors call the function."""
     for x in _values_among([*args, *kwargs.values()]):
@@ -55,6 +62,12 @@ def run(label: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -
             raise options.refusal(f"{label} of a sparse array, whose toarray() is dense,")
         if x._kind.home.library is not numpy_library.LIBRARY:
             raise options.refusal(f"{label} of another library's tensor")
+    if graph := find_graph([*args, *kwargs.values()]):
+        args = [_unpinned(graph, x) for x in args]
+        kwargs = {key: x if key == "out" else _unpinned(graph, x) for key, x in kwargs.items()}
+        # If only `out` is on the server, nothing else would bring the function's work there.
+        if not find_graph(args) and find_graph([kwargs.get("out")]):
+            args = [lift(graph, args[0]), *args[1:]]
     function: Callable[..., Any] = getattr(import_module(f"{__name__}.{MODULES[name]}"), name)
     if MODULES[name] == "applying":
         # Keywords such as `out`, and the setting for floating-point errors, are meant for the caller's function.

@@ -1,11 +1,11 @@
 """The edges of a histogram's bins. They are rounded as NumPy's are, since that decides where a value on one goes."""
 
 import operator
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradwire.callers import warn_caller
 from gradwire.frontends.numpy import options
 from gradwire.frontends.numpy.lib.operands import (
     Remote,
@@ -38,6 +38,13 @@ class Range(NamedTuple):
         first, last, half = in_one_type(first, last, 0.5)
         margin = np.where(first == last, half, 0)
         return Range(first - margin, last + margin)
+
+    def extent(self) -> Any:
+        """The difference of two integers need not fit their type."""
+        first, last = self
+        if is_local(self) and (dtype := np.result_type(first, last)).kind in "iu":
+            return np.dtype(f"u{dtype.itemsize}").type(int(last) - int(first))
+        return np.subtract(last, first)
 
     def holds(self, a: Remote) -> Remote:
         return (a >= self.first) & (a <= self.last)
@@ -87,12 +94,6 @@ def _edge_type(a: Remote, span: Range) -> np.dtype[Any]:
     return dtype if dtype.kind == "f" else np.dtype(float)
 
 
-def _distance(low: Any, high: Any) -> Any:
-    """The difference of two integers need not fit their type."""
-    dtype = np.result_type(low, high)
-    return np.dtype(f"u{dtype.itemsize}").type(int(high) - int(low)) if dtype.kind in "iu" else np.subtract(high, low)
-
-
 def _stone_count(a: Remote, span: Range) -> int:
     """The count of least cross-validated error. Each row tries one count, so that all take as many edges as values."""
     size, most = len(a), max(100, int(len(a) ** 0.5))
@@ -101,7 +102,7 @@ def _stone_count(a: Remote, span: Range) -> int:
     shares = np.diff(np.where(turns < counts, below, size)) / size
     (best,) = fetched(np.argmin((2 - (size + 1) * (shares * shares).sum(1)) * counts[:, 0]))
     if best + 1 == most:
-        warnings.warn("The number of bins estimated may be suboptimal.", RuntimeWarning, stacklevel=2)
+        warn_caller("The number of bins estimated may be suboptimal.", RuntimeWarning)
     return int(best) + 1
 
 
@@ -142,7 +143,7 @@ def _estimated_count(a: Remote, estimator: str, span: Range) -> int:
     if not a.size:
         return 1
     first, last, least, most, *statistics = fetched(*span, a.min(), a.max(), *_statistics(a, estimator))
-    extent = _distance(least, most)
+    extent = Range(least, most).extent()
     if estimator == "stone":
         width = extent and extent / _stone_count(a, span)
     else:
@@ -150,7 +151,7 @@ def _estimated_count(a: Remote, estimator: str, span: Range) -> int:
     if not width:
         return 1
     width = 1 if width < 1 and a.dtype.kind != "f" else width
-    return int(np.ceil(_distance(*Range(first, last).widened()) / width))
+    return int(np.ceil(Range(first, last).widened().extent() / width))
 
 
 def samples(a: ArrayLike, weights: ArrayLike, beside: Any) -> tuple[Remote, Remote]:

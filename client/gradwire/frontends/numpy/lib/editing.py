@@ -28,6 +28,11 @@ def _with_axis(arr: Remote, axis: int | None) -> tuple[Remote, int]:
     return (arr.ravel(), 0) if axis is None else (arr, read_axis(axis, arr.ndim))
 
 
+def _spliced(arr: Remote, axis: int, start: int, stop: int, *between: Remote) -> Remote:
+    """A copy in which one run is replaced. It needs no positions, which would outweigh the values."""
+    return np.concatenate([part(arr, axis, None, start), *between, part(arr, axis, stop, None)], axis)
+
+
 def _kept(obj: Any, length: int, beside: Remote) -> Remote:
     """The positions that `obj` leaves. Their number costs a round trip only if an Array has to tell it."""
     is_kept = ~zeros(length, bool, beside)
@@ -49,6 +54,8 @@ def _kept(obj: Any, length: int, beside: Remote) -> Remote:
 
 def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Remote:
     arr, axis = _with_axis(moved(arr, obj), axis)
+    if type(obj) is int and -arr.shape[axis] <= obj < arr.shape[axis]:
+        return _spliced(arr, axis, at := obj % arr.shape[axis], at + 1)
     found = apply("index_select", arr, _kept(obj, arr.shape[axis], arr), dim=axis)
     if axis and not isinstance(obj, slice | int | np.integer) and not strides.is_flat(found.shape):
         # NumPy then indexes with a mask, which has its own order in memory.
@@ -71,12 +78,17 @@ def _places(obj: Any, length: int) -> ArrayLike:
 def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Remote:
     arr, axis = _with_axis(moved(arr, (obj, values)), axis)
     length, values = arr.shape[axis], converted(values, arr.dtype, arr)
-    places = moved(_places(obj, length), arr)
+    places = _places(obj, length)
     if places.size == 1:
         # One place takes any number of values. For a plain integer, their first axis is the one that counts them.
         values = np.expand_dims(values, tuple(range(arr.ndim - values.ndim)))
         values = values if places.ndim else np.moveaxis(values, 0, axis)
+        if is_local(places):
+            block = np.empty_like(arr, shape=(*arr.shape[:axis], values.shape[axis], *arr.shape[axis + 1 :]))
+            block[...] = values
+            return _spliced(arr, axis, places.item(), places.item(), block)
         places = np.broadcast_to(places, values.shape[axis])
+    places = moved(places, arr)
     order, before = np.argsort(places), (slice(None),) * axis
     new, old = np.empty_like(places), arange(length, arr)
     new[order] = places[order] + arange(len(places), arr)

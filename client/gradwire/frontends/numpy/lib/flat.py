@@ -15,7 +15,7 @@ from gradwire.local import trees
 
 
 def _as_vectors(arguments: Any) -> Any:
-    return trees.map_leaves(lambda x: x.copy() if isinstance(x, FlatIterator) else x, arguments)
+    return trees.map_leaves(lambda x: x.to_vector() if isinstance(x, FlatIterator) else x, arguments)
 
 
 def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -58,8 +58,11 @@ class FlatIterator(Flattened):
         """A view, even where NumPy's reshape would have to copy."""
         return matrices.plain(self.base)._view("reshape", shape=(len(self),))
 
-    def copy(self) -> Remote:
+    def to_vector(self) -> Remote:
         return self._vector().copy()
+
+    def copy(self) -> Remote:
+        return matrices.like(self.base, self.to_vector())
 
     def _read_key(self, key: Any) -> Any:
         """An integer in range, a slice, or an array. As in NumPy, indexing starts the iteration again."""
@@ -79,7 +82,8 @@ class FlatIterator(Flattened):
     def __getitem__(self, key: Any) -> Remote:
         if isinstance(key := self._read_key(key), int):
             return self._item(key)
-        return self._vector()[key].copy() if isinstance(key, slice) else self._vector()[key]
+        found = self._vector()[key]
+        return matrices.like(self.base, found.copy() if isinstance(key, slice) else found)
 
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
         """Values are not broadcast. They start again if there are too few, and any that are left over are ignored."""
@@ -99,7 +103,7 @@ class FlatIterator(Flattened):
     __le__, __gt__, __ge__ = _comparison(operator.le), _comparison(operator.gt), _comparison(operator.ge)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return self.copy().__array__(dtype, copy)
+        return self.to_vector().__array__(dtype, copy)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return function(*_as_vectors(args), **_as_vectors(kwargs))

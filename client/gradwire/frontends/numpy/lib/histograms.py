@@ -1,4 +1,4 @@
-"""Histograms. Each value's bin is found by binary search, so memory does not grow with the number of bins."""
+"""Histograms. Each value's bin is computed or searched for, so memory does not grow with values times bins."""
 
 from math import prod
 from typing import Any
@@ -19,6 +19,14 @@ def _slots(a: Remote, edges: Remote) -> Remote:
     return slots - (a == edges[-1]) if len(edges) else slots
 
 
+def _equal_slots(a: Remote, edges: Remote, extent: Any) -> Remote:
+    """The bins count from 0, and `a` is within them. As in NumPy, the edges correct a quotient by up to one bin."""
+    count = len(edges) - 1
+    slots = ((a - edges[0]) / extent * count).astype(np.int64).clip(0, count - 1)
+    ends = np.append(edges[1:-1], np.array(np.inf, edges.dtype))
+    return slots + ((a >= ends[slots]).astype(np.int8) - (a < edges[slots]))
+
+
 def _totals(slots: Remote, weights: Remote, count: int) -> Remote:
     if weights is not None:
         weights = weights.astype({"f": np.float64, "c": np.complex128}.get(weights.dtype.kind, np.int64), copy=False)
@@ -31,8 +39,12 @@ def histogram(
     a, weights = bin_edges.samples(a, weights, bins)
     edges, span = bin_edges.edges_of(a, bins, range, weights)
     if span:
-        slots = np.searchsorted(edges[1:-1], a.astype(edges.dtype, copy=False), "right")
-        slots = slots if range is None else np.where(span.holds(a), slots, len(edges) - 1)
+        values, extent = a.astype(edges.dtype, copy=False), span.extent()
+        if range is None:
+            slots = _equal_slots(values, edges, extent)
+        else:
+            holds = span.holds(a)
+            slots = np.where(holds, _equal_slots(np.where(holds, values, edges[0]), edges, extent), len(edges) - 1)
         counts = _totals(slots, weights, len(edges))[:-1]
     else:
         totals = _totals(_slots(a, edges), weights, len(edges) + 1)

@@ -11,17 +11,22 @@ from gradwire_protos.errors import InvalidArgument
 _INCREASING = "xp of interp increases and has no NaN, without which NumPy's results mean nothing"
 
 
+def _with_last_repeated(intervals: Remote) -> Remote:
+    """A value for each knot. The last knot starts no interval."""
+    return np.concatenate([intervals, intervals[-1:]])
+
+
 def _between(x: Remote, xp: Remote, fp: Remote, knots: Remote) -> Remote:
     """For real values, and `x` within the range of `xp`. `knots` has the last point that is not above each `x`."""
     widths = np.diff(xp)
     # No x lies within an interval without width, but an infinite slope there would spoil the gradient.
     slopes = np.diff(fp) / np.where(widths == 0, 1, widths)
-    # Where an infinity makes the line from an interval's start NaN, NumPy draws it from the end.
-    from_end = fp[1:] - slopes * np.where(np.isinf(xp[1:]), np.inf, 1.0)
-    from_end = np.where(np.isnan(from_end) & (fp[:-1] == fp[1:]), fp[1:], from_end)
-    slopes, from_end = (np.concatenate([each, each[-1:]])[knots] for each in (slopes, from_end))
-    start, height = xp[knots], fp[knots]
-    line = slopes * (x - start) + height
+    start, height, slope = xp[knots], fp[knots], _with_last_repeated(slopes)[knots]
+    line = slope * (x - start) + height
+    # Where an infinity makes that NaN, NumPy draws the line from the interval's end, and failing that a level one.
+    end, end_height = (_with_last_repeated(each[1:])[knots] for each in (xp, fp))
+    from_end = slope * (x - end) + end_height
+    from_end = np.where(np.isnan(from_end) & (height == end_height), height, from_end)
     return np.where(np.isnan(line), np.where(x == start, height, from_end), line)
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from gradwire.frontends.numpy import subscripts
 from gradwire.frontends.numpy.primitives import (
     ArrayLike,
-    Flattened,
     apply,
     as_result,
     find_graph,
@@ -29,7 +28,7 @@ Remote = Any
 
 
 def is_local(x: ArrayLike) -> bool:
-    return find_graph([x]) is None
+    return not isinstance(x, Symbolic) and find_graph([x]) is None
 
 
 def where_it_is(x: ArrayLike) -> ArrayLike:
@@ -41,8 +40,7 @@ def arrays(*arguments: ArrayLike, beside: Any = None) -> list[Remote]:
     """All on the server, as `np.asarray` reads them. None stays None. `beside` may be the only one that is there."""
     graph = current_trace.get() or find_graph([*arguments, beside])
     assert graph
-    given = [x if x is None or isinstance(x, Symbolic | Flattened) else where_it_is(x) for x in arguments]
-    return [None if x is None else lift(graph, x) for x in given]
+    return [None if x is None else lift(graph, as_array(x) if is_local(x) else x) for x in arguments]
 
 
 def moved(x: ArrayLike, beside: Remote) -> Remote:
@@ -56,8 +54,7 @@ def in_one_type(*arguments: ArrayLike, beside: Any = None) -> list[Remote]:
 
 def converted(values: ArrayLike, dtype: Any, beside: Remote) -> Remote:
     """As `np.asarray(values, dtype)`, which refuses a Python number that the type cannot hold."""
-    is_python = is_local(values) and not isinstance(values, Symbolic | Flattened)
-    return moved(creation.from_python(values, dtype) if is_python else values, beside).astype(dtype, copy=False)
+    return moved(creation.from_python(values, dtype) if is_local(values) else values, beside).astype(dtype, copy=False)
 
 
 def integers(x: ArrayLike) -> ArrayLike:

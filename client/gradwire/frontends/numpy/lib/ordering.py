@@ -41,10 +41,8 @@ def lexsort(keys: Any, axis: int = -1) -> Remote:
     if not shape:
         return np.zeros_like(listed[0] if listed else keys[0], np.int64)[()]
     axis = read_axis(axis, len(shape))
-    # Ranks have one type, where the keys themselves could lose digits in a common one.
-    blocks = [key[None] for key in listed] if listed else [keys]
-    ranks: Remote = np.concatenate([sorting.ranks(np.moveaxis(block, axis + 1, -1)) for block in blocks])
-    order: Remote = sorting.lexicographic_order(ranks[::-1])
+    turned = [np.moveaxis(key, axis, -1) for key in listed] if listed else np.moveaxis(keys, axis + 1, -1)
+    order: Remote = sorting.lexicographic_order(turned[::-1])
     return np.moveaxis(order, -1, axis).copy()
 
 

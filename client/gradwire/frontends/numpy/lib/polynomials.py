@@ -5,10 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from gradwire.callers import warn_caller
 from gradwire.frontends.numpy import lapack, linalg, options
 from gradwire.frontends.numpy.lib.operands import Remote, arrays, checked, zeros
 from gradwire.frontends.numpy.primitives import ArrayLike, apply
+from gradwire.graph.refs import current_trace
 from gradwire_protos.errors import InvalidArgument
+
+# NumPy 2 has moved it.
+_RankWarning = vars(np).get("RankWarning") or np.exceptions.RankWarning
 
 
 def vander(x: Remote, N: int | None = None, increasing: bool = False) -> Remote:
@@ -49,7 +54,7 @@ def polyfit(
     w: ArrayLike = None,
     cov: bool | str = False,
 ) -> Any:
-    """Only `full` costs a round trip, so there is no `RankWarning`."""
+    """The rank costs a round trip. A traced function does without it, and so without the `RankWarning`."""
     x, y, w = (None if each is None else each + 0.0 for each in arrays(x, y, w))
     if deg < 0:
         raise InvalidArgument(f"deg is {deg}; expected 0 or more")
@@ -68,8 +73,10 @@ def polyfit(
     if full:
         solution, *diagnostics = linalg.lstsq(design, targets, float(cutoff))
     else:
-        problem, _ = lapack.in_double(design, targets)
-        solution, rank, _ = lapack.run("lstsq", *problem, rtol=linalg.lstsq_rtol(float(cutoff)))
+        (matrix, columns), _ = lapack.in_double(design, targets)
+        solution, rank, _ = linalg.least_squares(matrix, columns, linalg.lstsq_rtol(float(cutoff)))
+        if not current_trace.get() and lapack.has_nonzero(apply("ne", rank, len(scales))):
+            warn_caller("Polyfit may be poorly conditioned", _RankWarning)
     coefficients = (solution / scales[:, None]).reshape(len(scales), *y.shape[1:])
     if full:
         return coefficients, *diagnostics, cutoff

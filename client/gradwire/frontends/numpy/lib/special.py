@@ -22,8 +22,9 @@ def sinc(x: Remote) -> Remote:
     angle = np.pi * x
     is_zero = angle == 0
     # 0 / 0 would spoil the gradient even where it is not chosen.
-    safe = np.where(is_zero, 1, angle)
-    return np.where(is_zero, 1, np.sin(safe) / safe)[()]
+    safe, zero = np.where(is_zero, 1, angle), np.where(is_zero, angle, 0)
+    # The start of the series gives the curvature at 0.
+    return np.where(is_zero, 1 - zero * zero / 6, np.sin(safe) / safe)[()]
 
 
 def _series(coefficients: Sequence[float], x: Remote) -> Remote:
@@ -36,9 +37,9 @@ def _series(coefficients: Sequence[float], x: Remote) -> Remote:
 def i0(x: Remote) -> Remote:
     if x.dtype.kind == "c":
         raise TypeError("i0 takes no complex values")
-    size = abs(x if x.dtype.kind == "f" else x.astype(float))
+    size = abs(x := x if x.dtype.kind == "f" else x.astype(float))
     is_small = size < _ASYMPTOTIC_FROM
-    small, large = np.where(is_small, size, 0).astype(float), np.where(is_small, _ASYMPTOTIC_FROM, size).astype(float)
+    small, large = np.where(is_small, x, 0).astype(float), np.where(is_small, _ASYMPTOTIC_FROM, size).astype(float)
     near = _series(_POWER_SERIES, small * small / 4)
     far = np.exp(large) * _series(_ASYMPTOTIC_SERIES, 1 / (8 * large)) / np.sqrt(2 * np.pi * large)
     # NumPy's overflows as soon as the exponential does in the operand's own type.

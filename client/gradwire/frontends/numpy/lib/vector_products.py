@@ -1,9 +1,8 @@
 """The Kronecker product and the cross product."""
 
-import warnings
-
 import numpy as np
 
+from gradwire.callers import warn_caller
 from gradwire.frontends.numpy.lib.operands import Remote, arrays
 from gradwire.frontends.numpy.primitives import ArrayLike
 from gradwire_protos.errors import InvalidArgument
@@ -39,7 +38,7 @@ def cross(
     if not lengths <= {2, 3}:
         raise InvalidArgument(f"cross: the vectors have {a.shape[-1]} and {b.shape[-1]} components; expected 2 or 3")
     if 2 in lengths:
-        warnings.warn("NumPy 2.0 has deprecated cross of 2-dimensional vectors", DeprecationWarning, stacklevel=2)
+        warn_caller("NumPy 2.0 has deprecated cross of 2-dimensional vectors", DeprecationWarning)
     if lengths == {2}:
         return _component(a, b, 0, 1).copy()
     components = [_component(a, b, *pair) for pair in ((1, 2), (2, 0), (0, 1))]

@@ -43,7 +43,7 @@ def distinct_along(x: Symbolic, axis: int) -> UniqueAll:
     slices = manipulation.moveaxis(x, axis, 0)
     rows = reshaped(slices, (len(slices), prod(slices.shape[1:])))
     if rows.shape[1]:
-        order = sorting.lexicographic_order(sorting.ranks(manipulation.permute_dims(rows)))
+        order = sorting.lexicographic_order(manipulation.permute_dims(rows))
     else:
         order = make(x._graph, "arange", count=len(rows))
     rows = apply("index", rows, order)

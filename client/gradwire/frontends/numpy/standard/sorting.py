@@ -1,10 +1,14 @@
 """Sorting functions. Every sort is stable, whatever `stable` and NumPy's `kind` say."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from gradwire.frontends.numpy.primitives import ArrayLike, apply, array, cast, comparable, flat_unless, from_comparable
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.ir import dtypes
+
+# Up to this many keys, a sort for each is quicker than merging their ranks.
+_MOST_SORTS = 8
 
 
 def _nan_class(z: Symbolic) -> Symbolic:
@@ -13,17 +17,22 @@ def _nan_class(z: Symbolic) -> Symbolic:
     return apply("add", imag, real, alpha=2)
 
 
+def _order_by(keys: Sequence[Symbolic], axis: int, descending: bool = False) -> Symbolic:
+    """A stable sort for each key, from the last, so that the first counts most."""
+    order = ordered(keys[-1], axis, descending)[1]
+    for key in reversed(keys[:-1]):
+        _, step = ordered(apply("gather", key, order, dim=axis), axis, descending)
+        order = apply("gather", order, step, dim=axis)
+    return order
+
+
 def ordered(x: ArrayLike, axis: int | None, descending: bool = False) -> tuple[Symbolic, Symbolic]:
     """The values in order, and where they came from. Complex ones go by their real parts, and then by the others."""
     x, axis = flat_unless(array(x), axis)
     if not x._spec.dtype.is_complex:
         values, order = apply("sort", comparable(x), dim=axis, descending=descending)
         return from_comparable(values, x._spec.dtype), order
-    _, first = ordered(apply("imag", x), axis, descending)
-    _, second = ordered(apply("gather", apply("real", x), first, dim=axis), axis, descending)
-    order = apply("gather", first, second, dim=axis)
-    _, third = ordered(apply("gather", _nan_class(x), order, dim=axis), axis, descending)
-    order = apply("gather", order, third, dim=axis)
+    order = _order_by([_nan_class(x), apply("real", x), apply("imag", x)], axis, descending)
     return apply("gather", x, order, dim=axis), order
 
 
@@ -39,20 +48,23 @@ def argsort(
     return ordered(x, axis, descending)[1]
 
 
-def ranks(x: Symbolic) -> Symbolic:
+def _ranks(x: Symbolic) -> Symbolic:
     """For each value, the number of those along the last axis that come before it in order. Equal ones share a rank."""
     if x._spec.dtype.is_complex:
-        return _joint_ranks(_joint_ranks(_nan_class(x), ranks(apply("real", x))), ranks(apply("imag", x)))
+        return _joint_ranks(_joint_ranks(_nan_class(x), _ranks(apply("real", x))), _ranks(apply("imag", x)))
     return apply("searchsorted", apply("sort", comparable(x))[0], comparable(x))
 
 
 def _joint_ranks(major: Symbolic, minor: Symbolic) -> Symbolic:
-    return ranks(apply("add", minor, cast(major, dtypes.INT64), alpha=minor.shape[-1]))
+    return _ranks(apply("add", minor, cast(major, dtypes.INT64), alpha=minor.shape[-1]))
 
 
-def lexicographic_order(keys: Symbolic) -> Symbolic:
-    """Along the last axis, by the ranks `keys[0]`, then `keys[1]`, and so on. Each round merges neighbouring keys."""
-    while (count := len(keys)) > 1:
-        merged = _joint_ranks(keys._index(slice(0, count - 1, 2)), keys._index(slice(1, None, 2)))
-        keys = apply("cat", merged, keys._index(slice(-1, None))) if count % 2 else merged
-    return argsort(keys._index(0))
+def lexicographic_order(keys: Sequence[Symbolic] | Symbolic) -> Symbolic:
+    """Along the last axis, by `keys[0]`, then `keys[1]`, and so on."""
+    if isinstance(keys, Symbolic) and len(keys) > _MOST_SORTS:
+        # Each round merges neighbouring keys, so that the number of ops grows only with the logarithm of theirs.
+        keys = _ranks(keys)
+        while (count := len(keys)) > _MOST_SORTS:
+            merged = _joint_ranks(keys._index(slice(0, count - 1, 2)), keys._index(slice(1, None, 2)))
+            keys = apply("cat", merged, keys._index(slice(-1, None))) if count % 2 else merged
+    return _order_by(list(keys), -1)
