@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from gradwire_protos.ops.windows import Window
+from gradwire_server.kernels import convolutions
 from gradwire_server.kernels.cpu import convolution
 from gradwire_server.kernels.cpu.convolution_tiles import Geometry, Role, Tile, Tiling, tiling_of
 
@@ -45,7 +46,7 @@ def test_any_tiles_give_torchs_values_and_two_derivatives(monkeypatch, seed, is_
     monkeypatch.setattr(convolution, "tiling_of", lambda *given: Tiling(tile, False, 0))
 
     taken, made = (Role.NARROW, Role.WIDE) if is_transposed else (Role.WIDE, Role.NARROW)
-    found = convolution.from_others(geometry, made, {taken: x, Role.WEIGHT: weight})
+    found = convolutions._from_others(geometry, made, {taken: x, Role.WEIGHT: weight})
     torch.testing.assert_close(found, expected)
     # It is bilinear, so each derivative can be checked against a convolution in one piece.
     cotangent = torch.randn_like(expected, requires_grad=True)

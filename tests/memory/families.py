@@ -51,6 +51,19 @@ def convolution(random):
                 return program, specs
 
 
+def plain_filter(random):
+    shapes = random.choice(
+        (
+            [(1, 1, 1 << 20), (1, 1, 100)],
+            [(1, 1, 1 << 20), (1, 1, (1 << 20) - 50)],
+            [(1, 1, 1000, 1000), (1, 1, 9, 11)],
+            [(5000, 1, 200), (1, 1, 199)],
+            [(2, 1, 80, 80, 80), (1, 1, 3, 5, 4)],
+        )
+    )
+    return _alone("convolution", [Spec(dtypes.FLOAT64, shape) for shape in shapes])
+
+
 _PRIMES = (17, 47, 53, 89, 97, 149, 151, 509, 4099, 10_007, 32_771, 65_537, 131_071, 262_147, 524_287)
 
 
@@ -147,5 +160,6 @@ FAMILIES = {
     "reductions": reduction,
     "data-dependent": data_dependent,
     "convolutions": convolution,
+    "plain-filters": plain_filter,
     "awkward-transforms": awkward_transform,
 }

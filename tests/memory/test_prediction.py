@@ -65,7 +65,14 @@ def test_running_medians_and_cosine_transforms_take_no_more_than_the_prediction(
 
 
 @pytest.mark.parametrize(
-    ("kind", "seeds"), [("convolutions", 30), ("awkward-transforms", 50), ("data-dependent", 30), ("reductions", 30)]
+    ("kind", "seeds"),
+    [
+        ("convolutions", 30),
+        ("plain-filters", 2),
+        ("awkward-transforms", 50),
+        ("data-dependent", 30),
+        ("reductions", 30),
+    ],
 )
 def test_kinds_whose_memory_depends_on_more_than_sizes_are_held_to_the_same_bounds(kind, seeds):
     rows = survey(kind, seeds)

@@ -1,4 +1,7 @@
-"""Convolution: one call to torch on a GPU, and on the CPU as many as keep its workspace small."""
+"""Convolution: one call to torch on a GPU, and on the CPU as many as keep its workspace small.
+
+Plain filters have a method of their own.
+"""
 
 from collections.abc import Mapping
 from itertools import compress
@@ -11,7 +14,8 @@ from torch import Tensor
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.windows import Window, for_each_dim
 from gradwire_server import backend
-from gradwire_server.kernels.cpu.convolution import from_others
+from gradwire_server.kernels.convolution_filters import filter_bytes, filtered, is_filter, suits
+from gradwire_server.kernels.cpu.convolution import by_tiles
 from gradwire_server.kernels.cpu.convolution_tiles import Geometry, Role, Tile, in_blocks, tiling_of
 from gradwire_server.kernels.registry import Context, Halves, backward_of, kernel
 from gradwire_server.kernels.usage import Sizes, Use, bilinear
@@ -41,6 +45,45 @@ def _roles(params: Mapping[str, Any]) -> tuple[Role, Role]:
     return (Role.NARROW, Role.WIDE) if params["transposed"] else (Role.WIDE, Role.NARROW)
 
 
+def _compute(geometry: Geometry, made: Role, given: Mapping[Role, Tensor]) -> Tensor:
+    return (filtered if suits(geometry, made) else by_tiles)(geometry, made, given)
+
+
+def _workspace_bytes(geometry: Geometry, made: Role) -> int:
+    if suits(geometry, made):
+        return filter_bytes(geometry, made)
+    tile, _, own = tiling_of(geometry, made)
+    return own + (_cudnn_bytes(geometry.of_tile(tile)) if backend.active().defers_checks else 0)
+
+
+class _Bilinear(torch.autograd.Function):
+    """torch's own gradients would not keep to tiles."""
+
+    @staticmethod
+    def forward(ctx: Any, geometry: Geometry, made: Role, roles: tuple[Role, Role], *operands: Tensor) -> Tensor:
+        ctx.geometry, ctx.made, ctx.roles = geometry, made, roles
+        # The gradient of each operand reads the other.
+        ctx.save_for_backward(*[x if other.requires_grad else None for x, other in (operands, operands[::-1])])
+        # Autograd allows no write to a view that was made in here.
+        return _compute(geometry, made, dict(zip(roles, operands, strict=True))).detach()
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = [
+            None if x is None else _from_others(ctx.geometry, role, {ctx.made: cotangent, other: x})
+            for role, other, x in zip(ctx.roles, ctx.roles[::-1], ctx.saved_tensors[::-1], strict=True)
+        ]
+        return None, None, None, *gradients
+
+
+def _from_others(geometry: Geometry, made: Role, given: Mapping[Role, Tensor]) -> Tensor:
+    """The tensor of one role, from those of the other two."""
+    if not any(x.requires_grad for x in given.values()):
+        return _compute(geometry, made, given)
+    result: Tensor = _Bilinear.apply(geometry, made, tuple(given), *given.values())
+    return result
+
+
 def _cudnn_bytes(geometry: Geometry) -> int:
     """Padded copies in blocks of channels, and all the unfolded windows."""
     (samples, groups, places, narrow, wide), window = geometry.whole, geometry.window
@@ -55,13 +98,11 @@ def _cudnn_bytes(geometry: Geometry) -> int:
 def _convolution_use(sizes: Sizes) -> Use:
     (x, weight, *_), result = sizes.operands, sizes.results[0]
     geometry = _geometry(x.shape, weight.shape, result.shape, sizes.computed_in, sizes.params)
-    if backend.active().defers_checks:
+    if backend.active().defers_checks and not is_filter(geometry):
         return bilinear(_cudnn_bytes(geometry), _cudnn_bytes(geometry))
     if not x.shape[0]:
         return bilinear(0, 0)
-    of_x, forward, of_weight = (
-        tiling_of(geometry, role).workspace_bytes for role in (*_roles(sizes.params), Role.WEIGHT)
-    )
+    of_x, forward, of_weight = (_workspace_bytes(geometry, role) for role in (*_roles(sizes.params), Role.WEIGHT))
     backward = max(of_x * (0 in sizes.wanted), of_weight * (1 in sizes.wanted or 2 in sizes.wanted))
     # A converted operand is held beside its gradient in that type.
     backward += sizes.casts(x, weight)
@@ -70,6 +111,8 @@ def _convolution_use(sizes: Sizes) -> Use:
 
 
 def _is_one_call(geometry: Geometry, made: list[Role], *operands: Tensor) -> bool:
+    if is_filter(geometry):
+        return False
     if backend.active().defers_checks:
         return True
     is_whole = all(tiling_of(geometry, role).is_whole for role in made)
@@ -89,7 +132,7 @@ def convolution(context: Context, x: Tensor, weight: Tensor, *bias: Tensor, **pa
     geometry, (taken, made) = _geometry_in(context, params), _roles(params)
     if _is_one_call(geometry, [made], x, weight, *bias):
         return torch.convolution(x, weight, bias[0].contiguous() if bias else None, *_arguments(geometry, params))
-    result = from_others(geometry, made, {taken: x, Role.WEIGHT: weight})
+    result = _from_others(geometry, made, {taken: x, Role.WEIGHT: weight})
     return result.add_(bias[0].reshape(-1, *[1] * (x.ndim - 2))) if bias else result
 
 
@@ -109,7 +152,7 @@ def convolution_backward(
         )
         return found
     return (
-        from_others(geometry, taken, {made: cotangent, Role.WEIGHT: weight}) if wanted[0] else None,
-        from_others(geometry, Role.WEIGHT, {made: cotangent, taken: x}) if wanted[1] else None,
+        _from_others(geometry, taken, {made: cotangent, Role.WEIGHT: weight}) if wanted[0] else None,
+        _from_others(geometry, Role.WEIGHT, {made: cotangent, taken: x}) if wanted[1] else None,
         cotangent.sum((0, *range(2, x.ndim))) if wanted[2] else None,
     )

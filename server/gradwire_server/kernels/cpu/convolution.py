@@ -1,14 +1,14 @@
-"""A convolution and its gradients of every order on the CPU, tile by tile."""
+"""A convolution and its gradients on the CPU, tile by tile."""
 
 from collections.abc import Iterator, Mapping
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from gradwire_protos.ir.spec import Shape
-from gradwire_server.kernels.cpu.convolution_tiles import Geometry, Role, Tile, tiling_of
+from gradwire_server.kernels.cpu.convolution_tiles import Geometry, Role, Tile, even_cuts, tiling_of
 
 
 class _Part(NamedTuple):
@@ -21,15 +21,10 @@ class _Part(NamedTuple):
     inside: tuple[slice, ...] | None
 
 
-def _even_cuts(length: int, most: int) -> list[slice]:
-    count = -(-length // most)
-    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
-
-
 def _parts(geometry: Geometry, size: Tile) -> Iterator[_Part]:
     window, pads_itself = geometry.window, geometry.pads_itself(size)
     whole, steps = ((each.samples, each.groups, *each[3:], *each.places) for each in (geometry.whole, size))
-    for cut in product(*map(_even_cuts, whole, steps)):
+    for cut in product(*map(even_cuts, whole, steps)):
         samples, groups, narrow, wide, *places = cut
         lengths = [each.stop - each.start for each in cut]
         tile = Tile(lengths[0], lengths[1], tuple(lengths[4:]), lengths[2], lengths[3])
@@ -78,7 +73,8 @@ def _of_tile(geometry: Geometry, made: Role, tile: Tile, given: Mapping[Role, Te
     return gradient
 
 
-def _compute(geometry: Geometry, made: Role, given: Mapping[Role, Tensor]) -> Tensor:
+def by_tiles(geometry: Geometry, made: Role, given: Mapping[Role, Tensor]) -> Tensor:
+    """The tensor of one role, from those of the other two."""
     size, is_whole, _ = tiling_of(geometry, made)
     if is_whole:
         return _of_tile(geometry, made, size, given)
@@ -94,32 +90,4 @@ def _compute(geometry: Geometry, made: Role, given: Mapping[Role, Tensor]) -> Te
             target += found.reshape(target.shape)
         # They would otherwise live on beside the next tile's.
         del operands, found
-    return result
-
-
-class _Bilinear(torch.autograd.Function):
-    """torch's own gradients would not keep to tiles."""
-
-    @staticmethod
-    def forward(ctx: Any, geometry: Geometry, made: Role, roles: tuple[Role, Role], *operands: Tensor) -> Tensor:
-        ctx.geometry, ctx.made, ctx.roles = geometry, made, roles
-        # The gradient of each operand reads the other.
-        ctx.save_for_backward(*[x if other.requires_grad else None for x, other in (operands, operands[::-1])])
-        # Autograd allows no write to a view that was made in here.
-        return _compute(geometry, made, dict(zip(roles, operands, strict=True))).detach()
-
-    @staticmethod
-    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = [
-            None if x is None else from_others(ctx.geometry, role, {ctx.made: cotangent, other: x})
-            for role, other, x in zip(ctx.roles, ctx.roles[::-1], ctx.saved_tensors[::-1], strict=True)
-        ]
-        return None, None, None, *gradients
-
-
-def from_others(geometry: Geometry, made: Role, given: Mapping[Role, Tensor]) -> Tensor:
-    """The tensor of one role, from those of the other two."""
-    if not any(x.requires_grad for x in given.values()):
-        return _compute(geometry, made, given)
-    result: Tensor = _Bilinear.apply(geometry, made, tuple(given), *given.values())
     return result

@@ -103,6 +103,11 @@ def in_blocks(channels: int) -> int:
     return channels + -channels % _CHANNEL_BLOCK
 
 
+def even_cuts(length: int, most: int) -> list[slice]:
+    count = -(-length // most)
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
+
+
 def _uses_onednn(geometry: Geometry) -> bool:
     return geometry.dtype is torch.float32 and torch.backends.mkldnn.is_available()
 
