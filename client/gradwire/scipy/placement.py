@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from gradwire.frontends.numpy.primitives import Flattened
 from gradwire.graph.symbolic import Symbolic
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,12 +25,21 @@ def is_on_server(argument: Any) -> bool:
     return isinstance(argument, Symbolic)
 
 
+def _unwrapped(argument: Any) -> Any:
+    """The Array within an xarray object or `array.flat`. SciPy would download it, and likewise drop the labels."""
+    if isinstance(argument, Flattened):
+        return argument.to_vector()
+    held = getattr(argument, "data", None) if type(argument).__module__.startswith("xarray.") else None
+    return held if isinstance(held, Symbolic) else argument
+
+
 def or_own(module: ModuleType) -> Callable[[F], F]:
     """A decorator. A call with no value on the server goes to the function of the same name in SciPy's `module`."""
 
     def decorate(function: F) -> F:
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
+            args, kwargs = tuple(map(_unwrapped, args)), {name: _unwrapped(each) for name, each in kwargs.items()}
             is_ours = is_on_server((*args, *kwargs.values()))
             return (function if is_ours else getattr(module, function.__name__))(*args, **kwargs)
 
