@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.signal
 
 import gradwire
@@ -49,8 +50,8 @@ def test_long_sums_of_integers_are_exact_and_wrap_round(remote, dtype):
 
 
 @pytest.mark.parametrize(("data", "weights"), [((131,), (70,)), ((3, 12, 11), (1, 9, 8)), ((4, 5, 4, 5), (3, 4, 2, 3))])
-def test_long_weights_go_in_pieces(remote, monkeypatch, data, weights):
-    monkeypatch.setattr(correlation, "_UNFOLDED_ELEMENTS", 1)
+def test_weights_beyond_the_ops_limits_go_in_pieces(remote, monkeypatch, data, weights):
+    monkeypatch.setattr(correlation, "_LONGEST_WINDOW", 23)
     random = np.random.default_rng(1)
     x, y = draw(random, data, "f8", gaps=True), draw(random, weights, "f8")
     agrees(remote, "convolve", x, y, method="direct", local=(1,))
@@ -67,7 +68,8 @@ def test_every_method_agrees(remote, name, method):
         agrees(remote, name, x, y, mode=mode, method=method, local=pick(random, [(), (0,), (1,)]))
 
 
-def test_auto_takes_the_fft_where_scipy_does_and_stays_exact_for_integers(remote):
+def test_auto_takes_the_fft_where_scipy_does_and_stays_exact_for_integers(remote, monkeypatch):
+    monkeypatch.setattr(signal.convolution, "_MOST_DIRECT_WEIGHTS", 0)
     random = np.random.default_rng(2)
     x, y = draw(random, (40, 40), "f8"), draw(random, (20, 20), "f8")
     x[0, 0] = np.nan
@@ -141,6 +143,30 @@ def test_a_result_shares_nothing_with_its_operands(remote):
     for result in (np.convolve(x, 1), np.correlate([1], x), signal.fftconvolve(x, [1]), signal.convolve(x, [1])):
         result[:] = -1
     assert x.tolist() == [0, 1, 2]
+
+
+def test_an_autocorrelation_takes_little_memory(start_server):
+    x = np.random.default_rng(4).normal(size=9000)
+    with start_server("--memory-limit", "32MiB").connect() as small:
+        agree(small, np.correlate, np.correlate, x, x, mode="full")
+
+
+def test_an_array_within_a_wrapper_is_not_downloaded(remote):
+    x = np.arange(5.0)
+    moved = remote.put(x)
+    for wrapped in (moved.flat, pytest.importorskip("xarray").DataArray(moved)):
+        found = signal.fftconvolve([1, 2], in2=wrapped)
+        assert isinstance(found, gradwire.Array)
+        assert_close(remote.get(found), np.convolve([1, 2], x))
+
+
+def test_scipys_helpers_are_passed_on_and_what_is_lacking_is_explained():
+    assert signal.firwin is scipy.signal.firwin and signal.correlation_lags is scipy.signal.correlation_lags
+    assert gradwire.scipy.ndimage.generate_binary_structure is scipy.ndimage.generate_binary_structure
+    with pytest.raises(AttributeError, match=r"call scipy\.signal\.lfilter on remote\.get"):
+        _ = signal.lfilter
+    with pytest.raises(AttributeError, match=r"has no attribute 'lfliter'$"):
+        _ = signal.lfliter
 
 
 def test_a_call_with_nothing_on_the_server_is_scipys():

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import gradwire
 from gradwire.scipy import ndimage, signal
 from gradwire.scipy.ndimage import medians
+from gradwire_protos import limits
 from tests.arrays.filtering import TYPES, agree, assert_close, check_gradients, draw, pick, traffic
 
 MODES = ["reflect", "constant", "nearest", "mirror", "wrap", "grid-mirror", "grid-constant", "grid-wrap"]
@@ -73,6 +74,12 @@ def test_integers_are_truncated_after_each_pass_as_scipy_does_to_the_last_bit(re
     for local in ((), (1,)):
         agrees(remote, "correlate", flat, np.full((1, 3, 3), 1 / 9), local=local)
         agrees(remote, "correlate1d", flat, np.array([0.1, 0.2, 0.4, 0.2, 0.1]), local=local)
+
+
+def test_an_integer_filter_may_take_more_ops_than_one_program_holds(remote):
+    flat, weights = np.full((2, 2), 100, np.uint8), np.full((59, 59), 1 / 59**2)
+    assert 3 * weights.size > limits.MAX_PROGRAM_NODES
+    agrees(remote, "correlate", flat, weights, mode="nearest", local=(1,))
 
 
 def test_an_offset_cancels_in_a_derivative_and_single_precision_is_added_in_double(remote):

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from tests.arrays import test_convolution, test_ndimage
 from tests.ops import test_median_filter, test_sums
 from tests.torch_device import test_attention, test_optimizers, test_whole_ops
 from tests.torch_device.conftest import alike
@@ -14,6 +15,8 @@ from tests.torch_device.conftest import alike
 __all__ = ["alike"]
 
 test_long_sums = test_sums.test_a_long_sum_is_as_accurate_as_a_dense_one
+test_gaps_in_a_convolution = test_convolution.test_a_gap_in_either_vector_reaches_only_its_own_outputs
+test_integer_filters = test_ndimage.test_integers_are_truncated_after_each_pass_as_scipy_does_to_the_last_bit
 test_attention_as_at_home = test_attention.test_attention_and_three_derivatives_are_those_at_home
 test_attention_with_dropout = test_attention.test_every_derivative_drops_the_weights_that_forward_dropped
 test_layers_as_at_home = test_whole_ops.test_a_layer_and_two_derivatives_are_those_at_home

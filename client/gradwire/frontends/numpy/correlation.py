@@ -19,16 +19,12 @@ from gradwire_protos.ir.spec import Shape
 Bilinear = Callable[[Symbolic, Symbolic], Symbolic]
 
 # Up to this many weights, a pass over the data for each is cheaper than the convolution op.
-FEW_WEIGHTS = 64
+FEW_WEIGHTS = 8
 # float64 holds every integer of this many bits.
 EXACT_BITS = 53
 # The limits of the convolution op's window.
 _MOST_DIMS = 3
 _LONGEST_WINDOW = 1 << 20
-# A GPU server reserves room for all the windows of one convolution op, so long weights go in pieces.
-_UNFOLDED_ELEMENTS = 1 << 22
-_LEAST_PIECE = 16
-_MOST_PIECES = 256
 
 
 def window(x: Symbolic, starts: Sequence[int], shape: Shape) -> Symbolic:
@@ -75,49 +71,34 @@ def by_shifts(x: Symbolic, weights: Symbolic, *, is_fused: bool = True) -> Symbo
     return weighted_sum(terms, is_fused=is_fused)
 
 
-def _piece_shape(weights: Shape, outputs: int) -> Shape:
-    most = max(_UNFOLDED_ELEMENTS // outputs, _LEAST_PIECE, ceil(prod(weights) / _MOST_PIECES))
-    piece = [1] * len(weights)
-    for dim in sorted(range(len(weights)), key=weights.__getitem__, reverse=True)[:_MOST_DIMS]:
-        piece[dim] = min(weights[dim], max(most // prod(piece), 1), _LONGEST_WINDOW)
-    return tuple(piece)
-
-
 def _by_convolution_op(x: Symbolic, weights: Symbolic) -> Symbolic:
-    """The weights go in pieces, and the axes along which a piece does not slide are its batch."""
-    shape = valid_shape(x.shape, weights.shape)
-    piece = _piece_shape(weights.shape, prod(shape))
-    sliding = [dim for dim in range(x.ndim) if piece[dim] > 1]
-    order = [*[dim for dim in range(x.ndim) if dim not in sliding], *sliding]
+    """For weights within the op's limits. The axes along which they do not slide are its batch."""
+    # The op is fastest with the longest side of its window last.
+    order = sorted(range(x.ndim), key=weights.shape.__getitem__)
     x, weights = (apply("permute", each, dims=order) for each in (x, weights))
-    shape, piece = (tuple([each[dim] for dim in order]) for each in (shape, piece))
-    first = x.ndim - len(sliding)
+    first = min(weights.shape.count(1), x.ndim - 1)
+    samples = reshaped(x, (prod(x.shape[:first]), 1, *x.shape[first:]))
+    found = apply("convolution", samples, reshaped(weights, (1, 1, *weights.shape[first:])))
+    return apply("permute", reshaped(found, valid_shape(x.shape, weights.shape)), dims=np.argsort(order).tolist())
 
-    # cuDNN may use an FFT, which would spread a NaN. torch has a direct kernel of its own for channels that do not
-    # mix, so the two halves of the result are made as two such channels.
-    half = ceil(shape[first] / 2)
-    starts, reach = (0, shape[first] - half), half + weights.shape[first] - 1
-    halves = [window_along(x, first, start, reach) for start in starts]
-    split = (*halves[0].shape[:first], 1, *halves[0].shape[first:])
-    channels = apply("cat", *[reshaped(each, split) for each in halves], dim=first)
-    made = (*shape[:first], 2, half, *shape[first + 1 :])
+
+def _in_pieces(x: Symbolic, weights: Symbolic) -> Symbolic:
+    """One piece, unless the weights have too many dims or are too long for the op."""
+    sliding = np.argsort(weights.shape)[-_MOST_DIMS:]
+    steps = [_LONGEST_WINDOW if dim in sliding else 1 for dim in range(x.ndim)]
+    shape = valid_shape(x.shape, weights.shape)
 
     def of_piece(at: Shape) -> Symbolic:
-        size = tuple([min(most, length - start) for most, length, start in zip(piece, weights.shape, at, strict=True)])
-        spans = [count + length - 1 for count, length in zip(made[first + 1 :], size[first:], strict=True)]
-        read = window(channels, (*at[:first], 0, *at[first:]), (*made[: first + 1], *spans))
-        taps = apply("expand", reshaped(window(weights, at, size), size[first:]), shape=(2, 1, *size[first:]))
-        return apply("convolution", reshaped(read, (prod(shape[:first]), 2, *spans)), taps, groups=2)
+        size = tuple([min(step, length - start) for step, length, start in zip(steps, weights.shape, at, strict=True)])
+        spans = tuple([count + length - 1 for count, length in zip(shape, size, strict=True)])
+        return _by_convolution_op(window(x, at, spans), window(weights, at, size))
 
-    corners = product(*[range(0, length, step) for length, step in zip(weights.shape, piece, strict=True)])
-    both = reshaped(added(map(of_piece, corners)), made)
-    lower, upper = (reshaped(window_along(both, first, at, 1), made[:first] + made[first + 1 :]) for at in (0, 1))
-    joined = apply("cat", window_along(lower, first, 0, starts[1]), upper, dim=first)
-    return apply("permute", joined, dims=np.argsort(order).tolist())._row_major_copy()
+    corners = product(*[range(0, length, step) for length, step in zip(weights.shape, steps, strict=True)])
+    return added(map(of_piece, corners))._row_major_copy()
 
 
 def of_doubles(x: Symbolic, weights: Symbolic) -> Symbolic:
-    return (by_shifts if prod(weights.shape) <= FEW_WEIGHTS else _by_convolution_op)(x, weights)
+    return (by_shifts if prod(weights.shape) <= FEW_WEIGHTS else _in_pieces)(x, weights)
 
 
 def by_parts(function: Bilinear, x: Symbolic, y: Symbolic) -> Symbolic:
@@ -135,17 +116,20 @@ def _digit_count(x: Symbolic, bits: int) -> int:
 
 
 def _digits(x: Symbolic, bits: int) -> list[Symbolic]:
-    """In base `2**bits`, lowest first. The last has the sign."""
-    whole = cast(x, dtypes.INT64)
-    shifted = [apply("bitwise_right_shift", whole, bits * at) if at else whole for at in range(_digit_count(x, bits))]
-    masked = [apply("bitwise_and", each, (1 << bits) - 1) for each in shifted[:-1]]
-    return [cast(each, dtypes.FLOAT64) for each in (*masked, shifted[-1])]
+    """In base `2**bits`, lowest first. Each has a sign, so the upper ones of a small negative number are zero too."""
+    last, half = _digit_count(x, bits) - 1, 1 << (bits - 1)
+    if not last:
+        return [cast(x, dtypes.FLOAT64)]
+    raised = apply("add", cast(x, dtypes.INT64), sum([half << (bits * at) for at in range(last)]))
+    shifted = [raised, *[apply("bitwise_right_shift", raised, bits * at) for at in range(1, last + 1)]]
+    lower = [apply("sub", apply("bitwise_and", each, 2 * half - 1), half) for each in shifted[:-1]]
+    return [cast(each, dtypes.FLOAT64) for each in (*lower, shifted[-1])]
 
 
 def by_digits(function: Bilinear, x: Symbolic, y: Symbolic, bits: int) -> Symbolic:
     """Extends a bilinear function of float64 to operands of one integer type, in which the result wraps round.
 
-    For operands below `2**bits`, the function must be within a half of the exact result.
+    For operands up to `2**bits`, the function must be within a half of the exact result.
     """
     of_x, of_y = _digits(x, bits), _digits(y, bits)
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import scipy.ndimage
 
-from gradwire.frontends.numpy.correlation import FEW_WEIGHTS
 from gradwire.frontends.numpy.primitives import ArrayLike, Axes, apply, cast, read_axes, read_axis
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.ndimage import weighing
@@ -18,6 +17,9 @@ from gradwire.scipy.ndimage.weighing import Weights
 from gradwire.scipy.operands import as_given
 from gradwire.scipy.placement import or_own
 
+# Up to this many weights, the order costs little, and so even sums above 2^53 are rounded as in SciPy.
+_ALWAYS_STRICT = 64
+
 
 def _is_whole(x: Any) -> bool:
     return not x._spec.dtype.is_inexact if isinstance(x, Symbolic) else bool((x == np.round(x)).all())
@@ -27,7 +29,7 @@ def _is_strict(x: Symbolic, weights: Any, cval: Any, dtype: np.dtype[Any]) -> bo
     """Whether to add in SciPy's order. Sums of whole numbers are exact in any order, up to 2^53."""
     if dtype.kind not in "biu":
         return False
-    return math.prod(weights.shape) <= FEW_WEIGHTS or not all(map(_is_whole, (x, weights, np.asarray(cval))))
+    return math.prod(weights.shape) <= _ALWAYS_STRICT or not all(map(_is_whole, (x, weights, np.asarray(cval))))
 
 
 def _linear_pass(

@@ -28,8 +28,13 @@ from gradwire_protos.ir import dtypes
 Weights = Any
 
 _EPSILON = float(np.finfo(float).eps)
-# Up to this many local weights, a pass for each is better than the three convolutions that skipping takes.
-_MOST_PASSES = 1024
+# The convolution op slides along the last axis, so for any other the data is transposed twice, which costs as much as
+# this many passes.
+_FEW_ACROSS_ROWS = 64
+# Skipping a weight where the data may not be finite takes three convolutions and this many passes.
+_FEW_WITH_GAPS = 48
+# An antisymmetric filter goes by passes up to this length, so that an offset cancels exactly.
+_LONGEST_PAIRED = 1024
 
 
 def _mirrors(weights: Weights, sign: int) -> Any:
@@ -61,7 +66,8 @@ def along_axis(x: Symbolic, weights: Weights, axis: int, *, is_strict: bool) -> 
     if not isinstance(weights, Symbolic):
         with np.errstate(invalid="ignore"):
             sign = next((sign for sign in (1, -1) if is_odd and _mirrors(weights, sign)), 0)
-        if is_strict or len(weights) <= (_MOST_PASSES if sign < 0 else FEW_WEIGHTS * (1 + sign)):
+        few = FEW_WEIGHTS * (1 + sign) if axis == x.ndim - 1 else _FEW_ACROSS_ROWS
+        if is_strict or len(weights) <= (_LONGEST_PAIRED if sign < 0 else few):
             return _in_order(x, weights, axis, sign, is_strict=is_strict)
     elif is_strict:
         found = _in_order(x, weights, axis, 0, is_strict=True)
@@ -103,7 +109,7 @@ def in_all_dims(x: Symbolic, weights: Weights, *, is_strict: bool, is_finite: bo
     else:
         counts = np.abs(weights) > _EPSILON
         is_dense = is_finite or counts.all()
-        if counts.any() and (is_strict or counts.sum() <= (FEW_WEIGHTS if is_dense else _MOST_PASSES)):
+        if counts.any() and (is_strict or counts.sum() <= (FEW_WEIGHTS if is_dense else _FEW_WITH_GAPS)):
             terms = zip(np.argwhere(counts).tolist(), weights[counts].tolist(), strict=True)
             return weighted_sum(((window(x, at, shape), weight) for at, weight in terms), is_fused=not is_strict)
         weights, is_finite = lift(x._graph, np.where(counts, weights, 0)), is_dense

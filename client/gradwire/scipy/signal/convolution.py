@@ -32,8 +32,6 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.spec import Shape
 
-__all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve", "medfilt", "medfilt2d", "oaconvolve"]
-
 # As `scipy.ndimage` calls them.
 _BOUNDARIES = {
     **dict.fromkeys(("fill", "pad"), "constant"),
@@ -42,6 +40,8 @@ _BOUNDARIES = {
 }
 # An FFT's error grows with the logarithm of its length. This many bits more than cover that.
 _FFT_ERROR_BITS = 8
+# Up to this many integer weights, direct sums are cheaper than the many FFTs that an exact result takes.
+_MOST_DIRECT_WEIGHTS = 4096
 
 
 class _Box(NamedTuple):
@@ -153,7 +153,7 @@ def convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "
         if method == "fft" or dtype.kind not in "iu":
             return _rounded(fftconvolve(x, y, mode), dtype)
         # Integers come out the same either way.
-        if math.prod(weights.shape) > correlation.FEW_WEIGHTS:
+        if math.prod(weights.shape) > _MOST_DIRECT_WEIGHTS:
             return _exactly_by_fft(cast(x, dtype), cast(y, dtype), mode)
     if x.ndim == 1 and not (mode == "same" and is_second_larger):
         return convolution.convolve(as_given(in1, in2), as_given(in2, in1), mode)
