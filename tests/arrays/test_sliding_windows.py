@@ -101,6 +101,24 @@ def test_gradients_are_those_of_the_built_windows(remote, small_batches):
     assert_same(*(remote.value_and_grad(lambda x, view=view: loss(x, view))(x) for view in (lambda w: w, np.copy)))
 
 
+def test_equal_extremes_share_a_gradient_evenly(remote):
+    def loss(x, view):
+        w = view(sliding_window_view(x, (5, 3))[::-1])
+        return np.sin(w.max((2, 3)) + 2 * np.nanmin(w, 2).T[0].T).sum()
+
+    x = np.random.default_rng(0).integers(0, 3, (12, 5)).astype(float)
+    assert_same(*(remote.value_and_grad(lambda x, view=view: loss(x, view))(x) for view in (lambda w: w, np.copy)))
+
+
+def test_means_check_their_type_and_weights(remote):
+    windows = sliding_window_view(remote.put(np.arange(6.0)), 2)
+    with pytest.raises(TypeError, match="expected a floating type"):
+        np.nanmean(windows, 1, np.int16)
+    with pytest.raises(InvalidArgument, match="weights do not sum to 0"):
+        remote.get(np.average(windows, 1, [1, -1]))
+    check(remote, lambda x: np.nanmean(sliding_window_view(x, 2), 1, np.int16), np.arange(6))
+
+
 def test_reductions_fit_a_server_that_the_windows_do_not(start_server, no_checkpoints):
     def reductions(x):
         w = sliding_window_view(x, 101)

@@ -15,6 +15,7 @@ from gradwire.frontends.numpy.primitives import (
     array,
     as_result,
     cast,
+    read_type,
     type_of,
 )
 from gradwire.frontends.numpy.sliding import mapped, windows_of
@@ -74,6 +75,11 @@ nanargmin = partial(_nan_position, searching.argmin, math.inf)
 
 
 def nanmean(a: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Symbolic:
+    a = array(a)
+    if dtype is not None and not read_type(dtype).is_inexact:
+        if a._spec.dtype.is_inexact:
+            raise TypeError(f"nanmean: dtype is {read_type(dtype)}; expected a floating type")
+        return statistical.mean(a, axis, dtype, keepdims=keepdims)
     return as_result(reduce("nanmean", statistical.averaged(a, dtype), axis, keepdims))
 
 

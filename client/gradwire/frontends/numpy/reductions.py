@@ -10,6 +10,7 @@ from gradwire.frontends.numpy import slices
 from gradwire.frontends.numpy.primitives import (
     ArrayLike,
     Axes,
+    apply,
     array,
     as_result,
     cast,
@@ -113,4 +114,5 @@ def average(a: ArrayLike, axis: Axes = None, weights: ArrayLike = None, *, keepd
 
 def _weighted_mean(a: Symbolic, axis: Axes, weights: Symbolic, keepdims: bool) -> Symbolic:
     total = statistical.sum(elementwise.multiply(floating(a), weights), axis, keepdims=keepdims)
-    return elementwise.divide(total, statistical.sum(weights, axis, total.dtype, keepdims=keepdims))
+    scale = statistical.sum(weights, axis, total.dtype, keepdims=keepdims)
+    return elementwise.divide(total, apply("checked", scale, apply("ne", scale, 0), rule="weights do not sum to 0"))

@@ -13,6 +13,7 @@ from gradwire.frontends.numpy import primitives, slices
 from gradwire.frontends.numpy.primitives import Axes, apply, cast, make, read_axes, reshaped
 from gradwire.frontends.numpy.sliding import Dim, Windows, windows_of
 from gradwire.graph import strides
+from gradwire.graph.refs import current_trace
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.spec import Shape, row_major
@@ -77,6 +78,25 @@ def _combined(op: str, x: Symbolic, dims: list[Dim]) -> Symbolic:
 def _accumulated(op: str, x: Symbolic, dims: list[Dim]) -> Symbolic:
     total = _combined(op, _widened(x), dims)
     return cast(total, x._spec.dtype) if x._spec.dtype.is_inexact else total
+
+
+def _extreme(op: str, beats: str, x: Symbolic, dims: list[Dim]) -> Symbolic:
+    """Where a gradient may be taken, equal extremes are counted, so that each gets the same share of it."""
+    if not (x._spec.dtype.is_inexact and current_trace.get()):
+        return _combined(op, x, dims)
+
+    def merge(first: _Summary, second: _Summary, count: int) -> _Summary:
+        (best, ties), (rival, rival_ties) = first, second
+        rival_ties = apply("where", apply(beats, best, rival), 0, rival_ties)
+        ties = apply("add", apply("where", apply(beats, rival, best), 0, ties), rival_ties)
+        # At a tie the gap is 0, so the blend changes the slopes and not the value.
+        gap = apply("sub", best, rival)
+        blend = apply("sub", best, apply("mul", gap, apply("div", rival_ties, ties)))
+        return apply("where", apply("eq", gap, 0), blend, apply(op, best, rival)), ties
+
+    wide = _widened(x)
+    ones = make(x._graph, "full", shape=x.shape, value=1, dtype=wide._spec.dtype)
+    return cast(_folded((wide, ones), dims, merge)[0], x._spec.dtype)
 
 
 def _truth(op: str, x: Symbolic, dims: list[Dim]) -> Symbolic:
@@ -162,8 +182,8 @@ def _suits_filter(source: Symbolic, dims: list[Dim], count: int) -> bool:
 _AT_EVERY_POSITION: dict[str, Callable[..., Symbolic]] = {
     "sum": partial(_accumulated, "add"),
     "prod": partial(_accumulated, "mul"),
-    "amax": partial(_combined, "maximum"),
-    "amin": partial(_combined, "minimum"),
+    "amax": partial(_extreme, "maximum", "gt"),
+    "amin": partial(_extreme, "minimum", "lt"),
     "any": partial(_truth, "bitwise_or"),
     "all": partial(_truth, "bitwise_and"),
     "argmax": partial(_position, "ge"),
@@ -200,10 +220,8 @@ def reduce(name: str, x: Symbolic, axis: Axes, keepdims: bool, **attributes: Any
         found = slices.map_rows(lambda rows: apply(name, rows, dim=-1, **attributes), x, axes)
     else:
         found = _picked(_AT_EVERY_POSITION[name](source, dims, **attributes), windows, axes)
-    found, order = (
-        reshaped(found, shape),
-        [dim.axis for d, dim in enumerate(windows.dims) if d not in axes and dim.length > 1],
-    )
+    found = reshaped(found, shape)
+    order = [dim.axis for d, dim in enumerate(windows.dims) if d not in axes and dim.length > 1]
     if windows.source._order() is not None or order != sorted(set(order)):
         # At home the result follows the view's order in memory, which decides whether a reshape of it is a view.
         found._cell.strides = None if strides.is_flat(shape) else strides.UNKNOWN
