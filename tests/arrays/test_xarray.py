@@ -1,5 +1,8 @@
 """xarray's objects around Arrays, beside the same objects at home."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -18,7 +21,23 @@ d.groupby("time.season") - d.groupby("time.season").mean(), d.groupby("kind").mi
 d.coarsen(time=7, boundary="pad").max(), d.weighted(d.y).mean("y"), d.where(d.y > 15), d.fillna(0).cumsum("time")
 d.diff("time"), d.roll(y=1), d.pad(y=2, mode="mean"), d.sel(time="2000-03"), xr.concat([d, d], "run"), np.any(d > 0)
 d.idxmax("y"), d.isel(time=xr.DataArray([4, 0], dims="p"), y=xr.DataArray([0, 2], dims="p"))
+d.isel(time=[3, -1, 3], y=[2, 0]), d.expand_dims(run=2)[1, [4, 2], [1]], d[[], [0, 1]], d[[5], [1]]
+d.data[0] * d, d.data < d.variable + d, np.fmax(d.data[1], d), xr.ufuncs.deg2rad(d), xr.ufuncs.arctan2(d, d + 1)
 """.strip().splitlines()
+HAND_BUILT = """
+import sys
+import numpy as np
+import gradwire
+
+x = gradwire.connect(sys.argv[1]).put(np.zeros((2, 3)))
+assert np.sum(x.__array_namespace__().abs(x)) == 0 and "xarray" not in sys.modules
+import xarray
+
+# As in a release whose private names differ.
+del xarray.core.duck_array_ops._push, xarray.core.nputils.nanfirst
+xarray.Variable(("t", "y"), x)[[0, 1], [0, 2]] = 7
+assert x.tolist() == [[7, 0, 7], [7, 0, 7]]
+"""
 
 
 def field():
@@ -71,11 +90,45 @@ def test_everyday_calls_stay_on_the_server(remote, no_checkpoints, line):
             assert (found.dtype, found.attrs, found.name) == (expected.dtype, expected.attrs, expected.name)
 
 
-def test_two_lists_assign_to_a_block(remote):
+def test_writes_reach_the_cells_that_they_do_at_home(remote):
     local, moved = field(), remote.put(field())
     for d in (local, moved):
         d[{"time": [2, 5], "y": [0, 2]}] = 7
+        d[xr.DataArray([3, 4], dims="p"), xr.DataArray([2, 0], dims="p")] = [8, 9]
+        cell = d.isel(time=10, y=2)
+        cell += 1
     xr.testing.assert_identical(remote.get(moved), local)
+
+
+def test_an_array_may_be_wrapped_by_hand_and_xarray_imported_late(server):
+    subprocess.run([sys.executable, "-c", HAND_BUILT, server.address], check=True, timeout=120)
+
+
+def test_ops_and_transforms_find_the_array_within(remote, no_checkpoints):
+    moved = remote.put(field()) * 2
+    remote.sync()
+    before = remote.stats()
+    middles, means = remote.nanmedian(moved, 0), remote.fuse(lambda d: d.mean("time"))(moved)
+    _, slopes = remote.value_and_grad(lambda x: np.nansum(x * x))(moved.fillna(0))
+    assert remote.stats().bytes_received == before.bytes_received
+    local = field() * 2
+    xr.testing.assert_allclose(remote.get(means), local.mean("time"))
+    np.testing.assert_allclose(remote.get(middles), local.median("time"))
+    np.testing.assert_allclose(remote.get(slopes), 2 * local.fillna(0))
+    with pytest.raises(gradwire.InvalidArgument, match=r"pass its \.data"):
+        remote.capture(lambda d: d + 1)(moved)
+
+
+def test_a_fit_around_gaps_reads_no_column(remote, no_checkpoints):
+    # Columns with no values, too few, just enough, and more.
+    local = field().where(np.arange(20)[:, None] < [0, 2, 3]).drop_vars(["time", "kind"])
+    local = xr.concat([local, field().drop_vars(["time", "kind"])], "run")
+    moved = remote.put(local)
+    remote.sync()
+    before = remote.stats().round_trips
+    found = moved.polyfit("time", 2, full=True)
+    assert remote.stats().round_trips <= before + 1
+    xr.testing.assert_allclose(remote.get(found), locally(lambda d: d.polyfit("time", 2, full=True), local))
 
 
 def test_gaps_are_filled_forwards_and_backwards_without_bottleneck(remote):

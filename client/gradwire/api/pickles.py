@@ -21,6 +21,7 @@ from gradwire.containers import Coo, Csr
 from gradwire.frontends import kind_named
 from gradwire.frontends.numpy import classes
 from gradwire.frontends.numpy.array import Array
+from gradwire.frontends.numpy.duck_typing import prepare_for_xarray
 from gradwire.frontends.numpy.sparse_forms import format_of, kind_like, order_of
 from gradwire.frontends.numpy.standard.inspection import Device
 from gradwire.local import numpy_library
@@ -114,6 +115,8 @@ def _array_fields(x: Array) -> Fields:
 
 
 def _array(fields: Fields) -> Any:
+    # An xarray object that is being unpickled takes its Array without asking what it is.
+    prepare_for_xarray()
     made = transfers.put_array(fields["device"].runtime, fields["data"])
     made._is_scalar = isinstance(fields["data"], np.generic)
     if "form" in fields:

@@ -20,6 +20,7 @@ from gradwire.graph.values import Pending, Stored, Value
 from gradwire.graph.varying import MAY_VARY, Variations
 from gradwire.graph.watching import CellWatcher, current_watcher
 from gradwire.local import dense, numpy_library, readers
+from gradwire.local.labelled import stand_in_within
 from gradwire.local.library import Home
 from gradwire.local.operand import NUMPY, Kind, Operand
 from gradwire.local.torch_modes import is_recording_gradients
@@ -96,6 +97,8 @@ class Runtime(Recorder):
             return self._lift_pin(argument._to_operand())
         if isinstance(argument, SparseContainer) and argument._is_symbolic():
             return assembly.assemble(self, argument, lambda value: None)
+        if (within := stand_in_within(argument)) is not None:
+            return self.lift(within)
         operand = readers.to_operand(argument)
         if operand.is_pin:
             return self._lift_pin(operand)

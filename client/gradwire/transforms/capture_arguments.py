@@ -8,6 +8,7 @@ import numpy as np
 
 from gradwire.graph.refs import Cell
 from gradwire.local import readers, trees
+from gradwire.local.labelled import stand_in_within
 from gradwire.runtime.runtime import Runtime
 from gradwire.transforms.recordings import Name
 from gradwire.transforms.shells import front_end_of
@@ -49,6 +50,8 @@ class CaptureArguments:
                 self._read(part)
         elif isinstance(x, slice | float | complex | np.generic):
             self._form.append((type(x), repr(x)))
+        elif stand_in_within(x) is not None:
+            raise InvalidArgument(f"a captured function does not look inside a {type(x).__name__}; pass its .data")
         elif readers.is_tensor(x) and not getattr(x, "_is_constant", False):
             raise InvalidArgument(f"a captured function takes values on the server; remote.put this {type(x).__name__}")
         elif _counts_by_identity(type(x)):

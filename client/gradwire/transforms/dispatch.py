@@ -13,6 +13,7 @@ from gradwire.graph.recorder import Recorder
 from gradwire.graph.refs import Ref, current_trace
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import readers, trees
+from gradwire.local.labelled import stand_in_within
 from gradwire.local.library import Home
 from gradwire.local.operand import Operand, joint_kind
 from gradwire.local.torch_modes import not_compiled
@@ -173,6 +174,8 @@ def runtime_of(arguments: Sequence[Any]) -> Runtime | None:
         if isinstance(argument, Symbolic) and isinstance(recorder := argument._cell.ref.graph, Runtime):
             return recorder
         if isinstance(argument, SparseContainer) and (found := runtime_of((*argument._index(), argument.values))):
+            return found
+        if (within := stand_in_within(argument)) is not None and (found := runtime_of((within,))):
             return found
     return None
 

@@ -18,6 +18,7 @@ from gradwire.graph.values import Value
 from gradwire.graph.varying import MAY_VARY
 from gradwire.graph.watching import current_watcher
 from gradwire.local import dense, matching, readers, torch_modes
+from gradwire.local.labelled import stand_in_within
 from gradwire.local.operand import Kind, Operand
 from gradwire.runtime.runtime import Runtime
 from gradwire.transforms import writes
@@ -134,6 +135,8 @@ class Trace(Recorder):
             return argument
         if isinstance(argument, SparseContainer) and argument._is_symbolic():
             return assembly.assemble(self, argument, self._data_of)
+        if (within := stand_in_within(argument)) is not None:
+            return self.lift(within)
         known = self._by_source.get(id(argument))
         if known is None or not self._stands_for(known, argument):
             known = self._by_source[id(argument)] = self.add_input(argument)

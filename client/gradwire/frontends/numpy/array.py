@@ -10,6 +10,7 @@ import numpy as np
 
 from gradwire.callers import is_scipys_optimizer
 from gradwire.frontends.numpy import classes, downloads, operators, printing, sparse_forms, sparse_methods
+from gradwire.frontends.numpy.duck_typing import probed_by_xarray
 from gradwire.frontends.numpy.methods import NumPyMethods
 from gradwire.graph.symbolic import NotLocal
 from gradwire.runtime import transfers
@@ -62,6 +63,7 @@ class Array(NumPyMethods, LinearOperator):
             found.flags.writeable = False
         return found
 
+    @probed_by_xarray
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in _OPTIMIZERS_CONVERSIONS and is_scipys_optimizer(sys._getframe(1)):
             return function(*[np.array(x) if isinstance(x, Array) else x for x in args])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy import classes, functions, matrices, namespace, routines, sparse, sparse_methods
+from gradwire.frontends.numpy.duck_typing import probed_by_xarray
 from gradwire.frontends.numpy.operators import NumPyOperators
 from gradwire.frontends.numpy.options import refusal
 from gradwire.frontends.numpy.primitives import apply, cast
@@ -78,6 +79,7 @@ class NumPyMethods(NumPyOperators):
         _set(made, "_kind", kind)
         return made
 
+    @probed_by_xarray
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version not in (None, *namespace.VERSIONS):
             raise InvalidArgument(f"api_version is {api_version!r}; expected {namespace.VERSIONS[-1]} or earlier")

@@ -61,7 +61,9 @@ LINALG_FUNCTIONS = {name: getattr(part, name) for part, names in _LINALG_SECTION
 # These need no array, so only `device` can say whose they are.
 FACTORIES = frozenset("arange asarray empty eye from_dlpack full linspace ones zeros fftfreq rfftfreq".split())  # noqa: SIM905
 # Beyond the standard, xarray looks for these in an array's namespace. NumPy's own hand an Array on to ours.
-_FOR_XARRAY = "cross cumprod cumsum einsum gradient isin median pad quantile transpose"
+_FOR_XARRAY = """absolute angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_not cbrt conjugate cross
+    cumprod cumsum deg2rad degrees einsum exp2 fabs float_power fmax fmin fmod gradient heaviside invert iscomplex isin
+    isreal left_shift median mod pad power quantile rad2deg radians right_shift rint transpose true_divide"""
 
 
 def _on(default: Device, function: Callable[..., Any]) -> Callable[..., Any]:

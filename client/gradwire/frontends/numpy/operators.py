@@ -18,12 +18,14 @@ from gradwire.frontends.numpy import (
     ufunc_methods,
     ufuncs,
 )
+from gradwire.frontends.numpy.duck_typing import probed_by_xarray
 from gradwire.frontends.numpy.primitives import as_result
 from gradwire.frontends.numpy.sparse import assignment, counts, editing, storage
 from gradwire.frontends.numpy.standard import creation
 from gradwire.frontends.numpy.ufunc_steps import SCIPY_METHODS
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire.local import readers
+from gradwire.local.labelled import is_labelled
 from gradwire.runtime import transfers
 from gradwire_protos.errors import InvalidArgument
 
@@ -52,8 +54,14 @@ def operate(ufunc: np.ufunc, x: Any, y: Any) -> Symbolic:
     return (sparse_operators if classes.is_scipy(x) or classes.is_scipy(y) else matrices).operate(ufunc, x, y)
 
 
+def _is_left_to_xarray(ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
+    """As at home, the result then has labels, and methods that pass over NaN."""
+    return any(map(is_labelled, operands)) and ufunc.signature is None
+
+
 def _operate_if_operands(ufunc: np.ufunc, x: Any, y: Any) -> Any:
-    return operate(ufunc, x, y) if _is_operand(x) and _is_operand(y) else NotImplemented
+    is_ours = _is_operand(x) and _is_operand(y) and not _is_left_to_xarray(ufunc, (x, y))
+    return operate(ufunc, x, y) if is_ours else NotImplemented
 
 
 def _forward(ufunc: np.ufunc) -> Operator:
@@ -70,7 +78,7 @@ def _equality(ufunc: np.ufunc) -> Operator:
             if classes.is_scipy(self):
                 return ufunc is np.not_equal
             return matrices.like(self, as_result(creation.full_like(self, ufunc is np.not_equal, bool)))
-        return operate(ufunc, self, other) if _is_operand(other) else NotImplemented
+        return _operate_if_operands(ufunc, self, other)
 
     return compare
 
@@ -208,10 +216,13 @@ class NumPyOperators(Symbolic):
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))
 
+    @probed_by_xarray
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return repeating.call(_array_function, self, function, args, tuple(kwargs.items()))
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and "out" not in kwargs and _is_left_to_xarray(ufunc, inputs):
+            return NotImplemented
         if all(map(classes.is_plain, inputs)):
             return repeating.call(_array_ufunc, ufunc, method, inputs, tuple(kwargs.items()))
         # `ndarray * x` arrives here. At home, even an explicit ufunc goes by a sparse operand's operators.

@@ -1,28 +1,30 @@
-"""The few steps of xarray's that would download an Array, refuse it or misread it, and that offer no hook.
+"""The few steps of xarray's that would download an Array, and that offer no hook.
 
-Each is wrapped, and runs as before for any other array. One that a version of xarray lacks is left out.
+Each is wrapped, and runs as before for any other array. Their names are private, so one that a version of xarray
+lacks is left out, which costs that download and changes no answer.
 """
 
+import sys
 from collections.abc import Callable
-from functools import partial, wraps
-from operator import attrgetter
+from functools import wraps
 from typing import Any
 
 import numpy as np
-from xarray.core import duck_array_ops, indexing, nputils
 
 from gradwire.frontends.numpy.primitives import apply, read_axes
 from gradwire.graph.symbolic import Symbolic
 
 
-def _divert(owner: Any, name: str, ours: Callable[..., Any], array_of: Callable[[Any], Any]) -> None:
-    """`array_of` finds the array in the first argument."""
+def _divert(module: str, name: str, ours: Callable[..., Any]) -> None:
+    """`ours` may return NotImplemented, to leave a call to xarray."""
+    owner = sys.modules.get(module)
     if (theirs := getattr(owner, name, None)) is None:
         return
 
     @wraps(theirs)
-    def either(first: Any, *args: Any, **kwargs: Any) -> Any:
-        return (ours if isinstance(array_of(first), Symbolic) else theirs)(first, *args, **kwargs)
+    def either(*args: Any, **kwargs: Any) -> Any:
+        found = ours(*args, **kwargs) if any(isinstance(each, Symbolic) for each in args) else NotImplemented
+        return theirs(*args, **kwargs) if found is NotImplemented else found
 
     setattr(owner, name, either)
 
@@ -49,17 +51,34 @@ def _filled_forward(values: Any, n: int | None = None, axis: int = -1) -> Any:
     return np.moveaxis(filled, -1, axis)
 
 
-def _index_as_numpy(method: str, adapter: Any, *args: Any) -> Any:
-    like_numpy: Any = indexing.NdArrayLikeIndexingAdapter
-    return getattr(like_numpy(adapter.array), method)(*args)
+def _fits_around_gaps(design: Any, values: Any, rcond: Any = None, skipna: bool = False) -> Any:
+    """The coefficients and the squared residual of each column, from the rows in which it has no NaN."""
+    if not skipna:
+        return NotImplemented
+    rows, order = design.shape
+    columns = np.reshape(values, (rows, -1)).T[..., None]
+    is_present = ~np.isnan(columns)
+    counts = is_present.sum(1)
+    # A row of zeros has no say in a fit, so all columns can be one batch.
+    designs, known = np.where(is_present, design, 0), np.where(is_present, columns, 0)
+    left, scales, right = np.linalg.svd(designs, full_matrices=False)
+    rcond = np.finfo(float).eps * np.maximum(counts, order) if rcond is None else rcond
+    is_kept = scales > rcond * scales[:, :1]
+    along = np.where(is_kept, np.sum(left * known, 1), 0) / np.where(is_kept, scales, 1)
+    coefficients = np.sum(right * along[..., None], 1)
+    residuals = np.sum(np.abs(known - designs @ coefficients[..., None]) ** 2, 1)
+    has_residual = (is_kept.sum(1, keepdims=True) == order) & (counts > order)
+    return (
+        np.where(counts > 0, coefficients, np.nan).T.reshape(order, *values.shape[1:]),
+        np.where(has_residual, residuals, np.nan).reshape(values.shape[1:]),
+    )
 
 
 def install() -> None:
     # Behind `first` and `last`. They ask pandas where the gaps are, which converts its argument.
-    _divert(nputils, "nanfirst", _first_present, lambda values: values)
-    _divert(nputils, "nanlast", _last_present, lambda values: values)
+    _divert("xarray.core.nputils", "nanfirst", _first_present)
+    _divert("xarray.core.nputils", "nanlast", _last_present)
     # Behind `ffill` and `bfill`, which hand the array to bottleneck or numbagg.
-    _divert(duck_array_ops, "_push", _filled_forward, lambda values: values)
-    # For an array of the standard, xarray refuses pointwise indices, and assigns to two lists as if they were such.
-    for method in ("_vindex_get", "_vindex_set", "_oindex_set"):
-        _divert(indexing.ArrayApiIndexingAdapter, method, partial(_index_as_numpy, method), attrgetter("array"))
+    _divert("xarray.core.duck_array_ops", "_push", _filled_forward)
+    # Behind `polyfit`, which would read each column that has gaps, several times.
+    _divert("xarray.core.nputils", "least_squares", _fits_around_gaps)

@@ -7,6 +7,7 @@ import numpy as np
 import xarray
 
 from gradwire.graph.symbolic import Symbolic
+from gradwire.local.labelled import stand_in_within
 from gradwire.runtime import transfers
 from gradwire.runtime.runtime import Runtime
 from gradwire_protos.ir import dtypes
@@ -43,8 +44,7 @@ def put(runtime: Runtime, objects: Sequence[Any]) -> list[Any]:
 
 
 def _on_server(x: Any) -> list[Any]:
-    # The public `data` would load a variable that is still in its file.
-    return [variable for variable, _ in _variables(x) if isinstance(variable._data, Symbolic)]
+    return [variable for variable, _ in _variables(x) if stand_in_within(variable) is not None]
 
 
 def held_by(x: Any) -> list[Symbolic]:
