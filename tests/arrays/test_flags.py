@@ -26,6 +26,13 @@ def test_answers_are_numpys(remote, order):
     assert not np.shares_memory(remote.put(x), x)
 
 
+def test_a_library_copies_what_it_has_downloaded_before_it_writes(remote):
+    local = np.arange(12.0)
+    x = remote.put(local) + 0
+    assert np.may_share_memory(np.asarray(x), x) and not np.may_share_memory(np.array(x), x)
+    np.testing.assert_array_equal(*[np.random.default_rng(0).permutation(each) for each in (x, local)])
+
+
 def test_windows_stay_read_only(remote):
     windows = np.lib.stride_tricks.sliding_window_view(remote.put(np.ones(4)), 2)
     with pytest.raises(ValueError, match="cannot be made writeable"):

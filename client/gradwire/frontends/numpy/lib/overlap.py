@@ -53,6 +53,9 @@ def shares_memory(a: Any, b: Any, /, max_work: Any = -1) -> bool:
 
 
 def may_share_memory(a: Any, b: Any, /, max_work: int | None = 0) -> bool:
+    # `np.asarray(a)` is read-only, and would be `a` itself at home. Libraries ask this to decide whether to copy it.
+    if any(isinstance(x, np.ndarray) and not x.flags.writeable for x in (a, b)):
+        return 0 not in (*np.shape(a), *np.shape(b))
     if not max_work:
         return shares_memory(a, b, 0)
     try:
