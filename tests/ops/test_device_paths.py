@@ -88,7 +88,7 @@ def test_every_transform_of_a_gradient_holds_the_lock_of_the_plan_cache(monkeypa
     monkeypatch.setattr(backend, "_active", replace(PLAIN, fft_lock=lock))
     x, signal = torch.randn(4, 6, requires_grad=True), {0: 4, 1: 6}
     with Watch():
-        y = fft._from_half(fft._to_half(x, signal, "", True).square(), signal, "", False)
+        y = fft.from_half(fft.to_half(x, signal, "", True).square(), signal, "", False)
         forward = len(held)
         (slope,) = torch.autograd.grad(y.square().sum(), x, create_graph=True)
         slope.sum().backward()
