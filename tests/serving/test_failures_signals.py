@@ -1,12 +1,14 @@
 """Ctrl-C on the client, timeouts, and SIGTERM on the server."""
 
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import gradwire
+from tests.serving import raw
 from tests.serving.helpers import HEALTH, assert_serves, finish_upload, health_of, holding_memory, script
 from tests.support.servers import wait_until
 
@@ -64,6 +66,20 @@ def test_sigterm_fails_readiness_finishes_the_calls_under_way_and_exits_0(start_
         wait_until(lambda: health_of(server.health_address) == "NOT_SERVING")
         assert health_of(server.health_address, "gradwire.v1.OpsService") == "NOT_SERVING"
         assert finish_upload(call, 16) == 16 << 20
+        assert server.process.wait(20) == 0
+
+
+def test_a_draining_server_does_not_cancel_a_reply_that_is_still_on_its_way(start_server):
+    server = start_server()
+    with holding_memory(server, 8) as call:
+        server.process.terminate()
+        call.send(*[raw.chunk(1 << 20)] * 8)
+        received = 0
+        while received < 8 << 20:
+            received += len(next(call.replies).chunk)
+        # The server cannot tell this from a link that takes so long to deliver the last chunk.
+        time.sleep(0.5)
+        assert call.finish() == []
         assert server.process.wait(20) == 0
 
 

@@ -22,6 +22,9 @@ _SLOW_HEADER_SECONDS = 2.5
 # A reply counts as sent once it is in the network's buffers, which may hold this much, and drain this slowly.
 _UNDELIVERED_BYTES = 16 << 20
 _DRAINED_PER_STALL_TIMEOUT = 1 << 20
+# Cancelling a stream discards what its client has yet to read. So a server that is stopping gives the last reply
+# this long, and as long again for each mebibyte that may be undelivered.
+_DELIVERY_SECONDS = 1.0
 
 
 class CallerGone(Exception):
@@ -35,7 +38,7 @@ class Stream:
         self.is_idle = False
         self.received = self.sent = 0
         self._stall_seconds = stall_seconds
-        self._timeout = self._deadline = self._heartbeat_at = math.inf
+        self._timeout = self._deadline = self._heartbeat_at = self.delivered_at = math.inf
         self._quiet_since = time.monotonic()
         self.expect_progress()
 
@@ -92,9 +95,11 @@ class Stream:
     def end_call(self) -> None:
         self._deadline = self._heartbeat_at = math.inf
         self.expect_progress()
-        self.drop_at += self._stall_seconds * min(self.sent, _UNDELIVERED_BYTES) / _DRAINED_PER_STALL_TIMEOUT
+        undelivered = min(self.sent, _UNDELIVERED_BYTES) / _DRAINED_PER_STALL_TIMEOUT
+        self.drop_at += self._stall_seconds * undelivered
         self.received = self.sent = 0
         self._quiet_since = time.monotonic()
+        self.delivered_at = self._quiet_since + _DELIVERY_SECONDS * (1 + undelivered)
         self.is_idle = True
 
     def check(self) -> None:
@@ -146,7 +151,11 @@ class Streams:
         """Cancels the streams that wait on a silent client, and returns how many were within a call."""
         now = time.monotonic()
         with self._lock:
-            late = [s for s in self._open if s.drop_at < now or (s.is_idle and self.is_draining)]
+            late = [
+                stream
+                for stream in self._open
+                if stream.drop_at < now or (self.is_draining and stream.is_idle and stream.delivered_at < now)
+            ]
         stalled = sum(not stream.is_idle for stream in late)
         for stream in late:
             stream.pause_clock()
