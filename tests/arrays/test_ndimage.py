@@ -68,8 +68,11 @@ def test_every_filter_agrees_in_every_mode(remote, name):
 
 def test_integers_are_truncated_after_each_pass_as_scipy_does_to_the_last_bit(remote):
     flat = np.repeat(np.arange(256, dtype=np.uint8), 9).reshape(-1, 3, 3)
-    assert (scipy.ndimage.gaussian_filter(flat, 2, axes=(1, 2)) != flat).any()
-    agrees(remote, "gaussian_filter", flat, sigma=2, axes=(1, 2))
+    # Which widths lose a count depends on the last bit of the processor's `exp`.
+    sigmas = np.linspace(0.5, 3, 11).tolist()
+    assert any((scipy.ndimage.gaussian_filter(flat, sigma, axes=(1, 2)) != flat).any() for sigma in sigmas)
+    for sigma in sigmas:
+        agrees(remote, "gaussian_filter", flat, sigma=sigma, axes=(1, 2))
     agrees(remote, "uniform_filter", flat, size=49, axes=(1, 2))
     for local in ((), (1,)):
         agrees(remote, "correlate", flat, np.full((1, 3, 3), 1 / 9), local=local)
