@@ -11,7 +11,7 @@ from tests.support.needs import shared_data
 from tests.support.servers import clean_environment
 
 test_the_co2_cycle = on_the_cpu.test_co2_has_a_yearly_cycle
-test_the_frame_stack = on_the_cpu.test_clipping_removes_cosmic_rays
+test_the_frame_stack = on_the_cpu.test_clipping_removes_cosmic_rays_and_a_median_the_sky
 
 
 def test_the_demo(server):
