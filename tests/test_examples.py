@@ -36,9 +36,8 @@ def test_a_fused_graph_network_learns_cora(remote, attention):
     assert accuracy_after_training(remote, shared_data("cora.npz"), attention) >= 0.78
 
 
-def test_co2_has_a_yearly_cycle(server, tmp_path):
-    output = run(server, "co2_cycle.py", shared_data("co2.csv"), "--picture", tmp_path / "co2.png", with_torch=False)
-    assert (tmp_path / "co2.png").read_bytes().startswith(b"\x89PNG")
+def test_co2_has_a_yearly_cycle(server):
+    output = run(server, "co2_cycle.py", shared_data("co2.csv"), with_torch=False)
     assert figure(output, "median") == 338.3
     assert figure(output, "strongest cycle") == pytest.approx(365.25, abs=1)
 
@@ -47,12 +46,19 @@ def test_the_fourier_operator_learns_darcy_flow(server):
     assert figure(run(server, "fourier_operator.py", shared_data("darcy.npz"), "--epochs", "2"), "test error") < 0.3
 
 
-def test_clipping_removes_cosmic_rays_and_a_median_the_sky(server, tmp_path):
-    output = run(server, "stack_frames.py", "--picture", tmp_path / "stack.png", with_torch=False)
-    assert (tmp_path / "stack.png").read_bytes().startswith(b"\x89PNG")
+def test_clipping_removes_cosmic_rays_and_a_median_the_sky(server):
+    output = run(server, "stack_frames.py", with_torch=False)
     # Photon noise alone gives about sqrt(430 / 24) = 4.2 counts.
     assert figure(output, "clipped mean: error") < 5 < 500 < figure(output, "plain mean: error")
     assert figure(output, "without the background: error") < 5
+
+
+@pytest.mark.parametrize(("name", "data"), [("co2_cycle.py", ["co2.csv"]), ("stack_frames.py", [])])
+def test_the_results_are_drawn(server, tmp_path, name, data):
+    pytest.importorskip("matplotlib", reason="needs tests/requirements.txt")
+    picture = tmp_path / "result.png"
+    run(server, name, *map(shared_data, data), "--picture", picture, with_torch=False)
+    assert picture.read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_conductivity_is_recovered(server):

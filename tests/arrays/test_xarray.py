@@ -9,7 +9,7 @@ import pytest
 import gradwire
 from tests.arrays.compare import locally, sample
 
-xr = pytest.importorskip("xarray", reason="needs tests/requirements.txt")
+xr = pytest.importorskip("xarray", reason="needs requirements-dev.txt")
 
 CALLS = """
 *(getattr(d.rolling(time=4, center=True, min_periods=2), name)() for name in ("mean", "std", "median", "max", "argmin"))
