@@ -64,8 +64,8 @@ NUMPY_FORMS = {
 class Arg:
     shape: tuple
     is_sparse: bool
-    # "any", which has zeros too, "nonzero", "positive", "above one", "fraction", "distinct", "with nan"
-    # or "positive definite".
+    # "any", which has zeros too, "nonzero", "positive", "above one", "fraction", "share", "distinct",
+    # "with nan" or "positive definite".
     values: str = "any"
     density: float = 0.5
     # The sample needs its entries, so it has no empty form.
@@ -85,6 +85,8 @@ def draw(rng, shape, dtype, values="nonzero"):
     drawn = rng.integers(1, 10, shape)
     if values == "above one":
         return np.asarray(draw(rng, shape, dtype, "positive") + (dtype != torch.bool))
+    if values == "share":
+        return np.asarray(draw(rng, shape, dtype, "positive") / 4)
     if values == "distinct":
         return (rng.permutation(drawn.size).reshape(shape) - 3 * dtype.is_signed) / (4 if is_inexact(dtype) else 1)
     if values == "fraction":

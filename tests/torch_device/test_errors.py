@@ -10,8 +10,8 @@ import gradwire
 
 def test_a_missing_op_is_named(remote):
     x = remote.put(torch.eye(3))
-    with pytest.raises(NotImplementedError, match=r"aten.special_zeta.* \.cpu\(\)"):
-        torch.special.zeta(x, x)
+    with pytest.raises(NotImplementedError, match=r"aten.hash_tensor.* \.cpu\(\)"):
+        torch.hash_tensor(x)
     with pytest.raises(NotImplementedError, match="aten.view.dtype"):
         x.view(torch.int32)
     with pytest.raises(NotImplementedError, match="aten.cos.*sparse"):

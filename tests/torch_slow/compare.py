@@ -102,6 +102,10 @@ def _targets(entry, sample):
     return target(results) if isinstance(results, torch.Tensor) else tuple(map(target, results))
 
 
+def _values_at(positions, x, dim=-1, keepdim=False):
+    return x.gather(dim, positions if keepdim or not x.ndim else positions.unsqueeze(dim))
+
+
 def evaluate(entry, sample, device, form, widen=False):
     """The results, the gradients for fixed random cotangents, and the operands afterwards."""
     out = {"out": _targets(entry, sample)} if form.writes == "out" else {}
@@ -117,6 +121,9 @@ def evaluate(entry, sample, device, form, widen=False):
         results = tree_leaves(entry(*args, **kwargs))
     if entry.name in WITH_STATISTICS and form.dtype is not torch.float32:
         results = results[:1]
+    if entry.name == "mode" and form.dtype is not torch.float32:
+        # Among a half type's many ties, any position of the value is right.
+        results[1] = _values_at(results[1], *args, **kwargs)
     outputs = [x for x in results if isinstance(x, torch.Tensor) and x.requires_grad]
     leaves, gradients = [x for x in operands if x.requires_grad], []
     if outputs and leaves:
@@ -178,7 +185,7 @@ def _samples(entry, form):
     torch.manual_seed(0)
     has_gradient = {None: True, "in place": entry.supports_inplace_autograd, "out": False}[form.writes]
     # Among a half type's many ties, the CPU's unstable sort sends the gradients anywhere.
-    has_gradient &= not (entry.name == "msort" and form.dtype is not torch.float32)
+    has_gradient &= not (entry.name in ("msort", "mode") and form.dtype is not torch.float32)
     has_gradient &= entry.supports_autograd and form.dtype in entry.supported_backward_dtypes("cpu")
     samples = list(itertools.islice(entry.sample_inputs("cpu", form.dtype, requires_grad=has_gradient), 1000))
     samples = [sample for sample in samples if not (form.writes == "in place" and sample.broadcasts_input)]

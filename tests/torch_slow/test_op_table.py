@@ -48,6 +48,11 @@ def test_just_the_listed_entries_agree(verdicts):
     assert lines == AGREEING.read_text().splitlines()
 
 
+def test_at_least_610_entries_agree_in_their_values(verdicts):
+    """The random and the uninitialised ones do not count here."""
+    assert sum(found["float32"].outcome == "agrees" for found in verdicts.values()) >= 610
+
+
 def test_every_fft_median_and_sparse_entry_agrees(verdicts):
     words = ("fft", "stft", "median", "sparse")
     ours = {name: found["float32"] for name, found in verdicts.items() if any(word in name for word in words)}

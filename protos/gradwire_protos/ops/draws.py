@@ -6,8 +6,8 @@ The seed is an operand, so that a training step is the same program every time.
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import DType
 from gradwire_protos.ir.spec import Shape, Spec
-from gradwire_protos.ops.common import require, require_real_floating, require_seed
-from gradwire_protos.ops.registry import op
+from gradwire_protos.ops.common import broadcast, common_type, require, require_real_floating, require_seed
+from gradwire_protos.ops.registry import op, pointwise
 
 
 @op("random.uniform", "random.normal", numbers=True, sparse=False, differentiable=False)
@@ -38,6 +38,43 @@ def bernoulli(seed: Spec, chance: Spec, *, shape: Shape, dtype: DType = dtypes.B
     require_real_floating(chance, "chance")
     require(chance.shape in ((), shape), f"chance must be one number, or of shape {shape}")
     return Spec(dtype, shape)
+
+
+def _over_parameters(**parameters: Spec) -> Spec:
+    for name, spec in parameters.items():
+        require_real_floating(spec, name)
+    return Spec(common_type(*parameters.values()), broadcast(*[spec.shape for spec in parameters.values()]))
+
+
+@op("random.gamma", numbers=True, sparse=False, differentiable=False)
+def gamma(seed: Spec, concentration: Spec) -> Spec:
+    """With a scale of 1, and no smaller than the type's least normal number."""
+    require_seed(seed)
+    return _over_parameters(concentration=concentration)
+
+
+@op("random.poisson", numbers=True, sparse=False, differentiable=False)
+def poisson(seed: Spec, rate: Spec) -> Spec:
+    require_seed(seed)
+    return _over_parameters(rate=rate)
+
+
+@op("random.binomial", numbers=True, sparse=False, differentiable=False)
+def binomial(seed: Spec, count: Spec, chance: Spec) -> Spec:
+    require_seed(seed)
+    return _over_parameters(count=count, chance=chance)
+
+
+@pointwise("gamma_slope", sparse=False, differentiable=False)
+def gamma_slope(concentration: Spec, drawn: Spec) -> Spec:
+    """How a gamma draw moves with its concentration, if it keeps its quantile."""
+    return _over_parameters(concentration=concentration, drawn=drawn)
+
+
+@pointwise("dirichlet_slope", sparse=False, differentiable=False)
+def dirichlet_slope(drawn: Spec, concentration: Spec, total: Spec) -> Spec:
+    """The same for one share of a Dirichlet draw, divided by `1 - drawn`. `total` is that of all concentrations."""
+    return _over_parameters(drawn=drawn, concentration=concentration, total=total)
 
 
 @op("dropout", results=2, numbers=True, sparse=False)

@@ -1,5 +1,6 @@
 """Random numbers. Each draw has a generator of its own, so calls that run side by side cannot disturb it."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,9 +11,13 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.dtypes import DType, Number
 from gradwire_protos.ir.spec import Shape
 from gradwire_server import backend, derived
+from gradwire_server.kernels.direct import unless_empty
 from gradwire_server.kernels.registry import Context, Halves, kernel
-from gradwire_server.kernels.usage import Form, Sizes, Use, elements, one_pass, sorting
+from gradwire_server.kernels.usage import Form, Sizes, Use, copies, elements, one_pass, sorting
 from gradwire_server.torch_types import TORCH
+
+# CUDA counts in 32 bits. Above this, a Poisson distribution is within 1e-5 of a normal one.
+_LARGEST_COUNTED_RATE = 2**30
 
 
 def number_in(x: Tensor | Number) -> Any:
@@ -77,6 +82,50 @@ def bernoulli(context: Context, seed: Tensor | int, chance: Tensor | float, *, s
         return _empty(context, torch.bool).bernoulli_(number, generator=generator)
     context.expectations.expect(((chance >= 0) & (chance <= 1)).all(), _bad_chance)
     return _empty(context, torch.promote_types(chance.dtype, torch.float32)).uniform_(generator=generator) < chance
+
+
+def _parameter(context: Context, x: Tensor | float, dtype: torch.dtype) -> Tensor:
+    """In row-major order, since torch draws in the order of memory, and strides may differ in a replay."""
+    return context.tensor(x, dtype).detach().expand(context.result.shape).contiguous()
+
+
+@_draw("random.gamma", usage=copies(form=Form.ROW_MAJOR))
+def gamma(context: Context, seed: Tensor | int, concentration: Tensor | float) -> Tensor:
+    drawn = torch._standard_gamma(_parameter(context, concentration, context.dtype), _generator(context, seed))
+    # Its logarithm must stay finite once it is rounded to a half type.
+    return drawn.clamp_min_(torch.finfo(TORCH[context.result.dtype]).tiny)
+
+
+@_draw("random.poisson", usage=copies(2.5, form=Form.ROW_MAJOR))
+def poisson(context: Context, seed: Tensor | int, rate: Tensor | float) -> Tensor:
+    rates, generator = _parameter(context, rate, context.dtype), _generator(context, seed)
+    context.expectations.expect((rates >= 0).all(), lambda: InvalidArgument("rate must be 0 or more"))
+    is_counted = (rates >= 0) & (rates <= _LARGEST_COUNTED_RATE)
+    counts = torch.poisson(rates.where(is_counted, 0), generator)
+    spread = rates.sqrt().nan_to_num_(posinf=0)
+    normal = torch.empty_like(rates).normal_(generator=generator).mul_(spread).add_(rates).round_()
+    return torch.where(is_counted, counts, normal, out=counts)
+
+
+def _binomial_use(sizes: Sizes) -> Use:
+    return Use(elements(sizes.results[0]) * (25 - sizes.dtype.itemsize), form=Form.ONE_PASS, casts=0)
+
+
+@_draw("random.binomial", usage=_binomial_use)
+def binomial(context: Context, seed: Tensor | int, count: Tensor | float, chance: Tensor | float) -> Tensor:
+    """In double precision, since the test for rejection subtracts terms as large as the count."""
+    counts = _parameter(context, count, torch.float64)
+    # With a count of NaN, torch would draw for ever.
+    chances = _parameter(context, chance, torch.float64).masked_fill(counts.isnan(), torch.nan)
+    return torch.binomial(counts, chances, _generator(context, seed))
+
+
+def _slope(function: Callable[..., Tensor], context: Context, *operands: Tensor) -> Tensor:
+    return function(*[x.detach().expand(context.result.shape) for x in operands])
+
+
+for _name, _function in (("gamma_slope", torch._standard_gamma_grad), ("dirichlet_slope", torch._dirichlet_grad)):
+    kernel(_name, usage=one_pass())(unless_empty(partial(_slope, _function)))
 
 
 def _dropout_use(sizes: Sizes) -> Use:

@@ -1,5 +1,6 @@
 """Random numbers are those of torch's generator for the same seed. test_draws.py checks their distributions."""
 
+import numpy as np
 import torch
 
 from tests.ops.operands import TYPES, D
@@ -21,6 +22,20 @@ def draw(name, function, gives, sample):
 
 def bernoulli(chance, shape, generator, device):
     return torch.empty(shape, dtype=torch.bool, device=device).bernoulli_(chance, generator=generator)
+
+
+def by_parameters(name, function, *parameters):
+    def drawn(*arrays, generator, device):
+        return function(*[torch.tensor(x, device=device) for x in np.broadcast_arrays(*arrays)], generator)
+
+    return draw(name, drawn, torch.float64, Sample(D(), *parameters))
+
+
+def slope(name, function, *operands):
+    def reference(*operands):
+        return function(*torch.broadcast_tensors(*map(torch.as_tensor, operands))).detach()
+
+    return float_row(name, reference, [Sample(*operands)], method=applied, is_differentiable=False)
 
 
 def dropped(name):
@@ -51,4 +66,14 @@ ROWS = [
     ),
     draw("random.permutation", lambda length, **how: torch.randperm(length, **how), torch.int64, Sample(D(), length=9)),
     draw("random.bernoulli", bernoulli, torch.bool, Sample(D(), 0.3, shape=(40,))),
+    by_parameters("random.gamma", torch._standard_gamma, np.linspace(0.1, 9, 12).reshape(3, 4)),
+    by_parameters("random.poisson", torch.poisson, np.linspace(0, 99, 12)),
+    by_parameters("random.binomial", torch.binomial, np.array([[5.0], [500.0]]), np.linspace(0, 1, 9)),
+    slope("gamma_slope", torch._standard_gamma_grad, D(3, 1, values="positive"), D(4, values="positive")),
+    slope(
+        "dirichlet_slope",
+        torch._dirichlet_grad,
+        D(3, 1, values="share"),
+        *[D(4, values=each) for each in ("share", "above one")],
+    ),
 ]

@@ -8,8 +8,8 @@ import torch
 from torch import Generator, Tensor
 
 from gradwire.frontends.torch.device.lowerings.factories import check_options, constant
-from gradwire.frontends.torch.device.lowerings.table import Ints, Operand, cast, element, lowers
-from gradwire.frontends.torch.device.recording import make, run, run_all
+from gradwire.frontends.torch.device.lowerings.table import Ints, Operand, cast, check_same_type, element, lowers
+from gradwire.frontends.torch.device.recording import make, pointwise, run, run_all
 from gradwire.frontends.torch.device.tensor import laid_out, strides_like
 from gradwire.frontends.torch.torch_dense import dtype_of
 from gradwire.graph import watching
@@ -163,6 +163,30 @@ lowers("bernoulli")(lambda x, *, generator=None: bernoulli(x, x, generator=gener
 @lowers("bernoulli_.float")
 def bernoulli_in_place(x: Tensor, chance: float = 0.5, *, generator: Generator | None = None) -> Tensor:
     return x.copy_(bernoulli(x, chance, generator=generator))
+
+
+def _by_parameters(law: str, generator: Generator | None, first: Tensor, *others: Tensor) -> Tensor:
+    for other in others:
+        check_same_type(law, first, other)
+    if not first.is_floating_point():
+        raise NotImplementedError(f"this distribution is not implemented for {first.dtype}")
+    return run(f"random.{law}", new_seed(generator), first, *others)
+
+
+lowers("_standard_gamma")(lambda concentration, generator=None: _by_parameters("gamma", generator, concentration))
+lowers("poisson")(lambda rate, generator=None: _by_parameters("poisson", generator, rate))
+lowers("binomial")(lambda count, chance, generator=None: _by_parameters("binomial", generator, count, chance))
+lowers("_standard_gamma_grad")(partial(pointwise, "gamma_slope"))
+lowers("_dirichlet_grad")(partial(pointwise, "dirichlet_slope"))
+
+
+@lowers("_sample_dirichlet")
+def dirichlet(concentration: Tensor, generator: Generator | None = None) -> Tensor:
+    """In double precision, as on the CPU: small concentrations give draws that single precision would make equal."""
+    dtype = concentration.dtype
+    drawn = _by_parameters("gamma", generator, cast(concentration, torch.float64 if dtype.is_floating_point else None))
+    limits = torch.finfo(dtype)
+    return cast((drawn / drawn.sum(-1, keepdim=True)).clamp(limits.tiny, 1 - limits.eps / 2), dtype)
 
 
 @lowers("rrelu_with_noise")

@@ -70,6 +70,18 @@ lowers("nanmedian")(_over_all(nanmedian))
 lowers("median")(_over_all(median))
 
 
+@lowers("mode")
+def mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> list[Tensor]:
+    """The least of the most frequent values, and its last position. No NaN equals another."""
+    if x.ndim and not x.shape[dim]:
+        raise IndexError(f"mode: dim {dim} is empty")
+    ordered, positions = sort(torch.atleast_1d(x.movedim(dim, -1)))
+    repeats = torch.arange(ordered.shape[-1], device=x.device) - run("searchsorted", ordered, ordered)
+    last = repeats.masked_fill(ordered.isnan(), 0).argmax(-1, keepdim=True)
+    found = [each.gather(-1, last).squeeze(-1) for each in (ordered, positions)]
+    return [each.unsqueeze(dim) for each in found] if keepdim and x.ndim else found
+
+
 @lowers("searchsorted.Tensor", "searchsorted.Scalar")
 def searchsorted(
     sequence: Tensor,

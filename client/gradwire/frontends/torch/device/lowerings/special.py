@@ -1,0 +1,34 @@
+"""`torch.special`. torch's autograd has their gradients, in terms of one another."""
+
+from functools import partial
+from typing import get_args
+
+import torch
+from torch import Tensor
+
+from gradwire.frontends.torch.device.lowerings.table import lowers
+from gradwire.frontends.torch.device.recording import pointwise
+from gradwire_protos.ops.special import Polynomial, Unary
+
+for _name in get_args(Unary):
+    lowers("i0" if _name == "i0" else f"special_{_name}")(partial(pointwise, "special.unary", function=_name))
+for _name in get_args(Polynomial):
+    _overloads = [f"special_{_name}{variant}" for variant in ("", ".x_scalar", ".n_scalar")]
+    lowers(*_overloads)(partial(pointwise, "special.polynomial", function=_name))
+for _name, _overloads in {
+    "gammainc": ["igamma"],
+    "gammaincc": ["igammac"],
+    "zeta": ["special_zeta", "special_zeta.self_scalar", "special_zeta.other_scalar"],
+}.items():
+    lowers(*_overloads)(partial(pointwise, "special.binary", function=_name))
+
+
+@lowers("polygamma")
+def polygamma(n: int, x: Tensor) -> Tensor:
+    if n < 0:
+        raise RuntimeError(f"polygamma: n is {n}; expected 0 or more")
+    return pointwise("special.polygamma", x, n=n)
+
+
+# It takes its arguments in another order than its pure twin.
+lowers("polygamma_")(lambda x, n: torch.polygamma(n, x, out=x))
