@@ -48,7 +48,7 @@ def polygamma(context: Context, x: Tensor, *, n: int) -> Tensor:
 def _in_pieces(context: Context, function: Callable[..., Tensor], x: Tensor, degrees: Tensor, out: Tensor) -> None:
     """Halves the work until it is brief. Reading a piece's degrees also has a GPU finish the piece before."""
     context.budget.check()
-    highest = degrees.nan_to_num(0, torch.inf).max().item()
+    highest = degrees.nan_to_num(0, torch.inf).amax().item()
     if highest > MAX_DEGREE:
         raise InvalidArgument(f"a degree is {highest:.0f}; expected at most {MAX_DEGREE}")
     if highest * out.numel() <= (_STEPS_ON_GPU if backend.active().is_cuda else _STEPS_ON_CPU):

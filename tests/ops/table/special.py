@@ -5,7 +5,7 @@ import scipy.special
 import torch
 
 from gradwire_protos.ir import dtypes
-from tests.ops.operands import COMPLEX, TYPES, D, S
+from tests.ops.operands import COMPLEX, EXACT, D, S
 from tests.ops.table.row import NUMBERS, Row, Sample, applied, floating, real_row
 
 _BY_SCIPY = {
@@ -67,8 +67,9 @@ ROWS = [
         "bin_edges",
         lambda low, high, bins, dtype: torch.tensor(np.linspace(low.item(), high, bins + 1)),
         [Sample(D(), 3.0, bins=7, dtype=dtypes.FLOAT64)],
-        [(Sample(D(2), 3.0, bins=7), "one float64")],
-        refused_types=tuple(dtype for dtype in TYPES if dtype is not torch.float64),
+        [(Sample(D(2), 3.0, bins=7), "low must be one")],
+        gives=lambda dtype: torch.float64,
+        refused_types=EXACT + COMPLEX,
         method=applied("bin_edges"),
         is_differentiable=False,
     ),
