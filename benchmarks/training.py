@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import gradwire
@@ -15,7 +16,7 @@ from benchmarks.offload import slow_link
 from benchmarks.peers import idle_tensors, monarch_mesh, remote_parameters, torch_rpc
 from benchmarks.timing import Row, Times, is_installed
 from tests.support.servers import Server
-from tests.torch_device import models
+from tests.torch_device import models, sequence_models
 from tests.torch_device.following import started
 
 Jobs = dict[str, Callable[[], models.Job]]
@@ -41,6 +42,7 @@ DENSE: Jobs = {
     "MLP, width 1,024": partial(models.perceptron_on_noise, 1024, 1024),
     "convolutions with batch norm": partial(models.image_classifier, 32, 64),
     "transformer, width 256": partial(models.language_model, 256, 128, 16),
+    "LSTM, width 128, length 100": partial(sequence_models.classifier, nn.LSTM, 128, 100, 32),
 }
 
 

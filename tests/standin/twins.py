@@ -18,7 +18,7 @@ _ATOMIC = {
     *(f"upsample_{kind}_backward" for kind in ("linear1d", "bilinear2d", "trilinear3d", "bicubic2d")),
     *(f"{kind}_pad{rank}d_backward" for kind in ("reflection", "replication") for rank in (1, 2, 3)),
     *(f"{kind}_pool{rank}d_backward" for kind in ("adaptive_max", "_adaptive_avg") for rank in (2, 3)),
-    *("max_pool3d_with_indices_backward", "avg_pool3d_backward", "nll_loss2d_forward", "put_"),
+    *("max_pool3d_with_indices_backward", "avg_pool3d_backward", "nll_loss2d_forward", "put_", "_ctc_loss_backward"),
 }
 
 
@@ -137,6 +137,46 @@ def _attention_backward(cotangent, query, key, value, bias, result, *rest, scale
     return _pulled_back(lambda *x: _attention(*x, chance, is_causal, scale, int(seed))[0], cotangent, *operands)
 
 
+def _lstm_cell(from_input, from_hidden, memory, *biases):
+    """The last result is a workspace: the gates after their activations."""
+    admit, keep, candidate, emit = (from_input + from_hidden + sum(x for x in biases if x is not None)).chunk(4, 1)
+    gates = admit, keep, candidate, emit = admit.sigmoid(), keep.sigmoid(), candidate.tanh(), emit.sigmoid()
+    memory = keep * memory + admit * candidate
+    return emit * memory.tanh(), memory, torch.cat(gates, 1)
+
+
+def _lstm_cell_backward(of_hidden, of_memory, before, after, workspace, has_bias):
+    admit, keep, candidate, emit = workspace.chunk(4, 1)
+    of_hidden, of_memory = (torch.zeros_like(after) if x is None else x for x in (of_hidden, of_memory))
+    of_memory = of_memory + aten.tanh_backward(of_hidden * emit, after.tanh())
+    of_gates = torch.cat(
+        [
+            aten.sigmoid_backward(of_memory * candidate, admit),
+            aten.sigmoid_backward(of_memory * before, keep),
+            aten.tanh_backward(of_memory * admit, candidate),
+            aten.sigmoid_backward(of_hidden * after.tanh(), emit),
+        ],
+        1,
+    )
+    return of_gates, of_memory * keep, of_gates.sum(0)
+
+
+def _gru_cell(from_input, from_hidden, hidden, *biases):
+    shares = zip((from_input, from_hidden), (*biases, None, None), strict=False)
+    x, h = ((share if bias is None else share + bias).chunk(3, 1) for share, bias in shares)
+    reset, keep = (x[0] + h[0]).sigmoid(), (x[1] + h[1]).sigmoid()
+    candidate = (x[2] + reset * h[2]).tanh()
+    return candidate + keep * (hidden - candidate), torch.cat([reset, keep, candidate, hidden, h[2]], 1)
+
+
+def _gru_cell_backward(cotangent, workspace, has_bias):
+    reset, keep, candidate, hidden, news = workspace.chunk(5, 1)
+    of_news = aten.tanh_backward(cotangent * (1 - keep), candidate)
+    gates = aten.sigmoid_backward(of_news * news, reset), aten.sigmoid_backward(cotangent * (hidden - candidate), keep)
+    of_input, of_hidden = torch.cat([*gates, of_news], 1), torch.cat([*gates, of_news * reset], 1)
+    return of_input, of_hidden, cotangent * keep, of_input.sum(0), of_hidden.sum(0)
+
+
 def _log_sigmoid_backward(cotangent, x, empty_buffer):
     return aten.log_sigmoid_backward(cotangent, x, aten.log_sigmoid_forward(x)[1])
 
@@ -159,6 +199,10 @@ _OWN = {
     "_fill_mem_eff_dropout_mask_": _attention_draws,
     "_efficient_attention_forward": _attention_forward,
     "_efficient_attention_backward": _attention_backward,
+    "_thnn_fused_lstm_cell": _lstm_cell,
+    "_thnn_fused_lstm_cell_backward_impl": _lstm_cell_backward,
+    "_thnn_fused_gru_cell": _gru_cell,
+    "_thnn_fused_gru_cell_backward": _gru_cell_backward,
     "log_sigmoid_backward": _log_sigmoid_backward,
 }
 
