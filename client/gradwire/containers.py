@@ -1,7 +1,9 @@
 """Sparse tensors that need neither torch nor SciPy, and whose values are an ordinary dense array."""
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -47,7 +49,13 @@ def _zeros(shape: Shape, dtype: Any, like: Any = None) -> Any:
     """In the library whose type `like`, or else `dtype`, is."""
     library = readers.library_of_type(like or dtype)
     wanted = dense.read_dtype(dtype)
-    return library.copy_of(np.zeros(shape, wanted.storage), wanted, "cpu")
+    return library.hand_over(library.copy_of(np.zeros(shape, wanted.storage), wanted, "cpu"))
+
+
+def introduce_to_jax() -> None:
+    """Makes containers pytrees, in a program that uses JAX. One may meet `jax.jit` before it meets any call of ours."""
+    if sys.modules.get("jax"):
+        import_module("gradwire.frontends.jax.pytrees")
 
 
 def _leave_product_to(other: Any) -> Any:
@@ -84,27 +92,36 @@ class SparseContainer(ABC):
     @not_compiled
     def to_dense(self) -> Any:
         """The dense form, computed locally in the library of `values`. Autograd follows it."""
-        operand = self._to_operand()
+        if self._has_traced_index():
+            raise InvalidArgument("to_dense: the indices are tracers, which have no data here; use remote.to_dense")
+        operand = self._to_argument()
         if isinstance(self.values, StandIn):
             operand = operand.with_values(self.values._kind.home.copy_of(operand.values, operand.spec.dtype))
-        return matching.dense_form(operand)
+        return operand.kind.home.library.hand_over(matching.dense_form(operand))
 
     @property
     def _spec(self) -> Spec:
         return self._read_spec()
 
-    def _is_symbolic(self) -> bool:
-        return any(isinstance(part, StandIn) for part in (*self._index(), self.values))
+    def _has_traced_index(self) -> bool:
+        return any(readers.library_of(part).is_traced for part in self._index())
 
-    def _to_operand(self) -> Operand:
-        spec, values = self._read_spec(), readers.to_operand(self.values)
-        index = [readers.to_operand(part) for part in self._index()]
+    def _is_symbolic(self) -> bool:
+        """Whether it takes an op to put its parts together."""
+        return any(isinstance(part, StandIn) for part in (*self._index(), self.values)) or self._has_traced_index()
+
+    def _to_argument(self) -> Operand:
+        return self._to_operand(readers.to_argument)
+
+    def _to_operand(self, read: Callable[[Any], Operand] = readers.to_operand) -> Operand:
+        spec, values = self._read_spec(), read(self.values)
+        index = [read(part) for part in self._index()]
         pattern = Pattern.snapshot(spec.sparse_shape, tuple(dense.to_host(part.values) for part in index))
         home = joint_kind(part.kind for part in (values, *index)).home
         return Operand(spec, values.values, Kind(home, CONTAINER, index[-1].spec.dtype.itemsize == 8), pattern)
 
     def _stamp(self) -> Hashable:
-        parts = [readers.to_operand(part) for part in (*self._index(), self.values)]
+        parts = [readers.to_argument(part) for part in (*self._index(), self.values)]
         return self.shape, id(self.values), *((part.spec, dense.fingerprint(part.values)) for part in parts)
 
     def __matmul__(self, other: Any) -> Any:
@@ -120,7 +137,7 @@ class Coo(SparseContainer):
     """Entries in any order, where duplicates add up.
 
     `indices` has the shape (sparse dims, nnz), and `values` (nnz, dense dims...). Each may be a NumPy
-    array, a torch tensor, a pin or a placeholder. Without `shape`, the smallest that fits is taken.
+    or JAX array, a torch tensor, a pin or a placeholder. Without `shape`, the smallest that fits is taken.
     """
 
     @not_compiled
@@ -129,10 +146,13 @@ class Coo(SparseContainer):
         self.values = _as_part(values)
         self.shape = self._smallest_shape() if shape is None else _read_shape(shape)
         self._read_spec()
+        introduce_to_jax()
 
     def _smallest_shape(self) -> Shape:
         if _part_spec(self.indices, "indices").ndim != 2:
             raise InvalidArgument(f"indices has shape {tuple(self.indices.shape)}; expected (sparse dims, nnz)")
+        if self._has_traced_index():
+            raise InvalidArgument("indices is a tracer, whose largest value is not known; give the shape")
         rows = dense.to_host(readers.to_operand(self.indices).values)
         return (*(max(int(row.max()) + 1, 0) if row.size else 0 for row in rows), *self.values.shape[1:])
 
@@ -154,7 +174,7 @@ class Csr(SparseContainer):
     """A matrix, or a 3-D batch of them, in compressed rows. Columns may repeat and come in any order.
 
     `crow` is flat, `batch * (rows + 1)` long, and restarts at 0 for each batch. Each part may be a
-    NumPy array, a torch tensor, a pin or a placeholder.
+    NumPy or JAX array, a torch tensor, a pin or a placeholder.
     """
 
     @not_compiled
@@ -164,6 +184,7 @@ class Csr(SparseContainer):
         self.values = _as_part(values)
         self.shape = _read_shape(shape)
         self._read_spec()
+        introduce_to_jax()
 
     def _index(self) -> tuple[Any, ...]:
         return self.crow, self.col
@@ -184,21 +205,24 @@ class Csr(SparseContainer):
 def _build(result: Operand) -> Coo | Csr:
     assert result.pattern is not None
     index_type = result.pattern.index_type(result.kind.wide_index)
-    index = [result.kind.home.copy_of(part, index_type) for part in result.pattern.index]
+    home = result.kind.home
+    index = [home.library.hand_over(home.copy_of(part, index_type)) for part in result.pattern.index]
+    values = home.library.hand_over(result.values)
     if result.pattern.layout is Layout.COO:
-        return Coo(index[0], result.values, result.spec.shape)
-    return Csr(index[0], index[1], result.values, result.spec.shape)
+        return Coo(index[0], values, result.spec.shape)
+    return Csr(index[0], index[1], values, result.spec.shape)
 
 
 CONTAINER = SparseForm("container", _build)
-READER = readers.Reader(SparseContainer._to_operand, SparseContainer._stamp)
+READER = readers.Reader(SparseContainer._to_operand, SparseContainer._stamp, to_argument=SparseContainer._to_argument)
 
 
 def to_caller(result: Operand, kind: Kind) -> Any:
     """The caller's kind of tensor, or a container where that cannot hold it. The values must be in its library."""
     if result.pattern is None:
-        is_matrix = kind.is_matrix and isinstance(result.values, np.ndarray) and result.spec.ndim == 2
-        return result.values.view(np.matrix) if is_matrix else result.values
+        values = kind.home.library.hand_over(result.values)
+        is_matrix = kind.is_matrix and isinstance(values, np.ndarray) and result.spec.ndim == 2
+        return values.view(np.matrix) if is_matrix else values
     result = Operand(result.spec, result.values, kind, result.pattern)
     form = kind.form if kind.form == CONTAINER else kind.home.library.own_sparse_form or kind.form
     built = form.build(result) if form else None

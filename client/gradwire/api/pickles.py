@@ -17,7 +17,7 @@ from gradwire.api.ops.sparse import SparseOps
 from gradwire.api.pins import Pin
 from gradwire.api.placeholders import Placeholder
 from gradwire.api.transforms import Capturing, Transform, Transformed
-from gradwire.containers import Coo, Csr
+from gradwire.containers import Coo, Csr, introduce_to_jax
 from gradwire.frontends import kind_named
 from gradwire.frontends.numpy import classes
 from gradwire.frontends.numpy.array import Array
@@ -127,6 +127,8 @@ def _array(fields: Fields) -> Any:
 def _with_attributes(kind: type, fields: Fields) -> Any:
     made: Any = object.__new__(kind)
     vars(made).update(fields)
+    if kind in (Coo, Csr):
+        introduce_to_jax()
     return made
 
 

@@ -27,7 +27,9 @@ class Placeholder(NumPyMethods, Operators):
 
     @classmethod
     def _of(cls, cell: Cell, kind: Kind) -> Any:
-        own = Placeholder if kind.home.library is numpy_library.LIBRARY else TorchPlaceholder
+        own: type[Placeholder] = TorchPlaceholder
+        if kind.home.library is numpy_library.LIBRARY:
+            own = JaxPlaceholder if kind.home == numpy_library.IMMUTABLE_HOME else Placeholder
         return super(Placeholder, own)._of(cell, kind)
 
     def sum(self, *args: Any, **options: Any) -> Any:
@@ -44,6 +46,16 @@ class Placeholder(NumPyMethods, Operators):
         if isinstance(start_dim, str) or (start_dim, end_dim) == (0, -1):
             return super().flatten(start_dim or order)
         return _flattened(self, start_dim, end_dim)
+
+
+class JaxPlaceholder(Placeholder):
+    """As in JAX, an operator in place gives its name a new value, and leaves the old one to any other name."""
+
+    def _rebind(self, other: Any) -> Any:
+        return NotImplemented
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = __ipow__ = __imatmul__ = _rebind
+    __iand__ = __ior__ = __ixor__ = __ilshift__ = __irshift__ = _rebind
 
 
 def _numpy_names(args: Sequence[Any], options: dict[str, Any]) -> dict[str, Any]:

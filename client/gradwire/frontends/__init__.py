@@ -13,6 +13,8 @@ _XARRAY = "gradwire.frontends.xarray"
 readers.register("gradwire.containers", "SparseContainer", "gradwire.containers")
 readers.register(f"{_DEVICE}.tensor", "DeviceTensor", f"{_DEVICE}.library")
 readers.register("torch", "Tensor", "gradwire.frontends.torch.reader")
+readers.register("jax.core", "Tracer", "gradwire.frontends.jax.tracers")
+readers.register("jax", "Array", "gradwire.frontends.jax.arrays")
 readers.register("scipy.sparse", "sparray", "gradwire.frontends.numpy.scipy_sparse")
 readers.register("scipy.sparse", "spmatrix", "gradwire.frontends.numpy.scipy_sparse")
 readers.register_mover("torch", "Tensor", _DEVICE)

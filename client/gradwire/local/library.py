@@ -21,6 +21,10 @@ class Library(ABC):
     run_recorded: Callable[..., Any] | None = None
     # For a library with sparse tensors of its own: the `SparseForm` of results that are at home in it.
     own_sparse_form: Any = None
+    # Whether its arrays are tracers: they have no data, so nothing but `run_recorded` can run a program on them.
+    is_traced = False
+    # Whether its arrays never change, so that `x += 1` makes a new one.
+    is_immutable = False
 
     @abstractmethod
     def native_type(self, dtype: DType) -> Any: ...
@@ -60,6 +64,10 @@ class Library(ABC):
     @abstractmethod
     def overlaps(self, x: Any, other: Any) -> bool:
         """Whether one of the library's arrays shares memory with anything else."""
+
+    def hand_over(self, values: Any) -> Any:
+        """A result's values as the caller gets them."""
+        return values
 
     def fingerprint(self, values: Any) -> int:
         """Differs whenever the values do."""

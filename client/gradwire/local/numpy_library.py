@@ -22,7 +22,7 @@ def dtype_of(dtype: np.dtype[Any]) -> DType:
 
 
 class NumPyLibrary(Library):
-    rank = 0
+    rank = -1
     prefers_double = True
 
     def native_type(self, dtype: DType) -> np.dtype[Any]:
@@ -71,3 +71,5 @@ class NumPyLibrary(Library):
 
 LIBRARY = NumPyLibrary()
 HOME = Home(LIBRARY)
+# Of the placeholders for JAX's arrays, which are NumPy's but for `+=`. Like a device, it passes on to results.
+IMMUTABLE_HOME = Home(LIBRARY, "immutable")

@@ -78,6 +78,10 @@ class Operand:
     def requires_grad(self) -> bool:
         return bool(getattr(self.values, "requires_grad", False))
 
+    @property
+    def is_traced(self) -> bool:
+        return self.kind.home.library.is_traced
+
     def count_distinct(self) -> int:
         """A sparse tensor that comes without a pattern lives on the server, and counts its own entries."""
         count: int = (self.values if self.pattern is None else self.pattern).count_distinct()

@@ -28,6 +28,8 @@ class Reader(NamedTuple):
     library: Library | None = None
     # For a class whose operators have a meaning of their own: what `to_operand` would give as the kind's form.
     kind: Callable[[Any], Kind] | None = None
+    # For a class that only direct calls and traced functions give results in. To all else it is as NumPy's.
+    to_argument: Callable[[Any], Operand] | None = None
 
 
 # The module and name of a class, and the module whose `READER` reads it.
@@ -105,8 +107,18 @@ def _number_operand(number: Number) -> Operand:
 
 
 def to_operand(value: Any) -> Operand:
-    if reader := reader_of(value.__class__):
-        return reader.to_operand(value)
+    """With its data, so a tracer is refused."""
+    reader = reader_of(value.__class__)
+    return reader.to_operand(value) if reader else _without_reader(value)
+
+
+def to_argument(value: Any) -> Operand:
+    """The same for a direct call or a traced function, which takes a tracer too."""
+    reader = reader_of(value.__class__)
+    return (reader.to_argument or reader.to_operand)(value) if reader else _without_reader(value)
+
+
+def _without_reader(value: Any) -> Operand:
     if isinstance(value, Operand):
         return value
     if isinstance(value, StandIn):
@@ -118,4 +130,4 @@ def to_operand(value: Any) -> Operand:
 @not_compiled
 def spec_of(value: Any) -> Spec:
     spec: Spec | None = getattr(value, "_spec", None)
-    return spec if isinstance(spec, Spec) else to_operand(value).spec
+    return spec if isinstance(spec, Spec) else to_argument(value).spec

@@ -64,7 +64,7 @@ class Dispatcher:
         return self._apply_now(op, arguments, given)
 
     def _apply_now(self, op: Op, arguments: Sequence[Any], given: Mapping[str, Any]) -> Any:
-        operands = read_operands(op, arguments, readers.to_operand, readers.number_operand)
+        operands = read_operands(op, arguments, readers.to_argument, readers.number_operand)
         specs, kind = [operand.spec for operand in operands], joint_kind([operand.kind for operand in operands])
         node = node_for(op, specs, given, kind.home.library.prefers_double, operands)
         program = _lone_program(node, len(operands))
@@ -186,6 +186,8 @@ def runtime_behind(inputs: Sequence[Input]) -> Runtime | None:
 
 
 def refs_in(runtime: Runtime, inputs: Sequence[Input]) -> list[Ref]:
+    if any(each.operand and each.operand.is_traced for each in inputs):
+        raise InvalidArgument("a JAX tracer does not mix with values on the server; remote.pin keeps a constant there")
     return [runtime.own(each.outer) if each.outer else runtime.lift(each.operand)._ref() for each in inputs]
 
 

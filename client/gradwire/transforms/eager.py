@@ -28,7 +28,8 @@ def _input_on_server(trace: Trace, given: Input | None) -> Ref | None:
         return on_server(given.outer)
     if not (given and given.operand):
         return None
-    if given.operand.spec.layout is Layout.SCALAR or given.operand.kind.home.library is numpy_library.LIBRARY:
+    is_numpy = given.placeholder._kind.home.library is numpy_library.LIBRARY and not given.operand.is_traced
+    if given.operand.spec.layout is Layout.SCALAR or is_numpy:
         runtime: Runtime = trace.runtime
         return runtime.lift(given.operand)._ref()
     return None

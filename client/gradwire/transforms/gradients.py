@@ -174,8 +174,10 @@ class _Direct:
 
     def both(self, seed: Operand) -> list[Operand]:
         program = gradient_of(self._traced.program, self._traced.wanted, (0,), with_outputs=True)
+        library = self._home.library
+        run = library.run_recorded if library.run_recorded and library.is_traced else exchange
         with sites.located([sites.caller(self._traced.sites)]):
-            return exchange(self._traced.connection, program, [*self._operands, seed], self._home)
+            return run(self._traced.connection, program, [*self._operands, seed], self._home)
 
     def constant(self, operand: Operand) -> Operand:
         return operand.with_values(self._home.from_host(operand.values, operand.spec.dtype))

@@ -1,17 +1,17 @@
 """From the program of one turn to that of the whole loop. It does not matter what recorded the turn."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from gradwire.graph import records, sites
+from gradwire.graph import sites
 from gradwire.graph.sites import Site
 from gradwire.runtime.backlog import MOST_RESULT_BYTES
+from gradwire.transforms.named_ops import NamedOp, add_op, needed_for, numbered
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.op import Entries
 from gradwire_protos.ir.planning import Plan, bytes_per_turn, plan
-from gradwire_protos.ir.program import Apply, Node, Program, Scan
+from gradwire_protos.ir.program import Apply, Program, Scan
 from gradwire_protos.ir.spec import Spec
-from gradwire_protos.ops import OPS
 
 _MOST_PARTS = 1000
 # On operands that all have one pattern, these give that pattern.
@@ -32,31 +32,6 @@ class Turn(NamedTuple):
     history: Sequence[int] = ()
 
 
-class _Op(NamedTuple):
-    """A node whose values have names, which become numbers once it is known which program it belongs to."""
-
-    node: Node
-    operands: Sequence[Hashable]
-    results: Sequence[Hashable]
-    site: Site
-
-
-def _program(inputs: Sequence[Hashable], ops: Sequence[_Op], outputs: Sequence[Hashable]) -> Program:
-    numbers = {name: number for number, name in enumerate([*inputs, *(x for op in ops for x in op.results)])}
-    nodes = [op.node.with_inputs(tuple([numbers[name] for name in op.operands])) for op in ops]
-    return Program(len(inputs), tuple(nodes), tuple([numbers[name] for name in outputs]))
-
-
-def _add(ops: list[_Op], name: str, *operands: Hashable, **attributes: Any) -> Hashable:
-    """Gives the name of the op's result."""
-    ops.append(_Op(Apply(OPS[name], (), OPS[name].bind(attributes)), operands, [object()], sites.caller()))
-    return ops[-1].results[0]
-
-
-def _needed(ops: Sequence[_Op], outputs: Sequence[Hashable]) -> list[_Op]:
-    return records.needed_for(ops, outputs)  # type: ignore[arg-type, return-value]
-
-
 def whole_loop(
     turn: Turn, turns: int, entry_counts: dict[int, int], *, in_parts: bool
 ) -> tuple[Program, Sequence[Site]]:
@@ -66,18 +41,20 @@ def whole_loop(
     With `in_parts`, a long loop is several nodes, between which the recording can be cut and checkpoints taken.
     """
     body, planned = turn.program, plan(turn.program, turn.specs)
-    before: list[_Op] = []
-    within: list[_Op] = []
+    before: list[NamedOp] = []
+    within: list[NamedOp] = []
     names: list[Hashable] = [object() if position in turn.carry else position for position in range(body.arity)]
     carry, first = [names[position] for position in turn.carry], list[Hashable](turn.carry)
     for at, position in enumerate(turn.carry):
         if position in entry_counts:
             _check_pattern_is_kept(planned, position, body.outputs[at])
-            first[at] = _add(before, "sparse.values", position, count=entry_counts[position])
-            names[position] = _add(within, "sparse.with_values", position, carry[at])
+            first[at] = add_op(before, "sparse.values", position, count=entry_counts[position])
+            names[position] = add_op(within, "sparse.with_values", position, carry[at])
     varying = {*carry, *(names[position] for position in (*turn.carry, *turn.items, *turn.seeds, *turn.history))}
     for node, site in zip(body.nodes, turn.sites, strict=True):
-        op = _Op(node, [names[number] for number in node.inputs], [object() for _ in range(node.result_count)], site)
+        op = NamedOp(
+            node, [names[number] for number in node.inputs], [object() for _ in range(node.result_count)], site
+        )
         names += op.results
         # What is the same at every turn runs once, ahead of the loop.
         if turns and varying.isdisjoint(op.operands):
@@ -88,37 +65,39 @@ def whole_loop(
     outputs = [names[number] for number in body.outputs]
     for at, position in enumerate(turn.carry):
         if position in entry_counts:
-            outputs[at] = _add(within, "sparse.values", outputs[at], count=entry_counts[position])
+            outputs[at] = add_op(within, "sparse.values", outputs[at], count=entry_counts[position])
     varying.update(name for op in within for name in op.results)
     read = dict.fromkeys([*(name for op in within for name in op.operands), *outputs])
     constants = [*turn.history, *(name for name in read if name not in varying)]
     count, others = len(outputs) - len(turn.history), [*turn.items, *turn.seeds, *constants]
-    own = _needed(within, outputs[:count])
+    own = needed_for(within, outputs[:count])
     scan = Scan(
-        _program([*carry, *others], own, outputs[:count]), (), turns, len(carry), len(turn.items), len(turn.seeds)
+        numbered([*carry, *others], own, outputs[:count]), (), turns, len(carry), len(turn.items), len(turn.seeds)
     )
     if turn.history:
-        scan = scan._replace(history=_history(turn, scan, others, _needed(within, outputs[count:]), outputs[count:]))
-    whole = _Op(scan, [*first, *others], (), sites.caller([op.site for op in own]))
+        scan = scan._replace(history=_history(turn, scan, others, needed_for(within, outputs[count:]), outputs[count:]))
+    whole = NamedOp(scan, [*first, *others], (), sites.caller([op.site for op in own]))
     in_parts = in_parts and not turn.history
     size = max(-(-MOST_RESULT_BYTES // bytes_per_turn(planned)), -(-turns // _MOST_PARTS)) if in_parts else turns
     results = _add_parts(before, whole, size, [turn.specs[position] for position in turn.items])
     for at, position in enumerate(turn.carry):
         if position in entry_counts:
-            results[at] = _add(before, "sparse.with_values", position, results[at])
-    return _program(range(body.arity), before, results), [op.site for op in before]
+            results[at] = add_op(before, "sparse.with_values", position, results[at])
+    return numbered(range(body.arity), before, results), [op.site for op in before]
 
 
-def _history(turn: Turn, scan: Scan, others: Sequence[Hashable], ops: Sequence[_Op], outputs: list[Hashable]) -> Scan:
+def _history(
+    turn: Turn, scan: Scan, others: Sequence[Hashable], ops: Sequence[NamedOp], outputs: list[Hashable]
+) -> Scan:
     """`others` are the operands of `scan` that follow its carry."""
     read = {*outputs, *(name for op in ops for name in op.operands)}
     inputs = [*turn.history, *(name for name in others if name in read and name not in turn.history)]
     positions = {name: position for position, name in enumerate(others, scan.carries)}
     counts = len(turn.history), len(read.intersection(turn.items)), len(read.intersection(turn.seeds))
-    return Scan(_program(inputs, ops, outputs), tuple([positions[name] for name in inputs]), scan.turns, *counts)
+    return Scan(numbered(inputs, ops, outputs), tuple([positions[name] for name in inputs]), scan.turns, *counts)
 
 
-def _add_parts(ops: list[_Op], whole: _Op, size: int, items: Sequence[Spec]) -> list[Hashable]:
+def _add_parts(ops: list[NamedOp], whole: NamedOp, size: int, items: Sequence[Spec]) -> list[Hashable]:
     """Adds the loop as nodes of at most `size` turns. Gives the names of its results."""
     scan = whole.node
     assert isinstance(scan, Scan)
@@ -128,17 +107,17 @@ def _add_parts(ops: list[_Op], whole: _Op, size: int, items: Sequence[Spec]) -> 
         count, rows = min(size, scan.turns - start), sequences
         if count < scan.turns:
             rows = [
-                _add(
+                add_op(
                     ops, "slice", x, starts=(start, *[0] * s.ndim), counts=(count, *s.shape), steps=(1,) * (s.ndim + 1)
                 )
                 for x, s in zip(sequences, items, strict=True)
             ]
         results: list[Hashable] = [object() for _ in range(scan.result_count)]
         part = scan._replace(turns=count, first_turn=start if seeds else 0)
-        ops.append(_Op(part, [*carry, *rows, *seeds, *constants], results, whole.site))
+        ops.append(NamedOp(part, [*carry, *rows, *seeds, *constants], results, whole.site))
         carry = results[: scan.carries]
         stacks.append(results[scan.carries :])
-    return [*carry, *[_add(ops, "cat", *ys, dim=0) if ys[1:] else ys[0] for ys in zip(*stacks, strict=True)]]
+    return [*carry, *[add_op(ops, "cat", *ys, dim=0) if ys[1:] else ys[0] for ys in zip(*stacks, strict=True)]]
 
 
 def _check_pattern_is_kept(body: Plan, carry: int, output: int) -> None:

@@ -42,7 +42,7 @@ class _TracedTurn:
         self.trace = trace
         self.sources: dict[Input, Input] = {}
         tensors = {id(x): trace.add_input(x) for x in (*loop.carry, *loop.sequences) if not is_number(x)}
-        self._home = joint_kind(each.kind for each in tensors.values()).home
+        self._home = joint_kind(each.placeholder._kind for each in tensors.values()).home
         self.carry: list[Any] = []
         for x, like in zip(loop.carry, typed, strict=True):
             if not is_number(x):

@@ -17,7 +17,7 @@ from gradwire.graph.symbolic import Symbolic
 from gradwire.graph.values import Value
 from gradwire.graph.varying import MAY_VARY
 from gradwire.graph.watching import current_watcher
-from gradwire.local import dense, matching, readers, torch_modes
+from gradwire.local import dense, matching, numpy_library, readers, torch_modes
 from gradwire.local.labelled import stand_in_within
 from gradwire.local.operand import Kind, Operand
 from gradwire.runtime.runtime import Runtime
@@ -51,7 +51,7 @@ class Input:
 
     @property
     def kind(self) -> Kind:
-        return self.placeholder._kind
+        return self.placeholder._kind.at(self.operand.kind.home) if self.operand else self.placeholder._kind
 
 
 class Traced(NamedTuple):
@@ -112,13 +112,18 @@ class Trace(Recorder):
         else:
             # An input first met under `torch.no_grad` may be used again outside it.
             with torch_modes.recording_gradients(self._began_recording_gradients):
-                operand = readers.to_operand(source)
+                operand = readers.to_argument(source)
             value = Value.of(operand)
-            added = Input(self.wrap_local(Ref(value, self), operand, operand.kind), value, source, operand)
+            added = Input(self._placeholder_for(operand, Ref(value, self)), value, source, operand)
             added.placeholder._is_scalar = np.isscalar(source)
             added.fingerprint, added.stamp = _fingerprint(operand), _stamp(source)
         self.inputs[value] = added
         return added
+
+    def _placeholder_for(self, operand: Operand, ref: Ref) -> Symbolic:
+        if operand.kind.home.library.is_immutable:
+            return self.wrap(ref, operand.kind.at(numpy_library.IMMUTABLE_HOME))
+        return self.wrap_local(ref, operand, operand.kind)
 
     def add_variable(self, spec: Spec, like: Symbolic) -> Input:
         """An input of a loop's body that differs from turn to turn, so that nothing may be known of its data."""
@@ -156,13 +161,13 @@ class Trace(Recorder):
             return True
         if known.stamp is not None:
             return known.stamp == _stamp(source)
-        return known.fingerprint == _fingerprint(readers.to_operand(source))
+        return known.fingerprint == _fingerprint(readers.to_argument(source))
 
     def _data_of(self, value: Value) -> Operand | None:
         found = self.inputs.get(value)
         if found and found.outer and self.parent:
             return self.parent._data_of(found.outer.value)
-        return found.operand if found else None
+        return found.operand if found and found.operand and not found.operand.is_traced else None
 
     def record(self, node: Node, operands: Sequence[Ref], site: Site) -> list[Ref]:
         if not self._is_open:

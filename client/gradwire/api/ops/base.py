@@ -18,7 +18,7 @@ from gradwire_protos.ops.common import wrap_dims
 if TYPE_CHECKING:
     import torch
 
-# A torch tensor, a NumPy or SciPy array, a Coo or Csr, a pin or a placeholder.
+# A torch tensor, a NumPy, SciPy or JAX array, a Coo or Csr, a pin or a placeholder.
 Tensor = Any
 # The same, where the result follows the operands. Any other kind, or a mixture of kinds, gives Any.
 T = TypeVar("T", Any, "torch.Tensor", NDArray[Any])
