@@ -12,7 +12,8 @@ from typing import Any, NoReturn
 
 from gradwire_protos.sizes import parse_size
 from gradwire_protos.wire import command_line
-from gradwire_protos.wire.addresses import MAX_SOCKET_PATH, is_local, split_host_port
+from gradwire_protos.wire.addresses import MAX_SOCKET_PATH, has_unix_sockets, is_local, split_host_port
+from gradwire_protos.wire.private_folder import HOST
 
 
 class ConfigError(Exception):
@@ -39,6 +40,7 @@ class Config:
     health_listen: str | None
     metrics_listen: str | None
     parent: int | None
+    private_folder: Path | None
 
     @property
     def exposes_tokens(self) -> bool:
@@ -53,6 +55,8 @@ def _host_port(text: str) -> str:
 def _listen_address(text: str) -> str:
     if not text.startswith("unix:"):
         return _host_port(text)
+    if not has_unix_sockets():
+        raise ValueError("this system has no Unix sockets; expected HOST:PORT")
     if not 0 < len(os.fsencode(text.removeprefix("unix:"))) <= MAX_SOCKET_PATH:
         raise ValueError(f"a socket's path must have 1 to {MAX_SOCKET_PATH} bytes")
     return text
@@ -120,6 +124,7 @@ _FLAGS: tuple[tuple[str, Callable[[str], Any], str, str | None, str], ...] = (
     ("health-listen", _host_port, "HOST:PORT", None, "also serve gRPC health here, in plaintext"),
     ("metrics-listen", _host_port, "HOST:PORT", None, "serve Prometheus metrics here"),
     ("parent", _count, "PID", None, "exit once this process is no longer the parent"),
+    ("private-folder", Path, "FOLDER", None, "keep a throw-away TLS key and the port here, and admit only that key"),
 )
 
 
@@ -161,6 +166,8 @@ def read_config(arguments: Sequence[str] | None = None) -> Config:
 def _checked(config: Config) -> Config:
     if bool(config.tls_cert) != bool(config.tls_key):
         raise ConfigError("--tls-cert and --tls-key go together")
+    if config.private_folder and (config.tls_cert or not config.listen.startswith(f"{HOST}:")):
+        raise ConfigError(f"--private-folder makes its own certificate, and needs --listen {HOST}:PORT")
     if config.tls_client_ca and not config.tls_cert:
         raise ConfigError("--tls-client-ca needs --tls-cert and --tls-key")
     if not (is_local(config.listen) or config.token_file or config.tls_client_ca or config.allow_anonymous):

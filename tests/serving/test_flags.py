@@ -28,11 +28,12 @@ def test_every_flag_has_a_variable_that_it_overrides_and_is_documented(monkeypat
     samples = dict.fromkeys(("listen", "health_listen", "metrics_listen"), address)
     samples |= dict.fromkeys(("token_file", "tls_cert", "tls_key", "tls_client_ca"), path)
     samples |= {"device": ("cpu", "cuda:1"), "allow_anonymous": ("false", None)}
-    names = [field.name for field in dataclasses.fields(Config)]
+    # A private folder does not go with the flags for TLS.
+    names = [field.name for field in dataclasses.fields(Config) if field.name != "private_folder"]
     for name in names:
         monkeypatch.setenv(f"GRADWIRE_SERVER_{name.upper()}", samples.get(name, number)[0])
     from_variables, page = read_config([]), (ROOT / "docs" / "operations.md").read_text()
-    assert None not in dataclasses.astuple(from_variables)
+    assert None not in [getattr(from_variables, name) for name in names]
     for name in names:
         flag, value = f"--{name.replace('_', '-')}", samples.get(name, number)[1]
         assert getattr(read_config([flag, value] if value else [flag]), name) != getattr(from_variables, name)
@@ -58,6 +59,8 @@ def test_a_bad_variable_is_named(monkeypatch):
         ("--cache-idle 5m", "'5m' is not a number of seconds"),
         ("--tls-cert a", "go together"),
         ("--tls-client-ca a", "needs --tls-cert"),
+        ("--private-folder a --tls-cert b --tls-key c", "makes its own certificate"),
+        ("--private-folder a --listen 0.0.0.0:1", "needs --listen 127.0.0.1:PORT"),
     ],
 )
 def test_a_bad_flag_is_named(flags, message):

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import grpc
 
-from gradwire.transport import credentials, headers, replicas
+from gradwire.transport import credentials, headers, private_names, replicas
 from gradwire.transport.attempts import Call, Reply, Traffic
 from gradwire.transport.backoff import Backoff
 from gradwire.transport.flushes import Arguments, Executable, FlushCall
@@ -21,7 +21,7 @@ from gradwire.transport.forking import at_exit, gate
 from gradwire.transport.handles import Handle, Handles
 from gradwire.transport.interrupts import beyond_signals
 from gradwire.transport.link import Link
-from gradwire.transport.private_server import PrivateServer, is_serving
+from gradwire.transport.private_server import PrivateServer
 from gradwire.transport.progress import WATCHED_FROM_BYTES, Progress
 from gradwire.transport.targets import Replica, Target, make_target
 from gradwire_protos.errors import (
@@ -82,7 +82,8 @@ class Connection:
         """The arguments for another connection to the same server."""
         target = self.target
         if not (target.addresses or self.is_closed or (target.is_copy and self._private is None)):
-            target = dataclasses.replace(target, borrowed=self.link().target.addresses[0])
+            self.link()
+            target = dataclasses.replace(target, borrowed=self._private.name if self._private else None)
         return target, self.timeout, self._eager_bytes, self.progress
 
     def _here(self) -> _Process:
@@ -109,13 +110,13 @@ class Connection:
         here.finalizer = weakref.finalize(self, here.link.abandon)
         here.finalizer.atexit = False
 
-    def _move(self, link: Link, replica: Replica | None) -> None:
+    def _move(self, link: Link, replica: Replica | None, target: Target | None = None) -> None:
         """A new link has a new key, so even at the same address a proxy may send it to another replica."""
         here = self._here()
         with here.lock:
             if here.link is link and not self.is_closed:
                 here.finalizer.detach()
-                self._open_link(link.target, replica)
+                self._open_link(target or link.target, replica)
                 link.retire()
 
     @property
@@ -134,20 +135,27 @@ class Connection:
         elif better := replicas.better_than(link, outage, may_leave_values):
             self._move(link, better)
 
+    def _follow(self, link: Link, private: Target | None) -> None:
+        """A private server without a socket comes back on another port, since anyone may have taken the old one."""
+        if private and private.addresses != link.target.addresses:
+            with gate:
+                self._move(link, None, private)
+
     def _resolve(self) -> Target:
         if self.target.addresses:
             return credentials.with_secrets(self.target)
         borrowed = self.target.borrowed
-        if borrowed and is_serving(borrowed):
-            return dataclasses.replace(self.target, addresses=(borrowed,))
+        if borrowed and (found := private_names.serving(borrowed, self.target)):
+            return found
         if self.target.is_copy and (named := make_target(None, None, None, self.target.balance)).addresses:
             return named
         if self._private is None:
             self._private = _successors.get(self.target.client_id) or PrivateServer()
             if self.target.is_copy:
                 _successors[self.target.client_id] = self._private
-        self._private.ensure_running()
-        return dataclasses.replace(self.target, addresses=(self._private.address,))
+        if (found := self._private.reach(self.target)) is None:
+            raise Unavailable("the private server has ended, or its folder has been removed")
+        return found
 
     def close(self) -> None:
         here = self._here()
@@ -319,8 +327,10 @@ class Connection:
         time.sleep(pause)
         # A private server is started again. One that belonged to another program gets a successor.
         if self._private:
-            self._private.ensure_running()
-        elif self.target.borrowed and not is_serving(self.target.borrowed):
+            self._follow(link, self._private.reach(self.target))
+        elif self.target.borrowed and (found := private_names.serving(self.target.borrowed, self.target)):
+            self._follow(link, found)
+        elif self.target.borrowed:
             here = self._here()
             with here.lock:
                 if here.link is link:

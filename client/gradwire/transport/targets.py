@@ -89,7 +89,7 @@ class Target:
     # Whether it came from a pickle, so that its secrets have yet to be found, and whether a token is among them.
     is_copy: bool = False
     needs_token: bool = False
-    # For a copy of a client with a private server: the address of that server, which may have ended since.
+    # For a copy of a client with a private server: the name of that server, which may have ended since.
     borrowed: str | None = None
 
     def __reduce__(self) -> NoReturn:

@@ -1,10 +1,17 @@
 """Network addresses, as both sides read them."""
 
 import ipaddress
+import os
+import socket
 
 from gradwire_protos.errors import InvalidArgument
 
 MAX_SOCKET_PATH = 107
+
+
+def has_unix_sockets() -> bool:
+    """Such as a folder's owner and mode protect."""
+    return os.name == "posix" and hasattr(socket, "AF_UNIX")
 
 
 def split_host_port(address: str) -> tuple[str, int]:

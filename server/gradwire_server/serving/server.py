@@ -1,11 +1,9 @@
 """Puts the server together, and runs it until it is told to stop."""
 
-import os
 import signal
 import time
 import warnings
 from contextlib import suppress
-from pathlib import Path
 
 import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -17,7 +15,7 @@ from gradwire_server.config import Config
 from gradwire_server.engine.plans import Plans
 from gradwire_server.engine.workers import Workers
 from gradwire_server.memory.ledger import Memory
-from gradwire_server.serving import listeners
+from gradwire_server.serving import listeners, private
 from gradwire_server.serving.access import Tokens, tls_credentials
 from gradwire_server.serving.calls import Calls
 from gradwire_server.serving.metrics import Metrics
@@ -44,7 +42,8 @@ log = structlog.get_logger()
 class Server:
     def __init__(self, config: Config) -> None:
         warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks are)")
-        self._config = config
+        self._config = config = private.with_identity(config)
+        self._is_orphaned = private.watch_parent(config.parent)
         self._exit_status: int | None = None
         tokens, credentials = Tokens(config.token_file), tls_credentials(config)
         self._device = devices.open_device(config.device)
@@ -94,6 +93,9 @@ class Server:
             signal.signal(number, self._on_signal)
         for server in self._servers:
             server.start()
+        with suppress(FileNotFoundError):
+            # A client that has ended meanwhile has taken its folder away.
+            private.publish_port(self._config, self._addresses["listening"])
         with suppress(OSError):
             print("\n".join(f"{role} on {address}" for role, address in self._addresses.items()), flush=True)
         limits = {"memory_limit": self._memory.device.limit, "cache_limit": self._memory.occupants.cache_limit}
@@ -107,8 +109,8 @@ class Server:
             if time.monotonic() - tidied > _TIDY_SECONDS:
                 self._memory.tidy()
                 tidied = time.monotonic()
-            if self._config.parent and os.getppid() != self._config.parent:
-                self._remove_socket_folder()
+            if self._is_orphaned():
+                private.remove_folder(self._config)
                 return 0
         self._drain()
         return self._exit_status
@@ -135,11 +137,3 @@ class Server:
         # The last replies may still be in gRPC's buffers.
         stopped.wait(_FATAL_GRACE_SECONDS)
         log.info("stopped")
-
-    def _remove_socket_folder(self) -> None:
-        """A private server's client made a folder for the socket, and was killed before it could remove it."""
-        if self._config.listen.startswith("unix:"):
-            socket = Path(self._config.listen.removeprefix("unix:"))
-            with suppress(OSError):
-                socket.unlink()
-                socket.parent.rmdir()

@@ -38,14 +38,19 @@ class _Helper:
         # On Linux it dies with the thread that starts it, so that must be one that lasts. In a group of its own, it
         # outlives the Ctrl-C that starts a server's drain.
         self._pipes = ThreadPoolExecutor(1, "set-up")
+        python, environment = sys.executable, os.environ | _SETTINGS | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        if os.name == "nt":
+            # A virtual environment's python.exe only launches the real one, whose memory is the one to watch.
+            python, environment["__PYVENV_LAUNCHER__"] = getattr(sys, "_base_executable", python), python
         start = partial(
             subprocess.Popen,
-            [sys.executable, "-P", "-m", "gradwire_server.solvers.host"],
+            [python, "-P", "-m", "gradwire_server.solvers.host"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | _SETTINGS | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=environment,
             process_group=0 if os.name == "posix" else None,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         self._child: subprocess.Popen[Any] = self._pipes.submit(start).result()
         self._requests: Any = self._child.stdin
@@ -65,7 +70,8 @@ class _Helper:
     def end(self) -> None:
         self._child.kill()
         self._pipes.shutdown()
-        with suppress(BrokenPipeError):
+        # On Windows, a pipe without a reader gives EINVAL.
+        with suppress(OSError):
             self._requests.close()
         self._replies.close()
         self._child.wait()

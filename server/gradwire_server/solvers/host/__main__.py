@@ -44,9 +44,10 @@ def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     # SuperLU prints.
     os.dup2(2, 1)
+    # On Windows, loading a library can block for as long as another thread waits on standard input.
+    jobs.load_libraries()
     waiting: SimpleQueue[Any] = SimpleQueue()
     threading.Thread(target=_read_jobs, args=(waiting,), daemon=True).start()
-    jobs.load_libraries()
     replies.write(bytes(8))
     replies.flush()
     while True:
