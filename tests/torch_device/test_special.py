@@ -69,3 +69,8 @@ def test_a_long_polynomial_stops_when_its_time_is_up(server):
     """All of it would take an hour."""
     with server.connect(timeout=0.3) as remote, pytest.raises(gradwire.DeadlineExceeded):
         remote._apply("special.polynomial", torch.rand(10**6), MAX_DEGREE, function="legendre_polynomial_p")
+
+
+@pytest.mark.parametrize("arguments", [(0,), (1,), (2, False), (9,), (8, False, 3.5), (9, True, 0)], ids=str)
+def test_kaiser_window(alike, arguments):
+    alike(lambda x: torch.kaiser_window(*arguments, device=x.device), POINTS)

@@ -190,7 +190,16 @@ def _samples(entry, form):
     samples = list(itertools.islice(entry.sample_inputs("cpu", form.dtype, requires_grad=has_gradient), 1000))
     samples = [sample for sample in samples if not (form.writes == "in place" and sample.broadcasts_input)]
     samples = samples if len(samples) <= form.count else random.Random(0).sample(samples, form.count)
+    if "fractional_max_pool" in entry.name:
+        for sample in samples:
+            _fix_windows(sample, rank=int(entry.name[-2]))
     return samples if form.is_contiguous else [_with_gaps(sample) for sample in samples]
+
+
+def _fix_windows(sample, rank):
+    """Left to itself, each device would draw its own."""
+    planes = (1, *sample.input.shape[:-rank])[-2:]
+    sample.kwargs.setdefault("_random_samples", torch.rand(*planes, rank, dtype=sample.input.dtype))
 
 
 def _with_gaps(sample):

@@ -228,3 +228,15 @@ def one_hot(labels: Tensor, count: int = -1) -> Tensor:
         raise RuntimeError("one_hot takes int64 labels, and a number of classes unless the labels show it")
     count = int(labels.max()) + 1 if count == -1 else count
     return labels.new_zeros((*labels.shape, count)).scatter(-1, labels.unsqueeze(-1), 1)
+
+
+@lowers("nonzero_static")
+def nonzero_static(x: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """Unlike `nonzero`, it reads no count."""
+    if size < 0:
+        raise RuntimeError(f"nonzero_static: size is {size}; expected 0 or more")
+    if not x.ndim or not x.numel():
+        return x.new_full((size, x.ndim), fill_value, dtype=torch.int64)
+    flat = run("searchsorted", (x != 0).flatten().cumsum(0), torch.arange(size, device=x.device), right=True)
+    positions = [flat // x.shape[d + 1 :].numel() % length for d, length in enumerate(x.shape)]
+    return torch.stack(positions, 1).masked_fill((flat == x.numel())[:, None], fill_value)

@@ -147,6 +147,21 @@ def polar(size: Tensor, angle: Tensor) -> Tensor:
     return make_complex(size * angle.cos(), size * angle.sin())
 
 
+@lowers("frexp.Tensor")
+def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
+    if not x.is_floating_point():
+        raise RuntimeError(f"frexp: the type is {x.dtype}; expected a real floating one")
+    wide = cast(x, torch.float64)
+    is_regular = wide.isfinite() & (wide != 0)
+    exponent = (wide.abs().log2().floor() + 1).masked_fill(~is_regular, 0)
+    # In two steps, since the whole power of 2 may be out of range.
+    half = (exponent / 2).floor()
+    mantissa = wide * (-half).exp2() * (half - exponent).exp2()
+    # Beside a power of 2, the logarithm may have been rounded across it.
+    slip = (cast(mantissa.abs() >= 1, wide.dtype) - cast(mantissa.abs() < 0.5, wide.dtype)) * is_regular
+    return cast(mantissa * (-slip).exp2(), x.dtype), cast(exponent + slip, torch.int32)
+
+
 @lowers("equal")
 def equal(x: Tensor, y: Tensor) -> bool:
     common = torch.promote_types(x.dtype, y.dtype)

@@ -2,10 +2,9 @@
 
 from functools import partial
 
-import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device.lowerings.table import Ints, allows_tf32, by_autograd, lowers
+from gradwire.frontends.torch.device.lowerings.table import Ints, allows_tf32, lowers
 from gradwire.frontends.torch.device.recording import run
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.limits import ATTRIBUTE_BOUND
@@ -72,15 +71,3 @@ def trilinear(
     between = "".join(each for each in letters if each in terms[0] + terms[1] and each in terms[2] + terms[3])
     partial = run("einsum", a, b, equation=f"{terms[0]},{terms[1]}->{between}")
     return run("einsum", partial, c, equation=f"{between},{terms[2]}->{terms[3]}")
-
-
-@lowers("_cdist_forward")
-def distances(a: Tensor, b: Tensor, p: float, compute_mode: int | None = None) -> Tensor:
-    """torch has acted on `compute_mode` already: where that asks for matrix products, this op is not called."""
-    lengths: Tensor = torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
-    return lengths
-
-
-@lowers("_cdist_backward")
-def distances_backward(cotangent: Tensor, a: Tensor, b: Tensor, p: float, result: Tensor) -> Tensor:
-    return by_autograd(distances, cotangent, [a.expand(*result.shape[:-1], -1)], b, p)[0]

@@ -61,7 +61,8 @@ def _max_pool_backward(rank: int, cotangent: Tensor, x: Tensor, *rest: Any) -> A
     return gradients("max_pool", cotangent, (x,), (0,), rest[-1:], **_pooling(rank, *rest[:-1]))[0]
 
 
-def _adaptive_max_pool_backward(rank: int, cotangent: Tensor, x: Tensor, positions: Tensor) -> Tensor:
+def sent_to_positions(rank: int, cotangent: Tensor, x: Tensor, positions: Tensor) -> Tensor:
+    """The gradient of a max pool, from where in its plane each result came."""
     planes = x.new_zeros(x.shape).flatten(-rank)
     return reshape(planes.scatter_add(-1, positions.flatten(-rank), cotangent.flatten(-rank)), x.shape)
 
@@ -95,7 +96,7 @@ for _rank in (2, 3):
     lowers(f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
     lowers(f"adaptive_max_pool{_rank}d")(lambda x, counts: run_all("adaptive_max_pool", x, counts=counts))
     lowers(f"max_pool{_rank}d_with_indices_backward")(partial(_max_pool_backward, _rank))
-    lowers(f"adaptive_max_pool{_rank}d_backward")(partial(_adaptive_max_pool_backward, _rank))
+    lowers(f"adaptive_max_pool{_rank}d_backward")(partial(sent_to_positions, _rank))
     lowers(f"avg_pool{_rank}d")(partial(_avg_pool, _rank))
     lowers(f"avg_pool{_rank}d_backward")(partial(_avg_pool_backward, _rank))
     lowers(f"_adaptive_avg_pool{_rank}d")(lambda x, counts: run("adaptive_avg_pool", x, counts=counts))

@@ -1,0 +1,69 @@
+"""Sampling a volume on a grid, which torch decomposes only for images."""
+
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradwire.frontends.torch.device.lowerings.table import by_autograd, cast, check_same_type, lowers
+
+# ATen's codes for how a grid is sampled, and for what lies outside.
+_LINEAR, _NEAREST = 0, 1
+_ZEROS, _REFLECTION = 0, 2
+
+
+def _positions(coordinates: Tensor, length: int, padding: int, align_corners: bool) -> Tensor:
+    """In voxels. As in torch's kernels, one that is on the border or held there has no gradient."""
+    span, start = (length - 1, 0) if align_corners else (length, -0.5)
+    positions = (coordinates + 1) / 2 * span if align_corners else ((coordinates + 1) * span - 1) / 2
+    if padding == _ZEROS:
+        return positions
+    if padding == _REFLECTION and span:
+        offsets = (positions - start).abs()
+        rest = offsets.fmod(span)
+        positions = torch.where((offsets / span).floor() % 2 == 0, rest, span - rest) + start
+    return positions.masked_fill(positions <= 0, 0).masked_fill(positions >= length - 1, length - 1)
+
+
+def _taps(positions: Tensor, interpolation: int) -> list[tuple[Tensor, Tensor]]:
+    """The voxels that count along one dim, with their weights."""
+    if interpolation == _NEAREST:
+        return [(positions.detach().round(), torch.ones_like(positions))]
+    below = positions.detach().floor()
+    return [(below, below + 1 - positions), (below + 1, positions - below)]
+
+
+@lowers("grid_sampler_3d")
+def sample_volume(x: Tensor, grid: Tensor, interpolation: int, padding: int, align_corners: bool) -> Tensor:
+    check_same_type("grid_sample", x, grid)
+    if (x.ndim, grid.ndim) != (5, 5) or (len(x), 3) != (len(grid), grid.shape[-1]) or 0 in x.shape[2:]:
+        raise RuntimeError(
+            f"grid_sample: a grid of shape {tuple(grid.shape)} does not fit an input of {tuple(x.shape)}"
+        )
+    if interpolation not in (_LINEAR, _NEAREST) or not x.is_floating_point():
+        raise RuntimeError("grid_sample: a volume must be floating, and its mode 'bilinear' or 'nearest'")
+    # A half type is too coarse for positions.
+    wide, lengths = torch.promote_types(x.dtype, torch.float32), x.shape[2:]
+    voxels, points = x.to(wide).flatten(2), grid.to(wide).flatten(1, 3)[:, None]
+    along_dims = [
+        _taps(_positions(points[..., 2 - d], length, padding, align_corners), interpolation)
+        for d, length in enumerate(lengths)
+    ]
+    terms = []
+    for corner in product(*along_dims):
+        index: Any = 0
+        weight: Any = 1
+        is_inside: Any = True
+        for (place, share), length in zip(corner, lengths, strict=True):
+            is_inside = (place >= 0) & (place < length) & is_inside
+            index, weight = cast(place.masked_fill(~is_inside, 0), torch.int64) + index * length, share * weight
+        picked = voxels.gather(2, index.expand(-1, x.shape[1], -1))
+        terms.append(picked.masked_fill(~is_inside, 0) * weight.masked_fill(~is_inside, 0))
+    return sum(terms[1:], terms[0]).view(*x.shape[:2], *grid.shape[1:4]).to(x.dtype)
+
+
+@lowers("grid_sampler_3d_backward")
+def sample_volume_backward(cotangent: Tensor, x: Tensor, grid: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    """The last argument says which gradients are wanted. The graph drops whichever nobody holds on to."""
+    return by_autograd(sample_volume, cotangent, (x, grid), *rest[:-1])
