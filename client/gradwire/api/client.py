@@ -1,9 +1,11 @@
 """`connect`, and the client that it returns."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, fields
+from importlib import import_module
 from typing import Any, ParamSpec, Self, TypeVar
 
 from gradwire.api.ops import Ops
@@ -264,4 +266,7 @@ def connect(
             connection.close()
             raise
     note_connecting_package()
+    if "torch" in sys.modules:
+        # In `torch.Generator(remote.device)`, Python looks the class up before the device is first used.
+        import_module("gradwire.frontends.torch.generators").install()
     return Client(new_dispatcher(connection, recover=recover))

@@ -4,7 +4,23 @@ torch hands each op on them to dispatch.py, which finds its lowering to our own 
 device with torch, so that happens only once a program uses it.
 """
 
-from gradwire.frontends.torch.device import adam, dispatch, encoder, linear, moving, optimizers, shells, sparse
+import os
+
+from gradwire.frontends.torch import generators
+from gradwire.frontends.torch.device import (
+    adam,
+    autocast,
+    dispatch,
+    encoder,
+    linear,
+    loading,
+    moving,
+    optimizers,
+    shells,
+    sparse,
+    uninitialized,
+    workers,
+)
 from gradwire.frontends.torch.device.capturing import Follower
 from gradwire.frontends.torch.device.moving import held_by, local_form, map_tensors, put
 from gradwire.frontends.torch.device.names import device_of
@@ -16,5 +32,12 @@ optimizers.install()
 encoder.install()
 linear.install()
 adam.install()
+autocast.install()
+generators.install()
+loading.install()
+uninitialized.install()
+workers.install()
+# transformers would download compiled kernels for a model's device, and fails if it has none for that type.
+os.environ.setdefault("USE_HUB_KERNELS", "NO")
 
 __all__ = ["Follower", "device_of", "held_by", "local_form", "map_tensors", "put", "shells"]

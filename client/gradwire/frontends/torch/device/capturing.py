@@ -16,7 +16,7 @@ from torch.nn import Module
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from gradwire.frontends.torch.device import private, shells
+from gradwire.frontends.torch.device import autocast, private, shells
 from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor
 from gradwire.graph.refs import Cell
 from gradwire.graph.watching import current_watcher, intercepted, setting
@@ -28,7 +28,7 @@ from gradwire.transforms.step_watcher import StepWatcher
 
 _GRAD: Any = Tensor.grad
 _REQUIRES_GRAD: Any = Tensor.requires_grad
-_MODES = (torch.is_grad_enabled, torch.is_inference_mode_enabled, torch.get_default_dtype)
+_MODES = (torch.is_grad_enabled, torch.is_inference_mode_enabled, torch.get_default_dtype, autocast.state)
 
 
 def _traits(x: DeviceTensor) -> object:

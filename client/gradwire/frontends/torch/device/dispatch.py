@@ -7,9 +7,10 @@ from typing import Any, NoReturn
 
 from torch.autograd.graph import increment_version
 
-from gradwire.frontends.torch.device import aliasing, private, repeating
+from gradwire.frontends.torch.device import aliasing, names, private, repeating
 from gradwire.frontends.torch.device.aliasing import Handler
 from gradwire.frontends.torch.device.lowerings import FACTORIES, LOWERINGS, TRANSPARENT
+from gradwire.frontends.torch.device.lowerings.table import overload
 from gradwire.frontends.torch.device.private import Op
 from gradwire.frontends.torch.device.tensor import DeviceTensor
 
@@ -29,7 +30,11 @@ _under_way = _UnderWay()
 def refuse(op: object, *args: Any, **kwargs: Any) -> NoReturn:
     outer = _under_way.ops[0] if _under_way.ops else op
     what = str(op) if outer is op else f"{outer}, which needs {op},"
-    raise Unsupported(f"{what} is not supported on the gradwire device; move its operands with .cpu() to run it here")
+    is_custom = getattr(op, "namespace", "aten") not in ("aten", "prims")
+    why = ", since a server runs no custom op or CUDA extension" if is_custom else ""
+    raise Unsupported(
+        f"{what} is not supported on the gradwire device{why}; move its operands with .cpu() to run it here"
+    )
 
 
 def _by_other_ops(op: Op, function: Callable[..., Any], *, may_recurse: bool) -> Handler:
@@ -87,6 +92,8 @@ def _unlocked_handler_of(op: Op) -> Handler:
 
 # The lowerings of these hand their number on as it is, so one recipe serves for every learning rate.
 _PASSING_NUMBERS = tuple(f"_foreach_{name}" for name in ("add", "mul", "div", "lerp"))
+# torch defines these by other ops, and first compares their operands' devices in its own words.
+_NAMING_DEVICES = ("inner", "linalg_multi_dot", "take_along_dim", "tensor_split.tensor_indices_or_sections")
 _NO_KEYWORDS: Mapping[str, Any] = {}
 # By the op's id, because hashing an op runs Python code. `handler_of` keeps the ops alive.
 _entries: dict[int, tuple[Handler, list[int], Callable[..., Any]]] = {}
@@ -99,8 +106,15 @@ def _entry_of(op: Op) -> tuple[Handler, list[int], Callable[..., Any]]:
 
 @private.never_compiled
 def _dispatch(kind: type, op: Op, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Any:
+    if len(types) > 1 and not all(issubclass(each, DeviceTensor) for each in types):
+        # The other class wraps tensors of the device, and comes back with those.
+        return NotImplemented
     handler, written_lists, call = _entries.get(id(op)) or _entry_of(op)
-    result = call(handler, args, kwargs or _NO_KEYWORDS)
+    try:
+        result = call(handler, args, kwargs or _NO_KEYWORDS)
+    except Exception as error:
+        names.rename_in(error)
+        raise
     for position in written_lists:
         increment_version(args[position])
     return result
@@ -109,7 +123,8 @@ def _dispatch(kind: type, op: Op, types: Any, args: Sequence[Any] = (), kwargs: 
 @private.never_compiled
 def _kernel(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     """Autograd sees into some of these lowerings, so they run each time."""
-    return (_entries.get(id(op)) or _entry_of(op))[0](*args, **kwargs)
+    with private.without_autocast():
+        return names.renaming((_entries.get(id(op)) or _entry_of(op))[0], *args, **kwargs)
 
 
 def install() -> None:
@@ -118,5 +133,8 @@ def install() -> None:
         private.register_kernel(op, partial(_kernel, op), private.FOR_DENSE)
     for op in TRANSPARENT:
         private.register_kernel(op, partial(_kernel, op), private.ABOVE_AUTOGRAD)
+    for op in map(overload, _NAMING_DEVICES):
+        private.register_kernel(op, partial(names.renaming, private.portable_kernel(op)), private.ABOVE_AUTOGRAD)
+    private.register_fallback(refuse)
     private.register_device_module()
     private.register_for_optimizers(DeviceTensor)

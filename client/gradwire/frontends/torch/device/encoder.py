@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import TransformerEncoder
 
+from gradwire.frontends.torch.device import autocast
 from gradwire.frontends.torch.device.lowerings.table import lowers
 from gradwire.frontends.torch.device.tensor import DeviceTensor
 
@@ -22,7 +23,7 @@ def _would_drop_padding(encoder: TransformerEncoder, src: Tensor) -> bool:
     first = encoder.layers[0]
     is_enabled = torch.backends.mha.get_fastpath_enabled() and getattr(encoder, "use_nested_tensor", False)
     needs_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in (src, *first.parameters()))
-    return is_enabled and src.ndim == 3 and not (first.training or needs_gradient or torch.is_autocast_enabled())
+    return is_enabled and src.ndim == 3 and not (first.training or needs_gradient or autocast.state())
 
 
 def install() -> None:

@@ -5,6 +5,7 @@ A parameter moves in place, as it does to CUDA, so ties, hooks and an optimizer 
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,8 @@ from torch.nn import Module, Parameter
 from torch.nn.utils.rnn import PackedSequence
 from torch.optim import Optimizer
 
-from gradwire.frontends.torch.device import optimizers, private, transfer
+from gradwire.frontends.torch.device import optimizers, private, transfer, uninitialized
+from gradwire.frontends.torch.device.homecoming import warn_if_moved_by_library
 from gradwire.frontends.torch.device.names import device_of
 from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor, alike
 from gradwire.frontends.torch.torch_sparse import TrainableCsr
@@ -31,7 +33,7 @@ def _check_class(x: Tensor) -> None:
     if type(x) not in (Tensor, Parameter, DeviceTensor, SparseTensor, TrainableCsr):
         raise InvalidArgument(
             f"a {type(x).__name__} would lose its class on the server, and all that the class does; "
-            "make it a plain tensor or Parameter first, or for a lazy module run it once"
+            "make it a plain tensor or Parameter first"
         )
 
 
@@ -66,6 +68,8 @@ class _KeepingParameters:
         self._slots: list[tuple[Module, str, Tensor]] | None = None
 
     def __call__(self, x: Tensor) -> Tensor:
+        if uninitialized.is_uninitialized(x):
+            return uninitialized.convert(x, self._convert)
         converted = self._convert(x)
         if isinstance(x, DeviceTensor) == isinstance(converted, DeviceTensor) or not isinstance(x, Parameter):
             if isinstance(x, DeviceTensor) and converted.device != x.device:
@@ -74,6 +78,8 @@ class _KeepingParameters:
         if self._slots is None:
             _check_local_only(self._module)
             self._slots = _scripted_slots(self._module)
+            if converted.is_cpu:
+                warn_if_moved_by_library()
         _replace(x, converted, self._convert)
         for owner, name, _ in (slot for slot in self._slots if slot[2] is x):
             setattr(owner, name, x)
@@ -108,7 +114,9 @@ class _Put:
         return x.detach().clone() if x.device == self._device else transfer.move(x.detach(), self._device)
 
     def in_place(self, x: Tensor) -> Tensor:
-        if x.device != self._device:
+        if uninitialized.is_uninitialized(x):
+            uninitialized.convert(x, self._copy)
+        elif x.device != self._device:
             _replace(x, self._copy(x), self._copy)
         self._moved[id(x)] = x, x
         return x
@@ -116,10 +124,13 @@ class _Put:
     def tensor(self, x: Tensor) -> Tensor:
         if id(x) in self._moved:
             return self._moved[id(x)][1]
-        if isinstance(x, Parameter):
+        if isinstance(x, Parameter) or uninitialized.is_uninitialized(x):
             return self.in_place(x)
-        _check_class(x)
-        moved = alike(self._copy(x), x) if x.is_leaf else x.to(self._device, copy=True)
+        if private.wraps_tensors(x):
+            moved = x.to(self._device, copy=True)
+        else:
+            _check_class(x)
+            moved = alike(self._copy(x), x) if x.is_leaf else x.to(self._device, copy=True)
         if x.is_leaf and x.requires_grad:
             optimizers.note_copy(x, moved)
         self._moved[id(x)] = x, moved
@@ -160,7 +171,19 @@ def _device_tensors(x: Any) -> list[DeviceTensor]:
         found: Any = [vars(each) for each in x.modules()]
     else:
         found = [x.param_groups, list(x.state.values())] if isinstance(x, Optimizer) else x
-    return [tensor for tensor in trees.leaves(found) if isinstance(tensor, DeviceTensor)]
+    return [tensor for leaf in trees.leaves(found) for tensor in _within(leaf)]
+
+
+def _within(x: Any) -> list[DeviceTensor]:
+    if isinstance(x, Tensor) and private.wraps_tensors(x):
+        return [tensor for part in private.wrapped_by(x) for tensor in _within(part)]
+    return [x] if isinstance(x, DeviceTensor) else []
+
+
+def _mapped(function: Convert, x: Any) -> Any:
+    if isinstance(x, DeviceTensor):
+        return function(x)
+    return private.rewrapped(x, partial(_mapped, function)) if _within(x) else x
 
 
 def held_by(x: Any) -> list[Symbolic]:
@@ -175,7 +198,7 @@ def local_form(x: DeviceTensor, found: Mapping[int, Tensor]) -> Tensor:
 def map_tensors(function: Convert, x: Any, memo: dict[int, Any]) -> Any:
     """A module or an optimizer is copied, and so also stays."""
     if isinstance(x, Tensor | PackedSequence):
-        return trees.map_leaves(lambda each: function(each) if isinstance(each, DeviceTensor) else each, x)
+        return trees.map_leaves(partial(_mapped, function), x)
     tensors = _device_tensors(x)
     memo.update({id(tensor): alike(function(tensor), tensor) for tensor in tensors if id(tensor) not in memo})
     return copy.deepcopy(x, memo) if tensors else x

@@ -1,13 +1,14 @@
 """Each client has a `torch.device` of its own, by which a factory such as `torch.zeros` finds it."""
 
 import gc
+import re
 import threading
 from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
 
-from gradwire.frontends.torch.device import private
+from gradwire.frontends.torch import DEVICE_TYPE
 from gradwire.runtime.runtime import Runtime
 from gradwire_protos.errors import InvalidArgument, LimitExceeded
 
@@ -15,6 +16,9 @@ from gradwire_protos.errors import InvalidArgument, LimitExceeded
 _MOST_DEVICES = 127
 _runtimes: WeakValueDictionary[int, Runtime] = WeakValueDictionary()
 _lock = threading.Lock()
+_IN_MESSAGE = re.compile(rf"\b{DEVICE_TYPE}(:\d+|\b(?! module| conj| neg)|(?=\w+Type))|\b{DEVICE_TYPE.title()}\b")
+# What a program calls a device, where that is not its own name.
+aliases: dict[str, str] = {}
 
 
 def _open_runtimes() -> dict[int, Runtime]:
@@ -34,7 +38,7 @@ def _assign_device(runtime: Runtime) -> Any:
             free = set(range(_MOST_DEVICES)) - _open_runtimes().keys()
             if not free:
                 raise LimitExceeded(f"{_MOST_DEVICES} open clients have a torch device, which is the limit; close some")
-            _runtimes[min(free)], runtime.device = runtime, torch.device(private.DEVICE_TYPE, min(free))
+            _runtimes[min(free)], runtime.device = runtime, torch.device(DEVICE_TYPE, min(free))
         return runtime.device
 
 
@@ -43,5 +47,26 @@ def runtime_of(device: torch.device) -> Runtime:
     index: int | None = device.index
     found = list(_open_runtimes().values()) if index is None else [_runtimes.get(index)]
     if len(found) != 1 or found[0] is None:
-        raise InvalidArgument(f"{device} is not the device of one open client; use remote.device")
+        raise InvalidArgument(f"{name_of(device)} is not the device of one open client; use remote.device")
     return found[0]
+
+
+def name_of(device: object) -> str:
+    """For messages, in which the borrowed type would send a reader to torch's pages on lazy tensors."""
+    text = str(device)
+    return aliases.get(text) or text.replace(DEVICE_TYPE, "gradwire")
+
+
+def rename_in(error: BaseException) -> None:
+    """For an error that torch has worded."""
+    error.args = tuple(
+        _IN_MESSAGE.sub(lambda found: name_of(found[0].lower()), x) if type(x) is str else x for x in error.args
+    )
+
+
+def renaming(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        rename_in(error)
+        raise

@@ -16,6 +16,7 @@ from gradwire.graph.refs import Write
 from gradwire.local import trees
 from gradwire.runtime.rollback import Transaction
 
+_NUMBERS = frozenset(("step", "mu_product"))
 # The optimizers whose state has been looked at since a parameter last moved.
 _settled: WeakKeyDictionary[Optimizer, None] = WeakKeyDictionary()
 _has_anything_moved = False
@@ -48,8 +49,11 @@ def move_state(optimizer: Optimizer) -> None:
         is_all_on_device = group.get("fused") or group.get("capturable")
         for parameter in group["params"]:
             state = optimizer.state.get(parameter, {})
-            for key in state.keys() - (() if is_all_on_device else {"step", "mu_product"}):
+            for key in state.keys() - (() if is_all_on_device else _NUMBERS):
                 state[key] = trees.map_leaves(partial(_moved, parameter.device), state[key])
+            # `map_location` sends these to the device too, where each step would wait for each of them.
+            for key in state.keys() & _NUMBERS if "capturable" in group and not is_all_on_device else ():
+                state[key] = state[key].cpu() if isinstance(state[key], DeviceTensor) else state[key]
     _settled[optimizer] = None
 
 

@@ -1,8 +1,8 @@
 """All that the device uses of torch beyond its documented interface. tests/torch_device/test_private.py covers each."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial, wraps
 from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeVar
@@ -12,13 +12,12 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch._tensor_str import printoptions
 
+from gradwire.frontends.torch import DEVICE_TYPE
+
 T = TypeVar("T", bound=Tensor)
 F = TypeVar("F", bound=Callable[..., Any])
 Op = Any
 
-# A device registered from Python as PrivateUse1 aborts the process on an exception during backward. This one of
-# torch's own has autograd, and no kernels.
-DEVICE_TYPE = "lazy"
 DECOMPOSITIONS: dict[Op, Callable[..., Any]] = decomposition_table
 NO_TORCH_FUNCTION: Any = torch._C._disabled_torch_function_impl
 print_options: Callable[..., Any] = printoptions
@@ -34,17 +33,73 @@ storage_at: Callable[..., Any] = torch._C._construct_storage_from_data_pointer
 # Makes the first tensor an alias of the second in the eyes of torch's C++ code, which compares their storages.
 share_storage: Callable[[Tensor, Tensor], None] = torch._functionalize_unsafe_set
 
-_Key = torch._C.DispatchKey
+_Key: Any = torch._C.DispatchKey
 _library = torch.library.Library("aten", "IMPL")
 ABOVE_AUTOGRAD = (_Key.AutogradLazy,)
 FOR_DENSE = (_Key.Lazy,)
+FOR_CUDA = (_Key.CUDA,)
 FOR_SPARSE = (_Key.SparseLazy, _Key.SparseCsrLazy)
+# torch has no autocast for the device's type. It has flags and a dispatch key for this one, and no kernels there.
+AUTOCAST_FLAGS = "ipu"
+_AUTOCAST = _Key.AutocastIPU
+_fallbacks = torch.library.Library("_", "IMPL")
+device_of: Callable[[Tensor], torch.device] = torch._C.TensorBase.device.__get__
+is_autocast_on: Callable[[], bool] = partial(torch.is_autocast_enabled, AUTOCAST_FLAGS)
+without_autocast: Callable[[], Any] = partial(torch._C._ExcludeDispatchKeyGuard, torch._C.DispatchKeySet(_AUTOCAST))
 
 
 def register_kernel(op: Op, kernel: Callable[..., Any], keys: Sequence[Any]) -> None:
     for key in keys:
         # `Library.impl` takes only a key's name, and cannot parse those of the sparse ones.
         _library.m.impl(op.name(), key, kernel, False)  # type: ignore[union-attr]
+
+
+def register_fallback(kernel: Callable[..., Any]) -> None:
+    """For an op that names the device, has none of its tensors, and has no kernel for it. It gets the op first."""
+    for key in FOR_DENSE:
+        _fallbacks.fallback(kernel, key.name)
+
+
+def is_on_device(x: Tensor) -> bool:
+    """Also for the wrappers of `torch.func`, which are not of our class."""
+    return device_of(x).type == DEVICE_TYPE
+
+
+def register_autocast(kernels: Mapping[Op, Callable[..., Any]], on_leaving: Callable[[], None]) -> None:
+    """The kernels run above autograd, for tensors of any device, while autocast is on for ours."""
+    _fallbacks.fallback(torch.library.fallthrough_kernel, _AUTOCAST.name)
+    for op, kernel in kernels.items():
+        register_kernel(op, kernel, [_AUTOCAST])
+
+    def with_our_flags(function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if DEVICE_TYPE not in (*args[:1], kwargs.get("device_type")):
+                return function(*args, **kwargs)
+            kwargs.pop("device_type", None)
+            result = function(AUTOCAST_FLAGS, *args[1:], **kwargs)
+            # Our tensors do not carry the key, so the thread does.
+            torch._C._dispatch_tls_set_dispatch_key_included(_AUTOCAST, is_autocast_on())
+            return result
+
+        return call
+
+    def clear_caches(clear: Callable[[], None] = torch.clear_autocast_cache) -> None:
+        clear()
+        on_leaving()
+
+    for name in ("is_autocast_enabled", "set_autocast_enabled", "get_autocast_dtype", "set_autocast_dtype"):
+        replace_function(torch, name, with_our_flags(getattr(torch, name)))
+    torch._C._is_autocast_available = with_our_flags(torch._C._is_autocast_available)
+    torch.clear_autocast_cache = clear_caches
+
+
+def replace_function(module: Any, name: str, replacement: Callable[..., Any]) -> None:
+    """TorchScript knows torch's functions by their ids, so it is told of the replacement."""
+    builtins: Any = import_module("torch.jit._builtins")
+    if op := builtins._find_builtin(getattr(module, name)):
+        builtins._register_builtin(replacement, op)
+    setattr(module, name, replacement)
 
 
 def never_compiled(function: F) -> F:
@@ -96,6 +151,47 @@ def around_adam(wrap: Callable[[Callable[..., None]], Callable[..., None]]) -> N
     """Adam and AdamW update lists of tensors by one function, which `wrap` gets to replace."""
     module: Any = import_module("torch.optim.adam")
     module._multi_tensor_adam = wrap(module._multi_tensor_adam)
+
+
+def around_loading(place: Callable[[Tensor], Tensor], wrap_older_format: Callable[..., Any]) -> None:
+    """`place` gets each dense tensor that `torch.load` makes, and gives the one to use."""
+
+    def placing(rebuild: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        return wraps(rebuild)(lambda *args, **kwargs: place(rebuild(*args, **kwargs)))
+
+    for name in ("_rebuild_tensor_v2", "_rebuild_tensor_v3"):
+        setattr(torch._utils, name, placing(getattr(torch._utils, name)))
+    # It lists the functions that a file may call, and may have done so already.
+    import_module("torch._weights_only_unpickler")._get_allowed_globals.cache_clear()
+    torch.serialization._legacy_load = partial(wrap_older_format, torch.serialization._legacy_load)
+
+
+def register_collate(kind: type[Tensor], collate: Callable[..., Tensor]) -> None:
+    import_module("torch.utils.data._utils.collate").default_collate_fn_map[kind] = collate
+
+
+def wraps_tensors(x: Tensor) -> bool:
+    """Whether it is of a class that holds its data in other tensors, and handles every op itself."""
+    return hasattr(x, "__tensor_flatten__")
+
+
+def dense_parts_of(x: Tensor) -> list[Tensor]:
+    """Of a local tensor: its indices if it is sparse, and last its values."""
+    if x.layout is torch.strided:
+        return [x]
+    if x.is_sparse:
+        return [x._indices(), x._values()]
+    rows = x.transpose(-2, -1) if x.layout is torch.sparse_csc else x
+    return [rows.crow_indices(), rows.col_indices(), rows.values()]
+
+
+def wrapped_by(x: Any) -> list[Tensor]:
+    return [getattr(x, name) for name in x.__tensor_flatten__()[0]]
+
+
+def rewrapped(x: Any, function: Callable[[Tensor], Tensor]) -> Any:
+    names, context = x.__tensor_flatten__()
+    return x.__tensor_unflatten__({name: function(getattr(x, name)) for name in names}, context, x.shape, x.stride())
 
 
 def register_device_module() -> None:

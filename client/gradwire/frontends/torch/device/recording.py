@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device.geometry import Geometry, elementwise_strides
-from gradwire.frontends.torch.device.names import device_of, runtime_of
+from gradwire.frontends.torch.device.names import device_of, name_of, runtime_of
 from gradwire.frontends.torch.device.tensor import DeviceTensor, laid_out, view_of, wrap
 from gradwire.frontends.torch.torch_dense import LIBRARY
 from gradwire.graph import sites
@@ -34,7 +34,7 @@ def ref_of(runtime: Runtime, x: Any) -> Ref:
     # As with CUDA, only a CPU tensor without dims may stand beside those of the device.
     if x.ndim or not x.is_cpu:
         raise RuntimeError(
-            f"expected all tensors to be on one device, but found {device_of(runtime)} and {x.device}; "
+            f"expected all tensors to be on one device, but found {name_of(device_of(runtime))} and {x.device}; "
             "move them with remote.put or .to(remote.device)"
         )
     return runtime.lift(x.detach())._ref()

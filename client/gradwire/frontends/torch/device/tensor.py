@@ -1,17 +1,17 @@
 """The tensors of the device. torch knows their shapes, strides and types, and the graph holds their values."""
 
 import copy
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch import torch_dense, torch_sparse
+from gradwire.frontends.torch import DEVICE_TYPE, torch_dense, torch_sparse
 from gradwire.frontends.torch.device import geometry, private, storage
 from gradwire.frontends.torch.device.entries import Entries
 from gradwire.frontends.torch.device.geometry import Geometry
-from gradwire.frontends.torch.device.names import device_of
+from gradwire.frontends.torch.device.names import aliases, device_of, renaming
 from gradwire.frontends.torch.torch_dense import NATIVE_TYPES
 from gradwire.graph.refs import Cell, Ref
 from gradwire.graph.strides import memory_order
@@ -26,6 +26,7 @@ from gradwire_protos.ir.spec import Layout, Shape, Spec, row_major
 # Reading a value gives a local torch tensor of one of these kinds.
 DENSE = Kind(Home(torch_dense.LIBRARY))
 SPARSE = Kind(DENSE.home, torch_sparse.FORM)
+_GRAD: Any = Tensor.grad
 _STRIDED = torch.strided
 _OWN_STATE = ("_held", "_geometry", "_form")
 # torch's defaults: a tensor of more elements than this prints only the ends of each dim.
@@ -34,6 +35,9 @@ _PRINTED_ENDS = 3
 
 
 class DeviceTensor(Tensor):
+    # opt_einsum and its like choose their functions by the package of a tensor's class.
+    __module__ = "torch"
+
     _held: Symbolic
     # None for a tensor that is just its cell's value, in row-major order.
     _geometry: Geometry | None = None
@@ -68,7 +72,7 @@ class DeviceTensor(Tensor):
     def become(self, other: Tensor) -> None:
         """From now on this is an alias of `other`, with its shape and type."""
         if not isinstance(other, DeviceTensor):
-            raise RuntimeError(f"a tensor on {self.device} cannot take the data of one on {other.device}; use .to()")
+            raise RuntimeError(f"a tensor on the server cannot take the data of one on {other.device}; use .to()")
         private.set_metadata(self, other)
         old = self._held._cell
         self._held, self._geometry, self._form = other._held, other._geometry, None
@@ -76,6 +80,8 @@ class DeviceTensor(Tensor):
             rule_out_repeating()
 
     data = property(lambda self: Tensor.data.__get__(self), become)  # type: ignore[attr-defined]
+
+    grad = property(_GRAD.__get__, partial(renaming, _GRAD.__set__), _GRAD.__delete__)
 
     def _alias(self) -> "DeviceTensor":
         """The same memory, outside autograd, and with a shape that `resize_` of this one does not change."""
@@ -96,14 +102,16 @@ class DeviceTensor(Tensor):
         """Named by its type alone, the device is this one, as "cuda" is the current GPU, and nothing is copied."""
 
         def named(x: Any) -> Any:
-            return self.device if isinstance(x, str | torch.device) and str(x) == private.DEVICE_TYPE else x
+            return self.device if isinstance(x, str | torch.device) and str(x) == DEVICE_TYPE else x
 
         return super().to(*map(named, args), **{key: named(value) for key, value in kwargs.items()})
 
-    def backward(self, *args: Any, **kwargs: Any) -> None:
+    def backward(self, gradient: Any = None, *args: Any, **kwargs: Any) -> None:
+        if isinstance(gradient, Tensor) and gradient.ndim and gradient.is_cpu:
+            raise RuntimeError("backward: the gradient is on the CPU, and the tensor on the server; move it with .to()")
         if not current_watcher.get():
             self._runtime.begin_backward()
-        super().backward(*args, **kwargs)  # type: ignore[no-untyped-call]
+        renaming(super().backward, gradient, *args, **kwargs)
 
     def untyped_storage(self) -> torch.UntypedStorage:
         return storage.storage_of(self._held._cell, self.device)
@@ -144,7 +152,8 @@ class DeviceTensor(Tensor):
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         gradient = f", grad_fn=<{type(self.grad_fn).__name__}>" if self.grad_fn else ", requires_grad=True"
-        return f"{self._printed()[:-1]}, device='{self.device}'{gradient if self.requires_grad else ''})"
+        device = aliases.get(str(self.device), self.device)
+        return f"{self._printed()[:-1]}, device='{device}'{gradient if self.requires_grad else ''})"
 
     def __copy__(self) -> Tensor:
         return alike(self.data, self)
@@ -178,6 +187,8 @@ class DeviceTensor(Tensor):
 
 
 class SparseTensor(DeviceTensor):
+    __module__ = "torch"
+
     _held: Entries
 
     def count_distinct(self) -> int:

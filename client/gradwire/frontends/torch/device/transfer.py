@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradwire.frontends.torch import DEVICE_TYPE
 from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.entries import Entries, Part
 from gradwire.frontends.torch.device.names import runtime_of
@@ -26,13 +27,6 @@ from gradwire.local import numpy_library, readers
 from gradwire.runtime import transfers
 
 
-def _local_parts(x: Tensor) -> list[Tensor]:
-    if x.layout is torch.sparse_coo:
-        return [x._indices(), x._values()]
-    rows = x.transpose(-2, -1) if x.layout is torch.sparse_csc else x
-    return [rows.crow_indices(), rows.col_indices(), rows.values()]
-
-
 def upload(x: Tensor, device: torch.device) -> Tensor:
     runtime, operand = runtime_of(device), readers.to_operand(x.detach())
     ref = runtime.put(operand)
@@ -43,7 +37,8 @@ def upload(x: Tensor, device: torch.device) -> Tensor:
     if entries.is_csc or operand.pattern.canonical().first is not None:
         # The server keeps no trace of this order. The parts go only if something asks for them.
         entries.list_in(
-            [Part(partial(upload, part.clone(), device)) for part in _local_parts(x.detach())], is_sorted=False
+            [Part(partial(upload, part.clone(), device)) for part in private.dense_parts_of(x.detach())],
+            is_sorted=False,
         )
     return wrap_sparse(entries)
 
@@ -85,7 +80,7 @@ def move(x: Tensor, device: torch.device) -> Tensor:
     """Between this machine and a server, or between two servers. A dense tensor keeps its order in memory."""
     strides = strides_like(x) if x.layout is torch.strided else None
     local = download(x) if isinstance(x, DeviceTensor) else x
-    if device.type == private.DEVICE_TYPE:
+    if device.type == DEVICE_TYPE:
         moved = upload(local, device)
         return laid_out(moved, strides) if strides else moved
     return local.new_empty_strided(x.shape, strides, device=device).copy_(local) if strides else local.to(device)

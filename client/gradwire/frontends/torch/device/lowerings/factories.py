@@ -63,25 +63,25 @@ def scalar_tensor(value: Number, **options: Any) -> Tensor:
 
 
 # Our lowerings of torch's factories. Calling them directly spares a second pass through torch's dispatcher.
-_DIRECT: dict[Any, Callable[..., Tensor]] = {
-    torch.zeros: _filled(0),
-    torch.ones: _filled(1),
-    torch.full: full,
-    torch.empty_strided: empty_strided,
+_DIRECT: dict[str, Callable[..., Tensor]] = {
+    "zeros": _filled(0),
+    "ones": _filled(1),
+    "full": full,
+    "empty_strided": empty_strided,
 }
 
 
-def _beside(factory: Callable[..., Tensor], x: Tensor, *args: Any, dtype: Any = None, **options: Any) -> Tensor:
+def _beside(factory: str, x: Tensor, *args: Any, dtype: Any = None, **options: Any) -> Tensor:
     """Calls one of torch's factories, which finds the device, with the type and device of `x` as defaults."""
     device = options.pop("device", None) or x.device
-    return (_DIRECT[factory] if device == x.device else factory)(
+    return (_DIRECT[factory] if device == x.device else getattr(torch, factory))(
         *args, dtype=dtype or x.dtype, device=device, **options
     )
 
 
 @lowers("full_like")
 def full_like(x: Tensor, value: Number, *, memory_format: Any = None, **options: Any) -> Tensor:
-    made = _beside(torch.full, x, x.shape, value, **options)
+    made = _beside("full", x, x.shape, value, **options)
     if (strides := strides_like(x, memory_format)) is None:
         return made
     return laid_out(made, strides) if isinstance(made, DeviceTensor) else made.as_strided(x.shape, strides)
@@ -89,10 +89,10 @@ def full_like(x: Tensor, value: Number, *, memory_format: Any = None, **options:
 
 lowers("zeros_like", "empty_like")(lambda x, **options: full_like(x, 0, **options))
 lowers("ones_like")(lambda x, **options: full_like(x, 1, **options))
-lowers("new_zeros", "new_empty")(lambda x, shape, **options: _beside(torch.zeros, x, shape, **options))
-lowers("new_ones")(lambda x, shape, **options: _beside(torch.ones, x, shape, **options))
-lowers("new_full")(lambda x, shape, value, **options: _beside(torch.full, x, shape, value, **options))
-lowers("new_empty_strided")(lambda x, *geometry, **options: _beside(torch.empty_strided, x, *geometry, **options))
+lowers("new_zeros", "new_empty")(lambda x, shape, **options: _beside("zeros", x, shape, **options))
+lowers("new_ones")(lambda x, shape, **options: _beside("ones", x, shape, **options))
+lowers("new_full")(lambda x, shape, value, **options: _beside("full", x, shape, value, **options))
+lowers("new_empty_strided")(lambda x, *geometry, **options: _beside("empty_strided", x, *geometry, **options))
 lowers("zero")(lambda x: constant(x.device, x.shape, 0, x.dtype))
 
 
@@ -149,6 +149,12 @@ def linspace(start: Any, end: Any, count: int, *, dtype: Any = None, **options: 
 
 
 lowers("arange", is_factory=True)(lambda end, **options: arange(0, end, **options))
+
+
+@lowers("kaiser_window.beta", is_factory=True)
+def kaiser_window(*form: Any, device: torch.device, **options: Any) -> Tensor:
+    """It depends on no tensor, and torch has no definition of it by other ops."""
+    return transfer.upload(torch.kaiser_window(*form, device="cpu", **options), device)
 
 
 # torch's decompositions serve for these, once its dispatcher has been told that the device takes them.

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from gradwire.frontends.torch.device import private
+from gradwire.frontends.torch.device import autocast, private
 from gradwire.frontends.torch.device.dispatch import refuse
 from gradwire.frontends.torch.device.lowerings.table import overload
 from gradwire.frontends.torch.device.private import Op
@@ -33,7 +33,10 @@ def _function(kind: type, function: Any, types: Any, args: Sequence[Any] = (), k
         # torch.func wraps the dense operands, which only torch's own dispatch can unwrap.
         if handler is None or kwargs.get("out") is not None or private.is_transformed():
             return function(*args, **kwargs)
-        return handler(*args, **{_NUMPY_NAMES.get(key, key): value for key, value in kwargs.items() if key != "out"})
+        kwargs = {_NUMPY_NAMES.get(key, key): value for key, value in kwargs.items() if key != "out"}
+        return (
+            autocast.call_sparse(name, handler, args, kwargs) if private.is_autocast_on() else handler(*args, **kwargs)
+        )
 
 
 @private.never_compiled

@@ -1,0 +1,81 @@
+"""`torch.load(map_location=device)`.
+
+torch restores a storage at a time, and then makes each tensor as a view of one. The device has no such storages, so
+each stays on the CPU with a note of where it belongs, and goes there with the first tensor that is made of it.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from gradwire.frontends.torch import DEVICE_TYPE
+from gradwire.frontends.torch.device import optimizers, private, transfer
+from gradwire.frontends.torch.device.geometry import Geometry
+from gradwire.frontends.torch.device.tensor import view_of
+
+# Ahead of all of torch's own.
+_PRIORITY = 1
+_destinations: WeakKeyDictionary[UntypedStorage, torch.device] = WeakKeyDictionary()
+_memories: WeakKeyDictionary[UntypedStorage, Tensor] = WeakKeyDictionary()
+
+
+class _Unread(threading.local):
+    """The older format has the data after everything else. While it is being loaded, the storages that wait for it."""
+
+    storages: set[UntypedStorage] | None = None
+
+
+_unread = _Unread()
+
+
+def send_to(storage: UntypedStorage, device: torch.device) -> UntypedStorage:
+    """What a deserializer gives for a storage that is meant for this device."""
+    _destinations[storage] = device
+    if _unread.storages is not None:
+        _unread.storages.add(storage)
+    optimizers.note_move()
+    return storage
+
+
+def _deserialize(storage: Any, location: str) -> UntypedStorage | None:
+    return send_to(storage, torch.device(location)) if location.partition(":")[0] == DEVICE_TYPE else None
+
+
+def _whole(storage: UntypedStorage, dtype: torch.dtype) -> Tensor:
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage)
+
+
+def _memory_of(storage: UntypedStorage, dtype: torch.dtype) -> Tensor:
+    if storage not in _memories:
+        local, device = _whole(storage, dtype), _destinations[storage]
+        is_unread = storage in (_unread.storages or ())
+        _memories[storage] = torch.empty_like(local, device=device) if is_unread else transfer.upload(local, device)
+    return _memories[storage]
+
+
+def _placed(local: Tensor) -> Tensor:
+    if not _destinations or (storage := local.untyped_storage()) not in _destinations:
+        return local
+    memory: Any = _memory_of(storage, local.dtype)
+    return view_of(memory._held._cell, Geometry.of(local)).requires_grad_(local.requires_grad)
+
+
+def _with_late_data(load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    outer, storages = _unread.storages, set[UntypedStorage]()
+    _unread.storages = storages
+    try:
+        loaded = load(*args, **kwargs)
+    finally:
+        _unread.storages = outer
+    for storage in storages & set(_memories):
+        _memories[storage].copy_(_whole(storage, _memories[storage].dtype))
+    return loaded
+
+
+def install() -> None:
+    torch.serialization.register_package(_PRIORITY, lambda storage: None, _deserialize)
+    private.around_loading(_placed, _with_late_data)
