@@ -3,8 +3,9 @@
 import copy
 import os
 import threading
+import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -73,6 +74,8 @@ class Runtime(Recorder):
         # The array API namespace and the `torch.device`, which their front ends make on first use.
         self.namespace: Any = None
         self.device: Any = None
+        # Hears for how many seconds the program has waited, and whether that was for a reply.
+        self.on_wait: Callable[[float, bool], None] | None = None
         _runtimes[connection.target.client_id, id(self)] = self
 
     @property
@@ -211,14 +214,21 @@ class Runtime(Recorder):
         self.scheduler.submit(request)
         return request
 
-    def _await(self, request: Request) -> None:
-        wait_for(request.done)
+    def _wait_for(self, latch: Any, *, is_reply: bool) -> None:
+        if self.on_wait is None:
+            return wait_for(latch)
+        start = time.perf_counter()
+        wait_for(latch)
+        self.on_wait(time.perf_counter() - start, is_reply)
+
+    def _await(self, request: Request, *, is_known: bool = False) -> None:
+        self._wait_for(request.done, is_reply=not is_known)
         _raise_if_set(request.error)
         self._raise_failure(failure_in(request))
 
     def _await_sending(self, request: Request) -> None:
         """That takes no round trip, unless the window is full. A loop that reads nothing meets its errors here."""
-        wait_for(request.sent)
+        self._wait_for(request.sent, is_reply=False)
         if request.is_retry:
             wait_for(request.done)
             request.done.release()
@@ -278,11 +288,14 @@ class Runtime(Recorder):
         if answers := self._known.recall(key):
             request.copies = dict(zip(request.values, answers, strict=True))
         is_foreseen = not answers and self._training.note_read(request.values, waits=waits)
-        if all(value in request.copies or value.error for value in request.values):
+        if is_known := all(value in request.copies or value.error for value in request.values):
             request.finish()
         else:
             self._submit(request, is_foreseen=is_foreseen)
-        (self._await if waits else self._await_sending)(request)
+        if waits:
+            self._await(request, is_known=is_known)
+        else:
+            self._await_sending(request)
         if key and not answers:
             self._known.remember(key, [self.scheduler.spill.copy(request.data_of(x)) for x in request.values])
         return request
