@@ -50,7 +50,7 @@ def sample_volume(x: Tensor, grid: Tensor, interpolation: int, padding: int, ali
         _taps(_positions(points[..., 2 - d], length, padding, align_corners), interpolation)
         for d, length in enumerate(lengths)
     ]
-    terms = []
+    terms: list[Tensor] = []
     for corner in product(*along_dims):
         index: Any = 0
         weight: Any = 1
