@@ -4,7 +4,7 @@ READY := .venv/ready
 DEVICE ?= cuda
 GPU_TESTS ?= tests/ops tests/kernels tests/memory $(foreach name,limits memory failures,tests/serving/test_$(name)*.py)
 
-.PHONY: demo test test-kernels test-standin test-memory test-torch test-samples test-recovery test-compatibility test-packaging test-deploy test-gpu check-gpu lint stubs methods bench
+.PHONY: demo test test-kernels test-standin test-memory test-torch test-libraries test-samples test-recovery test-compatibility test-packaging test-deploy test-gpu check-gpu lint stubs methods bench
 
 demo: $(READY)
 	$(BIN)/gradwire demo
@@ -31,6 +31,12 @@ test-memory: $(READY)
 test-torch: $(READY)
 	$(BIN)/pip install --quiet -r tests/torch_slow/requirements.txt
 	$(BIN)/pytest -n 2 --dist loadfile tests/torch_slow $(ARGS)
+
+# Training scripts of real libraries under `gradwire run`. neuraloperator's own requirements include a telemetry service.
+test-libraries: $(READY)
+	$(BIN)/pip install --quiet -r tests/libraries/requirements.txt
+	$(BIN)/pip install --quiet --no-deps neuraloperator==2.0.0
+	$(BIN)/pytest -n 2 tests/libraries $(ARGS)
 
 # Servers killed at every phase of a run, and 100,000 steps.
 test-recovery: $(READY)

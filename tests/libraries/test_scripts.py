@@ -28,14 +28,13 @@ CASES = {
 KILLED_AFTER = 5
 # The loss that a script logs, and two more.
 MOST_CALLS = 1 + 2
-ENVIRONMENT = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OMP_NUM_THREADS": "1"}
 
 
 def follow(command, folder, between_steps=lambda count: None, **variables):
     """The logged steps, the script's other lines, and its standard error."""
     folder.mkdir()
     steps, lines, errors = [], [], folder / "errors.txt"
-    options = {"cwd": folder, "env": shell_environment(**ENVIRONMENT, **variables), "text": True, "bufsize": 1}
+    options = {"cwd": folder, "env": shell_environment(OMP_NUM_THREADS="1", **variables), "text": True, "bufsize": 1}
     with (
         errors.open("w") as stderr,
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr, **options) as process,
@@ -82,5 +81,4 @@ def test_a_script_follows_its_cpu_run_through_a_kill(start_server, tmp_path, nam
     assert "has moved a model" not in errors
     assert re.match(r"gradwire: \d+ round trips", errors.splitlines()[-1])
     # Saving, resuming and the replay take more, each at one step.
-    print(name, [after - before for before, after in pairwise(calls)])
     assert 0 < statistics.median(after - before for before, after in pairwise(calls)) <= MOST_CALLS
