@@ -21,6 +21,14 @@ def in_default_device():
         return torch.tensor([1.0, 0]) + torch.arange(2)
 
 
+def with_default_type():
+    torch.set_default_tensor_type("torch.cuda.FloatTensor")
+    try:
+        return torch.ones(2)
+    finally:
+        torch.set_default_tensor_type(torch.FloatTensor)
+
+
 def on_another_thread():
     found = []
     thread = threading.Thread(target=lambda: found.append(torch.ones(2, device="cuda")))
@@ -54,6 +62,9 @@ WAYS = {
     "legacy name": lambda: ONES.type(ONES.cuda().type()),
     "accelerator": lambda: ONES.to(torch.accelerator.current_accelerator()),
     "default device": in_default_device,
+    "default type": with_default_type,
+    "DataParallel": lambda: nn.DataParallel(nn.PReLU())(ONES).detach(),
+    "pickled factory": lambda: pickle.loads(pickle.dumps(torch.ones))(2, device="cuda"),
     "thread": on_another_thread,
     "vmap": lambda: torch.vmap(lambda x: x * torch.ones((), device=x.device))(ONES.cuda()),
     "saved": lambda: reloaded(ONES.cuda()),
@@ -72,6 +83,7 @@ def test_a_way_to_the_gpu(way):
     assert (x.device, x.is_cuda, x.get_device(), x.type()) == (GPU, True, 0, "torch.cuda.FloatTensor")
     assert repr(x) == "tensor([1., 1.], device='cuda:0')"
     assert x.cuda() is x and x.to("cuda") is x and isinstance(x, torch.cuda.FloatTensor)
+    assert not hasattr(x, "__cuda_array_interface__")
 
 
 def test_local_tensors_stay_as_they_were():

@@ -33,10 +33,30 @@ def test_a_generator_repeats_its_draws_and_leaves_the_cpus_alone(remote):
     assert all(isinstance(each, torch.Generator) for each in (generator, torch.default_generator))
 
 
-def test_a_generator_may_be_the_first_use_of_the_device(server):
-    script = "import torch, gradwire; remote = gradwire.connect(); print(torch.Generator(remote.device).manual_seed(3).initial_seed())"  # noqa: E501
-    run = run_python("-c", script, GRADWIRE_ADDRESS=server.address)
-    assert run.stdout == "3\n", run.stderr
+FIRST_USE = """
+import torch, gradwire
+
+remote = gradwire.connect()
+print(torch.Generator(remote.device).manual_seed(3).initial_seed())
+
+def product(x):
+    with torch.autocast("cpu"):
+        return (x @ x).to(torch.get_autocast_dtype("cpu")) + torch.is_autocast_enabled("cpu")
+
+def drawn():
+    generator = torch.Generator()
+    generator.manual_seed(1)
+    return torch.rand([1], generator=generator)
+
+print(torch.compile(product, backend="eager", fullgraph=True)(torch.ones(1, 1)).item())
+print(torch.jit.script(drawn)().equal(drawn()))
+"""
+
+
+def test_a_generator_may_be_the_first_use_and_local_compilers_still_work(server, tmp_path):
+    (tmp_path / "script.py").write_text(FIRST_USE)
+    run = run_python(str(tmp_path / "script.py"), GRADWIRE_ADDRESS=server.address)
+    assert run.stdout == "3\n2.0\nTrue\n", run.stderr
 
 
 @pytest.mark.parametrize("way", ["put", "to", "made there", "copied", "loaded"])

@@ -6,6 +6,7 @@ A random op on the server takes only its seed from a generator, so ours is a CPU
 from typing import Any
 
 import torch
+from torch.jit._builtins import _register_builtin
 
 from gradwire.frontends.torch import DEVICE_TYPE
 
@@ -64,4 +65,6 @@ class Generator(_Native, metaclass=_AnyGenerator):  # type: ignore[misc]
 
 
 def install() -> None:
+    # TorchScript knows the constructor by its id.
+    _register_builtin(Generator, "aten::Generator")
     torch.Generator = Generator  # type: ignore[misc]

@@ -154,7 +154,8 @@ def _imitations(server: Server) -> dict[str, Any]:
     def properties(device: Any = None) -> Any:
         _check_index(device)
         major, minor = _CAPABILITY
-        return SimpleNamespace(name=info().device_name, total_memory=info().memory_limit, major=major, minor=minor)
+        sizes = {"total_memory": info().memory_limit, "multi_processor_count": 1}
+        return SimpleNamespace(name=info().device_name, major=major, minor=minor, **sizes)
 
     # As on a GPU, the device's draws leave the CPU's generator alone.
     generators.default = generator = torch.Generator(CUDA).manual_seed(torch.initial_seed())

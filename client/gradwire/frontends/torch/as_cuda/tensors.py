@@ -9,8 +9,10 @@ from weakref import WeakSet
 
 import torch
 from torch import Tensor, UntypedStorage
+from torch.nn import DataParallel
 from torch.nn.parameter import UninitializedTensorMixin  # type: ignore[attr-defined]
 from torch.utils import _device as default_device
+from torch.utils._pytree import tree_map_only
 
 from gradwire.frontends.torch import DEVICE_TYPE, generators
 from gradwire.frontends.torch.device import loading, names, private
@@ -18,8 +20,12 @@ from gradwire.frontends.torch.device.lowerings import FACTORIES
 from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor
 
 CUDA = torch.device("cuda", 0)
-# These see a tensor's real device. torch's would otherwise choose kernels that only CUDA has.
-_INITIATED = ("gradwire.", "torch.nn.modules.activation", "torch.nn.modules.rnn", "torch.nn.modules.transformer")
+# These see a tensor's real device. torch's would otherwise choose CUDA's own kernels, or hand out its pointers.
+_TOLD_THE_TRUTH = (
+    "gradwire.",
+    "torch._tensor",
+    *(f"torch.nn.modules.{x}" for x in ("activation", "rnn", "transformer")),
+)
 # They look at a device before torch's dispatcher does, or are commonly given `pin_memory` or a bare index.
 _CONSTRUCTORS = """
     arange as_tensor asarray empty eye full linspace ones rand randint randn randperm scalar_tensor
@@ -85,13 +91,13 @@ def _cuda(x: Tensor, device: Any = None, non_blocking: bool = False, memory_form
 
 def _device_as_seen(x: Tensor) -> torch.device:
     device = private.device_of(x)
-    is_renamed = device == _ours and not sys._getframe(1).f_globals.get("__name__", "").startswith(_INITIATED)
+    is_renamed = device == _ours and not sys._getframe(1).f_globals.get("__name__", "").startswith(_TOLD_THE_TRUTH)
     return CUDA if is_renamed else device
 
 
 def _is_cuda(x: Tensor) -> bool:
     is_ours = private.device_of(x) in (_ours, CUDA)
-    return is_ours and not sys._getframe(1).f_globals.get("__name__", "").startswith(_INITIATED)
+    return is_ours and not sys._getframe(1).f_globals.get("__name__", "").startswith(_TOLD_THE_TRUTH)
 
 
 class _LegacyType(type):
@@ -112,12 +118,28 @@ class _LegacyType(type):
         return cls.at_home.dtype  # type: ignore[no-any-return]
 
 
+def _legacy_type(name: Any) -> _LegacyType | None:
+    is_text = isinstance(name, str) and name.startswith("torch.cuda.")
+    kind = getattr(torch.cuda, name.removeprefix("torch.cuda.")) if is_text else name
+    return kind if isinstance(kind, _LegacyType) else None
+
+
 def _typed(native: Callable[..., Any], x: Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
     if dtype is None:
         return native(x).replace(f".{DEVICE_TYPE}.", ".cuda.")
-    if isinstance(dtype, str) and dtype.startswith("torch.cuda."):
-        dtype = getattr(torch.cuda, dtype.removeprefix("torch.cuda."))
-    return x.to(_ours, dtype.dtype) if isinstance(dtype, _LegacyType) else native(x, dtype, *args, **kwargs)
+    return x.to(_ours, kind.dtype) if (kind := _legacy_type(dtype)) else native(x, dtype, *args, **kwargs)
+
+
+def _set_default_type(native: Callable[[Any], None], kind: Any) -> None:
+    kind = _legacy_type(kind) or kind
+    native(kind.at_home if isinstance(kind, _LegacyType) else kind)
+    torch.set_default_device(_ours if isinstance(kind, _LegacyType) else None)
+
+
+def _scatter(parallel: DataParallel[Any], inputs: Any, kwargs: Any, device_ids: Any) -> tuple[Any, Any]:
+    """With one GPU, `DataParallel` only moves the arguments there."""
+    inputs, kwargs = tree_map_only(Tensor, _cuda, (inputs, kwargs))
+    return (inputs,), (kwargs,)
 
 
 def _rename_attributes() -> None:
@@ -136,6 +158,8 @@ def _rename_attributes() -> None:
     }
     for name, replacement in replacements.items():
         setattr(Tensor, name, replacement)
+    DataParallel.scatter = _scatter  # type: ignore[method-assign, assignment]
+    torch.set_default_tensor_type = partial(_set_default_type, torch.set_default_tensor_type)
     UninitializedTensorMixin._allowed_methods += [Tensor.to, Tensor.cuda]
     for name in _LEGACY_TYPES.split():
         members = {"at_home": getattr(torch, f"{name}Tensor"), "is_cuda": True, "__module__": "torch.cuda"}

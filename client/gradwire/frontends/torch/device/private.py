@@ -1,5 +1,6 @@
 """All that the device uses of torch beyond its documented interface. tests/torch_device/test_private.py covers each."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial, wraps
@@ -90,6 +91,9 @@ def register_autocast(kernels: Mapping[Op, Callable[..., Any]], on_leaving: Call
 
     for name in ("is_autocast_enabled", "set_autocast_enabled", "get_autocast_dtype", "set_autocast_dtype"):
         replace_function(torch, name, with_our_flags(getattr(torch, name)))
+        # As it loads, torch's compiler lists these under both names. If it has, it sees through the replacement.
+        if "torch._dynamo" not in sys.modules:
+            setattr(torch._C, name, getattr(torch, name))
     torch._C._is_autocast_available = with_our_flags(torch._C._is_autocast_available)
     torch.clear_autocast_cache = clear_caches
 
@@ -99,6 +103,8 @@ def replace_function(module: Any, name: str, replacement: Callable[..., Any]) ->
     builtins: Any = import_module("torch.jit._builtins")
     if op := builtins._find_builtin(getattr(module, name)):
         builtins._register_builtin(replacement, op)
+    # `pickle` finds a function by these.
+    replacement.__module__, replacement.__qualname__ = module.__name__, name
     setattr(module, name, replacement)
 
 

@@ -151,12 +151,6 @@ def linspace(start: Any, end: Any, count: int, *, dtype: Any = None, **options: 
 lowers("arange", is_factory=True)(lambda end, **options: arange(0, end, **options))
 
 
-@lowers("kaiser_window.beta", is_factory=True)
-def kaiser_window(*form: Any, device: torch.device, **options: Any) -> Tensor:
-    """It depends on no tensor, and torch has no definition of it by other ops."""
-    return transfer.upload(torch.kaiser_window(*form, device="cpu", **options), device)
-
-
 # torch's decompositions serve for these, once its dispatcher has been told that the device takes them.
 FACTORIES.extend(map(overload, ("tril_indices", "triu_indices")))
 

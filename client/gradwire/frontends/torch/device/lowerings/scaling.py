@@ -12,9 +12,9 @@ from gradwire.frontends.torch.device.lowerings.table import lowers
 def unscale(gradients: Sequence[Tensor], found_inf: Tensor, inverse_scale: Tensor) -> None:
     # The largest magnitude is finite only if all are, and takes one op for the whole list.
     if filled := [x for x in gradients if x.numel()]:
-        largest = torch.stack(torch._foreach_norm(filled, torch.inf))
+        largest = torch.stack(torch.ops.aten._foreach_norm(filled, torch.inf))
         found_inf.masked_fill_(~largest.isfinite().all(), 1)
-        torch._foreach_mul_(filled, inverse_scale.reshape(()))
+        torch.ops.aten._foreach_mul_(filled, inverse_scale.reshape(()))
 
 
 @lowers("_amp_update_scale_")
