@@ -19,8 +19,8 @@ from gradwire_server.torch_types import TORCH
 
 _SINGULAR = "is singular: its pivot {} is zero"
 _INDEFINITE = "is not positive definite: its leading minor of order {} is not"
-# What the derivatives of a singular determinant take, in copies of its matrix.
-_SINGULAR_COPIES = 56
+# What the first derivative of a singular determinant takes, in copies of its matrix. The second takes as many again.
+_SINGULAR_COPIES = 28
 
 Triangle = Callable[[Tensor], Tensor]
 Forward = Callable[..., Tensor | Results]
@@ -178,13 +178,15 @@ def _determinant(context: Context, a: Tensor) -> Tensor:
     is_singular = found.detach() == 0
     if not (a.requires_grad and is_singular.any()):
         return found
-    context.budget.reserve(_SINGULAR_COPIES * a.nbytes)
+    reserve = partial(context.budget.reserve, _SINGULAR_COPIES * a.nbytes)
+    reserve()
     singular = torch.where(is_singular[:, None, None], a, 0)
     u, values, vh = torch.linalg.svd(singular.detach().nan_to_num(0, 0, 0))
     # It must not cancel any singular value.
     step = torch.where(values[:, :1] > 0, 2 * values[:, :1], 1)[..., None]
     signs = torch.tensor([[1, 1], [1, -1], [-1, 1], [-1, -1]], device=a.device)[:, None, None, : a.shape[-1]]
     mean = _regular_determinant(singular + (step * u[..., -2:] * signs) @ vh[:, -2:]).mean(0)
+    mean.register_hook(lambda cotangent: reserve() if torch.is_grad_enabled() else None)
     return torch.where(is_singular, mean - mean.detach(), _regular_determinant(a))
 
 
