@@ -79,7 +79,7 @@ def _use(copies: int, sizes: Sizes) -> Use:
     return Use(copies * (sizes.of(sizes.x) + 16 * steps * batch) + _SAMPLE_BYTES * batch)
 
 
-@kernel("ctc_loss", promotes=False, usage=lambda sizes: _use(0, sizes))
+@kernel("ctc_loss", promotes=False, usage=lambda sizes: _use(0, sizes), claims_for_results=True)
 def ctc_loss(
     context: Context, log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor, *, blank: int
 ) -> Tensor:
@@ -112,7 +112,7 @@ def _visits(
     return losses, lattice.exp_()
 
 
-@kernel("ctc_loss_backward", promotes=False, usage=lambda sizes: _use(1, sizes))
+@kernel("ctc_loss_backward", promotes=False, usage=lambda sizes: _use(1, sizes), claims_for_results=True)
 def ctc_loss_backward(
     context: Context,
     log_probs: Tensor,

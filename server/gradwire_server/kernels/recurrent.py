@@ -37,8 +37,8 @@ _KEPT_STATES = {"lstm": 7, "gru": 8, "tanh": 1, "relu": 1}
 _OBJECT_BYTES = 2 << 10
 # BLAS packs a factor into a buffer of its own.
 _PACKED_BYTES = 4 << 20
-# The tensors of single steps are small, and leave holes in the heap as they come and go.
-_HOLES = 1.25
+# Smaller tensors come from the heap, where those of single steps leave holes as they come and go.
+_MAPPED_BYTES = 64 << 10
 # In values. The libraries round each row up to a multiple of this.
 _PADDING = 16
 
@@ -76,10 +76,11 @@ def _plain_use(sizes: Sizes, parts: Parts[Spec], cell: str) -> Use:
     tape, gradients = directions * _KEPT_STATES[cell] * (history + objects), directions * sizes.of(sizes.x) + weights
     packed = min(weights + sizes.of(sizes.x), _PACKED_BYTES)
     forward = (gates + directions + 2) * history + (gates + 8) * state + objects + packed
-    backward = tape + (2 * gates + 2) * history + (2 * gates + 12) * state + sizes.result + gradients + packed
+    backward = tape + (gates + 4) * history + (2 * gates + 12) * state + sizes.result + gradients + packed
     graph = 3 * tape + 2 * (directions * gates * history + objects) + sizes.result + gradients
     second = tape + (2 * gates + 6) * history + sizes.result + gradients + weights + packed
-    return Use(_HOLES * forward, _HOLES * backward, 0, Keeps.OPERANDS, _HOLES * graph, _HOLES * second)
+    slack = 1.35 if state < _MAPPED_BYTES else 1.1
+    return Use(slack * forward, slack * backward, 0, Keeps.OPERANDS, slack * graph, slack * second)
 
 
 def _layer_use(sizes: Sizes) -> Use:
@@ -98,7 +99,7 @@ def _layer_use(sizes: Sizes) -> Use:
         workspace = directions * 2 * (all_gates + state) + widest + copied
         return use._replace(forward=max(use.forward, workspace), backward=use.backward + workspace)
     forward = all_gates // 2 + directions * state + 2 * widest + copied
-    backward = (directions + 1) * (all_gates + 2 * state + 2 * widest) + sizes.result + 1.5 * copied
+    backward = (directions + 1) * (all_gates + 3 * state + 2 * widest) + sizes.result + 1.5 * copied
     return use._replace(forward=forward, backward=backward)
 
 
