@@ -1,12 +1,13 @@
 """`torch.special`. torch's autograd has their gradients, in terms of one another."""
 
 from functools import partial
-from typing import get_args
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device.lowerings.table import lowers
+from gradwire.frontends.torch.device.lowerings.factories import arange
+from gradwire.frontends.torch.device.lowerings.table import cast, lowers
 from gradwire.frontends.torch.device.recording import pointwise
 from gradwire_protos.ops.special import Polynomial, Unary
 
@@ -32,3 +33,13 @@ def polygamma(n: int, x: Tensor) -> Tensor:
 
 # It takes its arguments in another order than its pure twin.
 lowers("polygamma_")(lambda x, n: torch.polygamma(n, x, out=x))
+
+
+@lowers("kaiser_window", "kaiser_window.periodic", "kaiser_window.beta", is_factory=True)
+def kaiser_window(length: int, periodic: bool = True, beta: float = 12, *, dtype: Any = None, **options: Any) -> Tensor:
+    dtype = dtype or torch.get_default_dtype()
+    if length < 0 or not dtype.is_floating_point:
+        raise RuntimeError(f"kaiser_window: {length} values of {dtype}; expected 0 or more of a floating type")
+    steps = arange(0, length, dtype=torch.float64, **options)
+    offsets = steps / ((length - 1 + periodic) / 2) - 1 if length > 1 else steps
+    return cast((beta * (1 - offsets * offsets).sqrt()).i0() / steps.new_full((), beta).i0(), dtype)
