@@ -173,3 +173,26 @@ def test_no_error_names_the_borrowed_type(remote, name):
 def test_a_custom_op_is_refused_as_one(remote):
     with pytest.raises(NotImplementedError, match="doubled.*no custom op or CUDA extension"):
         doubled(remote.put(torch.ones(2)))
+
+
+OLD_TORCH = """
+import torch, gradwire
+
+torch.__version__ = "2.3.1+cpu"
+remote = gradwire.connect()
+print(remote.abs([-1]))
+for call in (lambda: remote.abs(torch.ones(1)), lambda: remote.device):
+    try:
+        call()
+    except gradwire.Error as error:
+        print(error)
+"""
+
+
+def test_an_old_torch_is_named_and_stops_nothing_else(server):
+    run = run_python("-c", OLD_TORCH, GRADWIRE_ADDRESS=server.address)
+    assert run.stdout.splitlines() == [
+        "[1]",
+        "gradwire needs torch 2.4 or later for its tensors as operands, and this is torch 2.3.1+cpu; upgrade it",
+        "gradwire needs torch 2.11 or later for tensors on the server, and this is torch 2.3.1+cpu; upgrade it",
+    ], run.stderr

@@ -1,7 +1,6 @@
 """`connect`, and the client that it returns."""
 
 import math
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, fields
@@ -18,7 +17,7 @@ from gradwire.api.transforms import Capturing, Transform, transformed
 from gradwire.callers import note_connecting_package
 from gradwire.frontends.numpy.array import Array
 from gradwire.frontends.numpy.namespace import namespace_of
-from gradwire.local import readers
+from gradwire.local import readers, torch_version
 from gradwire.runtime import transfers
 from gradwire.runtime.runtime import Runtime
 from gradwire.transforms import gradients, scan
@@ -266,7 +265,7 @@ def connect(
             connection.close()
             raise
     note_connecting_package()
-    if "torch" in sys.modules:
+    if torch_version.is_at_least(torch_version.FOR_THE_DEVICE):
         # In `torch.Generator(remote.device)`, Python looks the class up before the device is first used.
         import_module("gradwire.frontends.torch.generators").install()
     return Client(new_dispatcher(connection, recover=recover))

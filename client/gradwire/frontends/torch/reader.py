@@ -5,6 +5,10 @@ from collections.abc import Hashable
 import torch
 from torch import Tensor
 
+from gradwire.local import torch_version
+
+torch_version.require(torch_version.FOR_DIRECT_CALLS, "its tensors as operands")
+
 from gradwire.frontends.torch import autograd, torch_dense, torch_sparse
 from gradwire.local.operand import Operand
 from gradwire.local.readers import Reader

@@ -6,6 +6,12 @@ device with torch, so that happens only once a program uses it.
 
 import os
 
+import torch  # noqa: F401
+
+from gradwire.local import torch_version
+
+torch_version.require(torch_version.FOR_THE_DEVICE, "tensors on the server")
+
 from gradwire.frontends.torch import generators
 from gradwire.frontends.torch.device import (
     adam,
