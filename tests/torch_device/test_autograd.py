@@ -228,3 +228,23 @@ def test_the_first_of_a_bags_equal_maxima_gets_the_gradient(alike):
         return bags, torch.autograd.grad(bags.sum(), table)
 
     alike(run, torch.ones(3, 2, requires_grad=True), torch.tensor([1, 0, 2]), torch.tensor([0, 0, 2]))
+
+
+@pytest.mark.parametrize("name", ["gru", "attention", "median"])
+def test_whole_ops_take_a_batch_of_cotangents(remote, name):
+    def jacobians(layer, x, median):
+        function = {
+            "gru": lambda x: layer(x)[0],
+            "attention": lambda x: torch.nn.functional.scaled_dot_product_attention(x, x, x),
+            "median": lambda x: median(x, 0)[0].square(),
+        }[name]
+        y = function(x).flatten()
+        mapped = torch.vmap(lambda row: torch.autograd.grad(y, x, row, retain_graph=True)[0])
+        return mapped(torch.eye(len(y), device=x.device)), torch.autograd.functional.jacobian(
+            function, x, vectorize=True
+        )
+
+    layer, x = torch.nn.GRU(2, 2), torch.randn(3, 2, 2, requires_grad=True)
+    expected = jacobians(layer, x, torch.nanmedian)
+    found = jacobians(*remote.put((layer, x)), lambda x, dim: [remote.nanmedian(x, dim)])
+    torch.testing.assert_close(remote.get(found), expected)

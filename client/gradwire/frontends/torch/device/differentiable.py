@@ -4,7 +4,8 @@ Sparse ops and `remote.*` calls come this way, so their gradients are ours: on t
 """
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.entries import Entries
 from gradwire.frontends.torch.device.recording import node_of, ref_of, runtime_among
-from gradwire.frontends.torch.device.tensor import SparseTensor, wrap, wrap_as_csc
+from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor, wrap, wrap_as_csc
 from gradwire.graph import sites
 from gradwire.graph.refs import Ref
 from gradwire.runtime.runtime import Runtime
@@ -44,6 +45,26 @@ def _require_unwritten(entries: Entries | None, version: int) -> None:
             )
 
 
+def item_by_item(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Lets a Function's `backward` take a batch of cotangents, as from `jacobian(vectorize=True)`."""
+
+    @wraps(backward)
+    def each(ctx: Any, *given: Any) -> Any:
+        batches = [None if x is None or isinstance(x, DeviceTensor) else private.unbatched(x) for x in given]
+        if not any(batches):
+            return backward(ctx, *given)
+        first, wrap_batch = next(filter(None, batches))
+        with private.outside_transforms():
+            items = [
+                backward(ctx, *[batch[0][at] if batch else x for x, batch in zip(given, batches, strict=True)])
+                for at in range(len(first))
+            ]
+            stacked = [None if found[0] is None else torch.stack(found) for found in zip(*items, strict=True)]
+        return tuple([None if x is None else wrap_batch(x) for x in stacked])
+
+    return private.never_compiled(each)
+
+
 class _Call(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, runtime: Runtime, program: Program, as_csc: bool, *operands: Any) -> tuple[Tensor, ...]:
@@ -69,7 +90,7 @@ class _Call(torch.autograd.Function):
         return results
 
     @staticmethod
-    @private.never_compiled
+    @item_by_item
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         runtime, program = ctx.runtime, ctx.program
         found: list[Tensor | None] = [None] * program.arity

@@ -126,6 +126,21 @@ def is_anything_interposed() -> bool:
     return is_transformed() or has_dual_level() or torch._C._len_torch_dispatch_stack() > 0
 
 
+def unbatched(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]] | None:
+    """For a tensor that `vmap` or `is_grads_batched` has wrapped: the whole batch, and what wraps another like it."""
+    functorch: Any = torch._C._functorch
+    if functorch.is_legacy_batchedtensor(x):
+        return torch._remove_batch_dim(x, 1, 1, 0), lambda batch: torch._add_batch_dim(batch, 0, 1)
+    if functorch.is_batchedtensor(x):
+        level = functorch.maybe_get_level(x)
+        return functorch._remove_batch_dim(x, level, 1, 0), lambda batch: functorch._add_batch_dim(batch, 0, level)
+    return None
+
+
+def outside_transforms() -> Any:
+    return import_module("torch._functorch.pyfunctorch").temporarily_clear_interpreter_stack()
+
+
 def with_own_formula(op: Op, *args: Any) -> Any:
     """Calls an op that is made of others as one node of autograd, as torch does for nested tensors."""
     return op._op_dk(_Key.Autograd, *args)

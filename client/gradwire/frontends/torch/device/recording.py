@@ -34,8 +34,8 @@ def ref_of(runtime: Runtime, x: Any) -> Ref:
     # As with CUDA, only a CPU tensor without dims may stand beside those of the device.
     if x.ndim or not x.is_cpu:
         raise RuntimeError(
-            f"expected all tensors to be on one device, but found {name_of(device_of(runtime))} and {x.device}; "
-            "move them with remote.put or .to(remote.device)"
+            f"expected all tensors to be on one device, but found {name_of(device_of(runtime))} and "
+            f"{name_of(x.device)}; move them with remote.put or .to(remote.device)"
         )
     return runtime.lift(x.detach())._ref()
 

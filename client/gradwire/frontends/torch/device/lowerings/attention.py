@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device import private
-from gradwire.frontends.torch.device.differentiable import call_program
+from gradwire.frontends.torch.device.differentiable import call_program, item_by_item
 from gradwire.frontends.torch.device.lowerings.draws import new_seed
 from gradwire.frontends.torch.device.lowerings.table import allows_tf32, lowers, overload, positions_of
 from gradwire.frontends.torch.device.recording import node_of, ref_of, run_all, runtime_among
@@ -31,7 +31,7 @@ class _Attention(torch.autograd.Function):
         return result
 
     @staticmethod
-    @private.never_compiled
+    @item_by_item
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         *tensors, result, logsumexp = ctx.saved_tensors
         operands, wanted = [*tensors[:3], ctx.seed, *tensors[3:]], positions_of(ctx.needs_input_grad[1:])
