@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
+from gradwire.frontends.torch import generators
 from gradwire.frontends.torch.device.lowerings.factories import check_options, constant
 from gradwire.frontends.torch.device.lowerings.table import Ints, Operand, cast, check_same_type, element, lowers
 from gradwire.frontends.torch.device.recording import make, pointwise, run, run_all
@@ -19,7 +20,7 @@ _UNUSED = Generator()
 
 
 def draw_seed(generator: Generator | None) -> int:
-    return int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))
+    return int(torch.randint(2**63 - 1, (), generator=generator or generators.default, device="cpu"))
 
 
 def new_seed(generator: Generator | None = None) -> int:
