@@ -16,6 +16,8 @@ ENVIRONMENT = {
     "GOMP_SPINCOUNT": "15000",
     # MKL would keep scratch buffers for each thread, where the memory limit cannot see them or get them back.
     "MKL_DISABLE_FAST_MM": "1",
+    # With buffers of several sizes to choose from, cuBLAS may give cuDNN's recurrent layers other bits in each run.
+    "CUBLAS_WORKSPACE_CONFIG": ":4096:2",
     # torch would send some products to Triton kernels of its own, whose offsets overflow past 2^31 results.
     "TORCH_DISABLE_NATIVE_JIT": "1",
     # A small stored value that was cut from a large free block of a GPU's memory would keep all of that block.

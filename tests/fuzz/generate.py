@@ -14,7 +14,7 @@ from gradwire_protos.ir.spec import Layout, Shape, Spec, check_spec
 from gradwire_protos.ops import OPS
 from gradwire_protos.wire import codec
 from gradwire_protos.wire.rpcs import route_of
-from tests.fuzz import loops
+from tests.fuzz import loops, sequences
 from tests.fuzz.inputs import pack
 
 TYPES = list(dtypes.BY_NAME.values())
@@ -119,6 +119,9 @@ def _attending(random, x):
 # From one floating spec, the operands of an op that takes several which must be alike.
 _TAILORED = {
     "attention": _attending,
+    "rnn_layer": sequences.recurrent_operands,
+    "ctc_loss": sequences.ctc_operands,
+    "ctc_loss_backward": lambda random, x: sequences.ctc_operands(random, x, with_cotangent=True),
     "addmm": lambda random, x: [x, x._replace(shape=x.shape[::-1]), *[x._replace(shape=())] * random.randrange(2)],
     "batch_norm": lambda random, x: [x, _NUMBER, *[x._replace(shape=x.shape[1:2])] * random.randrange(5)],
     "group_norm": lambda random, x: [x, *[x._replace(shape=x.shape[1:2])] * random.randrange(3)],

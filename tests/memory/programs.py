@@ -18,6 +18,7 @@ from gradwire_protos.ops import OPS
 from gradwire_protos.ops.indexing import selected_shape
 from gradwire_protos.wire.codec import HostTensor
 from gradwire_server.kernels import KERNELS
+from tests.memory import sequences
 
 N = 512
 ENTRIES = N * N // 8
@@ -95,6 +96,9 @@ def _particular_operands(name, dtype):
         "csr": [Spec(dtypes.INT64, (N + 1,)), Spec(dtypes.INT64, (ENTRIES,)), values],
         "is_nonzero": [Spec(dtype, (1, 1), Layout.COO, 2, ENTRIES, listed=True)],
         "attention": [*[Spec(dtype, (2, 2, N // 2, N // 2))] * 3, Spec(dtypes.INT64, (), Layout.SCALAR)],
+        "rnn_layer": sequences.layer_operands(dtype, "lstm", steps=8, batch=256, features=128, inner=128),
+        "ctc_loss": sequences.ctc_operands(dtype),
+        "ctc_loss_backward": [*sequences.ctc_operands(dtype), Spec(dtype, (sequences.CTC_BATCH,))],
         "batch_norm": [Spec(dtype, _IMAGE), number, *[Spec(dtype, _IMAGE[1:2])] * 4],
         "linalg.permutation": [pivots],
         **{f"linalg.{name}": [square, pivots, square] for name in ("lu_solve", "ldl_solve")},

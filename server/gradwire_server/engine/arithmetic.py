@@ -12,7 +12,7 @@ from gradwire_protos.ir.op import Mixing, Op
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.program import Apply
 from gradwire_protos.ir.spec import Shape, Spec
-from gradwire_protos.ops import einsum, fft
+from gradwire_protos.ops import einsum, fft, recurrent
 from gradwire_protos.ops.indexing import selected_shape
 from gradwire_protos.ops.windows import Window
 
@@ -91,6 +91,19 @@ def _attention(operands: tuple[Spec, ...], result: Spec, params: Params) -> floa
     query, key, value = operands[:3]
     scores = extent((*query.shape[:3], key.shape[2]))
     return _multiplying(scores * (query.shape[3] + value.shape[3]), result) + scores * (16 if params["dropout"] else 4)
+
+
+def _recurrence(operands: tuple[Spec, ...], result: Spec, params: Params) -> float:
+    """Each row meets every weight, and each step of a direction is a dozen calls."""
+    x, states, weights, batch_sizes = recurrent.parts_of(operands, params["cell"], operands[0].ndim == 2)
+    products = _multiplying(prod(x.shape[:-1]) * sum([prod(each.shape) for each in weights]), result)
+    return products + 32 * extent(result.shape) + (1 << 15) * states[0].shape[0] * (batch_sizes or x).shape[0]
+
+
+def _alignments(operands: tuple[Spec, ...], result: Spec, params: Params) -> float:
+    """Each step of each sample takes a logsumexp for each label and blank of its target."""
+    (steps, batch, _), targets = operands[0].shape, operands[1]
+    return 64 * steps * batch * (2 * targets.shape[-1] + 1)
 
 
 def _convolution(operands: tuple[Spec, ...], result: Spec, params: Params) -> float:
@@ -261,6 +274,8 @@ _COUNTS: dict[str, Count | None] = {
     "sparse.cg sparse.cg_from sparse.solve sparse.solve_from sparse.lstsq sparse.lsqr": _unbounded,
     "sparse.eigsh sparse.eigsh_generalized sparse.svds": _unbounded,
     "attention": _attention,
+    "rnn_layer": _recurrence,
+    "ctc_loss ctc_loss_backward": _alignments,
     "convolution": _convolution,
     "max_pool avg_pool": _pooling,
     "adaptive_avg_pool adaptive_max_pool": _adaptive_pooling,

@@ -63,7 +63,7 @@ def compile_plan(
             instruction = claims.with_gradients(instruction, step, derivatives)
         elif path and recounts and not _is_by_autograd(step, bool(tracked)):
             instruction = claims.within_vjp(instruction, step, place, results, is_tracked=bool(tracked))
-        elif not path and any(x.is_sparse for each in nested_steps(step) for x in (*each.operands, *each.results)):
+        elif not path and any(map(_may_claim, nested_steps(step))):
             instruction = claims.outermost(instruction, step, position, results, is_recounted=recounts)
         cost = compute_costs.of_step(step)
         if unchecked + cost >= _COST_BETWEEN_CHECKS:
@@ -179,6 +179,12 @@ def _at_precision(instruction: Instruction, allows_tf32: bool) -> Instruction:
             tf32.leave()
 
     return at_precision
+
+
+def _may_claim(step: Step) -> bool:
+    """Whether it may ask for memory whose size only the data shows."""
+    is_sparse = any(x.is_sparse for x in (*step.operands, *step.results))
+    return is_sparse or (isinstance(step.node, Apply) and KERNELS[step.node.name].claims_for_results)
 
 
 def _is_by_autograd(step: Step, is_nested: bool) -> bool:

@@ -19,8 +19,8 @@ def enter(is_allowed: bool) -> None:
     with _turnstile, _changed:
         if is_allowed is not _is_allowed:
             _changed.wait_for(lambda: not _steps_inside)
-            for flags in (torch.backends.cuda.matmul, torch.backends.cudnn.conv):  # type: ignore[attr-defined]
-                flags.fp32_precision = "tf32" if is_allowed else "ieee"
+            for flags in (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn):  # type: ignore[attr-defined]
+                flags.fp32_precision = "tf32" if is_allowed else "ieee"  # type: ignore[union-attr]
             _is_allowed = is_allowed
         _steps_inside += 1
 
