@@ -293,7 +293,8 @@ class Runtime(Recorder):
         else:
             self._submit(request, is_foreseen=is_foreseen)
         if waits:
-            self._await(request, is_known=is_known)
+            # A foreseen loss may be here already, but it has cost a reply all the same.
+            self._await(request, is_known=is_known and not is_foreseen)
         else:
             self._await_sending(request)
         if key and not answers:
