@@ -44,9 +44,9 @@ def test_a_script_gets_its_arguments_and_folder_and_gives_its_status(server, tmp
     [
         (
             "import ctypes; ctypes.CDLL('libcudart.so.0')",
-            r'call last\):\n  File "train.py", line 2.*cannot serve a CUDA',
+            r'call last\):\n  File "[^"]*train.py", line 2.*cannot serve a CUDA',
         ),
-        ("x = torch.ones(2).cuda(); x[x.long() + 5] = 0", r'index.*recorded at "train.py", line 2'),
+        ("x = torch.ones(2).cuda(); x[x.long() + 5] = 0", r'index.*recorded at "[^"]*train.py", line 2'),
     ],
     ids=["native code", "a write that nothing reads"],
 )

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 from gradwire.frontends.torch.device import autocast
@@ -86,6 +87,17 @@ def test_it_holds_only_for_the_device_the_block_and_the_thread(remote):
     with torch.autocast("cpu"):
         found.append(x @ x)
     assert [each.dtype is torch.float16 for each in [*found, x @ x]] == [False, False, False, True, False, False]
+
+
+def test_a_look_at_the_flag_from_within_an_op_leaves_it_on(remote):
+    class Looking(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            torch.is_autocast_enabled(remote.device.type)
+            return op(*args, **(kwargs or {}))
+
+    x = remote.put(torch.ones(2, 2))
+    with torch.autocast(remote.device.type), Looking():
+        assert [(x @ x).dtype for _ in range(2)] == [torch.float16] * 2
 
 
 def test_a_weight_is_cast_once_and_again_after_a_write(remote):

@@ -61,7 +61,7 @@ def _run_as_main(target: str, *, is_module: bool) -> dict[str, Any]:
         sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(target))
     if is_module:
         return runpy.run_module(target, run_name="__main__", alter_sys=True)
-    return runpy.run_path(target, run_name="__main__")
+    return runpy.run_path(os.path.abspath(target), run_name="__main__")
 
 
 def check(target: str, *, is_module: bool) -> None:

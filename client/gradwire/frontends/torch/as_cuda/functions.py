@@ -194,17 +194,17 @@ def _replace_all(module: Any, imitations: dict[str, Any], homes: list[Any]) -> N
 
 
 def _follow_autocast() -> None:
-    def following(native: Callable[..., None]) -> Callable[..., None]:
-        def set_for_both(*args: Any) -> None:
-            native(*args)
-            # Without a device's type, the setting is CUDA's.
-            if args[:-1] in ((), (CUDA.type,)):
-                native(DEVICE_TYPE, args[-1])
+    def following(native: Callable[..., None], read: Callable[[str], Any]) -> Callable[..., None]:
+        def set_for_both(*args: Any, **kwargs: Any) -> None:
+            native(*args, **kwargs)
+            if not {"cpu", DEVICE_TYPE} & {*args, *kwargs.values()}:
+                native(DEVICE_TYPE, read(CUDA.type))
 
         return set_for_both
 
-    for name in ("set_autocast_enabled", "set_autocast_dtype"):
-        private.replace_function(torch, name, following(getattr(torch, name)))
+    readers = {"set_autocast_enabled": torch.is_autocast_enabled, "set_autocast_dtype": torch.get_autocast_dtype}
+    for name, read in readers.items():
+        private.replace_function(torch, name, following(getattr(torch, name), read))
 
 
 def _refuse_extensions() -> None:

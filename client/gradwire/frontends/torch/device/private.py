@@ -78,10 +78,9 @@ def register_autocast(kernels: Mapping[Op, Callable[..., Any]], on_leaving: Call
             if DEVICE_TYPE not in (*args[:1], kwargs.get("device_type")):
                 return function(*args, **kwargs)
             kwargs.pop("device_type", None)
-            result = function(AUTOCAST_FLAGS, *args[1:], **kwargs)
-            # Our tensors do not carry the key, so the thread does.
-            torch._C._dispatch_tls_set_dispatch_key_included(_AUTOCAST, is_autocast_on())
-            return result
+            # Our tensors do not carry the key, so the thread does. torch masks it while autocast is off.
+            torch._C._dispatch_tls_set_dispatch_key_included(_AUTOCAST, True)
+            return function(AUTOCAST_FLAGS, *args[1:], **kwargs)
 
         return call
 
