@@ -76,5 +76,5 @@ class StandIn:
         command = [sys.executable, "-m", module, *map(str, arguments)]
         environment = clean_environment(**self.environment, **variables)
         done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout

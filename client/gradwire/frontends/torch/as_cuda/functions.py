@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cache, partial
+from functools import cache, partial, wraps
 from types import SimpleNamespace
 from typing import Any, ClassVar, NoReturn
 
@@ -190,7 +190,7 @@ def _replace_all(module: Any, imitations: dict[str, Any], homes: list[Any]) -> N
                 if vars(home).get(name) is native:
                     setattr(home, name, imitations[name])
         elif inspect.isfunction(native):
-            setattr(module, name, partial(_refuse, f"{module.__name__}.{name}"))
+            setattr(module, name, wraps(native)(partial(_refuse, f"{module.__name__}.{name}")))
 
 
 def _follow_autocast() -> None:

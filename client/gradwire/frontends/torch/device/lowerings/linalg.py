@@ -185,7 +185,9 @@ def cholesky(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> T
     return _by_columns(_adjoint(lower, upper)), info
 
 
-lowers("cholesky")(lambda a, upper=False: cholesky(a, upper=upper, check_errors=True)[0])
+# torch 2.14 has dropped it.
+if hasattr(torch.ops.aten, "cholesky"):
+    lowers("cholesky")(lambda a, upper=False: cholesky(a, upper=upper, check_errors=True)[0])
 
 
 @lowers("cholesky_solve")
