@@ -97,7 +97,8 @@ def test_loading_to_the_device_keeps_values_ties_and_gradients(remote, is_zip, l
     }
     file = io.BytesIO()
     torch.save(saved, file, _use_new_zipfile_serialization=is_zip)
-    loaded = torch.load(io.BytesIO(file.getvalue()), map_location=location(remote.device))
+    with torch.sparse.check_sparse_tensor_invariants():
+        loaded = torch.load(io.BytesIO(file.getvalue()), map_location=location(remote.device))
     assert {x.device for x in torch.utils._pytree.tree_leaves(loaded)} == {remote.device}
     torch.testing.assert_close(remote.get(loaded), saved)
     assert isinstance(loaded["weight"], nn.Parameter) and loaded["weight"].requires_grad

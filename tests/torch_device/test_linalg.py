@@ -83,7 +83,8 @@ SINGULAR, NOT_FINITE = torch.ones(2, 2), torch.full((3, 3), torch.nan)
 @pytest.mark.parametrize(
     ("function", "a"),
     [
-        *[(each, SINGULAR) for each in (la.inv, torch.inverse, la.cholesky, torch.cholesky)],
+        *[(each, SINGULAR) for each in (la.inv, torch.inverse, la.cholesky)],
+        *[(torch.cholesky, SINGULAR)] * hasattr(torch.ops.aten, "cholesky"),
         (lambda a: la.solve(a, a), SINGULAR),
         (lambda a: la.inv_ex(a, check_errors=True), SINGULAR),
         (lambda a: la.inv(a, out=a.new_empty(0)), SINGULAR),

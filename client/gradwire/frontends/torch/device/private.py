@@ -176,11 +176,18 @@ def around_adam(wrap: Callable[[Callable[..., None]], Callable[..., None]]) -> N
 def around_loading(place: Callable[[Tensor], Tensor], wrap_older_format: Callable[..., Any]) -> None:
     """`place` gets each dense tensor that `torch.load` makes, and gives the one to use."""
 
-    def placing(rebuild: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        return wraps(rebuild)(lambda *args, **kwargs: place(rebuild(*args, **kwargs)))
+    def followed_by(finish: Callable[[Tensor], Tensor], rebuild: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        return wraps(rebuild)(lambda *args, **kwargs: finish(rebuild(*args, **kwargs)))
 
-    for name in ("_rebuild_tensor_v2", "_rebuild_tensor_v3"):
-        setattr(torch._utils, name, placing(getattr(torch._utils, name)))
+    def unchecked(sparse: Tensor) -> Tensor:
+        """torch has no kernel to check its indices on the device. The server checks them."""
+        pending = torch._utils._sparse_tensors_to_validate
+        if is_on_device(sparse):
+            pending[:] = [x for x in pending if x is not sparse]
+        return sparse
+
+    for name, finish in (("tensor_v2", place), ("tensor_v3", place), ("sparse_tensor", unchecked)):
+        setattr(torch._utils, f"_rebuild_{name}", followed_by(finish, getattr(torch._utils, f"_rebuild_{name}")))
     # It lists the functions that a file may call, and may have done so already.
     import_module("torch._weights_only_unpickler")._get_allowed_globals.cache_clear()
     torch.serialization._legacy_load = partial(wrap_older_format, torch.serialization._legacy_load)
