@@ -194,7 +194,7 @@ def _replace_all(module: Any, imitations: dict[str, Any], homes: list[Any]) -> N
 
 
 def _follow_autocast() -> None:
-    def following(native: Callable[..., None], read: Callable[[str], Any]) -> Callable[..., None]:
+    def following(native: Callable[..., None], read: Any) -> Callable[..., None]:
         def set_for_both(*args: Any, **kwargs: Any) -> None:
             native(*args, **kwargs)
             if not {"cpu", DEVICE_TYPE} & {*args, *kwargs.values()}:
