@@ -4,7 +4,8 @@ from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.spec import Spec
 from gradwire_protos.ops.recurrent import GATES, state_count
 
-CTC_BATCH = 6
+# With whole multiples of 2 MiB, CUDA's allocator has no larger block of an earlier op to hand out unsplit.
+CTC_BATCH = 8
 
 
 def layer_operands(dtype, cell, steps, batch, features, inner, directions=1, width=None):

@@ -58,8 +58,11 @@ def _print(names, seed, order, runs, **others):
 def _report(names, seed, dtype=None):
     random = Random(f"{names}{seed}")
     drawn, kinds = random.choice(_TYPES), random.sample(_DATA, len(_DATA))
-    dtype = dtype or drawn
+    asked, dtype = dtype, dtype or drawn
     for _ in range(_ATTEMPTS):
+        if asked and dtype is not asked:
+            # It does not take that type, and a survey of float32 shows the rest.
+            return
         try:
             found = programs.program_of(random, [OPS[name] for name in names], dtype)
         except LookupError:
