@@ -125,6 +125,8 @@ def _filter_use(sizes: Sizes) -> Use:
     averaging = windows * (8 * sides + max(itemsize, sizes.itemsize, 8 * (not x.dtype.is_inexact)) * sides**2)
     gathering = prod(shape) * (9 + itemsize)
     block = prod(shape) * (8 + itemsize) + max(gathering, windows * 8 * sides + max(selecting, averaging + 8 * windows))
+    # One block's temporaries do not always fit the holes that the last one's have left in the heap.
+    block += block // 8
     kept = 8 * sides * count * sizes.is_differentiated
     terms = sides * count
     backward = sizes.itemsize * terms + adding(sizes.dtype, terms, terms, count)
