@@ -10,16 +10,16 @@ from gradwire.frontends.torch.device.lowerings.table import cast, lowers, overlo
 from gradwire.frontends.torch.device.recording import gradient, run, run_all
 
 # ATen's codes for `reduction=`. The third is the sum.
-_NONE, _MEAN = 0, 1
+_NONE, MEAN = 0, 1
 
 
-def _reduced(losses: Tensor, reduction: int) -> Tensor:
-    return losses if reduction == _NONE else run("mean" if reduction == _MEAN else "sum", losses)
+def reduced(losses: Tensor, reduction: int) -> Tensor:
+    return losses if reduction == _NONE else run("mean" if reduction == MEAN else "sum", losses)
 
 
 def _spread(cotangent: Tensor, x: Tensor, reduction: int) -> Tensor:
     """The cotangent of each term of a reduced loss, up to broadcasting."""
-    return cotangent / x.numel() if reduction == _MEAN else cotangent
+    return cotangent / x.numel() if reduction == MEAN else cotangent
 
 
 def _batched(scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
@@ -66,8 +66,8 @@ def nll_loss_backward(
 
 
 @lowers("mse_loss")
-def mse_loss(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
-    return _reduced(run("pow", run("sub", x, target), p=2), reduction)
+def mse_loss(x: Tensor, target: Tensor, reduction: int = MEAN) -> Tensor:
+    return reduced(run("pow", run("sub", x, target), p=2), reduction)
 
 
 @lowers("mse_loss_backward")
@@ -76,8 +76,8 @@ def mse_loss_backward(cotangent: Tensor, x: Tensor, target: Tensor, reduction: i
 
 
 @lowers("huber_loss")
-def huber_loss(x: Tensor, target: Tensor, reduction: int = _MEAN, delta: float = 1) -> Tensor:
-    return _reduced(run("huber_loss", x, target, delta=delta), reduction)
+def huber_loss(x: Tensor, target: Tensor, reduction: int = MEAN, delta: float = 1) -> Tensor:
+    return reduced(run("huber_loss", x, target, delta=delta), reduction)
 
 
 @lowers("huber_loss_backward")
@@ -87,18 +87,16 @@ def huber_loss_backward(cotangent: Tensor, x: Tensor, target: Tensor, reduction:
 
 @lowers("binary_cross_entropy_with_logits")
 def logit_cross_entropy(
-    x: Tensor, target: Tensor, weight: Tensor | None = None, pos_weight: Tensor | None = None, reduction: int = _MEAN
+    x: Tensor, target: Tensor, weight: Tensor | None = None, pos_weight: Tensor | None = None, reduction: int = MEAN
 ) -> Tensor:
     losses = run("logit_cross_entropy", x, target)
     if pos_weight is not None:
         losses = losses - (pos_weight - 1) * target * run("log_sigmoid", x)
-    return _reduced(losses if weight is None else losses * weight, reduction)
+    return reduced(losses if weight is None else losses * weight, reduction)
 
 
 @lowers("binary_cross_entropy")
-def probability_cross_entropy(
-    x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN
-) -> Tensor:
+def probability_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = MEAN) -> Tensor:
     """torch's formula leaves out the check that its kernels make, and would take logits for probabilities."""
     is_valid = ((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)).all()
     checked = run("checked", x, is_valid, rule="all elements of input and target are between 0 and 1")

@@ -3,11 +3,9 @@
 import torch
 from torch import Tensor
 
+from gradwire.frontends.torch.device.lowerings.losses import MEAN, reduced
 from gradwire.frontends.torch.device.lowerings.table import cast, lowers, reshape
 from gradwire.frontends.torch.device.recording import run
-
-# ATen's codes for `reduction=`. The third is the sum.
-_NONE, _MEAN = 0, 1
 
 
 def _rows(x: Tensor) -> Tensor:
@@ -17,7 +15,7 @@ def _rows(x: Tensor) -> Tensor:
 
 def _scaled(slopes: Tensor, cotangent: Tensor, x: Tensor, reduction: int) -> Tensor:
     samples, classes = slopes.shape
-    gradient = slopes * reshape(cotangent, (-1, 1)) / (classes * (samples if reduction == _MEAN else 1))
+    gradient = slopes * reshape(cotangent, (-1, 1)) / (classes * (samples if reduction == MEAN else 1))
     return reshape(cast(gradient, x.dtype), x.shape)
 
 
@@ -29,7 +27,7 @@ def multi_margin_loss_backward(
     p: int,
     margin: float,
     weight: Tensor | None = None,
-    reduction: int = _MEAN,
+    reduction: int = MEAN,
 ) -> Tensor:
     scores = _rows(x)
     labels = reshape(target, (len(scores), 1))
@@ -66,8 +64,7 @@ def multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[T
         raise RuntimeError(f"multilabel_margin_loss: target is {target.dtype}; expected torch.int64")
     terms, _, is_label = _hinges(x, run("checked", target, target >= -1, rule="no label is below -1"))
     losses = reshape(terms.sum((1, 2)) / terms.shape[2], x.shape[:-1])
-    losses = losses if reduction == _NONE else losses.mean() if reduction == _MEAN else losses.sum()
-    return cast(losses, x.dtype), reshape(cast(is_label, x.dtype), target.shape)
+    return cast(reduced(losses, reduction), x.dtype), reshape(cast(is_label, x.dtype), target.shape)
 
 
 @lowers("multilabel_margin_loss_backward")
