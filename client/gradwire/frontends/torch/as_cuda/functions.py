@@ -19,9 +19,8 @@ from gradwire.frontends.torch.device import private
 
 # Libraries ask in order to learn whether bfloat16 and TF32 work, and any server takes both.
 _CAPABILITY = (8, 0)
-_HARMLESS = """
-    _lazy_init init empty_cache ipc_collect reset_accumulated_memory_stats set_stream set_sync_debug_mode
-    nvtx.mark nvtx.range_push nvtx.range_pop nvtx.range_start nvtx.range_end"""
+_HARMLESS = "_lazy_init init empty_cache ipc_collect reset_accumulated_memory_stats set_stream set_sync_debug_mode"
+_PROFILER_MARKS = "mark range_push range_pop range_start range_end"
 _HOMES = ("torch.cuda", "torch.cuda.graphs", "torch.cuda.memory", "torch.cuda.random", "torch.cuda.streams")
 
 
@@ -160,7 +159,7 @@ def _imitations(server: Server) -> dict[str, Any]:
     # As on a GPU, the device's draws leave the CPU's generator alone.
     generators.default = generator = torch.Generator(CUDA).manual_seed(torch.initial_seed())
     return {
-        **{name: _nothing for name in _HARMLESS.split() if "." not in name},
+        **dict.fromkeys(_HARMLESS.split(), _nothing),
         **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported", "is_tf32_supported"), _giving(True)),
         **dict.fromkeys(("current_device", "current_device_index", "current_device_idx"), _giving(0)),
         **dict.fromkeys(("set_device", "set_device_index", "set_device_idx"), _check_index),
@@ -218,9 +217,8 @@ def install(server: Server) -> None:
     imitations = _imitations(server)
     _replace_all(torch.cuda, imitations, [sys.modules[name] for name in _HOMES])
     _replace_all(torch.accelerator, imitations, [torch.accelerator, torch.accelerator.memory])
-    for name in _HARMLESS.split():
-        if name.startswith("nvtx."):
-            setattr(torch.cuda.nvtx, name.removeprefix("nvtx."), _nothing)
+    for name in _PROFILER_MARKS.split():
+        setattr(torch.cuda.nvtx, name, _nothing)
     for kind in (torch.cuda.CUDAGraph, torch.cuda.graph, torch.cuda.MemPool, torch.cuda.ExternalStream):
         setattr(torch.cuda, kind.__name__, _refused_class(kind.__name__))
     # Checkpointing looks here for the generator of any other client's device, which is the same one.

@@ -131,9 +131,9 @@ def _typed(native: Callable[..., Any], x: Tensor, dtype: Any = None, *args: Any,
 
 
 def _set_default_type(native: Callable[[Any], None], kind: Any) -> None:
-    kind = _legacy_type(kind) or kind
-    native(kind.at_home if isinstance(kind, _LegacyType) else kind)
-    torch.set_default_device(_ours if isinstance(kind, _LegacyType) else None)
+    legacy = _legacy_type(kind)
+    native(legacy.at_home if legacy else kind)
+    torch.set_default_device(_ours if legacy else None)
 
 
 def _scatter(parallel: DataParallel[Any], inputs: Any, kwargs: Any, device_ids: Any) -> tuple[Any, Any]:
