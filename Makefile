@@ -1,81 +1,34 @@
+# demo       Trains a small model through a private server.
+# test       The quick tests. ARGS goes to pytest.
+# test-all   Those, and each of the SUITES below. `make test-<suite>` runs one.
+# lint       Style, types, import rules, and whether the generated files are current. Needs buf on PATH.
+# generate   Writes the generated files again, after a change to a .proto file or to an op's record.
+# bench      Times gradwire beside its peers.
+# check-gpu  The op table on a GPU, then our kernels beside torch's and CuPy's.
+
 PYTHON ?= python3
+DEVICE ?= cuda
 BIN := .venv/bin
 READY := .venv/ready
-DEVICE ?= cuda
-GPU_TESTS ?= tests/ops tests/kernels tests/memory $(foreach name,limits memory failures,tests/serving/test_$(name)*.py)
+INSTALL := $(BIN)/pip install --quiet
+PYTEST := $(BIN)/pytest -n 2
+SUITES := kernels standin memory torch libraries samples recovery compatibility packaging
 
-.PHONY: demo test test-kernels test-standin test-memory test-torch test-libraries test-samples test-recovery test-compatibility test-packaging test-deploy test-gpu check-gpu lint stubs methods bench
+# The tests start hundreds of processes, each of which would otherwise compile our modules anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-all lint generate bench check-gpu $(SUITES:%=test-%) test-deploy test-gpu
+# Suites that ran side by side would share one environment's installs, and upset each other's measurements.
+.NOTPARALLEL:
 
 demo: $(READY)
 	$(BIN)/gradwire demo
 
-test: $(READY)
-	$(BIN)/pip install --quiet -r tests/requirements.txt
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+test: .venv/tests/installed
+	$(PYTEST) --dist loadfile $(ARGS)
 
-# The CUDA side on CPU tensors, under Triton's interpreter.
-test-kernels: $(READY)
-	$(BIN)/pip install --quiet -r tests/kernels/requirements.txt
-	$(BIN)/pytest -n 2 --dist loadfile tests/kernels $(ARGS)
+test-all: test $(SUITES:%=test-%)
 
-# A real server with --device cuda on torch's CUDA build, linked to stubs of NVIDIA's libraries. Needs gcc and binutils.
-test-standin: $(READY)
-	$(BIN)/python -m tests.standin.build
-	$(BIN)/pytest -n 2 --dist worksteal tests/standin $(ARGS)
-
-# Predicted memory beside measured peaks, and clients that share small servers and their replicas.
-test-memory: $(READY)
-	$(BIN)/pytest -n 2 --dist worksteal tests/memory tests/sharing $(ARGS)
-
-# The torch device on torch's own table of ops, torch_geometric, large models and dying replicas.
-test-torch: $(READY)
-	$(BIN)/pip install --quiet -r tests/torch_slow/requirements.txt
-	$(BIN)/pytest -n 2 --dist loadfile tests/torch_slow $(ARGS)
-
-# Training scripts of real libraries under `gradwire run`. neuraloperator's own requirements include a telemetry service.
-test-libraries: $(READY)
-	$(BIN)/pip install --quiet -r tests/libraries/requirements.txt
-	$(BIN)/pip install --quiet --no-deps neuraloperator==2.0.0
-	$(BIN)/pytest -n 2 tests/libraries $(ARGS)
-
-# Servers killed at every phase of a run, and 100,000 steps.
-test-recovery: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile tests/recovery $(ARGS)
-
-# torch's own samples for every op that a method offers by name.
-test-samples: $(READY)
-	$(BIN)/pip install --quiet -r tests/samples/requirements.txt
-	$(BIN)/pytest -n 2 tests/samples $(ARGS)
-
-# Each release's doc snippets, examples and pickles on today's code, and its client on today's server. Needs the git history.
-test-compatibility: $(READY)
-	$(BIN)/pytest -n 2 tests/compatibility $(ARGS)
-
-# Installs into new environments, so it needs a package index.
-test-packaging: $(READY)
-	$(BIN)/pytest -n 2 tests/packaging $(ARGS)
-
-# Needs root. docs/deploy.md says how to install the programs.
-test-deploy: export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/deploy/bin
-test-deploy: $(READY)
-	scripts/need.sh buildah debootstrap docker-compose etcd hadolint kube-apiserver kube-controller-manager \
-	  kubectl kustomize nginx openssl pgrep unshare
-	GRADWIRE_TEST_NO_SKIPS=1 $(BIN)/pytest -n 2 --dist loadfile tests/deploy_slow $(ARGS)
-
-# Uses the packages of $(PYTHON), and no network. WHEELS names a folder with those that it lacks.
-test-gpu:
-	GRADWIRE_TEST_DEVICE=$(DEVICE) $(PYTHON) scripts/from_checkout.py --device $(DEVICE) \
-	  $(if $(WHEELS),--wheels $(WHEELS)) --needs hypothesis,ml_dtypes,pytest,pytest-timeout -- \
-	  -m pytest $(GPU_TESTS) $(ARGS)
-
-# The short form: the op table, then our kernels beside torch's and CuPy's on the same device.
-check-gpu:
-	$(MAKE) --no-print-directory test-gpu ARGS='-q $(ARGS)' GPU_TESTS='tests/kernels/test_table.py \
-	  tests/kernels/test_medians.py tests/ops/test_table.py::test_every_sample_in_every_layout'
-	$(PYTHON) scripts/from_checkout.py --device $(DEVICE) $(if $(WHEELS),--wheels $(WHEELS)) -- \
-	  -m benchmarks.gpu --device $(DEVICE)
-
-# Needs buf on PATH.
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -85,16 +38,82 @@ lint: $(READY)
 	buf lint
 	scripts/check-stubs.sh
 
-stubs:
+generate: $(READY)
 	scripts/stubs.sh
-
-methods: $(READY)
 	$(BIN)/python scripts/methods.py
 
 bench:
 	benchmarks/run.sh $(ARGS)
 
+# A suite is its folder of tests/, unless FOLDERS says otherwise. DIST is how pytest-xdist deals its tests out.
+FOLDERS = tests/$*
+DIST = load
+$(SUITES:%=test-%): test-%: $(READY)
+	$(PYTEST) --dist $(DIST) $(FOLDERS) $(ARGS)
+
+# The CUDA side on CPU tensors, under Triton's interpreter.
+test-kernels: .venv/tests/kernels/installed
+test-kernels: DIST = loadfile
+
+# A real server with --device cuda on torch's CUDA build, linked to stubs of NVIDIA's libraries. Needs gcc and binutils.
+test-standin: .tools/standin/built
+test-standin: DIST = worksteal
+
+# Predicted memory beside measured peaks, and clients that share small servers and their replicas.
+test-memory: FOLDERS = tests/memory tests/sharing
+test-memory: DIST = worksteal
+
+# The torch device on torch's own table of ops, torch_geometric, large models and dying replicas.
+test-torch: .venv/tests/torch_slow/installed
+test-torch: FOLDERS = tests/torch_slow
+test-torch: DIST = loadfile
+
+# Training scripts of real libraries under `gradwire run`.
+test-libraries: .venv/tests/libraries/installed .venv/neuraloperator
+
+# torch's own samples for every op that a method offers by name.
+test-samples: .venv/tests/samples/installed
+
+# Servers killed at every phase of a run, and 100,000 steps.
+test-recovery: DIST = loadfile
+
+# test-compatibility runs each release's docs, examples, pickles and client on today's code. It needs the git history.
+# test-packaging installs into new environments, so it needs a package index.
+
+# Needs root, so it is no part of test-all. docs/deploy.md says how to install the programs.
+test-deploy: export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/deploy/bin
+test-deploy: $(READY)
+	scripts/need.sh buildah debootstrap docker-compose etcd hadolint kube-apiserver kube-controller-manager \
+	  kubectl kustomize nginx openssl pgrep unshare
+	GRADWIRE_TEST_NO_SKIPS=1 $(PYTEST) --dist loadfile tests/deploy_slow $(ARGS)
+
+# The GPU's targets use the packages of $(PYTHON), and no network. WHEELS names a folder with those that it lacks.
+FROM_CHECKOUT = $(PYTHON) scripts/from_checkout.py --device $(DEVICE) $(if $(WHEELS),--wheels $(WHEELS))
+GPU_PYTEST = GRADWIRE_TEST_DEVICE=$(DEVICE) $(FROM_CHECKOUT) --needs hypothesis,ml_dtypes,pytest,pytest-timeout -- -m pytest
+GPU_TESTS ?= tests/ops tests/kernels tests/memory $(foreach name,limits memory failures,tests/serving/test_$(name)*.py)
+
+test-gpu:
+	$(GPU_PYTEST) $(GPU_TESTS) $(ARGS)
+
+check-gpu:
+	$(GPU_PYTEST) -q tests/kernels/test_table.py tests/kernels/test_medians.py \
+	  tests/ops/test_table.py::test_every_sample_in_every_layout $(ARGS)
+	$(FROM_CHECKOUT) -- -m benchmarks.gpu --device $(DEVICE)
+
 $(READY): pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r requirements-dev.txt -e '.[server]'
+	$(INSTALL) -r requirements-dev.txt -e '.[server]'
+	touch $@
+
+.venv/%/installed: %/requirements.txt $(READY)
+	$(INSTALL) -r $<
+	mkdir -p $(@D) && touch $@
+
+# Its own requirements include a telemetry service.
+.venv/neuraloperator: $(READY)
+	$(INSTALL) --no-deps neuraloperator==2.0.0
+	touch $@
+
+.tools/standin/built: $(addprefix tests/standin/,requirements.txt build.py standin.h runtime.c libraries.c) | $(READY)
+	$(BIN)/python -m tests.standin.build
 	touch $@

@@ -10,7 +10,7 @@ from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops import OPS, Op
 
 TARGET = Path(__file__).parents[1] / "client/gradwire/api/ops/generated.py"
-HEAD = '''"""The methods that are one op and nothing more. `make methods` writes this file from the ops' records."""
+HEAD = '''"""The methods that are one op and nothing more. `make generate` writes this file from the ops' records."""
 
 from typing import Literal
 
@@ -58,4 +58,4 @@ if __name__ == "__main__":
     if "--check" not in sys.argv:
         TARGET.write_text(source())
     elif TARGET.read_text() != source():
-        sys.exit(f"{TARGET} is stale; run `make methods`")
+        sys.exit(f"{TARGET} is stale; run `make generate`")

@@ -1,1 +1,1 @@
-"""The `gradwire.v1` protocol. `make stubs` generates the modules from the .proto files."""
+"""The `gradwire.v1` protocol. `make generate` generates the modules from the .proto files."""

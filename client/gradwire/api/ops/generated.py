@@ -1,4 +1,4 @@
-"""The methods that are one op and nothing more. `make methods` writes this file from the ops' records."""
+"""The methods that are one op and nothing more. `make generate` writes this file from the ops' records."""
 
 from gradwire.api.ops.base import Dims, OpGroup, T, reduced
 from gradwire_protos.ir.dtypes import Number
