@@ -6,9 +6,9 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 from gradwire_protos.ops.windows import Window
-from gradwire_server.kernels import convolution_filters
-from gradwire_server.kernels.convolution_filters import filtered, suits
 from gradwire_server.kernels.cpu.convolution_tiles import Geometry, Role, Tile
+from gradwire_server.kernels.nn import convolution_filters
+from gradwire_server.kernels.nn.convolution_filters import filtered, suits
 
 
 def geometry_of(samples, places, size):

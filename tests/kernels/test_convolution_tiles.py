@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from gradwire_protos.ops.windows import Window
-from gradwire_server.kernels import convolutions
 from gradwire_server.kernels.cpu import convolution
 from gradwire_server.kernels.cpu.convolution_tiles import Geometry, Role, Tile, Tiling, tiling_of
+from gradwire_server.kernels.nn import convolutions
 
 
 def drawn(random, is_transposed):

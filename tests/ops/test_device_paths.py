@@ -13,10 +13,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from gradwire import LimitExceeded
 from gradwire_server import backend, derived, out_of_memory
-from gradwire_server.kernels import fft
 from gradwire_server.kernels.cpu import CPU
 from gradwire_server.kernels.cuda import PLAIN, cusparse
 from gradwire_server.kernels.plain import products
+from gradwire_server.kernels.signal import fft
 from gradwire_server.sparse import sums
 
 

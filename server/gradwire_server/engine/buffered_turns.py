@@ -21,8 +21,8 @@ from gradwire_server import constants
 from gradwire_server.engine import applying
 from gradwire_server.engine.execution import DATA_ERRORS, Execution, Path, located
 from gradwire_server.engine.routines import Instruction, Registers
+from gradwire_server.kernels.movement.shaping import forward_slices
 from gradwire_server.kernels.registry import computing_type
-from gradwire_server.kernels.shaping import forward_slices
 from gradwire_server.kernels.shortcuts import shortcut_of
 from gradwire_server.memory import costs
 

@@ -14,7 +14,8 @@ from gradwire_server.engine import threads
 from gradwire_server.engine.applying import context_maker, gatherer
 from gradwire_server.engine.execution import DATA_ERRORS, Execution, Path, located
 from gradwire_server.engine.routines import Routine
-from gradwire_server.kernels import KERNELS, matrix_batches
+from gradwire_server.kernels import KERNELS
+from gradwire_server.kernels.linalg import matrix_batches
 from gradwire_server.kernels.registry import computing_type
 from gradwire_server.kernels.shortcuts import rule_shortcut_of
 from gradwire_server.sparse.sums import take

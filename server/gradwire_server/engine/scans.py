@@ -14,8 +14,8 @@ from gradwire_server import backend
 from gradwire_server.engine import buffered_turns, compute_costs
 from gradwire_server.engine.execution import DATA_ERRORS, Execution
 from gradwire_server.engine.routines import Routine
-from gradwire_server.kernels.draws import number_in
 from gradwire_server.kernels.expectations import Expectations
+from gradwire_server.kernels.pointwise.draws import number_in
 from gradwire_server.memory import costs
 from gradwire_server.torch_types import TORCH
 

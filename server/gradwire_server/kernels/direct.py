@@ -12,7 +12,7 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ops import OPS
 from gradwire_server import backend
-from gradwire_server.kernels import gamma
+from gradwire_server.kernels.pointwise import gamma
 from gradwire_server.kernels.registry import Context, Halves, kernel
 from gradwire_server.kernels.usage import (
     UNMEASURED,

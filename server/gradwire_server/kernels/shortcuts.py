@@ -17,8 +17,8 @@ from gradwire_protos.ir.program import Apply, Vjp
 from gradwire_protos.ir.spec import Layout, Shape, Spec
 from gradwire_protos.ops import OPS
 from gradwire_server import backend
-from gradwire_server.kernels import gamma
-from gradwire_server.kernels.shaping import forward_slices
+from gradwire_server.kernels.movement.shaping import forward_slices
+from gradwire_server.kernels.pointwise import gamma
 from gradwire_server.torch_types import TORCH
 
 Call = Callable[..., Any]

@@ -9,7 +9,7 @@ from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.spec import Spec
 from gradwire_protos.ops.products import product_shape
 from gradwire_server import backend
-from gradwire_server.kernels.elementwise import combine, combining_bytes
+from gradwire_server.kernels.pointwise.elementwise import combine, combining_bytes
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.usage import Form, Sizes, Use, bilinear, elements, packs_keys, sorting
 from gradwire_server.sparse import pattern as patterns

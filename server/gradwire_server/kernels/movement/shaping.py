@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.spec import Shape
-from gradwire_server.kernels.arranging import filled
+from gradwire_server.kernels.movement.arranging import filled
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.usage import Form, Sizes, Use, elements, one_pass, view
 from gradwire_server.torch_types import TORCH, cast, movable

@@ -13,8 +13,8 @@ from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims
 from gradwire_server import backend
 from gradwire_server.kernels.direct import unless_empty
-from gradwire_server.kernels.ordering import in_order
-from gradwire_server.kernels.reductions import norm_use
+from gradwire_server.kernels.reducing.ordering import in_order
+from gradwire_server.kernels.reducing.reductions import norm_use
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.usage import (
     Form,

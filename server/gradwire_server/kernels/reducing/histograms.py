@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.dtypes import DType
-from gradwire_server.kernels.draws import number_in
+from gradwire_server.kernels.pointwise.draws import number_in
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.usage import one_pass
 from gradwire_server.torch_types import TORCH

@@ -12,7 +12,7 @@ from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.spec import Shape
 from gradwire_server import backend, constants
 from gradwire_server.backend import Windows
-from gradwire_server.kernels.nanmedian import mean_of_middles
+from gradwire_server.kernels.reducing.nanmedian import mean_of_middles
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.usage import Form, Sizes, Use, adding, elements
 from gradwire_server.sparse.sums import add_up

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.strides import may_overlap
-from gradwire_server.kernels.functions import parts_use
+from gradwire_server.kernels.pointwise.functions import parts_use
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.usage import Form, Sizes, Use, elements, one_pass, view
 from gradwire_server.sparse.sums import take

@@ -11,7 +11,8 @@ from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops import OPS
 from gradwire_protos.ops.varying import VARYING
-from gradwire_server.kernels import elementwise, shaping, strides, writing
+from gradwire_server.kernels.movement import shaping, strides, writing
+from gradwire_server.kernels.pointwise import elementwise
 from gradwire_server.kernels.registry import KERNELS, Context
 from gradwire_server.torch_types import TORCH
 

@@ -5,8 +5,8 @@ from math import prod
 import torch
 from torch import Tensor
 
-from gradwire_server.kernels.products import mm, product_use
 from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.sparse.products import mm, product_use
 from gradwire_server.kernels.usage import Keeps, Sizes, Use, elements
 from gradwire_server.sparse.sums import add_up, take, take_along
 from gradwire_server.sparse.tensor import Sparse

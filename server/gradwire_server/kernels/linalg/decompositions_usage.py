@@ -5,7 +5,7 @@ from math import prod
 
 from gradwire_protos.ir.spec import Spec
 from gradwire_server import backend
-from gradwire_server.kernels.matrix_batches import piece_length
+from gradwire_server.kernels.linalg.matrix_batches import piece_length
 from gradwire_server.kernels.usage import Keeps, Sizes, Usage, Use, elements
 
 # MKL's blocked routines take panels of about this many columns, and pack them for its products.

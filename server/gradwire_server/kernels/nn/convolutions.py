@@ -14,9 +14,9 @@ from torch import Tensor
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.windows import Window, for_each_dim
 from gradwire_server import backend
-from gradwire_server.kernels.convolution_filters import filter_bytes, filtered, is_filter, suits
 from gradwire_server.kernels.cpu.convolution import by_tiles
 from gradwire_server.kernels.cpu.convolution_tiles import Geometry, Role, Tile, in_blocks, tiling_of
+from gradwire_server.kernels.nn.convolution_filters import filter_bytes, filtered, is_filter, suits
 from gradwire_server.kernels.registry import Context, Halves, backward_of, kernel
 from gradwire_server.kernels.usage import Sizes, Use, bilinear
 from gradwire_server.torch_types import cast

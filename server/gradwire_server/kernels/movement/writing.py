@@ -7,9 +7,9 @@ from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.spec import Shape
-from gradwire_server.kernels.functions import parts_use, with_gradient_of
+from gradwire_server.kernels.movement.shaping import forward_slices
+from gradwire_server.kernels.pointwise.functions import parts_use, with_gradient_of
 from gradwire_server.kernels.registry import Context, Halves, kernel
-from gradwire_server.kernels.shaping import forward_slices
 from gradwire_server.kernels.usage import Form, Sizes, Use, always, one_pass
 from gradwire_server.sparse.tensor import Sparse
 from gradwire_server.torch_types import cast, converted, movable

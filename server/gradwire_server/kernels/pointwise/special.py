@@ -9,8 +9,8 @@ from torch import Tensor
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ops.special import MAX_DEGREE
 from gradwire_server import backend
-from gradwire_server.kernels import gamma
 from gradwire_server.kernels.direct import unless_empty
+from gradwire_server.kernels.pointwise import gamma
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, copies, one_pass
 

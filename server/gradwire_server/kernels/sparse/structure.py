@@ -11,7 +11,7 @@ from gradwire_protos.ir.dtypes import DType
 from gradwire_protos.ir.spec import Layout, Shape
 from gradwire_protos.ops.common import wrap_dim
 from gradwire_server import derived
-from gradwire_server.kernels.elementwise import sampling_use
+from gradwire_server.kernels.pointwise.elementwise import sampling_use
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.usage import Form, Sizes, Use, elements, one_pass, packs_keys, sorting, view, widening
 from gradwire_server.sparse import listing

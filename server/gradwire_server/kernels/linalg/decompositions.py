@@ -12,8 +12,8 @@ from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument, LinAlgError
 from gradwire_server import backend
-from gradwire_server.kernels.linalg_usage import USAGES
-from gradwire_server.kernels.matrix_batches import Batched, Results, against, in_pieces
+from gradwire_server.kernels.linalg.decompositions_usage import USAGES
+from gradwire_server.kernels.linalg.matrix_batches import Batched, Results, against, in_pieces
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.torch_types import TORCH
 

@@ -11,9 +11,9 @@ from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.fft import signal_lengths
 from gradwire_server import backend, constants
 from gradwire_server.backend import RealTransform
-from gradwire_server.kernels import fft
 from gradwire_server.kernels.cpu.blocks import THREADS
 from gradwire_server.kernels.registry import Context, backward_of, kernel
+from gradwire_server.kernels.signal import fft
 from gradwire_server.kernels.usage import Sizes, Use, elements
 
 _INVERSE_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}

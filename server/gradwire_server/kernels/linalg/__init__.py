@@ -1,0 +1,1 @@
+"""Dense products, solves and decompositions."""

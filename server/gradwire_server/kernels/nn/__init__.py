@@ -1,0 +1,1 @@
+"""The layers, losses and optimizer steps of neural networks."""

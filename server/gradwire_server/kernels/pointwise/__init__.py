@@ -1,0 +1,1 @@
+"""Ops that work value by value, and random draws."""

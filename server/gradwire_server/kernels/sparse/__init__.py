@@ -1,0 +1,1 @@
+"""Ops that take or make sparse tensors: conversions, products and solvers."""
