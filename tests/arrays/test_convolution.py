@@ -8,7 +8,7 @@ import scipy.ndimage
 import scipy.signal
 
 import gradwire
-from gradwire.frontends.numpy import correlation
+from gradwire.frontends.numpy.windows import correlation
 from gradwire.scipy import signal
 from tests.arrays.filtering import TYPES, agree, assert_close, check_gradients, draw, pick, traffic
 

@@ -21,7 +21,7 @@ VIEWS = [
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr("gradwire.frontends.numpy.slices._BATCH_VALUES", 200)
+    monkeypatch.setattr("gradwire.frontends.numpy.windows.slices._BATCH_VALUES", 200)
 
 
 def with_gaps():

@@ -16,7 +16,7 @@ from gradwire.api.placeholders import Placeholder
 from gradwire.api.transforms import Capturing, Transform, transformed
 from gradwire.callers import note_connecting_package
 from gradwire.frontends.numpy.array import Array
-from gradwire.frontends.numpy.namespace import namespace_of
+from gradwire.frontends.numpy.standard.namespace import namespace_of
 from gradwire.local import readers, torch_version
 from gradwire.runtime import transfers
 from gradwire.runtime.runtime import Runtime

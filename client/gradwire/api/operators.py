@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from gradwire.frontends.numpy.ufunc_steps import OPERATOR_UFUNCS
+from gradwire.frontends.numpy.ufuncs.lowerings import OPERATOR_UFUNCS
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import dense, readers, trees
 

@@ -19,10 +19,10 @@ from gradwire.api.placeholders import Placeholder
 from gradwire.api.transforms import Capturing, Transform, Transformed
 from gradwire.containers import Coo, Csr, introduce_to_jax
 from gradwire.frontends import kind_named
-from gradwire.frontends.numpy import classes
 from gradwire.frontends.numpy.array import Array
+from gradwire.frontends.numpy.core import classes
+from gradwire.frontends.numpy.core.sparse_forms import format_of, kind_like, order_of
 from gradwire.frontends.numpy.duck_typing import prepare_for_xarray
-from gradwire.frontends.numpy.sparse_forms import format_of, kind_like, order_of
 from gradwire.frontends.numpy.standard.inspection import Device
 from gradwire.local import numpy_library
 from gradwire.local.operand import Operand

@@ -8,10 +8,11 @@ import numpy as np
 from gradwire.api.operators import Operators
 from gradwire.calls.exchange import exchange
 from gradwire.containers import SparseContainer
-from gradwire.frontends.numpy import classes, matrices, operators
+from gradwire.frontends.numpy import matrices, operators
 from gradwire.frontends.numpy.array import LinearOperator
-from gradwire.frontends.numpy.primitives import NUMBERS, lifted
-from gradwire.frontends.numpy.ufunc_steps import OPERATOR_UFUNCS
+from gradwire.frontends.numpy.core import classes
+from gradwire.frontends.numpy.core.primitives import NUMBERS, lifted
+from gradwire.frontends.numpy.ufuncs.lowerings import OPERATOR_UFUNCS
 from gradwire.graph.refs import Cell, Ref, current_trace
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire.graph.values import Value

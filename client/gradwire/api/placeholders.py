@@ -5,9 +5,9 @@ from math import prod
 from typing import Any, NoReturn
 
 from gradwire.api.operators import Operator, Operators, forward, reflected
+from gradwire.frontends.numpy.core.axes import read_axis
 from gradwire.frontends.numpy.methods import NumPyMethods
-from gradwire.frontends.numpy.primitives import read_axis
-from gradwire.frontends.numpy.ufunc_steps import OPERATOR_UFUNCS
+from gradwire.frontends.numpy.ufuncs.lowerings import OPERATOR_UFUNCS
 from gradwire.graph.refs import Cell
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire.local import numpy_library

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy import matrices
-from gradwire.frontends.numpy.options import refusal
-from gradwire.frontends.numpy.primitives import ArrayLike, apply, cast, graph_of, lift
+from gradwire.frontends.numpy.core.options import refusal
+from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, cast, graph_of, lift
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local.array_likes import as_array
 from gradwire.scipy.placement import is_on_server

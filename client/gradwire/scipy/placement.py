@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from gradwire.frontends.numpy.primitives import Flattened
+from gradwire.frontends.numpy.core.primitives import Flattened
 from gradwire.graph.symbolic import Symbolic
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -9,9 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from gradwire.callers import is_scipys_optimizer
-from gradwire.frontends.numpy import classes, downloads, operators, printing, sparse_forms, sparse_methods
+from gradwire.frontends.numpy import downloads, operators, printing
+from gradwire.frontends.numpy.core import classes, sparse_forms
 from gradwire.frontends.numpy.duck_typing import probed_by_xarray
 from gradwire.frontends.numpy.methods import NumPyMethods
+from gradwire.frontends.numpy.sparse import members
 from gradwire.graph.symbolic import NotLocal
 from gradwire.runtime import transfers
 from gradwire.runtime.runtime import Runtime
@@ -124,7 +126,7 @@ class Array(NumPyMethods, LinearOperator):
 
     def __round__(self, ndigits: int | None = None) -> Any:
         if self._spec.is_sparse:
-            return sparse_methods.rounded(self, ndigits or 0)
+            return members.rounded(self, ndigits or 0)
         return round(self.item()) if ndigits is None else self.round(ndigits)
 
     def _is_printable(self) -> bool:

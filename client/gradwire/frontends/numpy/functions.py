@@ -7,29 +7,33 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire.frontends.numpy import (
-    classes,
+from gradwire.frontends.numpy import lib, matrices
+from gradwire.frontends.numpy.core import classes, options
+from gradwire.frontends.numpy.core.primitives import cast, lifted, type_of
+from gradwire.frontends.numpy.lib import (
     convolution,
     counting,
-    lib,
     linalg,
-    matrices,
-    namespace,
     nan_reductions,
-    norms,
-    options,
     padding,
     products,
     quantiles,
     reductions,
     routines,
-    sliding,
-    sparse_operators,
-    subscripts,
-    taking,
 )
-from gradwire.frontends.numpy.primitives import cast, lifted, type_of
-from gradwire.frontends.numpy.standard import creation, elementwise, fft, manipulation, searching
+from gradwire.frontends.numpy.sparse import arithmetic
+from gradwire.frontends.numpy.standard import (
+    creation,
+    elementwise,
+    fft,
+    indexing,
+    manipulation,
+    namespace,
+    norms,
+    searching,
+    subscripts,
+)
+from gradwire.frontends.numpy.windows import sliding
 from gradwire.graph.symbolic import Symbolic
 
 _OWN = {
@@ -59,7 +63,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "eye": lambda n, M=None, **options: creation.eye(n, M, **options),
     "around": elementwise.round,
     "concatenate": manipulation.concat,
-    "take": taking.take_by_mode,
+    "take": indexing.take_by_mode,
     "transpose": manipulation.permute_dims,
     "broadcast_arrays": lambda *arrays: tuple(manipulation.broadcast_arrays(*arrays)),
     "meshgrid": lambda *arrays, **options: tuple(creation.meshgrid(*arrays, **options)),
@@ -119,7 +123,7 @@ def call(label: str, name: str, function: Any, args: Sequence[Any], kwargs: Mapp
     if any(map(classes.is_dense_matrix, arrays)):
         return matrices.call(label, name, partial(_run, label, name), listed, named)
     result = _run(label, name, listed, named)
-    return sparse_operators.reduced(listed[0], result, named.get("axis")) if name in ("sum", "mean") else result
+    return arithmetic.reduced(listed[0], result, named.get("axis")) if name in ("sum", "mean") else result
 
 
 def _run(label: str, name: str, listed: list[Any], named: dict[str, Any]) -> Any:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import classes, subscripts, ufuncs
-from gradwire.frontends.numpy.options import refusal
-from gradwire.frontends.numpy.primitives import lifted
-from gradwire.frontends.numpy.standard import manipulation
+from gradwire.frontends.numpy import ufuncs
+from gradwire.frontends.numpy.core import classes
+from gradwire.frontends.numpy.core.options import refusal
+from gradwire.frontends.numpy.core.primitives import lifted
+from gradwire.frontends.numpy.standard import manipulation, subscripts
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire.local import trees
 from gradwire_protos.errors import InvalidArgument

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import classes, functions, matrices, namespace, routines, sparse, sparse_methods
+from gradwire.frontends.numpy import functions, matrices, sparse
+from gradwire.frontends.numpy.core import classes
+from gradwire.frontends.numpy.core.options import refusal
+from gradwire.frontends.numpy.core.primitives import apply, cast
 from gradwire.frontends.numpy.duck_typing import probed_by_xarray
+from gradwire.frontends.numpy.lib import routines
 from gradwire.frontends.numpy.operators import NumPyOperators
-from gradwire.frontends.numpy.options import refusal
-from gradwire.frontends.numpy.primitives import apply, cast
-from gradwire.frontends.numpy.standard import creation, elementwise, linear_algebra, manipulation, sorting
+from gradwire.frontends.numpy.sparse import members
+from gradwire.frontends.numpy.standard import creation, elementwise, linear_algebra, manipulation, namespace, sorting
 from gradwire.frontends.numpy.standard.inspection import Device
 from gradwire.graph.refs import Cell, current_trace
 from gradwire.local import dense, numpy_library
@@ -34,7 +37,7 @@ def _listed(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 else arguments
 
 
-@sparse_methods.added
+@members.added
 class NumPyMethods(NumPyOperators):
     all = _method("all")
     any = _method("any")
@@ -59,14 +62,14 @@ class NumPyMethods(NumPyOperators):
     searchsorted = _method("searchsorted")
     squeeze = _method("squeeze")
     std = _method("std")
-    sum = _method("sum")
+    sum = _numpy_sum = _method("sum")
     swapaxes = _method("swapaxes")
     take = _method("take")
     trace = _method("trace")
     var = _method("var")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name[0] != "_" and name not in ("real", "imag", "flat") and not sparse_methods.is_assignable(self, name):
+        if name[0] != "_" and name not in ("real", "imag", "flat") and not members.is_assignable(self, name):
             raise AttributeError(f"{name} cannot be assigned on a value on the server; make a new value instead")
         _set(self, "_form", None)
         _set(self, name, value)
@@ -124,7 +127,7 @@ class NumPyMethods(NumPyOperators):
     @property
     def imag(self) -> Any:
         if classes.is_scipy(self):
-            return sparse_methods.imag(self)
+            return members.imag(self)
         return matrices.like(self, elementwise.imag(self))
 
     @imag.setter

@@ -6,23 +6,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from gradwire.frontends.numpy import (
-    classes,
-    floating_errors,
-    functions,
-    matrices,
-    repeating,
-    sparse,
-    sparse_operators,
-    subscripts,
-    ufunc_methods,
-    ufuncs,
-)
+from gradwire.frontends.numpy import functions, matrices, repeating, sparse, ufunc_methods, ufuncs
+from gradwire.frontends.numpy.core import classes, options
+from gradwire.frontends.numpy.core.primitives import as_result
 from gradwire.frontends.numpy.duck_typing import probed_by_xarray
-from gradwire.frontends.numpy.primitives import as_result
-from gradwire.frontends.numpy.sparse import assignment, counts, editing, storage
-from gradwire.frontends.numpy.standard import creation
-from gradwire.frontends.numpy.ufunc_steps import SCIPY_METHODS
+from gradwire.frontends.numpy.sparse import arithmetic, assignment, counts, editing, storage
+from gradwire.frontends.numpy.standard import creation, subscripts
+from gradwire.frontends.numpy.ufuncs import floating_errors
+from gradwire.frontends.numpy.ufuncs.lowerings import SCIPY_METHODS
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire.local import readers
 from gradwire.local.labelled import is_labelled
@@ -51,7 +42,7 @@ def operate(ufunc: np.ufunc, x: Any, y: Any) -> Symbolic:
     """What the operator for this ufunc gives, by the classes that the operands stand for."""
     if classes.is_plain(x) and classes.is_plain(y):
         return floating_errors.call(ufunc, x, y)
-    return (sparse_operators if classes.is_scipy(x) or classes.is_scipy(y) else matrices).operate(ufunc, x, y)
+    return (arithmetic if classes.is_scipy(x) or classes.is_scipy(y) else matrices).operate(ufunc, x, y)
 
 
 def _is_left_to_xarray(ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
@@ -86,7 +77,7 @@ def _equality(ufunc: np.ufunc) -> Operator:
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
     def operator(self: Symbolic) -> Symbolic:
         if self._kind.form and classes.is_scipy(self):
-            return sparse_operators.unary(ufunc, self)
+            return arithmetic.unary(ufunc, self)
         return matrices.like(self, ufuncs.call(ufunc, self))
 
     return lambda self: repeating.call(operator, self)
@@ -112,7 +103,7 @@ def _in_place(ufunc: np.ufunc) -> Operator:
             result = operate(ufunc, self, other if classes.is_dense_matrix(self) else matrices.plain(other))
             if result.shape != self.shape:
                 raise InvalidArgument(f"a result of shape {result.shape} cannot be written to shape {self.shape}")
-            return ufuncs.write(self, result)
+            return options.write_out(self, result)
 
     return lambda self, other: repeating.call(operator, self, other)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradwire.frontends.numpy.primitives import apply
+from gradwire.frontends.numpy.core.primitives import apply
 from gradwire.graph.symbolic import Symbolic
 from gradwire.runtime import transfers
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gradwire.frontends.numpy import classes
-from gradwire.frontends.numpy.sparse_forms import form_name
+from gradwire.frontends.numpy.core import classes
+from gradwire.frontends.numpy.core.sparse_forms import form_name
 from gradwire.local import dense, readers
 from gradwire.local.operand import Kind, Operand, SparseForm
 from gradwire.local.pattern import Pattern
@@ -89,7 +89,7 @@ def _build(result: Operand) -> Any:
 
 
 def form_of(name: str) -> SparseForm:
-    """sparse_forms.py explains the name."""
+    """core/sparse_forms.py explains the name."""
     return SparseForm(name, _build)
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import floating_errors, floats, nan_reductions, reductions, subscripts, ufuncs
-from gradwire.frontends.numpy.options import refusal, run, target
-from gradwire.frontends.numpy.primitives import (
+from gradwire.frontends.numpy import ufuncs
+from gradwire.frontends.numpy.core.options import refusal, run, target, write_out
+from gradwire.frontends.numpy.core.primitives import (
     ArrayLike,
     as_result,
     cast,
@@ -19,7 +19,9 @@ from gradwire.frontends.numpy.primitives import (
     reshaped,
     type_of,
 )
-from gradwire.frontends.numpy.standard import linear_algebra, manipulation, searching
+from gradwire.frontends.numpy.lib import nan_reductions, reductions
+from gradwire.frontends.numpy.standard import linear_algebra, manipulation, searching, subscripts
+from gradwire.frontends.numpy.ufuncs import floating_errors, floats
 from gradwire.graph.symbolic import Symbolic
 
 _FOLDS: dict[tuple[str, str], Callable[..., Symbolic]] = {
@@ -58,9 +60,9 @@ def _call(ufunc: np.ufunc, name: str, inputs: Sequence[Any], options: dict[str, 
         return manipulation.in_order(result, order)
     casting = options.get("casting", "same_kind")
     if mask is not True:
-        ufuncs.write(changed := out._copy(), result, casting)
+        write_out(changed := out._copy(), result, casting)
         result = searching.where(reductions.checked_mask(lifted(mask, out)[0]), changed, out)
-    return ufuncs.write(out, result, casting)
+    return write_out(out, result, casting)
 
 
 def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

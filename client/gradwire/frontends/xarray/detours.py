@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.primitives import apply, read_axes
+from gradwire.frontends.numpy.core.axes import read_axes
+from gradwire.frontends.numpy.core.primitives import apply
 from gradwire.graph.symbolic import Symbolic
 
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire.callers import warn_caller
-from gradwire.frontends.numpy import options
-from gradwire.frontends.numpy.primitives import ArrayLike, cast, type_of
+from gradwire.frontends.numpy.core import options
+from gradwire.frontends.numpy.core.primitives import ArrayLike, cast, type_of
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.operands import dense, require_local, truncated
 from gradwire_protos.errors import InvalidArgument

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.ndimage
 
-from gradwire.frontends.numpy.primitives import ArrayLike, Axes, apply, cast, read_axes, read_axis
+from gradwire.frontends.numpy.core.axes import Axes, read_axes, read_axis
+from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, cast
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.ndimage import weighing
 from gradwire.scipy.ndimage.arguments import BadFilter, overhangs, place_window, read_arrays

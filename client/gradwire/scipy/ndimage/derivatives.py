@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.ndimage
 
-from gradwire.frontends.numpy.primitives import ArrayLike, Axes, read_axes, read_axis
+from gradwire.frontends.numpy.core.axes import Axes, read_axes, read_axis
+from gradwire.frontends.numpy.core.primitives import ArrayLike
 from gradwire.frontends.numpy.standard import elementwise
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.ndimage.arguments import for_each_axis, read_arrays, require_sorted

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.correlation import pad_pairs
-from gradwire.frontends.numpy.primitives import apply, cast, summable
+from gradwire.frontends.numpy.core.primitives import apply, cast
+from gradwire.frontends.numpy.core.uint64 import summable
+from gradwire.frontends.numpy.windows.correlation import pad_pairs
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.ndimage.arguments import BadFilter, overhangs
 from gradwire.scipy.operands import require_local

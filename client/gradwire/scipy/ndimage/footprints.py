@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from gradwire.callers import warn_caller
-from gradwire.frontends.numpy.options import refusal
-from gradwire.frontends.numpy.primitives import apply, type_of
+from gradwire.frontends.numpy.core.options import refusal
+from gradwire.frontends.numpy.core.primitives import apply, type_of
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.ndimage.arguments import BadFilter
 from gradwire.scipy.ndimage.edges import read_cval, read_mode

@@ -6,17 +6,10 @@ from typing import Any
 import numpy as np
 import scipy.ndimage
 
-from gradwire.frontends.numpy.correlation import valid_shape, window_along
-from gradwire.frontends.numpy.primitives import (
-    ArrayLike,
-    Axes,
-    apply,
-    comparable,
-    from_comparable,
-    read_axes,
-    read_integers,
-    reshaped,
-)
+from gradwire.frontends.numpy.core.axes import Axes, read_axes, read_integers
+from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, reshaped
+from gradwire.frontends.numpy.core.uint64 import comparable, from_comparable
+from gradwire.frontends.numpy.windows.correlation import valid_shape, window_along
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.ndimage.arguments import for_each_axis, overhangs, place_window, read_arrays
 from gradwire.scipy.ndimage.edges import extended, read_mode

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.correlation import window_along
-from gradwire.frontends.numpy.primitives import apply, cast
+from gradwire.frontends.numpy.core.primitives import apply, cast
+from gradwire.frontends.numpy.windows.correlation import window_along
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.ndimage.edges import read_cval
 from gradwire.scipy.operands import require_local, truncated

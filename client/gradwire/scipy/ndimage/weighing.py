@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import correlation
-from gradwire.frontends.numpy.correlation import (
+from gradwire.frontends.numpy.core.primitives import apply, cast, lift, reshaped
+from gradwire.frontends.numpy.windows import correlation
+from gradwire.frontends.numpy.windows.correlation import (
     FEW_WEIGHTS,
     finite_part,
     of_doubles,
@@ -20,7 +21,6 @@ from gradwire.frontends.numpy.correlation import (
     window,
     window_along,
 )
-from gradwire.frontends.numpy.primitives import apply, cast, lift, reshaped
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.ir import dtypes
 

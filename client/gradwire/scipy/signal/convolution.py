@@ -8,21 +8,13 @@ import numpy as np
 import scipy.signal
 
 from gradwire.callers import warn_caller
-from gradwire.frontends.numpy import convolution, correlation
-from gradwire.frontends.numpy.options import refusal
-from gradwire.frontends.numpy.primitives import (
-    ArrayLike,
-    Axes,
-    apply,
-    cast,
-    in_common_type,
-    make,
-    read_axes,
-    reshaped,
-    type_of,
-)
+from gradwire.frontends.numpy.core.axes import Axes, read_axes
+from gradwire.frontends.numpy.core.options import refusal
+from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, cast, in_common_type, make, reshaped, type_of
+from gradwire.frontends.numpy.lib import convolution
 from gradwire.frontends.numpy.standard import elementwise
 from gradwire.frontends.numpy.standard.manipulation import flip
+from gradwire.frontends.numpy.windows import correlation
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.ndimage import edges, median_filter
 from gradwire.scipy.operands import as_given, dense, require_local, truncated

@@ -7,8 +7,8 @@ import numpy as np
 import scipy.fft
 import scipy.special
 
-from gradwire.frontends.numpy.correlation import window, window_along, zero_padded
-from gradwire.frontends.numpy.primitives import apply, cast, reshaped, type_of
+from gradwire.frontends.numpy.core.primitives import apply, cast, reshaped, type_of
+from gradwire.frontends.numpy.windows.correlation import window, window_along, zero_padded
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.ir.spec import Shape
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.signal
 
-from gradwire.frontends.numpy.primitives import ArrayLike
+from gradwire.frontends.numpy.core.primitives import ArrayLike
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.placement import or_own
 from gradwire.scipy.signal import segments

@@ -8,7 +8,8 @@ import scipy.signal
 
 from gradwire.api.placeholders import Placeholder
 from gradwire.callers import warn_caller
-from gradwire.frontends.numpy.primitives import ArrayLike, apply, read_axis
+from gradwire.frontends.numpy.core.axes import read_axis
+from gradwire.frontends.numpy.core.primitives import ArrayLike, apply
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.placement import or_own
 from gradwire.scipy.signal import segments, trends

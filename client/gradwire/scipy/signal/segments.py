@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.signal
 
-from gradwire.frontends.numpy import options
-from gradwire.frontends.numpy.primitives import ArrayLike, apply, graph_of, lift, make, read_type, reshaped
+from gradwire.frontends.numpy.core import options
+from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, graph_of, lift, make, read_type, reshaped
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local.operand import NUMPY
 from gradwire.scipy.placement import is_on_server

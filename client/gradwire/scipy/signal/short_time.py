@@ -6,7 +6,8 @@ import numpy as np
 import scipy.signal
 
 from gradwire.callers import warn_caller
-from gradwire.frontends.numpy.primitives import ArrayLike, read_axes, read_axis
+from gradwire.frontends.numpy.core.axes import read_axes, read_axis
+from gradwire.frontends.numpy.core.primitives import ArrayLike
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.placement import or_own
 from gradwire.scipy.signal import segments, trends

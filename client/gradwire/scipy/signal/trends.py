@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.signal
 
-from gradwire.frontends.numpy import options
-from gradwire.frontends.numpy.primitives import ArrayLike, apply
+from gradwire.frontends.numpy.core import options
+from gradwire.frontends.numpy.core.primitives import ArrayLike, apply
 from gradwire.scipy.placement import is_on_server, or_own
 from gradwire.scipy.signal.segments import counting_to, filled, read_signal
 from gradwire_protos.errors import InvalidArgument

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gradwire.frontends.numpy import classes, scipy_sparse
-from gradwire.frontends.numpy.options import refusal
-from gradwire.frontends.numpy.sparse_forms import form_name
+from gradwire.frontends.numpy import scipy_sparse
+from gradwire.frontends.numpy.core import classes
+from gradwire.frontends.numpy.core.options import refusal
+from gradwire.frontends.numpy.core.sparse_forms import form_name
 from gradwire.local.operand import Kind
 from gradwire.scipy.placement import or_own
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import sparse_forms
-from gradwire.frontends.numpy.primitives import apply, cast, lift, make
+from gradwire.frontends.numpy.core import sparse_forms
+from gradwire.frontends.numpy.core.primitives import apply, cast, lift, make
+from gradwire.frontends.numpy.core.sparse_forms import Order
 from gradwire.frontends.numpy.sparse import counts, entries, held_indices, parts, storage
-from gradwire.frontends.numpy.sparse_forms import Order
 from gradwire.frontends.numpy.standard import statistical
 from gradwire.graph.symbolic import Symbolic
 from gradwire.runtime import transfers

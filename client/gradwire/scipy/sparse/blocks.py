@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire.frontends.numpy import matrices
-from gradwire.frontends.numpy.primitives import apply, cast, flattened, graph_of, lift, make, type_of
+from gradwire.frontends.numpy.core.primitives import apply, cast, flattened, graph_of, lift, make, type_of
+from gradwire.frontends.numpy.core.sparse_forms import Order, format_of, order_of
 from gradwire.frontends.numpy.sparse import counts, entries, formats, storage
-from gradwire.frontends.numpy.sparse_forms import Order, format_of, order_of
 from gradwire.graph.refs import Graph
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.sparse.arguments import family_of, kind_for, or_scipys

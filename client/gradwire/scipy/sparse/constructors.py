@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gradwire.frontends.numpy import classes, matrices, scipy_sparse, sparse_forms
-from gradwire.frontends.numpy.options import refusal
-from gradwire.frontends.numpy.primitives import apply, cast, graph_of, lift, read_integers, reshaped, type_of
+from gradwire.frontends.numpy import matrices, scipy_sparse
+from gradwire.frontends.numpy.core import classes, sparse_forms
+from gradwire.frontends.numpy.core.axes import read_integers
+from gradwire.frontends.numpy.core.options import refusal
+from gradwire.frontends.numpy.core.primitives import apply, cast, graph_of, lift, reshaped, type_of
+from gradwire.frontends.numpy.core.sparse_forms import Order
 from gradwire.frontends.numpy.sparse import entries, formats, storage
-from gradwire.frontends.numpy.sparse_forms import Order
 from gradwire.graph.refs import Graph
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.placement import is_on_server

@@ -7,7 +7,8 @@ import numpy as np
 import scipy.sparse
 
 from gradwire.frontends.numpy import matrices
-from gradwire.frontends.numpy.primitives import apply, cast, flattened, graph_of, lift, make, read_integers, type_of
+from gradwire.frontends.numpy.core.axes import read_integers
+from gradwire.frontends.numpy.core.primitives import apply, cast, flattened, graph_of, lift, make, type_of
 from gradwire.frontends.numpy.sparse import counts, entries, formats
 from gradwire.frontends.numpy.sparse.parts import OUT_OF_STEP
 from gradwire.graph.symbolic import NotLocal, Symbolic

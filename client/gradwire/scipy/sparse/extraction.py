@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from gradwire.frontends.numpy.primitives import apply, cast, graph_of
+from gradwire.frontends.numpy.core.primitives import apply, cast, graph_of
+from gradwire.frontends.numpy.core.sparse_forms import Order, kind_like, order_of
 from gradwire.frontends.numpy.sparse import entries, formats, storage
-from gradwire.frontends.numpy.sparse_forms import Order, kind_like, order_of
 from gradwire.frontends.numpy.standard import searching
 from gradwire.graph.refs import current_trace
 from gradwire.graph.symbolic import Symbolic

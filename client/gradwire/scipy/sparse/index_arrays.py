@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire.calls.exchange import exchange
-from gradwire.frontends.numpy.primitives import apply, find_graph, lift, make
+from gradwire.frontends.numpy.core.primitives import apply, find_graph, lift, make
 from gradwire.frontends.numpy.sparse import entries
 from gradwire.graph.refs import Cell, Graph, Ref, current_trace
 from gradwire.graph.symbolic import Symbolic

@@ -9,19 +9,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse.linalg
 
-from gradwire.frontends.numpy import classes, matrices, ufuncs
-from gradwire.frontends.numpy.options import refusal
-from gradwire.frontends.numpy.primitives import (
-    apply,
-    as_result,
-    cast,
-    graph_of,
-    lift,
-    make,
-    read_axes,
-    reshaped,
-    type_of,
-)
+from gradwire.frontends.numpy import matrices, ufuncs
+from gradwire.frontends.numpy.core import classes
+from gradwire.frontends.numpy.core.axes import read_axes
+from gradwire.frontends.numpy.core.options import refusal
+from gradwire.frontends.numpy.core.primitives import apply, as_result, cast, graph_of, lift, make, reshaped, type_of
 from gradwire.frontends.numpy.standard import sorting
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.placement import or_own

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import options
-from gradwire.frontends.numpy.primitives import find_graph, lift
+from gradwire.frontends.numpy.core import options
+from gradwire.frontends.numpy.core.primitives import find_graph, lift
 from gradwire.graph.refs import Graph
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import numpy_library

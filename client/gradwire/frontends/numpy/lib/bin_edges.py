@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire.callers import warn_caller
-from gradwire.frontends.numpy import options
+from gradwire.frontends.numpy.core import options
+from gradwire.frontends.numpy.core.primitives import ArrayLike
 from gradwire.frontends.numpy.lib.operands import (
     Remote,
     arange,
@@ -18,7 +19,6 @@ from gradwire.frontends.numpy.lib.operands import (
     moved,
     where_it_is,
 )
-from gradwire.frontends.numpy.primitives import ArrayLike
 from gradwire_protos.errors import InvalidArgument
 
 _ESTIMATORS = ("auto", "doane", "fd", "rice", "scott", "sqrt", "stone", "sturges")

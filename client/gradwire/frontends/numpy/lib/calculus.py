@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from gradwire.frontends.numpy.core.axes import Axes, read_axes, read_axis
+from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, is_number
 from gradwire.frontends.numpy.lib.operands import Remote, arrays, is_local, moved, part, where_it_is
-from gradwire.frontends.numpy.primitives import ArrayLike, Axes, apply, is_number, read_axes, read_axis
 from gradwire_protos.errors import InvalidArgument
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import taking
+from gradwire.frontends.numpy.core.primitives import ArrayLike
 from gradwire.frontends.numpy.lib.operands import (
     Remote,
     arange,
@@ -17,7 +17,7 @@ from gradwire.frontends.numpy.lib.operands import (
     scalar_if_0d,
     where_it_is,
 )
-from gradwire.frontends.numpy.primitives import ArrayLike
+from gradwire.frontends.numpy.standard import indexing
 from gradwire_protos.errors import InvalidArgument
 
 
@@ -28,7 +28,7 @@ def choose(a: ArrayLike, choices: Any, mode: str = "raise") -> Remote:
         raise TypeError(f"choose: the indices are of {where_it_is(a).dtype}; expected integers")
     is_listed = isinstance(choices, list | tuple)
     stacked = np.stack(np.broadcast_arrays(*in_one_type(*choices, beside=a))) if is_listed else moved(choices, a)
-    picks = taking.by_mode(integers(a), len(stacked), mode)
+    picks = indexing.by_mode(integers(a), len(stacked), mode)
     picks = checked(picks, (picks >= 0) & (picks < len(stacked)), "each index of choose names one of the choices")
     np.broadcast_shapes(picks.shape, stacked.shape[1:])
     positions = np.ix_(*[arange(length, stacked) for length in stacked.shape[1:]])

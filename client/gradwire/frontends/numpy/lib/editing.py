@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import subscripts
+from gradwire.frontends.numpy.core.axes import Axes, read_axes, read_axis, read_integers
+from gradwire.frontends.numpy.core.primitives import ArrayLike, apply
 from gradwire.frontends.numpy.lib.operands import (
     Remote,
     arange,
@@ -18,7 +19,7 @@ from gradwire.frontends.numpy.lib.operands import (
     part,
     zeros,
 )
-from gradwire.frontends.numpy.primitives import ArrayLike, Axes, apply, read_axes, read_axis, read_integers
+from gradwire.frontends.numpy.standard import subscripts
 from gradwire.graph import strides
 from gradwire.graph.indexing import BadIndex
 from gradwire_protos.errors import InvalidArgument

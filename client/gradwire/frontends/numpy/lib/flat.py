@@ -7,9 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from gradwire.frontends.numpy import matrices, subscripts
+from gradwire.frontends.numpy import matrices
+from gradwire.frontends.numpy.core.primitives import ArrayLike, Flattened
 from gradwire.frontends.numpy.lib.operands import Remote, converted, cycled, moved
-from gradwire.frontends.numpy.primitives import ArrayLike, Flattened
+from gradwire.frontends.numpy.standard import subscripts
 from gradwire.graph.indexing import BadIndex
 from gradwire.local import trees
 

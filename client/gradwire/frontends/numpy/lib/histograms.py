@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import counting
-from gradwire.frontends.numpy.lib import bin_edges
+from gradwire.frontends.numpy.core.primitives import ArrayLike
+from gradwire.frontends.numpy.lib import bin_edges, counting
 from gradwire.frontends.numpy.lib.operands import Remote, arrays, checked, in_one_type, moved, scalar_if_0d, where_it_is
-from gradwire.frontends.numpy.primitives import ArrayLike
 from gradwire_protos.errors import InvalidArgument
 
 

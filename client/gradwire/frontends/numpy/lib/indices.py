@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import taking
+from gradwire.frontends.numpy.core.axes import read_integers
+from gradwire.frontends.numpy.core.primitives import apply
 from gradwire.frontends.numpy.lib import factories
 from gradwire.frontends.numpy.lib.operands import Remote, arange, arrays, checked, scalar_if_0d
-from gradwire.frontends.numpy.primitives import apply, read_integers
+from gradwire.frontends.numpy.standard import indexing
 from gradwire_protos.errors import InvalidArgument
 
 
@@ -22,7 +23,7 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
         raise InvalidArgument(f"ravel_multi_index: shape {lengths} has no positions, or too many")
     flat: Remote = 0
     for x, length, own in list(zip(coordinates, lengths, modes, strict=True))[:: 1 if order == "C" else -1]:
-        x = taking.by_mode(x.astype(np.int64), length, own)
+        x = indexing.by_mode(x.astype(np.int64), length, own)
         flat = flat * length + checked(x, (x >= 0) & (x < length), "each coordinate is within its dim")
     return scalar_if_0d(flat)
 

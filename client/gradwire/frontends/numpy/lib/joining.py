@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from gradwire.frontends.numpy.core.axes import read_axis
+from gradwire.frontends.numpy.core.primitives import ArrayLike
 from gradwire.frontends.numpy.lib.operands import Remote, arrays, fetched, moved
-from gradwire.frontends.numpy.primitives import ArrayLike, read_axis
 from gradwire_protos.errors import InvalidArgument
 
 

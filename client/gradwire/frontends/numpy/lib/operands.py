@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import subscripts
-from gradwire.frontends.numpy.primitives import (
+from gradwire.frontends.numpy.core.primitives import (
     ArrayLike,
     apply,
     as_result,
@@ -15,7 +14,7 @@ from gradwire.frontends.numpy.primitives import (
     make,
     promoted,
 )
-from gradwire.frontends.numpy.standard import creation
+from gradwire.frontends.numpy.standard import creation, subscripts
 from gradwire.graph.refs import current_trace
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local.array_likes import as_array

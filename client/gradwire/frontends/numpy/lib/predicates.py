@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from gradwire.frontends.numpy.core.primitives import ArrayLike
 from gradwire.frontends.numpy.lib.operands import Remote, arrays, fetched
-from gradwire.frontends.numpy.primitives import ArrayLike
 
 
 def isreal(x: Remote) -> Remote:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from gradwire.frontends.numpy.core.primitives import ArrayLike
 from gradwire.frontends.numpy.lib.operands import Remote, arrays
-from gradwire.frontends.numpy.primitives import ArrayLike
 from gradwire.frontends.numpy.standard import elementwise, sets, sorting
 
 

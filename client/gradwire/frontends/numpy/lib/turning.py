@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gradwire.frontends.numpy.core.axes import BadAxis, read_axes, read_axis
 from gradwire.frontends.numpy.lib.operands import Remote
-from gradwire.frontends.numpy.primitives import BadAxis, read_axes, read_axis
 from gradwire_protos.errors import InvalidArgument
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from gradwire.callers import warn_caller
+from gradwire.frontends.numpy.core.primitives import ArrayLike
 from gradwire.frontends.numpy.lib.operands import Remote, arrays
-from gradwire.frontends.numpy.primitives import ArrayLike
 from gradwire_protos.errors import InvalidArgument
 
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import options, taking
+from gradwire.frontends.numpy.core import options
+from gradwire.frontends.numpy.core.primitives import ArrayLike, is_number
 from gradwire.frontends.numpy.lib.operands import Remote, checked, converted, cycled, integers, moved
-from gradwire.frontends.numpy.primitives import ArrayLike, is_number
+from gradwire.frontends.numpy.standard import indexing
 from gradwire.graph.indexing import BadIndex
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
@@ -45,7 +46,7 @@ def put(a: Remote, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     positions = integers(ind).ravel()
     if positions.size and not a.size:
         raise BadIndex("put: an empty array has no positions")
-    a.flat[taking.by_mode(positions, a.size, mode)] = v
+    a.flat[indexing.by_mode(positions, a.size, mode)] = v
 
 
 def _mask_and_values(a: Remote, mask: ArrayLike, values: ArrayLike, name: str) -> tuple[Remote, Remote]:

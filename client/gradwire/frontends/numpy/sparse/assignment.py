@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import classes, matrices, sparse_forms
-from gradwire.frontends.numpy.primitives import apply, cast, find_graph, flattened, lift, make, reshaped, type_of
+from gradwire.frontends.numpy import matrices
+from gradwire.frontends.numpy.core import classes, sparse_forms
+from gradwire.frontends.numpy.core.primitives import apply, cast, find_graph, flattened, lift, make, reshaped, type_of
+from gradwire.frontends.numpy.core.sparse_forms import OTHER_FORMATS, Order, format_of, order_of
 from gradwire.frontends.numpy.sparse import counts, editing, entries, indexing, storage
 from gradwire.frontends.numpy.sparse.indexing import Selection
-from gradwire.frontends.numpy.sparse_forms import OTHER_FORMATS, Order, format_of, order_of
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import matrices, sparse_forms, ufuncs
-from gradwire.frontends.numpy.primitives import apply
+from gradwire.frontends.numpy import matrices, ufuncs
+from gradwire.frontends.numpy.core import sparse_forms
+from gradwire.frontends.numpy.core.primitives import apply
 from gradwire.frontends.numpy.sparse import counts, editing, entries
 from gradwire.frontends.numpy.sparse.entries import pruned
 from gradwire.frontends.numpy.sparse.stand_ins import as_form, form_of, has_no_dims, is_sparse, lifted_arrays, method

@@ -3,12 +3,12 @@
 from functools import partial
 from typing import Any
 
-from gradwire.frontends.numpy import sparse_forms
-from gradwire.frontends.numpy.primitives import apply, lift
+from gradwire.frontends.numpy.core import sparse_forms
+from gradwire.frontends.numpy.core.primitives import apply, lift
+from gradwire.frontends.numpy.core.sparse_forms import OTHER_FORMATS, Order, format_of, kind_like, order_of
 from gradwire.frontends.numpy.sparse import entries, held_indices
 from gradwire.frontends.numpy.sparse.parts import attach, is_cell_by_columns, values_in
 from gradwire.frontends.numpy.sparse.storage import held_data, index_array, require_distinct, set_views, with_data
-from gradwire.frontends.numpy.sparse_forms import OTHER_FORMATS, Order, format_of, kind_like, order_of
 from gradwire.graph import views
 from gradwire.graph.refs import Cell, Ref, current_trace
 from gradwire.graph.symbolic import Symbolic

@@ -7,7 +7,7 @@ them by a sparse array of marks takes none.
 from collections.abc import Sequence
 from math import nan
 
-from gradwire.frontends.numpy.primitives import apply, cast, make, reshaped
+from gradwire.frontends.numpy.core.primitives import apply, cast, make, reshaped
 from gradwire.frontends.numpy.sparse import counts
 from gradwire.graph.refs import current_trace
 from gradwire.graph.symbolic import Symbolic

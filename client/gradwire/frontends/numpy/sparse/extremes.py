@@ -6,17 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire.frontends.numpy import matrices, sparse_forms, ufuncs
-from gradwire.frontends.numpy.primitives import (
-    apply,
-    as_result,
-    cast,
-    comparable,
-    from_comparable,
-    make,
-    read_axes,
-    reshaped,
-)
+from gradwire.frontends.numpy import matrices, ufuncs
+from gradwire.frontends.numpy.core import sparse_forms
+from gradwire.frontends.numpy.core.axes import read_axes
+from gradwire.frontends.numpy.core.primitives import apply, as_result, cast, make, reshaped
+from gradwire.frontends.numpy.core.uint64 import comparable, from_comparable
 from gradwire.frontends.numpy.sparse import counts, editing, entries
 from gradwire.frontends.numpy.sparse.stand_ins import form_of
 from gradwire.graph.symbolic import NotLocal, Symbolic

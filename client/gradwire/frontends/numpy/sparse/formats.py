@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import classes, sparse_forms
-from gradwire.frontends.numpy.primitives import apply, cast, make, read_type
+from gradwire.frontends.numpy.core import classes, sparse_forms
+from gradwire.frontends.numpy.core.primitives import apply, cast, make, read_type
+from gradwire.frontends.numpy.core.sparse_forms import OTHER_FORMATS, Order, format_of, kind_like, order_of
 from gradwire.frontends.numpy.sparse import counts, editing, entries, parts, storage
-from gradwire.frontends.numpy.sparse_forms import OTHER_FORMATS, Order, format_of, kind_like, order_of
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire.local.operand import Kind
 from gradwire_protos.errors import InvalidArgument

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire.frontends.numpy.primitives import cast
+from gradwire.frontends.numpy.core.primitives import cast
 from gradwire.graph import views, waiting
 from gradwire.graph.refs import Cell, current_trace
 from gradwire.graph.symbolic import NotLocal, Symbolic

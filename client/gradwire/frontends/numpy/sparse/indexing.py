@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire.frontends.numpy import classes, matrices, sparse_forms, subscripts
-from gradwire.frontends.numpy.primitives import apply, as_result, cast, flattened, lift, make, reshaped
+from gradwire.frontends.numpy import matrices
+from gradwire.frontends.numpy.core import classes, sparse_forms
+from gradwire.frontends.numpy.core.primitives import apply, as_result, cast, flattened, lift, make, reshaped
+from gradwire.frontends.numpy.core.sparse_forms import OTHER_FORMATS, Order
 from gradwire.frontends.numpy.sparse import entries, storage
-from gradwire.frontends.numpy.sparse_forms import OTHER_FORMATS, Order
-from gradwire.frontends.numpy.standard import creation, searching
+from gradwire.frontends.numpy.standard import creation, searching, subscripts
 from gradwire.graph.indexing import BadIndex
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.ir import dtypes

@@ -2,7 +2,7 @@
 
 import weakref
 
-from gradwire.frontends.numpy import sparse_forms
+from gradwire.frontends.numpy.core import sparse_forms
 from gradwire.frontends.numpy.sparse import counts
 from gradwire.graph.refs import Cell, Ref
 from gradwire.graph.symbolic import Symbolic

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire.frontends.numpy import classes, matrices, sparse_forms
-from gradwire.frontends.numpy.primitives import apply, as_result, cast, lifted, type_of
+from gradwire.frontends.numpy import matrices
+from gradwire.frontends.numpy.core import classes, sparse_forms
+from gradwire.frontends.numpy.core.primitives import apply, as_result, cast, lifted, type_of
+from gradwire.frontends.numpy.core.sparse_forms import OTHER_FORMATS, Order
 from gradwire.frontends.numpy.sparse import entries
-from gradwire.frontends.numpy.sparse_forms import OTHER_FORMATS, Order
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local.operand import Kind
 

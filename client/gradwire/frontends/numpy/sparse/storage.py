@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire.frontends.numpy import classes, sparse_forms
-from gradwire.frontends.numpy.primitives import apply, cast, lift
+from gradwire.frontends.numpy.core import classes, sparse_forms
+from gradwire.frontends.numpy.core.primitives import apply, cast, lift
+from gradwire.frontends.numpy.core.sparse_forms import OTHER_FORMATS, Order, format_of, order_of
 from gradwire.frontends.numpy.sparse import counts, entries, held_indices
 from gradwire.frontends.numpy.sparse.parts import Parts, attach, is_cell_by_columns, values_in, with_values
-from gradwire.frontends.numpy.sparse_forms import OTHER_FORMATS, Order, format_of, order_of
 from gradwire.graph import views
 from gradwire.graph.refs import Cell, Ref, current_trace
 from gradwire.graph.symbolic import NotLocal, Symbolic

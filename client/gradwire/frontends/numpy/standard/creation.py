@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.primitives import (
+from gradwire.frontends.numpy.core.axes import read_integers
+from gradwire.frontends.numpy.core.primitives import (
     ArrayLike,
     apply,
     array,
@@ -19,7 +20,6 @@ from gradwire.frontends.numpy.primitives import (
     lifted,
     make,
     numpy_type,
-    read_integers,
     read_type,
     reshaped,
 )

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire.frontends.numpy.primitives import type_of
+from gradwire.frontends.numpy.core.primitives import type_of
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes

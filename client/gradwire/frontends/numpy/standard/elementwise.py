@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gradwire.frontends.numpy import classes, ufuncs
-from gradwire.frontends.numpy.primitives import (
+from gradwire.frontends.numpy import ufuncs
+from gradwire.frontends.numpy.core import classes
+from gradwire.frontends.numpy.core.primitives import (
     ArrayLike,
     apply,
     array,

@@ -2,17 +2,8 @@
 
 from typing import Any
 
-from gradwire.frontends.numpy.primitives import (
-    ArrayLike,
-    Axes,
-    apply,
-    array,
-    cast,
-    make,
-    read_axes,
-    read_integers,
-    read_type,
-)
+from gradwire.frontends.numpy.core.axes import Axes, read_axes, read_integers
+from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, array, cast, make, read_type
 from gradwire.frontends.numpy.standard.inspection import runtime_at
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument

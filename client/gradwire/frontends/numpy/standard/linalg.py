@@ -3,10 +3,9 @@
 import operator
 from typing import Any, NamedTuple
 
-from gradwire.frontends.numpy import lapack
-from gradwire.frontends.numpy.lapack import rounded
-from gradwire.frontends.numpy.primitives import ArrayLike, apply, array, as_result, cast, lifted, reshaped
-from gradwire.frontends.numpy.standard import elementwise, linear_algebra, manipulation, searching, sorting
+from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, array, as_result, cast, lifted, reshaped
+from gradwire.frontends.numpy.standard import elementwise, lapack, linear_algebra, manipulation, searching, sorting
+from gradwire.frontends.numpy.standard.lapack import rounded
 from gradwire.graph.refs import current_trace
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire_protos.errors import InvalidArgument

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gradwire.frontends.numpy.primitives import ArrayLike, array, lifted, reshaped
+from gradwire.frontends.numpy.core.primitives import ArrayLike, array, lifted, reshaped
 from gradwire.frontends.numpy.standard import elementwise, manipulation, statistical
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument

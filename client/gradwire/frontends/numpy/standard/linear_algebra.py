@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy import ufuncs
-from gradwire.frontends.numpy.primitives import ArrayLike, apply, array, as_result, lifted, read_axes, reshaped
+from gradwire.frontends.numpy.core.axes import read_axes
+from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, array, as_result, lifted, reshaped
 from gradwire.frontends.numpy.standard import elementwise, manipulation
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument

@@ -6,23 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import classes
-from gradwire.frontends.numpy.primitives import (
+from gradwire.frontends.numpy.core import classes
+from gradwire.frontends.numpy.core.axes import Axes, flat_unless, read_axes, read_axis, read_integers
+from gradwire.frontends.numpy.core.primitives import (
     ArrayLike,
-    Axes,
     apply,
     array,
     cast,
-    flat_unless,
     flattened,
     in_common_type,
     is_number,
     lift,
     lifted,
     make,
-    read_axes,
-    read_axis,
-    read_integers,
     reshaped,
     type_of,
 )

@@ -1,22 +1,22 @@
 """Searching functions."""
 
-from gradwire.frontends.numpy import direct
-from gradwire.frontends.numpy.primitives import (
+from gradwire.frontends.numpy.core import fast_path
+from gradwire.frontends.numpy.core.axes import Axes
+from gradwire.frontends.numpy.core.primitives import (
     ArrayLike,
-    Axes,
     apply,
     array,
     as_result,
     cast,
-    comparable,
     graph_of,
     is_number,
     lift,
     lifted,
     promoted,
 )
-from gradwire.frontends.numpy.sliding import mapped
-from gradwire.frontends.numpy.window_reductions import reduce
+from gradwire.frontends.numpy.core.uint64 import comparable
+from gradwire.frontends.numpy.windows.reductions import reduce
+from gradwire.frontends.numpy.windows.sliding import mapped
 from gradwire.graph.symbolic import Symbolic
 from gradwire.runtime import transfers
 from gradwire.transforms import eager
@@ -71,6 +71,6 @@ def _needs_no_promotion(x: ArrayLike, beside: ArrayLike) -> bool:
 def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Symbolic:
     if not _needs_no_promotion(*((x1, x2) if is_number(x1) else (x2, x1))):
         x1, x2 = promoted(x1, x2, beside=condition)
-    if not is_number(condition) and (runtime := direct.runtime_for((condition, x1, x2))):
-        return direct.record(runtime, direct.WHERE, (cast(condition, dtypes.BOOL), x1, x2))
+    if not is_number(condition) and (runtime := fast_path.runtime_for((condition, x1, x2))):
+        return fast_path.record(runtime, fast_path.WHERE, (cast(condition, dtypes.BOOL), x1, x2))
     return apply("where", cast(lift(graph_of((condition, x1, x2)), condition), dtypes.BOOL), x1, x2)

@@ -3,7 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
-from gradwire.frontends.numpy.primitives import ArrayLike, apply, array, make, reshaped
+from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, array, make, reshaped
 from gradwire.frontends.numpy.standard import elementwise, manipulation, searching, sorting, utility
 from gradwire.graph.symbolic import Symbolic
 

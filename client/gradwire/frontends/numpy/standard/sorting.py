@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gradwire.frontends.numpy.primitives import ArrayLike, apply, array, cast, comparable, flat_unless, from_comparable
+from gradwire.frontends.numpy.core.axes import flat_unless
+from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, array, cast
+from gradwire.frontends.numpy.core.uint64 import comparable, from_comparable
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.ir import dtypes
 

@@ -5,24 +5,20 @@ from functools import partial
 from math import prod as product
 from typing import Any
 
-from gradwire.frontends.numpy.primitives import (
+from gradwire.frontends.numpy.core.axes import Axes, flat_unless, read_axes
+from gradwire.frontends.numpy.core.primitives import (
     ArrayLike,
-    Axes,
     apply,
     array,
     as_result,
     cast,
-    comparable,
-    flat_unless,
     floating,
-    from_comparable,
-    read_axes,
     read_type,
-    summable,
     type_of,
 )
-from gradwire.frontends.numpy.sliding import mapped
-from gradwire.frontends.numpy.window_reductions import reduce
+from gradwire.frontends.numpy.core.uint64 import comparable, from_comparable, summable
+from gradwire.frontends.numpy.windows.reductions import reduce
+from gradwire.frontends.numpy.windows.sliding import mapped
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes

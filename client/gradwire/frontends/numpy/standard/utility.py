@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from gradwire.frontends.numpy.primitives import ArrayLike, Axes, along, array, as_result, lift, read_axis
+from gradwire.frontends.numpy.core.axes import Axes, along, read_axis
+from gradwire.frontends.numpy.core.primitives import ArrayLike, array, as_result, lift
 from gradwire.frontends.numpy.standard import elementwise, manipulation
-from gradwire.frontends.numpy.window_reductions import reduce
+from gradwire.frontends.numpy.windows.reductions import reduce
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes

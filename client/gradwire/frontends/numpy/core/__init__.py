@@ -1,0 +1,1 @@
+"""What all functions on Arrays share: recording ops, and reading arrays, types, axes and options."""

@@ -1,0 +1,152 @@
+"""NumPy's set routines and `bincount`. All but `isin` cost a round trip, for the length of the result."""
+
+import math
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from gradwire.frontends.numpy.core.axes import read_axis
+from gradwire.frontends.numpy.core.primitives import (
+    ArrayLike,
+    apply,
+    array,
+    cast,
+    find_graph,
+    flattened,
+    graph_of,
+    lift,
+    lifted,
+    make,
+    promoted,
+    type_of,
+)
+from gradwire.frontends.numpy.standard import creation, elementwise, searching, sets, sorting, statistical
+from gradwire.graph.symbolic import Symbolic
+from gradwire.local.array_likes import as_array
+from gradwire.runtime import transfers
+from gradwire.transforms import eager
+from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir import dtypes
+
+
+def unique(
+    ar: ArrayLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> Any:
+    """The values always come in order, which `sorted=False` allows too."""
+    ar, wanted = array(ar), (return_index, return_inverse, return_counts)
+    if axis is not None:
+        axis = read_axis(axis, ar.ndim)
+    is_flat = axis is None or ar.ndim == 1
+    values, *others = sets.distinct(ar, equal_nan=equal_nan) if is_flat else sets.distinct_along(ar, axis or 0)
+    return (values, *compress(others, wanted)) if any(wanted) else values
+
+
+def _complex_keys(element: Symbolic, known: Symbolic) -> list[Symbolic]:
+    """Integers that are equal where the values are, made from the ranks of their two parts."""
+    real, imag = (
+        [searching.searchsorted(sorting.sort(apply(part, known)), apply(part, x)) for x in (element, known)]
+        for part in ("real", "imag")
+    )
+    return [apply("add", minor, major, alpha=len(known) + 1) for major, minor in zip(real, imag, strict=True)]
+
+
+def _is_found(element: Symbolic, known: Symbolic) -> Symbolic:
+    """By binary search, so that memory grows with the sum of the sizes and not with their product."""
+    if known._spec.dtype.is_complex:
+        wanted, keys = _complex_keys(element, known)
+        keys, order = sorting.ordered(keys, 0)
+        known = apply("index", known, order)
+    else:
+        wanted, keys = element, (known := sorting.sort(known))
+    # Without the last key, what lies beyond all gets the last position.
+    return elementwise.equal(element, apply("index", known, searching.searchsorted(keys._index(slice(-1)), wanted)))
+
+
+def _is_listed(element: Symbolic, known: Symbolic, span: range) -> Symbolic:
+    """By a table with a mark for each integer of `span`, which has all of `known`, and a blank at each end."""
+    element, known = (cast(x, dtypes.INT64) for x in (element, known))
+    blanks = make(known._graph, "full", shape=(len(span) + 2,), dtype=dtypes.BOOL)
+    table = apply("index_put", blanks, True, apply("sub", known, span.start - 1))
+    within = apply("clamp_max", apply("clamp_min", element, span.start - 1), span.stop)
+    return apply("index", table, apply("sub", within, span.start - 1))
+
+
+def _span_of(given: ArrayLike, known: Symbolic) -> range | None:
+    """Bounds of integers that take no round trip: those of local values, or else those of their type."""
+    if type_of(known).kind not in "iu":
+        return None
+    if find_graph([given]) or isinstance(given, Symbolic):
+        least, most = np.iinfo(type_of(known)).min, np.iinfo(type_of(known)).max
+    else:
+        least, most = int((given := as_array(given)).min()), int(given.max())
+    return range(least, most + 1) if -(2**62) < least <= most < 2**62 else None
+
+
+def _is_among(element: Symbolic, known: Symbolic, span: range | None) -> Symbolic:
+    if {type_of(element).kind, type_of(known).kind} == {"i", "u"} and dtypes.UINT64 in (
+        element._spec.dtype,
+        known._spec.dtype,
+    ):
+        # Their common type is a float, which would lose digits. With the top bit clear, equal bits are equal values.
+        element, known = cast(element, dtypes.INT64), cast(known, dtypes.INT64)
+        return elementwise.logical_and(_is_among(element, known, span), elementwise.greater_equal(element, 0))
+    # A table takes a byte for each integer, so this one is no larger than the values are as int64.
+    if span and type_of(element).kind in "iu" and len(span) <= 8 * (math.prod(element.shape) + len(known)):
+        return _is_listed(element, known, span)
+    return _is_found(*promoted(element, known))
+
+
+def isin(
+    element: ArrayLike,
+    test_elements: ArrayLike,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: str | None = None,
+) -> Symbolic:
+    element, known = lifted(element, test_elements)
+    if kind not in (None, "sort", "table"):
+        raise InvalidArgument(f"kind is {kind!r}; expected None, 'sort' or 'table'")
+    if kind == "table" and (element._spec.dtype.is_inexact or known._spec.dtype.is_inexact):
+        raise InvalidArgument("the kind 'table' takes only bools and integers")
+    if len(known := flattened(known)):
+        found = _is_among(element, known, _span_of(test_elements, known))
+    else:
+        found = creation.zeros_like(element, bool)
+    return (elementwise.logical_not(found) if invert else found)._row_major_copy()
+
+
+def setdiff1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Symbolic:
+    ar1 = lift(graph_of((ar1, ar2)), ar1)
+    ar1 = flattened(ar1) if assume_unique else sets.distinct(ar1, equal_nan=True).values
+    return apply("index", ar1, *searching.nonzero(isin(ar1, ar2, invert=True)))
+
+
+def bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0) -> Symbolic:
+    x, *terms = lifted(x, *([] if weights is None else [weights]))
+    if x._spec.dtype.is_inexact or any(each._spec.dtype.is_complex for each in terms):
+        raise TypeError("bincount takes integers, and real weights")
+    if x.ndim != 1 or minlength < 0 or any(each.shape != x.shape for each in terms):
+        raise InvalidArgument("bincount takes a vector, weights of its length, and a minlength of 0 or more")
+    x = cast(x, dtypes.INT64)
+    least, most = (
+        eager.computed(x, lambda x: transfers.get((statistical.min(x), statistical.max(x)))) if len(x) else (0, -1)
+    )
+    if least < 0:
+        raise InvalidArgument(f"bincount takes no negative value, but one is {least}")
+    return totals(x, cast(terms[0], dtypes.FLOAT64) if terms and len(x) else None, max(int(most) + 1, minlength))
+
+
+def totals(slots: Symbolic, weights: Symbolic | None, count: int) -> Symbolic:
+    """The sum of the weights in each of `count` slots. Without weights, the number of times that each is named."""
+    zeros = make(slots._graph, "full", shape=(count,), dtype=dtypes.INT64 if weights is None else weights._spec.dtype)
+    terms = make(slots._graph, "full", shape=slots.shape, value=1, dtype=dtypes.INT64) if weights is None else weights
+    return apply("index_add", zeros, slots, terms, dim=0)
