@@ -1,9 +1,10 @@
 """Sparse, FFT and nanmedian ops on a remote GPU, gradients included."""
 
 from gradwire.api import pickles, released_pickles
-from gradwire.api.client import Client, Info, Stats, connect
+from gradwire.api.client import Client, connect
 from gradwire.api.pins import Pin
 from gradwire.api.placeholders import Placeholder
+from gradwire.api.reports import Info, Stats
 from gradwire.containers import Coo, Csr
 from gradwire.frontends.numpy.array import Array
 from gradwire.frontends.numpy.downloads import DownloadWarning

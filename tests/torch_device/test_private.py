@@ -10,7 +10,7 @@ import torch.utils.flop_counter
 from torch.optim.optimizer import _default_to_fused_or_foreach
 from torch.utils._foreach_utils import _has_foreach_support
 
-from gradwire.frontends.torch.device import private
+from gradwire.frontends.torch.device import patches, private
 
 aten = torch.ops.aten
 DEVICE = torch.device(private.DEVICE_TYPE, 100)
@@ -59,7 +59,7 @@ def test_sharing_a_storage_makes_an_alias_and_keeps_the_shape():
 def test_the_function_that_moves_a_module_can_be_replaced(monkeypatch):
     # This puts the present method back afterwards.
     monkeypatch.setattr(torch.nn.Module, "_apply", torch.nn.Module._apply)
-    private.around_module_moves(lambda module, convert: lambda x: convert(x).half())
+    patches.around_module_moves(lambda module, convert: lambda x: convert(x).half())
     assert torch.nn.Linear(1, 1).double().weight.dtype is torch.float16
 
 
@@ -85,10 +85,10 @@ def test_kernels_are_registered_for_each_kind_of_key():
 
 def test_what_is_known_of_ops():
     assert private.name_of(aten.add_.Tensor) == "add_" and private.schema_of(aten.add_.Tensor).is_mutable
-    assert private.is_composite(aten.linear.default) and not private.is_composite(aten.mm.default)
+    assert private.is_implicit_composite(aten.linear.default) and not private.is_implicit_composite(aten.mm.default)
     assert private.is_dispatched(aten.add.Tensor) and not private.is_dispatched(aten.add.int)
-    assert private.portable_kernel(aten.mm.default) is None
-    assert private.portable_kernel(aten.square.default)(torch.tensor(3)) == 9
+    assert private.composite_kernel(aten.mm.default) is None
+    assert private.composite_kernel(aten.square.default)(torch.tensor(3)) == 9
     assert private.DECOMPOSITIONS[aten.hardtanh.default](torch.tensor(3.0)) == 1
 
 
@@ -117,7 +117,7 @@ def test_the_modes():
 
 
 def test_optimizers_take_a_registered_class_for_one_with_ops_on_lists():
-    private.register_for_optimizers(Probe)
+    patches.register_for_optimizers(Probe)
     x = private.dense_wrapper(Probe, (1,), dtype=torch.float32, device=DEVICE)
     assert _default_to_fused_or_foreach([x], False) == (False, True)
     assert _default_to_fused_or_foreach([x], False, use_fused=True) == (True, False)
@@ -135,14 +135,14 @@ def test_linear_has_a_formula_of_its_own():
     y = private.with_own_formula(aten.linear.default, torch.ones(1, 2, requires_grad=True), torch.ones(3, 2), None)
     assert y.tolist() == [[2, 2, 2]] and y.grad_fn.name() == "LinearBackward0"
     with torch.utils.flop_counter.FlopCounterMode(display=False):
-        assert private.is_anything_interposed()
-    assert not private.is_anything_interposed()
+        assert private.is_intercepted()
+    assert not private.is_intercepted()
 
 
 def test_adam_updates_its_lists_by_one_function(monkeypatch):
     module, seen = sys.modules["torch.optim.adam"], []
     monkeypatch.setattr(module, "_multi_tensor_adam", module._multi_tensor_adam)
-    private.around_adam(lambda update: lambda *lists, lr, **options: seen.append((len(lists), lr)))
+    patches.around_adam(lambda update: lambda *lists, lr, **options: seen.append((len(lists), lr)))
     (x := torch.ones(1, requires_grad=True)).backward()
     torch.optim.AdamW([x], 0.5, foreach=True).step()
     assert seen == [(6, 0.5)] and x == 1
@@ -159,7 +159,7 @@ def test_a_function_can_be_kept_from_the_compiler():
 
 
 def test_no_other_file_of_the_device_reaches_into_torch():
-    for path in set(Path(private.__file__).parent.rglob("*.py")) - {Path(private.__file__)}:
+    for path in set(Path(private.__file__).parent.rglob("*.py")) - {Path(private.__file__), Path(patches.__file__)}:
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Attribute | ast.ImportFrom):
                 assert not ast.unparse(node).startswith(("torch._", "from torch._", "Tensor._")), path

@@ -1,9 +1,9 @@
 """`connect`, and the client that it returns."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field, fields
+from dataclasses import fields
 from importlib import import_module
 from typing import Any, ParamSpec, Self, TypeVar
 
@@ -13,6 +13,7 @@ from gradwire.api.ops.fft import FftOps
 from gradwire.api.ops.sparse import SparseOps
 from gradwire.api.pins import Pin
 from gradwire.api.placeholders import Placeholder
+from gradwire.api.reports import Info, Stats
 from gradwire.api.transforms import Capturing, Transform, transformed
 from gradwire.callers import note_connecting_package
 from gradwire.frontends.numpy.array import Array
@@ -33,54 +34,6 @@ R = TypeVar("R")
 
 # gRPC counts a deadline in nanoseconds, in 64 bits.
 _LONGEST_TIMEOUT = 365 * 86_400.0
-
-
-@dataclass(frozen=True)
-class Info:
-    """What a server says of itself. Sizes are in bytes."""
-
-    version: str
-    device: str
-    device_name: str
-    torch_version: str
-    memory_limit: int
-    memory_reserved: int
-    cache_limit: int
-    cache_bytes: int
-    cache_entries: int
-    limits: dict[str, int]
-    # For each job that has several kernels, the one in use.
-    kernels: dict[str, str] = field(default_factory=dict)
-    # The part of `cache_bytes` that has moved from a GPU to the host's memory.
-    offloaded_bytes: int = 0
-    # The parts of those three figures that this client holds.
-    client_bytes: int = 0
-    client_entries: int = 0
-    client_offloaded_bytes: int = 0
-    # What other clients' values, and their work, leave of `memory_limit`.
-    room: int = 0
-    draining: bool = False
-
-
-@dataclass(frozen=True)
-class Stats(Mapping[str, int]):
-    """A client's totals, as attributes or by name."""
-
-    round_trips: int
-    bytes_sent: int
-    bytes_received: int
-    replays: int
-    checkpoints: int
-
-    def __getitem__(self, name: str) -> int:
-        total: int = vars(self)[name]
-        return total
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(vars(self))
-
-    def __len__(self) -> int:
-        return len(vars(self))
 
 
 def _is_device_tensor(x: Any) -> bool:

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.api.client import Client, Info, Stats
+from gradwire.api.client import Client
 from gradwire.api.ops.fft import FftOps
 from gradwire.api.ops.sparse import SparseOps
 from gradwire.api.pins import Pin
 from gradwire.api.placeholders import Placeholder
+from gradwire.api.reports import Info, Stats
 from gradwire.api.transforms import Capturing, Transform, Transformed
 from gradwire.containers import Coo, Csr, introduce_to_jax
 from gradwire.frontends import kind_named

@@ -12,7 +12,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from gradwire.api import client, pins, transforms
+from gradwire.api import client, pins, reports, transforms
 from gradwire.api.ops import fft, sparse
 from gradwire.api.placeholders import Placeholder
 from gradwire.frontends import kind_named
@@ -79,7 +79,7 @@ def _set_transformed(transformed: transforms.Transformed, state: State) -> None:
 
 
 _GONE: dict[str, dict[str, Any]] = {
-    "gradwire.client": {"Client": client.Client, "Info": client.Info},
+    "gradwire.client": {"Client": client.Client, "Info": reports.Info},
     "gradwire.dispatch": {"Dispatcher": Dispatcher},
     "gradwire.operand": {"Kind": _Kind, "Operand": operand.Operand},
     "gradwire.ops.fft": {"FftOps": fft.FftOps},

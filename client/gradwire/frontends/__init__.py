@@ -11,7 +11,7 @@ _DEVICE = "gradwire.frontends.torch.device"
 _XARRAY = "gradwire.frontends.xarray"
 
 readers.register("gradwire.containers", "SparseContainer", "gradwire.containers")
-readers.register(f"{_DEVICE}.tensor", "DeviceTensor", f"{_DEVICE}.library")
+readers.register(f"{_DEVICE}.tensor", "DeviceTensor", f"{_DEVICE}.remote_ops")
 readers.register("torch", "Tensor", "gradwire.frontends.torch.reader")
 readers.register("jax.core", "Tracer", "gradwire.frontends.jax.tracers")
 readers.register("jax", "Array", "gradwire.frontends.jax.arrays")

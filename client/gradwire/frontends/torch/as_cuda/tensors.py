@@ -15,8 +15,8 @@ from torch.utils import _device as default_device
 from torch.utils._pytree import tree_map_only
 
 from gradwire.frontends.torch import DEVICE_TYPE, generators
-from gradwire.frontends.torch.device import loading, names, private
-from gradwire.frontends.torch.device.lowerings import FACTORIES
+from gradwire.frontends.torch.device import names, patches, private, torch_load
+from gradwire.frontends.torch.device.lowerings import BACKEND_KERNELS
 from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor
 
 CUDA = torch.device("cuda", 0)
@@ -174,11 +174,11 @@ def _resolve_in_factories() -> None:
     get_default = torch.get_default_device
     torch.get_default_device = lambda: CUDA if (found := get_default()) == _ours else found
     for name in _CONSTRUCTORS.split():
-        private.replace_function(torch, name, _with_device_resolved(getattr(torch, name)))
+        patches.replace_function(torch, name, _with_device_resolved(getattr(torch, name)))
     torch._C._nn._parse_to = _with_device_resolved(torch._C._nn._parse_to, 0)
     # The other factories end in these ops. On a build with CUDA, torch warns that its kernels are replaced.
     with warnings.catch_warnings(action="ignore"):
-        for op in FACTORIES:
+        for op in BACKEND_KERNELS:
             if any(each.name == "device" for each in private.schema_of(op).arguments):
                 private.register_kernel(op, _with_device_resolved(op), private.FOR_CUDA)
     for kind in (DeviceTensor, SparseTensor):
@@ -201,7 +201,7 @@ def _noting_download(pickled: Callable[[Any], Tensor]) -> Callable[[Any], Tensor
 
 
 def _to_cuda(storage: UntypedStorage, device: Any = None, non_blocking: bool = False) -> UntypedStorage:
-    return loading.send_to(storage, resolved("cuda" if device is None else device))
+    return torch_load.send_to(storage, resolved("cuda" if device is None else device))
 
 
 def _rename_in_files() -> None:

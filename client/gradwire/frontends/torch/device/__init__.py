@@ -16,16 +16,16 @@ from gradwire.frontends.torch import generators
 from gradwire.frontends.torch.device import (
     adam,
     autocast,
+    data_loader,
     dispatch,
     encoder,
     linear,
-    loading,
     moving,
     optimizers,
     shells,
     sparse,
+    torch_load,
     uninitialized,
-    workers,
 )
 from gradwire.frontends.torch.device.capturing import Follower
 from gradwire.frontends.torch.device.moving import held_by, local_form, map_tensors, put
@@ -40,9 +40,9 @@ linear.install()
 adam.install()
 autocast.install()
 generators.install()
-loading.install()
+torch_load.install()
 uninitialized.install()
-workers.install()
+data_loader.install()
 # transformers would download compiled kernels for a model's device, and fails if it has none for that type.
 os.environ.setdefault("USE_HUB_KERNELS", "NO")
 

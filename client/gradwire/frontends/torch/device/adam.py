@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device import private, repeating
+from gradwire.frontends.torch.device import patches, private, repeating
 from gradwire.frontends.torch.device.tensor import DeviceTensor
 from gradwire.graph.refs import Cell, Ref
 from gradwire.graph.repeats import Rebuild
@@ -60,4 +60,4 @@ def _describe(count: int, result: None, given: Sequence[Any]) -> tuple[list[Ref]
 
 
 def install() -> None:
-    private.around_adam(lambda update: partial(_update, update))
+    patches.around_adam(lambda update: partial(_update, update))

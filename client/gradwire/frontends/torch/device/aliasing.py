@@ -8,17 +8,10 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device import overlap, private
-from gradwire.frontends.torch.device.geometry import Geometry
+from gradwire.frontends.torch.device.geometry import Geometry, ViewPlan, strides_like
 from gradwire.frontends.torch.device.lowerings.table import Ints, cast, lowers, overload
 from gradwire.frontends.torch.device.private import Op
-from gradwire.frontends.torch.device.tensor import (
-    DeviceTensor,
-    ViewPlan,
-    check_unexpanded,
-    laid_out,
-    planned_view,
-    strides_like,
-)
+from gradwire.frontends.torch.device.tensor import DeviceTensor, check_unexpanded, planned_view, with_strides
 from gradwire_protos.ir.spec import Spec
 
 Handler = Callable[..., Any]
@@ -120,7 +113,7 @@ def _write_out(target: Tensor, result: Tensor) -> None:
         _write(target, result)
     elif not target._memory_spec().values_bytes and target.device == result.device:
         # torch's factories fill an empty tensor. It has nothing to keep, so resizing it first would be wasted.
-        target.become(laid_out(_as_type_of(target, result), strides_like(result)))
+        target.become(with_strides(_as_type_of(target, result), strides_like(result)))
     else:
         if target.shape != result.shape and (strides := strides_like(result)):
             target.become(resize(target, result.shape).as_strided(result.shape, strides))
@@ -202,7 +195,7 @@ def _signature(op: Op, left_out: Sequence[str] = ()) -> list[tuple[str, bool]]:
     return [(str(each.type), each.kwarg_only) for each in kept]
 
 
-def pure_twin(op: Op) -> Op | None:
+def functional_variant(op: Op) -> Op | None:
     """The op that gives what this one writes. Overloads are not named alike, so it is found by its signature."""
     schema = private.schema_of(op)
     written = [each for each in schema.arguments if _is_written(each)]

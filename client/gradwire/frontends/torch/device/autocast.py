@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device import private
+from gradwire.frontends.torch.device import patches, private
 from gradwire.frontends.torch.device.lowerings.table import overload
 from gradwire.frontends.torch.device.private import Op
 from gradwire.frontends.torch.device.tensor import DeviceTensor
@@ -88,7 +88,7 @@ def _cast(dtype: torch.dtype, x: Any) -> Any:
     is_weight = type(x) is DeviceTensor and x.requires_grad and x.is_leaf and torch.is_grad_enabled()
     # A captured function repeats only the ops that it has recorded itself.
     may_keep = is_weight and torch.is_autocast_cache_enabled() and not current_watcher.get()
-    return _cast_weight(x, dtype) if may_keep and not private.is_anything_interposed() else x.to(dtype)
+    return _cast_weight(x, dtype) if may_keep and not private.is_intercepted() else x.to(dtype)
 
 
 def _all_cast(dtype: torch.dtype, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
@@ -149,7 +149,7 @@ def call_sparse(name: str, handler: Callable[..., Any], args: Sequence[Any], kwa
 
 
 def install() -> None:
-    private.register_autocast(
+    patches.register_autocast(
         {overload(name): partial(_kernel, overload(name), rule) for name, rule in RULES.items()},
         on_leaving=lambda: _casts.by_weight.clear(),
     )

@@ -45,7 +45,7 @@ def _require_unwritten(entries: Entries | None, version: int) -> None:
             )
 
 
-def item_by_item(backward: Callable[..., Any]) -> Callable[..., Any]:
+def loops_over_batches(backward: Callable[..., Any]) -> Callable[..., Any]:
     """Lets a Function's `backward` take a batch of cotangents, as from `jacobian(vectorize=True)`."""
 
     @wraps(backward)
@@ -90,7 +90,7 @@ class _Call(torch.autograd.Function):
         return results
 
     @staticmethod
-    @item_by_item
+    @loops_over_batches
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         runtime, program = ctx.runtime, ctx.program
         found: list[Tensor | None] = [None] * program.arity

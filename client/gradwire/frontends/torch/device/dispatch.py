@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 
 from torch.autograd.graph import increment_version
 
-from gradwire.frontends.torch.device import aliasing, names, private, repeating
+from gradwire.frontends.torch.device import aliasing, names, patches, private, repeating
 from gradwire.frontends.torch.device.aliasing import Handler
-from gradwire.frontends.torch.device.lowerings import FACTORIES, LOWERINGS, TRANSPARENT
+from gradwire.frontends.torch.device.lowerings import AUTOGRAD_KERNELS, BACKEND_KERNELS, LOWERINGS
 from gradwire.frontends.torch.device.lowerings.table import overload
 from gradwire.frontends.torch.device.private import Op
 from gradwire.frontends.torch.device.tensor import DeviceTensor
@@ -57,7 +57,9 @@ def _by_other_ops(op: Op, function: Callable[..., Any], *, may_recurse: bool) ->
         return result.clone() if gives_new and any(result is each for each in args) else result
 
     # A decomposition may return its operand where the op promises a new tensor.
-    gives_new = not private.is_composite(op) and not any(each.alias_info for each in private.schema_of(op).returns)
+    gives_new = not private.is_implicit_composite(op) and not any(
+        each.alias_info for each in private.schema_of(op).returns
+    )
     return decomposed
 
 
@@ -74,13 +76,13 @@ def _unlocked_handler_of(op: Op) -> Handler:
         return LOWERINGS[op]
     if not private.is_dispatched(op):
         return partial(refuse, op)
-    portable = private.portable_kernel(op)
-    if portable and private.is_composite(op):
+    portable = private.composite_kernel(op)
+    if portable and private.is_implicit_composite(op):
         return _by_other_ops(op, portable, may_recurse=True)
     is_aten = op.namespace == "aten"
     if is_aten and op.is_view:
         return aliasing.viewing(op)
-    if is_aten and private.schema_of(op).is_mutable and (twin := aliasing.pure_twin(op)):
+    if is_aten and private.schema_of(op).is_mutable and (twin := aliasing.functional_variant(op)):
         if any(each.is_out for each in private.schema_of(op).arguments):
             return aliasing.writing_out(op, twin, handler_of(twin))
         pure = handler_of(twin)
@@ -129,12 +131,12 @@ def _kernel(op: Op, /, *args: Any, **kwargs: Any) -> Any:
 
 def install() -> None:
     DeviceTensor.__torch_dispatch__ = classmethod(_dispatch)  # type: ignore[assignment]
-    for op in FACTORIES:
+    for op in BACKEND_KERNELS:
         private.register_kernel(op, partial(_kernel, op), private.FOR_DENSE)
-    for op in TRANSPARENT:
+    for op in AUTOGRAD_KERNELS:
         private.register_kernel(op, partial(_kernel, op), private.ABOVE_AUTOGRAD)
     for op in map(overload, _NAMING_DEVICES):
-        private.register_kernel(op, partial(names.renaming, private.portable_kernel(op)), private.ABOVE_AUTOGRAD)
+        private.register_kernel(op, partial(names.renaming, private.composite_kernel(op)), private.ABOVE_AUTOGRAD)
     private.register_fallback(refuse)
-    private.register_device_module()
-    private.register_for_optimizers(DeviceTensor)
+    patches.register_device_module()
+    patches.register_for_optimizers(DeviceTensor)

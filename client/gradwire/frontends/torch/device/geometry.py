@@ -5,7 +5,7 @@ A cell holds a tensor's memory in row-major order, and strides say which chain o
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -85,5 +85,28 @@ def _steps(base: Spec, view: Geometry) -> Iterator[Step]:
         yield "neg", {}
 
 
-def chain(base: Spec, view: Geometry) -> tuple[views.View, ...]:
-    return views.chain(base, _steps(base, view))
+class ViewPlan(NamedTuple):
+    geometry: Geometry
+    # The views that lead from the memory that the strides count in to the tensor.
+    chain: tuple[views.View, ...]
+    memory_bytes: int
+
+    @staticmethod
+    @lru_cache(4096)
+    def of(memory: Spec, view: Geometry) -> "ViewPlan":
+        return ViewPlan(view, views.chain(memory, _steps(memory, view)), memory.values_bytes)
+
+
+@lru_cache(1024)
+def _strides_like(shape: Shape, strides: Shape, memory_format: Any) -> Shape | None:
+    found = torch.empty_like(torch.empty_strided(shape, strides, device="meta"), memory_format=memory_format).stride()
+    return None if found == row_major(shape) else found
+
+
+def strides_like(x: Tensor, memory_format: Any = None) -> Shape | None:
+    """Those that torch gives a copy of `x`, or None for row-major ones."""
+    if memory_format is torch.contiguous_format or (
+        memory_format in (None, torch.preserve_format) and x.is_contiguous()
+    ):
+        return None
+    return _strides_like(x.shape, x.stride(), memory_format or torch.preserve_format)

@@ -11,13 +11,13 @@ from gradwire.frontends.torch.device.lowerings.table import lowers, overload
 from gradwire.frontends.torch.device.tensor import DeviceTensor
 
 _LINEAR, _BACKWARD = overload("linear"), overload("linear_backward")
-_by_other_ops: Any = private.portable_kernel(_LINEAR)
+_by_other_ops: Any = private.composite_kernel(_LINEAR)
 lowers("linear")(_by_other_ops)
 
 
 def _suits(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     """torch's formula for the whole op saves both operands, which is the same as at home only if both need it."""
-    if type(x) is not DeviceTensor or type(weight) is not DeviceTensor or private.is_anything_interposed():
+    if type(x) is not DeviceTensor or type(weight) is not DeviceTensor or private.is_intercepted():
         return False
     if torch.is_grad_enabled() and not (x.requires_grad and weight.requires_grad):
         return False
@@ -45,7 +45,7 @@ def _gradients(x: Tensor, cotangent: Tensor, weight: Tensor, wanted: Sequence[bo
 @private.never_compiled
 def _linear_backward(*args: Any) -> Any:
     # For a higher derivative, autograd has to see the products.
-    if torch.is_grad_enabled() or private.is_anything_interposed():
+    if torch.is_grad_enabled() or private.is_intercepted():
         return _gradients(*args)
     return repeating.call(_gradients, args, {})
 

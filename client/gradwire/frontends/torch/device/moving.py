@@ -4,8 +4,10 @@ A parameter moves in place, as it does to CUDA, so ties, hooks and an optimizer 
 """
 
 import copy
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import dropwhile
 from typing import Any
 
 import torch
@@ -14,10 +16,11 @@ from torch.nn import Module, Parameter
 from torch.nn.utils.rnn import PackedSequence
 from torch.optim import Optimizer
 
-from gradwire.frontends.torch.device import optimizers, private, transfer, uninitialized
-from gradwire.frontends.torch.device.homecoming import warn_if_moved_by_library
-from gradwire.frontends.torch.device.names import device_of
-from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor, alike
+from gradwire.callers import package_of
+from gradwire.frontends.numpy import library_calls
+from gradwire.frontends.torch.device import optimizers, patches, private, transfer, uninitialized
+from gradwire.frontends.torch.device.names import aliases, device_of
+from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor, like_leaf
 from gradwire.frontends.torch.torch_sparse import TrainableCsr
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import trees
@@ -27,6 +30,9 @@ from gradwire_protos.errors import InvalidArgument
 Convert = Callable[[Tensor], Tensor]
 # They hook into the gradients of the parameters that they were given, or hold shards of them.
 _DISTRIBUTED = ("DistributedDataParallel", "FullyShardedDataParallel", "FSDPModule")
+# A library's own class of modules may override these, and then it is their caller who asks for the move.
+_MOVES = frozenset(("__call__", "_apply", "cpu", "to", "wrapped", "wrapper"))
+_has_warned = False
 
 
 def _check_class(x: Tensor) -> None:
@@ -49,7 +55,7 @@ def _check_local_only(module: Module) -> None:
 def _replace(x: Tensor, data: Tensor, convert: Convert) -> None:
     """The leaf `x` becomes `data`, and stays the same object."""
     _check_class(x)
-    moved = alike(data.detach(), x)
+    moved = like_leaf(data.detach(), x)
     moved.grad = None if x.grad is None else convert(x.grad).detach().requires_grad_(x.grad.requires_grad)
     private.swap(x, moved)
     optimizers.note_move()
@@ -58,6 +64,25 @@ def _replace(x: Tensor, data: Tensor, convert: Convert) -> None:
 def _scripted_slots(module: Module) -> list[tuple[Module, str, Tensor]]:
     """A scripted module holds a parameter's data and not the object, so it must be given the parameter again."""
     return [slot for slot in _named_tensors(module) if isinstance(slot[0], torch.jit.ScriptModule)]
+
+
+def _warn_if_moved_by_library() -> None:
+    """Under `gradwire run` a trainer has chosen the server itself, and moves the model home when it has finished."""
+    global _has_warned
+    if _has_warned or aliases:
+        return
+    if (call := library_calls.current()) is None:
+        return
+    frames = [frame for frame in reversed(call.frames) if package_of(frame) != "torch"]
+    if asking := next(dropwhile(lambda frame: frame.f_code.co_name in _MOVES, frames), None):
+        _has_warned, line = True, call.line
+        warnings.warn_explicit(
+            f"{package_of(asking)} has moved a model from the server to this machine's CPU, where it now runs; "
+            "for a library that picks the device itself, leave out remote.put and start the script by `gradwire run`",
+            UserWarning,
+            line.f_code.co_filename,
+            line.f_lineno,
+        )
 
 
 class _KeepingParameters:
@@ -79,7 +104,7 @@ class _KeepingParameters:
             _check_local_only(self._module)
             self._slots = _scripted_slots(self._module)
             if converted.is_cpu:
-                warn_if_moved_by_library()
+                _warn_if_moved_by_library()
         _replace(x, converted, self._convert)
         for owner, name, _ in (slot for slot in self._slots if slot[2] is x):
             setattr(owner, name, x)
@@ -87,7 +112,7 @@ class _KeepingParameters:
 
 
 def install() -> None:
-    private.around_module_moves(
+    patches.around_module_moves(
         lambda module, fn: fn if type(fn) is _KeepingParameters else _KeepingParameters(module, fn)
     )
 
@@ -130,7 +155,7 @@ class _Put:
             moved = x.to(self._device, copy=True)
         else:
             _check_class(x)
-            moved = alike(self._copy(x), x) if x.is_leaf else x.to(self._device, copy=True)
+            moved = like_leaf(self._copy(x), x) if x.is_leaf else x.to(self._device, copy=True)
         if x.is_leaf and x.requires_grad:
             optimizers.note_copy(x, moved)
         self._moved[id(x)] = x, moved
@@ -200,5 +225,5 @@ def map_tensors(function: Convert, x: Any, memo: dict[int, Any]) -> Any:
     if isinstance(x, Tensor | PackedSequence):
         return trees.map_leaves(partial(_mapped, function), x)
     tensors = _device_tensors(x)
-    memo.update({id(tensor): alike(function(tensor), tensor) for tensor in tensors if id(tensor) not in memo})
+    memo.update({id(tensor): like_leaf(function(tensor), tensor) for tensor in tensors if id(tensor) not in memo})
     return copy.deepcopy(x, memo) if tensors else x

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gradwire.frontends.torch.device.geometry import Geometry, elementwise_strides
 from gradwire.frontends.torch.device.names import device_of, name_of, runtime_of
-from gradwire.frontends.torch.device.tensor import DeviceTensor, laid_out, view_of, wrap
+from gradwire.frontends.torch.device.tensor import DeviceTensor, view_of, with_strides, wrap
 from gradwire.frontends.torch.torch_dense import LIBRARY
 from gradwire.graph import sites
 from gradwire.graph.refs import Cell, Ref, node_on
@@ -96,7 +96,7 @@ def pointwise(name: str, /, *operands: Any, **attributes: Any) -> Tensor:
             )
     result = wrap(record(runtime, name, operands, attributes)[0])
     layouts = tuple([(x.shape, x.stride()) for x in operands if isinstance(x, Tensor)])
-    return laid_out(result, elementwise_strides(result.shape, layouts))
+    return with_strides(result, elementwise_strides(result.shape, layouts))
 
 
 @lru_cache(1024)

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.differentiable import sparse_gradient
-from gradwire.frontends.torch.device.drafts import Draft
 from gradwire.frontends.torch.device.names import device_of
 from gradwire.frontends.torch.device.recording import ref_of
+from gradwire.frontends.torch.device.scan_gradients import TurnGraph
+from gradwire.frontends.torch.device.scan_tracing import Draft
 from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor, wrap
-from gradwire.frontends.torch.device.turn_gradients import TurnGraph
 from gradwire.graph.refs import Ref
 from gradwire.graph.values import Count
 from gradwire.graph.watching import Source, current_watcher

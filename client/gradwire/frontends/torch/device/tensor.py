@@ -1,27 +1,26 @@
 """The tensors of the device. torch knows their shapes, strides and types, and the graph holds their values."""
 
 import copy
-from functools import lru_cache, partial
-from typing import Any, NamedTuple, NoReturn
+from functools import partial
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from gradwire.frontends.torch import DEVICE_TYPE, torch_dense, torch_sparse
-from gradwire.frontends.torch.device import geometry, private, storage
+from gradwire.frontends.torch.device import private, storage
 from gradwire.frontends.torch.device.entries import Entries
-from gradwire.frontends.torch.device.geometry import Geometry
+from gradwire.frontends.torch.device.geometry import Geometry, ViewPlan
 from gradwire.frontends.torch.device.names import aliases, device_of, renaming
 from gradwire.frontends.torch.torch_dense import NATIVE_TYPES
 from gradwire.graph.refs import Cell, Ref
 from gradwire.graph.strides import memory_order
 from gradwire.graph.symbolic import Symbolic
-from gradwire.graph.views import View
 from gradwire.graph.watching import CellWatcher, current_watcher, rule_out_repeating
 from gradwire.local.library import Home
 from gradwire.local.operand import Kind
 from gradwire.runtime.runtime import Runtime
-from gradwire_protos.ir.spec import Layout, Shape, Spec, row_major
+from gradwire_protos.ir.spec import Layout, Shape, Spec
 
 # Reading a value gives a local torch tensor of one of these kinds.
 DENSE = Kind(Home(torch_dense.LIBRARY))
@@ -156,7 +155,7 @@ class DeviceTensor(Tensor):
         return f"{self._printed()[:-1]}, device='{device}'{gradient if self.requires_grad else ''})"
 
     def __copy__(self) -> Tensor:
-        return alike(self.data, self)
+        return like_leaf(self.data, self)
 
     def _deep_copied(self, memo: dict[Any, Any]) -> Tensor:
         """As in torch, tensors that are copied together share memory as their originals do."""
@@ -183,7 +182,7 @@ class DeviceTensor(Tensor):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Pickles an ordinary CPU tensor, which loads without gradwire."""
-        return alike(self._pickled(), self).__reduce_ex__(protocol)
+        return like_leaf(self._pickled(), self).__reduce_ex__(protocol)
 
 
 class SparseTensor(DeviceTensor):
@@ -217,7 +216,7 @@ def attributes_of(x: Tensor) -> dict[str, Any]:
     return {name: value for name, value in vars(x).items() if name not in _OWN_STATE}
 
 
-def alike(moved: Tensor, original: Tensor) -> Tensor:
+def like_leaf(moved: Tensor, original: Tensor) -> Tensor:
     """A leaf that needs a gradient, is a parameter, and has attributes, as the original does."""
     attributes = attributes_of(original)
     # torch marks a parameter of a subclass with this attribute.
@@ -253,18 +252,6 @@ def wrap_as_csc(ref: Ref) -> SparseTensor:
     return wrap_sparse(entries)
 
 
-class ViewPlan(NamedTuple):
-    geometry: Geometry
-    # The views that lead from the memory that the strides count in to the tensor.
-    chain: tuple[View, ...]
-    memory_bytes: int
-
-    @staticmethod
-    @lru_cache(4096)
-    def of(memory: Spec, view: Geometry) -> "ViewPlan":
-        return ViewPlan(view, geometry.chain(memory, view), memory.values_bytes)
-
-
 def planned_view(cell: Cell, plan: ViewPlan) -> DeviceTensor:
     view, chain, nbytes = plan
     shape, strides, offset, dtype, is_conj, is_neg = view
@@ -283,7 +270,7 @@ def view_of(cell: Cell, view: Geometry) -> DeviceTensor:
     return planned_view(cell, ViewPlan.of(cell.ref.value.spec, view))
 
 
-def laid_out(x: Tensor, strides: Shape | None) -> DeviceTensor:
+def with_strides(x: Tensor, strides: Shape | None) -> DeviceTensor:
     """A copy with these strides, which leave no gaps, or row-major for None. No data moves until it is needed."""
     assert isinstance(x, DeviceTensor)
     ref = x._held._ref()
@@ -296,18 +283,3 @@ def laid_out(x: Tensor, strides: Shape | None) -> DeviceTensor:
     # The view's value is known to be `ref`, so ops read that directly, and the permutation may never have to run.
     made._held._viewed = (stored.value, ref.value)
     return made
-
-
-@lru_cache(1024)
-def _strides_like(shape: Shape, strides: Shape, memory_format: Any) -> Shape | None:
-    found = torch.empty_like(torch.empty_strided(shape, strides, device="meta"), memory_format=memory_format).stride()
-    return None if found == row_major(shape) else found
-
-
-def strides_like(x: Tensor, memory_format: Any = None) -> Shape | None:
-    """Those that torch gives a copy of `x`, or None for row-major ones."""
-    if memory_format is torch.contiguous_format or (
-        memory_format in (None, torch.preserve_format) and x.is_contiguous()
-    ):
-        return None
-    return _strides_like(x.shape, x.stride(), memory_format or torch.preserve_format)

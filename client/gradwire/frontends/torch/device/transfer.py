@@ -10,17 +10,10 @@ from torch import Tensor
 from gradwire.frontends.torch import DEVICE_TYPE
 from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.entries import Entries, Part
+from gradwire.frontends.torch.device.geometry import strides_like
 from gradwire.frontends.torch.device.names import runtime_of
 from gradwire.frontends.torch.device.parts import has_own_order, parts_of
-from gradwire.frontends.torch.device.tensor import (
-    SPARSE,
-    DeviceTensor,
-    SparseTensor,
-    laid_out,
-    strides_like,
-    wrap,
-    wrap_sparse,
-)
+from gradwire.frontends.torch.device.tensor import SPARSE, DeviceTensor, SparseTensor, with_strides, wrap, wrap_sparse
 from gradwire.graph.refs import Cell
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import numpy_library, readers
@@ -82,11 +75,11 @@ def move(x: Tensor, device: torch.device) -> Tensor:
     local = download(x) if isinstance(x, DeviceTensor) else x
     if device.type == DEVICE_TYPE:
         moved = upload(local, device)
-        return laid_out(moved, strides) if strides else moved
+        return with_strides(moved, strides) if strides else moved
     return local.new_empty_strided(x.shape, strides, device=device).copy_(local) if strides else local.to(device)
 
 
-def beside(x: Tensor, other: Tensor) -> Tensor:
+def to_device_of(x: Tensor, other: Tensor) -> Tensor:
     """For the operands that torch lets stay on the CPU, such as indices."""
     if not isinstance(other, DeviceTensor):
         raise RuntimeError(f"a tensor on {other.device} cannot be indexed by one on the server; use .cpu()")

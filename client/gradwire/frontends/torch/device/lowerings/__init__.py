@@ -7,9 +7,9 @@ new tensors, never its operands. Ops in place, `out=` variants and views need no
 import importlib
 import pkgutil
 
-from gradwire.frontends.torch.device.lowerings.table import FACTORIES, LOWERINGS, TRANSPARENT
+from gradwire.frontends.torch.device.lowerings.table import AUTOGRAD_KERNELS, BACKEND_KERNELS, LOWERINGS
 
 for _family in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_family.name}")
 
-__all__ = ["FACTORIES", "LOWERINGS", "TRANSPARENT"]
+__all__ = ["AUTOGRAD_KERNELS", "BACKEND_KERNELS", "LOWERINGS"]

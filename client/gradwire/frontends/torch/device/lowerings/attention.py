@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device import private
-from gradwire.frontends.torch.device.differentiable import call_program, item_by_item
-from gradwire.frontends.torch.device.lowerings.draws import new_seed
+from gradwire.frontends.torch.device.differentiable import call_program, loops_over_batches
+from gradwire.frontends.torch.device.geometry import strides_like
+from gradwire.frontends.torch.device.lowerings.random_ops import new_seed
 from gradwire.frontends.torch.device.lowerings.table import allows_tf32, lowers, overload, positions_of
 from gradwire.frontends.torch.device.recording import node_of, ref_of, run_all, runtime_among
-from gradwire.frontends.torch.device.tensor import DeviceTensor, laid_out, strides_like
+from gradwire.frontends.torch.device.tensor import DeviceTensor, with_strides
 from gradwire_protos.ir.program import gradient_of, program_of
 from gradwire_protos.ops.common import broadcast
 
@@ -25,13 +26,13 @@ class _Attention(torch.autograd.Function):
         query, key, value, ctx.seed, *bias = operands
         result, logsumexp = run_all("attention", *operands, **attributes)
         # As torch's fused kernels do, so that the heads can be joined by a view.
-        result = laid_out(result, strides_like(query) if result.shape == query.shape else None)
+        result = with_strides(result, strides_like(query) if result.shape == query.shape else None)
         ctx.attributes = attributes
         ctx.save_for_backward(query, key, value, *bias, result, logsumexp)
         return result
 
     @staticmethod
-    @item_by_item
+    @loops_over_batches
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         *tensors, result, logsumexp = ctx.saved_tensors
         operands, wanted = [*tensors[:3], ctx.seed, *tensors[3:]], positions_of(ctx.needs_input_grad[1:])
@@ -79,7 +80,7 @@ def attention(
     enable_gqa: bool = False,
 ) -> Any:
     if not _suits((query, key, value), mask, is_causal, enable_gqa):
-        formula: Any = private.portable_kernel(overload(_NAME))
+        formula: Any = private.composite_kernel(overload(_NAME))
         return formula(query, key, value, mask, dropout, is_causal, scale=scale, enable_gqa=enable_gqa)
     if enable_gqa:
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))

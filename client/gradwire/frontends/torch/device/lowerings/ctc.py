@@ -10,7 +10,7 @@ from gradwire.frontends.torch.device.lowerings.table import Ints, lowers, overlo
 from gradwire.frontends.torch.device.recording import run
 
 # It adds a batch where there is none, and reduces the losses of `_ctc_loss`.
-_by_other_ops: Any = private.portable_kernel(overload("ctc_loss.Tensor"))
+_by_other_ops: Any = private.composite_kernel(overload("ctc_loss.Tensor"))
 
 
 def _as_tensor(lengths: Tensor | Ints, device: torch.device) -> Tensor:

@@ -8,9 +8,18 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device import overlap, private, transfer
-from gradwire.frontends.torch.device.lowerings.table import FACTORIES, Ints, Operand, cast, element, lowers, overload
+from gradwire.frontends.torch.device.geometry import strides_like
+from gradwire.frontends.torch.device.lowerings.table import (
+    BACKEND_KERNELS,
+    Ints,
+    TensorOrNumber,
+    cast,
+    element,
+    lowers,
+    overload,
+)
 from gradwire.frontends.torch.device.recording import make, run
-from gradwire.frontends.torch.device.tensor import DeviceTensor, laid_out, strides_like
+from gradwire.frontends.torch.device.tensor import DeviceTensor, with_strides
 from gradwire.frontends.torch.torch_dense import dtype_of
 from gradwire_protos.ir.dtypes import Number
 
@@ -34,30 +43,30 @@ def _filled(value: Number) -> Callable[..., Tensor]:
     ) -> Tensor:
         check_options(**options)
         made = constant(device, shape, value, dtype)
-        return made if memory_format is None else laid_out(made, strides_like(made, memory_format))
+        return made if memory_format is None else with_strides(made, strides_like(made, memory_format))
 
     return filled
 
 
-lowers("zeros", "empty.memory_format", "_efficientzerotensor", is_factory=True)(_filled(0))
-lowers("ones", is_factory=True)(_filled(1))
+lowers("zeros", "empty.memory_format", "_efficientzerotensor", as_kernel=True)(_filled(0))
+lowers("ones", as_kernel=True)(_filled(1))
 
 
-@lowers("empty_strided", is_factory=True)
+@lowers("empty_strided", as_kernel=True)
 def empty_strided(shape: Ints, strides: Ints, **options: Any) -> Tensor:
     reach = 1 + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
     count = 0 if 0 in shape else reach
     if count == math.prod(shape) and 0 not in strides:
-        return laid_out(_filled(0)(shape, **options), tuple(strides))
+        return with_strides(_filled(0)(shape, **options), tuple(strides))
     return _filled(0)((count,), **options).as_strided(shape, strides)
 
 
-@lowers("full", is_factory=True)
+@lowers("full", as_kernel=True)
 def full(shape: Ints, value: Number, *, dtype: Any = None, **options: Any) -> Tensor:
     return _filled(value)(shape, dtype=dtype or torch.tensor(value, device="cpu").dtype, **options)
 
 
-@lowers("scalar_tensor", is_factory=True)
+@lowers("scalar_tensor", as_kernel=True)
 def scalar_tensor(value: Number, **options: Any) -> Tensor:
     return _filled(value)((), **options)
 
@@ -84,7 +93,7 @@ def full_like(x: Tensor, value: Number, *, memory_format: Any = None, **options:
     made = _beside("full", x, x.shape, value, **options)
     if (strides := strides_like(x, memory_format)) is None:
         return made
-    return laid_out(made, strides) if isinstance(made, DeviceTensor) else made.as_strided(x.shape, strides)
+    return with_strides(made, strides) if isinstance(made, DeviceTensor) else made.as_strided(x.shape, strides)
 
 
 lowers("zeros_like", "empty_like")(lambda x, **options: full_like(x, 0, **options))
@@ -97,7 +106,7 @@ lowers("zero")(lambda x: constant(x.device, x.shape, 0, x.dtype))
 
 
 @lowers("fill.Scalar", "fill.Tensor")
-def fill(x: Tensor, value: Operand) -> Tensor:
+def fill(x: Tensor, value: TensorOrNumber) -> Tensor:
     if not isinstance(value, Tensor):
         return constant(x.device, x.shape, value, x.dtype)
     if value.ndim:
@@ -120,7 +129,7 @@ def fill_in_place(x: Tensor, value: Any) -> Tensor:
 lowers("zero_")(lambda x: fill_in_place(x, 0))
 
 
-@lowers("arange.start_step", "arange.start", is_factory=True)
+@lowers("arange.start_step", "arange.start", as_kernel=True)
 def arange(start: Any, end: Any, step: Any = 1, *, device: torch.device, dtype: Any = None, **options: Any) -> Tensor:
     check_options(**options)
     is_whole = all(isinstance(each, int) for each in (start, end, step))
@@ -135,7 +144,7 @@ def arange(start: Any, end: Any, step: Any = 1, *, device: torch.device, dtype: 
     return cast(values if (start, step) == (0, 1) else values * step + start, dtype)
 
 
-@lowers("linspace", "linspace.Tensor_Tensor", "linspace.Tensor_Scalar", "linspace.Scalar_Tensor", is_factory=True)
+@lowers("linspace", "linspace.Tensor_Tensor", "linspace.Tensor_Scalar", "linspace.Scalar_Tensor", as_kernel=True)
 def linspace(start: Any, end: Any, count: int, *, dtype: Any = None, **options: Any) -> Tensor:
     decomposed: Callable[..., Tensor] = private.DECOMPOSITIONS[overload("linspace")]
     options["device"] = options.get("device") or (start if isinstance(start, Tensor) else end).device
@@ -148,19 +157,19 @@ def linspace(start: Any, end: Any, count: int, *, dtype: Any = None, **options: 
     return cast(run("lerp", start, end, shares), dtype or torch.get_default_dtype())
 
 
-lowers("arange", is_factory=True)(lambda end, **options: arange(0, end, **options))
+lowers("arange", as_kernel=True)(lambda end, **options: arange(0, end, **options))
 
 
 # torch's decompositions serve for these, once its dispatcher has been told that the device takes them.
-FACTORIES.extend(map(overload, ("tril_indices", "triu_indices")))
+BACKEND_KERNELS.extend(map(overload, ("tril_indices", "triu_indices")))
 
 
 @lowers("clone")
 def clone(x: DeviceTensor, *, memory_format: Any = None) -> Tensor:
-    return laid_out(x, strides_like(x, memory_format))
+    return with_strides(x, strides_like(x, memory_format))
 
 
-@lowers("_to_copy", is_factory=True)
+@lowers("_to_copy", as_kernel=True)
 def to_copy(
     x: Tensor,
     *,
@@ -178,13 +187,13 @@ def to_copy(
         x = transfer.move(x, device)
         if not isinstance(x, DeviceTensor) or x.layout is not torch.strided:
             return x.to(dtype=dtype, memory_format=memory_format or torch.preserve_format)
-    return laid_out(cast(x, dtype), strides_like(x, memory_format))
+    return with_strides(cast(x, dtype), strides_like(x, memory_format))
 
 
 @lowers("copy")
 def copy(x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
     source = cast(source if source.device == x.device else transfer.move(source, x.device), x.dtype)
-    return laid_out(source, None) if source.shape == x.shape else run("expand", source, shape=tuple(x.shape))
+    return with_strides(source, None) if source.shape == x.shape else run("expand", source, shape=tuple(x.shape))
 
 
 @lowers("copy_")
@@ -196,8 +205,8 @@ def copy_into(x: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
     return x
 
 
-lowers("_copy_from", is_factory=True)(lambda source, x, non_blocking=False: copy_into(x, source))
+lowers("_copy_from", as_kernel=True)(lambda source, x, non_blocking=False: copy_into(x, source))
 # `torch.tensor` reads the elements of a list by way of the device's kernel alone.
-lowers("_local_scalar_dense", is_factory=True)(transfer.item)
+lowers("_local_scalar_dense", as_kernel=True)(transfer.item)
 lowers("lift_fresh")(lambda x: x)
 lowers("is_pinned")(lambda x, device=None: False)

@@ -9,7 +9,7 @@ from torch import Tensor
 from gradwire.frontends.torch.device import transfer
 from gradwire.frontends.torch.device.lowerings.table import (
     Ints,
-    Operand,
+    TensorOrNumber,
     cast,
     check_same_type,
     element,
@@ -42,10 +42,10 @@ def _by_dim(x: Tensor, indices: Indices) -> dict[int, Tensor]:
             if index.shape != x.shape[dim : dim + index.ndim]:
                 raise IndexError(f"a mask of shape {tuple(index.shape)} does not fit {tuple(x.shape)} at dim {dim}")
             # A local mask is the caller's own data, so its positions are known without asking the server.
-            found.update(enumerate(transfer.beside(index.nonzero(), x).unbind(1), dim))
+            found.update(enumerate(transfer.to_device_of(index.nonzero(), x).unbind(1), dim))
             dim += index.ndim
         else:
-            found[dim] = transfer.beside(index, x)
+            found[dim] = transfer.to_device_of(index, x)
             dim += 1
     if not found:
         raise IndexError("there is no index, or only a mask without dims; give that mask a dim of length 1")
@@ -82,12 +82,12 @@ def _sole_mask(x: Tensor, given: Indices) -> Tensor | None:
         return None
     stop = len(before) + mask.ndim
     fits = mask.shape == x.shape[len(before) : stop]
-    return reshape(transfer.beside(mask, x), mask.shape + (1,) * (x.ndim - stop)) if fits else None
+    return reshape(transfer.to_device_of(mask, x), mask.shape + (1,) * (x.ndim - stop)) if fits else None
 
 
 @lowers("index_put", "_unsafe_index_put")
 def index_put(x: Tensor, given: Indices, values: Tensor, accumulate: bool = False) -> Tensor:
-    values = values if values.ndim else transfer.beside(values, x)
+    values = values if values.ndim else transfer.to_device_of(values, x)
     if values.numel() == 1 and not accumulate and (mask := _sole_mask(x, given)) is not None:
         # One value fills all that the mask selects, so no round trip has to count that.
         return run("where", mask, cast(reshape(values, ()), x.dtype), x)
@@ -137,7 +137,7 @@ def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any 
 
 @lowers("scatter_reduce.two")
 def scatter_reduce(
-    x: Tensor, dim: int, index: Tensor, source: Operand, reduce: str, *, include_self: bool = True
+    x: Tensor, dim: int, index: Tensor, source: TensorOrNumber, reduce: str, *, include_self: bool = True
 ) -> Tensor:
     if not index.numel():
         return x.clone()
@@ -152,7 +152,7 @@ def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
 
 
 @lowers("scatter.src", "scatter.value", "scatter.reduce", "scatter.value_reduce")
-def scatter(x: Tensor, dim: int, index: Tensor, source: Operand, *, reduce: str | None = None) -> Tensor:
+def scatter(x: Tensor, dim: int, index: Tensor, source: TensorOrNumber, *, reduce: str | None = None) -> Tensor:
     source = source if isinstance(source, Tensor) else element(source, x.dtype)
     if reduce is not None:
         return scatter_reduce(x, dim, index, source, {"add": "sum", "multiply": "prod"}.get(reduce, reduce))

@@ -58,7 +58,7 @@ def layer_norm_backward(
 
 
 # Autograd has a formula for this op only on a device that has a kernel of its own for it.
-@lowers("_fused_rms_norm", is_factory=True)
+@lowers("_fused_rms_norm", as_kernel=True)
 def rms_norm(x: Tensor, shape: Ints, weight: MaybeTensor, eps: float | None) -> tuple[Tensor, ...]:
     eps = torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps if eps is None else eps
     return run_all("rms_norm", x, *_affine(weight, None), rank=_rank(x, shape, weight), eps=eps)

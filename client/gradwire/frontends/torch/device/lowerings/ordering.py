@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device import private
-from gradwire.frontends.torch.device.lowerings.table import Operand, cast, lowers, overload, reshape
+from gradwire.frontends.torch.device.lowerings.table import TensorOrNumber, cast, lowers, overload, reshape
 from gradwire.frontends.torch.device.recording import run, run_all
 from gradwire.frontends.torch.device.tensor import DeviceTensor
 
@@ -85,7 +85,7 @@ def mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> list[Tensor]:
 @lowers("searchsorted.Tensor", "searchsorted.Scalar")
 def searchsorted(
     sequence: Tensor,
-    values: Operand,
+    values: TensorOrNumber,
     *,
     out_int32: bool = False,
     right: bool = False,
@@ -100,7 +100,7 @@ def searchsorted(
 
 
 @lowers("bucketize.Tensor", "bucketize.Scalar")
-def bucketize(values: Operand, boundaries: Tensor, **options: Any) -> Tensor:
+def bucketize(values: TensorOrNumber, boundaries: Tensor, **options: Any) -> Tensor:
     return searchsorted(boundaries, values, **options)
 
 
@@ -186,7 +186,7 @@ def _quantile(name: str, x: Tensor, q: Tensor, *args: Any, **options: Any) -> Te
     if isinstance(q, DeviceTensor):
         is_valid = ((q >= 0) & (q <= 1)).all()
         q = q + run("checked", torch.zeros_like(q), is_valid, rule="q lies between 0 and 1")
-    formula: Any = private.portable_kernel(overload(name))
+    formula: Any = private.composite_kernel(overload(name))
     return formula(x, q, *args, **options)  # type: ignore[no-any-return]
 
 

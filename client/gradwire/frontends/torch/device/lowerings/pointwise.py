@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device.lowerings.table import Operand, cast, check_same_type, element, lowers
+from gradwire.frontends.torch.device.lowerings.table import TensorOrNumber, cast, check_same_type, element, lowers
 from gradwire.frontends.torch.device.recording import pointwise, run
 from gradwire_protos.ir.dtypes import Number
 
@@ -33,7 +33,7 @@ lowers("pow.Scalar")(partial(run, "power"))
 lowers("_conj_physical")(partial(pointwise, "conj"))
 
 
-def _compare(name: str, x: Tensor, y: Operand) -> Tensor:
+def _compare(name: str, x: Tensor, y: TensorOrNumber) -> Tensor:
     """torch rounds or wraps both sides to one type first, so that 300 is 44 to uint8. Our op would be exact."""
     if isinstance(y, Tensor):
         common = x.dtype if x.dtype is y.dtype else torch.result_type(x, y)
@@ -56,12 +56,12 @@ def make_complex(real: Tensor, imag: Tensor) -> Tensor:
     return pointwise("complex", real, imag)
 
 
-def _is_inexact(x: Operand) -> bool:
+def _is_inexact(x: TensorOrNumber) -> bool:
     return isinstance(x, Tensor) and (x.is_floating_point() or x.is_complex())
 
 
 @lowers("add.Tensor", "add.Scalar")
-def add(x: Operand, y: Operand, alpha: Number = 1) -> Tensor:
+def add(x: TensorOrNumber, y: TensorOrNumber, alpha: Number = 1) -> Tensor:
     if alpha == 1:
         return pointwise("add", x, y)
     # A learning rate arrives as `alpha`. As an operand, it can change without changing the program.
@@ -69,19 +69,19 @@ def add(x: Operand, y: Operand, alpha: Number = 1) -> Tensor:
 
 
 @lowers("sub.Tensor", "sub.Scalar")
-def sub(x: Operand, y: Operand, alpha: Number = 1) -> Tensor:
+def sub(x: TensorOrNumber, y: TensorOrNumber, alpha: Number = 1) -> Tensor:
     if alpha == 1:
         return pointwise("sub", x, y)
     return add(x, y, -alpha) if _is_inexact(x) else pointwise("sub", x, y, alpha=alpha)
 
 
 @lowers("rsub.Tensor", "rsub.Scalar")
-def rsub(x: Tensor, y: Operand, alpha: Number = 1) -> Tensor:
+def rsub(x: Tensor, y: TensorOrNumber, alpha: Number = 1) -> Tensor:
     return sub(y, x, alpha)
 
 
 @lowers("div.Tensor_mode", "div.Scalar_mode")
-def div(x: Tensor, y: Operand, *, rounding_mode: str | None) -> Tensor:
+def div(x: Tensor, y: TensorOrNumber, *, rounding_mode: str | None) -> Tensor:
     names = {None: "div", "floor": "floor_divide", "trunc": "trunc_divide"}
     if rounding_mode not in names:
         raise RuntimeError(f"div: rounding_mode is {rounding_mode!r}; expected None, 'floor' or 'trunc'")
@@ -104,7 +104,7 @@ def rounded(x: Tensor, *, decimals: int) -> Tensor:
 
 
 @lowers("clamp", "clamp.Tensor")
-def clamp(x: Tensor, low: Operand | None = None, high: Operand | None = None) -> Tensor:
+def clamp(x: Tensor, low: TensorOrNumber | None = None, high: TensorOrNumber | None = None) -> Tensor:
     if low is None and high is None:
         raise RuntimeError("clamp: at least one of min and max must be given")
     x = x if low is None else pointwise("clamp_min", x, low)
@@ -117,7 +117,7 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 
 @lowers("masked_fill.Scalar", "masked_fill.Tensor")
-def masked_fill(x: Tensor, mask: Tensor, value: Operand) -> Tensor:
+def masked_fill(x: Tensor, mask: Tensor, value: TensorOrNumber) -> Tensor:
     if not isinstance(value, Tensor):
         return run("where", mask, element(value, x.dtype), x)
     if value.ndim:
@@ -128,7 +128,7 @@ def masked_fill(x: Tensor, mask: Tensor, value: Operand) -> Tensor:
 
 
 @lowers("lerp.Scalar", "lerp.Tensor")
-def lerp(x: Tensor, y: Tensor, weight: Operand) -> Tensor:
+def lerp(x: Tensor, y: Tensor, weight: TensorOrNumber) -> Tensor:
     return pointwise("lerp", x, y, weight)
 
 

@@ -15,7 +15,7 @@ from gradwire.frontends.torch.device.differentiable import call_program
 from gradwire.frontends.torch.device.lowerings.table import allows_tf32, lowers, overload
 from gradwire.frontends.torch.device.recording import node_of, ref_of, runtime_among
 from gradwire.frontends.torch.device.tensor import DeviceTensor
-from gradwire.frontends.torch.device.transfer import beside
+from gradwire.frontends.torch.device.transfer import to_device_of
 from gradwire_protos.ir.program import program_of
 
 _CELLS = {"lstm": "lstm", "gru": "gru", "rnn_tanh": "tanh", "rnn_relu": "relu"}
@@ -23,7 +23,7 @@ _RNN_PRECISION = partial(getattr, torch.backends.cudnn.rnn, "fp32_precision")
 
 
 def _step_by_step(name: str, *args: Any) -> Any:
-    formula: Any = private.portable_kernel(overload(name))
+    formula: Any = private.composite_kernel(overload(name))
     return formula(*args)
 
 
@@ -66,7 +66,7 @@ def _stack(
     if x.ndim != (3 if batch_sizes is None else 2) or not _suits(x, states, weights, layers, directions):
         return None
     # As an operand, the batch sizes can change while the program stays the same.
-    packing, count = [] if batch_sizes is None else [beside(batch_sizes, x)], len(weights) // layers
+    packing, count = [] if batch_sizes is None else [to_device_of(batch_sizes, x)], len(weights) // layers
     starts = zip(*[each.split(directions) for each in states], strict=True) if layers > 1 else [states]
     ends = []
     for at, first in enumerate(starts):

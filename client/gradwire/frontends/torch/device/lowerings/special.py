@@ -35,7 +35,7 @@ def polygamma(n: int, x: Tensor) -> Tensor:
 lowers("polygamma_")(lambda x, n: torch.polygamma(n, x, out=x))
 
 
-@lowers("kaiser_window", "kaiser_window.periodic", "kaiser_window.beta", is_factory=True)
+@lowers("kaiser_window", "kaiser_window.periodic", "kaiser_window.beta", as_kernel=True)
 def kaiser_window(length: int, periodic: bool = True, beta: float = 12, *, dtype: Any = None, **options: Any) -> Tensor:
     dtype = dtype or torch.get_default_dtype()
     if length < 0 or not dtype.is_floating_point:

@@ -15,16 +15,16 @@ from gradwire_protos.ir.dtypes import Number
 
 F = TypeVar("F", bound=Callable[..., Any])
 Ints = Sequence[int]
-Operand = Tensor | Number
+TensorOrNumber = Tensor | Number
 
 # Half precision ends at 65,504.
 _FITS_ANY_FLOAT = 6e4
 
 LOWERINGS: dict[Any, Callable[..., Any]] = {}
 # The ops that torch may send to the device's own kernels and not to the tensors' class, as for `device=` alone.
-FACTORIES: list[Any] = []
+BACKEND_KERNELS: list[Any] = []
 # The ops whose lowerings autograd sees into, so that they need no backward op.
-TRANSPARENT: list[Any] = []
+AUTOGRAD_KERNELS: list[Any] = []
 
 
 def overload(name: str) -> Any:
@@ -32,16 +32,16 @@ def overload(name: str) -> Any:
     return getattr(getattr(torch.ops.aten, packet), variant or "default")
 
 
-def lowers(*names: str, is_factory: bool = False, above_autograd: bool = False) -> Callable[[F], F]:
+def lowers(*names: str, as_kernel: bool = False, above_autograd: bool = False) -> Callable[[F], F]:
     """Registers a function for ATen overloads, named as in "add.Tensor" or "relu"."""
 
     def register(lowering: F) -> F:
         for each in map(overload, names):
             LOWERINGS[each] = lowering
-            if is_factory:
-                FACTORIES.append(each)
+            if as_kernel:
+                BACKEND_KERNELS.append(each)
             if above_autograd:
-                TRANSPARENT.append(each)
+                AUTOGRAD_KERNELS.append(each)
         return lowering
 
     return register

@@ -5,14 +5,14 @@ The same table serves below it, for the ops that torch's C++ code calls.
 """
 
 from gradwire.frontends.torch.device.sparse import (
+    accessors,
     arithmetic,
     construction,
     conversions,
-    functions,
     joining,
-    parts,
     selecting,
+    unary,
 )
 from gradwire.frontends.torch.device.sparse.hooks import install
 
-__all__ = ["arithmetic", "construction", "conversions", "functions", "install", "joining", "parts", "selecting"]
+__all__ = ["accessors", "arithmetic", "construction", "conversions", "install", "joining", "selecting", "unary"]

@@ -14,8 +14,8 @@ from gradwire.frontends.torch.device.parts import coordinates, has_own_order, li
 from gradwire.frontends.torch.device.recording import run
 from gradwire.frontends.torch.device.sparse.construction import coo
 from gradwire.frontends.torch.device.sparse.conversions import cast, to_layout
-from gradwire.frontends.torch.device.sparse.functions import conj
-from gradwire.frontends.torch.device.sparse.table import handles
+from gradwire.frontends.torch.device.sparse.handlers import handles
+from gradwire.frontends.torch.device.sparse.unary import conj
 from gradwire.frontends.torch.device.tensor import SparseTensor
 from gradwire_protos.ops.common import reduced_dims, wrap_dim
 

@@ -10,7 +10,7 @@ from gradwire.frontends.torch.device.differentiable import call
 from gradwire.frontends.torch.device.dispatch import refuse
 from gradwire.frontends.torch.device.entries import Part
 from gradwire.frontends.torch.device.lowerings.table import Ints, lowers
-from gradwire.frontends.torch.device.sparse.table import handles
+from gradwire.frontends.torch.device.sparse.handlers import handles
 from gradwire.frontends.torch.device.tensor import SparseTensor
 from gradwire.graph.values import Count
 

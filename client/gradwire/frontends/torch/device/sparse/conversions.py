@@ -12,7 +12,7 @@ from gradwire.frontends.torch.device.entries import Part
 from gradwire.frontends.torch.device.lowerings.table import Ints, lowers
 from gradwire.frontends.torch.device.parts import coordinates, has_own_order, listed_like, parts_of
 from gradwire.frontends.torch.device.sparse.construction import coo
-from gradwire.frontends.torch.device.sparse.table import PLAIN, handles
+from gradwire.frontends.torch.device.sparse.handlers import BELOW_AUTOGRAD, handles
 from gradwire.frontends.torch.device.tensor import SparseTensor
 from gradwire.frontends.torch.torch_dense import dtype_of
 
@@ -48,7 +48,7 @@ def to_layout(x: Tensor, layout: torch.layout, sparse_dim: int | None = None) ->
     return made
 
 
-def laid_out_like(x: SparseTensor, made: Tensor) -> Tensor:
+def in_layout_of(x: SparseTensor, made: Tensor) -> Tensor:
     """New COO in the layout of `x`, and with its type of index."""
     converted = to_layout(made, x.layout)
     assert isinstance(converted, SparseTensor)
@@ -100,7 +100,7 @@ def to_sparse_csc(x: Tensor, dense_dim: int | None = None) -> Tensor:
     return to_sparse(x, layout=torch.sparse_csc, dense_dim=dense_dim)
 
 
-@handles("_to_copy", table=PLAIN)
+@handles("_to_copy", table=BELOW_AUTOGRAD)
 def to_copy(x: Tensor, *, dtype: Any = None, layout: Any = None, device: Any = None, **hints: Any) -> Tensor:
     """The hints are about pinning, waiting and strides, none of which a sparse tensor on a server has."""
     if layout not in (None, x.layout):
@@ -129,14 +129,14 @@ def empty(shape: Ints, **options: Any) -> Tensor:
     return without_entries(len(shape), 0, shape, **options)
 
 
-@handles("new_zeros", "new_empty", table=PLAIN)
+@handles("new_zeros", "new_empty", table=BELOW_AUTOGRAD)
 def new_zeros(
     x: Tensor, shape: Ints, *, dtype: Any = None, layout: Any = None, device: Any = None, **hints: Any
 ) -> Tensor:
     return torch.zeros(shape, dtype=dtype or x.dtype, layout=layout or x.layout, device=device or x.device)
 
 
-@handles("zeros_like", "zero", table=PLAIN)
+@handles("zeros_like", "zero", table=BELOW_AUTOGRAD)
 def zeros_like(x: SparseTensor, *, dtype: Any = None, layout: Any = None, device: Any = None, **hints: Any) -> Tensor:
     if layout is torch.strided:
         return torch.zeros(x.shape, dtype=dtype or x.dtype, device=device or x.device)
@@ -145,14 +145,14 @@ def zeros_like(x: SparseTensor, *, dtype: Any = None, layout: Any = None, device
     return made.to(device or x.device)
 
 
-@handles("empty_like", table=PLAIN)
+@handles("empty_like", table=BELOW_AUTOGRAD)
 def empty_like(x: SparseTensor, *, layout: Any = None, **options: Any) -> Tensor:
     """As in torch, CSR and CSC keep their pattern."""
     keeps_pattern = not x.is_sparse and layout in (None, x.layout)
     return (to_copy if keeps_pattern else zeros_like)(x, layout=layout, **options)
 
 
-@handles("copy", table=PLAIN)
+@handles("copy", table=BELOW_AUTOGRAD)
 def copy(x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
     if source.layout is not x.layout:
         raise RuntimeError(f"copy_ cannot write a tensor of {source.layout} to one of {x.layout}")

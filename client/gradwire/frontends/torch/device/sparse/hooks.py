@@ -12,7 +12,7 @@ from gradwire.frontends.torch.device.lowerings.table import overload
 from gradwire.frontends.torch.device.private import Op
 from gradwire.frontends.torch.device.sparse import in_place
 from gradwire.frontends.torch.device.sparse.conversions import empty, to_copy, without_entries
-from gradwire.frontends.torch.device.sparse.table import DIFFERENTIABLE, PLAIN
+from gradwire.frontends.torch.device.sparse.handlers import ABOVE_AUTOGRAD, BELOW_AUTOGRAD
 from gradwire.frontends.torch.device.tensor import SparseTensor
 
 # torch's functions accept these keywords too.
@@ -26,7 +26,7 @@ def _function(kind: type, function: Any, types: Any, args: Sequence[Any] = (), k
     kwargs = kwargs or {}
     name = getattr(function, "__name__", "")
     # A property arrives as the `__get__` of its descriptor.
-    handler = DIFFERENTIABLE.get(getattr(function.__self__, "__name__", "") if name == "__get__" else name)
+    handler = ABOVE_AUTOGRAD.get(getattr(function.__self__, "__name__", "") if name == "__get__" else name)
     if name in in_place.FUNCTIONS:
         handler = partial(in_place.apply_function, name)
     with private.without_torch_function():
@@ -42,11 +42,15 @@ def _function(kind: type, function: Any, types: Any, args: Sequence[Any] = (), k
 @private.never_compiled
 def _dispatch(kind: type, op: Op, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Any:
     name, schema = private.name_of(op), private.schema_of(op)
-    handler = PLAIN.get(name) or DIFFERENTIABLE.get(name)
-    if handler is None and name.endswith("_") and (pure := PLAIN.get(name[:-1]) or DIFFERENTIABLE.get(name[:-1])):
+    handler = BELOW_AUTOGRAD.get(name) or ABOVE_AUTOGRAD.get(name)
+    if (
+        handler is None
+        and name.endswith("_")
+        and (pure := BELOW_AUTOGRAD.get(name[:-1]) or ABOVE_AUTOGRAD.get(name[:-1]))
+    ):
         handler = in_place.writing(op, name, pure)
-    if handler is None and private.is_composite(op):
-        handler = private.portable_kernel(op)
+    if handler is None and private.is_implicit_composite(op):
+        handler = private.composite_kernel(op)
     if handler is None or any(each.is_out for each in schema.arguments):
         refuse(f"{op}, for a sparse tensor,")
     with private.without_torch_function():

@@ -10,7 +10,7 @@ from torch import Tensor
 from gradwire.frontends.torch.device import aliasing
 from gradwire.frontends.torch.device.parts import parts_of
 from gradwire.frontends.torch.device.sparse.conversions import to_copy, to_layout
-from gradwire.frontends.torch.device.sparse.table import is_tracked
+from gradwire.frontends.torch.device.sparse.handlers import is_tracked
 from gradwire.frontends.torch.device.tensor import SparseTensor
 from gradwire.graph.refs import Cell
 

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from gradwire.frontends.torch.device.dispatch import refuse
-from gradwire.frontends.torch.device.sparse.conversions import laid_out_like
+from gradwire.frontends.torch.device.sparse.conversions import in_layout_of
+from gradwire.frontends.torch.device.sparse.handlers import handles
 from gradwire.frontends.torch.device.sparse.listing import Listing
-from gradwire.frontends.torch.device.sparse.table import handles
 from gradwire.frontends.torch.device.tensor import SparseTensor
 
 
@@ -95,7 +95,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         parts[0].shape,
         d < sparse_dim and all(part.is_distinct for part in parts),
     )
-    return laid_out_like(joined[0], whole.built())
+    return in_layout_of(joined[0], whole.built())
 
 
 @handles("stack")

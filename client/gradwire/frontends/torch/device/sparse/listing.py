@@ -9,7 +9,7 @@ from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.differentiable import call, sparse_gradient
 from gradwire.frontends.torch.device.parts import coordinates, has_own_order, parts_of
 from gradwire.frontends.torch.device.sparse.construction import coo
-from gradwire.frontends.torch.device.sparse.table import is_tracked
+from gradwire.frontends.torch.device.sparse.handlers import is_tracked
 from gradwire.frontends.torch.device.tensor import SparseTensor
 from gradwire_protos.ir.spec import Shape
 

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from gradwire.frontends.torch.device.dispatch import refuse
 from gradwire.frontends.torch.device.parts import parts_of
-from gradwire.frontends.torch.device.sparse.conversions import laid_out_like
+from gradwire.frontends.torch.device.sparse.conversions import in_layout_of
+from gradwire.frontends.torch.device.sparse.handlers import handles
 from gradwire.frontends.torch.device.sparse.joining import dim_of, unsqueeze
 from gradwire.frontends.torch.device.sparse.listing import Listing, is_row_major
-from gradwire.frontends.torch.device.sparse.table import handles
 from gradwire.frontends.torch.device.tensor import SparseTensor
 
 
@@ -43,7 +43,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
         part = whole.with_blocks(whole.values.index_select(d - whole.sparse_dim + 1, index))
         return part._replace(indices=part.indices.clone()).built()
     entries, places = _matches(whole.indices[d], index, whole.shape[d], is_sorted=d == 0 and is_row_major(input))
-    return laid_out_like(input, whole.picked(entries).spliced(d, 1, places, len(index)).built())
+    return in_layout_of(input, whole.picked(entries).spliced(d, 1, places, len(index)).built())
 
 
 @handles("narrow_copy")
@@ -58,9 +58,7 @@ def narrow_copy(input: SparseTensor, dim: int, start: int, length: int) -> Tenso
         return part._replace(indices=part.indices.clone()).built(is_coalesced=is_coalesced)
     lines = whole.indices[dim]
     part = whole.picked(((lines >= start) & (lines < start + length)).nonzero()[:, 0])
-    return laid_out_like(
-        input, part.spliced(dim, 1, part.indices[dim] - start, length).built(is_coalesced=is_coalesced)
-    )
+    return in_layout_of(input, part.spliced(dim, 1, part.indices[dim] - start, length).built(is_coalesced=is_coalesced))
 
 
 def _line_of_matrix(x: SparseTensor, dim: int, index: int) -> Tensor:

@@ -13,9 +13,9 @@ from gradwire.frontends.torch.device import private
 F = TypeVar("F", bound=Callable[..., Any])
 
 # These are built from differentiable calls of our ops, and replace torch's function along with its gradient.
-DIFFERENTIABLE: dict[str, Callable[..., Any]] = {}
+ABOVE_AUTOGRAD: dict[str, Callable[..., Any]] = {}
 # These run below autograd, because torch's own gradient is right or there is none.
-PLAIN: dict[str, Callable[..., Any]] = {}
+BELOW_AUTOGRAD: dict[str, Callable[..., Any]] = {}
 
 
 def is_tracked(x: torch.Tensor) -> bool:
@@ -23,7 +23,7 @@ def is_tracked(x: torch.Tensor) -> bool:
     return x.requires_grad and torch.is_grad_enabled() and private.is_autograd_on()
 
 
-def handles(*names: str, table: dict[str, Callable[..., Any]] = DIFFERENTIABLE) -> Callable[[F], F]:
+def handles(*names: str, table: dict[str, Callable[..., Any]] = ABOVE_AUTOGRAD) -> Callable[[F], F]:
     def register(function: F) -> F:
         table.update(dict.fromkeys(names, function))
         return function

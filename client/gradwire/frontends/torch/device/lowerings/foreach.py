@@ -123,7 +123,7 @@ def _lower_foreach(name: str, variants: Sequence[str], arguments: Callable[..., 
         function, *rest = arguments(*args, **kwargs)
         found = _foreach(function, in_place, *rest) if function else None
         if found is None:
-            one_by_one: Any = private.portable_kernel(op)
+            one_by_one: Any = private.composite_kernel(op)
             found = one_by_one(*args, **kwargs)
         return None if in_place else found
 

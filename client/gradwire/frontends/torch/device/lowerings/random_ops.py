@@ -8,10 +8,11 @@ import torch
 from torch import Generator, Tensor
 
 from gradwire.frontends.torch import generators
+from gradwire.frontends.torch.device.geometry import strides_like
 from gradwire.frontends.torch.device.lowerings.factories import check_options, constant
-from gradwire.frontends.torch.device.lowerings.table import Ints, Operand, cast, check_same_type, element, lowers
+from gradwire.frontends.torch.device.lowerings.table import Ints, TensorOrNumber, cast, check_same_type, element, lowers
 from gradwire.frontends.torch.device.recording import make, pointwise, run, run_all
-from gradwire.frontends.torch.device.tensor import laid_out, strides_like
+from gradwire.frontends.torch.device.tensor import with_strides
 from gradwire.frontends.torch.torch_dense import dtype_of
 from gradwire.graph import watching
 from gradwire.local.generators import take_seed
@@ -38,8 +39,8 @@ def _floats(
     return _draw(device, law, generator, shape=tuple(shape), dtype=dtype_of(dtype or torch.get_default_dtype()))
 
 
-lowers("rand", "rand.generator", is_factory=True)(partial(_floats, "uniform"))
-lowers("randn", "randn.generator", is_factory=True)(partial(_floats, "normal"))
+lowers("rand", "rand.generator", as_kernel=True)(partial(_floats, "uniform"))
+lowers("randn", "randn.generator", as_kernel=True)(partial(_floats, "normal"))
 
 
 def _like(law: str, x: Tensor, generator: Generator | None) -> Tensor:
@@ -74,7 +75,9 @@ def uniform(x: Tensor, low: float = 0, high: float = 1, *, generator: Generator 
 
 
 @lowers("normal_functional")
-def normal(x: Tensor, mean: Operand = 0, std: Operand = 1, *, generator: Generator | None = None) -> Tensor:
+def normal(
+    x: Tensor, mean: TensorOrNumber = 0, std: TensorOrNumber = 1, *, generator: Generator | None = None
+) -> Tensor:
     if not isinstance(std, Tensor) and not std.real >= 0:
         raise RuntimeError(f"normal_: std is {std}; expected 0 or more")
     return cast(_like("normal", x, generator) * std + mean, x.dtype)
@@ -87,7 +90,7 @@ def normal_in_place(x: Tensor, mean: float = 0, std: float = 1, *, generator: Ge
 
 
 @lowers("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor")
-def normal_around(mean: Operand, std: Operand = 1, *, generator: Generator | None = None) -> Tensor:
+def normal_around(mean: TensorOrNumber, std: TensorOrNumber = 1, *, generator: Generator | None = None) -> Tensor:
     drawn = normal(run("add", mean, std), mean, std, generator=generator)
     return run("checked", drawn, (std >= 0).all(), rule="std is not negative") if isinstance(std, Tensor) else drawn
 
@@ -144,7 +147,7 @@ lowers("random.to")(lambda x, high, *, generator=None: integers(x, 0, high, gene
 lowers("random")(lambda x, *, generator=None: integers(x, 0, None, generator=generator))
 
 
-@lowers("randperm", "randperm.generator", is_factory=True)
+@lowers("randperm", "randperm.generator", as_kernel=True)
 def randperm(count: int, *, device: Any, dtype: Any = None, generator: Any = None, **options: Any) -> Tensor:
     check_options(**options)
     if dtype and dtype.is_floating_point and count > 2 / torch.finfo(dtype).eps + 1:
@@ -205,7 +208,7 @@ def dropout(x: Tensor, chance: float, is_training: bool | None) -> tuple[Tensor,
         return x.clone(), constant(x.device, x.shape, 1, torch.bool)
     if x.is_floating_point() and 0 < chance < 1:
         kept, mask = run_all("dropout", x, new_seed(), p=chance)
-        return laid_out(kept, strides_like(x)), mask
+        return with_strides(kept, strides_like(x)), mask
     mask = _draw(x.device, "bernoulli", None, 1.0 - chance, shape=tuple(x.shape))
     return masked_scale(x, mask, 1 / (1 - chance) if chance < 1 else 0), mask
 

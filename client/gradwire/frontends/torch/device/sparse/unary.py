@@ -12,7 +12,7 @@ from gradwire.frontends.torch.device.entries import Part
 from gradwire.frontends.torch.device.parts import listed_like, parts_of
 from gradwire.frontends.torch.device.recording import run
 from gradwire.frontends.torch.device.sparse import in_place
-from gradwire.frontends.torch.device.sparse.table import handles
+from gradwire.frontends.torch.device.sparse.handlers import handles
 from gradwire.frontends.torch.device.tensor import SparseTensor
 
 _SAME_NAME = """abs neg sqrt sin tan asin atan sinh tanh asinh atanh expm1 log1p erf erfinv sgn ceil floor trunc frac

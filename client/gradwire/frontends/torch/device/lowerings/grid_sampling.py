@@ -1,4 +1,4 @@
-"""Sampling a volume on a grid, which torch decomposes only for images."""
+"""`grid_sample`. Images use torch's decomposition, and volumes, for which it has none, use ours."""
 
 from itertools import product
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device.lowerings.table import by_autograd, cast, check_same_type, lowers
+from gradwire.frontends.torch.device import private
+from gradwire.frontends.torch.device.lowerings.table import Ints, by_autograd, cast, check_same_type, lowers, overload
 
 # ATen's codes for how a grid is sampled, and for what lies outside.
 _LINEAR, _NEAREST = 0, 1
@@ -67,3 +68,31 @@ def sample_volume(x: Tensor, grid: Tensor, interpolation: int, padding: int, ali
 def sample_volume_backward(cotangent: Tensor, x: Tensor, grid: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     """The last argument says which gradients are wanted. The graph drops whichever nobody holds on to."""
     return by_autograd(sample_volume, cotangent, (x, grid), *rest[:-1])
+
+
+@lowers("grid_sampler_2d")
+def grid_sampler(x: Tensor, grid: Tensor, *options: Any) -> Tensor:
+    """A half type is too coarse for positions in an image."""
+    wide = torch.promote_types(x.dtype, torch.float32)
+    sampled: Tensor = private.DECOMPOSITIONS[overload("grid_sampler_2d")](x.to(wide), grid.to(wide), *options)
+    return sampled.to(x.dtype)
+
+
+@lowers("grid_sampler_2d_backward")
+def grid_sampler_backward(cotangent: Tensor, x: Tensor, grid: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    """The last argument says which gradients are wanted. The graph drops whichever nobody holds on to."""
+    interpolation, padding, align_corners, _ = rest
+    for_x, for_grid = by_autograd(grid_sampler, cotangent, (x, grid), interpolation, padding, align_corners)
+    if interpolation != _LINEAR or padding == _ZEROS:
+        return for_x, for_grid
+    return for_x, for_grid.masked_fill(_is_on_border(grid, x.shape[:-3:-1], padding, align_corners), 0)
+
+
+def _is_on_border(grid: Tensor, lengths: Ints, padding: int, align_corners: bool) -> Tensor:
+    """torch's kernels give a position that lies just on the first or last pixel no gradient, and its formula does."""
+    size = torch.tensor(lengths, dtype=torch.promote_types(grid.dtype, torch.float32), device=grid.device)
+    span, start = (size - 1, 0) if align_corners else (size, -0.5)
+    offset = (grid.to(size.dtype) + 1) / 2 * span
+    if padding == _REFLECTION:
+        offset = span - (offset.remainder(2 * span) - span).abs()
+    return (offset + start <= 0) | (offset + start >= size - 1)

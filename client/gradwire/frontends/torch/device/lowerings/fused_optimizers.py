@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device.lowerings.lists import Tensors, chunks, in_memory_order, write
+from gradwire.frontends.torch.device.lowerings.foreach import Tensors, chunks, in_memory_order, write
 from gradwire.frontends.torch.device.lowerings.table import lowers
 from gradwire.frontends.torch.device.recording import record, runtime_among
 

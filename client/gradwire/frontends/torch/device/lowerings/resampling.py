@@ -1,13 +1,50 @@
-"""`interpolate` with `antialias=True`, whose filter widens as the image shrinks."""
+"""`interpolate`. With `antialias=True` it is made of other ops, and its filter widens as the image shrinks."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device.lowerings.table import Ints, by_autograd, cast, lowers
+from gradwire.frontends.torch.device import private
+from gradwire.frontends.torch.device.lowerings.table import (
+    Ints,
+    by_autograd,
+    cast,
+    lowers,
+    overload,
+)
+from gradwire.frontends.torch.device.recording import gradient, run
+
+
+def _resampling(mode: str, size: Ints, options: Sequence[Any]) -> dict[str, Any]:
+    align_corners, *scales = options if mode in ("linear", "cubic") else (False, *options)
+    # torch takes a scale that is not positive for none.
+    given = {f"scale_{d}": scale for d, scale in enumerate(scales) if scale and scale > 0 and not align_corners}
+    return {"size": tuple(size), "mode": mode, "align_corners": align_corners, **given}
+
+
+def _resample(name: str, mode: str, x: Tensor, size: Ints, *options: Any) -> Tensor:
+    if not x.is_floating_point():
+        return private.DECOMPOSITIONS[overload(name)](x, size, *options)  # type: ignore[no-any-return]
+    return run("resample", x, **_resampling(mode, size, options))
+
+
+def _resample_backward(mode: str, cotangent: Tensor, size: Ints, shape: Ints, *options: Any) -> Tensor:
+    unread = cotangent.new_zeros(()).expand(shape)
+    return gradient("resample", cotangent, unread, **_resampling(mode, size, options))
+
+
+for _name, _mode in {
+    **{f"upsample_nearest{rank}d": "nearest" for rank in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{rank}d": "nearest-exact" for rank in (1, 2, 3)},
+    **dict.fromkeys(("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"), "linear"),
+    "upsample_bicubic2d": "cubic",
+}.items():
+    lowers(_name)(partial(_resample, _name, _mode))
+    lowers(f"{_name}_backward")(partial(_resample_backward, _mode))
 
 
 def _weights(distances: Tensor, radius: int) -> Tensor:

@@ -7,21 +7,31 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache, partial, wraps
 from types import SimpleNamespace
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, Protocol
 
 import torch
 from torch import Tensor
 
 from gradwire.frontends.torch import DEVICE_TYPE, generators
-from gradwire.frontends.torch.as_cuda.server import Server
 from gradwire.frontends.torch.as_cuda.tensors import CUDA, resolved
-from gradwire.frontends.torch.device import private
+from gradwire.frontends.torch.device import patches
 
 # Libraries ask in order to learn whether bfloat16 and TF32 work, and any server takes both.
 _CAPABILITY = (8, 0)
 _HARMLESS = "_lazy_init init empty_cache ipc_collect reset_accumulated_memory_stats set_stream set_sync_debug_mode"
 _PROFILER_MARKS = "mark range_push range_pop range_start range_end"
 _HOMES = ("torch.cuda", "torch.cuda.graphs", "torch.cuda.memory", "torch.cuda.random", "torch.cuda.streams")
+
+
+class Server(Protocol):
+    """What this package needs of a `Client`, which it may not import."""
+
+    @property
+    def device(self) -> Any: ...
+
+    def info(self) -> Any: ...
+
+    def sync(self) -> None: ...
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
@@ -203,7 +213,7 @@ def _follow_autocast() -> None:
 
     readers = {"set_autocast_enabled": torch.is_autocast_enabled, "set_autocast_dtype": torch.get_autocast_dtype}
     for name, read in readers.items():
-        private.replace_function(torch, name, following(getattr(torch, name), read))
+        patches.replace_function(torch, name, following(getattr(torch, name), read))
 
 
 def _refuse_extensions() -> None:

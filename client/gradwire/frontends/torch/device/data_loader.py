@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from gradwire.frontends.numpy.standard.inspection import Device
-from gradwire.frontends.torch.device import private, transfer
+from gradwire.frontends.torch.device import patches, transfer
 from gradwire.frontends.torch.device.names import device_of
-from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor, alike
+from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor, like_leaf
 from gradwire_protos.errors import Error
 
 
@@ -22,7 +22,7 @@ def _stack(batch: Sequence[Tensor], *, collate_fn_map: Any = None) -> Tensor:
 
 
 def _arrive(server: Device, local: Tensor) -> Tensor:
-    return alike(transfer.move(local.detach(), device_of(server.runtime)), local)
+    return like_leaf(transfer.move(local.detach(), device_of(server.runtime)), local)
 
 
 def _fail(error: Error) -> NoReturn:
@@ -33,13 +33,13 @@ def _reduce(x: DeviceTensor) -> Any:
     if get_worker_info() is None and get_spawning_popen() is None:
         return x.__reduce_ex__(2)
     try:
-        return _arrive, (Device(x._runtime), alike(x.detach().cpu(), x))
+        return _arrive, (Device(x._runtime), like_leaf(x.detach().cpu(), x))
     except Error as error:
         # A queue's own thread is pickling. It would print the error and send nothing, and the loader would wait.
         return _fail, (error,)
 
 
 def install() -> None:
-    private.register_collate(DeviceTensor, _stack)
+    patches.register_collate(DeviceTensor, _stack)
     for kind in (DeviceTensor, SparseTensor):
         ForkingPickler.register(kind, _reduce)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from gradwire.frontends.torch import DEVICE_TYPE
-from gradwire.frontends.torch.device import optimizers, private, transfer
+from gradwire.frontends.torch.device import optimizers, patches, transfer
 from gradwire.frontends.torch.device.geometry import Geometry
 from gradwire.frontends.torch.device.tensor import view_of
 
@@ -78,4 +78,4 @@ def _with_late_data(load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def install() -> None:
     torch.serialization.register_package(_PRIORITY, lambda storage: None, _deserialize)
-    private.around_loading(_placed, _with_late_data)
+    patches.around_loading(_placed, _with_late_data)
