@@ -1,4 +1,7 @@
-"""Writes the public method of each op whose record has a `doc`. With --check, fails if those written are stale."""
+"""Writes the public method of each op whose record has a `doc`, and then the manual's lists of what is supported.
+
+With --check, it fails if either is stale.
+"""
 
 import subprocess
 import sys
@@ -9,7 +12,8 @@ from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops import OPS, Op
 
-TARGET = Path(__file__).parents[1] / "client/gradwire/api/ops/generated.py"
+ROOT = Path(__file__).parents[1]
+TARGET = ROOT / "client/gradwire/api/ops/generated.py"
 HEAD = '''"""The methods that are one op and nothing more. `make generate` writes this file from the ops' records."""
 
 from typing import Literal
@@ -54,8 +58,22 @@ def source() -> str:
     return text
 
 
-if __name__ == "__main__":
+def main() -> None:
+    # The lists draw on the tests' tables, and the tests are not installed.
+    sys.path.insert(0, str(ROOT))
+    # The lists name the methods, so those must be written before the client is imported.
+    update(TARGET, source())
+    from scripts import supported
+
+    update(ROOT / "docs/supported.md", supported.page())
+
+
+def update(file: Path, text: str) -> None:
     if "--check" not in sys.argv:
-        TARGET.write_text(source())
-    elif TARGET.read_text() != source():
-        sys.exit(f"{TARGET} is stale; run `make generate`")
+        file.write_text(text)
+    elif file.read_text() != text:
+        sys.exit(f"{file} is stale; run `make generate`")
+
+
+if __name__ == "__main__":
+    main()

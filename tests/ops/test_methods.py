@@ -1,7 +1,5 @@
 """The methods that are composed on the client, against torch's of the same name."""
 
-import re
-
 import numpy as np
 import pytest
 import scipy.fft
@@ -11,9 +9,6 @@ from torch.nn import functional
 
 import gradwire
 from gradwire import InvalidArgument
-from gradwire.api.ops import Ops
-from gradwire_protos.ops import OPS
-from tests.support.servers import ROOT
 
 X = torch.tensor(
     [[[3.0, -1, 0, 7], [2, 2.5, -4, 0], [9, 8, 0.5, -6]], [[1, 4, 5, -2], [6, -3, 0, 10], [3, 11, 12, 13]]]
@@ -178,9 +173,3 @@ def test_a_good_start_spares_the_solver_its_iterations(remote):
     np.testing.assert_allclose(remote.sparse.cg(a, a @ x, x0=x + 1e-12, maxiter=0), x)
     with pytest.raises(gradwire.NotConverged):
         remote.sparse.cg(a, a @ x, x0=-x, maxiter=5)
-
-
-def test_the_reference_names_every_op_and_every_method(remote):
-    named = set(re.findall(r"`([\w.]+)[`(]", (ROOT / "docs/ops.md").read_text()))
-    methods = {*dir(Ops), *(f"sparse.{name}" for name in dir(type(remote.sparse)) if name[0] != "_")}
-    assert not {name for name in (*methods, *OPS) if name[0] != "_"} - named
