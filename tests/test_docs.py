@@ -1,5 +1,6 @@
 """The code in the docs runs, and their links lead somewhere."""
 
+import codeop
 import re
 import subprocess
 import sys
@@ -37,6 +38,18 @@ def test_the_python_blocks_run_and_print_what_is_shown(server, page, tmp_path):
     assert done.returncode == 0, done.stderr
     for (code, shown), printed in zip(examples(page), done.stdout.split("\f")[:-1], strict=True):
         assert shown is None or printed == shown, code
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_the_python_blocks_can_be_pasted_into_a_terminal(page):
+    """There, an indented statement ends at the first blank line, and only at one."""
+    for code, _ in examples(page):
+        statement = []
+        for line in [*code.splitlines(), ""]:
+            statement.append(line)
+            if codeop.compile_command("\n".join(statement), page.name):
+                statement = []
+        assert statement == []
 
 
 def test_the_readmes_commands_run(tmp_path):
