@@ -144,8 +144,9 @@ Merge = Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 @dataclass(frozen=True)
 class Backend:
     name: str
-    # Reading a value makes the host wait for a GPU, so checks on data are collected and read together.
-    defers_checks: bool
+    # Whether these are the kernels written for a GPU, which tests also run on CPU tensors. Reading a value makes the
+    # host wait for a GPU, so they avoid that, and their checks on data are collected and read together.
+    is_for_gpu: bool
 
     # (values): the same, with any NaN or zero that a sort by bits would misplace replaced by its usual form.
     comparable: Callable[[Tensor], Tensor]

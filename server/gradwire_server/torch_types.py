@@ -1,7 +1,7 @@
 """Between the protocol's value types and torch's."""
 
 from math import copysign, inf
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -25,6 +25,7 @@ _WORKING = {
     torch.uint32: torch.int64,
     torch.uint64: torch.int64,
 }
+WORKING_ITEMSIZE = {dtype: _WORKING.get(theirs, theirs).itemsize for dtype, theirs in TORCH.items()}
 
 
 def working_type(dtype: torch.dtype) -> torch.dtype:
@@ -59,6 +60,10 @@ def movable(values: Tensor) -> Tensor:
 
 def is_inexact(values: Tensor) -> bool:
     return values.is_floating_point() or values.is_complex()
+
+
+def number_in(x: Tensor | Number) -> Any:
+    return x.item() if isinstance(x, Tensor) else x
 
 
 def scaled(values: Tensor, factor: Number) -> Tensor:

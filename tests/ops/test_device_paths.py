@@ -16,7 +16,7 @@ from gradwire_server import backend, derived, out_of_memory
 from gradwire_server.kernels.cpu import CPU
 from gradwire_server.kernels.cuda import PLAIN, cusparse
 from gradwire_server.kernels.plain import products
-from gradwire_server.kernels.signal import fft
+from gradwire_server.kernels.signal import fourier
 from gradwire_server.sparse import sums
 
 
@@ -72,7 +72,7 @@ def test_products_of_every_width_match_scipy(width, index_type):
 @pytest.mark.parametrize("length", [1, 2, 7, 8])
 def test_the_spectrum_for_cufft_is_hermitian_and_means_the_same(length):
     half = torch.randn(2, length // 2 + 1, 3, dtype=torch.complex128)
-    cleared = fft._without_unpaired_imaginary_parts(half, 1, length)
+    cleared = fourier._without_unpaired_imaginary_parts(half, 1, length)
     np.testing.assert_allclose(cleared, np.fft.rfft(np.fft.irfft(half.numpy(), length, 1), axis=1), atol=1e-12)
 
 
@@ -88,7 +88,7 @@ def test_every_transform_of_a_gradient_holds_the_lock_of_the_plan_cache(monkeypa
     monkeypatch.setattr(backend, "_active", replace(PLAIN, fft_lock=lock))
     x, signal = torch.randn(4, 6, requires_grad=True), {0: 4, 1: 6}
     with Watch():
-        y = fft.from_half(fft.to_half(x, signal, "", True).square(), signal, "", False)
+        y = fourier.from_half(fourier.to_half(x, signal, "", True).square(), signal, "", False)
         forward = len(held)
         (slope,) = torch.autograd.grad(y.square().sum(), x, create_graph=True)
         slope.sum().backward()

@@ -41,7 +41,7 @@ class Execution:
         self._position = 0
         self.device = device
         self.check = budget.check
-        self.expectations = Expectations(deferred=backend.active().defers_checks)
+        self.expectations = Expectations(deferred=backend.active().is_for_gpu)
         self._budget = budget
         # Of the memory whose size only the data showed: what the budget has granted, and what is in use now.
         self._granted = self.claimed = 0

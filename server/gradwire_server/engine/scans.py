@@ -15,9 +15,8 @@ from gradwire_server.engine import buffered_turns, compute_costs
 from gradwire_server.engine.execution import DATA_ERRORS, Execution
 from gradwire_server.engine.routines import Routine
 from gradwire_server.kernels.expectations import Expectations
-from gradwire_server.kernels.pointwise.draws import number_in
 from gradwire_server.memory import costs
-from gradwire_server.torch_types import TORCH
+from gradwire_server.torch_types import TORCH, number_in
 
 # Setting up buffers takes as long as a few turns do.
 _BUFFERED_FROM_TURNS = 16
@@ -57,7 +56,7 @@ def compact(x: Tensor, least_bytes: int = 0) -> Tensor:
 def own_expectations(execution: Execution) -> Iterator[None]:
     """A loop reads its flags as it goes, since they would pile up. It must not raise the failures of earlier steps."""
     outer = execution.expectations
-    own = execution.expectations = Expectations(deferred=backend.active().defers_checks)
+    own = execution.expectations = Expectations(deferred=backend.active().is_for_gpu)
     try:
         yield
     except (*DATA_ERRORS, LimitExceeded):

@@ -25,7 +25,7 @@ def _range_of(index: Tensor) -> tuple[int, ...]:
 
 def host_range(index: Tensor) -> tuple[int, ...] | None:
     """Bounds on the values of an int64 index, unless finding them would make the host wait for a device."""
-    if backend.active().defers_checks or index.dtype != torch.int64 or not index.numel():
+    if backend.active().is_for_gpu or index.dtype != torch.int64 or not index.numel():
         return None
     return derived.of_tensor(index, "range", partial(_range_of, index))
 
@@ -52,7 +52,7 @@ def in_range(context: Context, index: Tensor, length: int, *, wraps: bool = Fals
     # Reading the range makes a GPU wait, so there it pays only for an index that remembers it.
     whole = derived.whole_of(index)
     is_remembered = derived.memo_of(whole) is not None
-    if is_remembered or not backend.active().defers_checks:
+    if is_remembered or not backend.active().is_for_gpu:
         least, most = (
             derived.of_tensor(whole, "range", partial(_range_of, whole)) if is_remembered else _range_of(index)
         )

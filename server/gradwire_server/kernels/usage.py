@@ -12,10 +12,8 @@ from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.program import Apply
 from gradwire_protos.ir.spec import Spec
 from gradwire_server import backend
-from gradwire_server.sparse import totals as in_order
-from gradwire_server.torch_types import TORCH, working_type
-
-_WORKING_ITEMSIZE = {dtype: working_type(theirs).itemsize for dtype, theirs in TORCH.items()}
+from gradwire_server.kernels.workspaces import adding
+from gradwire_server.torch_types import WORKING_ITEMSIZE
 
 
 class Keeps(Flag):
@@ -84,12 +82,12 @@ def elements(spec: Spec) -> int:
 
 def working_bytes(spec: Spec) -> int:
     """In the working type of its own type, whatever the op computes in."""
-    return elements(spec) * _WORKING_ITEMSIZE[spec.dtype]
+    return elements(spec) * WORKING_ITEMSIZE[spec.dtype]
 
 
 def widening(*specs: Spec) -> int:
     """The copies that `workable` makes."""
-    return sum([working_bytes(spec) for spec in specs if _WORKING_ITEMSIZE[spec.dtype] != spec.dtype.itemsize])
+    return sum([working_bytes(spec) for spec in specs if WORKING_ITEMSIZE[spec.dtype] != spec.dtype.itemsize])
 
 
 class Sizes:
@@ -109,7 +107,7 @@ class Sizes:
         self.is_half = computed_in in (torch.float16, torch.bfloat16)
         if self.dtype is dtypes.BOOL:
             # A predicate computes in the type of its operand.
-            self.itemsize = _WORKING_ITEMSIZE[self.x.dtype]
+            self.itemsize = WORKING_ITEMSIZE[self.x.dtype]
         elif self.is_sparse and not self.dtype.is_inexact:
             self.itemsize = 8
         self.result = self.of(step.results[0])
@@ -142,57 +140,6 @@ class Sizes:
 
 
 Usage = Callable[[Sizes], Use]
-
-
-def sorting(count: int, length: int | None = None, itemsize: int = 8) -> int:
-    """What the device takes to sort `count` values in slices of `length`, besides the sorted values and positions."""
-    return backend.active().sort_workspace(count, count if length is None else length, itemsize)
-
-
-def packs_keys(count: int, bound: int) -> bool:
-    """Whether `sort_keys` works within its results, as a CPU does if a key has bits to spare for its position."""
-    return not backend.active().defers_checks and bound * count < 2**60
-
-
-def merging(entries: int) -> int:
-    """The temporaries of a union or intersection of two patterns with this many entries in all. A GPU sorts them."""
-    return 24 * entries + sorting(entries) if backend.active().defers_checks else 12 * entries
-
-
-def adding(dtype: dtypes.DType, slots: int, terms: int, totals: int, *, repeats: int | None = None) -> int:
-    """The temporaries of `add_up`, from counts of elements. `repeats` bounds the terms of one total."""
-    side, itemsize = backend.active(), _WORKING_ITEMSIZE[dtype]
-    if not dtype.is_inexact:
-        return side.accumulate_workspace * terms
-    if side.add_runs:
-        # The keys narrowed and sorted, their runs, and a double for each long piece of a run.
-        sorted_runs = max(sorting(slots) + 8 * slots, 16 * slots) + remembering(slots) + itemsize * terms // 64
-        if side.adds_runs_in_place():
-            return sorted_runs
-        return sorted_runs + itemsize * (2 * terms + 2 * totals) + _adding_in_order(dtype, slots, terms, totals, None)
-    return _adding_in_order(dtype, slots, terms, totals, repeats)
-
-
-def remembering(slots: int) -> int:
-    """The most that `Runs` take for this many terms, beside a copy of their index."""
-    return 40 * slots if backend.active().defers_checks else 0
-
-
-def _adding_in_order(dtype: dtypes.DType, slots: int, terms: int, totals: int, repeats: int | None) -> int:
-    side, itemsize = backend.active(), _WORKING_ITEMSIZE[dtype]
-    # With far more totals than terms, the slots are first sorted and renumbered.
-    renumbering = 32 * slots + itemsize * terms + sorting(slots) if totals > 2 * terms else 0
-    if repeats is not None and repeats <= in_order.FEW_TERMS and not side.defers_checks:
-        return renumbering + 8 * min(totals * slots // max(terms, 1), 2 * slots)
-    if dtype.is_complex:
-        # The parts are added up apart, and then joined.
-        return renumbering + 2 * in_order.workspace(terms, totals, itemsize // 2) + itemsize * min(totals, 2 * terms)
-    return renumbering + in_order.workspace(terms, totals, itemsize)
-
-
-def checking(*indices: Spec) -> int:
-    """The temporaries of `in_range`."""
-    return sum([elements(index) * (9 if index.dtype is dtypes.INT64 else 17) for index in indices])
 
 
 def copies(forward: float = 0, backward: float = 0, *, kept: float = 0, **facts: Any) -> Usage:
@@ -247,8 +194,8 @@ def unless_complex(sizes: Sizes) -> bool:
     return not sizes.is_complex
 
 
-def view(form: Form, backward: float = 0) -> Usage:
-    return copies(0, backward, form=form, casts=0, passes_cotangent=form is not Form.STRIDED_VIEW)
+def view(form: Form) -> Usage:
+    return copies(form=form, casts=0, passes_cotangent=form is not Form.STRIDED_VIEW)
 
 
 # For a kernel that says nothing. It covers every elementwise function of torch's that has been measured.

@@ -14,7 +14,8 @@ from gradwire_protos.ops.common import entries_with, reduced_dims
 from gradwire_server import backend
 from gradwire_server.kernels import KERNELS
 from gradwire_server.kernels.registry import computing_type
-from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, adding, elements, sorting, widening, working_bytes
+from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, elements, widening, working_bytes
+from gradwire_server.kernels.workspaces import adding, sorting
 
 # Below this, a view that keeps its base alive wastes little.
 LARGE_BYTES = 64 << 10

@@ -10,8 +10,9 @@ from gradwire_protos.ir.planning import Step, plan_step
 from gradwire_protos.ir.program import Vjp
 from gradwire_protos.ir.spec import Spec
 from gradwire_server.memory import costs
+from gradwire_server.memory.liveness import AbstractValue, Allocation, Strides
 from gradwire_server.memory.prediction import of_delivery
-from gradwire_server.memory.walk import AbstractValue, Block, Strides, Walk
+from gradwire_server.memory.walk import Walk
 
 # For each of several values, its number of entries if it is sparse.
 Counts = Sequence[int | None]
@@ -38,7 +39,7 @@ def _walked(step: Step, strides: Strides, is_tracked: bool = False, derived: Seq
     for spec, has_forms in zip(step.operands, derived or [False] * len(step.operands), strict=True):
         # One value for each entry lies in a vector, whose strides no kernel minds.
         own = Strides.ROW_MAJOR if spec.is_sparse and not spec.dense_shape else strides
-        operands.append(AbstractValue(spec, (Block(0),), own, is_tracked and spec.dtype.is_inexact, has_forms))
+        operands.append(AbstractValue(spec, (Allocation(0),), own, is_tracked and spec.dtype.is_inexact, has_forms))
     walk.take(step, operands)
     return walk
 
@@ -63,14 +64,14 @@ def of_step(step: Step, counts: Counts, *, is_tracked: bool, shares_pattern: boo
     counted = _on_values(counted) if shares_pattern else counted
     walk = _walked(counted, Strides.ANY, is_tracked)
     results = sum([costs.of_value(spec) + costs.OBJECT_BYTES for spec in counted.results])
-    predicted = _walked(step, Strides.ROW_MAJOR).peak
-    return StepNeeds(max(walk.peak - predicted, 0), max(walk.live - results, 0))
+    predicted = _walked(step, Strides.ROW_MAJOR).memory.peak
+    return StepNeeds(max(walk.memory.peak - predicted, 0), max(walk.memory.live - results, 0))
 
 
 def of_step_and_gradients(step: Step, counts: Counts, derivatives: int) -> int:
     """A bound that takes no other step into account, for one within so many Vjps."""
     counted = plan_step(step.node, with_counts(step.operands, counts))
-    needed = _walked(counted, Strides.ANY).peak
+    needed = _walked(counted, Strides.ANY).memory.peak
     if counted.inner:
         return needed << 2 * derivatives
     wanted = [position for position, spec in enumerate(counted.operands) if spec.dtype.is_inexact]
@@ -84,7 +85,7 @@ def of_step_and_gradients(step: Step, counts: Counts, derivatives: int) -> int:
 
 def spare_within(step: Step) -> dict[int, int]:
     """By their ids: how much of the prediction for a Vjp its steps leave unused on their way forward."""
-    predicted = _walked(step, Strides.ROW_MAJOR, derived=[True] * len(step.operands)).peak
+    predicted = _walked(step, Strides.ROW_MAJOR, derived=[True] * len(step.operands)).memory.peak
     return {key: max(predicted - peak, 0) for key, peak in _walked(step, Strides.ANY).peaks.items()}
 
 
@@ -93,8 +94,8 @@ def of_vjp(step: Step, path: tuple[int, ...], operands: Counts, found: Mapping[t
     derived = [not is_uncounted(spec) for spec in step.operands]
     counted = _recounted(step, path, with_counts(step.operands, operands), found)
     # Whatever strides the prediction took the operands to have, it was no less than for these.
-    predicted = _walked(step, Strides.ROW_MAJOR, derived=derived).peak
-    return max(_walked(counted, Strides.ANY, derived=derived).peak - predicted, 0)
+    predicted = _walked(step, Strides.ROW_MAJOR, derived=derived).memory.peak
+    return max(_walked(counted, Strides.ANY, derived=derived).memory.peak - predicted, 0)
 
 
 def _recounted(

@@ -8,7 +8,8 @@ from gradwire_protos.ir.spec import Spec
 from gradwire_server import derived
 from gradwire_server.kernels import overwriting
 from gradwire_server.memory import costs
-from gradwire_server.memory.walk import AbstractValue, Overwritten, Strides, Walk
+from gradwire_server.memory.liveness import AbstractValue, Strides
+from gradwire_server.memory.walk import Overwritten, Walk
 
 # gRPC's own copies of the messages on their way, besides the window of those that it has received.
 TRANSPORT_BYTES = 6 << 20
@@ -28,19 +29,21 @@ class Footprint(NamedTuple):
 def footprint_of(plan: Plan, donated: frozenset[int]) -> Footprint:
     """`donated` are the inputs that are freed or overwritten at their last use."""
     walk = Walk()
-    values = [AbstractValue(spec, (walk.new(costs.of_input(spec)),), has_derived_forms=True) for spec in plan.inputs]
+    values = [
+        AbstractValue(spec, (walk.memory.new(costs.of_input(spec)),), has_derived_forms=True) for spec in plan.inputs
+    ]
     for value in values:
         value.blocks[0].room_for_forms = derived.MOST_FORMS_OF_PARTS
-    walk.hold(*(value for position, value in enumerate(values) if position not in donated))
-    walk.work(max(map(costs.of_reading, plan.inputs), default=0))
-    reading, peaks, in_place = walk.peak, [], {}
+    walk.memory.hold(*(value for position, value in enumerate(values) if position not in donated))
+    walk.memory.work(max(map(costs.of_reading, plan.inputs), default=0))
+    reading, peaks, in_place = walk.memory.peak, [], {}
     for step, finished in zip(plan.steps, plan.finished, strict=True):
-        walk.peak, over = 0, _overwritten(step, finished, values)
+        walk.memory.peak, over = 0, _overwritten(step, finished, values)
         in_place.update({len(values) + position: x.spec.values_bytes for position, x in over.items() if x})
         values += walk.take(step, [values[number] for number in step.node.inputs], over)
-        walk.finish(values, finished)
-        peaks.append(walk.peak)
-    peaks.append(walk.live + of_delivery([values[number] for number in plan.program.outputs]))
+        walk.memory.finish(values, finished)
+        peaks.append(walk.memory.peak)
+    peaks.append(walk.memory.live + of_delivery([values[number] for number in plan.program.outputs]))
     peak = max(reading, *peaks)
     return Footprint(peak, _computed_on_the_host(plan), in_place, [peak - each for each in peaks])
 

@@ -9,7 +9,7 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_server.backend import Descent
 from gradwire_server.kernels.plain import descent
 from gradwire_server.kernels.registry import KernelCall
-from gradwire_server.kernels.usage import merging
+from gradwire_server.kernels.workspaces import merging
 from gradwire_server.solvers.operators import Operator, fixed_random, norms, reciprocal
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.pattern import Pattern

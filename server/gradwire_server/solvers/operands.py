@@ -9,7 +9,8 @@ from torch import Tensor
 from gradwire_protos.ir.spec import Spec
 from gradwire_server import derived
 from gradwire_server.kernels.registry import Context
-from gradwire_server.kernels.usage import Sizes, elements, sorting
+from gradwire_server.kernels.usage import Sizes, elements
+from gradwire_server.kernels.workspaces import sorting
 from gradwire_server.solvers import checks
 from gradwire_server.solvers.operators import Operator
 from gradwire_server.sparse.matrix import matrix_of, multiply

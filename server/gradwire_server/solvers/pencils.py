@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gradwire_protos.errors import LimitExceeded
 from gradwire_server.kernels.registry import KernelCall
-from gradwire_server.kernels.usage import merging
+from gradwire_server.kernels.workspaces import merging
 from gradwire_server.solvers import factors
 from gradwire_server.solvers.checks import as_sparse
 from gradwire_server.solvers.factors import Factors

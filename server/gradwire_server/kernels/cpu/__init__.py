@@ -29,7 +29,7 @@ def _accumulate(totals: Tensor, slots: Tensor, terms: Tensor) -> None:
 
 CPU = Backend(
     name="cpu",
-    defers_checks=False,
+    is_for_gpu=False,
     comparable=lambda values: values,
     quotient=keys.quotient,
     sort_keys=keys.sort_keys,

@@ -49,7 +49,7 @@ def _cufft_workspace(spectrum_bytes: int, awkward_line_bytes: int) -> int:
 # The side with torch's own kernels alone.
 PLAIN = Backend(
     name="plain",
-    defers_checks=True,
+    is_for_gpu=True,
     comparable=keys.comparable,
     quotient=keys.quotient,
     sort_keys=keys.sort_keys,

@@ -31,7 +31,7 @@ def _product_use(sizes: Sizes, copied: int, form: Form) -> Use:
     specs = (*sizes.operands, *sizes.results)
     if not sizes.dtype.is_inexact:
         # They are multiplied as int64 on the host, to which a GPU's have to be copied in any case.
-        is_local = not backend.active().defers_checks
+        is_local = not backend.active().is_for_gpu
         copied += sum(
             [elements(spec) for spec in specs if not (is_local and spec.dtype is sizes.dtype is dtypes.INT64)]
         )
@@ -47,7 +47,7 @@ def _matmul_use(sizes: Sizes) -> Use:
     if b.ndim < 3:
         # A batch of matrices times one matrix is a single product, of all their rows.
         copied = 0
-    elif a.ndim < 3 and not (backend.active().defers_checks or (sizes.is_complex and sizes.is_differentiated)):
+    elif a.ndim < 3 and not (backend.active().is_for_gpu or (sizes.is_complex and sizes.is_differentiated)):
         # A CPU reads the one matrix for every batch. For its gradient, the batches are put side by side.
         copied = (elements(b) + elements(sizes.results[0])) * sizes.is_differentiated
     else:

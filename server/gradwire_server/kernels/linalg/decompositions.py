@@ -64,7 +64,7 @@ def _finite(context: Context, a: Tensor, read: Triangle | None = None) -> Tensor
     parts = torch.view_as_real(values.resolve_conj()) if a.is_complex() else values[..., None]
     has_bad = ~torch.linalg.vector_norm(parts, torch.inf, (-3, -2, -1)).isfinite()
     _expect_success(context, has_bad, "holds NaN or infinity")
-    return a.masked_fill(has_bad[..., None, None], 0) if backend.active().defers_checks else a
+    return a.masked_fill(has_bad[..., None, None], 0) if backend.active().is_for_gpu else a
 
 
 def _safe_pivots(context: Context, pivots: Tensor, is_valid: Tensor) -> Tensor:

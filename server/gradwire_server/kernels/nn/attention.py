@@ -11,10 +11,9 @@ from gradwire_protos.ir.spec import Spec
 from gradwire_server import backend
 from gradwire_server.backend import Attention, AttentionForm, FusedAttention
 from gradwire_server.kernels.plain import attention as plain
-from gradwire_server.kernels.pointwise.draws import number_in
 from gradwire_server.kernels.registry import Context, Halves, backward_of, kernel
 from gradwire_server.kernels.usage import Keeps, Sizes, Use, widening, working_bytes
-from gradwire_server.torch_types import cast, working_type
+from gradwire_server.torch_types import cast, number_in, working_type
 
 _BIAS = 4
 

@@ -59,7 +59,7 @@ def _boxes(shape: Shape, box: Shape) -> Iterator[tuple[slice, ...]]:
 
 
 def _plan(outputs: Shape, weights: Shape) -> _Plan:
-    elements = _GPU_TILE if backend.active().defers_checks else _CPU_TILE
+    elements = _GPU_TILE if backend.active().is_for_gpu else _CPU_TILE
     # Each line of outputs takes `width - 1` more columns, so short lines get a narrow matrix.
     wanted = min(isqrt(prod(weights)), _WIDEST, outputs[-1] // 2 + 1)
     width = weights[-1] // max(round(weights[-1] / wanted), 1)
@@ -84,7 +84,7 @@ def _add_products(result: Tensor, x: Tensor, folded: Tensor, plan: _Plan) -> Non
 
 def _is_nothing(x: Tensor, weights: Tensor) -> bool:
     """Clients correlate masks of infinities, and the upper digits of integers, which are mostly all zero."""
-    if backend.active().defers_checks:
+    if backend.active().is_for_gpu:
         return False
     return any(a.amax() == 0 == a.amin() and b.sum().isfinite() for a, b in ((weights, x), (x, weights)))
 

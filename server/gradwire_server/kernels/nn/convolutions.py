@@ -53,7 +53,7 @@ def _workspace_bytes(geometry: Geometry, made: Role) -> int:
     if suits(geometry, made):
         return filter_bytes(geometry, made)
     tile, _, own = tiling_of(geometry, made)
-    return own + (_cudnn_bytes(geometry.of_tile(tile)) if backend.active().defers_checks else 0)
+    return own + (_cudnn_bytes(geometry.of_tile(tile)) if backend.active().is_for_gpu else 0)
 
 
 class _Bilinear(torch.autograd.Function):
@@ -98,7 +98,7 @@ def _cudnn_bytes(geometry: Geometry) -> int:
 def _convolution_use(sizes: Sizes) -> Use:
     (x, weight, *_), result = sizes.operands, sizes.results[0]
     geometry = _geometry(x.shape, weight.shape, result.shape, sizes.computed_in, sizes.params)
-    if backend.active().defers_checks and not is_filter(geometry):
+    if backend.active().is_for_gpu and not is_filter(geometry):
         return bilinear(_cudnn_bytes(geometry), _cudnn_bytes(geometry))
     if not x.shape[0]:
         return bilinear(0, 0)
@@ -113,7 +113,7 @@ def _convolution_use(sizes: Sizes) -> Use:
 def _is_one_call(geometry: Geometry, made: list[Role], *operands: Tensor) -> bool:
     if is_filter(geometry):
         return False
-    if backend.active().defers_checks:
+    if backend.active().is_for_gpu:
         return True
     is_whole = all(tiling_of(geometry, role).is_whole for role in made)
     return is_whole and not any(x.requires_grad for x in operands)

@@ -14,7 +14,8 @@ from torch import Tensor
 from gradwire_protos.ops.common import require
 from gradwire_server.kernels.indices import in_range
 from gradwire_server.kernels.registry import Context, kernel
-from gradwire_server.kernels.usage import Sizes, Use, adding, elements
+from gradwire_server.kernels.usage import Sizes, Use, elements
+from gradwire_server.kernels.workspaces import adding
 from gradwire_server.sparse.sums import add_up
 from gradwire_server.torch_types import cast
 

@@ -7,19 +7,10 @@ from torch.nn import functional
 from gradwire_protos.errors import InvalidArgument
 from gradwire_server import backend
 from gradwire_server.kernels.indices import host_range, in_range
+from gradwire_server.kernels.movement.indexing import select_use
 from gradwire_server.kernels.registry import Context, Halves, backward_of, kernel
-from gradwire_server.kernels.usage import (
-    Form,
-    Keeps,
-    Sizes,
-    Use,
-    checking,
-    copies,
-    elements,
-    remembering,
-    view,
-    widening,
-)
+from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, copies, elements, view, widening
+from gradwire_server.kernels.workspaces import checking, remembering
 from gradwire_server.sparse.sums import add_up, take
 from gradwire_server.torch_types import cast, movable, workable, working_type
 
@@ -29,14 +20,7 @@ _REDUCTIONS = ("none", "mean", "sum")
 _EXACT_COUNT = 1 << 24
 
 
-def _lookup_use(sizes: Sizes) -> Use:
-    table, index = sizes.operands
-    backward = sizes.adding(elements(index), elements(sizes.results[0]), elements(table))
-    use = Use(checking(index), backward, 8 * elements(index), form=Form.ROW_MAJOR, casts=sizes.moving_casts())
-    return use._replace(remembered=remembering(elements(index)))
-
-
-@kernel("embedding", promotes=False, usage=_lookup_use)
+@kernel("embedding", promotes=False, usage=select_use)
 def embedding(context: Context, table: Tensor, index: Tensor) -> Tensor:
     rows = in_range(context, index, len(table)).reshape(-1)
     return take(movable(table), rows).reshape(context.result.shape)

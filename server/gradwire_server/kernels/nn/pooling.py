@@ -17,7 +17,8 @@ from gradwire_protos.ops.windows import Window
 from gradwire_server import backend
 from gradwire_server.kernels.indices import in_range
 from gradwire_server.kernels.registry import Context, Halves, backward_of, kernel
-from gradwire_server.kernels.usage import Form, Sizes, Use, checking, elements
+from gradwire_server.kernels.usage import Form, Sizes, Use, elements
+from gradwire_server.kernels.workspaces import checking
 from gradwire_server.sparse.sums import add_up, flat_positions, take, take_along
 from gradwire_server.torch_types import cast
 

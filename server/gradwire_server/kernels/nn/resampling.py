@@ -46,7 +46,7 @@ class _Resampling(NamedTuple):
         return self._call("", x, self.size)
 
     def adjoint(self, cotangent: Tensor) -> Tensor:
-        if self.mode not in _TAPS or not backend.active().defers_checks:
+        if self.mode not in _TAPS or not backend.active().is_for_gpu:
             return self._call("_backward", cotangent, self.size, self.shape)
         dtype, dims = (
             working_type(cotangent.dtype),
@@ -103,7 +103,7 @@ def _resample_use(sizes: Sizes) -> Use:
     x, result, taps = sizes.x, sizes.results[0], _TAPS.get(sizes.params["mode"], 1)
     # The positions and weights along each dim.
     tables = 16 * taps * sum(result.shape[2:])
-    if not backend.active().defers_checks:
+    if not backend.active().is_for_gpu:
         # A CPU may work on copies that have their channels last.
         return Use(tables + sizes.result + sizes.of(x), tables, form=Form.UNKNOWN)
     if taps == 1:

@@ -2,26 +2,22 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.ir.dtypes import DType, Number
+from gradwire_protos.ir.dtypes import DType
 from gradwire_protos.ir.spec import Shape
-from gradwire_server import backend, derived
+from gradwire_server import backend
 from gradwire_server.kernels.direct import unless_empty
 from gradwire_server.kernels.registry import Context, Halves, kernel
-from gradwire_server.kernels.usage import Form, Sizes, Use, copies, elements, one_pass, sorting
-from gradwire_server.torch_types import TORCH
+from gradwire_server.kernels.usage import Form, Sizes, Use, copies, elements, one_pass
+from gradwire_server.kernels.workspaces import sorting
+from gradwire_server.torch_types import TORCH, number_in
 
 # CUDA counts in 32 bits. Above this, a Poisson distribution is within 1e-5 of a normal one.
 _LARGEST_COUNTED_RATE = 2**30
-
-
-def number_in(x: Tensor | Number) -> Any:
-    return derived.of_tensor(x, "number", x.item) if isinstance(x, Tensor) else x
 
 
 def _generator(context: Context, seed: Tensor | int) -> torch.Generator:

@@ -24,10 +24,10 @@ from gradwire_server.kernels.usage import (
     by_type,
     copies,
     elements,
-    merging,
     one_pass,
     unless_complex,
 )
+from gradwire_server.kernels.workspaces import merging
 from gradwire_server.sparse.tensor import Sparse, Value, align, dense_form, map_values, merged_sum, sample
 from gradwire_server.torch_types import converted, scaled, workable, working_type
 

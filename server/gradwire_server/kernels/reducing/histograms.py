@@ -5,10 +5,9 @@ from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.dtypes import DType
-from gradwire_server.kernels.pointwise.draws import number_in
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.usage import one_pass
-from gradwire_server.torch_types import TORCH
+from gradwire_server.torch_types import TORCH, number_in
 
 
 @kernel("bin_edges", promotes=False, takes_numbers=True, usage=one_pass(casts=0))

@@ -7,7 +7,8 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_server import backend
 from gradwire_server.kernels.direct import unless_empty
 from gradwire_server.kernels.registry import Context, Halves, kernel
-from gradwire_server.kernels.usage import Form, Sizes, Use, elements, sorting
+from gradwire_server.kernels.usage import Form, Sizes, Use, elements
+from gradwire_server.kernels.workspaces import sorting
 from gradwire_server.torch_types import cast, converted, workable
 
 _LARGEST = 2**63 - 1
@@ -16,7 +17,7 @@ _LARGEST = 2**63 - 1
 def _sort_use(sizes: Sizes) -> Use:
     x = sizes.x
     length = x.shape[sizes.params["dim"]] if x.shape else 1
-    keys = sizes.result * backend.active().defers_checks
+    keys = sizes.result * backend.active().is_for_gpu
     return Use(sorting(elements(x), length, sizes.itemsize) + 2 * keys, kept=8 * elements(x), form=Form.ONE_PASS)
 
 
@@ -64,7 +65,7 @@ def topk(context: Context, x: Tensor, *, k: int, dim: int, largest: bool) -> tup
             context.result.shape, dtype=torch.int64
         )
     x = x.view(torch.uint8) if x.dtype == torch.bool else cast(x, context.dtype)
-    if not backend.active().defers_checks:
+    if not backend.active().is_for_gpu:
         values, positions = x.topk(k, dim, largest)
         return values, positions
     # Selection takes every NaN for the largest value, but on CUDA torch's sort of what it selected does not.
@@ -103,7 +104,7 @@ def searchsorted(context: Context, sequence: Tensor, values: Tensor, *, right: b
 def _nonzero_use(sizes: Sizes) -> Use:
     count = sizes.results[0].shape[0]
     # A GPU adds up the marks of the whole operand.
-    marks = elements(sizes.x) * (10 if backend.active().defers_checks else 2)
+    marks = elements(sizes.x) * (10 if backend.active().is_for_gpu else 2)
     return Use(marks + 8 * count * (1 + sizes.x.ndim), form=Form.ONE_PASS, casts=0)
 
 

@@ -8,7 +8,8 @@ from torch import Tensor
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims, wrap_dim
 from gradwire_server.kernels.registry import Context, Halves, kernel
-from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, copies, elements, reducing, sorting
+from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, copies, elements, reducing
+from gradwire_server.kernels.workspaces import sorting
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.sums import add_up, take
 from gradwire_server.sparse.tensor import Sparse, Value, values_of

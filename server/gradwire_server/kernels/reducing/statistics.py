@@ -16,18 +16,8 @@ from gradwire_server.kernels.direct import unless_empty
 from gradwire_server.kernels.reducing.ordering import in_order
 from gradwire_server.kernels.reducing.reductions import norm_use
 from gradwire_server.kernels.registry import Context, kernel
-from gradwire_server.kernels.usage import (
-    Form,
-    Keeps,
-    Sizes,
-    Use,
-    copies,
-    elements,
-    one_pass,
-    reducing,
-    sorting,
-    widening,
-)
+from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, copies, elements, one_pass, reducing, widening
+from gradwire_server.kernels.workspaces import sorting
 from gradwire_server.sparse.sums import take_along
 from gradwire_server.torch_types import workable
 
@@ -209,7 +199,7 @@ def _quantile_use(sizes: Sizes) -> Use:
     itemsize = max(sizes.x.dtype.itemsize, 4) if sizes.x.dtype.is_inexact else 8
     # The sorted values, and either their positions or the marks of NaN as they are counted.
     ordered = count * (itemsize + 9 + 8 * sizes.is_differentiated) + sorting(count, length, itemsize)
-    ordered += 2 * count * itemsize * backend.active().defers_checks
+    ordered += 2 * count * itemsize * backend.active().is_for_gpu
     # Three ranks in doubles, and the steps between the two neighbours.
     picking = made * (34 + 7 * itemsize + 32 * sizes.is_differentiated)
     adding = sizes.adding(made, made, count, repeats=elements(sizes.operands[1]))

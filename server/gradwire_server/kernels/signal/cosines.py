@@ -13,7 +13,7 @@ from gradwire_server import backend, constants
 from gradwire_server.backend import RealTransform
 from gradwire_server.kernels.cpu.blocks import THREADS
 from gradwire_server.kernels.registry import Context, backward_of, kernel
-from gradwire_server.kernels.signal import fft
+from gradwire_server.kernels.signal import fft_usage, fourier
 from gradwire_server.kernels.usage import Sizes, Use, elements
 
 _INVERSE_TYPE = {1: 1, 2: 3, 3: 2, 4: 4}
@@ -37,7 +37,7 @@ def _single_ends(transform: RealTransform) -> tuple[int, ...]:
     return {1: (0, -1), 3: (0,)}.get(transform.type, ())
 
 
-def _weighed(x: Tensor, dims: list[int], ends: tuple[int, ...], factor: float) -> Tensor:
+def _with_scaled_ends(x: Tensor, dims: list[int], ends: tuple[int, ...], factor: float) -> Tensor:
     x = x.clone() if ends else x
     for dim in dims:
         for end in ends:
@@ -53,7 +53,7 @@ def _phases(count: int, first: float, step: float, scale: float, dtype: torch.dt
     return torch.outer(coarse.to(dtype), fine.to(dtype)).view(-1)[:count]
 
 
-def _turning(lines: Tensor, count: int, first: float, step: float, scale: float = 1) -> Tensor:
+def _twiddles(lines: Tensor, count: int, first: float, step: float, scale: float = 1) -> Tensor:
     return constants.table(count, _phases, count, first, step, scale, lines.dtype.to_complex(), lines.device)
 
 
@@ -61,16 +61,18 @@ def _first_type(lines: Tensor, is_sine: bool, scale: float) -> Tensor:
     last, length = lines.ndim - 1, lines.shape[-1]
     if is_sine:
         padded = torch.nn.functional.pad(lines, (1, length + 1))
-        return fft.to_half(padded, {last: 2 * length + 2}, "", True).imag[..., 1:-1] * (-2 * scale)
+        return fourier.to_half(padded, {last: 2 * length + 2}, "", True).imag[..., 1:-1] * (-2 * scale)
     extended = torch.cat([lines, lines[..., 1:-1].flip(-1)], -1)
-    return fft.to_half(extended, {last: 2 * length - 2}, "", True).real * scale
+    return fourier.to_half(extended, {last: 2 * length - 2}, "", True).real * scale
 
 
 def _second_type(lines: Tensor, scale: float) -> Tensor:
     """Makhoul's method: a real transform of the even values followed by the odd ones in reverse."""
     length = lines.shape[-1]
-    half = fft.to_half(torch.cat([lines[..., ::2], lines[..., 1::2].flip(-1)], -1), {lines.ndim - 1: length}, "", True)
-    half *= _turning(lines, length // 2 + 1, 0, -0.5 / length, 2 * scale)
+    half = fourier.to_half(
+        torch.cat([lines[..., ::2], lines[..., 1::2].flip(-1)], -1), {lines.ndim - 1: length}, "", True
+    )
+    half *= _twiddles(lines, length // 2 + 1, 0, -0.5 / length, 2 * scale)
     return torch.cat([half.real, half.imag[..., 1 : (length + 1) // 2].flip(-1).neg_()], -1)
 
 
@@ -80,8 +82,8 @@ def _third_type(lines: Tensor, scale: float) -> Tensor:
     bins, evens = length // 2 + 1, (length + 1) // 2
     half = lines[..., :bins].to(lines.dtype.to_complex(), memory_format=torch.contiguous_format)
     torch.neg(lines[..., evens:].flip(-1), out=half.imag[..., 1:])
-    half *= _turning(lines, bins, 0, 0.5 / length, scale)
-    shuffled = fft.from_half(half, {lines.ndim - 1: length}, "forward", False)
+    half *= _twiddles(lines, bins, 0, 0.5 / length, scale)
+    shuffled = fourier.from_half(half, {lines.ndim - 1: length}, "forward", False)
     del half
     result = torch.empty_like(shuffled)
     result[..., ::2], result[..., 1::2] = shuffled[..., :evens], shuffled[..., evens:].flip(-1)
@@ -90,17 +92,16 @@ def _third_type(lines: Tensor, scale: float) -> Tensor:
 
 def _fourth_type(lines: Tensor, scale: float) -> Tensor:
     length = lines.shape[-1]
-    turned = torch.cat([lines[..., ::2], lines[..., 1::2].flip(-1).neg_()], -1) * _turning(
-        lines, length, 0, -1 / length
-    )
-    turned = fft.complex_transform(turned, [lines.ndim - 1], "", True)
-    return turned.mul_(_turning(lines, length, -0.25 / length, -0.5 / length, 2 * scale)).real.contiguous()
+    values = torch.cat([lines[..., ::2], lines[..., 1::2].flip(-1).neg_()], -1)
+    values = values * _twiddles(lines, length, 0, -1 / length)
+    values = fourier.complex_transform(values, [lines.ndim - 1], "", True)
+    return values.mul_(_twiddles(lines, length, -0.25 / length, -0.5 / length, 2 * scale)).real.contiguous()
 
 
 def _by_fourier(x: Tensor, dim: int, transform: RealTransform) -> Tensor:
     is_sine, kind, norm, is_orthogonal = transform
     scale = _period(transform, x.shape[dim]) ** {"backward": 0, "ortho": -0.5, "forward": -1}[norm]
-    lines = (_weighed(x, [dim], _single_ends(transform), 2**0.5) if is_orthogonal else x).movedim(dim, -1)
+    lines = (_with_scaled_ends(x, [dim], _single_ends(transform), 2**0.5) if is_orthogonal else x).movedim(dim, -1)
     if kind == 1:
         lines = _first_type(lines, is_sine, scale)
     elif not is_sine:
@@ -135,21 +136,21 @@ def _transform(x: Tensor, dims: list[int], transform: RealTransform) -> Tensor:
             x = _by_fourier(x, dim, transform)
         return x
 
-    return fft.linear(x, function, partial(_adjoint, dims=dims, transform=transform))
+    return fourier.linear(x, function, partial(_adjoint, dims=dims, transform=transform))
 
 
 def _adjoint(cotangent: Tensor, dims: list[int], transform: RealTransform) -> Tensor:
     inverse = _inverse_of(transform)
     if transform.is_orthogonal:
         return _transform(cotangent, dims, inverse)
-    gradient = _transform(_weighed(cotangent, dims, _single_ends(inverse), 2), dims, inverse)
-    return _weighed(gradient, dims, _single_ends(transform), 0.5)
+    gradient = _transform(_with_scaled_ends(cotangent, dims, _single_ends(inverse), 2), dims, inverse)
+    return _with_scaled_ends(gradient, dims, _single_ends(transform), 0.5)
 
 
 def _described(is_sine: bool, type: int, norm: str, inverse: bool, orthogonalize: bool | None) -> RealTransform:
     norm = norm or "backward"
     transform = RealTransform(is_sine, type, norm, norm == "ortho" if orthogonalize is None else orthogonalize)
-    return _inverse_of(transform)._replace(norm=fft.ADJOINT_NORM[norm]) if inverse else transform
+    return _inverse_of(transform)._replace(norm=fourier.ADJOINT_NORM[norm]) if inverse else transform
 
 
 def _transform_use(sizes: Sizes, *, is_sine: bool) -> Use:
@@ -164,11 +165,13 @@ def _transform_use(sizes: Sizes, *, is_sine: bool) -> Use:
         dim: _period(transform, result.shape[dim]) if transform.type == 1 else result.shape[dim] for dim in own + others
     }
     # SciPy's threads each take a few lines at a time, and longer ones if the length has a large prime factor.
-    forward = THREADS * max([lengths[dim] * (256 if fft.is_awkward(lengths[dim]) else 64) for dim in own], default=0)
+    forward = THREADS * max(
+        [lengths[dim] * (256 if fourier.is_awkward(lengths[dim]) else 64) for dim in own], default=0
+    )
     for dim in others:
         length = lengths[dim]
         spectrum = whole * (2 if transform.type in (1, 4) else 1)
-        library = fft.library_bytes({dim: length}, spectrum, itemsize, is_real=transform.type != 4)
+        library = fft_usage.library_bytes({dim: length}, spectrum, itemsize, is_real=transform.type != 4)
         copies = 2 * spectrum + whole * (is_sine + transform.is_orthogonal + (len(own) + len(others) > 1))
         copies += 2 * whole * (transform.type in (2, 3) and backend.active().needs_hermitian_input)
         forward = max(forward, copies + library + 2 * itemsize * length)
@@ -179,7 +182,7 @@ def _transform_use(sizes: Sizes, *, is_sine: bool) -> Use:
 def _register(name: str, is_sine: bool) -> None:
     @kernel(name, usage=partial(_transform_use, is_sine=is_sine))
     def forward(context: Context, x: Tensor, *, dim: Shape, lengths: Shape, **params: Any) -> Tensor:
-        x, dims = fft.resize(x, context.result.shape), list(signal_lengths(x.shape, dim, lengths))
+        x, dims = fourier.resize(x, context.result.shape), list(signal_lengths(x.shape, dim, lengths))
         return _transform(x, dims, _described(is_sine, **params)) if x.numel() else x.clone()
 
     @backward_of(name)
@@ -189,7 +192,7 @@ def _register(name: str, is_sine: bool) -> None:
         if not x.numel():
             return (None,)
         dims = list(signal_lengths(x.shape, dim, lengths))
-        return (fft.resize(_adjoint(cotangent, dims, _described(is_sine, **params)), x.shape),)
+        return (fourier.resize(_adjoint(cotangent, dims, _described(is_sine, **params)), x.shape),)
 
 
 _register("fft.dct", is_sine=False)

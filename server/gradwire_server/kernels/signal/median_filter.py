@@ -14,7 +14,8 @@ from gradwire_server import backend, constants
 from gradwire_server.backend import Windows
 from gradwire_server.kernels.reducing.nanmedian import mean_of_middles
 from gradwire_server.kernels.registry import Context, kernel
-from gradwire_server.kernels.usage import Form, Sizes, Use, adding, elements
+from gradwire_server.kernels.usage import Form, Sizes, Use, elements
+from gradwire_server.kernels.workspaces import adding
 from gradwire_server.sparse.sums import add_up
 from gradwire_server.torch_types import SIGNED, TORCH, workable, working_type
 

@@ -11,7 +11,8 @@ from gradwire_protos.ops.products import product_shape
 from gradwire_server import backend
 from gradwire_server.kernels.pointwise.elementwise import combine, combining_bytes
 from gradwire_server.kernels.registry import Context, kernel
-from gradwire_server.kernels.usage import Form, Sizes, Use, bilinear, elements, packs_keys, sorting
+from gradwire_server.kernels.usage import Form, Sizes, Use, bilinear, elements
+from gradwire_server.kernels.workspaces import packs_keys, sorting
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.matrix import INTEGER_BLOCK, PIECE, Matrix, matrix_of, multiply, sample_product, stacked
 from gradwire_server.sparse.product import sparse_times_sparse

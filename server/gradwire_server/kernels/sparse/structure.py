@@ -13,7 +13,8 @@ from gradwire_protos.ops.common import wrap_dim
 from gradwire_server import derived
 from gradwire_server.kernels.pointwise.elementwise import sampling_use
 from gradwire_server.kernels.registry import Context, kernel
-from gradwire_server.kernels.usage import Form, Sizes, Use, elements, one_pass, packs_keys, sorting, view, widening
+from gradwire_server.kernels.usage import Form, Sizes, Use, elements, one_pass, view, widening
+from gradwire_server.kernels.workspaces import packs_keys, sorting
 from gradwire_server.sparse import listing
 from gradwire_server.sparse import pattern as patterns
 from gradwire_server.sparse.pattern import Pattern
