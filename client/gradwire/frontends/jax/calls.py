@@ -24,6 +24,15 @@ from gradwire_protos.ir.spec import Layout, Spec
 _native_type = numpy_library.LIBRARY.native_type
 
 
+def run_derived(connection: Connection, program: Program, operands: Sequence[Operand]) -> list[Operand]:
+    """Runs a program whose nodes may differ from those that the caller traced, so an error must not point at one."""
+    try:
+        return exchange(connection, program, operands, numpy_library.HOME)
+    except Error as error:
+        error.node_path = ()
+        raise
+
+
 class Call:
     """Its arguments are the values of the operands at `slots`. Any other operand that has no values is zeros.
 
@@ -50,12 +59,7 @@ class Call:
         """It uses nothing of JAX's, which may be waiting for it on the threads that it would need."""
         given = dict(zip(self.slots, arguments, strict=True))
         operands = [self._filled(position, given.get(position)) for position in range(self.program.arity)]
-        try:
-            results = exchange(self.connection, self.program, operands, numpy_library.HOME)
-        except Error as error:
-            # The caller would look this up among the nodes that it has traced, and these may be others.
-            error.node_path = ()
-            raise
+        results = run_derived(self.connection, self.program, operands)
         return [narrowed(result.values, dtype) for result, dtype in zip(results, self.result_types, strict=True)]
 
     def _filled(self, position: int, argument: Any) -> Operand:

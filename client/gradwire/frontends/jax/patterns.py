@@ -4,13 +4,13 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from gradwire.calls.exchange import exchange
-from gradwire.local import numpy_library, readers
+from gradwire.frontends.jax.calls import run_derived
+from gradwire.local import readers
 from gradwire.local.operand import Operand
 from gradwire.local.pattern import Pattern
 from gradwire.transforms.named_ops import NamedOp, add_op, add_program, needed_for, numbered
 from gradwire.transport.connection import Connection
-from gradwire_protos.errors import Error, InvalidArgument
+from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.planning import Step, plan
 from gradwire_protos.ir.program import Apply, Program
 
@@ -78,9 +78,4 @@ def _run(
         for position, x in enumerate(given)
         if position in read
     }
-    try:
-        return exchange(connection, numbered(list(inputs), ops, outputs), list(inputs.values()), numpy_library.HOME)
-    except Error as error:
-        # The caller would look this up among the nodes of the whole program.
-        error.node_path = ()
-        raise
+    return run_derived(connection, numbered(list(inputs), ops, outputs), list(inputs.values()))

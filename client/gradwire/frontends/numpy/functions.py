@@ -10,23 +10,11 @@ import numpy as np
 from gradwire.frontends.numpy import lib, matrices
 from gradwire.frontends.numpy.core import classes, options
 from gradwire.frontends.numpy.core.primitives import cast, lifted, type_of
-from gradwire.frontends.numpy.lib import (
-    convolution,
-    counting,
-    linalg,
-    nan_reductions,
-    padding,
-    products,
-    quantiles,
-    reductions,
-    routines,
-)
 from gradwire.frontends.numpy.sparse import arithmetic
 from gradwire.frontends.numpy.standard import (
     creation,
     elementwise,
     fft,
-    indexing,
     manipulation,
     namespace,
     norms,
@@ -36,37 +24,21 @@ from gradwire.frontends.numpy.standard import (
 from gradwire.frontends.numpy.windows import sliding
 from gradwire.graph.symbolic import Symbolic
 
-_OWN = {
-    counting: "bincount isin setdiff1d unique",
-    fft: "fft.fft2 fft.ifft2 fft.rfft2 fft.irfft2",
-    linalg: "linalg.eig linalg.eigvals linalg.lstsq linalg.multi_dot linalg.pinv linalg.tensorinv linalg.tensorsolve",
-    padding: "pad",
-    products: "dot einsum inner outer vdot",
-    quantiles: "median nanmedian nanpercentile nanquantile percentile quantile",
-    nan_reductions: "nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmin nanprod nanstd nansum nanvar",
-    reductions: "all amax amin any average cumprod cumsum max mean min prod ptp sum",
-    norms: "linalg.cond linalg.norm",
-    routines: """allclose angle append array_equal atleast_1d atleast_2d clip column_stack copy diag diagonal
-        flatnonzero hstack isclose iscomplexobj isrealobj nan_to_num ndim put_along_axis ravel shape size split
-        swapaxes trace unravel_index vstack where""",
-    searching: "argwhere",
-    subscripts: "ix_",
-}
-# By their names within `numpy`.
+# The standard's functions serve NumPy too, unless `lib` has one of the same name. Keys are names within `numpy`.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **namespace.FUNCTIONS,
-    **{f"fft.{name}": function for name, function in namespace.FFT_FUNCTIONS.items()},
+    **{f"fft.{name}": getattr(fft, name) for name in (*namespace.FFT_FUNCTIONS, "fft2", "ifft2", "rfft2", "irfft2")},
     **{f"linalg.{name}": function for name, function in namespace.LINALG_FUNCTIONS.items()},
-    **{name: getattr(module, name.rpartition(".")[2]) for module, names in _OWN.items() for name in names.split()},
-    **convolution.FUNCTIONS,
-    **sliding.FUNCTIONS,
-    "eye": lambda n, M=None, **options: creation.eye(n, M, **options),
+    "argwhere": searching.argwhere,
     "around": elementwise.round,
-    "concatenate": manipulation.concat,
-    "take": indexing.take_by_mode,
-    "transpose": manipulation.permute_dims,
     "broadcast_arrays": lambda *arrays: tuple(manipulation.broadcast_arrays(*arrays)),
+    "concatenate": manipulation.concat,
+    "eye": lambda n, M=None, **options: creation.eye(n, M, **options),
+    "ix_": subscripts.ix_,
+    "lib.stride_tricks.sliding_window_view": sliding.sliding_window_view,
+    "linalg.norm": norms.norm,
     "meshgrid": lambda *arrays, **options: tuple(creation.meshgrid(*arrays, **options)),
+    "transpose": manipulation.permute_dims,
 }
 # These refuse an `out` of a lower kind of type, where the others convert to it.
 _WRITE_SAME_KIND = frozenset(
@@ -127,8 +99,8 @@ def call(label: str, name: str, function: Any, args: Sequence[Any], kwargs: Mapp
 
 
 def _run(label: str, name: str, listed: list[Any], named: dict[str, Any]) -> Any:
-    if name in lib.MODULES:
-        return lib.run(label, name, listed, named)
+    if name in lib.COMPOSED:
+        return lib.run_composed(label, name, listed, named)
     if "order" in named and name.endswith(("copy", "_like")):
         order = named.pop("order")
         return manipulation.in_order(_run(label, name, listed, named), order)
@@ -139,7 +111,8 @@ def _run(label: str, name: str, listed: list[Any], named: dict[str, Any]) -> Any
         elif name == "clip":
             # As in a ufunc, `out` takes part in broadcasting.
             listed[0] = manipulation.broadcast_arrays(listed[0], out)[0]
-    return options.run(label, FUNCTIONS[name], listed, named, "same_kind" if name in _WRITE_SAME_KIND else "unsafe")
+    function = lib.load(name) if name in lib.MODULES else FUNCTIONS[name]
+    return options.run(label, function, listed, named, "same_kind" if name in _WRITE_SAME_KIND else "unsafe")
 
 
 def array_function(x: Symbolic, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

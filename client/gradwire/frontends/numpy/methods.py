@@ -12,7 +12,7 @@ from gradwire.frontends.numpy.core import classes
 from gradwire.frontends.numpy.core.options import refusal
 from gradwire.frontends.numpy.core.primitives import apply, cast
 from gradwire.frontends.numpy.duck_typing import probed_by_xarray
-from gradwire.frontends.numpy.lib import routines
+from gradwire.frontends.numpy.lib import shapes
 from gradwire.frontends.numpy.operators import NumPyOperators
 from gradwire.frontends.numpy.sparse import members
 from gradwire.frontends.numpy.standard import creation, elementwise, linear_algebra, manipulation, namespace, sorting
@@ -97,7 +97,7 @@ class NumPyMethods(NumPyOperators):
 
     @property
     def size(self) -> int:
-        return routines.size(self)
+        return shapes.size(self)
 
     @property
     def itemsize(self) -> int:

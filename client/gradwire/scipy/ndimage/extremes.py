@@ -10,11 +10,12 @@ from gradwire.frontends.numpy.core.axes import Axes, read_axes, read_axis
 from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, cast, type_of
 from gradwire.frontends.numpy.core.uint64 import comparable, from_comparable
 from gradwire.frontends.numpy.windows.correlation import window
+from gradwire.frontends.numpy.windows.reductions import combined
+from gradwire.frontends.numpy.windows.sliding import Dim
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.ndimage.arguments import for_each_axis, overhangs, place_window, read_arrays
 from gradwire.scipy.ndimage.edges import extended, extended_along
 from gradwire.scipy.ndimage.footprints import cval_as_element, orderable, ordered_cval, read_footprint
-from gradwire.scipy.ndimage.passes import reduce_windows
 from gradwire.scipy.operands import truncated
 from gradwire.scipy.placement import or_own
 from gradwire_protos.ir import dtypes
@@ -32,7 +33,7 @@ def _line_pass(op: str, x: Symbolic, axis: int, size: int, origin: int, mode: st
         # SciPy compares doubles here, so `cval` may be one that the input cannot hold, such as an infinity.
         x, fill = cast(x, dtypes.FLOAT64), number
     padded = comparable(extended_along(x, axis, size, origin, mode, fill))
-    return truncated(from_comparable(reduce_windows(op, padded, axis, int(size)), x._spec.dtype), dtype)
+    return truncated(from_comparable(combined(op, padded, [Dim(axis, 1, int(size))]), x._spec.dtype), dtype)
 
 
 def _along_axis(

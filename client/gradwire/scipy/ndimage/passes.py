@@ -1,4 +1,4 @@
-"""The frame of one pass of a linear filter, and the sums and extremes of windows along an axis."""
+"""One pass of a linear filter in float64, as SciPy makes it for every type."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy.core.primitives import apply, cast
-from gradwire.frontends.numpy.windows.correlation import window_along
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.ndimage.edges import read_cval
 from gradwire.scipy.operands import require_local, truncated
@@ -30,22 +29,3 @@ def in_doubles(function: Callable[[Symbolic, float], Symbolic], x: Symbolic, cva
     if 0 in x.shape:
         return cast(x, dtype)
     return joined([function(*part) for part in real_parts(x, cval)], dtype)
-
-
-def reduce_windows(op: str, x: Symbolic, axis: int, size: int) -> Symbolic:
-    """Combines each `size` neighbours by an associative op, in a number of passes that is the logarithm of `size`.
-
-    Runs of 1, 2, 4, ... elements are each made of two shorter ones, and a window is a run for each bit of its size.
-    Unlike a running sum, this carries neither a NaN nor a large value's rounding into other windows.
-    """
-    count = x.shape[axis] - size + 1
-    runs, total = x, None
-    for span in (1 << bit for bit in range(size.bit_length())):
-        if span > 1:
-            length = runs.shape[axis] - span // 2
-            runs = apply(op, window_along(runs, axis, 0, length), window_along(runs, axis, span // 2, length))
-        if size & span:
-            run = window_along(runs, axis, size % span, count)
-            total = run if total is None else apply(op, total, run)
-    assert total is not None
-    return total

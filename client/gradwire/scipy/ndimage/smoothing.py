@@ -9,11 +9,13 @@ import scipy.ndimage
 
 from gradwire.frontends.numpy.core.axes import Axes, read_axes, read_axis
 from gradwire.frontends.numpy.core.primitives import ArrayLike, apply
+from gradwire.frontends.numpy.windows.reductions import combined
+from gradwire.frontends.numpy.windows.sliding import Dim
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.ndimage.arguments import BadFilter, for_each_axis, read_arrays
 from gradwire.scipy.ndimage.correlations import line_pass
 from gradwire.scipy.ndimage.edges import extended_along
-from gradwire.scipy.ndimage.passes import in_doubles, reduce_windows
+from gradwire.scipy.ndimage.passes import in_doubles
 from gradwire.scipy.operands import require_local
 from gradwire.scipy.placement import or_own
 
@@ -76,7 +78,7 @@ def gaussian_filter(
 
 def _means(x: Symbolic, cval: float, *, axis: int, size: int, origin: int, mode: str) -> Symbolic:
     padded = extended_along(x, axis, size, origin, mode, cval)
-    return apply("div", reduce_windows("add", padded, axis, int(size)), int(size))
+    return apply("div", combined("add", padded, [Dim(axis, 1, int(size))]), int(size))
 
 
 @or_own(scipy.ndimage)

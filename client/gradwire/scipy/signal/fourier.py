@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.signal
 
-from gradwire.frontends.numpy.core.primitives import ArrayLike
+from gradwire.frontends.numpy.core.primitives import ArrayLike, arange
 from gradwire.graph.symbolic import Symbolic
 from gradwire.scipy.placement import or_own
 from gradwire.scipy.signal import segments
@@ -85,5 +85,5 @@ def resample(x: ArrayLike, num: int, t: Any = None, axis: int = 0, window: Any =
     resampled = np.moveaxis(resampled * float(num / length), -1, axis)
     if t is None:
         return resampled
-    steps = segments.counting_to(x, num) if isinstance(t, Symbolic) else np.arange(num)
+    steps = arange(num, x) if isinstance(t, Symbolic) else np.arange(num)
     return resampled, t[0] + (t[1] - t[0]) * (length / num) * steps

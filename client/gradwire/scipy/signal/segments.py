@@ -28,10 +28,6 @@ def filled(beside: Symbolic, shape: Shape, value: float = 0, dtype: Any = np.flo
     return make(beside._graph, "full", shape=shape, value=value, dtype=read_type(dtype))
 
 
-def counting_to(beside: Symbolic, count: int) -> Any:
-    return make(beside._graph, "arange", count=count)
-
-
 def is_named(window: Any) -> bool:
     return isinstance(window, str | tuple)
 

@@ -7,9 +7,9 @@ import numpy as np
 import scipy.signal
 
 from gradwire.frontends.numpy.core import options
-from gradwire.frontends.numpy.core.primitives import ArrayLike, apply
+from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, arange
 from gradwire.scipy.placement import is_on_server, or_own
-from gradwire.scipy.signal.segments import counting_to, filled, read_signal
+from gradwire.scipy.signal.segments import filled, read_signal
 from gradwire_protos.errors import InvalidArgument
 
 
@@ -21,7 +21,7 @@ def _spread(lengths: Any) -> Any:
 def _without_line(x: Any) -> Any:
     """Along the last axis. Centred positions are orthogonal to a constant, so mean and slope are fitted apart."""
     length = x.shape[-1]
-    positions = (counting_to(x, length) - (length - 1) / 2).astype(x.real.dtype)
+    positions = (arange(length, x) - (length - 1) / 2).astype(x.real.dtype)
     centred = x - x.mean(-1, keepdims=True)
     slope = (centred * (positions / float(_spread(float(length))))).sum(-1, keepdims=True)
     return centred - slope * positions
@@ -29,7 +29,7 @@ def _without_line(x: Any) -> Any:
 
 def _without_lines(x: Any, edges: Any) -> Any:
     """As `_without_line`, for all the pieces between the edges at once. Their sums run in double precision."""
-    samples, lengths = counting_to(x, x.shape[-1]), np.diff(edges).astype(float)
+    samples, lengths = arange(x.shape[-1], x), np.diff(edges).astype(float)
     piece = np.searchsorted(edges, samples, side="right") - 1
     positions = samples - read_signal((edges[:-1] + edges[1:] - 1) / 2, x)[piece]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy.core import sparse_forms
-from gradwire.frontends.numpy.core.primitives import apply, cast, lift, make
+from gradwire.frontends.numpy.core.primitives import apply, arange, cast, lift
 from gradwire.frontends.numpy.core.sparse_forms import Order
 from gradwire.frontends.numpy.sparse import counts, entries, held_indices, parts, storage
 from gradwire.frontends.numpy.standard import statistical
@@ -89,7 +89,7 @@ def from_triplets(data: Symbolic, given: Sequence[Any], shape: Shape | None, fam
 
 
 def _coords(indptr: Symbolic, indices: Symbolic) -> tuple[Symbolic, Symbolic]:
-    turns = make(indices._graph, "arange", count=len(indices))
+    turns = arange(len(indices), indices)
     return apply("sub", apply("searchsorted", indptr, turns, right=True), 1), indices
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire.frontends.numpy import matrices
-from gradwire.frontends.numpy.core.primitives import apply, cast, flattened, graph_of, lift, make, type_of
+from gradwire.frontends.numpy.core.primitives import apply, arange, cast, flattened, graph_of, lift, type_of
 from gradwire.frontends.numpy.core.sparse_forms import Order, format_of, order_of
 from gradwire.frontends.numpy.sparse import counts, entries, formats, storage
 from gradwire.graph.refs import Graph
@@ -34,7 +34,7 @@ def as_matrix(graph: Graph, x: Any, family: str) -> Symbolic:
 
 def with_all_entries(x: Symbolic) -> Symbolic:
     """A dense matrix as COO that stores its zeros too."""
-    turns, columns = make(x._graph, "arange", count=x.shape[0] * x.shape[1]), max(x.shape[1], 1)
+    turns, columns = arange(x.shape[0] * x.shape[1], x), max(x.shape[1], 1)
     coords = apply("floor_divide", turns, columns), apply("remainder", turns, columns)
     made = counts.note_count(entries.assembled(coords, flattened(x), x.shape), len(turns))
     made._kind = kind_for("coo", "array", Order.SORTED)

@@ -8,7 +8,7 @@ import scipy.sparse
 
 from gradwire.frontends.numpy import matrices
 from gradwire.frontends.numpy.core.axes import read_integers
-from gradwire.frontends.numpy.core.primitives import apply, cast, flattened, graph_of, lift, make, type_of
+from gradwire.frontends.numpy.core.primitives import apply, arange, cast, flattened, graph_of, lift, type_of
 from gradwire.frontends.numpy.sparse import counts, entries, formats
 from gradwire.frontends.numpy.sparse.parts import OUT_OF_STEP
 from gradwire.graph.symbolic import NotLocal, Symbolic
@@ -32,7 +32,7 @@ def _read_offsets(offsets: Any, count: int) -> Shape:
 
 def _banded(diagonals: Sequence[Symbolic], offsets: Shape, shape: Shape, family: str) -> Symbolic:
     """Each diagonal starts at the edge of the matrix."""
-    turns = [make(each._graph, "arange", count=len(each)) for each in diagonals]
+    turns = [arange(len(each), each) for each in diagonals]
     rows, columns = (
         apply("cat", *[apply("add", each, max(sign * offset, 0)) for each, offset in zip(turns, offsets, strict=True)])
         for sign in (-1, 1)

@@ -25,7 +25,8 @@ def _triangle(given: Any, comparison: str, k: int, format: str | None) -> Symbol
         (kept,) = searching.nonzero(is_kept)
         *remaining, data = (apply("index", each, kept) for each in (*coords, data))
         return formats.from_listed(remaining, data, x.shape, kind, True)
-    return formats.in_format(entries.as_kind(entries.within(x, apply("sparse.with_values", x, is_kept)), kind), format)
+    triangle = entries.within(entries.multipliable(x), apply("sparse.with_values", x, is_kept))
+    return formats.in_format(entries.as_kind(triangle, kind), format)
 
 
 @or_scipys

@@ -70,7 +70,9 @@ def kron(A: Any, B: Any, format: str | None = None) -> Any:
     counts.note_count(made, a._ref().count_distinct() * b._ref().count_distinct())
     if left.has_spare_zeros or right.has_spare_zeros:
         marks = _pairs(np.logical_and, left.marks(outer_data), right.marks(inner_data))
-        made = entries.as_kind(entries.within(made, entries.assembled(coords, marks, shape)), kind)
+        made = entries.as_kind(
+            entries.within(entries.multipliable(made), entries.assembled(coords, marks, shape)), kind
+        )
     return entries.as_kind(made, kind_for("bsr", family)) if is_blocked else formats.in_format(made, format)
 
 

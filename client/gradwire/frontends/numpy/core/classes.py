@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.core import sparse_forms
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import numpy_library, readers
 from gradwire.local.operand import NUMPY, Kind
@@ -46,7 +45,3 @@ def is_matrix(x: Any) -> bool:
 def is_plain(x: Any) -> bool:
     kind = kind_of(x)
     return kind is NUMPY or not (is_dense_matrix(x) or is_scipy(x))
-
-
-def transposed(x: Symbolic) -> Symbolic:
-    return sparse_forms.transposed(x)

@@ -21,6 +21,10 @@ ArrayLike = Any
 NUMBERS = (bool, int, float, complex)
 
 
+# An Array or a placeholder, with NumPy's operators and methods.
+Remote = Any
+
+
 class Flattened(ABC):
     """What `array.flat` gives. As an operand it is a vector on the server, and needs no download."""
 
@@ -116,8 +120,8 @@ def in_common_type(arrays: list[Symbolic]) -> list[Symbolic]:
     return [cast(x, dtype) for x in arrays]
 
 
-def promoted(*arguments: ArrayLike, beside: ArrayLike = None) -> list[Symbolic]:
-    """Arrays and numbers as arrays of the type that NumPy gives them together."""
+def promoted(*arguments: ArrayLike, beside: ArrayLike = None) -> list[Remote]:
+    """Arrays and numbers as arrays of NumPy's common type, on the server that they or `beside` are on."""
     graph = graph_of((*arguments, beside))
     given = [x if is_number(x) else lift(graph, x) for x in arguments]
     dtype = np.result_type(*[type_of(x) if isinstance(x, Symbolic) else x for x in given])
@@ -138,3 +142,11 @@ def reshaped(x: Symbolic, shape: Shape) -> Symbolic:
 
 def flattened(x: Symbolic) -> Symbolic:
     return reshaped(x, (prod(x.shape),))
+
+
+def arange(count: int, beside: Remote) -> Remote:
+    return make(beside._graph, "arange", count=count)
+
+
+def is_local(x: ArrayLike) -> bool:
+    return not isinstance(x, Symbolic) and find_graph([x]) is None

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy.core.axes import read_axis, read_integers
-from gradwire.frontends.numpy.lib.operands import Remote, arrays, converted, moved, zeros
+from gradwire.frontends.numpy.core.primitives import Remote
+from gradwire.frontends.numpy.lib.operands import arrays, converted, moved, zeros
 from gradwire.frontends.numpy.standard import creation
 from gradwire.graph.symbolic import NotLocal
 from gradwire_protos.errors import InvalidArgument

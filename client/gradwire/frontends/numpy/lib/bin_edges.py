@@ -7,18 +7,8 @@ import numpy as np
 
 from gradwire.callers import warn_caller
 from gradwire.frontends.numpy.core import options
-from gradwire.frontends.numpy.core.primitives import ArrayLike
-from gradwire.frontends.numpy.lib.operands import (
-    Remote,
-    arange,
-    arrays,
-    checked,
-    fetched,
-    in_one_type,
-    is_local,
-    moved,
-    where_it_is,
-)
+from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote, arange, is_local, promoted
+from gradwire.frontends.numpy.lib.operands import arrays, checked, fetched, moved, where_it_is
 from gradwire_protos.errors import InvalidArgument
 
 _ESTIMATORS = ("auto", "doane", "fd", "rice", "scott", "sqrt", "stone", "sturges")
@@ -35,7 +25,7 @@ class Range(NamedTuple):
         first, last = self
         if is_local(self):
             return Range(first - 0.5, last + 0.5) if first == last else self
-        first, last, half = in_one_type(first, last, 0.5)
+        first, last, half = promoted(first, last, 0.5)
         margin = np.where(first == last, half, 0)
         return Range(first - margin, last + margin)
 
@@ -62,7 +52,7 @@ def range_of(a: Remote, given: Any) -> Range:
 
 def _edges_at(turns: Remote, counts: ArrayLike, span: Range) -> Remote:
     """Those of `counts` equal bins, by the steps of `np.linspace`. Turns beyond the last edge give that one."""
-    first, last, _ = in_one_type(*span, 1.0, beside=turns)
+    first, last, _ = promoted(*span, 1.0, beside=turns)
     # A GPU would multiply by the reciprocal of a divisor that is a plain number.
     steps, divisors = turns.astype(first.dtype), moved(counts, turns).astype(first.dtype)
     width = (last - first) / divisors

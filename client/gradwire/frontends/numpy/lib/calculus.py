@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy.core.axes import Axes, read_axes, read_axis
-from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, is_number
-from gradwire.frontends.numpy.lib.operands import Remote, arrays, is_local, moved, part, where_it_is
+from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote, apply, is_local, is_number
+from gradwire.frontends.numpy.lib.operands import arrays, moved, part, where_it_is
 from gradwire_protos.errors import InvalidArgument
 
 

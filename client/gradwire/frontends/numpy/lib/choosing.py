@@ -5,19 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.core.primitives import ArrayLike
-from gradwire.frontends.numpy.lib.operands import (
-    Remote,
-    arange,
-    arrays,
-    checked,
-    in_one_type,
-    integers,
-    moved,
-    scalar_if_0d,
-    where_it_is,
-)
-from gradwire.frontends.numpy.standard import indexing
+from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote, arange, promoted
+from gradwire.frontends.numpy.lib.operands import arrays, checked, integers, moved, scalar_if_0d, where_it_is
+from gradwire.frontends.numpy.standard import indexing, searching
 from gradwire_protos.errors import InvalidArgument
 
 
@@ -27,7 +17,7 @@ def choose(a: ArrayLike, choices: Any, mode: str = "raise") -> Remote:
     if where_it_is(a).dtype.kind not in "biu":
         raise TypeError(f"choose: the indices are of {where_it_is(a).dtype}; expected integers")
     is_listed = isinstance(choices, list | tuple)
-    stacked = np.stack(np.broadcast_arrays(*in_one_type(*choices, beside=a))) if is_listed else moved(choices, a)
+    stacked = np.stack(np.broadcast_arrays(*promoted(*choices, beside=a))) if is_listed else moved(choices, a)
     picks = indexing.by_mode(integers(a), len(stacked), mode)
     picks = checked(picks, (picks >= 0) & (picks < len(stacked)), "each index of choose names one of the choices")
     np.broadcast_shapes(picks.shape, stacked.shape[1:])
@@ -52,7 +42,11 @@ def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], defau
     conditions = arrays(*condlist, beside=(choicelist, default))
     if any(each.dtype != bool for each in conditions):
         raise TypeError(f"select: the conditions are of {[str(each.dtype) for each in conditions]}; expected bools")
-    *choices, found = in_one_type(*choicelist, default, beside=conditions)
+    *choices, found = promoted(*choicelist, default, beside=conditions)
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         found = np.where(condition, choice, found)
     return found.copy()
+
+
+def where(condition: ArrayLike, /, *choices: ArrayLike) -> Any:
+    return searching.where(condition, *choices) if choices else searching.nonzero(condition)

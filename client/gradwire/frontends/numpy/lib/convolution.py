@@ -1,12 +1,11 @@
 """NumPy's convolution and correlation."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, find_graph, in_common_type, lifted, reshaped
+from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, in_common_type, is_local, lifted, reshaped
 from gradwire.frontends.numpy.standard.manipulation import flip
 from gradwire.frontends.numpy.windows import correlation
 from gradwire.frontends.numpy.windows.correlation import finite_part, of_doubles, signs, window_along, zero_padded
@@ -48,7 +47,7 @@ def _without_padding(x: Symbolic, weights: Symbolic, *, before: int, after: int)
 
 
 def _is_known_finite(given: ArrayLike) -> bool:
-    return not isinstance(given, Symbolic) and not find_graph([given]) and bool(np.isfinite(given).all())
+    return is_local(given) and bool(np.isfinite(given).all())
 
 
 def _slide(x: Symbolic, weights: Symbolic, mode: Any, given: ArrayLike) -> Symbolic:
@@ -75,7 +74,3 @@ def correlate(a: ArrayLike, v: ArrayLike, mode: Any = "valid") -> Symbolic:
     _require_vectors("correlate", x, y)
     y = apply("conj", y) if y._spec.dtype.is_complex else y
     return _slide(x, y, mode, v) if len(x) >= len(y) else flip(_slide(y, x, mode, a))._row_major_copy()
-
-
-# By their names within `numpy`.
-FUNCTIONS: dict[str, Callable[..., Any]] = {"convolve": convolve, "correlate": correlate}

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.core.primitives import ArrayLike, apply
-from gradwire.frontends.numpy.lib.operands import Remote, arrays, checked, moved, where_it_is, zeros
+from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote, apply
+from gradwire.frontends.numpy.lib.operands import arrays, checked, moved, where_it_is, zeros
 from gradwire_protos.errors import InvalidArgument
 
 

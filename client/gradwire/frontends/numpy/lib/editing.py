@@ -6,22 +6,12 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy.core.axes import Axes, read_axes, read_axis, read_integers
-from gradwire.frontends.numpy.core.primitives import ArrayLike, apply
-from gradwire.frontends.numpy.lib.operands import (
-    Remote,
-    arange,
-    checked,
-    converted,
-    cycled,
-    fetched,
-    is_local,
-    moved,
-    part,
-    zeros,
-)
-from gradwire.frontends.numpy.standard import subscripts
+from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote, apply, arange, is_local
+from gradwire.frontends.numpy.lib.operands import checked, converted, cycled, fetched, moved, part, zeros
+from gradwire.frontends.numpy.standard import manipulation, subscripts
 from gradwire.graph import strides
 from gradwire.graph.indexing import BadIndex
+from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
 
 
@@ -121,3 +111,7 @@ def trim_zeros(filt: Remote, trim: str = "fb", axis: Axes = None) -> Remote:
     for d, start, stop in zip(axes, bounds[::2], bounds[1::2], strict=True):
         filt = part(filt, d, start if "f" in sides else None, stop if "b" in sides or not stop else None)
     return filt
+
+
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Symbolic:
+    return manipulation.concat([arr, values], axis)

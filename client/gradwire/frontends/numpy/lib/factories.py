@@ -1,10 +1,8 @@
-"""The functions that make an array, which reach the server by `like=`, and `diagflat`."""
+"""The functions that make an array, which reach the server by `like=`."""
 
 from typing import Any
 
-import numpy as np
-
-from gradwire.frontends.numpy.lib.operands import Remote
+from gradwire.frontends.numpy.core.primitives import Remote
 from gradwire.frontends.numpy.standard import creation, manipulation
 
 
@@ -28,7 +26,3 @@ def identity(n: int, dtype: Any = None, *, device: Any) -> Remote:
 
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = float, *, device: Any) -> Remote:
     return creation.tril(creation.ones((N, N if M is None else M), dtype, device=device), k)
-
-
-def diagflat(v: Remote, k: int = 0) -> Remote:
-    return np.diag(v.ravel(), k)

@@ -3,7 +3,7 @@
 from math import prod
 from typing import Any
 
-from gradwire.frontends.numpy.lib.operands import Remote
+from gradwire.frontends.numpy.core.primitives import Remote
 from gradwire.graph import strides, views
 from gradwire.graph.symbolic import NotLocal
 from gradwire_protos.errors import InvalidArgument

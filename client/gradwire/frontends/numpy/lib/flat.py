@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from gradwire.frontends.numpy import matrices
-from gradwire.frontends.numpy.core.primitives import ArrayLike, Flattened
-from gradwire.frontends.numpy.lib.operands import Remote, converted, cycled, moved
+from gradwire.frontends.numpy.core.primitives import ArrayLike, Flattened, Remote
+from gradwire.frontends.numpy.lib.operands import converted, cycled, moved
 from gradwire.frontends.numpy.standard import subscripts
 from gradwire.graph.indexing import BadIndex
 from gradwire.local import trees

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy.core.axes import read_integers
-from gradwire.frontends.numpy.core.primitives import apply
+from gradwire.frontends.numpy.core.primitives import Remote, apply, arange, as_result, cast, flattened
 from gradwire.frontends.numpy.lib import factories
-from gradwire.frontends.numpy.lib.operands import Remote, arange, arrays, checked, scalar_if_0d
-from gradwire.frontends.numpy.standard import indexing
+from gradwire.frontends.numpy.lib.operands import arrays, checked, scalar_if_0d
+from gradwire.frontends.numpy.standard import elementwise, indexing, searching, subscripts
+from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir import dtypes
 
 
 def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Remote:
@@ -51,3 +53,24 @@ def diag_indices_from(arr: Remote) -> tuple[Remote, ...]:
     if arr.ndim < 2 or len(set(arr.shape)) > 1:
         raise InvalidArgument(f"expected two or more dims of equal length, but the shape is {arr.shape}")
     return (arange(len(arr), arr),) * arr.ndim
+
+
+def flatnonzero(a: Symbolic) -> Symbolic:
+    return searching.nonzero(flattened(a))[0]
+
+
+def unravel_index(indices: Symbolic, shape: Any, order: str = "C") -> tuple[Symbolic, ...]:
+    if order == "F":
+        return unravel_index(indices, read_integers(shape)[::-1])[::-1]
+    if order != "C":
+        raise InvalidArgument(f"order is {order!r}; expected 'C' or 'F'")
+    first, *others = read_integers(shape)
+    if min(others, default=1) < 1:
+        raise InvalidArgument(f"unravel_index: shape {shape} has no positions")
+    rest, found = cast(subscripts.as_index_array(indices), dtypes.INT64), []
+    for length in reversed(others):
+        found.append(elementwise.remainder(rest, length))
+        rest = elementwise.floor_divide(rest, length)
+    # Looking the first coordinate up refuses a position that is out of range.
+    checked = apply("index_select", arange(first, indices), flattened(rest), dim=0)
+    return as_result(apply("reshape", checked, shape=rest.shape)), *reversed(found)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.core.primitives import ArrayLike, apply
-from gradwire.frontends.numpy.lib.operands import Remote, arrays, checked, moved, scalar_if_0d, where_it_is
+from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote, apply
+from gradwire.frontends.numpy.lib.operands import arrays, checked, moved, scalar_if_0d, where_it_is
 from gradwire_protos.errors import InvalidArgument
 
 _INCREASING = "xp of interp increases and has no NaN, without which NumPy's results mean nothing"

@@ -1,13 +1,16 @@
 """Joining arrays and splitting them, along the axes that NumPy has names for."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.core.axes import read_axis
-from gradwire.frontends.numpy.core.primitives import ArrayLike
-from gradwire.frontends.numpy.lib.operands import Remote, arrays, fetched, moved
+from gradwire.frontends.numpy.core.axes import along, read_axis
+from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote, array, lifted
+from gradwire.frontends.numpy.lib.operands import arrays, fetched, moved
+from gradwire.frontends.numpy.standard import manipulation
+from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
 
 
@@ -73,3 +76,35 @@ def vsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Remote]:
 
 def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Remote]:
     return _split("dsplit", ary, indices_or_sections, 2, 3)
+
+
+def atleast_1d(a: ArrayLike, /) -> Symbolic:
+    a = array(a)
+    return a if a.ndim else manipulation.expand_dims(a, 0)
+
+
+def atleast_2d(a: ArrayLike, /) -> Symbolic:
+    a = atleast_1d(a)
+    return a if a.ndim > 1 else manipulation.expand_dims(a, 0)
+
+
+def vstack(tup: Sequence[ArrayLike]) -> Symbolic:
+    return manipulation.concat(list(map(atleast_2d, lifted(*tup))))
+
+
+def hstack(tup: Sequence[ArrayLike]) -> Symbolic:
+    parts = list(map(atleast_1d, lifted(*tup)))
+    return manipulation.concat(parts, int(parts[0].ndim > 1))
+
+
+def column_stack(tup: Sequence[ArrayLike]) -> Symbolic:
+    return manipulation.concat([x if x.ndim > 1 else manipulation.reshape(x, (-1, 1)) for x in lifted(*tup)], 1)
+
+
+def split(ary: Symbolic, indices_or_sections: Any, axis: int = 0) -> list[Symbolic]:
+    axis, cuts = read_axis(axis, ary.ndim), indices_or_sections
+    if np.ndim(cuts) == 0:
+        if cuts < 1 or ary.shape[axis] % cuts:
+            raise InvalidArgument(f"split: a length of {ary.shape[axis]} has no {cuts} equal parts")
+        cuts = [ary.shape[axis] // cuts * part for part in range(1, cuts)]
+    return [along(ary, axis, slice(start, stop)) for start, stop in pairwise([None, *cuts, None])]

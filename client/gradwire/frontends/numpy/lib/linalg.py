@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from functools import cache
-from math import nan, prod
+from math import inf, nan, prod
 from typing import Any
 
 import numpy as np
 
+from gradwire.frontends.numpy.core.axes import reduce
 from gradwire.frontends.numpy.core.primitives import (
     ArrayLike,
     apply,
@@ -18,7 +19,7 @@ from gradwire.frontends.numpy.core.primitives import (
     reshaped,
 )
 from gradwire.frontends.numpy.lib import products
-from gradwire.frontends.numpy.standard import lapack, linalg, manipulation
+from gradwire.frontends.numpy.standard import lapack, linalg, manipulation, norms
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire_protos.errors import InvalidArgument, LinAlgError
 from gradwire_protos.ir import dtypes
@@ -150,3 +151,21 @@ def multi_dot(arrays: Sequence[ArrayLike]) -> Symbolic:
         return products.dot(product(start, splits[start, end]), product(splits[start, end], end))
 
     return product(0, len(chain))
+
+
+def cond(x: ArrayLike, p: Any = None) -> Symbolic:
+    """A singular matrix gives infinity, and no error."""
+    a, precision = lapack.matrices(x, square=p not in (None, 2, -2))
+    if 0 in a.shape[-2:]:
+        raise LinAlgError("cond is not defined for an empty matrix")
+    if p in (None, 2, -2):
+        values = lapack.run("svd", a, vectors=False)[0]
+        largest, smallest = values._index((..., 0)), values._index((..., -1))
+        ratio = apply("div", smallest, largest) if p == -2 else apply("div", largest, smallest)
+    else:
+        factors, pivots, info = lapack.run("lu_factor", a)
+        (inverse,) = lapack.run("lu_solve", factors, pivots, lapack.identity_like(a))
+        ratio = apply("mul", norms.matrix_norm(a, ord=p), norms.matrix_norm(inverse, ord=p))
+        ratio = apply("where", apply("eq", info, 0), ratio, nan)
+    is_singular = apply("gt", apply("isnan", ratio), reduce("any", apply("isnan", a), (-2, -1), False))
+    return lapack.rounded(apply("where", is_singular, inf, ratio), precision)

@@ -6,13 +6,13 @@ import numpy as np
 
 from gradwire.frontends.numpy.core.primitives import (
     ArrayLike,
+    Remote,
     apply,
     as_result,
     find_graph,
+    is_local,
     lift,
     lifted,
-    make,
-    promoted,
 )
 from gradwire.frontends.numpy.standard import creation, subscripts
 from gradwire.graph.refs import current_trace
@@ -21,13 +21,6 @@ from gradwire.local.array_likes import as_array
 from gradwire.runtime import transfers
 from gradwire.transforms import eager
 from gradwire_protos.errors import InvalidArgument
-
-# An Array or a placeholder, with NumPy's operators and methods.
-Remote = Any
-
-
-def is_local(x: ArrayLike) -> bool:
-    return not isinstance(x, Symbolic) and find_graph([x]) is None
 
 
 def where_it_is(x: ArrayLike) -> ArrayLike:
@@ -46,11 +39,6 @@ def moved(x: ArrayLike, beside: Remote) -> Remote:
     return arrays(x, beside=beside)[0]
 
 
-def in_one_type(*arguments: ArrayLike, beside: Any = None) -> list[Remote]:
-    """The type that NumPy gives them together, in which a Python number adapts to the arrays."""
-    return promoted(*arguments, beside=beside)
-
-
 def converted(values: ArrayLike, dtype: Any, beside: Remote) -> Remote:
     """As `np.asarray(values, dtype)`, which refuses a Python number that the type cannot hold."""
     return moved(creation.from_python(values, dtype) if is_local(values) else values, beside).astype(dtype, copy=False)
@@ -59,10 +47,6 @@ def converted(values: ArrayLike, dtype: Any, beside: Remote) -> Remote:
 def integers(x: ArrayLike) -> ArrayLike:
     """Positions as int64, where they are."""
     return subscripts.as_index_array(x).astype(np.int64, copy=False)
-
-
-def arange(count: int, beside: Remote) -> Remote:
-    return make(beside._graph, "arange", count=count)
 
 
 def zeros(shape: Any, dtype: Any, beside: Remote) -> Remote:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy.core.axes import flat_unless, read_axis
-from gradwire.frontends.numpy.core.primitives import ArrayLike
-from gradwire.frontends.numpy.lib.operands import Remote, arrays, checked, where_it_is
+from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote
+from gradwire.frontends.numpy.lib.operands import arrays, checked, where_it_is
 from gradwire.frontends.numpy.standard import sorting
 from gradwire_protos.errors import InvalidArgument
 

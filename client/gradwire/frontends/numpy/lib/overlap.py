@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.lib.operands import Remote
+from gradwire.frontends.numpy.core.primitives import Remote
 from gradwire.graph import strides
 from gradwire.graph.symbolic import NotLocal, Symbolic
 

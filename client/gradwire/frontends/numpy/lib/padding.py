@@ -8,7 +8,7 @@ import numpy as np
 
 from gradwire.frontends.numpy.core import options
 from gradwire.frontends.numpy.core.axes import along
-from gradwire.frontends.numpy.core.primitives import apply, cast, is_number, make, reshaped, type_of
+from gradwire.frontends.numpy.core.primitives import apply, arange, cast, is_number, reshaped, type_of
 from gradwire.frontends.numpy.lib import quantiles
 from gradwire.frontends.numpy.standard import elementwise, manipulation, statistical
 from gradwire.graph.symbolic import Symbolic
@@ -69,7 +69,7 @@ def _statistic(mode: str, x: Symbolic, axis: int, width: int, length: Any) -> Sy
 def _ramp(x: Symbolic, axis: int, width: int, end: Any) -> Symbolic:
     end = end or 0
     rise = apply("sub", cast(along(x, axis, slice(1)), np.result_type(type_of(x), np.float64)), end)
-    steps = reshaped(cast(make(x._graph, "arange", count=width), dtypes.FLOAT64), (width, *[1] * (x.ndim - axis - 1)))
+    steps = reshaped(cast(arange(width, x), dtypes.FLOAT64), (width, *[1] * (x.ndim - axis - 1)))
     ramp = apply("mul", steps, apply("div", rise, width))
     if type_of(x).kind not in "iu":
         return apply("add", ramp, end)

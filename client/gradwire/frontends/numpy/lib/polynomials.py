@@ -7,9 +7,9 @@ import numpy as np
 
 from gradwire.callers import warn_caller
 from gradwire.frontends.numpy.core import options
-from gradwire.frontends.numpy.core.primitives import ArrayLike, apply
+from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote, apply
 from gradwire.frontends.numpy.lib import linalg
-from gradwire.frontends.numpy.lib.operands import Remote, arrays, checked, zeros
+from gradwire.frontends.numpy.lib.operands import arrays, checked, zeros
 from gradwire.frontends.numpy.standard import lapack
 from gradwire.graph.refs import current_trace
 from gradwire_protos.errors import InvalidArgument

@@ -1,9 +1,14 @@
-"""Tests of values: whether they are real, infinite of one sign, or equal."""
+"""Tests of values: whether they are real, infinite of one sign, close or equal."""
+
+from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.core.primitives import ArrayLike
-from gradwire.frontends.numpy.lib.operands import Remote, arrays, fetched
+from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote, apply, as_result, lifted, promoted
+from gradwire.frontends.numpy.lib.operands import arrays, fetched
+from gradwire.frontends.numpy.standard import elementwise, utility
+from gradwire.graph.symbolic import Symbolic
+from gradwire.runtime import transfers
 
 
 def isreal(x: Remote) -> Remote:
@@ -37,3 +42,34 @@ def array_equiv(a1: ArrayLike, a2: ArrayLike) -> bool:
     except ValueError:
         return False
     return bool((a1 == a2).all())
+
+
+def iscomplexobj(x: Symbolic) -> bool:
+    return x._spec.dtype.is_complex
+
+
+def isrealobj(x: Symbolic) -> bool:
+    return not x._spec.dtype.is_complex
+
+
+def isclose(a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Symbolic:
+    a, b, _ = promoted(a, b, 1.0)
+    slack = apply("add", apply("mul", apply("abs", b), rtol), atol)
+    is_near = apply("bitwise_and", apply("le", apply("abs", apply("sub", a, b)), slack), apply("isfinite", b))
+    is_close = apply("bitwise_or", is_near, apply("eq", a, b))
+    are_nan = apply("bitwise_and", apply("isnan", a), apply("isnan", b))
+    return as_result(apply("bitwise_or", is_close, are_nan) if equal_nan else is_close)
+
+
+def allclose(*args: Any, **kwargs: Any) -> bool:
+    return bool(transfers.get(utility.all(isclose(*args, **kwargs))))
+
+
+def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> bool:
+    a1, a2 = lifted(a1, a2)
+    if a1.shape != a2.shape:
+        return False
+    is_equal = elementwise.equal(a1, a2)
+    if equal_nan:
+        is_equal = elementwise.logical_or(is_equal, elementwise.logical_and(*map(elementwise.isnan, (a1, a2))))
+    return bool(transfers.get(utility.all(is_equal)))

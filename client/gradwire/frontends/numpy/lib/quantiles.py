@@ -17,6 +17,7 @@ from gradwire.frontends.numpy.core.primitives import (
     flattened,
     floating,
     graph_of,
+    is_local,
     lift,
     type_of,
 )
@@ -140,7 +141,7 @@ def _quantile(
     weights: ArrayLike = None,
 ) -> Symbolic:
     graph = graph_of((a, q, weights))
-    a, q = lift(graph, a), lift(graph, q) if isinstance(q, Symbolic) or find_graph([q]) else q
+    a, q = lift(graph, a), q if is_local(q) else lift(graph, q)
     sample = np.zeros(q.shape, type_of(q)) if isinstance(q, Symbolic) else q
     # NumPy itself checks a local q and the method, and says what the type is.
     dtype = getattr(np, name)(np.zeros(1, type_of(a)), sample, method=method).dtype

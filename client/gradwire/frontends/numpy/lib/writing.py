@@ -1,13 +1,15 @@
 """The functions that write to an array in place. None costs a round trip."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from gradwire.frontends.numpy.core import options
-from gradwire.frontends.numpy.core.primitives import ArrayLike, is_number
-from gradwire.frontends.numpy.lib.operands import Remote, checked, converted, cycled, integers, moved
-from gradwire.frontends.numpy.standard import indexing
+from gradwire.frontends.numpy.core.axes import read_axis
+from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote, is_number, lifted
+from gradwire.frontends.numpy.lib.operands import checked, converted, cycled, integers, moved
+from gradwire.frontends.numpy.standard import indexing, subscripts
 from gradwire.graph.indexing import BadIndex
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
@@ -85,3 +87,12 @@ def fill_diagonal(a: Remote, val: ArrayLike, wrap: bool = False) -> None:
         raise InvalidArgument(f"fill_diagonal takes a matrix, or equal lengths, but the shape is {a.shape}")
     side = a.shape[-1]
     a.flat[: None if wrap else side**a.ndim : sum(side**d for d in range(a.ndim))] = val
+
+
+def put_along_axis(arr: Symbolic, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
+    target, indices = lifted(arr, indices)
+    if target is not arr:
+        raise TypeError("numpy.put_along_axis would change a local array; remote.put it first")
+    if axis is None:
+        arr, axis = arr._view("reshape", shape=(math.prod(arr.shape),)), 0
+    subscripts.write(arr, indexing.along_axis(arr, indices, read_axis(axis, arr.ndim)), values)

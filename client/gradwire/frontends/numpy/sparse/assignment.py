@@ -6,14 +6,23 @@ import numpy as np
 
 from gradwire.frontends.numpy import matrices
 from gradwire.frontends.numpy.core import classes, sparse_forms
-from gradwire.frontends.numpy.core.primitives import apply, cast, find_graph, flattened, lift, make, reshaped, type_of
+from gradwire.frontends.numpy.core.primitives import (
+    apply,
+    arange,
+    cast,
+    find_graph,
+    flattened,
+    lift,
+    make,
+    reshaped,
+    type_of,
+)
 from gradwire.frontends.numpy.core.sparse_forms import OTHER_FORMATS, Order, format_of, order_of
 from gradwire.frontends.numpy.sparse import counts, editing, entries, indexing, storage
 from gradwire.frontends.numpy.sparse.indexing import Selection
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
-from gradwire_protos.ir.spec import Shape
 
 # SciPy's `setdiag` inserts new entries if they are fewer than this share, and otherwise builds the matrix anew.
 _INSERTED_SHARE = 0.001
@@ -24,18 +33,14 @@ def _in_type_of(x: Symbolic, value: Any) -> Symbolic:
     return cast(lift(x._graph, np.asarray(value, type_of(x)) if is_local else matrices.plain(value)), x._spec.dtype)
 
 
-def _filled(x: Symbolic, shape: Shape, value: Any, dtype: dtypes.DType) -> Symbolic:
-    return make(x._graph, "full", shape=shape, value=value, dtype=dtype)
-
-
 def _with_entries(x: Symbolic, rows: Symbolic, columns: Symbolic, values: Symbolic) -> Symbolic:
     """Where a position is named twice, the last value stays."""
     keys, order = apply("sort", entries.flat_positions((rows, columns), x.shape))
     ends = apply("searchsorted", keys, keys, right=True)
-    is_last = apply("eq", ends, apply("add", make(x._graph, "arange", count=len(keys)), 1))
+    is_last = apply("eq", ends, apply("add", arange(len(keys), x), 1))
     rows, columns, values = (apply("index", each, order) for each in (rows, columns, values))
-    values = apply("where", is_last, values, _filled(x, (), 0, x._spec.dtype))
-    patch = entries.assembled((rows, columns), values, x.shape)
+    values = apply("where", is_last, values, make(x._graph, "full", shape=(), dtype=x._spec.dtype))
+    patch = entries.multipliable(entries.assembled((rows, columns), values, x.shape))
     others = entries.without(x, entries.marks_of(patch))
     return entries.joined(others, entries.pruned(patch) if format_of(x) in OTHER_FORMATS else patch)
 
@@ -44,8 +49,8 @@ def _cleared(x: Symbolic, block: Selection) -> Symbolic:
     """With zeros in place of the block's stored values."""
     marks = entries.marks_of(x)
     for positions, shape in ((block.rows, (x.shape[0], 1)), (block.columns, (1, x.shape[1]))):
-        is_chosen = apply("index_put", _filled(x, (shape[0] * shape[1],), False, dtypes.BOOL), True, positions)
-        marks = apply("mul", marks, reshaped(is_chosen, shape))
+        none = make(x._graph, "full", shape=(shape[0] * shape[1],), dtype=dtypes.BOOL)
+        marks = apply("mul", marks, reshaped(apply("index_put", none, True, positions), shape))
     others = entries.without(x, marks)
     if format_of(x) in OTHER_FORMATS:
         return others
@@ -62,7 +67,7 @@ def _with_sparse_block(x: Symbolic, block: Selection, value: Symbolic) -> Symbol
         if own not in (1, wanted) or value.ndim > 2:
             raise InvalidArgument(f"shape {value.shape} cannot be assigned to shape {(len(rows), len(columns))}")
         if own != wanted:
-            coords[dim] = reshaped(make(x._graph, "arange", count=wanted), (wanted, 1))
+            coords[dim] = reshaped(arange(wanted, x), (wanted, 1))
             *coords, values = (
                 flattened(apply("expand", each, shape=(wanted, len(values)))) for each in (*coords, values)
             )
@@ -108,12 +113,12 @@ def write(x: Symbolic, key: Any, value: Any) -> None:
         raise NotLocal(f"a {format.upper()} matrix on the server takes no item assignment; call tocsr() first")
     with x._graph.lock:
         selection, is_zero = indexing.select(x, key), np.isscalar(value) and value == 0
-        value = _in_type_of(x, value)
+        old, value = entries.multipliable(x), _in_type_of(x, value)
         if not value._spec.is_sparse:
             is_cleared = is_zero and selection.is_block and format in OTHER_FORMATS
-            new = _cleared(x, selection) if is_cleared else _with_dense(x, selection, value)
+            new = _cleared(old, selection) if is_cleared else _with_dense(old, selection, value)
         elif selection.is_block:
-            new = _with_sparse_block(x, selection, value)
+            new = _with_sparse_block(old, selection, value)
         else:
             raise NotLocal("a sparse value can be assigned to a block, but not to single positions; use its toarray()")
         _update(x, new)
@@ -131,10 +136,11 @@ def setdiag(x: Symbolic, values: Any, k: int) -> None:
         return
     widest = np.result_type(type_of(x), type_of(values)) if values.ndim else type_of(x)
     values = values._index((slice(count),)) if values.ndim else apply("expand", values, shape=(count,))
-    turns = make(x._graph, "arange", count=count)
+    turns = arange(count, x)
 
     def in_type(dtype: Any) -> Symbolic:
-        return _with_entries(cast(x, dtype), apply("add", turns, row), apply("add", turns, column), cast(values, dtype))
+        old = entries.multipliable(cast(x, dtype))
+        return _with_entries(old, apply("add", turns, row), apply("add", turns, column), cast(values, dtype))
 
     with x._graph.lock:
         new, format = in_type(type_of(x)), format_of(x)

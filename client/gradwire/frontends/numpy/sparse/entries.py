@@ -7,7 +7,7 @@ them by a sparse array of marks takes none.
 from collections.abc import Sequence
 from math import nan
 
-from gradwire.frontends.numpy.core.primitives import apply, cast, make, reshaped
+from gradwire.frontends.numpy.core.primitives import apply, arange, cast, make, reshaped
 from gradwire.frontends.numpy.sparse import counts
 from gradwire.graph.refs import current_trace
 from gradwire.graph.symbolic import Symbolic
@@ -70,7 +70,7 @@ def flat_positions(coords: Sequence[Symbolic], shape: Shape) -> Symbolic:
 
 def run_starts(sorted_lines: Symbolic, count: int) -> Symbolic:
     """Where each of so many rows or columns starts among the entries, and where the last one ends."""
-    return apply("searchsorted", sorted_lines, make(sorted_lines._graph, "arange", count=count + 1))
+    return apply("searchsorted", sorted_lines, arange(count + 1, sorted_lines))
 
 
 def marks_of(x: Symbolic) -> Symbolic:
@@ -82,8 +82,8 @@ def zeros_at(marks: Symbolic, dtype: dtypes.DType) -> Symbolic:
     return cast(apply("mul", marks, False), dtype)
 
 
-def movable(x: Symbolic) -> Symbolic:
-    """For entries that are moved or picked by multiplying with ones, which gives a complex infinity a part of NaN."""
+def multipliable(x: Symbolic) -> Symbolic:
+    """`x`, refused if it has a complex infinity: entries are picked by multiplying with 1, which would add a NaN."""
     if not x._spec.dtype.is_complex:
         return x
     is_finite = apply("eq", apply("sum", apply("isinf", x)), 0)
@@ -92,16 +92,16 @@ def movable(x: Symbolic) -> Symbolic:
 
 
 def within(x: Symbolic, marks: Symbolic) -> Symbolic:
-    """The entries at the positions that are marked True."""
-    return cast(apply("mul", movable(x), apply("sparse.drop_zeros", marks)), x._spec.dtype)
+    """The entries of a `multipliable` matrix at the positions that are marked True."""
+    return cast(apply("mul", x, apply("sparse.drop_zeros", marks)), x._spec.dtype)
 
 
 def without(x: Symbolic, marks: Symbolic) -> Symbolic:
-    """The other entries."""
+    """The entries that `within` leaves out."""
     own = cast(marks_of(x), dtypes.INT8)
     return within(x, cast(apply("sub", own, apply("mul", own, marks)), dtypes.BOOL))
 
 
 def joined(x: Symbolic, y: Symbolic) -> Symbolic:
-    """The entries of both, where no position has a value other than zero in each."""
-    return cast(apply("add", x, movable(y)), x._spec.dtype)
+    """The entries of both, for a `multipliable` y. Where both store a position, one of the values must be zero."""
+    return cast(apply("add", x, y), x._spec.dtype)

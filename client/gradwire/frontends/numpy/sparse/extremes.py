@@ -9,7 +9,7 @@ import numpy as np
 from gradwire.frontends.numpy import matrices, ufuncs
 from gradwire.frontends.numpy.core import sparse_forms
 from gradwire.frontends.numpy.core.axes import read_axes
-from gradwire.frontends.numpy.core.primitives import apply, as_result, cast, make, reshaped
+from gradwire.frontends.numpy.core.primitives import apply, arange, as_result, cast, make, reshaped
 from gradwire.frontends.numpy.core.uint64 import comparable, from_comparable
 from gradwire.frontends.numpy.sparse import counts, editing, entries
 from gradwire.frontends.numpy.sparse.stand_ins import form_of
@@ -48,7 +48,7 @@ class _Lines(NamedTuple):
 
     def ranks(self) -> Symbolic:
         """How many entries of the same line come before each."""
-        turns = make(self.line._graph, "arange", count=len(self.line))
+        turns = arange(len(self.line), self.line)
         return apply("sub", turns, self.spread(entries.run_starts(self.line, self.number)))
 
 

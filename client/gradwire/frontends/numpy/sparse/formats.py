@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy.core import classes, sparse_forms
-from gradwire.frontends.numpy.core.primitives import apply, cast, make, read_type
+from gradwire.frontends.numpy.core.primitives import apply, arange, cast, make, read_type
 from gradwire.frontends.numpy.core.sparse_forms import OTHER_FORMATS, Order, format_of, kind_like, order_of
 from gradwire.frontends.numpy.sparse import counts, editing, entries, parts, storage
 from gradwire.graph.symbolic import NotLocal, Symbolic
@@ -125,12 +125,12 @@ def shifted(x: Symbolic, offsets: Shape, shape: Shape) -> Symbolic:
         _shifter(x, offset, min(own, length - offset), (length, own))
         for offset, own, length in zip(offsets, x.shape, shape, strict=True)
     )
-    moved = apply("sparse.mm", row, apply("to_sparse", entries.movable(x)))
+    moved = apply("sparse.mm", row, apply("to_sparse", entries.multipliable(x)))
     return cast(apply("sparse.mm", moved, apply("t", column)), x._spec.dtype)
 
 
 def _shifter(x: Symbolic, offset: int, count: int, shape: Shape) -> Symbolic:
-    turns = make(x._graph, "arange", count=count)
+    turns = arange(count, x)
     ones = make(x._graph, "full", shape=(count,), value=1, dtype=x._spec.dtype)
     return entries.assembled((apply("add", turns, offset), turns), ones, shape)
 

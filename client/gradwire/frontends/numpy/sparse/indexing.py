@@ -6,7 +6,7 @@ import numpy as np
 
 from gradwire.frontends.numpy import matrices
 from gradwire.frontends.numpy.core import classes, sparse_forms
-from gradwire.frontends.numpy.core.primitives import apply, as_result, cast, flattened, lift, make, reshaped
+from gradwire.frontends.numpy.core.primitives import apply, arange, as_result, cast, flattened, lift, make, reshaped
 from gradwire.frontends.numpy.core.sparse_forms import OTHER_FORMATS, Order
 from gradwire.frontends.numpy.sparse import entries, storage
 from gradwire.frontends.numpy.standard import creation, searching, subscripts
@@ -41,7 +41,7 @@ def _chooser(x: Symbolic, positions: Symbolic, length: int) -> Symbolic:
     ones = make(x._graph, "full", shape=(count,), value=1, dtype=x._spec.dtype)
     if not positions.ndim:
         return apply("coo", reshaped(positions, (1, 1)), ones, shape=(length,))
-    return apply("csr", make(x._graph, "arange", count=count + 1), positions, ones, shape=(count, length))
+    return apply("csr", arange(count + 1, x), positions, ones, shape=(count, length))
 
 
 def _pairs(x: Symbolic, rows: Symbolic, columns: Symbolic) -> Symbolic:
@@ -50,7 +50,7 @@ def _pairs(x: Symbolic, rows: Symbolic, columns: Symbolic) -> Symbolic:
         _chooser(x, flattened(apply("expand", each, shape=shape or (1,))), length)
         for each, length in zip((rows, columns), x.shape, strict=True)
     )
-    found = apply("sum", apply("mul", apply("sparse.mm", left, entries.movable(x)), right), dim=1)
+    found = apply("sum", apply("mul", apply("sparse.mm", left, entries.multipliable(x)), right), dim=1)
     return as_result(reshaped(cast(found, x._spec.dtype), shape))
 
 
@@ -129,7 +129,7 @@ def read(x: Symbolic, key: Any) -> Symbolic:
     def chooser(positions: Symbolic, length: int) -> Symbolic:
         return _chooser(x, reshaped(positions, (1,)) if is_matrix and not positions.ndim else positions, length)
 
-    found = entries.movable(x)
+    found = entries.multipliable(x)
     if not _is_everything(items[0]):
         found = apply("sparse.mm", chooser(rows, x.shape[0]), found)
     if not _is_everything(items[1]):
@@ -155,5 +155,5 @@ def diagonal(x: Symbolic, offset: int) -> Symbolic:
     _require_matrix(x)
     row, column = max(-offset, 0), max(offset, 0)
     count = max(min(x.shape[0] - row, x.shape[1] - column), 0)
-    turns = make(x._graph, "arange", count=count)
+    turns = arange(count, x)
     return _pairs(x, apply("add", turns, row), apply("add", turns, column))

@@ -75,11 +75,6 @@ def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Symbolic:
     return make(runtime_at(device), "full", shape=read_integers(shape), dtype=read_type(dtype))
 
 
-def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Symbolic:
-    """Zeros, so that a replay gives the same."""
-    return zeros(shape, dtype, device=device)
-
-
 def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Symbolic:
     return make(runtime_at(device), "full", shape=read_integers(shape), value=1, dtype=read_type(dtype))
 
@@ -101,8 +96,8 @@ def zeros_like(x: ArrayLike, /, dtype: Any = None, *, device: Any = None, shape:
     return _made_like(zeros, x, dtype, device, shape)
 
 
-def empty_like(x: ArrayLike, /, dtype: Any = None, *, device: Any = None, shape: Any = None) -> Symbolic:
-    return _made_like(empty, x, dtype, device, shape)
+# Zeros, so that a replay after a lost server gives the same values.
+empty, empty_like = zeros, zeros_like
 
 
 def ones_like(x: ArrayLike, /, dtype: Any = None, *, device: Any = None, shape: Any = None) -> Symbolic:

@@ -1,7 +1,7 @@
-"""The standard's indexing functions, which come to subscripts."""
+"""Indexing functions."""
 
 from gradwire.frontends.numpy.core.axes import flat_unless
-from gradwire.frontends.numpy.core.primitives import ArrayLike, cast, lifted, make, reshaped
+from gradwire.frontends.numpy.core.primitives import ArrayLike, arange, cast, lifted, reshaped
 from gradwire.frontends.numpy.standard import subscripts
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
@@ -17,12 +17,7 @@ def by_mode(positions: ArrayLike, length: int, mode: str) -> ArrayLike:
     return positions % length if mode == "wrap" else positions.clip(0, length - 1)
 
 
-def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None) -> Symbolic:
-    return take_by_mode(x, indices, axis)
-
-
-def take_by_mode(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None, *, mode: str = "raise") -> Symbolic:
-    """NumPy's `take`."""
+def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None, *, mode: str = "raise") -> Symbolic:
     x, axis = flat_unless(lifted(x, *[indices] * isinstance(indices, Symbolic))[0], axis)
     listed = subscripts.as_index_array(indices)
     # To `take`, bools are the positions 0 and 1.
@@ -35,7 +30,7 @@ def along_axis(x: Symbolic, indices: Symbolic, axis: int) -> tuple[Symbolic, ...
     if indices.ndim != x.ndim:
         raise InvalidArgument(f"indices has shape {indices.shape}; expected as many dims as shape {x.shape}")
     return tuple(
-        indices if d == axis else reshaped(make(x._graph, "arange", count=length), (length, *[1] * (x.ndim - d - 1)))
+        indices if d == axis else reshaped(arange(length, x), (length, *[1] * (x.ndim - d - 1)))
         for d, length in enumerate(x.shape)
     )
 

@@ -4,7 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, as_result, cast, lifted, make, reshaped, type_of
+from gradwire.frontends.numpy.core.primitives import (
+    ArrayLike,
+    apply,
+    arange,
+    as_result,
+    cast,
+    lifted,
+    reshaped,
+    type_of,
+)
 from gradwire.graph import waiting
 from gradwire.graph.refs import Cell
 from gradwire.graph.symbolic import Symbolic
@@ -76,7 +85,7 @@ def adjoint(a: Symbolic) -> Symbolic:
 
 def identity_like(a: Symbolic) -> Symbolic:
     """One matrix, for a whole batch."""
-    positions = make(a._graph, "arange", count=a.shape[-1])
+    positions = arange(a.shape[-1], a)
     return cast(apply("eq", reshaped(positions, (a.shape[-1], 1)), positions), a._spec.dtype)
 
 

@@ -1,10 +1,18 @@
-"""The solves and decompositions of the `linalg` extension."""
+"""The `linalg` extension, but for its norms."""
 
 import operator
 from typing import Any, NamedTuple
 
 from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, array, as_result, cast, lifted, reshaped
-from gradwire.frontends.numpy.standard import elementwise, lapack, linear_algebra, manipulation, searching, sorting
+from gradwire.frontends.numpy.standard import (
+    elementwise,
+    lapack,
+    linear_algebra,
+    manipulation,
+    searching,
+    sorting,
+    statistical,
+)
 from gradwire.frontends.numpy.standard.lapack import rounded
 from gradwire.graph.refs import current_trace
 from gradwire.graph.symbolic import NotLocal, Symbolic
@@ -182,3 +190,29 @@ def matrix_rank(x: ArrayLike, /, tol: ArrayLike = None, hermitian: bool = False,
     if tol is None:
         bound = elementwise.multiply(bound, values._index((..., slice(1))))
     return searching.count_nonzero(elementwise.greater(values, bound), -1)
+
+
+def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Symbolic:
+    return array(x)._view("diagonal", offset=offset, dim1=-2, dim2=-1)
+
+
+def trace(x: ArrayLike, /, *, offset: int = 0, dtype: Any = None) -> Symbolic:
+    return statistical.sum(diagonal(x, offset=offset), -1, dtype)
+
+
+def outer(x1: ArrayLike, x2: ArrayLike, /) -> Symbolic:
+    a, b = lifted(x1, x2)
+    if a.ndim != 1 or b.ndim != 1:
+        raise InvalidArgument(f"outer: expected two vectors, but the shapes are {a.shape} and {b.shape}")
+    return elementwise.multiply(reshaped(a, (len(a), 1)), b)
+
+
+def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Symbolic:
+    a, b = (manipulation.moveaxis(x, axis, -1) for x in lifted(x1, x2))
+    if a.shape[-1] != 3 or b.shape[-1] != 3:
+        raise InvalidArgument(f"cross: the vectors have {a.shape[-1]} and {b.shape[-1]} components; expected 3")
+
+    def term(first: int, second: int) -> Symbolic:
+        return elementwise.multiply(manipulation.roll(a, -first, -1), manipulation.roll(b, -second, -1))
+
+    return manipulation.moveaxis(elementwise.subtract(term(1, 2), term(2, 1))._row_major_copy(), -1, axis)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.core import classes
+from gradwire.frontends.numpy.core import classes, sparse_forms
 from gradwire.frontends.numpy.core.axes import Axes, flat_unless, read_axes, read_axis, read_integers
 from gradwire.frontends.numpy.core.primitives import (
     ArrayLike,
     apply,
+    arange,
     array,
     cast,
     flattened,
@@ -18,7 +19,6 @@ from gradwire.frontends.numpy.core.primitives import (
     is_number,
     lift,
     lifted,
-    make,
     reshaped,
     type_of,
 )
@@ -92,7 +92,7 @@ def permute_dims(x: ArrayLike, /, axes: Axes = None) -> Symbolic:
     x = array(x)
     dims = tuple(reversed(range(x.ndim))) if axes is None else read_axes(axes, x.ndim)
     if x._spec.is_sparse and dims in ((0,), (1, 0)):
-        return classes.transposed(x) if classes.is_scipy(x) and x.ndim == 2 else apply("t", x)
+        return sparse_forms.transposed(x) if classes.is_scipy(x) and x.ndim == 2 else apply("t", x)
     return x._view("permute", dims=dims)
 
 
@@ -145,7 +145,7 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Symb
         count, has_negative = np.broadcast_to(repeats, length).sum(), np.any(np.less(repeats, 0))
     if has_negative:
         raise InvalidArgument("repeat: repeats must not be negative")
-    turns = make(x._graph, "arange", count=int(count))
+    turns = arange(int(count), x)
     return apply("index_select", x, apply("searchsorted", apply("cumsum", each, dim=0), turns, right=True), dim=axis)
 
 

@@ -16,7 +16,6 @@ from gradwire.frontends.numpy.standard import (
     fft,
     indexing,
     linalg,
-    linalg_products,
     linear_algebra,
     manipulation,
     norms,
@@ -53,8 +52,8 @@ FUNCTIONS = {name: getattr(section, name) for section, names in _SECTIONS.items(
 _FFT_NAMES = "fft ifft rfft irfft hfft ihfft fftn ifftn rfftn irfftn fftfreq rfftfreq fftshift ifftshift"
 FFT_FUNCTIONS = {name: getattr(fft, name) for name in _FFT_NAMES.split()}
 _LINALG_SECTIONS = {
-    linalg: "cholesky det eig eigh eigvals eigvalsh inv matrix_power matrix_rank pinv qr slogdet solve svd svdvals",
-    linalg_products: "cross diagonal outer trace",
+    linalg: """cholesky cross det diagonal eig eigh eigvals eigvalsh inv matrix_power matrix_rank outer pinv qr slogdet
+        solve svd svdvals trace""",
     linear_algebra: _SECTIONS[linear_algebra],
     norms: "matrix_norm vector_norm",
 }

@@ -1,13 +1,13 @@
-"""The norms of `numpy.linalg`, and the condition number."""
+"""Vector and matrix norms."""
 
 import math
 from typing import Any
 
 from gradwire.frontends.numpy.core.axes import Axes, read_axes, reduce
 from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, array, as_result, floating, reshaped
-from gradwire.frontends.numpy.standard import lapack, linalg, manipulation
+from gradwire.frontends.numpy.standard import linalg, manipulation
 from gradwire.graph.symbolic import Symbolic
-from gradwire_protos.errors import InvalidArgument, LinAlgError
+from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_shape
 
@@ -46,21 +46,3 @@ def norm(x: ArrayLike, ord: Any = None, axis: Axes = None, keepdims: bool = Fals
 
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") -> Symbolic:
     return norm(x, ord, _MATRIX, keepdims)
-
-
-def cond(x: ArrayLike, p: Any = None) -> Symbolic:
-    """A singular matrix gives infinity, and no error."""
-    a, precision = lapack.matrices(x, square=p not in (None, 2, -2))
-    if 0 in a.shape[-2:]:
-        raise LinAlgError("cond is not defined for an empty matrix")
-    if p in (None, 2, -2):
-        values = lapack.run("svd", a, vectors=False)[0]
-        largest, smallest = values._index((..., 0)), values._index((..., -1))
-        ratio = apply("div", smallest, largest) if p == -2 else apply("div", largest, smallest)
-    else:
-        factors, pivots, info = lapack.run("lu_factor", a)
-        (inverse,) = lapack.run("lu_solve", factors, pivots, lapack.identity_like(a))
-        ratio = apply("mul", matrix_norm(a, ord=p), matrix_norm(inverse, ord=p))
-        ratio = apply("where", apply("eq", info, 0), ratio, math.nan)
-    is_singular = apply("gt", apply("isnan", ratio), reduce("any", apply("isnan", a), _MATRIX, False))
-    return lapack.rounded(apply("where", is_singular, math.inf, ratio), precision)

@@ -3,7 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
-from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, array, make, reshaped
+from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, arange, array, reshaped
 from gradwire.frontends.numpy.standard import elementwise, manipulation, searching, sorting, utility
 from gradwire.graph.symbolic import Symbolic
 
@@ -42,10 +42,7 @@ def distinct_along(x: Symbolic, axis: int) -> UniqueAll:
     """The distinct slices. One that has a NaN equals no other."""
     slices = manipulation.moveaxis(x, axis, 0)
     rows = reshaped(slices, (len(slices), prod(slices.shape[1:])))
-    if rows.shape[1]:
-        order = sorting.lexicographic_order(manipulation.permute_dims(rows))
-    else:
-        order = make(x._graph, "arange", count=len(rows))
+    order = sorting.lexicographic_order(manipulation.permute_dims(rows)) if rows.shape[1] else arange(len(rows), x)
     rows = apply("index", rows, order)
     is_first = utility.any(elementwise.not_equal(rows, apply("roll", rows, shifts=1, dims=0)), 1)
     found = _groups(reshaped(rows, slices.shape), order, is_first)

@@ -13,6 +13,7 @@ from gradwire.frontends.numpy.core.primitives import (
     as_result,
     cast,
     find_graph,
+    is_local,
     is_number,
     lift,
     lifted,
@@ -52,7 +53,7 @@ class _Selection(NamedTuple):
 
 def as_index_array(item: Any) -> Any:
     """Bools or integers: on the server if they are there already, and otherwise in NumPy."""
-    if isinstance(item, Symbolic) or find_graph([item]):
+    if not is_local(item):
         found: Any = item if isinstance(item, Symbolic) else lifted(item)[0]
         dtype = type_of(found)
         if dtype == np.uint8 and not _is_numpy(found):

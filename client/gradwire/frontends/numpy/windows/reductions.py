@@ -13,6 +13,7 @@ from gradwire.frontends.numpy.core.axes import Axes, read_axes
 from gradwire.frontends.numpy.core.axes import reduce as reduce_plainly
 from gradwire.frontends.numpy.core.primitives import apply, cast, make, reshaped
 from gradwire.frontends.numpy.windows import slices
+from gradwire.frontends.numpy.windows.correlation import window
 from gradwire.frontends.numpy.windows.sliding import Dim, Windows, windows_of
 from gradwire.graph import strides
 from gradwire.graph.refs import current_trace
@@ -28,10 +29,6 @@ _Merge = Callable[[_Summary, _Summary, int], _Summary]
 _SPARSEST_FILTERED = 16
 
 
-def _sliced(x: Symbolic, starts: Shape, counts: Shape) -> Symbolic:
-    return x if counts == x.shape else apply("slice", x, starts=starts, counts=counts, steps=(1,) * x.ndim)
-
-
 def _cropped(windows: Windows) -> Symbolic:
     """The source without the parts that no window reaches."""
     source, starts, dims = windows
@@ -39,7 +36,7 @@ def _cropped(windows: Windows) -> Symbolic:
     for axis, step, length in dims:
         (highs if step > 0 else lows)[axis] += step * (length - 1)
     counts = tuple([high - low + 1 for low, high in zip(lows, highs, strict=True)])
-    return _sliced(source, tuple(lows), counts)
+    return window(source, tuple(lows), counts)
 
 
 def _joined(first: _Summary, second: _Summary, dim: Dim, taken: int, unit: int, merge: _Merge) -> _Summary:
@@ -47,8 +44,8 @@ def _joined(first: _Summary, second: _Summary, dim: Dim, taken: int, unit: int, 
     shift, shape = taken * abs(dim.step), second[0].shape
     counts = tuple([length - shift * (d == dim.axis) for d, length in enumerate(shape)])
     beyond = tuple([shift * (d == dim.axis) for d in range(len(shape))])
-    near = tuple([_sliced(x, (0,) * len(shape), counts) for x in first])
-    far = tuple([_sliced(x, beyond, counts) for x in second])
+    near = tuple([window(x, (0,) * len(shape), counts) for x in first])
+    far = tuple([window(x, beyond, counts) for x in second])
     if dim.step > 0:
         return merge(near, far, taken * unit)
     return merge(far, near, (taken if second is first else 1) * unit)
@@ -73,19 +70,20 @@ def _widened(x: Symbolic) -> Symbolic:
     return cast(x, dtypes.promote(dtype, dtypes.FLOAT32) if dtype.is_inexact else dtypes.INT64)
 
 
-def _combined(op: str, x: Symbolic, dims: list[Dim]) -> Symbolic:
+def combined(op: str, x: Symbolic, dims: list[Dim]) -> Symbolic:
+    """Reduces every window with these dims that fits into `x`, by an associative op."""
     return _folded((x,), dims, lambda first, second, count: (apply(op, *first, *second),))[0]
 
 
 def _accumulated(op: str, x: Symbolic, dims: list[Dim]) -> Symbolic:
-    total = _combined(op, _widened(x), dims)
+    total = combined(op, _widened(x), dims)
     return cast(total, x._spec.dtype) if x._spec.dtype.is_inexact else total
 
 
 def _extreme(op: str, beats: str, x: Symbolic, dims: list[Dim]) -> Symbolic:
     """Where a gradient may be taken, equal extremes are counted, so that each gets the same share of it."""
     if not (x._spec.dtype.is_inexact and current_trace.get()):
-        return _combined(op, x, dims)
+        return combined(op, x, dims)
 
     def merge(first: _Summary, second: _Summary, count: int) -> _Summary:
         (best, ties), (rival, rival_ties) = first, second
@@ -102,18 +100,18 @@ def _extreme(op: str, beats: str, x: Symbolic, dims: list[Dim]) -> Symbolic:
 
 
 def _truth(op: str, x: Symbolic, dims: list[Dim]) -> Symbolic:
-    return _combined(op, cast(x, dtypes.BOOL), dims)
+    return combined(op, cast(x, dtypes.BOOL), dims)
 
 
 def _mean(x: Symbolic, dims: list[Dim]) -> Symbolic:
     count = math.prod([dim.length for dim in dims])
-    return cast(apply("div", _combined("add", _widened(x), dims), count), x._spec.dtype)
+    return cast(apply("div", combined("add", _widened(x), dims), count), x._spec.dtype)
 
 
 def _nanmean(x: Symbolic, dims: list[Dim]) -> Symbolic:
     is_present = apply("bitwise_not", apply("isnan", x))
-    total = _combined("add", apply("where", is_present, _widened(x), 0), dims)
-    count = _combined("add", cast(is_present, dtypes.real_of(total._spec.dtype)), dims)
+    total = combined("add", apply("where", is_present, _widened(x), 0), dims)
+    count = combined("add", cast(is_present, dtypes.real_of(total._spec.dtype)), dims)
     return cast(apply("div", total, count), x._spec.dtype)
 
 
@@ -172,7 +170,7 @@ def _nanmedian(x: Symbolic, dims: list[Dim], *, dtype: dtypes.DType | None) -> S
     sizes = tuple([next((dim.length for dim in dims if dim.axis == d), 1) for d in range(x.ndim)])
     found = apply("nanmedian_filter", x, size=sizes, dtype=dtype)
     counts = tuple([length - size + 1 for length, size in zip(x.shape, sizes, strict=True)])
-    return _sliced(found, tuple([size // 2 for size in sizes]), counts)
+    return window(found, tuple([size // 2 for size in sizes]), counts)
 
 
 def _suits_filter(source: Symbolic, dims: list[Dim], count: int) -> bool:

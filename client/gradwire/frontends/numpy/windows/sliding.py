@@ -115,7 +115,3 @@ def mapped(function: Callable[[Symbolic], Symbolic], x: Symbolic) -> Symbolic:
     source = function(windows.source)._row_major_copy()
     views = x._views[len(windows.source._views) :]
     return _with_views(source, [View(view.node, view.spec.with_dtype(source._spec.dtype)) for view in views])
-
-
-# By their names within `numpy`.
-FUNCTIONS: dict[str, Callable[..., Any]] = {"lib.stride_tricks.sliding_window_view": sliding_window_view}

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy.lib.operands import Remote
+from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote, apply, array, as_result, type_of
+from gradwire.frontends.numpy.standard import elementwise
+from gradwire.graph.symbolic import Symbolic
 
 # From here on, I0's asymptotic series reaches double precision before it diverges.
 _ASYMPTOTIC_FROM = 20.0
@@ -45,3 +48,31 @@ def i0(x: Remote) -> Remote:
     # NumPy's overflows as soon as the exponential does in the operand's own type.
     overflows = np.isinf(np.exp(size)) & np.isfinite(size)
     return np.where(overflows, np.inf, np.where(is_small, near, far)).astype(size.dtype)
+
+
+def angle(z: ArrayLike, deg: bool = False) -> Symbolic:
+    z = array(z)
+    radians = elementwise.atan2(elementwise.imag(z) if z._spec.dtype.is_complex else 0, elementwise.real(z))
+    return elementwise.multiply(radians, 180 / math.pi) if deg else radians
+
+
+def clip(
+    a: ArrayLike, a_min: ArrayLike = None, a_max: ArrayLike = None, *, min: Any = None, max: Any = None
+) -> Symbolic:
+    return elementwise.bounded(a, min if a_min is None else a_min, max if a_max is None else a_max)
+
+
+def nan_to_num(
+    x: Symbolic, *, copy: bool = True, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Symbolic:
+    if not copy:
+        x._assign(nan_to_num(x, nan=nan, posinf=posinf, neginf=neginf))
+        return x
+    if x._spec.dtype.is_complex:
+        parts = (nan_to_num(apply(part, x), nan=nan, posinf=posinf, neginf=neginf) for part in ("real", "imag"))
+        return as_result(apply("complex", *parts))
+    if not x._spec.dtype.is_inexact:
+        return x._copy()
+    largest, found = float(np.finfo(type_of(x)).max), apply("where", apply("isnan", x), nan, x)
+    found = apply("where", apply("eq", x, math.inf), largest if posinf is None else posinf, found)
+    return as_result(apply("where", apply("eq", x, -math.inf), -largest if neginf is None else neginf, found))
