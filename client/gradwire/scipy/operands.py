@@ -9,7 +9,7 @@ from gradwire.frontends.numpy.core.options import refusal
 from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, cast, graph_of, lift
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local.array_likes import as_array
-from gradwire.scipy.placement import is_on_server
+from gradwire.scipy.fallback import is_on_server
 from gradwire_protos.ir import dtypes
 
 
@@ -23,7 +23,7 @@ def dense(x: ArrayLike, *beside: Any) -> Symbolic:
 
 
 def as_given(x: ArrayLike, *beside: Any) -> Any:
-    """An array that stays where it is, since more is known of a local one."""
+    """As `dense`, but a local array stays local, so that its values can be looked at."""
     return dense(x, *beside) if is_on_server(x) else as_array(x)
 
 

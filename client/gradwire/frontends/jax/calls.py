@@ -75,7 +75,7 @@ class Call:
         return operand.with_values(np.asarray(argument, dtype))
 
     def with_arguments(self, kept: Sequence[int]) -> "Call":
-        """The others are zeros."""
+        """The same call with only the `kept` arguments. The others become zeros."""
         return Call(self.connection, self.program, self.operands, [self.slots[argument] for argument in kept])
 
     def saving(self) -> "Call":

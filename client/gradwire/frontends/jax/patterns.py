@@ -25,7 +25,7 @@ def _deciding(step: Step) -> Sequence[int]:
 
 
 def _with_known_data(operand: Operand) -> Operand:
-    """Outside jit and vmap, a tracer that is being differentiated has its data at hand. Otherwise, None is."""
+    """A tracer has data under `grad` alone, but not under jit or vmap, where the values become None."""
     if not readers.library_of(operand.values).is_traced:
         return operand
     data = operand.values.to_concrete_value()

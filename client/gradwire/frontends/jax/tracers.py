@@ -51,7 +51,7 @@ def _coalesced(operand: Operand) -> Operand:
     return matching.on_pattern(operand, pattern, matching.values_at(operand, pattern))
 
 
-def _giving_values(program: Program, patterns: Sequence[Pattern | None]) -> Program:
+def _returning_values(program: Program, patterns: Sequence[Pattern | None]) -> Program:
     """The same, with each sparse output's values in its place."""
     if all(pattern is None for pattern in patterns):
         return program
@@ -74,8 +74,8 @@ def run(connection: Connection, program: Program, operands: Sequence[Operand], h
     given = [_coalesced(x) if at in slots else _as_constant(connection, x) for at, x in enumerate(operands)]
     specs = plan(program, [operand.spec for operand in given]).outputs
     patterns = result_patterns(connection, program, given)
-    blanks = [x.with_values(None) if at in slots else x for at, x in enumerate(given)]
-    call = Call(connection, _giving_values(program, patterns), blanks, slots)
+    without_tracers = [x.with_values(None) if at in slots else x for at, x in enumerate(given)]
+    call = Call(connection, _returning_values(program, patterns), without_tracers, slots)
     results = primitive.bind(call, [given[slot].values for slot in slots])
     return [
         Operand(spec if pattern is None else spec._replace(nnz=len(pattern)), values, pattern=pattern)

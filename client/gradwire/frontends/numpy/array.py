@@ -54,7 +54,7 @@ class Array(NumPyMethods, LinearOperator):
         if self._spec.is_sparse:
             raise NotLocal(
                 "a sparse Array is no NumPy array; remote.get downloads it, toarray() makes it dense, "
-                f"and remote.put brings a local matrix to it{downloads.hint_at_twin()}"
+                f"and remote.put brings a local matrix to it{downloads.hint_at_counterpart()}"
             )
         if copy is False:
             raise InvalidArgument("copy is False, but an Array has to be downloaded")
@@ -148,7 +148,7 @@ class Array(NumPyMethods, LinearOperator):
         return format(self.item(), spec) if spec and not self.ndim else super().__format__(spec)
 
     def __copy__(self) -> Self:
-        """That of a SciPy matrix shares its arrays."""
+        """As in SciPy, a shallow copy of a sparse matrix shares its entries."""
         return sparse_forms.alias(self, self._kind) if classes.is_scipy(self) else self._copy()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:

@@ -16,9 +16,9 @@ from gradwire_protos.ir.spec import Spec
 
 _LARGE_BYTES = 1 << 20
 # A library may look at the first values of an Array, to learn their type, and then leave it on the server.
-_GLANCED_AT = 100
+_PEEKED_VALUES = 100
 # In whichever library, a function with one of these names is called in order to get local data, or to store it.
-_MEANT = frozenset(
+_EXPLICIT_DOWNLOADS = frozenset(
     """array as_numpy as_tensor asanyarray asarray asarray_chkfinite ascontiguousarray asfortranarray asmatrix dump
     from_dlpack imsave require save savemat savetxt savez savez_compressed tensor to_dataframe to_netcdf to_numpy
     to_pandas to_series to_zarr values""".split()  # noqa: SIM905
@@ -39,7 +39,7 @@ def _bytes_of(spec: Spec) -> int:
 
 
 def _is_large(x: Any) -> bool:
-    """A view counts as the Array that it is a part of."""
+    """A small view of a large Array is large too."""
     return issubclass(type(x), Symbolic) and max(_bytes_of(x._spec), _bytes_of(x._cell.ref.value.spec)) >= _LARGE_BYTES
 
 
@@ -49,7 +49,7 @@ def _line_of(frame: FrameType) -> Hashable:
     return code if code.co_filename.startswith("<") else code.co_filename, frame.f_lineno
 
 
-def _twin_of(name: str) -> str | None:
+def _counterpart_of(name: str) -> str | None:
     module, _, function = name.rpartition(".")
     if module == "scipy.fft":
         is_offered = hasattr(import_module("gradwire.api.ops.fft").FftOps, function)
@@ -57,22 +57,22 @@ def _twin_of(name: str) -> str | None:
     if not module.startswith("scipy."):
         return None
     try:
-        twin = getattr(import_module(f"gradwire.{module}"), function, None)
+        counterpart = getattr(import_module(f"gradwire.{module}"), function, None)
     except ImportError:
         return None
     # Our modules also pass on some of SciPy's own functions.
-    return f"gradwire.{name}" if str(getattr(twin, "__module__", "")).startswith("gradwire.") else None
+    return f"gradwire.{name}" if str(getattr(counterpart, "__module__", "")).startswith("gradwire.") else None
 
 
-def hint_at_twin() -> str:
+def hint_at_counterpart() -> str:
     """The end of an error's message, for an Array that a library cannot download."""
     call = library_calls.current()
-    twin = call and _twin_of(call.public_name() or "")
-    return f"; {twin} runs on the server" if twin else ""
+    counterpart = call and _counterpart_of(call.public_name() or "")
+    return f"; {counterpart} runs on the server" if counterpart else ""
 
 
 def warn_if_unasked(x: Symbolic) -> None:
-    """Comes ahead of the download, so that a warning which is made an error prevents it."""
+    """Call it before the download, so that a filter which turns the warning into an error prevents that."""
     call = library_calls.current() if isinstance(x._graph, Runtime) else None
     if call is None or _downloaded[line := _line_of(call.line)] >= _LARGE_BYTES:
         return
@@ -80,13 +80,13 @@ def warn_if_unasked(x: Symbolic) -> None:
     if not (_is_large(x) or any(map(_is_large, call.variables()))):
         return
     name = call.public_name()
-    if name is None or name.rpartition(".")[2] in _MEANT:
+    if name is None or name.rpartition(".")[2] in _EXPLICIT_DOWNLOADS:
         return
     size = _bytes_of(x._spec)
     if _downloaded[line] + size >= _LARGE_BYTES:
         what = f"an Array of {size / 2**20:,.1f} MiB" if size >= _LARGE_BYTES else "a large Array in parts"
-        twin = _twin_of(name)
-        advice = f"{twin} runs on the server" if twin else "if that is meant, pass it remote.get(x)"
+        counterpart = _counterpart_of(name)
+        advice = f"{counterpart} runs on the server" if counterpart else "if that is meant, pass it remote.get(x)"
         frame, message = call.line, f"{name} downloads {what}, and runs on the client; {advice}"
         module = frame.f_globals.get("__name__", "?")
         warnings.warn_explicit(message, DownloadWarning, frame.f_code.co_filename, frame.f_lineno, module)
@@ -94,8 +94,8 @@ def warn_if_unasked(x: Symbolic) -> None:
 
 
 def watched(x: Symbolic, values: Iterator[Any]) -> Iterator[Any]:
-    """A library that takes a vector for a list reads it value by value, and the bytes would take long to add up."""
-    yield from islice(values, _GLANCED_AT)
+    """Iterates over a vector, and warns early if a library reads a large one value by value."""
+    yield from islice(values, _PEEKED_VALUES)
     if _bytes_of(x._spec) >= _LARGE_BYTES:
         warn_if_unasked(x)
     yield from values

@@ -1,16 +1,15 @@
-"""Where NumPy's own functions go when one of their arguments lives on the server."""
+"""`__array_function__`: where NumPy's own functions go when one of their arguments lives on the server."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from gradwire.frontends.numpy import lib, matrices
 from gradwire.frontends.numpy.core import classes, options
 from gradwire.frontends.numpy.core.primitives import cast, lifted, type_of
-from gradwire.frontends.numpy.sparse import arithmetic
+from gradwire.frontends.numpy.sparse import arithmetic, members
 from gradwire.frontends.numpy.standard import (
     creation,
     elementwise,
@@ -22,7 +21,7 @@ from gradwire.frontends.numpy.standard import (
     subscripts,
 )
 from gradwire.frontends.numpy.windows import sliding
-from gradwire.graph.symbolic import Symbolic
+from gradwire.graph.symbolic import NotLocal, Symbolic
 
 # The standard's functions serve NumPy too, unless `lib` has one of the same name. Keys are names within `numpy`.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -46,51 +45,17 @@ _WRITE_SAME_KIND = frozenset(
 )
 # These add up in the type of `out`, if that is the wider.
 _ACCUMULATING = frozenset("cumprod cumsum mean nancumprod nancumsum nanmean nanprod nansum prod sum".split())  # noqa: SIM905
-
-
-class _Signature(NamedTuple):
-    """The parameters of one of NumPy's functions."""
-
-    required: tuple[str, ...] = ()
-    # Those that follow the required ones, and can be given by position or by name.
-    optional: tuple[str, ...] = ()
-    defaults: Mapping[str, Any] = {}
-
-
-@cache
-def _signature_of(function: Any) -> _Signature:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:
-        # Before NumPy 2.4, compiled functions have none.
-        return _Signature()
-    positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
-    required = tuple([each.name for each in positional if each.default is each.empty])
-    rest = positional[len(required) :]
-    optional = () if any(each.kind is each.POSITIONAL_ONLY for each in rest) else tuple([each.name for each in rest])
-    return _Signature(required, optional, {each.name: each.default for each in parameters})
-
-
-def _normalised(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    """The required arguments by position, and by name the others that are not at their defaults.
-
-    So our functions need not share NumPy's names for the former, nor its order of the latter.
-    """
-    required, optional, defaults = _signature_of(function)
-    listed, named = list(args), dict(kwargs)
-    if len(required) < len(listed) <= len(required) + len(optional):
-        for key, value in zip(optional, listed[len(required) :], strict=False):
-            if named.setdefault(key, value) is not value:
-                raise TypeError(f"{function.__name__} got two values for {key}")
-        del listed[len(required) :]
-    while len(listed) < len(required) and required[len(listed)] in named:
-        listed.append(named.pop(required[len(listed)]))
-    return listed, {key: value for key, value in named.items() if not options.is_default(value, defaults.get(key, ...))}
+# NumPy's functions that call the method of this name on a SciPy matrix.
+_CALLING_METHODS: dict[Any, str] = {
+    **{getattr(np, name): name for name in ("max", "min", "argmax", "argmin", "nonzero", "reshape", "sum", "mean")},
+    np.amax: "max",
+    np.amin: "min",
+}
 
 
 def call(label: str, name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Runs ours in place of NumPy's `function`. `label` is what errors call it."""
-    listed, named = _normalised(function, args, kwargs)
+    listed, named = options.normalised(function, args, kwargs)
     arrays = [*listed, *(listed[0] if listed and isinstance(listed[0], list | tuple) else ())]
     if any(map(classes.is_dense_matrix, arrays)):
         return matrices.call(label, name, partial(_run, label, name), listed, named)
@@ -115,11 +80,21 @@ def _run(label: str, name: str, listed: list[Any], named: dict[str, Any]) -> Any
     return options.run(label, function, listed, named, "same_kind" if name in _WRITE_SAME_KIND else "unsafe")
 
 
-def array_function(x: Symbolic, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def array_function(x: Symbolic, function: Any, args: Sequence[Any], keywords: Iterable[tuple[str, Any]]) -> Any:
+    kwargs = dict(keywords)
+    if x._kind.form and classes.is_scipy(x):
+        if function in _CALLING_METHODS and args and args[0] is x:
+            return getattr(x, _CALLING_METHODS[function])(*args[1:], **kwargs)
+        if function is np.imag:
+            return members.imag(x)
+    if function is np.dot and len(args) == 2 and all(map(classes.is_scipy, args)) and not classes.is_matrix(args[0]):
+        raise NotLocal(
+            "numpy.dot multiplies two of SciPy's sparse arrays value by value at home; write a @ b, or a * b"
+        )
     qualified = f"{function.__module__}.{function.__name__}"
     name = qualified.removeprefix("numpy.")
     if name not in FUNCTIONS and name not in lib.MODULES:
         raise options.refusal(qualified)
     if name in namespace.FACTORIES or name in lib.FACTORIES:
-        kwargs = {**kwargs, "device": creation.device_of(x)}
+        kwargs["device"] = creation.device_of(x)
     return call(qualified, name, function, args, kwargs)

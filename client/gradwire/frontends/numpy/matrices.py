@@ -9,7 +9,7 @@ from gradwire.frontends.numpy import ufuncs
 from gradwire.frontends.numpy.core import classes
 from gradwire.frontends.numpy.core.options import refusal
 from gradwire.frontends.numpy.core.primitives import lifted
-from gradwire.frontends.numpy.standard import manipulation, subscripts
+from gradwire.frontends.numpy.standard import linalg, manipulation, subscripts
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire.local import trees
 from gradwire_protos.errors import InvalidArgument
@@ -44,16 +44,12 @@ def like(source: Any, result: Symbolic) -> Symbolic:
 
 
 def power(x: Symbolic, exponent: Any, multiply: Callable[[Symbolic, Symbolic], Symbolic]) -> Symbolic:
-    """By repeated squaring, for an exponent of 1 or more."""
     if x.shape[0] != x.shape[1] or not isinstance(exponent, int | np.integer) or exponent < 1:
         raise InvalidArgument(
             "** on a matrix class is the matrix power, which takes a square matrix and an integer of 1 or more; "
             "np.power and .power() are elementwise"
         )
-    if exponent == 1:
-        return x._copy()
-    half = power(x, exponent // 2, multiply)
-    return multiply(multiply(half, half), x) if exponent % 2 else multiply(half, half)
+    return x._copy() if exponent == 1 else linalg.power_by_squaring(x, int(exponent), multiply)
 
 
 def operate(ufunc: np.ufunc, x: Any, y: Any) -> Symbolic:

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import functions, matrices, sparse
+from gradwire.frontends.numpy import functions, lib, matrices, sparse
 from gradwire.frontends.numpy.core import classes
 from gradwire.frontends.numpy.core.options import refusal
 from gradwire.frontends.numpy.core.primitives import apply, cast
 from gradwire.frontends.numpy.duck_typing import probed_by_xarray
-from gradwire.frontends.numpy.lib import shapes
 from gradwire.frontends.numpy.operators import NumPyOperators
 from gradwire.frontends.numpy.sparse import members
 from gradwire.frontends.numpy.standard import creation, elementwise, linear_algebra, manipulation, namespace, sorting
@@ -97,7 +96,7 @@ class NumPyMethods(NumPyOperators):
 
     @property
     def size(self) -> int:
-        return shapes.size(self)
+        return lib.load("size")(self)
 
     @property
     def itemsize(self) -> int:
@@ -105,7 +104,7 @@ class NumPyMethods(NumPyOperators):
 
     @property
     def nbytes(self) -> int:
-        """Those of the dense form."""
+        """Even for a sparse array, the bytes of its dense form."""
         return math.prod(self.shape) * self.itemsize
 
     @property
@@ -152,7 +151,7 @@ class NumPyMethods(NumPyOperators):
 
     @property
     def flags(self) -> Any:
-        """Those that the array would have at home. `writeable` can be set."""
+        """The flags that the same local array would have. `writeable` can be set."""
         from gradwire.frontends.numpy.lib.flags import Flags
 
         self._require_dense("flags")
@@ -186,7 +185,7 @@ class NumPyMethods(NumPyOperators):
         return matrices.like(self, converted._copy() if copy else converted)
 
     def copy(self, order: Any = "C") -> Any:
-        """Free until one of the two is written to. One made in a traced function is that function's own."""
+        """Costs nothing until either array is written to. A traced function may write to a copy that it has made."""
         trace = current_trace.get()
         return manipulation.in_order((trace.lift(self) if trace else self)._copy(), order)
 

@@ -1,8 +1,8 @@
-"""Python's operators with NumPy's meaning."""
+"""Python's operators and indexing with NumPy's meaning, and the hooks by which NumPy hands its calls to us."""
 
 import sys
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -22,12 +22,6 @@ from gradwire_protos.errors import InvalidArgument
 
 Operator = Callable[[Any, Any], Any]
 
-# NumPy's functions that go by a method of a SciPy matrix.
-_CALLING_METHODS: dict[Any, str] = {
-    **{getattr(np, name): name for name in ("max", "min", "argmax", "argmin", "nonzero", "reshape", "sum", "mean")},
-    np.amax: "max",
-    np.amin: "min",
-}
 _PRODUCTS = frozenset(("dot", "__matmul__", "__mul__", "__truediv__"))
 _COMPARISONS = frozenset(("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"))
 
@@ -46,7 +40,7 @@ def operate(ufunc: np.ufunc, x: Any, y: Any) -> Symbolic:
 
 
 def _is_left_to_xarray(ufunc: np.ufunc, operands: tuple[Any, ...]) -> bool:
-    """As at home, the result then has labels, and methods that pass over NaN."""
+    """Beside a labelled operand we give way, as NumPy does, so that the result is labelled too."""
     return any(map(is_labelled, operands)) and ufunc.signature is None
 
 
@@ -84,7 +78,7 @@ def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
 
 
 def _is_replaced(ufunc: np.ufunc, x: Symbolic, other: Any) -> bool:
-    """Whether `x += other` and the like leave the old `x` as it was. SciPy only scales in place."""
+    """Whether `x += other` and the like rebind the name to a new array. SciPy only scales in place."""
     if x._spec.is_sparse:
         return ufunc not in (np.multiply, np.divide) or bool(np.ndim(other))
     return x._is_scalar or (classes.is_scipy(other) and not (classes.is_dense_matrix(x) and ufunc is np.multiply))
@@ -126,18 +120,6 @@ def is_converted_by_scipys_operator(x: Symbolic) -> bool:
 
 def _read(x: Symbolic, key: Any) -> Any:
     return (sparse if x._spec.is_sparse else matrices if classes.is_dense_matrix(x) else subscripts).read(x, key)
-
-
-def _array_function(x: Symbolic, function: Any, args: Any, keywords: Any) -> Any:
-    if x._kind.form and function in _CALLING_METHODS and args and args[0] is x and classes.is_scipy(x):
-        return getattr(x, _CALLING_METHODS[function])(*args[1:], **dict(keywords))
-    if function is np.dot and len(args) == 2 and all(map(classes.is_scipy, args)) and not classes.is_matrix(args[0]):
-        raise NotLocal(
-            "numpy.dot multiplies two of SciPy's sparse arrays value by value at home; write a @ b, or a * b"
-        )
-    if function is np.imag and classes.is_scipy(x):
-        return cast(Any, x).imag
-    return functions.array_function(x, function, args, dict(keywords))
 
 
 def _array_ufunc(ufunc: Any, method: str, inputs: Any, keywords: Any) -> Any:
@@ -209,7 +191,7 @@ class NumPyOperators(Symbolic):
 
     @probed_by_xarray
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return repeating.call(_array_function, self, function, args, tuple(kwargs.items()))
+        return repeating.call(functions.array_function, self, function, args, tuple(kwargs.items()))
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__" and "out" not in kwargs and _is_left_to_xarray(ufunc, inputs):

@@ -1,14 +1,14 @@
-"""Where NumPy's ufuncs go when an argument lives on the server: calls with options, `reduce` and the like."""
+"""`__array_ufunc__`: calls of NumPy's ufuncs with options, and their `reduce`, `accumulate`, `outer` and `at`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gradwire.frontends.numpy import ufuncs
-from gradwire.frontends.numpy.core.options import refusal, run, target, write_out
+from gradwire.frontends.numpy import lib, ufuncs
+from gradwire.frontends.numpy.core.options import checked_mask, refusal, run, target, write_out
 from gradwire.frontends.numpy.core.primitives import (
     ArrayLike,
     as_result,
@@ -19,22 +19,22 @@ from gradwire.frontends.numpy.core.primitives import (
     reshaped,
     type_of,
 )
-from gradwire.frontends.numpy.lib import nan_reductions, reductions
 from gradwire.frontends.numpy.standard import linear_algebra, manipulation, searching, subscripts
 from gradwire.frontends.numpy.ufuncs import floating_errors, floats
 from gradwire.graph.symbolic import Symbolic
 
-_FOLDS: dict[tuple[str, str], Callable[..., Symbolic]] = {
-    ("add", "reduce"): reductions.sum,
-    ("multiply", "reduce"): reductions.prod,
-    ("maximum", "reduce"): reductions.max,
-    ("minimum", "reduce"): reductions.min,
-    ("fmax", "reduce"): nan_reductions.nanmax,
-    ("fmin", "reduce"): nan_reductions.nanmin,
-    ("logical_and", "reduce"): reductions.all,
-    ("logical_or", "reduce"): reductions.any,
-    ("add", "accumulate"): reductions.cumsum,
-    ("multiply", "accumulate"): reductions.cumprod,
+# The ufuncs' methods that equal one of NumPy's functions.
+_FOLDS = {
+    ("add", "reduce"): "sum",
+    ("multiply", "reduce"): "prod",
+    ("maximum", "reduce"): "max",
+    ("minimum", "reduce"): "min",
+    ("fmax", "reduce"): "nanmax",
+    ("fmin", "reduce"): "nanmin",
+    ("logical_and", "reduce"): "all",
+    ("logical_or", "reduce"): "any",
+    ("add", "accumulate"): "cumsum",
+    ("multiply", "accumulate"): "cumprod",
 }
 
 
@@ -61,7 +61,7 @@ def _call(ufunc: np.ufunc, name: str, inputs: Sequence[Any], options: dict[str, 
     casting = options.get("casting", "same_kind")
     if mask is not True:
         write_out(changed := out._copy(), result, casting)
-        result = searching.where(reductions.checked_mask(lifted(mask, out)[0]), changed, out)
+        result = searching.where(checked_mask(lifted(mask, out)[0]), changed, out)
     return write_out(out, result, casting)
 
 
@@ -83,7 +83,7 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Map
         return _add_at(*inputs)
     if ufuncs.is_known(ufunc):
         if (name, method) in _FOLDS:
-            return run(qualified, _FOLDS[name, method], inputs, {"axis": 0, **options, "out": out})
+            return run(qualified, lib.load(_FOLDS[name, method]), inputs, {"axis": 0, **options, "out": out})
         if method == "outer":
             a, b = lifted(*inputs)
             inputs = (reshaped(a, a.shape + (1,) * b.ndim), b)

@@ -2,7 +2,7 @@
 
 import scipy.ndimage as _scipys
 
-from gradwire.scipy.lookups import beyond_ours
+from gradwire.scipy.fallback import module_getattr
 from gradwire.scipy.ndimage.correlations import convolve, convolve1d, correlate, correlate1d
 from gradwire.scipy.ndimage.derivatives import gaussian_gradient_magnitude, gaussian_laplace, laplace, prewitt, sobel
 from gradwire.scipy.ndimage.extremes import maximum_filter, maximum_filter1d, minimum_filter, minimum_filter1d
@@ -30,4 +30,4 @@ __all__ = [
     "uniform_filter1d",
 ]
 
-__getattr__ = beyond_ours(_scipys, passed_on="generate_binary_structure iterate_structure")
+__getattr__ = module_getattr(_scipys, passed_on="generate_binary_structure iterate_structure")

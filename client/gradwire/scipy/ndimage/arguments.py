@@ -29,7 +29,7 @@ class Output(NamedTuple):
         """SciPy stores each pass in the result, where a bool is a whole byte, and reads it back from there."""
         return np.dtype(np.uint8) if self.dtype.kind == "b" else self.dtype
 
-    def give(self, result: Symbolic) -> Symbolic:
+    def store(self, result: Symbolic) -> Symbolic:
         result = cast(result, self.dtype) if self.dtype.kind == "b" else truncated(result, self.dtype)
         if self.target is None:
             return result._row_major_copy()

@@ -10,15 +10,15 @@ import scipy.ndimage
 from gradwire.frontends.numpy.core.axes import Axes, read_axes, read_axis
 from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, cast
 from gradwire.graph.symbolic import Symbolic
-from gradwire.scipy.ndimage import weighing
+from gradwire.scipy.fallback import falls_back_to
+from gradwire.scipy.ndimage import weighted_sums
 from gradwire.scipy.ndimage.arguments import BadFilter, overhangs, place_window, read_arrays
 from gradwire.scipy.ndimage.edges import extended, extended_along
 from gradwire.scipy.ndimage.passes import joined, real_parts
-from gradwire.scipy.ndimage.weighing import Weights
+from gradwire.scipy.ndimage.weighted_sums import Weights
 from gradwire.scipy.operands import as_given
-from gradwire.scipy.placement import or_own
 
-# Up to this many weights, the order costs little, and so even sums above 2^53 are rounded as in SciPy.
+# Up to this many weights, adding in SciPy's order costs little, and so even sums above 2^53 are rounded as there.
 _ALWAYS_STRICT = 64
 
 
@@ -51,7 +51,7 @@ def line_pass(x: Symbolic, weights: Any, axis: int, mode: str, cval: Any, dtype:
 
     def of_part(part: Symbolic, factor: Weights, fill: float) -> Symbolic:
         padded = extended_along(part, axis, len(factor), origin, mode, fill)
-        return weighing.along_axis(padded, factor, axis, is_strict=_is_strict(x, weights, cval, dtype))
+        return weighted_sums.along_axis(padded, factor, axis, is_strict=_is_strict(x, weights, cval, dtype))
 
     return _linear_pass(of_part, x, weights, cval, dtype)
 
@@ -76,7 +76,7 @@ def _along_axis(
         raise BadFilter(f"the filter weights have shape {weights.shape}; expected a vector that is not empty")
     origin = _mirrored(origin, len(weights)) if convolves else origin
     weights = _for_correlation(weights, convolves=convolves)
-    return out.give(line_pass(x, weights, read_axis(axis, x.ndim), mode, cval, out.dtype, origin))
+    return out.store(line_pass(x, weights, read_axis(axis, x.ndim), mode, cval, out.dtype, origin))
 
 
 def _over_axes(
@@ -89,15 +89,15 @@ def _over_axes(
 
     def of_part(part: Symbolic, factor: Weights, fill: float) -> Symbolic:
         is_strict, is_finite = _is_strict(x, weights, cval, out.dtype), _is_whole(x) and math.isfinite(fill)
-        return weighing.in_all_dims(
+        return weighted_sums.in_all_dims(
             extended(part, widths, mode, fill), factor, is_strict=is_strict, is_finite=is_finite
         )
 
     oriented = _for_correlation(weights, convolves=convolves).reshape(shape)
-    return out.give(_linear_pass(of_part, x, oriented, cval, out.dtype))
+    return out.store(_linear_pass(of_part, x, oriented, cval, out.dtype))
 
 
-@or_own(scipy.ndimage)
+@falls_back_to(scipy.ndimage)
 def correlate1d(
     input: ArrayLike,
     weights: ArrayLike,
@@ -111,7 +111,7 @@ def correlate1d(
     return _along_axis(input, weights, axis, output, mode, cval, origin, convolves=False)
 
 
-@or_own(scipy.ndimage)
+@falls_back_to(scipy.ndimage)
 def convolve1d(
     input: ArrayLike,
     weights: ArrayLike,
@@ -125,7 +125,7 @@ def convolve1d(
     return _along_axis(input, weights, axis, output, mode, cval, origin, convolves=True)
 
 
-@or_own(scipy.ndimage)
+@falls_back_to(scipy.ndimage)
 def correlate(
     input: ArrayLike,
     weights: ArrayLike,
@@ -140,7 +140,7 @@ def correlate(
     return _over_axes(input, weights, output, mode, cval, origin, axes, convolves=False)
 
 
-@or_own(scipy.ndimage)
+@falls_back_to(scipy.ndimage)
 def convolve(
     input: ArrayLike,
     weights: ArrayLike,

@@ -11,10 +11,10 @@ from gradwire.frontends.numpy.core.axes import Axes, read_axes, read_axis
 from gradwire.frontends.numpy.core.primitives import ArrayLike
 from gradwire.frontends.numpy.standard import elementwise
 from gradwire.graph.symbolic import Symbolic
+from gradwire.scipy.fallback import falls_back_to
 from gradwire.scipy.ndimage.arguments import for_each_axis, read_arrays, require_sorted
 from gradwire.scipy.ndimage.correlations import line_pass
 from gradwire.scipy.ndimage.smoothing import gaussian_filter
-from gradwire.scipy.placement import or_own
 from gradwire_protos.ir.spec import Shape
 
 
@@ -26,22 +26,22 @@ def _smoothed_difference(
     x = line_pass(x, np.array([-1, 0, 1]), axis, modes.pop(axis), cval, out.between_passes)
     for other, extension in modes.items():
         x = line_pass(x, np.array(smoothing), other, extension, cval, out.between_passes)
-    return out.give(x)
+    return out.store(x)
 
 
-@or_own(scipy.ndimage)
+@falls_back_to(scipy.ndimage)
 def sobel(input: ArrayLike, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0) -> Symbolic:
     """The central difference along `axis`, weighted by 1, 2, 1 along each other axis."""
     return _smoothed_difference(input, axis, output, mode, cval, [1, 2, 1])
 
 
-@or_own(scipy.ndimage)
+@falls_back_to(scipy.ndimage)
 def prewitt(input: ArrayLike, axis: int = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0) -> Symbolic:
     """The central difference along `axis`, added over three neighbours along each other axis."""
     return _smoothed_difference(input, axis, output, mode, cval, [1, 1, 1])
 
 
-@or_own(scipy.ndimage)
+@falls_back_to(scipy.ndimage)
 def laplace(
     input: ArrayLike, output: Any = None, mode: Any = "reflect", cval: Any = 0.0, *, axes: Axes = None
 ) -> Symbolic:
@@ -49,7 +49,7 @@ def laplace(
     x, out = read_arrays(input, output, cval)
     rows = for_each_axis(read_axes(axes, x.ndim), mode=mode)
     terms = (line_pass(x, np.array([1, -2, 1]), axis, extension, cval, out.dtype) for axis, extension in rows)
-    return out.give(reduce(elementwise.add, terms) if rows else x)
+    return out.store(reduce(elementwise.add, terms) if rows else x)
 
 
 def _gaussian_derivatives(
@@ -61,7 +61,7 @@ def _gaussian_derivatives(
         yield gaussian_filter(x, sigma, orders, dtype, extension, cval, **options)
 
 
-@or_own(scipy.ndimage)
+@falls_back_to(scipy.ndimage)
 def gaussian_laplace(
     input: ArrayLike,
     sigma: Any,
@@ -80,10 +80,10 @@ def gaussian_laplace(
         require_sorted(dims)
     sigmas = [widths.get(dim, 0) for dim in range(x.ndim)]
     terms = _gaussian_derivatives(x, sigmas, 2, dims, out.dtype, mode, cval, kwargs)
-    return out.give(reduce(elementwise.add, terms) if dims else x)
+    return out.store(reduce(elementwise.add, terms) if dims else x)
 
 
-@or_own(scipy.ndimage)
+@falls_back_to(scipy.ndimage)
 def gaussian_gradient_magnitude(
     input: ArrayLike,
     sigma: Any,
@@ -99,4 +99,4 @@ def gaussian_gradient_magnitude(
     dims = read_axes(axes, x.ndim)
     terms = _gaussian_derivatives(x, sigma, 1, dims, out.dtype, mode, cval, kwargs)
     squares = (elementwise.multiply(term, term) for term in terms)
-    return out.give(elementwise.sqrt(reduce(elementwise.add, squares)) if dims else x)
+    return out.store(elementwise.sqrt(reduce(elementwise.add, squares)) if dims else x)

@@ -13,11 +13,11 @@ from gradwire.frontends.numpy.windows.correlation import window
 from gradwire.frontends.numpy.windows.reductions import combined
 from gradwire.frontends.numpy.windows.sliding import Dim
 from gradwire.graph.symbolic import Symbolic
+from gradwire.scipy.fallback import falls_back_to
 from gradwire.scipy.ndimage.arguments import for_each_axis, overhangs, place_window, read_arrays
 from gradwire.scipy.ndimage.edges import extended, extended_along
 from gradwire.scipy.ndimage.footprints import cval_as_element, orderable, ordered_cval, read_footprint
 from gradwire.scipy.operands import truncated
-from gradwire.scipy.placement import or_own
 from gradwire_protos.ir import dtypes
 
 _NO_NAN = "the input of minimum_filter or maximum_filter has no NaN; np.nan_to_num replaces it"
@@ -40,7 +40,9 @@ def _along_axis(
     op: str, input: ArrayLike, size: int, axis: int, output: Any, mode: str, cval: Any, origin: int
 ) -> Symbolic:
     x, out = read_arrays(input, output, size, cval)
-    return out.give(_line_pass(op, orderable(x, _NO_NAN), read_axis(axis, x.ndim), size, origin, mode, cval, out.dtype))
+    return out.store(
+        _line_pass(op, orderable(x, _NO_NAN), read_axis(axis, x.ndim), size, origin, mode, cval, out.dtype)
+    )
 
 
 def _over_axes(
@@ -54,17 +56,17 @@ def _over_axes(
         for axis, length, shift, extension in rows:
             if length > 1:
                 x = _line_pass(op, x, axis, int(length), shift, extension, cval, out.between_passes)
-        return out.give(x)
+        return out.store(x)
     shape, origins = place_window(x.ndim, dims, mask.shape, origin, is_full=False)
     widths, fill = list(map(overhangs, shape, origins)), cval_as_element(x, mode, cval)
     if 0 in x.shape:
-        return out.give(x)
+        return out.store(x)
     padded = comparable(extended(x, widths, mode, fill))
     shifted = (window(padded, at, x.shape) for at in np.argwhere(mask.reshape(shape)).tolist())
-    return out.give(truncated(from_comparable(reduce(partial(apply, op), shifted), x._spec.dtype), out.dtype))
+    return out.store(truncated(from_comparable(reduce(partial(apply, op), shifted), x._spec.dtype), out.dtype))
 
 
-@or_own(scipy.ndimage)
+@falls_back_to(scipy.ndimage)
 def minimum_filter1d(
     input: ArrayLike,
     size: int,
@@ -78,7 +80,7 @@ def minimum_filter1d(
     return _along_axis("minimum", input, size, axis, output, mode, cval, origin)
 
 
-@or_own(scipy.ndimage)
+@falls_back_to(scipy.ndimage)
 def minimum_filter(
     input: ArrayLike,
     size: Any = None,
@@ -94,7 +96,7 @@ def minimum_filter(
     return _over_axes("minimum", input, size, footprint, output, mode, cval, origin, axes)
 
 
-@or_own(scipy.ndimage)
+@falls_back_to(scipy.ndimage)
 def maximum_filter1d(
     input: ArrayLike,
     size: int,
@@ -108,7 +110,7 @@ def maximum_filter1d(
     return _along_axis("maximum", input, size, axis, output, mode, cval, origin)
 
 
-@or_own(scipy.ndimage)
+@falls_back_to(scipy.ndimage)
 def maximum_filter(
     input: ArrayLike,
     size: Any = None,

@@ -39,7 +39,7 @@ def orderable(x: Symbolic, rule: str) -> Symbolic:
 
 
 def ordered_cval(mode: Any, cval: Any) -> float:
-    """0 for a mode that does not use it."""
+    """`cval` as a number that is not NaN, or 0 for a mode that does not use it."""
     number = read_cval(cval) if read_mode(mode) == "constant" else 0.0
     if math.isnan(number):
         raise refusal("a filter that orders its window with cval=nan, which remote.nanmedian_filter skips,")
@@ -47,7 +47,7 @@ def ordered_cval(mode: Any, cval: Any) -> float:
 
 
 def cval_as_element(x: Symbolic, mode: Any, cval: Any) -> Any:
-    """SciPy converts it to the type of the input."""
+    """`cval` in the type of the input, to which SciPy converts it."""
     number, dtype = ordered_cval(mode, cval), type_of(x)
     if dtype.kind != "f":
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

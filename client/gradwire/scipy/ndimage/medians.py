@@ -11,12 +11,12 @@ from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, reshaped
 from gradwire.frontends.numpy.core.uint64 import comparable, from_comparable
 from gradwire.frontends.numpy.windows.correlation import valid_shape, window_along
 from gradwire.graph.symbolic import Symbolic
+from gradwire.scipy.fallback import falls_back_to
 from gradwire.scipy.ndimage.arguments import for_each_axis, overhangs, place_window, read_arrays
 from gradwire.scipy.ndimage.edges import extended, read_mode
 from gradwire.scipy.ndimage.extremes import maximum_filter
 from gradwire.scipy.ndimage.footprints import cval_as_element, orderable, read_footprint
 from gradwire.scipy.operands import truncated
-from gradwire.scipy.placement import or_own
 from gradwire_protos.ir.spec import row_major
 
 _NO_NAN = "the input of median_filter or medfilt has no NaN; remote.nanmedian_filter skips it"
@@ -43,7 +43,7 @@ def _of_footprint(padded: Symbolic, mask: Any) -> Symbolic:
     return apply("cat", *map(of_group, range(0, shape[axis], step)), dim=axis)
 
 
-@or_own(scipy.ndimage)
+@falls_back_to(scipy.ndimage)
 def median_filter(
     input: ArrayLike,
     size: Any = None,
@@ -68,11 +68,11 @@ def median_filter(
         return maximum_filter(x, lengths, None, output, mode, cval, origin, axes=dims)
     fill = cval_as_element(x, mode, cval)
     if 0 in x.shape:
-        return out.give(x)
+        return out.store(x)
     if is_box:
         options = {"size": shape, "origin": origins, "mode": read_mode(mode), "cval": fill}
         found = apply("nanmedian_filter", x, middle="upper", **options)
     else:
         padded = comparable(extended(x, widths, mode, fill))
         found = from_comparable(_of_footprint(padded, mask.reshape(shape)), x._spec.dtype)
-    return out.give(truncated(found, out.dtype))
+    return out.store(truncated(found, out.dtype))

@@ -12,12 +12,12 @@ from gradwire.frontends.numpy.core.primitives import ArrayLike, apply
 from gradwire.frontends.numpy.windows.reductions import combined
 from gradwire.frontends.numpy.windows.sliding import Dim
 from gradwire.graph.symbolic import Symbolic
+from gradwire.scipy.fallback import falls_back_to
 from gradwire.scipy.ndimage.arguments import BadFilter, for_each_axis, read_arrays
 from gradwire.scipy.ndimage.correlations import line_pass
 from gradwire.scipy.ndimage.edges import extended_along
 from gradwire.scipy.ndimage.passes import in_doubles
 from gradwire.scipy.operands import require_local
-from gradwire.scipy.placement import or_own
 
 # SciPy leaves an axis with no larger a sigma as it is.
 _NO_WIDTH = 1e-15
@@ -34,7 +34,7 @@ def _gaussian_weights(sigma: float, order: int, truncate: float, radius: int | N
     return scipy.ndimage.gaussian_filter1d(impulse, sigma, order=order, mode="constant", radius=radius)[::-1]
 
 
-@or_own(scipy.ndimage)
+@falls_back_to(scipy.ndimage)
 def gaussian_filter1d(
     input: ArrayLike,
     sigma: float,
@@ -50,10 +50,10 @@ def gaussian_filter1d(
     """The convolution along `axis` with a Gaussian, or with its derivative of this `order`."""
     weights = _gaussian_weights(sigma, order, truncate, radius)
     x, out = read_arrays(input, output, cval)
-    return out.give(line_pass(x, weights, read_axis(axis, x.ndim), mode, cval, out.dtype))
+    return out.store(line_pass(x, weights, read_axis(axis, x.ndim), mode, cval, out.dtype))
 
 
-@or_own(scipy.ndimage)
+@falls_back_to(scipy.ndimage)
 def gaussian_filter(
     input: ArrayLike,
     sigma: Any,
@@ -73,7 +73,7 @@ def gaussian_filter(
         if width > _NO_WIDTH:
             weights = _gaussian_weights(width, derivative, truncate, reach)
             x = line_pass(x, weights, axis, extension, cval, out.between_passes)
-    return out.give(x)
+    return out.store(x)
 
 
 def _means(x: Symbolic, cval: float, *, axis: int, size: int, origin: int, mode: str) -> Symbolic:
@@ -81,7 +81,7 @@ def _means(x: Symbolic, cval: float, *, axis: int, size: int, origin: int, mode:
     return apply("div", combined("add", padded, [Dim(axis, 1, int(size))]), int(size))
 
 
-@or_own(scipy.ndimage)
+@falls_back_to(scipy.ndimage)
 def uniform_filter1d(
     input: ArrayLike,
     size: int,
@@ -94,10 +94,10 @@ def uniform_filter1d(
     """The mean of each window along `axis`. A NaN reaches only the windows that hold it."""
     x, out = read_arrays(input, output, size, cval)
     means = partial(_means, axis=read_axis(axis, x.ndim), size=size, origin=origin, mode=mode)
-    return out.give(in_doubles(means, x, cval, out.dtype))
+    return out.store(in_doubles(means, x, cval, out.dtype))
 
 
-@or_own(scipy.ndimage)
+@falls_back_to(scipy.ndimage)
 def uniform_filter(
     input: ArrayLike,
     size: Any = 3,
@@ -114,4 +114,4 @@ def uniform_filter(
         if length > 1:
             means = partial(_means, axis=axis, size=int(length), origin=shift, mode=extension)
             x = in_doubles(means, x, cval, out.between_passes)
-    return out.give(x)
+    return out.store(x)

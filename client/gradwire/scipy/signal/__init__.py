@@ -3,7 +3,7 @@
 import scipy.signal as _scipys
 from scipy.signal import check_COLA, check_NOLA, get_window, windows
 
-from gradwire.scipy.lookups import beyond_ours
+from gradwire.scipy.fallback import module_getattr
 from gradwire.scipy.signal.convolution import (
     convolve,
     convolve2d,
@@ -45,7 +45,7 @@ __all__ = [
 ]
 
 # The design, conversion and analysis of filters, and what makes signals and lags from a few numbers.
-__getattr__ = beyond_ours(
+__getattr__ = module_getattr(
     _scipys,
     passed_on="""
         firwin firwin2 firwin_2d firls remez minimum_phase kaiserord kaiser_atten kaiser_beta savgol_coeffs gammatone

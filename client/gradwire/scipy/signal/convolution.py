@@ -16,9 +16,9 @@ from gradwire.frontends.numpy.standard import elementwise
 from gradwire.frontends.numpy.standard.manipulation import flip
 from gradwire.frontends.numpy.windows import correlation
 from gradwire.graph.symbolic import Symbolic
+from gradwire.scipy.fallback import falls_back_to
 from gradwire.scipy.ndimage import edges, median_filter
 from gradwire.scipy.operands import as_given, dense, require_local, truncated
-from gradwire.scipy.placement import or_own
 from gradwire.scipy.signal import fft_convolution
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
@@ -86,13 +86,13 @@ def _by_fft(method: Callable[..., Symbolic], x: Symbolic, y: Symbolic, mode: str
     return method(x, y, dims, *box) if dims else correlation.window(elementwise.multiply(x, y), *box)._row_major_copy()
 
 
-@or_own(scipy.signal)
+@falls_back_to(scipy.signal)
 def fftconvolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Axes = None) -> Symbolic:
     """The convolution as a product of spectra."""
     return _by_fft(fft_convolution.whole, *_pair(in1, in2), mode, axes)
 
 
-@or_own(scipy.signal)
+@falls_back_to(scipy.signal)
 def oaconvolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Axes = None) -> Symbolic:
     """The convolution by overlap-add, which suits operands of very different lengths."""
     return _by_fft(fft_convolution.overlap_add, *_pair(in1, in2), mode, axes)
@@ -128,7 +128,7 @@ def _prefers_fft(x: Symbolic, y: Symbolic, mode: Any) -> bool:
     return bool(scipy.signal.choose_conv_method(first, second, mode) == "fft")
 
 
-@or_own(scipy.signal)
+@falls_back_to(scipy.signal)
 def convolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Symbolic:
     """The convolution in any number of dims. For integers, "auto" and "direct" are exact."""
     x, y = _pair(in1, in2)
@@ -159,7 +159,7 @@ def _as_convolution_kernel(given: ArrayLike, data: ArrayLike) -> Any:
     return flip(apply("conj", y) if y._spec.dtype.is_complex else y)
 
 
-@or_own(scipy.signal)
+@falls_back_to(scipy.signal)
 def correlate(in1: ArrayLike, in2: ArrayLike, mode: str = "full", method: str = "auto") -> Symbolic:
     """The cross-correlation in any number of dims. `in2` is conjugated."""
     return convolve(in1, _as_convolution_kernel(in2, in1), mode, method)
@@ -185,7 +185,7 @@ def _of_planes(x: Symbolic, y: Symbolic, mode: str, boundary: str, fillvalue: An
     return _direct(x, y, box, extension, _fill_value(fillvalue, type_of(x)) if extension == "constant" else 0)
 
 
-@or_own(scipy.signal)
+@falls_back_to(scipy.signal)
 def convolve2d(
     in1: ArrayLike, in2: ArrayLike, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
 ) -> Symbolic:
@@ -194,7 +194,7 @@ def convolve2d(
     return _of_planes(*_pair(in1, in2), mode, boundary, fillvalue, rounds_up=False)
 
 
-@or_own(scipy.signal)
+@falls_back_to(scipy.signal)
 def correlate2d(
     in1: ArrayLike, in2: ArrayLike, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
 ) -> Symbolic:
@@ -220,14 +220,14 @@ def _zero_padded_median(x: Symbolic, kernel_size: Any, *, warns: bool) -> Symbol
     return median_filter(x, sizes, mode="constant")
 
 
-@or_own(scipy.signal)
+@falls_back_to(scipy.signal)
 def medfilt(volume: ArrayLike, kernel_size: Any = None) -> Symbolic:
     """The median of each window, with zeros beyond the edges. NaN is refused when the result is read."""
     x = dense(volume, kernel_size)
     return _zero_padded_median(reshaped(x, x.shape or (1,)), kernel_size, warns=True)
 
 
-@or_own(scipy.signal)
+@falls_back_to(scipy.signal)
 def medfilt2d(input: ArrayLike, kernel_size: Any = 3) -> Symbolic:
     """As `medfilt`, of a matrix."""
     x = dense(input, kernel_size)

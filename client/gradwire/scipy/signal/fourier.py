@@ -7,13 +7,13 @@ import scipy.signal
 
 from gradwire.frontends.numpy.core.primitives import ArrayLike, arange
 from gradwire.graph.symbolic import Symbolic
-from gradwire.scipy.placement import or_own
+from gradwire.scipy.fallback import falls_back_to
 from gradwire.scipy.signal import segments
 from gradwire.scipy.signal.segments import at_least_single, read_signal
 from gradwire_protos.errors import InvalidArgument
 
 
-@or_own(scipy.signal)
+@falls_back_to(scipy.signal)
 def hilbert(x: ArrayLike, N: int | None = None, axis: int = -1) -> Any:
     """The analytic signal, whose imaginary part is the Hilbert transform of `x`."""
     x = np.moveaxis(read_signal(x, N), axis, -1)
@@ -65,7 +65,7 @@ def _resample_spectrum(spectrum: Any, num: int) -> Any:
     return np.fft.ifft(np.concatenate([segments.padded_to(positive, num - negative.shape[-1]), negative], axis=-1))
 
 
-@or_own(scipy.signal)
+@falls_back_to(scipy.signal)
 def resample(x: ArrayLike, num: int, t: Any = None, axis: int = 0, window: Any = None, domain: str = "time") -> Any:
     """`x` at `num` samples, by cutting or padding its spectrum. With `t`, also their times."""
     if domain not in ("time", "freq"):

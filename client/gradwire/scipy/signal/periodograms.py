@@ -11,7 +11,7 @@ from gradwire.callers import warn_caller
 from gradwire.frontends.numpy.core.axes import read_axis
 from gradwire.frontends.numpy.core.primitives import ArrayLike, apply
 from gradwire.graph.symbolic import Symbolic
-from gradwire.scipy.placement import or_own
+from gradwire.scipy.fallback import falls_back_to
 from gradwire.scipy.signal import segments, trends
 from gradwire.scipy.signal.segments import filled, read_signal
 from gradwire.transforms.dispatch import Dispatcher
@@ -50,7 +50,7 @@ def _scaled(window: Any, scaling: str, fs: Any) -> Any:
     return window / (np.sqrt(np.sum(np.abs(window) ** 2) * fs) if scaling == "density" else np.abs(np.sum(window)))
 
 
-def _each_segment(function: Callable[[Any], Any], cut: Any) -> Any:
+def _map_segments(function: Callable[[Any], Any], cut: Any) -> Any:
     """SciPy hands a function one segment at a time, so it may reduce over all that it is given."""
     runtime = cut._graph.runtime
     loop = LoopArguments(lambda _, segment: (None, function(segment)), None, np.moveaxis(cut, -2, 0), None)
@@ -64,7 +64,7 @@ def _detrended(cut: Any, detrend: Any) -> Any:
         return trends.detrend(cut, type=detrend)
     if not callable(detrend):
         raise InvalidArgument(f"Parameter {detrend=} is not a str, function or False!")
-    return _each_segment(trends.on_server(detrend), cut)
+    return _map_segments(trends.on_server(detrend), cut)
 
 
 def _averaged(products: Any, average: str) -> Any:
@@ -85,7 +85,7 @@ def _other_dims(x: Any, axis: int) -> tuple[int, ...]:
     return tuple([length for dim, length in enumerate(x.shape) if dim != read_axis(axis, x.ndim)])
 
 
-@or_own(scipy.signal)
+@falls_back_to(scipy.signal)
 def csd(
     x: ArrayLike,
     y: ArrayLike,
@@ -142,7 +142,7 @@ def csd(
     return segments.frequencies(nfft, fs, onesided=onesided), density.astype(np.finfo(dtype).dtype if y is x else dtype)
 
 
-@or_own(scipy.signal)
+@falls_back_to(scipy.signal)
 def welch(
     x: ArrayLike,
     fs: Any = 1.0,
@@ -160,7 +160,7 @@ def welch(
     return csd(x, x, fs, window, nperseg, noverlap, nfft, detrend, return_onesided, scaling, axis, average)
 
 
-@or_own(scipy.signal)
+@falls_back_to(scipy.signal)
 def periodogram(
     x: ArrayLike,
     fs: Any = 1.0,
@@ -182,7 +182,7 @@ def periodogram(
     )
 
 
-@or_own(scipy.signal)
+@falls_back_to(scipy.signal)
 def coherence(
     x: ArrayLike,
     y: ArrayLike,

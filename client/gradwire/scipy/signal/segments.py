@@ -12,7 +12,7 @@ from gradwire.frontends.numpy.core import options
 from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, graph_of, lift, make, read_type, reshaped
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local.operand import NUMPY
-from gradwire.scipy.placement import is_on_server
+from gradwire.scipy.fallback import is_on_server
 from gradwire_protos.ir.spec import Shape, row_major
 
 

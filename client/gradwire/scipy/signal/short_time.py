@@ -9,7 +9,7 @@ from gradwire.callers import warn_caller
 from gradwire.frontends.numpy.core.axes import read_axes, read_axis
 from gradwire.frontends.numpy.core.primitives import ArrayLike
 from gradwire.graph.symbolic import Symbolic
-from gradwire.scipy.placement import or_own
+from gradwire.scipy.fallback import falls_back_to
 from gradwire.scipy.signal import segments, trends
 from gradwire.scipy.signal.segments import filled, read_signal
 from gradwire_protos.errors import InvalidArgument
@@ -115,11 +115,11 @@ def _spectra(
     return frequencies, middles / fs, np.moveaxis(spectra, -1, read_axis(axis, x.ndim))
 
 
-def _of_nothing(x: Any) -> tuple[Any, Any, Any]:
+def _empty_results(x: Any) -> tuple[Any, Any, Any]:
     return np.zeros(x.shape), np.zeros(x.shape), filled(x, x.shape)
 
 
-@or_own(scipy.signal)
+@falls_back_to(scipy.signal)
 def stft(
     x: ArrayLike,
     fs: Any = 1.0,
@@ -140,13 +140,13 @@ def stft(
         raise InvalidArgument(f"Unknown boundary option '{boundary}', must be one of: {[*_PAD_MODES, None]}")
     x, axis = read_signal(x, fs, window), int(axis)
     if not x.size:
-        return _of_nothing(x)
+        return _empty_results(x)
     window = _read_window(window, _read_nperseg(nperseg), x.shape[read_axis(axis, x.ndim)])
     given = (x, fs, window, noverlap, nfft, detrend, return_onesided, axis)
     return _spectra(*given, is_density=scaling == "psd", boundary=boundary, padded=padded)
 
 
-@or_own(scipy.signal)
+@falls_back_to(scipy.signal)
 def spectrogram(
     x: ArrayLike,
     fs: Any = 1.0,
@@ -168,7 +168,7 @@ def spectrogram(
     x = read_signal(x, fs, window)
     window = _read_window(window, _read_nperseg(nperseg), x.shape[read_axis(axis, x.ndim)])
     if not x.size:
-        return _of_nothing(x)
+        return _empty_results(x)
     given = (x, fs, window, len(window) // 8 if noverlap is None else noverlap, nfft, detrend, return_onesided, axis)
     frequencies, times, spectra = _spectra(*given, is_density=scaling == "density", is_power=mode == "psd")
     if mode == "magnitude":
@@ -191,7 +191,7 @@ def _has_gaps(squares: Any, count: int, step: int, kept: slice) -> bool:
     return not (weights.ravel()[: len(squares) + (count - 1) * step][kept].real > _LEAST_WEIGHT).all()
 
 
-@or_own(scipy.signal)
+@falls_back_to(scipy.signal)
 def istft(
     Zxx: ArrayLike,
     fs: Any = 1.0,

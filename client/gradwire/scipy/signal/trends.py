@@ -8,7 +8,7 @@ import scipy.signal
 
 from gradwire.frontends.numpy.core import options
 from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, arange
-from gradwire.scipy.placement import is_on_server, or_own
+from gradwire.scipy.fallback import falls_back_to, is_on_server
 from gradwire.scipy.signal.segments import filled, read_signal
 from gradwire_protos.errors import InvalidArgument
 
@@ -42,7 +42,7 @@ def _without_lines(x: Any, edges: Any) -> Any:
     return (centred - shared_sums(centred * positions, _spread(lengths)) * positions).astype(x.dtype)
 
 
-@or_own(scipy.signal)
+@falls_back_to(scipy.signal)
 def detrend(data: ArrayLike, axis: int = -1, type: str = "linear", bp: Any = 0, overwrite_data: bool = False) -> Any:
     """Subtracts the mean, or the least-squares line of each piece between the breakpoints `bp`."""
     if type not in ("linear", "l", "constant", "c"):

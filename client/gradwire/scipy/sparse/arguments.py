@@ -13,9 +13,9 @@ from gradwire.frontends.numpy.core import classes
 from gradwire.frontends.numpy.core.options import refusal
 from gradwire.frontends.numpy.core.sparse_forms import form_name
 from gradwire.local.operand import Kind
-from gradwire.scipy.placement import or_own
+from gradwire.scipy.fallback import falls_back_to
 
-or_scipys = or_own(scipy.sparse)
+falls_back = falls_back_to(scipy.sparse)
 
 
 def local_only(name: str) -> Callable[..., Any]:
@@ -26,7 +26,7 @@ def local_only(name: str) -> Callable[..., Any]:
 
     refuse.__name__ = refuse.__qualname__ = name
     refuse.__doc__ = inspect.getdoc(getattr(scipy.sparse, name, None))
-    return or_scipys(refuse)
+    return falls_back(refuse)
 
 
 def family_of(function: str, operands: Iterable[Any]) -> str:

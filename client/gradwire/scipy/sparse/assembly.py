@@ -53,7 +53,7 @@ def _renamed(x: Symbolic, family: str) -> Symbolic:
 
 
 def guard_index_arrays(matrix: Symbolic, arrays: Sequence[Any]) -> None:
-    """Those that SciPy would share are sorted along with the matrix. While it lives, an Array takes no other write."""
+    """For index arrays that SciPy would not copy: sorting the matrix rewrites them, and other writes are refused."""
     for at, x in enumerate(arrays):
         if not (isinstance(x, Symbolic | np.ndarray) and x.dtype == storage.index_type(matrix).storage):
             continue
@@ -89,8 +89,8 @@ def from_triplets(data: Symbolic, given: Sequence[Any], shape: Shape | None, fam
 
 
 def _coords(indptr: Symbolic, indices: Symbolic) -> tuple[Symbolic, Symbolic]:
-    turns = arange(len(indices), indices)
-    return apply("sub", apply("searchsorted", indptr, turns, right=True), 1), indices
+    iota = arange(len(indices), indices)
+    return apply("sub", apply("searchsorted", indptr, iota, right=True), 1), indices
 
 
 def _is_sorted(indptr: Symbolic, indices: Symbolic, shape: Shape) -> bool:

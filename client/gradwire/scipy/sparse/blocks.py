@@ -13,7 +13,7 @@ from gradwire.frontends.numpy.core.sparse_forms import Order, format_of, order_o
 from gradwire.frontends.numpy.sparse import counts, entries, formats, storage
 from gradwire.graph.refs import Graph
 from gradwire.graph.symbolic import Symbolic
-from gradwire.scipy.sparse.arguments import family_of, kind_for, or_scipys
+from gradwire.scipy.sparse.arguments import falls_back, family_of, kind_for
 from gradwire.scipy.sparse.constructors import as_sparse, issparse
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.spec import Shape
@@ -34,9 +34,9 @@ def as_matrix(graph: Graph, x: Any, family: str) -> Symbolic:
 
 def with_all_entries(x: Symbolic) -> Symbolic:
     """A dense matrix as COO that stores its zeros too."""
-    turns, columns = arange(x.shape[0] * x.shape[1], x), max(x.shape[1], 1)
-    coords = apply("floor_divide", turns, columns), apply("remainder", turns, columns)
-    made = counts.note_count(entries.assembled(coords, flattened(x), x.shape), len(turns))
+    iota, columns = arange(x.shape[0] * x.shape[1], x), max(x.shape[1], 1)
+    coords = apply("floor_divide", iota, columns), apply("remainder", iota, columns)
+    made = counts.note_count(entries.assembled(coords, flattened(x), x.shape), len(iota))
     made._kind = kind_for("coo", "array", Order.SORTED)
     return made
 
@@ -88,27 +88,27 @@ def _from_grid(grid: Sequence[Sequence[Any]], format: str | None, dtype: Any, fa
     return formats.in_format(_joined(placed, (rows[-1], columns[-1]), own_format, family, dtype), format)
 
 
-@or_scipys
+@falls_back
 def block_array(blocks: Any, *, format: str | None = None, dtype: Any = None) -> Any:
     return _from_grid(blocks, format, dtype, "array")
 
 
-@or_scipys
+@falls_back
 def bmat(blocks: Any, format: str | None = None, dtype: Any = None) -> Any:
     return _from_grid(blocks, format, dtype)
 
 
-@or_scipys
+@falls_back
 def hstack(blocks: Any, format: str | None = None, dtype: Any = None) -> Any:
     return _from_grid([list(blocks)], format, dtype)
 
 
-@or_scipys
+@falls_back
 def vstack(blocks: Any, format: str | None = None, dtype: Any = None) -> Any:
     return _from_grid([[x] for x in blocks], format, dtype)
 
 
-@or_scipys
+@falls_back
 def block_diag(mats: Any, format: str | None = None, dtype: Any = None) -> Any:
     graph, family = graph_of(mats), family_of("block_diag", mats)
     blocks = [

@@ -15,7 +15,7 @@ from gradwire.frontends.numpy.core.sparse_forms import Order
 from gradwire.frontends.numpy.sparse import entries, formats, storage
 from gradwire.graph.refs import Graph
 from gradwire.graph.symbolic import Symbolic
-from gradwire.scipy.placement import is_on_server
+from gradwire.scipy.fallback import is_on_server
 from gradwire.scipy.sparse import assembly, diagonals
 from gradwire.scipy.sparse.arguments import kind_for
 from gradwire_protos.errors import InvalidArgument
@@ -35,7 +35,7 @@ def _from_dense(x: Symbolic, family: str) -> Symbolic:
 
 
 def _in_family(x: Symbolic, family: str) -> Symbolic:
-    """Another name for the same entries."""
+    """The same entries, as one of the "array" or of the "matrix" classes."""
     if not classes.is_scipy(x):
         full = x if x._spec.sparse_dim == x.ndim else apply("to_sparse", x, sparse_dim=x.ndim)
         format = "csr" if full._spec.layout is Layout.CSR and x.ndim == 2 else "coo"

@@ -12,8 +12,8 @@ from gradwire.frontends.numpy.core.primitives import apply, arange, cast, flatte
 from gradwire.frontends.numpy.sparse import counts, entries, formats
 from gradwire.frontends.numpy.sparse.parts import OUT_OF_STEP
 from gradwire.graph.symbolic import NotLocal, Symbolic
-from gradwire.scipy.placement import is_on_server
-from gradwire.scipy.sparse.arguments import kind_for, or_scipys
+from gradwire.scipy.fallback import is_on_server
+from gradwire.scipy.sparse.arguments import falls_back, kind_for
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.spec import Shape
 
@@ -32,9 +32,9 @@ def _read_offsets(offsets: Any, count: int) -> Shape:
 
 def _banded(diagonals: Sequence[Symbolic], offsets: Shape, shape: Shape, family: str) -> Symbolic:
     """Each diagonal starts at the edge of the matrix."""
-    turns = [arange(len(each), each) for each in diagonals]
+    iota = [arange(len(each), each) for each in diagonals]
     rows, columns = (
-        apply("cat", *[apply("add", each, max(sign * offset, 0)) for each, offset in zip(turns, offsets, strict=True)])
+        apply("cat", *[apply("add", each, max(sign * offset, 0)) for each, offset in zip(iota, offsets, strict=True)])
         for sign in (-1, 1)
     )
     made = counts.note_count(entries.assembled((rows, columns), apply("cat", *diagonals), shape), len(rows))
@@ -74,21 +74,21 @@ def from_rows(data: Symbolic, offsets: Any, shape: Shape | None, family: str) ->
     return made
 
 
-@or_scipys
+@falls_back
 def diags_array(
     diagonals: Any, /, *, offsets: Any = 0, shape: Any = None, format: str | None = None, dtype: Any = _NOT_GIVEN
 ) -> Any:
     return _from_diagonals(diagonals, offsets, shape, format, dtype, "array")
 
 
-@or_scipys
+@falls_back
 def diags(
     diagonals: Any, offsets: Any = 0, shape: Any = None, format: str | None = None, dtype: Any = _NOT_GIVEN
 ) -> Any:
     return _from_diagonals(diagonals, offsets, shape, format, dtype, "matrix")
 
 
-@or_scipys
+@falls_back
 def spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: str | None = None) -> Any:
     data = matrices.plain(lift(graph_of([data, diags]), data))
     shape = data.shape[-1:] * 2 if m is None and n is None else read_integers(m if n is None else (m, n))

@@ -71,7 +71,7 @@ def _pin(runtime: Runtime, index: Any) -> Operand:
 
 
 def pinned(runtime: Runtime, arrays: Sequence[Any], shape: Shape, *, is_compressed: bool) -> Pinned:
-    """For local coords, or for `indptr` and `indices`. They are known by their contents."""
+    """Pins local coords, or `indptr` and `indices`, unless arrays with the same contents were pinned recently."""
     kept = _pinned.setdefault(runtime, {})
     key = (shape, is_compressed, *[(x.dtype, len(x), dense.fingerprint(x)) for x in arrays])
     if (found := kept.pop(key, None)) is None:
@@ -87,7 +87,7 @@ def pinned(runtime: Runtime, arrays: Sequence[Any], shape: Shape, *, is_compress
 @dataclass
 class Stacked:
     index: Symbolic
-    # That of the distinct positions.
+    # The number of distinct positions.
     count: int | None = None
     key: Hashable = None
 
@@ -97,7 +97,7 @@ _stacked: weakref.WeakKeyDictionary[Ref, Stacked] = weakref.WeakKeyDictionary()
 
 
 def stacked(graph: Graph, coords: Sequence[Any], shape: Shape) -> Stacked:
-    """For coords of which some are on the server."""
+    """The coords as one index matrix, which is reused if they come again. At least one is on the server."""
     if not (can_read(coords) and all(isinstance(x, Symbolic) for x in coords)):
         return Stacked(entries.stacked([lift(graph, x) for x in coords]))
     key = (shape, *[(x._cell.ref.value, x._views) for x in coords])
@@ -112,5 +112,5 @@ def stacked(graph: Graph, coords: Sequence[Any], shape: Shape) -> Stacked:
 
 
 def _count_distinct(index: Symbolic, shape: Shape) -> int:
-    marks = make(index._graph, "full", shape=index.shape[1:], dtype=dtypes.BOOL)
-    return apply("coo", index, marks, shape=shape)._ref().count_distinct()
+    mask = make(index._graph, "full", shape=index.shape[1:], dtype=dtypes.BOOL)
+    return apply("coo", index, mask, shape=shape)._ref().count_distinct()

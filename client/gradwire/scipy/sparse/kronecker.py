@@ -11,7 +11,7 @@ from gradwire.frontends.numpy.core.sparse_forms import Order, format_of, order_o
 from gradwire.frontends.numpy.sparse import counts, entries, formats
 from gradwire.graph.refs import Graph
 from gradwire.graph.symbolic import NotLocal, Symbolic
-from gradwire.scipy.sparse.arguments import family_of, kind_for, or_scipys
+from gradwire.scipy.sparse.arguments import falls_back, family_of, kind_for
 from gradwire.scipy.sparse.blocks import as_matrix, with_all_entries
 from gradwire.scipy.sparse.constructors import issparse
 from gradwire_protos.errors import InvalidArgument
@@ -23,7 +23,7 @@ class _Factor(NamedTuple):
     # Set where it stores zeros that SciPy would have dropped by now, which spares a traced function a count.
     has_spare_zeros: bool = False
 
-    def marks(self, data: Symbolic) -> Symbolic:
+    def mask(self, data: Symbolic) -> Symbolic:
         is_nonzero = cast(data, dtypes.BOOL)
         return is_nonzero if self.has_spare_zeros else apply("logical_or", is_nonzero, True)
 
@@ -44,7 +44,7 @@ def _pairs(ufunc: np.ufunc, left: Symbolic, right: Symbolic) -> Symbolic:
     return flattened(ufuncs.call(ufunc, reshaped(left, (len(left), 1)), right))
 
 
-@or_scipys
+@falls_back
 def kron(A: Any, B: Any, format: str | None = None) -> Any:
     graph, family = graph_of((A, B)), family_of("kron", (A, B))
     if family == "array" and any(np.ndim(x) != 2 for x in (A, B)):
@@ -69,14 +69,12 @@ def kron(A: Any, B: Any, format: str | None = None) -> Any:
     made = formats.from_listed(coords, data, shape, kind, is_outer_exact and is_inner_exact)
     counts.note_count(made, a._ref().count_distinct() * b._ref().count_distinct())
     if left.has_spare_zeros or right.has_spare_zeros:
-        marks = _pairs(np.logical_and, left.marks(outer_data), right.marks(inner_data))
-        made = entries.as_kind(
-            entries.within(entries.multipliable(made), entries.assembled(coords, marks, shape)), kind
-        )
+        mask = _pairs(np.logical_and, left.mask(outer_data), right.mask(inner_data))
+        made = entries.as_kind(entries.within(entries.multipliable(made), entries.assembled(coords, mask, shape)), kind)
     return entries.as_kind(made, kind_for("bsr", family)) if is_blocked else formats.in_format(made, format)
 
 
-@or_scipys
+@falls_back
 def kronsum(A: Any, B: Any, format: str | None = None) -> Any:
     graph, family = graph_of((A, B)), family_of("kron", (A, B))
     A, B = (x if issparse(x) or isinstance(x, Symbolic) else np.atleast_2d(x) for x in (A, B))
@@ -88,7 +86,7 @@ def kronsum(A: Any, B: Any, format: str | None = None) -> Any:
 
 
 def _identity(graph: Graph, size: int, dtype: Any, family: str) -> Symbolic:
-    turns, ones = make(graph, "arange", count=size), make(graph, "full", shape=(size,), value=1, dtype=read_type(dtype))
-    made = counts.note_count(entries.assembled((turns, turns), ones, (size, size)), size)
+    iota, ones = make(graph, "arange", count=size), make(graph, "full", shape=(size,), value=1, dtype=read_type(dtype))
+    made = counts.note_count(entries.assembled((iota, iota), ones, (size, size)), size)
     made._kind = kind_for("coo", family, Order.SORTED)
     return made

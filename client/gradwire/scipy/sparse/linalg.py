@@ -16,7 +16,7 @@ from gradwire.frontends.numpy.core.options import refusal
 from gradwire.frontends.numpy.core.primitives import apply, as_result, cast, graph_of, lift, make, reshaped, type_of
 from gradwire.frontends.numpy.standard import sorting
 from gradwire.graph.symbolic import Symbolic
-from gradwire.scipy.placement import or_own
+from gradwire.scipy.fallback import falls_back_to
 from gradwire.scipy.sparse import constructors
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
@@ -24,7 +24,7 @@ from gradwire_protos.ir import dtypes
 _GMRES_RESTART = 20
 
 
-_or_scipys = or_own(scipy.sparse.linalg)
+_falls_back = falls_back_to(scipy.sparse.linalg)
 
 
 def _refuse(function: str, **unsupported: Any) -> None:
@@ -53,7 +53,7 @@ def _vector(x: Symbolic) -> Any:
     return reshaped(x, x.shape[:1]) if x.shape[1:] == (1,) else x
 
 
-@_or_scipys
+@_falls_back
 def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = True) -> Any:
     """`permc_spec` and `use_umfpack` do not change the answer, and the server makes its own choice."""
     a, right = _operands("spsolve", A, b)
@@ -64,7 +64,7 @@ def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = T
     return getattr(constructors, name if name.startswith(("csr", "csc")) else "csc_array")(x)
 
 
-@_or_scipys
+@_falls_back
 def factorized(A: Any) -> Callable[[Any], Any]:
     """The server keeps the factors in its cache."""
     a = _operands("factorized", A)[0]._copy()
@@ -102,13 +102,13 @@ def _krylov(method: str) -> Callable[..., Any]:
         return _iterate(method, A, b, x0, rtol, maxiter)
 
     solve.__name__ = solve.__qualname__ = method
-    return _or_scipys(solve)
+    return _falls_back(solve)
 
 
 cg, bicgstab = _krylov("cg"), _krylov("bicgstab")
 
 
-@_or_scipys
+@_falls_back
 def gmres(
     A: Any,
     b: Any,
@@ -143,7 +143,7 @@ def _least_squares(name: str, A: Any, b: Any, x0: Any, damp: float, **options: A
     return x, *[as_result(cast(each, dtypes.INT64)) for each in (reason, steps)], *sizes
 
 
-@_or_scipys
+@_falls_back
 def lsqr(
     A: Any,
     b: Any,
@@ -161,7 +161,7 @@ def lsqr(
     return x, *report, make(x._graph, "full", shape=x.shape, value=0, dtype=dtypes.FLOAT64)
 
 
-@_or_scipys
+@_falls_back
 def lsmr(
     A: Any,
     b: Any,
@@ -177,7 +177,7 @@ def lsmr(
     return _least_squares("lsmr", A, b, x0, damp, atol=atol, btol=btol, conlim=conlim, maxiter=maxiter)
 
 
-@_or_scipys
+@_falls_back
 def eigsh(
     A: Any,
     k: int = 6,
@@ -209,7 +209,7 @@ def eigsh(
     return values[::-1].copy() if which == "SA" else values[sorting.argsort(abs(values), descending=which == "SM")]
 
 
-@_or_scipys
+@_falls_back
 def svds(
     A: Any,
     k: int = 6,
@@ -248,7 +248,7 @@ def _line_norms(x: Symbolic, ord: Any, axis: int) -> Any:
     return sums if ord in (0, 1) else sums ** (1 / ord)
 
 
-@_or_scipys
+@_falls_back
 def norm(x: Any, ord: Any = None, axis: Any = None) -> Any:
     if not constructors.issparse(x):
         raise TypeError("input is not sparse. use numpy.linalg.norm")

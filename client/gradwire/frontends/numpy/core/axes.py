@@ -30,7 +30,7 @@ def read_integers(given: Any) -> Shape:
 
 
 def read_axes(axes: Axes, ndim: int) -> Shape:
-    """None means all."""
+    """As distinct axes that are not negative. None means all."""
     found = tuple(range(ndim)) if axes is None else tuple([read_axis(axis, ndim) for axis in read_integers(axes)])
     if len(set(found)) != len(found):
         raise InvalidArgument(f"{axes} names an axis twice")
@@ -42,7 +42,7 @@ def along(x: Symbolic, axis: int, part: slice) -> Symbolic:
 
 
 def flat_unless(x: Symbolic, axis: int | None) -> tuple[Symbolic, int]:
-    """For the functions to which no axis means the flattened array."""
+    """The array and the axis to work on, for functions in which `axis=None` means the flattened array."""
     x = flattened(x) if axis is None or not x.ndim else x
     return x, read_axis(axis or 0, x.ndim)
 

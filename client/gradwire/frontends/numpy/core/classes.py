@@ -12,7 +12,7 @@ _PLAIN = frozenset((bool, int, float, complex, np.ndarray))
 
 
 def kind_of(x: Any) -> Kind:
-    """Without reading the data."""
+    """The library and class that `x` belongs to or stands for. Its data is not read."""
     if type(x) in _PLAIN:
         return NUMPY
     # Every operator comes this way, and `isinstance` is slow on an abstract class.
@@ -23,7 +23,7 @@ def kind_of(x: Any) -> Kind:
 
 
 def scipy_class(x: Any) -> str | None:
-    """Such as "csr_matrix"."""
+    """The name of SciPy's class that `x` is or stands for, such as "csr_matrix", or else None."""
     home, form, _, _ = kind_of(x)
     is_scipys = form and "_" in form.name and home.library is numpy_library.LIBRARY
     return form.name.partition(":")[0] if form and is_scipys else None

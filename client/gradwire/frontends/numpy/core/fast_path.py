@@ -1,4 +1,4 @@
-"""A short way to record the commonest ops, for arguments that need no reading, lifting or conversion."""
+"""A fast path that records the commonest ops, for arguments that need no reading, lifting or conversion."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -26,7 +26,7 @@ Remote = Any
 
 
 class Flattened(ABC):
-    """What `array.flat` gives. As an operand it is a vector on the server, and needs no download."""
+    """The base of `array.flat`, by which it is recognised as an operand that is on the server already."""
 
     base: ArrayLike
 
@@ -47,7 +47,7 @@ def find_graph(arguments: Iterable[Any]) -> Graph | None:
 
 
 def graph_of(arguments: Iterable[Any]) -> Graph:
-    """Where an op on these arguments goes."""
+    """The trace under way, or else the graph of the first argument that is on the server."""
     graph = current_trace.get() or find_graph(arguments)
     if graph is None:
         raise TypeError("none of the arguments lives on the server; remote.put or xp.asarray moves one there")
@@ -55,7 +55,7 @@ def graph_of(arguments: Iterable[Any]) -> Graph:
 
 
 def apply(name: str, *operands: ArrayLike, **attributes: Any) -> Symbolic:
-    """Records an op as it is, so with torch's promotion."""
+    """Records one of the server's ops. These promote types as torch does, so NumPy's rules need a `cast` first."""
     result: Symbolic = graph_of(operands).apply(OPS[name], operands, attributes)
     return result
 
@@ -129,14 +129,14 @@ def promoted(*arguments: ArrayLike, beside: ArrayLike = None) -> list[Remote]:
 
 
 def as_result(x: Symbolic) -> Symbolic:
-    """Where NumPy would give a scalar, which is immutable, `+=` must make a new value."""
+    """Marks a 0-d result as one of NumPy's scalars. They are immutable, so `+=` on one makes a new value."""
     if not x._spec.shape:
         x._is_scalar = True
     return x
 
 
 def reshaped(x: Symbolic, shape: Shape) -> Symbolic:
-    """For an intermediate, which need not be a view."""
+    """For intermediate values: unlike NumPy's `reshape`, the result does not alias `x`."""
     return x if x.shape == shape else apply("reshape", x, shape=shape)
 
 

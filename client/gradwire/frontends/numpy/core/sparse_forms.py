@@ -37,7 +37,7 @@ def _name(x: Symbolic) -> str:
 
 
 def note_of(x: Symbolic) -> str:
-    """An order or one of the other formats. Without a note, the order is that of the pattern that was put."""
+    """What follows the colon: an `Order`, or one of `OTHER_FORMATS`. If empty, `order_of_pattern` applies."""
     return _name(x).partition(":")[2]
 
 
@@ -58,7 +58,7 @@ def order_of(x: Symbolic) -> Order:
 
 
 def order_of_pattern(x: Symbolic) -> Order:
-    """That of the index arrays that it was put or assembled with."""
+    """The order of the local index arrays that `x` was uploaded or built from."""
     listed = x._ref().value.counted
     if not isinstance(listed, Pattern) or listed.canonical().first is None:
         return Order.SORTED
@@ -70,7 +70,7 @@ def is_by_columns(x: Symbolic) -> bool:
 
 
 def is_transposed(x: Symbolic) -> bool:
-    """With respect to the value in its cell."""
+    """Whether `x` is a transposed view of the value that its cell holds."""
     return sum(view.node.name == "t" for view in x._views) % 2 == 1
 
 
@@ -80,7 +80,7 @@ def form_name(format: str, family: str, note: str = "") -> str:
 
 
 def kind_like(x: Symbolic, format: str, note: str = "") -> Kind:
-    """Another format of the same family."""
+    """The kind of `x` in another format. It stays a sparse array or a sparse matrix, whichever it was."""
     assert x._kind.form is not None
     name = form_name(format, _name(x).partition(":")[0][4:], note)
     return x._kind._replace(form=x._kind.form._replace(name=name))
@@ -92,7 +92,7 @@ def sharers_of(x: Symbolic) -> list[Symbolic]:
 
 
 def alias(x: S, kind: Kind) -> S:
-    """Another matrix of the same arrays."""
+    """A new matrix object that shares its entries with `x`, as after SciPy's `csr_array(x)`."""
     made = x._alias(kind)
     x._cell.add_sharers(x, made)
     return made

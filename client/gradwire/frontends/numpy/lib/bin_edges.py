@@ -8,7 +8,7 @@ import numpy as np
 from gradwire.callers import warn_caller
 from gradwire.frontends.numpy.core import options
 from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote, arange, is_local, promoted
-from gradwire.frontends.numpy.lib.operands import arrays, checked, fetched, moved, where_it_is
+from gradwire.frontends.numpy.lib.operands import arrays, checked, fetched, moved, unmoved
 from gradwire_protos.errors import InvalidArgument
 
 _ESTIMATORS = ("auto", "doane", "fd", "rice", "scott", "sqrt", "stone", "sturges")
@@ -50,18 +50,18 @@ def range_of(a: Remote, given: Any) -> Range:
     )
 
 
-def _edges_at(turns: Remote, counts: ArrayLike, span: Range) -> Remote:
-    """Those of `counts` equal bins, by the steps of `np.linspace`. Turns beyond the last edge give that one."""
-    first, last, _ = promoted(*span, 1.0, beside=turns)
+def _edges_at(indices: Remote, counts: ArrayLike, span: Range) -> Remote:
+    """These edges of `counts` equal bins, rounded as in `np.linspace`. An index beyond the last edge gives that one."""
+    first, last, _ = promoted(*span, 1.0, beside=indices)
     # A GPU would multiply by the reciprocal of a divisor that is a plain number.
-    steps, divisors = turns.astype(first.dtype), moved(counts, turns).astype(first.dtype)
+    steps, divisors = indices.astype(first.dtype), moved(counts, indices).astype(first.dtype)
     width = (last - first) / divisors
     offsets = np.where(width == 0, steps / divisors * (last - first), steps * width)
-    return np.where(turns < counts, offsets + first, last)
+    return np.where(indices < counts, offsets + first, last)
 
 
 def equal_edges(a: Remote, count: Any, span: Range) -> ArrayLike:
-    """They are local if the range is."""
+    """The edges of `count` equal bins. They are local if the range is."""
     try:
         count = operator.index(count)
     except TypeError:
@@ -73,7 +73,7 @@ def equal_edges(a: Remote, count: Any, span: Range) -> ArrayLike:
 
 
 def listed_edges(a: Remote, bins: ArrayLike) -> Remote:
-    edges = where_it_is(bins)
+    edges = unmoved(bins)
     if edges.ndim != 1:
         raise InvalidArgument(f"bins has shape {edges.shape}; expected a number or a vector")
     return moved(checked(edges, edges[:-1] <= edges[1:], "the edges of bins increase monotonically"), a)
@@ -87,9 +87,9 @@ def _edge_type(a: Remote, span: Range) -> np.dtype[Any]:
 def _stone_count(a: Remote, span: Range) -> int:
     """The count of least cross-validated error. Each row tries one count, so that all take as many edges as values."""
     size, most = len(a), max(100, int(len(a) ** 0.5))
-    turns, counts, dtype = arange(most + 1, a), arange(most, a)[:, None] + 1, _edge_type(a, span)
-    below = np.searchsorted(np.sort(a.astype(dtype)), _edges_at(turns, counts, span.widened()).astype(dtype))
-    shares = np.diff(np.where(turns < counts, below, size)) / size
+    indices, counts, dtype = arange(most + 1, a), arange(most, a)[:, None] + 1, _edge_type(a, span)
+    below = np.searchsorted(np.sort(a.astype(dtype)), _edges_at(indices, counts, span.widened()).astype(dtype))
+    shares = np.diff(np.where(indices < counts, below, size)) / size
     (best,) = fetched(np.argmin((2 - (size + 1) * (shares * shares).sum(1)) * counts[:, 0]))
     if best + 1 == most:
         warn_caller("The number of bins estimated may be suboptimal.", RuntimeWarning)
@@ -155,8 +155,8 @@ def samples(a: ArrayLike, weights: ArrayLike, beside: Any) -> tuple[Remote, Remo
 
 
 def edges_of(a: Remote, bins: Any, given_range: Any, weights: Remote) -> tuple[Remote, Range | None]:
-    """With the range that they divide, if the bins are equal."""
-    if not isinstance(bins, str) and where_it_is(bins).ndim:
+    """The edges, and for equal bins also the range that they divide."""
+    if not isinstance(bins, str) and unmoved(bins).ndim:
         return listed_edges(a, bins), None
     span = range_of(a, given_range)
     if isinstance(bins, str):

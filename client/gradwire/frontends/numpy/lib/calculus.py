@@ -6,7 +6,7 @@ import numpy as np
 
 from gradwire.frontends.numpy.core.axes import Axes, read_axes, read_axis
 from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote, apply, is_local, is_number
-from gradwire.frontends.numpy.lib.operands import arrays, moved, part, where_it_is
+from gradwire.frontends.numpy.lib.operands import arrays, moved, part, unmoved
 from gradwire_protos.errors import InvalidArgument
 
 
@@ -25,7 +25,7 @@ def _central(f: Remote, axis: int, step: Any) -> Remote:
 
 
 def _even_slopes(f: Remote, axis: int, step: Any, edge_order: int) -> list[Remote]:
-    """At the first point, the inner ones and the last."""
+    """The derivatives at the first point, at the inner ones and at the last, for a constant step."""
     head, tail = part(f, axis, None, edge_order + 1), part(f, axis, -edge_order - 1, None)
     if edge_order == 1:
         first, last = (np.diff(end, axis=axis) / step for end in (head, tail))
@@ -36,7 +36,7 @@ def _even_slopes(f: Remote, axis: int, step: Any, edge_order: int) -> list[Remot
 
 
 def _parabola_weights(steps: Remote, at: int) -> tuple[Remote, Remote, Remote]:
-    """They give the slope of the parabola through each three neighbours, at the one of these that `at` counts to."""
+    """The weights that give the slope of the parabola through three neighbours, at neighbour 0, 1 or 2."""
     left, right = steps[:-1], steps[1:]
     both = left + right
     tops = [(-(left + both), both, -left), (-right, right - left, left), (right, -both, right + both)][at]
@@ -57,7 +57,7 @@ def _uneven_slopes(f: Remote, axis: int, steps: Remote, edge_order: int) -> list
 def _slopes(f: Remote, axis: int, spacing: ArrayLike, edge_order: int) -> list[Remote]:
     if f.shape[axis] <= edge_order:
         raise InvalidArgument(f"gradient: axis {axis} of shape {f.shape} has fewer than edge_order + 1 values")
-    spacing = spacing if is_number(spacing) else where_it_is(spacing)
+    spacing = spacing if is_number(spacing) else unmoved(spacing)
     if not np.ndim(spacing):
         return _even_slopes(f, axis, spacing, edge_order)
     if spacing.shape != (f.shape[axis],):
@@ -77,7 +77,7 @@ def _slopes(f: Remote, axis: int, spacing: ArrayLike, edge_order: int) -> list[R
 def gradient(f: ArrayLike, *spacings: ArrayLike, axis: Axes = None, edge_order: int = 1) -> Any:
     f = moved(f, spacings)
     axes = read_axes(axis, f.ndim)
-    if not spacings or (len(spacings) == 1 and not where_it_is(spacings[0]).ndim):
+    if not spacings or (len(spacings) == 1 and not unmoved(spacings[0]).ndim):
         spacings = (spacings or (1.0,)) * len(axes)
     if len(spacings) != len(axes):
         raise TypeError(f"gradient: there are {len(spacings)} spacings for {len(axes)} axes")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote, arange, promoted
-from gradwire.frontends.numpy.lib.operands import arrays, checked, integers, moved, scalar_if_0d, where_it_is
+from gradwire.frontends.numpy.lib.operands import arrays, checked, integers, moved, scalar_if_0d, unmoved
 from gradwire.frontends.numpy.standard import indexing, searching
 from gradwire_protos.errors import InvalidArgument
 
@@ -14,8 +14,8 @@ from gradwire_protos.errors import InvalidArgument
 def choose(a: ArrayLike, choices: Any, mode: str = "raise") -> Remote:
     if not len(choices):
         raise InvalidArgument("choose needs at least one choice")
-    if where_it_is(a).dtype.kind not in "biu":
-        raise TypeError(f"choose: the indices are of {where_it_is(a).dtype}; expected integers")
+    if unmoved(a).dtype.kind not in "biu":
+        raise TypeError(f"choose: the indices are of {unmoved(a).dtype}; expected integers")
     is_listed = isinstance(choices, list | tuple)
     stacked = np.stack(np.broadcast_arrays(*promoted(*choices, beside=a))) if is_listed else moved(choices, a)
     picks = indexing.by_mode(integers(a), len(stacked), mode)
@@ -26,14 +26,14 @@ def choose(a: ArrayLike, choices: Any, mode: str = "raise") -> Remote:
 
 
 def compress(condition: ArrayLike, a: ArrayLike, axis: int | None = None) -> Remote:
-    a, condition = moved(a, condition), where_it_is(condition)
+    a, condition = moved(a, condition), unmoved(condition)
     if condition.ndim != 1:
         raise InvalidArgument(f"compress: the condition has shape {condition.shape}; expected a vector")
     return np.take(a, np.flatnonzero(condition), axis).copy()
 
 
 def extract(condition: ArrayLike, arr: ArrayLike) -> Remote:
-    return compress(where_it_is(condition).ravel(), moved(arr, condition))
+    return compress(unmoved(condition).ravel(), moved(arr, condition))
 
 
 def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> Remote:

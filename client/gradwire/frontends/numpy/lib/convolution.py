@@ -51,7 +51,7 @@ def _is_known_finite(given: ArrayLike) -> bool:
 
 
 def _slide(x: Symbolic, weights: Symbolic, mode: Any, given: ArrayLike) -> Symbolic:
-    """The correlation of a vector with one that is no longer. `given` is what the weights were made from."""
+    """The correlation of a vector with one that is no longer. `given` is the caller's own weights, maybe local."""
     before, after = _overhangs(mode, len(weights))
     if before and x._spec.dtype.is_inexact and not _is_known_finite(given):
         return correlation.by_parts(partial(_without_padding, before=before, after=after), x, weights)

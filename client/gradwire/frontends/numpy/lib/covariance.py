@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote, apply
-from gradwire.frontends.numpy.lib.operands import arrays, checked, moved, where_it_is, zeros
+from gradwire.frontends.numpy.lib.operands import arrays, checked, moved, unmoved, zeros
 from gradwire_protos.errors import InvalidArgument
 
 
 def _weights(given: ArrayLike, name: str, variables: Remote) -> Remote:
-    weights = where_it_is(given).astype(float)
+    weights = unmoved(given).astype(float)
     if weights.shape != variables.shape[1:]:
         raise RuntimeError(f"{name} has shape {weights.shape}; expected one for each of {variables.shape[1]} samples")
     if name == "fweights":

@@ -29,8 +29,8 @@ def diag(v: Symbolic, k: int = 0) -> Symbolic:
     if v.ndim != 1:
         raise InvalidArgument(f"diag: expected a vector or a matrix, but the shape is {v.shape}")
     matrix = creation.zeros_like(v, shape=(len(v) + abs(k),) * 2)
-    turns = arange(len(v), v)
-    return apply("index_put", matrix, v, apply("add", turns, max(-k, 0)), apply("add", turns, max(k, 0)))
+    iota = arange(len(v), v)
+    return apply("index_put", matrix, v, apply("add", iota, max(-k, 0)), apply("add", iota, max(k, 0)))
 
 
 def diagflat(v: Remote, k: int = 0) -> Remote:

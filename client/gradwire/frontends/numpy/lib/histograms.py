@@ -7,7 +7,7 @@ import numpy as np
 
 from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote, apply, cast, lifted, make, promoted
 from gradwire.frontends.numpy.lib import bin_edges
-from gradwire.frontends.numpy.lib.operands import arrays, checked, moved, scalar_if_0d, where_it_is
+from gradwire.frontends.numpy.lib.operands import arrays, checked, moved, scalar_if_0d, unmoved
 from gradwire.frontends.numpy.standard import statistical
 from gradwire.graph.symbolic import Symbolic
 from gradwire.runtime import transfers
@@ -62,7 +62,7 @@ def histogram(
 
 
 def _edges_along(values: Remote, bins: Any, given_range: Any) -> Remote:
-    if where_it_is(bins).ndim:
+    if unmoved(bins).ndim:
         return bin_edges.listed_edges(values, bins)
     return moved(bin_edges.equal_edges(values, bins, bin_edges.range_of(values, given_range)), values)
 
@@ -119,7 +119,7 @@ def histogram2d(
 
 
 def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Remote:
-    x, edges = moved(x, bins), where_it_is(bins)
+    x, edges = moved(x, bins), unmoved(bins)
     if "c" in (x.dtype.kind, edges.dtype.kind):
         raise TypeError("digitize takes no complex values")
     if edges.ndim != 1:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote, apply
-from gradwire.frontends.numpy.lib.operands import arrays, checked, moved, scalar_if_0d, where_it_is
+from gradwire.frontends.numpy.lib.operands import arrays, checked, moved, scalar_if_0d, unmoved
 from gradwire_protos.errors import InvalidArgument
 
 _INCREASING = "xp of interp increases and has no NaN, without which NumPy's results mean nothing"
@@ -41,7 +41,7 @@ def interp(
     x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: Any = None, right: Any = None, period: Any = None
 ) -> Remote:
     x, fp = arrays(x, fp, beside=xp)
-    xp, dtype = where_it_is(xp), complex if fp.dtype.kind == "c" else float
+    xp, dtype = unmoved(xp), complex if fp.dtype.kind == "c" else float
     ends = arrays(left, right, beside=x) if period is None else [None, None]
     if any(each is not None and each.dtype.kind == "c" for each in (x, xp, *(ends if dtype is float else ()))):
         raise TypeError("interp takes real x and xp, and complex left and right only with complex fp")

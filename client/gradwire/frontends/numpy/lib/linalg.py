@@ -31,12 +31,12 @@ _FULL_RANK = "where lstsq cannot read the rank, which shapes its residuals, that
 
 @cache
 def _gives_real_eigenvalues() -> bool:
-    """Whether the installed NumPy does so where it can."""
+    """Whether the installed NumPy returns a real array if all eigenvalues are real."""
     return np.linalg.eigvals(np.ones((1, 1))).dtype.kind == "f"
 
 
 def _real_if_possible(a: Symbolic, values: Symbolic, *others: Symbolic) -> list[Symbolic]:
-    """The data decides the type."""
+    """Drops the imaginary parts if all eigenvalues are real, which costs a round trip."""
     if a._spec.dtype.is_complex or not _gives_real_eigenvalues():
         return [values, *others]
     if (is_complex := lapack.has_nonzero(apply("imag", values))) is None:
@@ -79,8 +79,8 @@ def least_squares(a: Symbolic, b: Symbolic, rtol: float) -> tuple[Symbolic, ...]
     if 0 not in b.shape:
         # LAPACK divides all of `b` by its largest magnitude, so an infinity spoils every column unless a NaN hides it.
         largest = apply("amax", apply("abs", b), dim=0)
-        is_spoilt = apply("bitwise_or", apply("isinf", largest), apply("isinf", apply("amax", largest)))
-        x = apply("where", is_spoilt, nan, x)
+        is_nan = apply("bitwise_or", apply("isinf", largest), apply("isinf", apply("amax", largest)))
+        x = apply("where", is_nan, nan, x)
     return x, rank, values
 
 

@@ -92,7 +92,7 @@ def _nan_variance(given: Symbolic, axis: Axes, keepdims: bool, correction: float
 def _unless_exact(
     plain: Callable[..., Symbolic], function: Callable[..., Symbolic], a: ArrayLike, *args: Any, **kwargs: Any
 ) -> Symbolic:
-    """Integers go the plain way, which gives inf and not NaN where no degree of freedom is left."""
+    """As in NumPy, integers use `plain`, which gives inf and not NaN where no degree of freedom is left."""
     a = array(a)
     return (function if a._spec.dtype.is_inexact else plain)(a, *args, **kwargs)
 

@@ -1,4 +1,4 @@
-"""What the composed functions share: reading their arguments, and checking data without waiting for it."""
+"""What the functions in this folder share: reading their arguments, and checking data without waiting for it."""
 
 from typing import Any
 
@@ -23,13 +23,13 @@ from gradwire.transforms import eager
 from gradwire_protos.errors import InvalidArgument
 
 
-def where_it_is(x: ArrayLike) -> ArrayLike:
-    """As an array, without moving it. What is local can be checked at once."""
+def unmoved(x: ArrayLike) -> ArrayLike:
+    """As a local array if it is local, so that checks of its values need no round trip. Otherwise, as an Array."""
     return as_array(x) if is_local(x) else lifted(x)[0]
 
 
 def arrays(*arguments: ArrayLike, beside: Any = None) -> list[Remote]:
-    """All on the server, as `np.asarray` reads them. None stays None. `beside` may be the only one that is there."""
+    """As arrays on the server that they or `beside` are on. None stays None."""
     graph = current_trace.get() or find_graph([*arguments, beside])
     assert graph
     return [None if x is None else lift(graph, as_array(x) if is_local(x) else x) for x in arguments]
@@ -45,7 +45,7 @@ def converted(values: ArrayLike, dtype: Any, beside: Remote) -> Remote:
 
 
 def integers(x: ArrayLike) -> ArrayLike:
-    """Positions as int64, where they are."""
+    """Indices as int64. Local ones stay local."""
     return subscripts.as_index_array(x).astype(np.int64, copy=False)
 
 

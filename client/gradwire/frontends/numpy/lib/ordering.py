@@ -6,14 +6,14 @@ import numpy as np
 
 from gradwire.frontends.numpy.core.axes import flat_unless, read_axis
 from gradwire.frontends.numpy.core.primitives import ArrayLike, Remote
-from gradwire.frontends.numpy.lib.operands import arrays, checked, where_it_is
+from gradwire.frontends.numpy.lib.operands import arrays, checked, unmoved
 from gradwire.frontends.numpy.standard import sorting
 from gradwire_protos.errors import InvalidArgument
 
 
 def _partitioned(a: Remote, kth: ArrayLike, axis: int | None, kind: str) -> list[Remote]:
     """NumPy leaves the order on each side of `kth` open, so a sorted array is partitioned at every position."""
-    (a, axis), kth = flat_unless(a, axis), where_it_is(kth)
+    (a, axis), kth = flat_unless(a, axis), unmoved(kth)
     if kth.dtype.kind not in "iu":
         raise (InvalidArgument if kth.dtype == bool else TypeError)(f"kth is of {kth.dtype}; expected integers")
     if kind != "introselect" or kth.ndim > 1:

@@ -14,7 +14,7 @@ _ORIGIN = 2**46
 _UNKNOWN = "whether these arrays would share memory at home is not known here; one made by .copy() shares none"
 
 
-def _outline(x: Remote) -> Any:
+def _fake_layout(x: Remote) -> Any:
     """Tells NumPy where the elements would lie. There is no memory at these addresses, so nothing may read it."""
     source, steps, address = x._cell.ref.value.spec, x._cell_strides(), _ORIGIN
     for view in x._views:
@@ -41,13 +41,13 @@ def shares_memory(a: Any, b: Any, /, max_work: Any = -1) -> bool:
         if all(cell.is_in_doubt or cell.followers or cell.refusal for cell in (a._cell, b._cell)):
             raise NotLocal(_UNKNOWN)
         return False
-    outlines = _outline(a), _outline(b)
+    layouts = _fake_layout(a), _fake_layout(b)
     if max_work != 0:
-        return np.shares_memory(*outlines, max_work)
+        return np.shares_memory(*layouts, max_work)
     if a._cell.strides != strides.UNKNOWN:
-        return np.may_share_memory(*outlines)
+        return np.may_share_memory(*layouts)
     # Whether their bounds overlap depends on the order in memory, unless they have an element in common.
-    if not np.shares_memory(*outlines):
+    if not np.shares_memory(*layouts):
         raise NotLocal(_UNKNOWN)
     return True
 

@@ -62,14 +62,14 @@ def _at(ordered: Symbolic, ranks: Any, count: Any) -> Symbolic:
 
 
 def _interpolated(low: Symbolic, high: Symbolic, weight: Any, dtype: np.dtype[Any]) -> Symbolic:
-    """From the nearer end, so that both ends are met exactly."""
+    """Linear interpolation from the nearer end, so that weights of 0 and 1 are exact."""
     gap = cast(elementwise.subtract(high, low), dtype)
     from_low = apply("add", cast(low, dtype), apply("mul", gap, weight.astype(dtype)))
     from_high = apply("sub", cast(high, dtype), apply("mul", gap, (1 - weight).astype(dtype)))
     return apply("where", weight >= 0.5, from_high, from_low)
 
 
-def _spoilt_by_nan(found: Symbolic, ordered: Symbolic) -> Symbolic:
+def _propagating_nan(found: Symbolic, ordered: Symbolic) -> Symbolic:
     if not ordered._spec.dtype.is_inexact:
         return found
     # NaN sorts last.
@@ -85,7 +85,7 @@ def _of_rows(rows: Symbolic, q: Any, method: str, dtype: np.dtype[Any], skips_na
     else:
         below, weight = quantile_ranks.between(method, n, q)
         found = _interpolated(_at(ordered, below, count), _at(ordered, below.astype(float) + 1, count), weight, dtype)
-    return found if skips_nan else _spoilt_by_nan(found, ordered)
+    return found if skips_nan else _propagating_nan(found, ordered)
 
 
 def _of_weighted_rows(rows: Symbolic, q: Any, weights: Symbolic, skips_nan: bool) -> Symbolic:
@@ -102,11 +102,11 @@ def _of_weighted_rows(rows: Symbolic, q: Any, weights: Symbolic, skips_nan: bool
     shares = apply("where", apply("gt", shares, 0), shares, -1)
     ranks = apply("searchsorted", shares, apply("expand", lift(rows._graph, q), shape=(len(rows), len(q))))
     found = _at(ordered, apply("checked", ranks, is_sound, rule="weights are finite, and not all zero"), count)
-    return found if skips_nan else _spoilt_by_nan(found, ordered)
+    return found if skips_nan else _propagating_nan(found, ordered)
 
 
 def _read_weights(a: Symbolic, weights: ArrayLike, axis: Axes) -> Symbolic:
-    """As one row for each slice, or as one for all."""
+    """The weights as a matrix with a row for each slice, or as one vector for all slices."""
     given, axes = lift(a._graph, weights), read_axes(axis, a.ndim)
     if given.shape != a.shape and axis is None:
         raise TypeError(f"weights of shape {given.shape} for an array of shape {a.shape} need an axis")

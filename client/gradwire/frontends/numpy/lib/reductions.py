@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradwire.frontends.numpy.core.axes import Axes, read_axes
+from gradwire.frontends.numpy.core.options import checked_mask
 from gradwire.frontends.numpy.core.primitives import (
     ArrayLike,
     apply,
@@ -23,7 +24,6 @@ from gradwire.frontends.numpy.windows import slices
 from gradwire.frontends.numpy.windows.sliding import windows_of
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
-from gradwire_protos.ir import dtypes
 
 
 def _folding(
@@ -55,12 +55,6 @@ def _masked(a: ArrayLike, mask: ArrayLike, filler: Any) -> Symbolic:
     a, mask = lifted(a, mask)
     holds = manipulation.broadcast_to(checked_mask(mask), a.shape)
     return searching.where(holds, a, creation.full_like(a, filler, shape=()))
-
-
-def checked_mask(mask: Symbolic) -> Symbolic:
-    if mask._spec.dtype is not dtypes.BOOL:
-        raise TypeError(f"where is {mask._spec}; expected bools")
-    return mask
 
 
 sum, prod = _folding(statistical.sum, elementwise.add, 0), _folding(statistical.prod, elementwise.multiply, 1)

@@ -95,16 +95,16 @@ def _is_found(element: Symbolic, known: Symbolic) -> Symbolic:
 
 
 def _is_listed(element: Symbolic, known: Symbolic, span: range) -> Symbolic:
-    """By a table with a mark for each integer of `span`, which has all of `known`, and a blank at each end."""
+    """By a lookup table over `span`, which covers `known`. A False at each end answers for all that lies beyond."""
     element, known = (cast(x, dtypes.INT64) for x in (element, known))
-    blanks = make(known._graph, "full", shape=(len(span) + 2,), dtype=dtypes.BOOL)
-    table = apply("index_put", blanks, True, apply("sub", known, span.start - 1))
+    empty = make(known._graph, "full", shape=(len(span) + 2,), dtype=dtypes.BOOL)
+    table = apply("index_put", empty, True, apply("sub", known, span.start - 1))
     within = apply("clamp_max", apply("clamp_min", element, span.start - 1), span.stop)
     return apply("index", table, apply("sub", within, span.start - 1))
 
 
 def _span_of(given: ArrayLike, known: Symbolic) -> range | None:
-    """Bounds of integers that take no round trip: those of local values, or else those of their type."""
+    """A range that covers integer values, without a round trip: exact for local ones, or else that of their type."""
     if type_of(known).kind not in "iu":
         return None
     if not is_local(given):

@@ -12,7 +12,14 @@ from gradwire.frontends.numpy.core import classes, sparse_forms
 from gradwire.frontends.numpy.core.primitives import NUMBERS, apply, cast, reshaped
 from gradwire.frontends.numpy.sparse import comparisons, editing, formats
 from gradwire.frontends.numpy.sparse.entries import is_differentiated, pruned, values_of
-from gradwire.frontends.numpy.sparse.stand_ins import as_form, form_of, has_no_dims, is_sparse, lifted_arrays, method
+from gradwire.frontends.numpy.sparse.result_types import (
+    as_result_type,
+    has_no_dims,
+    is_sparse,
+    lifted_arrays,
+    method,
+    result_type,
+)
 from gradwire.frontends.numpy.ufuncs.lowerings import COMPARISONS
 from gradwire.graph.symbolic import NotLocal, Symbolic
 
@@ -26,12 +33,12 @@ _OPERATORS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
 }
 
 
-def _computed(function: Callable[..., Any], steps: Callable[..., Symbolic], *given: Any) -> Symbolic:
-    """`steps` gets the operands in the type of the result, where they are not numbers."""
+def _computed(function: Callable[..., Any], lowering: Callable[..., Symbolic], *given: Any) -> Symbolic:
+    """`lowering` gets the operands in the type of the result, where they are not numbers."""
     operands = lifted_arrays(given)
-    form = form_of(function, operands)
-    converted = [cast(matrices.plain(x), form.dtype) if isinstance(x, Symbolic) else x for x in operands]
-    return as_form(steps(*converted), form, operands)
+    wanted = result_type(function, operands)
+    converted = [cast(matrices.plain(x), wanted.dtype) if isinstance(x, Symbolic) else x for x in operands]
+    return as_result_type(lowering(*converted), wanted, operands)
 
 
 def _sum(ufunc: np.ufunc, x: Any, y: Any) -> Symbolic:
@@ -73,7 +80,7 @@ def _elementwise_power(x: Symbolic, exponent: Any) -> Symbolic:
 
 def operate(ufunc: np.ufunc, x: Any, y: Any) -> Symbolic:
     """One of Python's operators, where an operand is of one of SciPy's classes."""
-    steps: Callable[..., Symbolic]
+    lowering: Callable[..., Symbolic]
     # The step of an iterative solver, whose result is a vector whatever the classes.
     is_product_with_vector = ufunc is np.matmul and classes.is_plain(y) and getattr(y, "ndim", 0) == 1 and x.ndim == 2
     if ufunc.__name__ in COMPARISONS:
@@ -83,16 +90,16 @@ def operate(ufunc: np.ufunc, x: Any, y: Any) -> Symbolic:
     # Python asks the left operand first, and a dense one gives way.
     is_matrix = classes.is_matrix(x if classes.is_scipy(x) else y)
     if ufunc is np.matmul or (ufunc is np.multiply and is_matrix and not has_no_dims(x) and not has_no_dims(y)):
-        steps = _matrix_product
+        lowering = _matrix_product
     elif ufunc is np.power:
-        steps = (lambda a, n: matrices.power(a, n, _matrix_product)) if is_matrix else _elementwise_power
+        lowering = (lambda a, n: matrices.power(a, n, _matrix_product)) if is_matrix else _elementwise_power
         if not is_matrix and isinstance(x, Symbolic) and classes.is_scipy(x):
             editing.sum_duplicates(x)
     elif ufunc in (np.add, np.subtract):
-        steps = partial(_sum, ufunc)
+        lowering = partial(_sum, ufunc)
     else:
-        steps = _elementwise_product if ufunc is np.multiply else _quotient
-    return _computed(_OPERATORS[ufunc], steps, x, y)
+        lowering = _elementwise_product if ufunc is np.multiply else _quotient
+    return _computed(_OPERATORS[ufunc], lowering, x, y)
 
 
 def unary(ufunc: np.ufunc, x: Symbolic) -> Symbolic:

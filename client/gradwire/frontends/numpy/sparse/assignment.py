@@ -41,20 +41,20 @@ def _with_entries(x: Symbolic, rows: Symbolic, columns: Symbolic, values: Symbol
     rows, columns, values = (apply("index", each, order) for each in (rows, columns, values))
     values = apply("where", is_last, values, make(x._graph, "full", shape=(), dtype=x._spec.dtype))
     patch = entries.multipliable(entries.assembled((rows, columns), values, x.shape))
-    others = entries.without(x, entries.marks_of(patch))
+    others = entries.without(x, entries.mask_of(patch))
     return entries.joined(others, entries.pruned(patch) if format_of(x) in OTHER_FORMATS else patch)
 
 
 def _cleared(x: Symbolic, block: Selection) -> Symbolic:
     """With zeros in place of the block's stored values."""
-    marks = entries.marks_of(x)
+    mask = entries.mask_of(x)
     for positions, shape in ((block.rows, (x.shape[0], 1)), (block.columns, (1, x.shape[1]))):
         none = make(x._graph, "full", shape=(shape[0] * shape[1],), dtype=dtypes.BOOL)
-        marks = apply("mul", marks, reshaped(apply("index_put", none, True, positions), shape))
-    others = entries.without(x, marks)
+        mask = apply("mul", mask, reshaped(apply("index_put", none, True, positions), shape))
+    others = entries.without(x, mask)
     if format_of(x) in OTHER_FORMATS:
         return others
-    return entries.joined(others, entries.zeros_at(entries.marks_of(x), x._spec.dtype))
+    return entries.joined(others, entries.zeros_at(entries.mask_of(x), x._spec.dtype))
 
 
 def _with_sparse_block(x: Symbolic, block: Selection, value: Symbolic) -> Symbolic:
@@ -100,7 +100,7 @@ def _update(x: Symbolic, new: Symbolic, most_inserted: float = np.inf) -> None:
         if order is not Order.SORTED:
             raise NotLocal("this matrix is unsorted and shares its entries; call sum_duplicates() before assigning")
         if _is_in_place(x, new, most_inserted):
-            x._assign(entries.as_kind(entries.within(new, entries.marks_of(x)), x._kind))
+            x._assign(entries.as_kind(entries.within(new, entries.mask_of(x)), x._kind))
         if _is_in_place(x, new, 0):
             return
     editing.replace(x, new, Order.UNSORTED if format == "coo" and order is not Order.LISTED else order)
@@ -136,11 +136,11 @@ def setdiag(x: Symbolic, values: Any, k: int) -> None:
         return
     widest = np.result_type(type_of(x), type_of(values)) if values.ndim else type_of(x)
     values = values._index((slice(count),)) if values.ndim else apply("expand", values, shape=(count,))
-    turns = arange(count, x)
+    iota = arange(count, x)
 
     def in_type(dtype: Any) -> Symbolic:
         old = entries.multipliable(cast(x, dtype))
-        return _with_entries(old, apply("add", turns, row), apply("add", turns, column), cast(values, dtype))
+        return _with_entries(old, apply("add", iota, row), apply("add", iota, column), cast(values, dtype))
 
     with x._graph.lock:
         new, format = in_type(type_of(x)), format_of(x)

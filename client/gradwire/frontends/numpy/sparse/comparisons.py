@@ -11,7 +11,14 @@ from gradwire.frontends.numpy.core import sparse_forms
 from gradwire.frontends.numpy.core.primitives import apply
 from gradwire.frontends.numpy.sparse import counts, editing, entries
 from gradwire.frontends.numpy.sparse.entries import pruned
-from gradwire.frontends.numpy.sparse.stand_ins import as_form, form_of, has_no_dims, is_sparse, lifted_arrays, method
+from gradwire.frontends.numpy.sparse.result_types import (
+    as_result_type,
+    has_no_dims,
+    is_sparse,
+    lifted_arrays,
+    method,
+    result_type,
+)
 from gradwire.frontends.numpy.standard import searching
 from gradwire.graph.symbolic import Symbolic
 from gradwire.runtime import transfers
@@ -37,8 +44,8 @@ _OPPOSITES: dict[np.ufunc, np.ufunc] = {
 def _on_entries(ufunc: np.ufunc, x: Any, y: Any) -> Symbolic:
     """Two sparse operands, or one and a number, under a function that keeps zero at zero."""
     if is_sparse(x) and is_sparse(y):
-        x = entries.joined(x, entries.zeros_at(entries.marks_of(y), x._spec.dtype))
-        y = entries.joined(y, entries.zeros_at(entries.marks_of(x), y._spec.dtype))
+        x = entries.joined(x, entries.zeros_at(entries.mask_of(y), x._spec.dtype))
+        y = entries.joined(y, entries.zeros_at(entries.mask_of(x), y._spec.dtype))
         counts.note_count(y, counts.count_of(x))
     left, right = (entries.values_of(each) if is_sparse(each) else each for each in (x, y))
     if ufunc not in _COMPARISONS and is_sparse(x) and is_sparse(y):
@@ -58,8 +65,8 @@ def _compared(function: Callable[..., Any], ufunc: np.ufunc, *given: Any) -> Any
         if ufunc in (np.equal, np.not_equal):
             return ufunc is np.not_equal
         raise InvalidArgument(f"sparse arrays of shapes {x.shape} and {y.shape} cannot be compared")
-    form = form_of(function, operands)
-    keeps_zero = form.kind.form and not ufunc(*[each if np.isscalar(each) else 0 for each in operands])
+    wanted = result_type(function, operands)
+    keeps_zero = wanted.kind.form and not ufunc(*[each if np.isscalar(each) else 0 for each in operands])
     for matrix, other in ((x, y), (y, x)):
         if np.isscalar(other) and (keeps_zero or ufunc in _COMPARISONS) and sparse_forms.format_of(matrix) != "coo":
             # SciPy does so in place.
@@ -69,9 +76,9 @@ def _compared(function: Callable[..., Any], ufunc: np.ufunc, *given: Any) -> Any
     else:
         dense = [apply("to_dense", each) if is_sparse(each) else matrices.plain(each) for each in operands]
         # SciPy negates the opposite comparison, so NaN gives True.
-        opposite = _OPPOSITES.get(ufunc) if form.kind.form else None
+        opposite = _OPPOSITES.get(ufunc) if wanted.kind.form else None
         result = apply("logical_not", ufuncs.call(opposite, *dense)) if opposite else ufuncs.call(ufunc, *dense)
-    return as_form(result, form, operands, keeps_order=False)
+    return as_result_type(result, wanted, operands, keeps_order=False)
 
 
 def _as_local_number(x: Any, ufunc: np.ufunc) -> Any:

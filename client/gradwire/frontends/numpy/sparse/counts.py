@@ -25,7 +25,7 @@ def is_known(ref: Ref) -> bool:
 
 
 def counted(ref: Ref) -> Ref:
-    """For an op that needs the count. As outside a traced function, finding that may cost a round trip."""
+    """Makes the number of entries known within a traced function, for an op that needs it. May cost a round trip."""
     if isinstance(ref.graph, Trace) and not is_known(ref) and (outer := eager.on_server(ref)):
         ref.value.counted = Count(outer.count_distinct())
     return ref
@@ -36,13 +36,13 @@ def count_of(x: Symbolic) -> int:
 
 
 def note_count(x: Symbolic, count: int) -> Symbolic:
-    """For a value that has just been made, which spares a later round trip."""
+    """Records how many entries a new value has, to spare a later round trip."""
     x._ref().value.counted = Count(count)
     return x
 
 
 def unpruned(x: Symbolic) -> Symbolic:
-    """Within a traced function, notes that SciPy would drop its zeros here."""
+    """Notes that `x` keeps stored zeros, for their gradient, which SciPy would have dropped here."""
     trace = current_trace.get()
     assert trace is not None
     x = trace.lift(x)
@@ -51,7 +51,7 @@ def unpruned(x: Symbolic) -> Symbolic:
 
 
 def _unpruned_behind(trace: Trace, value: Value) -> list[Ref]:
-    """Those whose positions may have reached this value, as a sparse operand or as index arrays."""
+    """The `unpruned` values whose positions may have reached this one, as a sparse operand or as index arrays."""
     behind = {value}
     for record in reversed(trace._records):
         if record.node.name != "sparse.drop_zeros" and not behind.isdisjoint(record.results):
@@ -64,7 +64,7 @@ def _unpruned_behind(trace: Trace, value: Value) -> list[Ref]:
 
 
 def require_scipys_entries(x: Symbolic) -> None:
-    """Ahead of showing the entries to a program, in whose lengths and means a zero counts."""
+    """Refuses to show entries among which are zeros that SciPy would have dropped, since `nnz` would differ."""
     if not (isinstance(x._graph, Trace) and current_trace.get() and _unpruned):
         return
     suspects = _unpruned_behind(x._graph, x._ref().value)

@@ -32,7 +32,7 @@ def _separate(x: Symbolic) -> None:
 
 
 def _require_own(x: Symbolic) -> None:
-    """Only new values find their way out of a traced function, and not new arrays."""
+    """A traced function can write new values to an outer matrix, but cannot change its pattern."""
     if x._spec.dtype is not x._cell.ref.value.spec.dtype:
         raise InvalidArgument("the real part of a complex matrix cannot be rebuilt by itself; write to a copy")
     trace: Any = current_trace.get()
@@ -77,7 +77,7 @@ def set_data(x: Symbolic, data: Any) -> None:
 
 
 def _release_data(x: Symbolic) -> Symbolic | None:
-    """Unties its `data`, and gives that if anything else holds it."""
+    """Stops keeping `x.data` in step with `x`, and returns that array if the program still holds it."""
     parts, x._cell.parts = x._cell.parts, None
     if parts:
         parts.held = None
@@ -96,7 +96,7 @@ def _compact(x: Symbolic, data: Symbolic | None) -> None:
 
 
 def sum_duplicates(x: Symbolic) -> None:
-    """The server has done so already, so only what is known of the arrays at home changes."""
+    """The server's entries are canonical already, so this only updates their recorded order and any held arrays."""
     format, parts = format_of(x), x._cell.parts
     if format in OTHER_FORMATS or (order_of(x) is Order.SORTED and not (parts and parts.index is not None)):
         return

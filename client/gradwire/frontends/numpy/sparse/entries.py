@@ -1,7 +1,6 @@
 """The entries of a sparse value as the server has them: sorted by rows, and without duplicates.
 
-Listing them takes their count, which may cost a round trip. Choosing among
-them by a sparse array of marks takes none.
+Listing them takes their count, which may cost a round trip. Choosing among them by a sparse mask takes none.
 """
 
 from collections.abc import Sequence
@@ -24,7 +23,7 @@ def is_differentiated() -> bool:
 
 
 def pruned(x: Symbolic) -> Symbolic:
-    """Where SciPy drops zeros of its own accord. Under a gradient they stay, since they have one."""
+    """Drops stored zeros, for the places where SciPy does. Under a gradient they stay, since they have one."""
     if not x._spec.is_sparse:
         return x
     return counts.unpruned(x) if is_differentiated() else apply("sparse.drop_zeros", x)
@@ -61,7 +60,7 @@ def as_kind(x: Symbolic, kind: Kind) -> Symbolic:
 
 
 def flat_positions(coords: Sequence[Symbolic], shape: Shape) -> Symbolic:
-    """In row-major order."""
+    """Each position as one index, in row-major order."""
     found = cast(coords[0], dtypes.INT64)
     for coordinate, length in zip(coords[1:], shape[1:], strict=True):
         found = apply("add", apply("mul", found, length), coordinate)
@@ -73,13 +72,13 @@ def run_starts(sorted_lines: Symbolic, count: int) -> Symbolic:
     return apply("searchsorted", sorted_lines, arange(count + 1, sorted_lines))
 
 
-def marks_of(x: Symbolic) -> Symbolic:
-    """True at each stored position. Only NaN makes every value alike without a count."""
+def mask_of(x: Symbolic) -> Symbolic:
+    """True at each stored position, even that of a zero. Multiplying by NaN does that without a count of entries."""
     return apply("isnan", apply("mul", cast(cast(x, dtypes.BOOL), dtypes.FLOAT32), nan))
 
 
-def zeros_at(marks: Symbolic, dtype: dtypes.DType) -> Symbolic:
-    return cast(apply("mul", marks, False), dtype)
+def zeros_at(mask: Symbolic, dtype: dtypes.DType) -> Symbolic:
+    return cast(apply("mul", mask, False), dtype)
 
 
 def multipliable(x: Symbolic) -> Symbolic:
@@ -91,15 +90,15 @@ def multipliable(x: Symbolic) -> Symbolic:
     return apply("mul", x, apply("checked", one, is_finite, rule=_NO_COMPLEX_INFINITY))
 
 
-def within(x: Symbolic, marks: Symbolic) -> Symbolic:
-    """The entries of a `multipliable` matrix at the positions that are marked True."""
-    return cast(apply("mul", x, apply("sparse.drop_zeros", marks)), x._spec.dtype)
+def within(x: Symbolic, mask: Symbolic) -> Symbolic:
+    """The entries of a `multipliable` matrix where the sparse mask is True."""
+    return cast(apply("mul", x, apply("sparse.drop_zeros", mask)), x._spec.dtype)
 
 
-def without(x: Symbolic, marks: Symbolic) -> Symbolic:
+def without(x: Symbolic, mask: Symbolic) -> Symbolic:
     """The entries that `within` leaves out."""
-    own = cast(marks_of(x), dtypes.INT8)
-    return within(x, cast(apply("sub", own, apply("mul", own, marks)), dtypes.BOOL))
+    own = cast(mask_of(x), dtypes.INT8)
+    return within(x, cast(apply("sub", own, apply("mul", own, mask)), dtypes.BOOL))
 
 
 def joined(x: Symbolic, y: Symbolic) -> Symbolic:

@@ -12,12 +12,12 @@ from gradwire.frontends.numpy.core.axes import read_axes
 from gradwire.frontends.numpy.core.primitives import apply, arange, as_result, cast, make, reshaped
 from gradwire.frontends.numpy.core.uint64 import comparable, from_comparable
 from gradwire.frontends.numpy.sparse import counts, editing, entries
-from gradwire.frontends.numpy.sparse.stand_ins import form_of
+from gradwire.frontends.numpy.sparse.result_types import result_type
 from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 
-# To ask SciPy for the form of a result, since its older versions keep both dims for arrays too.
+# To ask SciPy for the rank of a result, since its older versions keep both dims for arrays too.
 _ALONG = {(name, axis): methodcaller(name, axis) for name in ("max", "argmax") for axis in range(2)}
 
 
@@ -33,7 +33,7 @@ class _Lines(NamedTuple):
     axis: int | None
 
     def reduce(self, how: str, terms: Symbolic) -> Symbolic:
-        """Zero for a line without entries."""
+        """Reduces the terms of each line. One without entries gives zero."""
         zeros = make(terms._graph, "full", shape=(self.number,), dtype=terms._spec.dtype)
         return apply("scatter_reduce", zeros, self.line, terms, dim=0, reduce=how, include_self=False)
 
@@ -48,8 +48,8 @@ class _Lines(NamedTuple):
 
     def ranks(self) -> Symbolic:
         """How many entries of the same line come before each."""
-        turns = arange(len(self.line), self.line)
-        return apply("sub", turns, self.spread(entries.run_starts(self.line, self.number)))
+        iota = arange(len(self.line), self.line)
+        return apply("sub", iota, self.spread(entries.run_starts(self.line, self.number)))
 
 
 def _lines(x: Symbolic, axis: Any, out: Any, explicit: bool, name: str) -> _Lines:
@@ -75,13 +75,13 @@ def _lines(x: Symbolic, axis: Any, out: Any, explicit: bool, name: str) -> _Line
 
 
 def _sum_duplicates_as_scipy(x: Symbolic, axis: int | None, whole_formats: tuple[str, ...]) -> None:
-    """It does so in place if it has no need to convert the matrix."""
+    """SciPy sums duplicates in place, unless it first has to convert the matrix to another format."""
     if sparse_forms.format_of(x) in (whole_formats if axis is None else (("csc", "csr")[axis],)):
         editing.sum_duplicates(x)
 
 
 def _as_csr(x: Symbolic) -> Symbolic:
-    """Only for its class, which is the same for all formats."""
+    """Only to look up the type of the result, which is the same for all formats."""
     return x._alias(sparse_forms.kind_like(x, "csr"))
 
 
@@ -111,9 +111,9 @@ def extreme(x: Symbolic, ufunc: np.ufunc, axis: Any, out: Any, explicit: bool) -
     found = apply("where", apply("eq", stored, 0), zero, found)
     if lines.axis is None:
         return as_result(reshaped(found, ()))
-    form = form_of(_ALONG["max", lines.axis], [_as_csr(x)])
+    wanted = result_type(_ALONG["max", lines.axis], [_as_csr(x)])
     return entries.as_kind(
-        _as_line(found, lines.axis) if form.ndim == 2 else found, form.kind._replace(wide_index=False)
+        _as_line(found, lines.axis) if wanted.ndim == 2 else found, wanted.kind._replace(wide_index=False)
     )
 
 
@@ -136,6 +136,6 @@ def position_of_extreme(x: Symbolic, is_max: bool, axis: Any, out: Any, explicit
         found = apply("where", apply("logical_or", beats_zero, apply("eq", stored, lines.length)), found, first_zero)
     if lines.axis is None:
         return as_result(reshaped(found, ()))
-    form = form_of(_ALONG["argmax", lines.axis], [_as_csr(x)])
-    found = _as_line(found, lines.axis) if form.ndim == 2 else found
-    return matrices.as_matrix(found) if form.kind.is_matrix else found
+    wanted = result_type(_ALONG["argmax", lines.axis], [_as_csr(x)])
+    found = _as_line(found, lines.axis) if wanted.ndim == 2 else found
+    return matrices.as_matrix(found) if wanted.kind.is_matrix else found

@@ -26,7 +26,7 @@ def _shares_with_coo(class_name: str) -> bool:
 
 
 def _to_coo(x: Symbolic, copy: bool | None) -> Symbolic:
-    """From CSR or CSC, whose order it keeps."""
+    """Converts CSR or CSC, and keeps the order of its entries."""
     order = order_of(x)
     kind = kind_like(x, "coo", Order.COLUMNS if order is Order.SORTED and format_of(x) == "csc" else order)
     if copy is False or (copy is None and _shares_with_coo(str(classes.scipy_class(x)))):
@@ -83,7 +83,7 @@ def listed(x: Symbolic) -> tuple[tuple[Symbolic, ...], Symbolic, bool]:
 
 
 def from_listed(coords: Sequence[Symbolic], data: Symbolic, shape: Shape, kind: Kind, is_exact: bool) -> Symbolic:
-    """COO. If the entries are listed just as at home, it keeps their order and shares `data`."""
+    """A COO matrix. `is_exact` says that the entries are in SciPy's order, which it then keeps, sharing `data`."""
     index = entries.stacked(coords)
     made = apply("coo", index, data, shape=shape)
     made._kind = kind
@@ -130,9 +130,9 @@ def shifted(x: Symbolic, offsets: Shape, shape: Shape) -> Symbolic:
 
 
 def _shifter(x: Symbolic, offset: int, count: int, shape: Shape) -> Symbolic:
-    turns = arange(count, x)
+    iota = arange(count, x)
     ones = make(x._graph, "full", shape=(count,), value=1, dtype=x._spec.dtype)
-    return entries.assembled((apply("add", turns, offset), turns), ones, shape)
+    return entries.assembled((apply("add", iota, offset), iota), ones, shape)
 
 
 def resize(x: Symbolic, shape: Shape) -> None:

@@ -24,7 +24,7 @@ _held: weakref.WeakKeyDictionary[Cell, list[_Held]] = weakref.WeakKeyDictionary(
 
 
 def note(matrix: Symbolic, role: str, index: Any) -> None:
-    """`index` is an Array or a local array."""
+    """Remembers, weakly, that `index` is the matrix's `role`. It is an Array or a local array."""
     if not isinstance(index, Symbolic):
         # A view stands for its base, which the program may hold without it.
         held = _Held(role, weakref.ref(index) if index.base is None else lambda: index)
@@ -74,7 +74,7 @@ def rewrite(matrix: Symbolic, array_for: Callable[[str], Symbolic]) -> None:
 
 
 def _write(front: Symbolic, new: Symbolic) -> None:
-    """Only the program's own writes are refused."""
+    """Writes even to a read-only index array, since that guard is meant for the program's own writes."""
     cell = front._cell
     refusal, cell.refusal = cell.refusal, None
     cell.write(views.written(cell.ref, front._views, cast(new, front._spec.dtype)._ref()), is_update=False)

@@ -35,7 +35,7 @@ def _positions(x: Symbolic, item: Any, length: int) -> Symbolic:
     return apply("where", apply("lt", positions, 0), apply("add", positions, length), positions)
 
 
-def _chooser(x: Symbolic, positions: Symbolic, length: int) -> Symbolic:
+def _selector(x: Symbolic, positions: Symbolic, length: int) -> Symbolic:
     """A row with a single one for each position, or a vector for a position without dims."""
     count = len(positions) if positions.ndim else 1
     ones = make(x._graph, "full", shape=(count,), value=1, dtype=x._spec.dtype)
@@ -47,7 +47,7 @@ def _chooser(x: Symbolic, positions: Symbolic, length: int) -> Symbolic:
 def _pairs(x: Symbolic, rows: Symbolic, columns: Symbolic) -> Symbolic:
     shape = np.broadcast_shapes(rows.shape, columns.shape)
     left, right = (
-        _chooser(x, flattened(apply("expand", each, shape=shape or (1,))), length)
+        _selector(x, flattened(apply("expand", each, shape=shape or (1,))), length)
         for each, length in zip((rows, columns), x.shape, strict=True)
     )
     found = apply("sum", apply("mul", apply("sparse.mm", left, entries.multipliable(x)), right), dim=1)
@@ -119,21 +119,21 @@ def read(x: Symbolic, key: Any) -> Symbolic:
         if not found.ndim:
             return found
         if is_coo:
-            is_stored = apply("to_sparse", _pairs(entries.marks_of(x), rows, columns))
+            is_stored = apply("to_sparse", _pairs(entries.mask_of(x), rows, columns))
             return _as_coo(apply("sparse_mask", found, is_stored), x)
         if classes.is_scipy(x) and (found.ndim == 2 or (is_matrix and sparse_forms.format_of(x) in ("lil", "dok"))):
             matrix = found if found.ndim == 2 else reshaped(found, (1, len(found)))
             return entries.as_kind(matrix, sparse_forms.kind_like(x, sparse_forms.format_of(x)))
         return matrices.as_matrix(found) if is_matrix else found
 
-    def chooser(positions: Symbolic, length: int) -> Symbolic:
-        return _chooser(x, reshaped(positions, (1,)) if is_matrix and not positions.ndim else positions, length)
+    def selector(positions: Symbolic, length: int) -> Symbolic:
+        return _selector(x, reshaped(positions, (1,)) if is_matrix and not positions.ndim else positions, length)
 
     found = entries.multipliable(x)
     if not _is_everything(items[0]):
-        found = apply("sparse.mm", chooser(rows, x.shape[0]), found)
+        found = apply("sparse.mm", selector(rows, x.shape[0]), found)
     if not _is_everything(items[1]):
-        found = apply("sparse.mm", found, apply("t", chooser(columns, x.shape[1])))
+        found = apply("sparse.mm", found, apply("t", selector(columns, x.shape[1])))
     found = cast(found, x._spec.dtype)._copy()
     found._kind = x._kind
     if not classes.is_scipy(x):
@@ -155,5 +155,5 @@ def diagonal(x: Symbolic, offset: int) -> Symbolic:
     _require_matrix(x)
     row, column = max(-offset, 0), max(offset, 0)
     count = max(min(x.shape[0] - row, x.shape[1] - column), 0)
-    turns = arange(count, x)
-    return _pairs(x, apply("add", turns, row), apply("add", turns, column))
+    iota = arange(count, x)
+    return _pairs(x, apply("add", iota, row), apply("add", iota, column))

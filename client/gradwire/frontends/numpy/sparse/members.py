@@ -69,8 +69,8 @@ def _shape(given: tuple[Any, ...]) -> tuple[int, ...]:
     return read_integers(given[0] if len(given) == 1 else given)
 
 
-def _count_marked(marks: Symbolic, axis: int | None) -> Any:
-    return as_result(statistical.sum(marks, None if axis is None else read_axis(axis, marks.ndim)))
+def _count_true(mask: Symbolic, axis: int | None) -> Any:
+    return as_result(statistical.sum(mask, None if axis is None else read_axis(axis, mask.ndim)))
 
 
 def _data(x: Symbolic) -> Symbolic:
@@ -79,7 +79,7 @@ def _data(x: Symbolic) -> Symbolic:
 
 
 def _line(x: Any, key: Any) -> Any:
-    """Other formats multiply by a unit vector, which drops zeros."""
+    """A row or a column. In formats other than CSR and CSC, SciPy multiplies by a unit vector, which drops zeros."""
     return x[key] if format_of(x) in _COMPRESSED else entries.pruned(x.tocsr()[key])
 
 
@@ -150,7 +150,7 @@ class _SciPyMethods:
 
     def check_format(self: Any, full_check: bool = True) -> None:
         """The server checks index arrays when it assembles a matrix. This waits for that, and raises its error."""
-        _count_marked(entries.marks_of(self), None).item()
+        _count_true(entries.mask_of(self), None).item()
 
     def asformat(self: Any, format: str | None, copy: bool = False) -> Any:
         return formats.in_format(self, format, copy)
@@ -195,7 +195,7 @@ class _SciPyMethods:
 
     def count_nonzero(self: Any, axis: int | None = None) -> Any:
         editing.sum_duplicates(self)
-        return _count_marked(cast(self, dtypes.BOOL), axis)
+        return _count_true(cast(self, dtypes.BOOL), axis)
 
     def dot(self: Any, other: Any) -> Any:
         return self @ other if np.ndim(other) else self.multiply(other)
@@ -227,7 +227,7 @@ class _SciPyMethods:
             return self.nnz
         storage.require_distinct(self)
         counts.require_scipys_entries(self)
-        found = _count_marked(entries.marks_of(self), axis)
+        found = _count_true(entries.mask_of(self), axis)
         # SciPy has these from `indptr`.
         is_major = format_of(self) == ("csc", "csr")[read_axis(axis, 2)]
         return cast(found, storage.index_type(self)) if is_major else found
@@ -262,7 +262,7 @@ def _either(sparse: Callable[..., Any], dense: Callable[..., Any]) -> Callable[.
 
 
 def _sparse_only(owner: Any, name: str, member: Any) -> property:
-    """Libraries tell arrays apart by such names, so no other value may seem to have them."""
+    """A property that only sparse values have, since libraries use `hasattr` to tell them from dense ones."""
 
     def get(x: Symbolic) -> Any:
         if _has(x, name):

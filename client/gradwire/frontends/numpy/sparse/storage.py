@@ -26,7 +26,7 @@ _READ_ONLY = "the index arrays of a sparse Array are read-only; build a new matr
 
 
 def _listed_parts(x: Symbolic) -> Parts | None:
-    """Those that list the entries in an order of their own. A matrix that was put unsorted gets them here."""
+    """The `data` and index of `x` in their order at home, if that is known and is not the sorted one."""
     parts: Parts | None = x._cell.parts
     if parts and parts.index is not None:
         return parts
@@ -64,12 +64,12 @@ def _require_known_order(x: Symbolic, name: str) -> None:
 
 
 def _own_part(x: Symbolic, data: Symbolic) -> Symbolic:
-    """`x` may be the real part of the value in its cell."""
+    """The real part of `data` if `x` is the `.real` of a complex matrix, and otherwise all of it."""
     return data if data._spec.dtype is x._spec.dtype else data._view("real")
 
 
 def held_data(x: Symbolic) -> Symbolic | None:
-    """Its `data`, if anything holds that."""
+    """`x.data`, if the program still holds that array."""
     data = x._cell.parts.data() if x._cell.parts else None
     return None if data is None else _own_part(x, data)
 
@@ -105,7 +105,7 @@ def require_castable(x: Symbolic, dtype: Any) -> None:
 
 
 def count_entries(x: Symbolic) -> int:
-    """SciPy counts a repeated position twice until one of its functions happens to add the two up."""
+    """SciPy's `nnz`, in which duplicates count separately until `sum_duplicates` has run."""
     counts.require_scipys_entries(x)
     if (data := held_data(x)) is not None:
         return len(data)
@@ -168,7 +168,7 @@ def _derived(x: Symbolic, data: Symbolic, base_for: Callable[[Ref], Ref]) -> Sym
 
 
 def copy(x: Symbolic) -> Symbolic:
-    """One made in a traced function is that function's own."""
+    """Keeps the order of the entries. A traced function may write to a copy that it has made."""
     trace, parts = current_trace.get(), x._cell.parts
     if parts and parts.index is not None:
         return _derived(x, (trace.lift(parts.data()) if trace else parts.data())._copy(), lambda base: base)
@@ -189,7 +189,7 @@ def with_data(x: Symbolic, data: Any) -> Symbolic:
 
 
 def set_views(x: Symbolic, chain: tuple[views.View, ...]) -> None:
-    """Their specs follow from that of the cell's value."""
+    """Gives `x` these views, with their specs derived again from the cell's present value."""
     x._views = views.chain(x._cell.ref.value.spec, [(view.node.name, dict(view.node.params)) for view in chain])
     x._viewed, x._kept = None, None
     if chain:

@@ -140,8 +140,8 @@ def linspace(
     )
     first, last = (cast(each, np.result_type(natural, float)) for each in (first, last))
     step = elementwise.divide(elementwise.subtract(last, first), max(num - bool(endpoint), 1))
-    turns = reshaped(arange(operator.index(num), dtype=float, device=device), (num, *[1] * step.ndim))
-    values = elementwise.add(elementwise.multiply(turns, step), first)
+    iota = reshaped(arange(operator.index(num), dtype=float, device=device), (num, *[1] * step.ndim))
+    values = elementwise.add(elementwise.multiply(iota, step), first)
     if num:
         # The ends are exact, even where the step has overflowed.
         values._index(0)._assign(first)

@@ -39,7 +39,7 @@ def require_square(a: Symbolic) -> None:
 
 
 def in_double(*arguments: ArrayLike) -> tuple[list[Symbolic], DType]:
-    """NumPy computes in double precision, and then rounds to the precision of the type that is given with them."""
+    """The arguments in double precision, in which NumPy computes, and the real type to round the results to."""
     arrays = lifted(*arguments)
     types = [x._spec.dtype if x._spec.dtype.is_inexact else dtypes.FLOAT64 for x in arrays]
     if any(dtype.itemsize < 4 for dtype in types):
@@ -56,7 +56,7 @@ def matrices(x: ArrayLike, *, square: bool = False) -> tuple[Symbolic, DType]:
 
 
 def has_nonzero(x: Symbolic) -> bool | None:
-    """A round trip, for which a traced function computes `x` ahead. None where `x` has no one value yet."""
+    """Costs a round trip, even in a traced function. None if `x` cannot be read yet, as in a loop's body."""
     found = apply("any", x)
     if isinstance(current_watcher.get(), CellWatcher) or not (ref := eager.on_server(found._ref())):
         return None
@@ -84,7 +84,7 @@ def adjoint(a: Symbolic) -> Symbolic:
 
 
 def identity_like(a: Symbolic) -> Symbolic:
-    """One matrix, for a whole batch."""
+    """One identity matrix, which broadcasts over the batch of `a`."""
     positions = arange(a.shape[-1], a)
     return cast(apply("eq", reshaped(positions, (a.shape[-1], 1)), positions), a._spec.dtype)
 

@@ -1,6 +1,7 @@
 """The `linalg` extension, but for its norms."""
 
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from gradwire.frontends.numpy.core.primitives import ArrayLike, apply, array, as_result, cast, lifted, reshaped
@@ -77,11 +78,15 @@ def matrix_power(x: ArrayLike, n: int, /) -> Symbolic:
     lapack.require_square(a)
     if (n := operator.index(n)) == 0:
         return manipulation.broadcast_to(lapack.identity_like(a), a.shape)._row_major_copy()
-    result = base = inv(a) if n < 0 else a
-    # The leading bit is the start, and each further one squares.
-    for bit in f"{abs(n):b}"[1:]:
-        result = linear_algebra.matmul(result, result)
-        result = linear_algebra.matmul(result, base) if bit == "1" else result
+    return power_by_squaring(inv(a) if n < 0 else a, abs(n), linear_algebra.matmul)
+
+
+def power_by_squaring(base: Symbolic, n: int, multiply: Callable[[Symbolic, Symbolic], Symbolic]) -> Symbolic:
+    """For an `n` of 1 or more. Each of its bits after the first squares the result."""
+    result = base
+    for bit in f"{n:b}"[1:]:
+        result = multiply(result, result)
+        result = multiply(result, base) if bit == "1" else result
     return result
 
 
@@ -139,9 +144,10 @@ def _svd_of_hermitian(x: ArrayLike) -> SVDResult:
 
 
 def _with_moving_complement(vectors: Symbolic, count: int) -> Symbolic:
-    """The same columns. In the op's gradient, those after the first `count` stand still, as in torch.
+    """The same values, with derivatives for the columns after the first `count`, which a full SVD adds.
 
-    They have to stay orthogonal to the others and of length 1. These terms vanish, and do that to second order.
+    The op treats those as constants, as torch does, but they must stay orthonormal as the others move. The terms that
+    are added here equal zero, and their first and second derivatives keep the columns so.
     """
     own, rest = vectors._index((..., slice(count))), apply("detach", vectors._index((..., slice(count, None))))
     overlap = apply("matmul", lapack.adjoint(own), rest)

@@ -145,8 +145,8 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, axis: int | None = None) -> Symb
         count, has_negative = np.broadcast_to(repeats, length).sum(), np.any(np.less(repeats, 0))
     if has_negative:
         raise InvalidArgument("repeat: repeats must not be negative")
-    turns = arange(int(count), x)
-    return apply("index_select", x, apply("searchsorted", apply("cumsum", each, dim=0), turns, right=True), dim=axis)
+    iota = arange(int(count), x)
+    return apply("index_select", x, apply("searchsorted", apply("cumsum", each, dim=0), iota, right=True), dim=axis)
 
 
 def roll(x: ArrayLike, /, shift: Any, axis: Axes = None) -> Symbolic:

@@ -26,7 +26,7 @@ class UniqueInverse(NamedTuple):
 
 
 def distinct(x: ArrayLike, *, equal_nan: bool) -> UniqueAll:
-    """The parts that the caller drops are never computed."""
+    """All four results of `unique_all`. Those that the caller drops are never computed."""
     x = array(x)
     values, order = sorting.ordered(x, None)
     previous = apply("roll", values, shifts=1)

@@ -35,7 +35,7 @@ _BASIC = frozenset((int, slice, type(None), type(Ellipsis)))
 
 
 class _Selection(NamedTuple):
-    """A key with arrays in it."""
+    """A key with arrays in it, split into its basic and its advanced part."""
 
     # What the slices and new axes make of the array, with the axes that arrays address moved to the front.
     view: Symbolic
@@ -123,8 +123,8 @@ def _select(x: Symbolic, items: list[Any]) -> _Selection:
     basic: list[Any] = []
     indices: list[Any] = []
     axes: list[int] = []
-    turns, axis, dropped = [], 0, 0
-    for turn, item in enumerate(items):
+    places_in_key, axis, dropped = [], 0, 0
+    for at, item in enumerate(items):
         used = spare if item is Ellipsis else _axes_used(item)
         if item is None or item is Ellipsis or isinstance(item, slice):
             basic += [slice(None)] * spare if item is Ellipsis else [item]
@@ -136,7 +136,7 @@ def _select(x: Symbolic, items: list[Any]) -> _Selection:
             if _is_mask(item):
                 _check_mask(item, x.shape[axis : axis + used])
             indices += positions_of(x, item) if _is_mask(item) else [checked_positions(x, item, x.shape[axis])]
-            turns.append(turn - dropped)
+            places_in_key.append(at - dropped)
             # A mask without dims selects from a new axis.
             added: list[Any] = [slice(None)] * used or [None]
             axes += range(len(basic) - dropped, len(basic) - dropped + len(added))
@@ -145,7 +145,7 @@ def _select(x: Symbolic, items: list[Any]) -> _Selection:
     view = x if all(item == slice(None) for item in basic) else x._index(tuple(basic))
     if axes != list(range(len(axes))):
         view = manipulation.moveaxis(view, axes, range(len(axes)))
-    are_together = turns[-1] - turns[0] == len(turns) - 1
+    are_together = places_in_key[-1] - places_in_key[0] == len(places_in_key) - 1
     return _Selection(view, indices, axes[0] if are_together else 0)
 
 
@@ -193,7 +193,7 @@ def _fill_under_mask(x: Symbolic, mask: Any, value: ArrayLike) -> bool:
 
 
 def _fill_under_whole_mask(x: Symbolic, key: Any, value: ArrayLike) -> bool:
-    """The short way for `x[x < 0] = 0`. False unless the key is a mask of the same shape, and the value a number."""
+    """The fast path for `x[x < 0] = 0`. False unless the key is a mask of the same shape, and the value a number."""
     runtime = is_number(value) and not is_number(key) and fast_path.runtime_for((x, key))
     if not runtime or key._spec.dtype is not dtypes.BOOL or key._spec.shape != x._spec.shape:
         return False

@@ -19,7 +19,7 @@ from gradwire.frontends.numpy.core.primitives import (
     read_type,
 )
 from gradwire.frontends.numpy.ufuncs import floats, unsigned
-from gradwire.frontends.numpy.ufuncs.lowerings import COMPARISONS, OP_NAMES, STEPS, Steps
+from gradwire.frontends.numpy.ufuncs.lowerings import COMPARISONS, LOWERINGS, OP_NAMES, Lowering
 from gradwire.frontends.numpy.windows import slices
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.ir import dtypes
@@ -32,8 +32,8 @@ class _Loop(NamedTuple):
 
     operands: tuple[DType, ...]
     result: DType
-    steps: Steps
-    # Set where the steps are this one node.
+    lowering: Lowering
+    # Set where the lowering is this one node.
     node: Apply | None
     # Makes a number fit the operands' type. None where a number has to become an array instead.
     convert: Callable[[Any], Any] | None
@@ -56,7 +56,7 @@ def _integer_within(dtype: DType, number: Any) -> int:
 
 
 def _converter(name: str, dtype: DType) -> Callable[[Any], Any] | None:
-    if dtype in (dtypes.UINT64, dtypes.FLOAT16) or name == "matmul" or name in floats.STEPS:
+    if dtype in (dtypes.UINT64, dtypes.FLOAT16) or name == "matmul" or name in floats.LOWERINGS:
         return None
     return partial(_integer_within, dtype) if dtype.category is Category.INTEGER else NUMBERS[dtype.category]
 
@@ -71,17 +71,17 @@ def _loop_for(
     signature = (*[None] * len(given), None if wanted is None else numpy_type(wanted))
     *operands, result = map(read_type, ufunc.resolve_dtypes((*known, None), signature=signature, casting=casting))
     if set(operands) == {dtypes.UINT64}:
-        return _Loop(tuple(operands), result, partial(unsigned.steps, name), None, None)
+        return _Loop(tuple(operands), result, partial(unsigned.lower, name), None, None)
     node = fast_path.node_of(OP_NAMES[name]) if name in OP_NAMES else None
-    return _Loop(tuple(operands), result, STEPS[name], node, _converter(name, operands[0]))
+    return _Loop(tuple(operands), result, LOWERINGS[name], node, _converter(name, operands[0]))
 
 
 def is_known(ufunc: Any) -> bool:
-    return ufunc.__name__ in STEPS and getattr(np, ufunc.__name__, None) is ufunc
+    return ufunc.__name__ in LOWERINGS and getattr(np, ufunc.__name__, None) is ufunc
 
 
 def call(ufunc: np.ufunc, *arguments: ArrayLike) -> Symbolic:
-    """Most calls are one node on dense Arrays of one type and numbers that fit it, so those take the short way."""
+    """Most calls are one node on dense Arrays of one type and numbers that fit it, so those take a fast path."""
     if ufunc is np.matmul:
         product = slices.product_of_windows(partial(call_with_options, ufunc), *arguments)
         if product is not None:
@@ -138,4 +138,4 @@ def call_with_options(
             operands[position] = loop.convert(x)
         else:
             operands[position] = lift(graph, np.asarray(x, numpy_type(wanted)))
-    return as_result(cast(loop.steps(*operands), loop.result))
+    return as_result(cast(loop.lowering(*operands), loop.result))

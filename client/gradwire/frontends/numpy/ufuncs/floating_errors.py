@@ -11,7 +11,7 @@ from gradwire.graph.symbolic import NotLocal, Symbolic
 from gradwire.graph.watching import setting
 from gradwire.runtime import transfers
 
-_DIVIDING = (np.divide, np.floor_divide, np.reciprocal, np.log, np.log2, np.log10, np.log1p, np.arctanh)
+_WITH_POLES = (np.divide, np.floor_divide, np.reciprocal, np.log, np.log2, np.log10, np.log1p, np.arctanh)
 _MESSAGES = {"divide": "divide by zero", "over": "overflow", "invalid": "invalid value"}
 
 
@@ -38,7 +38,7 @@ def check(ufunc: np.ufunc, arguments: Any, result: Symbolic) -> Symbolic:
             "np.errstate's 'raise' cannot be followed in a traced function or on sparse arrays; use 'ignore'"
         )
     flags = transfers.get([_is_new(test, result, operands, not ufunc.signature) for test in ("isinf", "isnan")])
-    for cause, has_happened in zip(("divide" if ufunc in _DIVIDING else "over", "invalid"), flags, strict=True):
+    for cause, has_happened in zip(("divide" if ufunc in _WITH_POLES else "over", "invalid"), flags, strict=True):
         if has_happened and modes[cause] == "raise":
             raise FloatingPointError(f"{_MESSAGES[cause]} encountered in {ufunc.__name__}")
     return result

@@ -59,6 +59,8 @@ def logaddexp2(x: Symbolic, y: Symbolic) -> Symbolic:
 
 
 # Their operands are all arrays.
-STEPS: dict[str, Callable[..., Symbolic]] = {each.__name__: each for each in (ldexp, spacing, heaviside, logaddexp2)}
+LOWERINGS: dict[str, Callable[..., Symbolic]] = {
+    each.__name__: each for each in (ldexp, spacing, heaviside, logaddexp2)
+}
 # The ufuncs with two results.
 PAIRS = {"frexp": frexp, "modf": modf}

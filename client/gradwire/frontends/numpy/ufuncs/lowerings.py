@@ -1,4 +1,4 @@
-"""The ops that each of NumPy's ufuncs comes to, once its operands have been given one type."""
+"""The ops that each of NumPy's ufuncs is lowered to, once its operands have one type."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +11,7 @@ from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.ir.dtypes import Category, DType
 
 # Records a ufunc. Its operands are arrays of one type, and numbers that fit that type. At least one is an array.
-Steps = Callable[..., Symbolic]
+Lowering = Callable[..., Symbolic]
 
 # The ufuncs that NumPy calls for `array + pin` and the like.
 OPERATOR_UFUNCS = {
@@ -56,9 +56,9 @@ def _type_among(*operands: Any) -> DType:
     return next(x._spec.dtype for x in operands if isinstance(x, Symbolic))
 
 
-def _on_stored_values(steps: Steps, x: Symbolic) -> Symbolic:
-    """For steps that keep zero at zero, but take dense operands only."""
-    return apply("sparse.with_values", x, steps(apply("sparse.values", x))) if x._spec.is_sparse else steps(x)
+def _on_stored_values(lowering: Lowering, x: Symbolic) -> Symbolic:
+    """For a lowering that maps zero to zero, but takes only dense operands."""
+    return apply("sparse.with_values", x, lowering(apply("sparse.values", x))) if x._spec.is_sparse else lowering(x)
 
 
 def _rounded(name: str, x: Symbolic) -> Symbolic:
@@ -92,14 +92,14 @@ def _reciprocal(x: Symbolic) -> Symbolic:
     return apply("reciprocal", x) if x._spec.dtype.is_inexact else divided("trunc_divide", 1, x)
 
 
-STEPS: dict[str, Steps] = {
+LOWERINGS: dict[str, Lowering] = {
     **{name: partial(apply, op) for name, op in OP_NAMES.items()},
     **{name: partial(_rounded, name) for name in ("ceil", "floor", "trunc")},
     **{name: partial(divided, name) for name in ("floor_divide", "remainder", "fmod")},
     **dict.fromkeys(("radians", "deg2rad"), lambda x: apply("mul", x, pi / 180)),
     **dict.fromkeys(("degrees", "rad2deg"), lambda x: apply("mul", x, 180 / pi)),
     **dict.fromkeys(("power", "float_power"), _power),
-    **floats.STEPS,
+    **floats.LOWERINGS,
     "rint": partial(_rounded, "round"),
     "positive": Symbolic._copy,
     "square": lambda x: apply("mul", x, x),

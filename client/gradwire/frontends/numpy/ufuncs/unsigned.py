@@ -4,7 +4,7 @@ from typing import Any
 
 from gradwire.frontends.numpy.core.primitives import apply, cast
 from gradwire.frontends.numpy.core.uint64 import comparable, from_comparable, summable
-from gradwire.frontends.numpy.ufuncs.lowerings import COMPARISONS, STEPS, divided
+from gradwire.frontends.numpy.ufuncs.lowerings import COMPARISONS, LOWERINGS, divided
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.ir import dtypes
 
@@ -25,11 +25,11 @@ def _unsigned_quotient(x: Symbolic, y: Symbolic) -> Symbolic:
     return apply("add", guess, is_short)
 
 
-def steps(name: str, *operands: Symbolic) -> Symbolic:
+def lower(name: str, *operands: Symbolic) -> Symbolic:
     if name in COMPARISONS:
-        return STEPS[name](*map(comparable, operands))
+        return LOWERINGS[name](*map(comparable, operands))
     if name in ("maximum", "minimum", "fmax", "fmin"):
-        return from_comparable(STEPS[name](*map(comparable, operands)), dtypes.UINT64)
+        return from_comparable(LOWERINGS[name](*map(comparable, operands)), dtypes.UINT64)
     if name == "floor_divide":
         return _unsigned_quotient(*operands)
     bits = list(map(summable, operands))
@@ -40,4 +40,4 @@ def steps(name: str, *operands: Symbolic) -> Symbolic:
         return _shifted_right(*bits)
     if name in ("sign", "reciprocal"):
         return apply("ne", bits[0], 0) if name == "sign" else apply("eq", bits[0], 1)
-    return operands[0]._copy() if name == "absolute" else STEPS[name](*bits)
+    return operands[0]._copy() if name == "absolute" else LOWERINGS[name](*bits)

@@ -16,7 +16,7 @@ from gradwire.frontends.numpy.core.primitives import apply
 from gradwire.graph.symbolic import Symbolic
 
 
-def _divert(module: str, name: str, ours: Callable[..., Any]) -> None:
+def _patch(module: str, name: str, ours: Callable[..., Any]) -> None:
     """`ours` may return NotImplemented, to leave a call to xarray."""
     owner = sys.modules.get(module)
     if (theirs := getattr(owner, name, None)) is None:
@@ -77,9 +77,9 @@ def _fits_around_gaps(design: Any, values: Any, rcond: Any = None, skipna: bool 
 
 def install() -> None:
     # Behind `first` and `last`. They ask pandas where the gaps are, which converts its argument.
-    _divert("xarray.core.nputils", "nanfirst", _first_present)
-    _divert("xarray.core.nputils", "nanlast", _last_present)
+    _patch("xarray.core.nputils", "nanfirst", _first_present)
+    _patch("xarray.core.nputils", "nanlast", _last_present)
     # Behind `ffill` and `bfill`, which hand the array to bottleneck or numbagg.
-    _divert("xarray.core.duck_array_ops", "_push", _filled_forward)
+    _patch("xarray.core.duck_array_ops", "_push", _filled_forward)
     # Behind `polyfit`, which would read each column that has gaps, several times.
-    _divert("xarray.core.nputils", "least_squares", _fits_around_gaps)
+    _patch("xarray.core.nputils", "least_squares", _fits_around_gaps)

@@ -78,7 +78,7 @@ def along_axis(x: Symbolic, weights: Weights, axis: int, *, is_strict: bool) -> 
     return of_doubles(x, reshaped(lift(x._graph, weights), shape))
 
 
-def _counting_only(weights: Symbolic) -> Symbolic:
+def _without_skipped(weights: Symbolic) -> Symbolic:
     """With zeros for those that are skipped. A weight that is merely small keeps its gradient."""
     weights = apply("where", apply("isnan", weights), 0, weights)
     fixed = apply("detach", weights)
@@ -105,7 +105,7 @@ def in_all_dims(x: Symbolic, weights: Weights, *, is_strict: bool, is_finite: bo
     """
     shape = valid_shape(x.shape, weights.shape)
     if isinstance(weights, Symbolic):
-        weights = _counting_only(weights)
+        weights = _without_skipped(weights)
     else:
         counts = np.abs(weights) > _EPSILON
         is_dense = is_finite or counts.all()

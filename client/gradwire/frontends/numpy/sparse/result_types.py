@@ -1,6 +1,6 @@
-"""SciPy itself says what class, type and rank a result has, or that there is none.
+"""The class, dtype and rank of a sparse operator's result, which vary with the formats and with SciPy's version.
 
-Each operator is first tried on small stand-ins. The values then come from our ops.
+SciPy itself is asked: the operator first runs on tiny local samples of the operands. The values then come from our ops.
 """
 
 import math
@@ -21,8 +21,8 @@ from gradwire.graph.symbolic import Symbolic
 from gradwire.local.operand import Kind
 
 
-class _StandIn(NamedTuple):
-    """All of an operand that decides the form of a result."""
+class _Sample(NamedTuple):
+    """All that SciPy looks at in an operand to choose the type of a result."""
 
     # The name of a class of SciPy's or NumPy's.
     name: str
@@ -37,14 +37,14 @@ class _StandIn(NamedTuple):
         return ones.view(np.matrix) if self.name == "matrix" else ones if ones.ndim else ones[()]
 
 
-class _Form(NamedTuple):
+class _ResultType(NamedTuple):
     kind: Kind
     dtype: np.dtype[Any]
     ndim: int
 
 
-def _stand_in(x: Any) -> Any:
-    """A number stands for all of its type and sign, and an integer above 1 for all others."""
+def _sample(x: Any) -> Any:
+    """Numbers are reduced to -1, 0, 1, 2 or NaN of their type, to keep the cache of results small."""
     if not isinstance(x, Symbolic):
         return (
             math.nan
@@ -54,33 +54,33 @@ def _stand_in(x: Any) -> Any:
     name = classes.scipy_class(x) or ("matrix" if classes.is_dense_matrix(x) else "ndarray")
     name = sparse_forms.format_of(x) + name[3:] if "_" in name else name
     name = "coo_array" if x._spec.is_sparse and ("_" not in name or (x.ndim != 2 and "csc" in name)) else name
-    return _StandIn(name, type_of(x), tuple([min(length, 2) for length in x.shape]))
+    return _Sample(name, type_of(x), tuple([min(length, 2) for length in x.shape]))
 
 
 @lru_cache(1024, typed=True)
-def _form_of(function: Callable[..., Any], *stand_ins: Any) -> _Form:
+def _result_type(function: Callable[..., Any], *samples: Any) -> _ResultType:
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        found = function(*[x.made() if isinstance(x, _StandIn) else x for x in stand_ins])
-    return _Form(classes.kind_of(found), found.dtype, found.ndim)
+        found = function(*[x.made() if isinstance(x, _Sample) else x for x in samples])
+    return _ResultType(classes.kind_of(found), found.dtype, found.ndim)
 
 
 @cache
 def method(name: str) -> Callable[[Any, Any], Any]:
-    """The same function each time, since forms are remembered by it."""
+    """Calls this method of the first operand. It is cached, because the function is a key in the cache of results."""
     return lambda x, y: getattr(x, name)(y)
 
 
-def form_of(function: Callable[..., Any], operands: list[Any]) -> _Form:
-    return _form_of(function, *map(_stand_in, operands))
+def result_type(function: Callable[..., Any], operands: list[Any]) -> _ResultType:
+    return _result_type(function, *map(_sample, operands))
 
 
-def as_form(result: Symbolic, form: _Form, operands: list[Any], *, keeps_order: bool = True) -> Symbolic:
-    result = cast(result, form.dtype)
-    if form.kind.form is None:
+def as_result_type(result: Symbolic, wanted: _ResultType, operands: list[Any], *, keeps_order: bool = True) -> Symbolic:
+    result = cast(result, wanted.dtype)
+    if wanted.kind.form is None:
         result = apply("to_dense", result) if result._spec.is_sparse else result
-        return matrices.as_matrix(result) if form.kind.is_matrix else as_result(result)
+        return matrices.as_matrix(result) if wanted.kind.is_matrix else as_result(result)
     source, *others = [x for x in operands if classes.is_scipy(x)]
-    result = entries.as_kind(result, form.kind._replace(wide_index=source._kind.wide_index))
+    result = entries.as_kind(result, wanted.kind._replace(wide_index=source._kind.wide_index))
     if keeps_order and not others:
         result._kind = _in_order_of(source, result, any(x is not source and not has_no_dims(x) for x in operands))
     return result

@@ -1,4 +1,4 @@
-"""Whether a call runs on the server, or is SciPy's own."""
+"""What our modules leave to SciPy's own: calls with no value on the server, and names that we do not define."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -33,7 +33,7 @@ def _unwrapped(argument: Any) -> Any:
     return held if isinstance(held, Symbolic) else argument
 
 
-def or_own(module: ModuleType) -> Callable[[F], F]:
+def falls_back_to(module: ModuleType) -> Callable[[F], F]:
     """A decorator. A call with no value on the server goes to the function of the same name in SciPy's `module`."""
 
     def decorate(function: F) -> F:
@@ -46,3 +46,18 @@ def or_own(module: ModuleType) -> Callable[[F], F]:
         return cast(F, call)
 
     return decorate
+
+
+def module_getattr(module: ModuleType, *, passed_on: str) -> Callable[[str], Any]:
+    """A `__getattr__` for our version of SciPy's `module`. `passed_on` names its helpers that take no large data."""
+    helpers = frozenset(passed_on.split())
+
+    def look_up(name: str) -> Any:
+        if name in helpers:
+            return getattr(module, name)
+        message = f"module 'gradwire.{module.__name__}' has no attribute {name!r}"
+        if name in module.__all__:
+            message += f": it does not run on the server; call {module.__name__}.{name} on remote.get(x)"
+        raise AttributeError(message)
+
+    return look_up
