@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from gradwire import InvalidArgument
 from gradwire.frontends.numpy import functions as ours
@@ -180,6 +181,23 @@ def test_what_numpy_refuses_is_refused(remote, expression, words):
         eval(expression, {"np": np, **arrays})
     with pytest.raises((TypeError, InvalidArgument), match=words):
         eval(expression, {"np": np, **remote.put(arrays)})
+
+
+def test_an_integer_mean_wraps_round_before_it_divides(remote):
+    def means(x):
+        return np.mean(x, dtype="u1"), x.mean(1, "i1", keepdims=True), np.mean(x, 1, "u1", where=x > 3), x.mean(0, int)
+
+    check(remote, means, np.uint8([[200, 100, 3], [5, 8, 255]]))
+    with pytest.raises(TypeError, match="expected a floating type"):
+        remote.put(scipy.sparse.eye_array(2, format="csr")).mean(dtype=int)
+
+
+def test_a_mask_is_refused_as_indices_along_an_axis(remote):
+    x = remote.put(np.arange(3.0))
+    with pytest.raises(IndexError, match="expected integers"):
+        np.take_along_axis(x, x > 0, 0)
+    with pytest.raises(IndexError, match="expected integers"):
+        np.put_along_axis(x, x > 0, 1, 0)
 
 
 def test_every_function_of_ours_that_numpy_has_is_tried():

@@ -16,6 +16,7 @@ from gradwire.frontends.numpy.core.primitives import (
     cast,
     floating,
     lifted,
+    read_type,
     reshaped,
     type_of,
 )
@@ -67,9 +68,11 @@ def mean(a: ArrayLike, axis: Axes = None, dtype: Any = None, *, keepdims: bool =
     if where is True:
         return statistical.mean(a, axis, dtype, keepdims=keepdims)
     a, where = lifted(a, where)
-    a = statistical.averaged(a, dtype)
+    is_integer = dtype is not None and not read_type(dtype).is_inexact
+    a = a if is_integer else statistical.averaged(a, dtype)
     # In half precision the sum and the count would overflow.
-    total = sum(a, axis, np.result_type(type_of(a), np.float32), keepdims=keepdims, where=where)
+    adds_in = dtype if is_integer else np.result_type(type_of(a), np.float32)
+    total = sum(a, axis, adds_in, keepdims=keepdims, where=where)
     count = statistical.sum(manipulation.broadcast_to(where, a.shape), axis, keepdims=keepdims)
     return as_result(cast(elementwise.divide(total, count), a._spec.dtype if dtype is None else dtype))
 

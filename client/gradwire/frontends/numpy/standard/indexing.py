@@ -3,6 +3,7 @@
 from gradwire.frontends.numpy.core.axes import flat_unless
 from gradwire.frontends.numpy.core.primitives import ArrayLike, arange, cast, lifted, reshaped
 from gradwire.frontends.numpy.standard import subscripts
+from gradwire.graph.indexing import BadIndex
 from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
@@ -27,6 +28,8 @@ def take(x: ArrayLike, indices: ArrayLike, /, axis: int | None = None, *, mode: 
 
 def along_axis(x: Symbolic, indices: Symbolic, axis: int) -> tuple[Symbolic, ...]:
     """The key that has `indices` at one axis, and counts along the others."""
+    if indices._spec.dtype is dtypes.BOOL:
+        raise BadIndex("indices is of bool; expected integers")
     if indices.ndim != x.ndim:
         raise InvalidArgument(f"indices has shape {indices.shape}; expected as many dims as shape {x.shape}")
     return tuple(

@@ -89,11 +89,15 @@ def averaged(x: ArrayLike, dtype: Any) -> Symbolic:
 
 
 def mean(x: ArrayLike, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Symbolic:
-    x = averaged(x, dtype)
-    if x._spec.is_sparse:
-        count = product([x.shape[d] for d in read_axes(axis, x.ndim)])
-        return as_result(apply("div", reduce("sum", x, axis, keepdims), count))
-    means = reduce("mean", x, axis, keepdims)
+    x, is_integer = array(x), dtype is not None and not read_type(dtype).is_inexact
+    if is_integer and x._spec.is_sparse:
+        raise TypeError(f"the mean of a sparse array has dtype {read_type(dtype)}; expected a floating type")
+    if is_integer or x._spec.is_sparse:
+        # NumPy adds up in the type that is asked for, so an integer sum wraps round before it is divided.
+        total = floating(sum(x if is_integer else averaged(x, dtype), axis, dtype, keepdims=keepdims))
+        means = apply("div", total, product([x.shape[d] for d in read_axes(axis, x.ndim)]))
+    else:
+        means = reduce("mean", averaged(x, dtype), axis, keepdims)
     return as_result(means if dtype is None else cast(means, dtype))
 
 
