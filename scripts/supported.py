@@ -140,8 +140,8 @@ def page() -> str:
     return PAGE.format(
         ops=op_rows(),
         composed=paragraph(methods() - TABLE.keys()),
-        functions=paragraph({*functions.FUNCTIONS, *lib.MODULES} - lowerings.STEPS.keys()),
-        ufuncs=paragraph({*lowerings.STEPS, *floats.PAIRS, "divmod"}),
+        functions=paragraph({*functions.FUNCTIONS, *lib.MODULES} - lowerings.LOWERINGS.keys()),
+        ufuncs=paragraph({*lowerings.LOWERINGS, *floats.PAIRS, "divmod"}),
         scipy=rows((f"`{path}`", listed(scipy_names(path))) for path in modules),
         members=paragraph(members._MEMBERS),
         torch=torch_rows(),
