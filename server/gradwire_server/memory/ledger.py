@@ -104,6 +104,7 @@ class Memory:
         spare = host.unclaimed() - (heap.resident_bytes() - self._idle_resident)
         # Small blocks keep holes from merging, so a growing heap can reach several times what is in use.
         heap.allow_growth(spare > host.limit // 2)
+        heap.release_slivers()
         if spare < 0:
             heap.trim()
 
