@@ -50,9 +50,15 @@ def test_sums_in_one_pass_keep_zeros_and_special_values(sizes, dtype):
         assert torch.equal(found.signbit()[found == 0], expected[united].signbit()[found == 0])
 
 
-def test_a_sort_on_all_cores_is_stable():
-    keys = np.random.default_rng(0).integers(1000, size=300_001)
-    ordered, order = CPU.sort_keys(torch.from_numpy(keys), 1000)
+@pytest.mark.parametrize(("count", "is_quicksort"), [(0, False), (1 << 17, False), (300_001, False), (300_001, True)])
+@pytest.mark.parametrize(
+    ("used", "bound", "dtype"),
+    [(1, 1, "i8"), (1000, 1000, "i4"), (2**31, 2**31, "i4"), (3, 2**40, "i8"), (2**44, 2**44, "i8"), (9, 2**62, "i8")],
+)
+def test_a_sort_on_all_cores_is_stable(count, is_quicksort, used, bound, dtype, monkeypatch):
+    monkeypatch.setattr("gradwire_server.kernels.cpu.sorting._is_quicksort_faster", lambda: is_quicksort)
+    keys = (bound - 1 - np.random.default_rng(0).integers(used, size=count)).astype(dtype)
+    ordered, order = CPU.sort_keys(torch.from_numpy(keys), bound)
     np.testing.assert_array_equal(order, keys.argsort(kind="stable"))
     np.testing.assert_array_equal(ordered, np.sort(keys))
 

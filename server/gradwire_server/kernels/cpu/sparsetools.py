@@ -58,6 +58,21 @@ def transposed(matrix: Rows, columns: int) -> Rows:
     return result
 
 
+def counting_sort(values: Array, digits: Array, radix: int, out: Array) -> Array:
+    """Writes the values in the stable order of their digits, and gives the edges of the digits' runs."""
+    crow = np.empty(radix + 1, digits.dtype)
+    # The digits are the rows of a matrix. Its columns are never looked at, so the digits serve for those too.
+    _sparsetools.coo_tocsr(radix, 0, len(values), digits, digits, values, crow, np.empty_like(digits), out)
+    return crow
+
+
+def gather_runs(values: Array, edges: Array, chosen: Array, out: Array) -> None:
+    """Writes the chosen runs of int64 values end to end. Run `i` is `values[edges[i] : edges[i + 1]]`."""
+    # The values are the columns of a matrix. Its own values are never looked at, so any bytes serve for those.
+    unread = values.view(np.int8)
+    _sparsetools.csr_row_index(len(chosen), chosen, edges, values, unread, out, np.empty(len(out), np.int8))
+
+
 def add_duplicates(matrix: Rows, columns: int) -> Rows:
     """Works in place, on sorted rows. Sums that are zero stay stored."""
     _sparsetools.csr_sum_duplicates(len(matrix.crow) - 1, columns, *matrix)
