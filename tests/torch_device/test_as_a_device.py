@@ -93,12 +93,14 @@ def test_loading_to_the_device_keeps_values_ties_and_gradients(remote, is_zip, l
         "views": [base, base[1:].T],
         "weight": nn.Parameter(torch.randn(2)),
         "others": [torch.randn(2, dtype=torch.cfloat).conj(), torch.empty(0), torch.tensor(7), torch.ones(2).bool()],
-        "sparse": [torch.eye(3).to_sparse(), torch.eye(3).to_sparse_csr()],
+        "sparse": [torch.eye(3).to_sparse(), torch.eye(3).to_sparse_csr(), torch.ones(2, 3).to_sparse_csc()],
     }
     file = io.BytesIO()
     torch.save(saved, file, _use_new_zipfile_serialization=is_zip)
     with torch.sparse.check_sparse_tensor_invariants():
         loaded = torch.load(io.BytesIO(file.getvalue()), map_location=location(remote.device))
+    # The non-zip format makes its sparse tensors before it reads their indices.
+    remote.sync()
     assert {x.device for x in torch.utils._pytree.tree_leaves(loaded)} == {remote.device}
     torch.testing.assert_close(remote.get(loaded), saved)
     assert isinstance(loaded["weight"], nn.Parameter) and loaded["weight"].requires_grad

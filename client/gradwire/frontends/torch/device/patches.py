@@ -1,4 +1,4 @@
-"""Replaces or extends the parts of torch that have no hook for a new device. test_private.py covers them too."""
+"""Replaces or extends the private parts of torch that have no hook for a new device."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -45,7 +45,7 @@ def register_autocast(kernels: Mapping[Op, Callable[..., Any]], on_leaving: Call
 
     for name in ("is_autocast_enabled", "set_autocast_enabled", "get_autocast_dtype", "set_autocast_dtype"):
         replace_function(torch, name, with_our_flags(getattr(torch, name)))
-        # As it loads, torch's compiler lists these under both names. If it has, it sees through the replacement.
+        # Dynamo's import expects `torch` and `torch._C` to hold the same functions. After it, that no longer matters.
         if "torch._dynamo" not in sys.modules:
             setattr(torch._C, name, getattr(torch, name))
     torch._C._is_autocast_available = with_our_flags(torch._C._is_autocast_available)
@@ -53,7 +53,7 @@ def register_autocast(kernels: Mapping[Op, Callable[..., Any]], on_leaving: Call
 
 
 def replace_function(module: Any, name: str, replacement: Callable[..., Any]) -> None:
-    """TorchScript knows torch's functions by their ids, so it is told of the replacement."""
+    """Replaces a function of torch, and tells TorchScript, which knows those functions by their ids."""
     builtins: Any = import_module("torch.jit._builtins")
     if op := builtins._find_builtin(getattr(module, name)):
         builtins._register_builtin(replacement, op)
@@ -63,7 +63,7 @@ def replace_function(module: Any, name: str, replacement: Callable[..., Any]) ->
 
 
 def register_for_optimizers(kind: type[Tensor]) -> None:
-    """Optimizers and gradient clipping use ops on lists only for the classes and the devices that torch lists."""
+    """Optimizers and gradient clipping use foreach and fused ops only for the classes and devices that torch lists."""
 
     def with_ours(listing: Callable[[], list[str]]) -> Callable[[], list[str]]:
         return lambda: [*listing(), DEVICE_TYPE]
@@ -90,24 +90,37 @@ def around_adam(wrap: Callable[[Callable[..., None]], Callable[..., None]]) -> N
     module._multi_tensor_adam = wrap(module._multi_tensor_adam)
 
 
-def around_loading(place: Callable[[Tensor], Tensor], wrap_older_format: Callable[..., Any]) -> None:
-    """`place` gets each dense tensor that `torch.load` makes, and gives the one to use."""
+def around_loading(
+    place: Callable[[Tensor], Tensor], before_sparse: Callable[..., None], wrap_legacy_load: Callable[..., Any]
+) -> None:
+    """Hooks into `torch.load`.
 
-    def followed_by(finish: Callable[[Tensor], Tensor], rebuild: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        return wraps(rebuild)(lambda *args, **kwargs: finish(rebuild(*args, **kwargs)))
+    `place` replaces each dense tensor that it makes, and `before_sparse` sees the layout and parts of each sparse one.
+    `wrap_legacy_load` gets the function that reads the non-zip format, followed by that function's arguments.
+    """
 
-    def unchecked(sparse: Tensor) -> Tensor:
-        """torch has no kernel to check its indices on the device. The server checks them."""
-        pending = torch._utils._sparse_tensors_to_validate
+    def placing(rebuild: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        return wraps(rebuild)(lambda *args, **kwargs: place(rebuild(*args, **kwargs)))
+
+    utils: Any = torch._utils
+    rebuild_sparse = utils._rebuild_sparse_tensor
+
+    @wraps(rebuild_sparse)
+    def rebuild_unchecked(layout: torch.layout, data: Any) -> Tensor:
+        before_sparse(layout, *data)
+        sparse: Tensor = rebuild_sparse(layout, data)
         if is_on_device(sparse):
-            pending[:] = [x for x in pending if x is not sparse]
+            # torch has no kernel to check indices on the device. The server checks them.
+            utils._sparse_tensors_to_validate[:] = [x for x in utils._sparse_tensors_to_validate if x is not sparse]
         return sparse
 
-    for name, finish in (("tensor_v2", place), ("tensor_v3", place), ("sparse_tensor", unchecked)):
-        setattr(torch._utils, f"_rebuild_{name}", followed_by(finish, getattr(torch._utils, f"_rebuild_{name}")))
-    # It lists the functions that a file may call, and may have done so already.
+    utils._rebuild_tensor_v2, utils._rebuild_tensor_v3 = map(
+        placing, (utils._rebuild_tensor_v2, utils._rebuild_tensor_v3)
+    )
+    utils._rebuild_sparse_tensor = rebuild_unchecked
+    # `weights_only` caches the functions that a file may call, and may hold the ones that were just replaced.
     import_module("torch._weights_only_unpickler")._get_allowed_globals.cache_clear()
-    torch.serialization._legacy_load = partial(wrap_older_format, torch.serialization._legacy_load)
+    torch.serialization._legacy_load = partial(wrap_legacy_load, torch.serialization._legacy_load)
 
 
 def register_collate(kind: type[Tensor], collate: Callable[..., Tensor]) -> None:

@@ -1,7 +1,7 @@
 """`torch.load(map_location=device)`.
 
-torch restores a storage at a time, and then makes each tensor as a view of one. The device has no such storages, so
-each stays on the CPU with a note of where it belongs, and goes there with the first tensor that is made of it.
+torch restores one storage at a time, and then makes each tensor as a view of one. The device has no real storages, so
+each stays on the CPU with a note of its destination, and is uploaded when the first tensor is made of it.
 """
 
 import threading
@@ -15,16 +15,16 @@ from torch import Tensor, UntypedStorage
 from gradwire.frontends.torch import DEVICE_TYPE
 from gradwire.frontends.torch.device import optimizers, patches, transfer
 from gradwire.frontends.torch.device.geometry import Geometry
-from gradwire.frontends.torch.device.tensor import view_of
+from gradwire.frontends.torch.device.tensor import DeviceTensor, view_of
 
-# Ahead of all of torch's own.
+# torch tries deserializers from the lowest priority up, and its own start at 10.
 _PRIORITY = 1
 _destinations: WeakKeyDictionary[UntypedStorage, torch.device] = WeakKeyDictionary()
 _memories: WeakKeyDictionary[UntypedStorage, Tensor] = WeakKeyDictionary()
 
 
 class _Unread(threading.local):
-    """The older format has the data after everything else. While it is being loaded, the storages that wait for it."""
+    """The non-zip format has the data last. During such a load, these are the storages that are not yet filled."""
 
     storages: set[UntypedStorage] | None = None
 
@@ -33,7 +33,7 @@ _unread = _Unread()
 
 
 def send_to(storage: UntypedStorage, device: torch.device) -> UntypedStorage:
-    """What a deserializer gives for a storage that is meant for this device."""
+    """Notes that tensors made of this CPU storage belong on `device`, and returns the storage."""
     _destinations[storage] = device
     if _unread.storages is not None:
         _unread.storages.add(storage)
@@ -64,7 +64,14 @@ def _placed(local: Tensor) -> Tensor:
     return view_of(memory._held._cell, Geometry.of(local)).requires_grad_(local.requires_grad)
 
 
-def _with_late_data(load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _make_valid(layout: torch.layout, *parts: Any) -> None:
+    """Until the data is read all indices are zero, which the server would refuse as the offsets of CSR or CSC."""
+    if _unread.storages and layout is not torch.sparse_coo and isinstance(parts[0], DeviceTensor):
+        compressed, plain = parts[:2]
+        compressed[..., 1:] = plain.shape[-1]
+
+
+def _load_legacy(load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     outer, storages = _unread.storages, set[UntypedStorage]()
     _unread.storages = storages
     try:
@@ -78,4 +85,4 @@ def _with_late_data(load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def install() -> None:
     torch.serialization.register_package(_PRIORITY, lambda storage: None, _deserialize)
-    patches.around_loading(_placed, _with_late_data)
+    patches.around_loading(_placed, _make_valid, _load_legacy)
