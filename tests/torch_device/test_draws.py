@@ -35,6 +35,9 @@ OF_INTEGERS = ["random_", "random_ to", "bernoulli_", "geometric_"]
 CASES = [(name, dtype) for name in DRAWS for dtype in FLOATS if (name, dtype) != ("rrelu", torch.float16)]
 CASES += [(name, dtype) for name in OF_INTEGERS for dtype in (torch.uint8, torch.int16, torch.int32, torch.int64)]
 CASES += [(name, torch.complex64) for name in ("rand_like", "uniform_", "normal_", "randn_like")]
+if torch.__version__ < "2.13":
+    # torch's own Python takes `erfinv` of a half uniform there, which magnifies each device's way of rounding it.
+    CASES = [(name, dtype) for name, dtype in CASES if name != "trunc_normal_" or dtype not in FLOATS[:2]]
 SHARES = torch.tensor([1e-4, 1e-3, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999, 0.9999], dtype=torch.float64)
 
 
@@ -47,7 +50,9 @@ def numbers(x):
 def test_a_draw_has_torchs_range_moments_and_tails(remote, name, dtype):
     draw, law = DRAWS[name]
     on_device = draw(torch.zeros(COUNT, dtype=dtype, device=remote.device))
-    at_home = draw(torch.zeros(COUNT, dtype=dtype))
+    # torch 2.11 makes bfloat16 normals from bfloat16 uniforms, which cuts off their tails.
+    is_coarse = dtype is torch.bfloat16 and name in ("normal_", "normal", "randn_like")
+    at_home = draw(torch.zeros(COUNT)).to(dtype) if is_coarse else draw(torch.zeros(COUNT, dtype=dtype))
     assert on_device.dtype is at_home.dtype
     found, expected = numbers(on_device), numbers(at_home)
     if law and dtype in (torch.float32, torch.float64):

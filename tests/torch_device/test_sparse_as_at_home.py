@@ -191,7 +191,8 @@ def test_two_derivatives_are_those_of_the_dense_form(remote, line):
         dense = {name: x.to_dense() for name, x in names.items()}
         masks = [dense[name] != 0 for name in "xy"]
         try:
-            expected = derivatives(line, dense, masks)
+            # torch 2.11 has no derivative for `narrow_copy`.
+            expected = derivatives(line.replace("narrow_copy", "narrow"), dense, masks)
             evaluated(line, remote.put(names))
         except (RuntimeError, IndexError):
             continue
