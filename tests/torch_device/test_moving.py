@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch._tensor_str import printoptions
 
 import gradwire
 from tests.support.servers import clean_environment
@@ -167,9 +168,12 @@ def test_training_resumes_from_state_dicts(remote):
 
 def test_printing_downloads_only_what_it_shows(remote):
     x = torch.arange(10**6, device=remote.device).view(1000, 1000)
-    before = remote.stats().bytes_received
-    assert repr(x) == f"{torch.arange(10**6).view(1000, 1000)!r}"[:-1] + f", device='{remote.device}')"
+    before, named = remote.stats().bytes_received, f", device='gradwire:{remote.device.index}')"
+    assert repr(x) == f"{torch.arange(10**6).view(1000, 1000)!r}"[:-1] + named
     assert remote.stats().bytes_received - before < 5000
+    for options in ({"profile": "full"}, {"edgeitems": 5}, {"edgeitems": 1, "threshold": 4}):
+        with printoptions(**options):
+            assert repr(x[:12, :100]) == repr(x[:12, :100].cpu())[:-1] + named
     assert f"{x[0, 3] / 2:.2f}" == "1.50"
     with pytest.raises(TypeError, match="remote.get"):
         np.asarray(x)

@@ -5,6 +5,7 @@ import sys
 import weakref
 from pathlib import Path
 
+import pytest
 import torch
 import torch.utils.flop_counter
 from torch.optim.optimizer import _default_to_fused_or_foreach
@@ -92,6 +93,13 @@ def test_what_is_known_of_ops():
     assert private.DECOMPOSITIONS[aten.hardtanh.default](torch.tensor(3.0)) == 1
 
 
+def test_a_dim_is_wrapped_or_refused():
+    assert private.wrap_dim(3, -1) == 2
+    for rank, dim in ((3, 3), (0, 0)):
+        with pytest.raises(IndexError):
+            private.wrap_dim(rank, dim)
+
+
 def test_swapping_works_despite_references():
     x, y = torch.nn.Parameter(torch.ones(1)), torch.zeros(2)
     held = weakref.ref(x), x * 2
@@ -107,7 +115,7 @@ def test_the_modes():
         assert private.has_dual_level()
     assert not private.has_dual_level()
     with private.print_options(threshold=0):
-        assert "..." in repr(torch.ones(7))
+        assert "..." in repr(torch.ones(7)) and private.PRINT_OPTIONS.threshold == 0
 
     class Refusing(torch.Tensor):
         __torch_function__ = classmethod(lambda *args, **kwargs: NotImplemented)

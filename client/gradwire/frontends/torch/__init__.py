@@ -1,5 +1,5 @@
 """torch: its tensors as operands, the autograd Function, and the device."""
 
-# A device registered from Python as PrivateUse1 aborts the process on an exception during backward. This one of
-# torch's own has autograd, and no kernels.
+# We borrow one of torch's own device types, which has autograd and no kernels. A PrivateUse1 device that is registered
+# from Python would abort the process on an exception during backward.
 DEVICE_TYPE = "lazy"

@@ -24,7 +24,7 @@ from gradwire_protos.ir.spec import Layout
 
 _CONSTRUCTORS = ("SparseCooTensorWithDimsAndTensorsBackward", "SparseCompressedTensorBackward")
 _OWN_NODES = ("_BuildBackward", "_TakeApartBackward", "RemoteCallBackward")
-_MENDED = "gradwire mended"
+_HOOKED = "gradwire hooked"
 
 
 def _read(x: Tensor) -> Operand:
@@ -60,7 +60,7 @@ def _read(x: Tensor) -> Operand:
 
 
 def _build(parts: Operand, values: Tensor, is_csc: bool) -> Tensor:
-    """A canonical tensor, outside autograd."""
+    """Builds a sorted and coalesced tensor, outside autograd."""
     pattern, shape = parts.pattern, parts.spec.shape
     assert pattern is not None
     values = values.detach().contiguous()
@@ -99,7 +99,7 @@ class _TakeApart(torch.autograd.Function):
             return None, None
         gradient = from_operand(matching.sparse_gradient(ctx.parts, cotangent), is_csc=ctx.is_csc)
         if torch.is_grad_enabled():
-            _mend_constructors(ctx)
+            _hook_constructors(ctx)
         else:
             # A gradient that nothing else holds loses its coalesced flag on the way into `.grad`.
             ctx.gradient = gradient
@@ -121,7 +121,7 @@ class _Build(torch.autograd.Function):
 
 
 class _Join(torch.autograd.Function):
-    """Values whose gradient goes to a junction."""
+    """The values of one use of a CSC tensor. Their gradient goes to the `junction` that all its uses share."""
 
     @staticmethod
     def forward(ctx: Any, junction: Tensor, parts: Operand) -> Tensor:
@@ -138,7 +138,7 @@ class _Join(torch.autograd.Function):
 def _take_csc_apart(x: Tensor, parts: Operand) -> Tensor:
     """torch cannot add CSC tensors, so the gradients of several uses are added while they are still values.
 
-    They meet at a junction, which all uses find in the metadata of the node that made `x`.
+    They meet at one `_TakeApart`, the junction, which all uses find in the metadata of the node that made `x`.
     """
     node: Any = x.grad_fn
     key = ("gradwire junction", x.output_nr)
@@ -152,8 +152,8 @@ def _take_csc_apart(x: Tensor, parts: Operand) -> Tensor:
     return values
 
 
-def _mend_constructors(node: Any) -> None:
-    """The gradient of torch's constructors is cut off from the graph. Those behind this node get ours in its place."""
+def _hook_constructors(node: Any) -> None:
+    """torch's sparse constructors have no second derivative. Those behind `node` get a hook with our gradient."""
     found, seen = [node], {node}
     for later in found:
         for earlier, _ in later.next_functions:
@@ -162,13 +162,13 @@ def _mend_constructors(node: Any) -> None:
             seen.add(earlier)
             if not earlier.name().startswith(_CONSTRUCTORS):
                 found.append(earlier)
-            elif not earlier.metadata.get(_MENDED):
-                earlier.metadata[_MENDED] = True
+            elif not earlier.metadata.get(_HOOKED):
+                earlier.metadata[_HOOKED] = True
                 earlier.register_hook(partial(_constructor_gradient, _listed_positions(earlier._saved_result)))
 
 
 def _listed_positions(x: Tensor) -> Pattern:
-    """In the order of the values that `x` was made of, which for CSC is that of its transpose."""
+    """The positions of `x` in the order of its stored values, which for CSC is by columns."""
     pattern = _read(x.transpose(-2, -1) if x.layout == torch.sparse_csc else x).pattern
     assert pattern is not None
     if x.layout != torch.sparse_csc:

@@ -18,9 +18,9 @@ from gradwire.frontends.torch.device import patches
 
 # Libraries ask in order to learn whether bfloat16 and TF32 work, and any server takes both.
 _CAPABILITY = (8, 0)
-_HARMLESS = "_lazy_init init empty_cache ipc_collect reset_accumulated_memory_stats set_stream set_sync_debug_mode"
+_NO_OPS = "_lazy_init init empty_cache ipc_collect reset_accumulated_memory_stats set_stream set_sync_debug_mode"
 _PROFILER_MARKS = "mark range_push range_pop range_start range_end"
-_HOMES = ("torch.cuda", "torch.cuda.graphs", "torch.cuda.memory", "torch.cuda.random", "torch.cuda.streams")
+_CUDA_MODULES = ("torch.cuda", "torch.cuda.graphs", "torch.cuda.memory", "torch.cuda.random", "torch.cuda.streams")
 
 
 class Server(Protocol):
@@ -38,7 +38,7 @@ def _nothing(*args: Any, **kwargs: Any) -> None:
     pass
 
 
-def _giving(answer: Any) -> Callable[..., Any]:
+def _returning(answer: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: answer
 
 
@@ -51,14 +51,14 @@ def _check_index(device: Any = None) -> None:
         resolved(device)
 
 
-class _Device(nullcontext[None]):
+class _DeviceGuard(nullcontext[None]):
     def __init__(self, device: Any) -> None:
         _check_index(device)
         super().__init__()
 
 
-class _Ordered:
-    """A server runs a client's ops in their order, so nothing has to wait for anything but the program itself."""
+class _InOrder:
+    """The base of streams and events. A server runs a client's ops in order, so they never wait for each other."""
 
     server: ClassVar[Server]
     device, device_index = CUDA, 0
@@ -71,7 +71,7 @@ class _Ordered:
         return True
 
 
-class Event(_Ordered):
+class Event(_InOrder):
     wait = _nothing
 
     def __init__(self, enable_timing: bool = False, *args: Any, **kwargs: Any) -> None:
@@ -89,9 +89,9 @@ class Event(_Ordered):
         return (end._time - self._time) * 1000
 
 
-class Stream(_Ordered):
+class Stream(_InOrder):
     wait_event = wait_stream = __exit__ = _nothing
-    is_capturing = staticmethod(_giving(False))
+    is_capturing = staticmethod(_returning(False))
 
     def __init__(self, device: Any = None, *args: Any, **kwargs: Any) -> None:
         _check_index(device)
@@ -106,7 +106,7 @@ class Stream(_Ordered):
 
 
 class _Memory:
-    """A server reports what it holds for this client now, so a peak is the most that has been seen by asking."""
+    """A server reports only what it holds for this client now, so the peak is the largest of the figures asked for."""
 
     def __init__(self, server: Server) -> None:
         self._server, self._peak = server, 0
@@ -169,20 +169,20 @@ def _imitations(server: Server) -> dict[str, Any]:
     # As on a GPU, the device's draws leave the CPU's generator alone.
     generators.default = generator = torch.Generator(CUDA).manual_seed(torch.initial_seed())
     return {
-        **dict.fromkeys(_HARMLESS.split(), _nothing),
-        **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported", "is_tf32_supported"), _giving(True)),
-        **dict.fromkeys(("current_device", "current_device_index", "current_device_idx"), _giving(0)),
+        **dict.fromkeys(_NO_OPS.split(), _nothing),
+        **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported", "is_tf32_supported"), _returning(True)),
+        **dict.fromkeys(("current_device", "current_device_index", "current_device_idx"), _returning(0)),
         **dict.fromkeys(("set_device", "set_device_index", "set_device_idx"), _check_index),
-        **dict.fromkeys(("current_stream", "default_stream"), _giving(stream)),
-        **dict.fromkeys(("device", "device_index"), _Device),
-        **dict.fromkeys(("device_of", "stream", "StreamContext"), _giving(nullcontext())),
-        "device_count": _giving(1),
-        "current_accelerator": _giving(torch.device(CUDA.type)),
-        "is_current_stream_capturing": _giving(False),
+        **dict.fromkeys(("current_stream", "default_stream"), _returning(stream)),
+        **dict.fromkeys(("device", "device_index"), _DeviceGuard),
+        **dict.fromkeys(("device_of", "stream", "StreamContext"), _returning(nullcontext())),
+        "device_count": _returning(1),
+        "current_accelerator": _returning(torch.device(CUDA.type)),
+        "is_current_stream_capturing": _returning(False),
         "synchronize": lambda device=None: server.sync(),
         "get_device_properties": properties,
         "get_device_name": lambda device=None: properties(device).name,
-        "get_device_capability": _giving(_CAPABILITY),
+        "get_device_capability": _returning(_CAPABILITY),
         "Event": Event,
         "Stream": Stream,
         "_initialized": True,
@@ -191,13 +191,13 @@ def _imitations(server: Server) -> dict[str, Any]:
     }
 
 
-def _replace_all(module: Any, imitations: dict[str, Any], homes: list[Any]) -> None:
+def _replace_all(module: Any, imitations: dict[str, Any], exporters: list[Any]) -> None:
     for name in {*module.__all__, *imitations} & vars(module).keys():
         native = getattr(module, name)
         if name in imitations:
-            for home in homes:
-                if vars(home).get(name) is native:
-                    setattr(home, name, imitations[name])
+            for each in exporters:
+                if vars(each).get(name) is native:
+                    setattr(each, name, imitations[name])
         elif inspect.isfunction(native):
             setattr(module, name, wraps(native)(partial(_refuse, f"{module.__name__}.{name}")))
 
@@ -223,9 +223,9 @@ def _refuse_extensions() -> None:
 
 
 def install(server: Server) -> None:
-    _Ordered.server = server
+    _InOrder.server = server
     imitations = _imitations(server)
-    _replace_all(torch.cuda, imitations, [sys.modules[name] for name in _HOMES])
+    _replace_all(torch.cuda, imitations, [sys.modules[name] for name in _CUDA_MODULES])
     _replace_all(torch.accelerator, imitations, [torch.accelerator, torch.accelerator.memory])
     for name in _PROFILER_MARKS.split():
         setattr(torch.cuda.nvtx, name, _nothing)
@@ -233,7 +233,7 @@ def install(server: Server) -> None:
         setattr(torch.cuda, kind.__name__, _refused_class(kind.__name__))
     # Checkpointing looks here for the generator of any other client's device, which is the same one.
     setattr(torch, DEVICE_TYPE, torch.cuda)
-    torch.backends.cudnn.is_acceptable = _giving(False)
+    torch.backends.cudnn.is_acceptable = _returning(False)
     _follow_autocast()
     _refuse_extensions()
 

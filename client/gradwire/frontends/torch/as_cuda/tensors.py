@@ -20,13 +20,13 @@ from gradwire.frontends.torch.device.lowerings import BACKEND_KERNELS
 from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor
 
 CUDA = torch.device("cuda", 0)
-# These see a tensor's real device. torch's would otherwise choose CUDA's own kernels, or hand out its pointers.
-_TOLD_THE_TRUTH = (
+# Code in these modules sees a tensor's real device. torch's would otherwise choose CUDA's kernels, or use its pointers.
+_SEE_REAL_DEVICE = (
     "gradwire.",
     "torch._tensor",
     *(f"torch.nn.modules.{x}" for x in ("activation", "rnn", "transformer")),
 )
-# They look at a device before torch's dispatcher does, or are commonly given `pin_memory` or a bare index.
+# These functions look at `device` before torch's dispatcher does, or are commonly given `pin_memory` or a bare index.
 _CONSTRUCTORS = """
     arange as_tensor asarray empty eye full linspace ones rand randint randn randperm scalar_tensor
     sparse_compressed_tensor sparse_coo_tensor sparse_csc_tensor sparse_csr_tensor tensor zeros"""
@@ -91,31 +91,31 @@ def _cuda(x: Tensor, device: Any = None, non_blocking: bool = False, memory_form
 
 def _device_as_seen(x: Tensor) -> torch.device:
     device = private.device_of(x)
-    is_renamed = device == _ours and not sys._getframe(1).f_globals.get("__name__", "").startswith(_TOLD_THE_TRUTH)
+    is_renamed = device == _ours and not sys._getframe(1).f_globals.get("__name__", "").startswith(_SEE_REAL_DEVICE)
     return CUDA if is_renamed else device
 
 
 def _is_cuda(x: Tensor) -> bool:
     is_ours = private.device_of(x) in (_ours, CUDA)
-    return is_ours and not sys._getframe(1).f_globals.get("__name__", "").startswith(_TOLD_THE_TRUTH)
+    return is_ours and not sys._getframe(1).f_globals.get("__name__", "").startswith(_SEE_REAL_DEVICE)
 
 
 class _LegacyType(type):
-    """Such as `torch.cuda.FloatTensor`."""
+    """The metaclass of our `torch.cuda.FloatTensor` and the like."""
 
-    at_home: Any
+    cpu_type: Any
 
     def __call__(cls, *args: Any, device: Any = None) -> Tensor:
         if len(args) == 1 and isinstance(args[0], Tensor):
             return args[0].to(_ours, cls.dtype)
-        return _cuda(cls.at_home(*args), device)  # type: ignore[no-any-return]
+        return _cuda(cls.cpu_type(*args), device)  # type: ignore[no-any-return]
 
     def __instancecheck__(cls, x: Any) -> bool:
         return isinstance(x, Tensor) and private.is_on_device(x) and x.dtype is cls.dtype
 
     @property
     def dtype(cls) -> torch.dtype:
-        return cls.at_home.dtype  # type: ignore[no-any-return]
+        return cls.cpu_type.dtype  # type: ignore[no-any-return]
 
 
 def _legacy_type(name: Any) -> _LegacyType | None:
@@ -132,7 +132,7 @@ def _typed(native: Callable[..., Any], x: Tensor, dtype: Any = None, *args: Any,
 
 def _set_default_type(native: Callable[[Any], None], kind: Any) -> None:
     legacy = _legacy_type(kind)
-    native(legacy.at_home if legacy else kind)
+    native(legacy.cpu_type if legacy else kind)
     torch.set_default_device(_ours if legacy else None)
 
 
@@ -162,7 +162,7 @@ def _rename_attributes() -> None:
     torch.set_default_tensor_type = partial(_set_default_type, torch.set_default_tensor_type)
     UninitializedTensorMixin._allowed_methods += [Tensor.to, Tensor.cuda]
     for name in _LEGACY_TYPES.split():
-        members = {"at_home": getattr(torch, f"{name}Tensor"), "is_cuda": True, "__module__": "torch.cuda"}
+        members = {"cpu_type": getattr(torch, f"{name}Tensor"), "is_cuda": True, "__module__": "torch.cuda"}
         setattr(torch.cuda, f"{name}Tensor", _LegacyType(f"{name}Tensor", (), members))
 
 
@@ -205,7 +205,7 @@ def _to_cuda(storage: UntypedStorage, device: Any = None, non_blocking: bool = F
 
 
 def _rename_in_files() -> None:
-    """A file says "cuda:0" as a GPU's does, so that a script finds its tensors where it left them."""
+    """Has `torch.save` tag device tensors as "cuda:0", and `torch.load` bring such tensors back to the device."""
     for kind in (DeviceTensor, SparseTensor):
         kind._pickled = _noting_download(kind._pickled)  # type: ignore[method-assign, assignment]
     torch.serialization.register_package(

@@ -1,4 +1,7 @@
-"""Ops that give views or write in place. torch works out a view's strides, and a write is its pure twin, assigned."""
+"""Derives the handlers of ops that give views, write in place, or take `out=`.
+
+torch works out a view's strides on a meta tensor. A write computes the op's functional variant and assigns the result.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -18,8 +21,8 @@ Handler = Callable[..., Any]
 # A factory's `out=` variant takes these from the tensor that it fills.
 _FACTORY_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 _OUTGROWN = (
-    "a tensor has been resized to more memory than it had, which its earlier views cannot follow, so a write would "
-    "not reach them all; resize a clone, or take the views afterwards"
+    "resize_ has moved a tensor to a larger storage, which its earlier views do not share, so this write would not "
+    "reach them all; resize a clone, or take the views afterwards"
 )
 
 
@@ -39,7 +42,7 @@ def viewing(op: Op) -> Handler:
 
     def view(x: DeviceTensor, *args: Any, **kwargs: Any) -> Any:
         if torch.is_inference_mode_enabled() and not x.is_inference():
-            # A view shares its base's count of writes, which a tensor made in inference mode cannot do.
+            # A view shares its base's version counter, which a tensor made in inference mode cannot do.
             with torch.inference_mode(False):
                 return view(x, *args, **kwargs)
         if takes_lists:
@@ -53,7 +56,7 @@ def viewing(op: Op) -> Handler:
     return view
 
 
-# Only autograd is not told that this is a view. Some of torch's functions write their `out=` through one.
+# It is a view that autograd is not told of. Some of torch's functions write their `out=` through one.
 lowers("_unsafe_view")(viewing(overload("view")))
 
 
@@ -120,22 +123,22 @@ def _write_out(target: Tensor, result: Tensor) -> None:
         _write(resize(target, result.shape), result)
 
 
-def writing_in_place(op: Op, pure: Handler) -> Handler:
+def writing_in_place(op: Op, compute: Handler) -> Handler:
     is_gathering = private.name_of(op).removesuffix("_") in overlap.GATHERING
     is_checked = is_gathering or torch.Tag.pointwise in op.tags
 
     def write(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if is_checked:
             overlap.check_apart(x, args, may_coincide=not is_gathering)
-        _write(x, pure(x, *args, **kwargs))
+        _write(x, compute(x, *args, **kwargs))
         return x
 
     return write
 
 
-def writing_out(op: Op, twin: Op, pure: Handler) -> Handler:
+def writing_out(op: Op, variant: Op, compute: Handler) -> Handler:
     names = [each.name for each in private.schema_of(op).arguments if each.is_out]
-    takes = {each.name for each in private.schema_of(twin).arguments if each.kwarg_only}
+    takes = {each.name for each in private.schema_of(variant).arguments if each.kwarg_only}
     name = private.name_of(op)
     is_gathering, is_pointwise = name in overlap.GATHERING, torch.Tag.pointwise in op.tags
 
@@ -143,19 +146,19 @@ def writing_out(op: Op, twin: Op, pure: Handler) -> Handler:
         targets = [kwargs.pop(name) for name in names]
         if is_gathering or is_pointwise:
             check_unexpanded(targets[0])
-            # `scatter` and its kin may write to their first operand.
+            # `scatter`, `index_add` and the like may write to their first operand.
             operands = args[1:] if name.startswith(("scatter", "index_a", "index_c", "index_r")) else args
             overlap.check_apart(targets[0], operands, may_coincide=is_pointwise)
         if "device" in takes:
             kwargs["device"] = targets[0].device
         if "dtype" in takes and kwargs.get("dtype") is None and not targets[0].is_complex():
             kwargs["dtype"] = targets[0].dtype
-        results = pure(*args, **kwargs)
+        results = compute(*args, **kwargs)
         for target, result in zip(targets, [results] if len(names) == 1 else results, strict=True):
             if name in overlap.EXACT and target.dtype is not result.dtype:
                 raise RuntimeError(f"{name}: out is {target.dtype}; expected the result's {result.dtype}")
             if is_gathering and isinstance(target, DeviceTensor) and target.numel() not in (0, result.numel()):
-                # Resizing may have it reach further.
+                # After resizing, the target may overlap an operand that it did not before.
                 overlap.check_apart(resize(target, result.shape), operands, may_coincide=False)
             _write_out(target, result)
         return targets[0] if len(names) == 1 else tuple(targets)
@@ -185,7 +188,7 @@ def under_lock(op: Op, handler: Handler) -> Handler:
 
 
 def written_lists(op: Op) -> list[int]:
-    """torch counts the writes to a tensor itself, but leaves those to a list to its kernel."""
+    """The positions of the lists of tensors that `op` writes. torch leaves their version counters to the kernel."""
     arguments = enumerate(private.schema_of(op).arguments)
     return [i for i, each in arguments if _is_written(each) and "List" in str(each.type) and not each.kwarg_only]
 
@@ -196,19 +199,19 @@ def _signature(op: Op, left_out: Sequence[str] = ()) -> list[tuple[str, bool]]:
 
 
 def functional_variant(op: Op) -> Op | None:
-    """The op that gives what this one writes. Overloads are not named alike, so it is found by its signature."""
+    """The op that returns what this one writes. Overloads are not named alike, so it is found by its signature."""
     schema = private.schema_of(op)
     written = [each for each in schema.arguments if _is_written(each)]
     is_out = all(each.is_out for each in written)
     if any(str(each.type) != "Tensor" for each in written) or not (is_out or len(written) == 1):
         return None
     name = private.name_of(op)
-    pure_name = name if is_out else name.replace("__i", "__", 1) if name.startswith("__i") else name.removesuffix("_")
-    packet = getattr(torch.ops.aten, pure_name, None)
+    stem = name if is_out else name.replace("__i", "__", 1) if name.startswith("__i") else name.removesuffix("_")
+    packet = getattr(torch.ops.aten, stem, None)
     candidates = [getattr(packet, each) for each in packet.overloads()] if packet else []
     for left_out in ((), _FACTORY_OPTIONS) if is_out else ((),):
-        for twin in candidates:
-            is_pure = not private.schema_of(twin).is_mutable and private.is_dispatched(twin)
-            if is_pure and _signature(twin, left_out) == _signature(op, left_out):
-                return twin
+        for variant in candidates:
+            is_functional = not private.schema_of(variant).is_mutable and private.is_dispatched(variant)
+            if is_functional and _signature(variant, left_out) == _signature(op, left_out):
+                return variant
     return None

@@ -1,4 +1,4 @@
-"""`torch.autocast` on the device, by CUDA's rules."""
+"""`torch.autocast` on the device. Each op is cast as CUDA's autocast would cast it."""
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +14,7 @@ from gradwire.frontends.torch.device.private import Op
 from gradwire.frontends.torch.device.tensor import DeviceTensor
 from gradwire.graph.watching import current_watcher
 
-# The recurrent layers are here because CUDA casts for cuDNN's op, which is not on our way.
+# The recurrent layers are here because CUDA casts their operands in cuDNN's op, which we never reach.
 _IN_LOWER_PRECISION = """
     _convolution _convolution.deprecated addbmm addmm addmv addr baddbmm bmm chain_matmul conv1d conv2d conv3d conv_tbc
     conv_transpose1d conv_transpose2d.input conv_transpose3d.input convolution einsum gru.data gru.input gru_cell
@@ -30,9 +30,7 @@ _IN_FLOAT32 = """
     soft_margin_loss softplus tan triplet_margin_loss upsample_bicubic2d upsample_bilinear2d upsample_linear1d
     upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d"""
 # CUDA would transform half precision into complex32, which we lack.
-_TRANSFORMS = " ".join(
-    f"fft_{i}{kind}fft{dims}" for i in ("", "i") for kind in ("", "r", "h") for dims in ("", "2", "n")
-)
+_FFTS = " ".join(f"fft_{i}{kind}fft{dims}" for i in ("", "i") for kind in ("", "r", "h") for dims in ("", "2", "n"))
 _IN_FLOAT32_BY_DEFAULT = """
     cumprod cumsum linalg_matrix_norm linalg_matrix_norm.str_ord linalg_vector_norm log_softmax.int prod prod.dim_int
     softmax.int sum sum.dim_IntList"""
@@ -46,21 +44,21 @@ _SPARSE_NAMES = {
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 
 
-class _Cast(NamedTuple):
+class _CachedCast(NamedTuple):
     # Keeps the weight's id from being used again.
     weight: Tensor
     version: tuple[object, int]
     result: Tensor
 
 
-class _Casts(threading.local):
+class _CastCache(threading.local):
     """A weight that an autocast block uses again and again is cast once, so that backward keeps one copy of it."""
 
     def __init__(self) -> None:
-        self.by_weight: dict[tuple[int, torch.dtype], _Cast] = {}
+        self.by_weight: dict[tuple[int, torch.dtype], _CachedCast] = {}
 
 
-_casts = _Casts()
+_casts = _CastCache()
 
 
 def state() -> torch.dtype | None:
@@ -76,7 +74,7 @@ def _cast_weight(weight: DeviceTensor, dtype: torch.dtype) -> Tensor:
     key, cell = (id(weight), dtype), weight._held._cell
     known = _casts.by_weight.get(key)
     if known is None or known.version != (cell, cell.version):
-        known = _casts.by_weight[key] = _Cast(weight, (cell, cell.version), weight.to(dtype))
+        known = _casts.by_weight[key] = _CachedCast(weight, (cell, cell.version), weight.to(dtype))
     return known.result
 
 
@@ -86,7 +84,7 @@ def _cast(dtype: torch.dtype, x: Any) -> Any:
     if not _is_eligible(x) or x.dtype is dtype:
         return x
     is_weight = type(x) is DeviceTensor and x.requires_grad and x.is_leaf and torch.is_grad_enabled()
-    # A captured function repeats only the ops that it has recorded itself.
+    # A captured function must record its own cast, or its replays would use a stale one.
     may_keep = is_weight and torch.is_autocast_cache_enabled() and not current_watcher.get()
     return _cast_weight(x, dtype) if may_keep and not private.is_intercepted() else x.to(dtype)
 
@@ -126,7 +124,7 @@ RULES = {
     name: rule
     for rule, names in {
         _in_lower_precision: _IN_LOWER_PRECISION,
-        _in_float32: f"{_IN_FLOAT32} {_TRANSFORMS}",
+        _in_float32: f"{_IN_FLOAT32} {_FFTS}",
         _in_float32_by_default: _IN_FLOAT32_BY_DEFAULT,
         _in_widest_type: _IN_WIDEST_TYPE,
         _refused: "binary_cross_entropy",
@@ -144,7 +142,7 @@ def _kernel(op: Op, rule: Callable[..., Arguments] | None, /, *args: Any, **kwar
 
 
 def call_sparse(name: str, handler: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """For the handler of a torch function of this name, within an autocast block."""
+    """Calls the handler of a function of sparse tensors, with the casts that its name calls for."""
     return _kernel(handler, RULES.get(_SPARSE_NAMES.get(name, name)), *args, **kwargs)
 
 

@@ -17,11 +17,11 @@ from gradwire_protos.errors import Error
 
 
 def _stack(batch: Sequence[Tensor], *, collate_fn_map: Any = None) -> Tensor:
-    """In a worker, torch would stack into shared memory."""
+    """In a worker, torch's own collate function would stack into shared memory, which the device does not have."""
     return torch.stack(list(batch))
 
 
-def _arrive(server: Device, local: Tensor) -> Tensor:
+def _upload(server: Device, local: Tensor) -> Tensor:
     return like_leaf(transfer.move(local.detach(), device_of(server.runtime)), local)
 
 
@@ -33,7 +33,7 @@ def _reduce(x: DeviceTensor) -> Any:
     if get_worker_info() is None and get_spawning_popen() is None:
         return x.__reduce_ex__(2)
     try:
-        return _arrive, (Device(x._runtime), like_leaf(x.detach().cpu(), x))
+        return _upload, (Device(x._runtime), like_leaf(x.detach().cpu(), x))
     except Error as error:
         # A queue's own thread is pickling. It would print the error and send nothing, and the loader would wait.
         return _fail, (error,)

@@ -4,7 +4,7 @@ Sparse ops and `remote.*` calls come this way, so their gradients are ours: on t
 """
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any
 
@@ -30,14 +30,14 @@ def _record(runtime: Runtime, program: Program, operands: Sequence[Any], as_csc:
     return tuple(map(wrap, runtime.inline(program, refs, [sites.caller()] * len(program.nodes))))
 
 
-def _stand_in(runtime: Runtime, spec: Spec) -> Ref:
-    """For a dense operand whose values backward does not read. It takes no memory."""
+def _unread_operand(runtime: Runtime, spec: Spec) -> Ref:
+    """Stands for a dense operand of which backward needs only the shape and type. It takes no memory."""
     return runtime.op("expand", runtime.op("full", dtype=spec.dtype), shape=spec.shape)
 
 
 def _require_unwritten(entries: Entries | None, version: int) -> None:
     if entries is not None:
-        # A write to the values shows only once they have been assembled again.
+        # A write to `values()` reaches the cell's version only once the tensor has been reassembled.
         entries._ref()
         if entries._cell.version != version:
             raise RuntimeError(
@@ -46,7 +46,7 @@ def _require_unwritten(entries: Entries | None, version: int) -> None:
 
 
 def loops_over_batches(backward: Callable[..., Any]) -> Callable[..., Any]:
-    """Lets a Function's `backward` take a batch of cotangents, as from `jacobian(vectorize=True)`."""
+    """Lets a Function's `backward` take batched cotangents, as from `jacobian(vectorize=True)`, one at a time."""
 
     @wraps(backward)
     def each(ctx: Any, *given: Any) -> Any:
@@ -65,7 +65,7 @@ def loops_over_batches(backward: Callable[..., Any]) -> Callable[..., Any]:
     return private.never_compiled(each)
 
 
-class _Call(torch.autograd.Function):
+class _ProgramCall(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, runtime: Runtime, program: Program, as_csc: bool, *operands: Any) -> tuple[Tensor, ...]:
         wanted = [position for position, is_needed in enumerate(ctx.needs_input_grad[3:]) if is_needed]
@@ -101,7 +101,7 @@ class _Call(torch.autograd.Function):
         for entries, version in ctx.versions:
             _require_unwritten(entries(), version)
         operands: list[Any] = [
-            _stand_in(runtime, x) if isinstance(x := known[i], Spec) else x for i in range(program.arity)
+            _unread_operand(runtime, x) if isinstance(x := known[i], Spec) else x for i in range(program.arity)
         ]
         sparse = [position for position in ctx.wanted if isinstance(operands[position], SparseTensor)]
         for position in sparse:
@@ -117,6 +117,7 @@ class _Call(torch.autograd.Function):
 
 
 def sparse_gradient(x: Tensor, values: Tensor) -> Tensor:
+    """The gradient of `x`, from one value for each of its distinct positions."""
     is_csc = x.layout is torch.sparse_csc
     gradient = call("sparse.with_values", x.detach(), values, as_csc=is_csc)
     # torch cannot put a CSC tensor into `.grad`.
@@ -133,16 +134,22 @@ def _on_pattern(cotangent: Tensor, result: Tensor | None) -> Tensor:
 def call_program(
     runtime: Runtime, program: Program, operands: Sequence[Any], as_csc: bool = False
 ) -> tuple[Tensor, ...]:
-    """Operands are tensors, numbers, or values of the runtime. `as_csc` is for the CSR result of a single op."""
+    """Operands are tensors, numbers, or values of the runtime. `as_csc` has a lone op's CSR result appear as CSC."""
     with private.without_torch_function():
         is_recorded = torch.is_grad_enabled() and private.is_autograd_on()
         if is_recorded and any(isinstance(x, Tensor) and x.requires_grad for x in operands):
-            results: tuple[Tensor, ...] = _Call.apply(runtime, program, as_csc, *operands)
+            results: tuple[Tensor, ...] = _ProgramCall.apply(runtime, program, as_csc, *operands)
             return results
         return _record(runtime, program, operands, as_csc)
 
 
-def call(name: str, /, *operands: Any, as_csc: bool = False, **attributes: Any) -> Tensor:
-    runtime = runtime_among(operands)
+def program_for(runtime: Runtime, name: str, operands: Sequence[Any], attributes: Mapping[str, Any]) -> Program:
+    """The program that is just this op, on operands like these."""
     node = node_of(name, [ref_of(runtime, x) for x in operands], attributes)
-    return call_program(runtime, program_of(node.with_inputs(tuple(range(len(operands))))), operands, as_csc)[0]
+    return program_of(node.with_inputs(tuple(range(len(operands)))))
+
+
+def call(name: str, /, *operands: Any, as_csc: bool = False, **attributes: Any) -> Tensor:
+    """The first result of one of our ops, with its gradient."""
+    runtime = runtime_among(operands)
+    return call_program(runtime, program_for(runtime, name, operands, attributes), operands, as_csc)[0]

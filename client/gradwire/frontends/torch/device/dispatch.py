@@ -1,4 +1,8 @@
-"""Finds what to do for each op that torch sends to the device. Nothing here computes locally."""
+"""Finds the handler of each ATen op that torch sends to the device. Nothing here computes locally.
+
+In order of preference: our lowering; torch's composite kernel, if it also defines the gradient; a view or a write
+that is derived from the op's schema; torch's decomposition; any other composite kernel. Anything else is refused.
+"""
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -19,16 +23,18 @@ class Unsupported(NotImplementedError):
     """An op that we have no lowering for."""
 
 
-class _UnderWay(threading.local):
+class _Decomposing(threading.local):
+    """The ops whose decompositions are running, outermost first."""
+
     def __init__(self) -> None:
         self.ops: list[Op] = []
 
 
-_under_way = _UnderWay()
+_decomposing = _Decomposing()
 
 
 def refuse(op: object, *args: Any, **kwargs: Any) -> NoReturn:
-    outer = _under_way.ops[0] if _under_way.ops else op
+    outer = _decomposing.ops[0] if _decomposing.ops else op
     what = str(op) if outer is op else f"{outer}, which needs {op},"
     is_custom = getattr(op, "namespace", "aten") not in ("aten", "prims")
     why = ", since a server runs no custom op or CUDA extension" if is_custom else ""
@@ -37,21 +43,21 @@ def refuse(op: object, *args: Any, **kwargs: Any) -> NoReturn:
     )
 
 
-def _by_other_ops(op: Op, function: Callable[..., Any], *, may_recurse: bool) -> Handler:
+def _decomposed(op: Op, function: Callable[..., Any], *, may_recurse: bool) -> Handler:
     """Runs torch's definition of an op by other ops.
 
-    Some portable kernels call each other in a circle, and count on a device to implement one of them. Without
+    Some composite kernels call each other in a circle, and count on a device to implement one of them. Without
     `may_recurse`, an op that comes back to itself is therefore refused.
     """
 
     def decomposed(*args: Any, **kwargs: Any) -> Any:
-        if not may_recurse and op in _under_way.ops:
-            refuse(_under_way.ops[0])
-        _under_way.ops.append(op)
+        if not may_recurse and op in _decomposing.ops:
+            refuse(_decomposing.ops[0])
+        _decomposing.ops.append(op)
         try:
             result = function(*args, **kwargs)
         finally:
-            _under_way.ops.pop()
+            _decomposing.ops.pop()
         if result is NotImplemented:
             refuse(op)
         return result.clone() if gives_new and any(result is each for each in args) else result
@@ -76,28 +82,29 @@ def _unlocked_handler_of(op: Op) -> Handler:
         return LOWERINGS[op]
     if not private.is_dispatched(op):
         return partial(refuse, op)
-    portable = private.composite_kernel(op)
-    if portable and private.is_implicit_composite(op):
-        return _by_other_ops(op, portable, may_recurse=True)
+    composite = private.composite_kernel(op)
+    if composite and private.is_implicit_composite(op):
+        return _decomposed(op, composite, may_recurse=True)
     is_aten = op.namespace == "aten"
     if is_aten and op.is_view:
         return aliasing.viewing(op)
-    if is_aten and private.schema_of(op).is_mutable and (twin := aliasing.functional_variant(op)):
+    if is_aten and private.schema_of(op).is_mutable and (functional := aliasing.functional_variant(op)):
         if any(each.is_out for each in private.schema_of(op).arguments):
-            return aliasing.writing_out(op, twin, handler_of(twin))
-        pure = handler_of(twin)
-        return aliasing.viewing_in_place(pure) if twin.is_view else aliasing.writing_in_place(op, pure)
+            return aliasing.writing_out(op, functional, handler_of(functional))
+        compute = handler_of(functional)
+        return aliasing.viewing_in_place(compute) if functional.is_view else aliasing.writing_in_place(op, compute)
     if op in private.DECOMPOSITIONS:
-        return _by_other_ops(op, private.DECOMPOSITIONS[op], may_recurse=True)
-    return _by_other_ops(op, portable, may_recurse=False) if portable else partial(refuse, op)
+        return _decomposed(op, private.DECOMPOSITIONS[op], may_recurse=True)
+    return _decomposed(op, composite, may_recurse=False) if composite else partial(refuse, op)
 
 
 # The lowerings of these hand their number on as it is, so one recipe serves for every learning rate.
 _PASSING_NUMBERS = tuple(f"_foreach_{name}" for name in ("add", "mul", "div", "lerp"))
-# torch defines these by other ops, and first compares their operands' devices in its own words.
+# torch's composite kernels for these compare devices before any op reaches us, so their errors need renaming apart.
 _NAMING_DEVICES = ("inner", "linalg_multi_dot", "take_along_dim", "tensor_split.tensor_indices_or_sections")
 _NO_KEYWORDS: Mapping[str, Any] = {}
-# By the op's id, because hashing an op runs Python code. `handler_of` keeps the ops alive.
+# For each op: its handler, the positions of the lists that it writes, and the cache through which it is called.
+# The key is the op's id, because hashing an op runs Python code. `handler_of` keeps the ops alive.
 _entries: dict[int, tuple[Handler, list[int], Callable[..., Any]]] = {}
 
 
@@ -109,7 +116,7 @@ def _entry_of(op: Op) -> tuple[Handler, list[int], Callable[..., Any]]:
 @private.never_compiled
 def _dispatch(kind: type, op: Op, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None) -> Any:
     if len(types) > 1 and not all(issubclass(each, DeviceTensor) for each in types):
-        # The other class wraps tensors of the device, and comes back with those.
+        # Another subclass wraps device tensors. It unwraps them and dispatches again.
         return NotImplemented
     handler, written_lists, call = _entries.get(id(op)) or _entry_of(op)
     try:
@@ -124,9 +131,12 @@ def _dispatch(kind: type, op: Op, types: Any, args: Sequence[Any] = (), kwargs: 
 
 @private.never_compiled
 def _kernel(op: Op, /, *args: Any, **kwargs: Any) -> Any:
-    """Autograd sees into some of these lowerings, so they run each time."""
+    """Runs a lowering as a kernel of torch's dispatcher. It is never cached, since autograd may record its ops."""
+    handler = (_entries.get(id(op)) or _entry_of(op))[0]
+    if not private.is_autocast_on():
+        return names.renaming(handler, *args, **kwargs)
     with private.without_autocast():
-        return names.renaming((_entries.get(id(op)) or _entry_of(op))[0], *args, **kwargs)
+        return names.renaming(handler, *args, **kwargs)
 
 
 def install() -> None:

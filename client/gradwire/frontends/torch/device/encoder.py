@@ -15,7 +15,7 @@ from gradwire.frontends.torch.device import autocast
 from gradwire.frontends.torch.device.lowerings.table import lowers
 from gradwire.frontends.torch.device.tensor import DeviceTensor
 
-# Asked only to choose the nested way, which this device cannot go.
+# False keeps torch off its fast path with nested tensors, which the device does not have.
 lowers("_nested_tensor_from_mask_left_aligned")(lambda x, mask: False)
 
 

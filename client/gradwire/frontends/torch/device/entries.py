@@ -1,7 +1,7 @@
-"""The entries of a sparse tensor, in the two forms that they have.
+"""The two forms of a sparse tensor's entries, each of which is made from the other on demand.
 
-torch lists them in dense tensors, in any order and with repeats, and shares those tensors with the caller. The server
-computes on one sorted value. Each form is made from the other when it is needed.
+torch lists the entries in dense tensors of indices and values, here called parts. They may be in any order, may repeat
+a position, and can be written to by the caller. The server computes on one value, which is sorted and coalesced.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ class Part:
 
     @classmethod
     def of(cls, tensor: Any) -> "Part":
-        """Shares the tensor's memory."""
+        """A part that is an alias of `tensor`."""
         part = cls(tensor._alias)
         part.tensor()
         return part
@@ -43,7 +43,7 @@ class Part:
         return self._replacements, 0 if self._make else self._tensor._held._cell.version
 
     @property
-    def is_good(self) -> bool:
+    def is_valid(self) -> bool:
         """Whether it has been made, and has not failed."""
         return not (self._make or self._tensor._held._cell.ref.value.error)
 
@@ -51,7 +51,7 @@ class Part:
         return Part(self._make) if self._make else Part.of(self._tensor._cloned())
 
     def overwrite(self, source: "Part") -> None:
-        """In place if the caller may hold the tensor, and its length allows that."""
+        """Writes in place if the caller may hold the tensor and the shapes match, and otherwise replaces it."""
         if not self._make and self._tensor._spec == source.tensor()._spec:
             self._tensor.assign(source.tensor())
         else:
@@ -60,7 +60,7 @@ class Part:
 
 
 class Entries(Symbolic):
-    """Its cell holds the sorted value, which is assembled again after a write to a part."""
+    """A sparse tensor's cell and parts. The cell holds the sorted value, and is reassembled after a write to a part."""
 
     # The server has no CSC, so the value of such a tensor is the same matrix as CSR.
     is_csc = False
@@ -76,18 +76,18 @@ class Entries(Symbolic):
 
     @property
     def parts(self) -> Sequence[Part] | None:
-        # Only the undoing of a failed update writes the cell alone. Values that it could not reach are the failed ones.
-        if self._parts and self._listed_version != self._cell.version and not self._parts[-1].is_good:
+        # The rollback of a failed update restores the cell but not the parts, which are then dropped and made anew.
+        if self._parts and self._listed_version != self._cell.version and not self._parts[-1].is_valid:
             self.list_in(None, is_sorted=True)
         return self._parts
 
     def list_in(self, parts: Sequence[Part] | None, *, is_sorted: bool) -> None:
-        """The parts must hold what the value does."""
+        """Sets the parts, which must hold the same entries as the cell."""
         self._parts, self.is_sorted, self._listed_version = parts, is_sorted, self._cell.version
         self._versions = [part.version for part in parts or ()]
 
     def in_cell(self, cell: Cell) -> "Entries":
-        """The same entries, for a tensor that has this cell, which must hold their value."""
+        """The same parts and flags around another cell, which must hold the same value."""
         made, parts = self._alias(self._kind), self.parts
         made._cell = cell
         made.list_in(parts, is_sorted=self.is_sorted)

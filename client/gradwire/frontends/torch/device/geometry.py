@@ -42,23 +42,24 @@ class Geometry(NamedTuple):
 
 @lru_cache(1024)
 def elementwise_strides(shape: Shape, operands: tuple[tuple[Shape, Shape], ...]) -> Shape | None:
-    """Those of torch's result, from the shape and the strides of each operand, or None for row-major ones.
+    """The strides that torch gives an elementwise result, from each operand's shape and strides. None is row-major.
 
-    For each two dims, the first operand that moves along both says which is the inner.
+    As in TensorIterator, the dims are insertion-sorted, and the first operand with a stride along both of two dims
+    decides which is the inner one.
     """
     steps = [
         (0,) * (len(shape) - len(own)) + tuple([step * (length > 1) for length, step in zip(own, strides, strict=True)])
         for own, strides in operands
     ]
 
-    def verdict(inner: int, outer: int) -> int:
+    def compare(inner: int, outer: int) -> int:
         return next((each[inner] - each[outer] for each in steps if 0 != each[inner] != each[outer] != 0), 0)
 
     order = [d for d in reversed(range(len(shape))) if shape[d] > 1]
     for start in range(1, len(order)):
         moving = start
         for before in reversed(range(start)):
-            if (found := verdict(order[before], order[moving])) < 0:
+            if (found := compare(order[before], order[moving])) < 0:
                 break
             if found:
                 order[before], order[moving], moving = order[moving], order[before], before
@@ -87,7 +88,7 @@ def _steps(base: Spec, view: Geometry) -> Iterator[Step]:
 
 class ViewPlan(NamedTuple):
     geometry: Geometry
-    # The views that lead from the memory that the strides count in to the tensor.
+    # The view ops that lead from the storage to the tensor.
     chain: tuple[views.View, ...]
     memory_bytes: int
 
@@ -104,7 +105,7 @@ def _strides_like(shape: Shape, strides: Shape, memory_format: Any) -> Shape | N
 
 
 def strides_like(x: Tensor, memory_format: Any = None) -> Shape | None:
-    """Those that torch gives a copy of `x`, or None for row-major ones."""
+    """The strides that torch gives a copy of `x`, or None for row-major ones."""
     if memory_format is torch.contiguous_format or (
         memory_format in (None, torch.preserve_format) and x.is_contiguous()
     ):

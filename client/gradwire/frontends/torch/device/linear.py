@@ -1,4 +1,4 @@
-"""`F.linear` as one op each way. torch would make it a dozen, most of them views, and each would come to Python."""
+"""`F.linear` as one op each way. torch would decompose it into a dozen, mostly views, each dispatched to Python."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device import private, repeating
-from gradwire.frontends.torch.device.lowerings.table import lowers, overload
+from gradwire.frontends.torch.device.lowerings.table import composite, lowers, overload
 from gradwire.frontends.torch.device.tensor import DeviceTensor
 
 _LINEAR, _BACKWARD = overload("linear"), overload("linear_backward")
-_by_other_ops: Any = private.composite_kernel(_LINEAR)
-lowers("linear")(_by_other_ops)
+_composite = composite("linear")
+lowers("linear")(_composite)
 
 
-def _suits(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
-    """torch's formula for the whole op saves both operands, which is the same as at home only if both need it."""
+def _can_fuse(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    """torch's derivative for the whole op saves both operands. On the CPU that happens only if both need gradients."""
     if type(x) is not DeviceTensor or type(weight) is not DeviceTensor or private.is_intercepted():
         return False
     if torch.is_grad_enabled() and not (x.requires_grad and weight.requires_grad):
@@ -27,9 +27,9 @@ def _suits(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
 
 @private.never_compiled
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
-    if _suits(x, weight, bias):
+    if _can_fuse(x, weight, bias):
         return private.with_own_formula(_LINEAR, x, weight, bias)
-    return _by_other_ops(x, weight, bias)
+    return _composite(x, weight, bias)
 
 
 def _gradients(x: Tensor, cotangent: Tensor, weight: Tensor, wanted: Sequence[bool]) -> tuple[Tensor | None, ...]:

@@ -30,7 +30,7 @@ from gradwire_protos.errors import InvalidArgument
 Convert = Callable[[Tensor], Tensor]
 # They hook into the gradients of the parameters that they were given, or hold shards of them.
 _DISTRIBUTED = ("DistributedDataParallel", "FullyShardedDataParallel", "FSDPModule")
-# A library's own class of modules may override these, and then it is their caller who asks for the move.
+# A library's modules may override these methods. The frame that asks for a move is the first that is none of them.
 _MOVES = frozenset(("__call__", "_apply", "cpu", "to", "wrapped", "wrapper"))
 _has_warned = False
 
@@ -43,7 +43,7 @@ def _check_class(x: Tensor) -> None:
         )
 
 
-def _check_local_only(module: Module) -> None:
+def _refuse_distributed(module: Module) -> None:
     for kind in {kind for each in module.modules() for kind in type(each).__mro__}:
         if kind.__name__ in _DISTRIBUTED:
             raise InvalidArgument(
@@ -67,7 +67,10 @@ def _scripted_slots(module: Module) -> list[tuple[Module, str, Tensor]]:
 
 
 def _warn_if_moved_by_library() -> None:
-    """Under `gradwire run` a trainer has chosen the server itself, and moves the model home when it has finished."""
+    """Warns once if a library, such as a trainer, undoes the user's `put`.
+
+    Under `gradwire run` it does not: there the trainer has chosen the server itself, and leaves it when it is done.
+    """
     global _has_warned
     if _has_warned or aliases:
         return
@@ -86,7 +89,7 @@ def _warn_if_moved_by_library() -> None:
 
 
 class _KeepingParameters:
-    """Stands in for the function by which `Module.to` converts each tensor. torch would make new parameters."""
+    """Wraps the function by which `Module.to` converts each tensor, so that parameters stay the same objects."""
 
     def __init__(self, module: Module, convert: Convert) -> None:
         self._module, self._convert = module, convert
@@ -101,7 +104,7 @@ class _KeepingParameters:
                 optimizers.note_move()
             return converted
         if self._slots is None:
-            _check_local_only(self._module)
+            _refuse_distributed(self._module)
             self._slots = _scripted_slots(self._module)
             if converted.is_cpu:
                 _warn_if_moved_by_library()
@@ -182,7 +185,7 @@ class _Put:
 def put(runtime: Runtime, objects: Sequence[Any]) -> list[Any]:
     modules = [x for x in objects if isinstance(x, Module)]
     for module in modules:
-        _check_local_only(module)
+        _refuse_distributed(module)
     mover = _Put(device_of(runtime), modules)
     for x in objects:
         if isinstance(x, Optimizer):
@@ -196,19 +199,19 @@ def _device_tensors(x: Any) -> list[DeviceTensor]:
         found: Any = [vars(each) for each in x.modules()]
     else:
         found = [x.param_groups, list(x.state.values())] if isinstance(x, Optimizer) else x
-    return [tensor for leaf in trees.leaves(found) for tensor in _within(leaf)]
+    return [tensor for leaf in trees.leaves(found) for tensor in _device_tensors_in(leaf)]
 
 
-def _within(x: Any) -> list[DeviceTensor]:
+def _device_tensors_in(x: Any) -> list[DeviceTensor]:
     if isinstance(x, Tensor) and private.wraps_tensors(x):
-        return [tensor for part in private.wrapped_by(x) for tensor in _within(part)]
+        return [tensor for part in private.wrapped_by(x) for tensor in _device_tensors_in(part)]
     return [x] if isinstance(x, DeviceTensor) else []
 
 
 def _mapped(function: Convert, x: Any) -> Any:
     if isinstance(x, DeviceTensor):
         return function(x)
-    return private.rewrapped(x, partial(_mapped, function)) if _within(x) else x
+    return private.rewrapped(x, partial(_mapped, function)) if _device_tensors_in(x) else x
 
 
 def held_by(x: Any) -> list[Symbolic]:
@@ -216,12 +219,12 @@ def held_by(x: Any) -> list[Symbolic]:
 
 
 def local_form(x: DeviceTensor, found: Mapping[int, Tensor]) -> Tensor:
-    """`found` has the data of what `held_by` gave, by id."""
+    """The CPU tensor for `x`. `found` has the downloaded data of each of `held_by(x)`, by id."""
     return transfer.local_form(x, [found[id(held)] for held in transfer.held_by(x)])
 
 
 def map_tensors(function: Convert, x: Any, memo: dict[int, Any]) -> Any:
-    """A module or an optimizer is copied, and so also stays."""
+    """Applies `function` to each device tensor in `x`. A module or an optimizer is deep-copied, and left as it is."""
     if isinstance(x, Tensor | PackedSequence):
         return trees.map_leaves(partial(_mapped, function), x)
     tensors = _device_tensors(x)

@@ -17,7 +17,7 @@ _MOST_DEVICES = 127
 _runtimes: WeakValueDictionary[int, Runtime] = WeakValueDictionary()
 _lock = threading.Lock()
 _IN_MESSAGE = re.compile(rf"\b{DEVICE_TYPE}(:\d+|\b(?! module| conj| neg)|(?=\w+Type))|\b{DEVICE_TYPE.title()}\b")
-# What a program calls a device, where that is not its own name.
+# Under `gradwire run`, maps the device and its type to "cuda:0" and "cuda".
 aliases: dict[str, str] = {}
 
 
@@ -43,7 +43,7 @@ def _assign_device(runtime: Runtime) -> Any:
 
 
 def runtime_of(device: torch.device) -> Runtime:
-    """Libraries often pass on only a device's type, which will do while there is one client."""
+    """The runtime of a device. Libraries often pass on only the type, which is enough while there is one client."""
     index: int | None = device.index
     found = list(_open_runtimes().values()) if index is None else [_runtimes.get(index)]
     if len(found) != 1 or found[0] is None:
@@ -52,13 +52,13 @@ def runtime_of(device: torch.device) -> Runtime:
 
 
 def name_of(device: object) -> str:
-    """For messages, in which the borrowed type would send a reader to torch's pages on lazy tensors."""
+    """The name of a device in messages. The borrowed type would send a reader to torch's pages on lazy tensors."""
     text = str(device)
     return aliases.get(text) or text.replace(DEVICE_TYPE, "gradwire")
 
 
 def rename_in(error: BaseException) -> None:
-    """For an error that torch has worded."""
+    """Replaces the borrowed type's name in the message of one of torch's errors."""
     error.args = tuple(
         _IN_MESSAGE.sub(lambda found: name_of(found[0].lower()), x) if type(x) is str else x for x in error.args
     )

@@ -1,4 +1,4 @@
-"""torch's checks on the tensor that an op writes. Each refuses a call that has no one answer at home."""
+"""torch's checks on the tensor that an op writes, so that the device refuses the calls that the CPU does."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""Lists a sparse tensor's entries as torch does: in its indices and its values."""
+"""Gives the parts of a sparse tensor, its indices and values, in the order in which torch would list them."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,7 +13,7 @@ from gradwire_protos.ir.spec import Layout
 
 
 def _sorted_parts(ref: Ref, is_csc: bool, index_type: torch.dtype) -> list[Part]:
-    """Making one takes a round trip if the number of entries depends on data that has not been seen."""
+    """Lazy parts of a sorted value. Making one takes a round trip if only the server knows the number of entries."""
     spec = ref.value.spec
 
     def listed(name: str) -> Tensor:
@@ -28,7 +28,7 @@ def _sorted_parts(ref: Ref, is_csc: bool, index_type: torch.dtype) -> list[Part]
             return flat
         each = len(flat) // max(spec.shape[0], 1)
         is_even = listed("sparse.indices")[0] == torch.arange(len(flat), device=flat.device) // max(each, 1)
-        checked = run("checked", flat, is_even, rule="all batches of CSR have as many entries")
+        checked = run("checked", flat, is_even, rule="all batches of CSR have equally many entries")
         return run("reshape", checked, shape=(spec.shape[0], each))
 
     def compressed() -> Tensor:
@@ -54,13 +54,14 @@ def parts_of(x: Tensor) -> Sequence[Part]:
 
 
 def has_own_order(entries: Entries) -> bool:
-    # A write to the indices shows only once the value has been assembled again.
+    """Whether the parts may be in another order than the sorted one, or repeat a position."""
+    # This reassembles the value after a write to the indices, which updates the flag.
     entries._ref()
     return not entries.is_sorted
 
 
 def listed_like(x: Tensor, result: Tensor, values: Callable[[Tensor], Tensor]) -> Tensor:
-    """Has a result with the positions of `x` list them as `x` does. `values` gives its values from those of `x`."""
+    """Gives `result`, which has the pattern of `x`, the order of `x` too. `values` maps those of `x` to its own."""
     assert isinstance(x, SparseTensor) and isinstance(result, SparseTensor)
     result._held.is_coalesced, result._held._kind = x._held.is_coalesced, x._held._kind
     if has_own_order(x._held):
@@ -78,7 +79,7 @@ def coordinates(x: Tensor) -> Tensor:
         found: Tensor = tensors[0]
         return found
     compressed, plain = (each.long() for each in tensors)
-    turns = torch.arange(plain.shape[-1], device=x.device).expand(plain.shape)
-    lines = [torch.searchsorted(compressed[..., 1:], turns, right=True), plain]
+    entries = torch.arange(plain.shape[-1], device=x.device).expand(plain.shape)
+    lines = [torch.searchsorted(compressed[..., 1:], entries, right=True), plain]
     batches = [torch.arange(len(plain), device=x.device).unsqueeze(1).expand(plain.shape)] if x.ndim == 3 else []
     return torch.stack([*batches, *(lines[::-1] if x.layout is torch.sparse_csc else lines)]).flatten(1)

@@ -1,4 +1,7 @@
-"""All that the device uses of torch beyond its documented interface. tests/torch_device/test_private.py covers each."""
+"""Every private name of torch that the device calls. patches.py has those that it replaces.
+
+tests/torch_device/test_private.py covers each, so a failure there shows what a new torch has changed.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +12,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
-from torch._tensor_str import printoptions
+from torch._prims_common import canonicalize_dim
+from torch._tensor_str import PRINT_OPTS, printoptions
 
 from gradwire.frontends.torch import DEVICE_TYPE
 
@@ -19,6 +23,7 @@ Op = Any
 
 DECOMPOSITIONS: dict[Op, Callable[..., Any]] = decomposition_table
 NO_TORCH_FUNCTION: Any = torch._C._disabled_torch_function_impl
+PRINT_OPTIONS: Any = PRINT_OPTS
 print_options: Callable[..., Any] = printoptions
 without_torch_function: Callable[[], Any] = torch._C.DisableTorchFunctionSubclass
 is_transformed: Callable[[], bool] = torch._C._are_functorch_transforms_active
@@ -26,6 +31,8 @@ is_transformed: Callable[[], bool] = torch._C._are_functorch_transforms_active
 dense_wrapper: Callable[..., Any] = Tensor._make_wrapper_subclass
 # The defaults of its further parameters, up to the size of the storage.
 BEFORE_STORAGE_SIZE = (False, False, None, False, False, None)
+# Takes a rank and a dim. Gives the dim counted from the front, or raises torch's own IndexError.
+wrap_dim: Callable[[int, int], int] = partial(canonicalize_dim, wrap_scalar=False)
 add_to_each: Callable[..., Any] = torch._foreach_add_
 # Takes an address, a device and a size.
 storage_at: Callable[..., Any] = torch._C._construct_storage_from_data_pointer
@@ -38,7 +45,7 @@ ABOVE_AUTOGRAD = (_Key.AutogradLazy,)
 FOR_DENSE = (_Key.Lazy,)
 FOR_CUDA = (_Key.CUDA,)
 FOR_SPARSE = (_Key.SparseLazy, _Key.SparseCsrLazy)
-# torch has no autocast for the device's type. It has flags and a dispatch key for this one, and no kernels there.
+# torch has no autocast for our device type, so we borrow the flags and dispatch key of IPU, which has no kernels there.
 AUTOCAST_FLAGS = "ipu"
 AUTOCAST_KEY = _Key.AutocastIPU
 FALLBACKS = torch.library.Library("_", "IMPL")
@@ -54,7 +61,7 @@ def register_kernel(op: Op, kernel: Callable[..., Any], keys: Sequence[Any]) -> 
 
 
 def register_fallback(kernel: Callable[..., Any]) -> None:
-    """For an op that names the device, has none of its tensors, and has no kernel for it. It gets the op first."""
+    """For ops without a kernel of ours that only get `device=`, and no device tensor. Its first argument is the op."""
     for key in FOR_DENSE:
         FALLBACKS.fallback(kernel, key.name)
 
@@ -78,12 +85,12 @@ def has_dual_level() -> bool:
 
 
 def is_intercepted() -> bool:
-    """Whether a transform, forward mode or a dispatch mode expects to see the ops that torch would run at home."""
+    """Whether `torch.func`, forward mode or a dispatch mode is on. Those expect the ops that a CPU tensor would get."""
     return is_transformed() or has_dual_level() or torch._C._len_torch_dispatch_stack() > 0
 
 
 def unbatched(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]] | None:
-    """For a tensor that `vmap` or `is_grads_batched` has wrapped: the whole batch, and what wraps another like it."""
+    """If `vmap` or `is_grads_batched` has wrapped `x`: the whole batch, and a function that wraps another batch so."""
     functorch: Any = torch._C._functorch
     if functorch.is_legacy_batchedtensor(x):
         return torch._remove_batch_dim(x, 1, 1, 0), lambda batch: torch._add_batch_dim(batch, 0, 1)
@@ -98,17 +105,17 @@ def outside_transforms() -> Any:
 
 
 def with_own_formula(op: Op, *args: Any) -> Any:
-    """Calls an op that is made of others as one node of autograd, as torch does for nested tensors."""
+    """Calls a composite op with its own derivative formula, as one autograd node, as torch does for nested tensors."""
     return op._op_dk(_Key.Autograd, *args)
 
 
 def wraps_tensors(x: Tensor) -> bool:
-    """Whether it is of a class that holds its data in other tensors, and handles every op itself."""
+    """Whether `x` is a wrapper subclass, which holds its data in other tensors and handles every op itself."""
     return hasattr(x, "__tensor_flatten__")
 
 
 def dense_parts_of(x: Tensor) -> list[Tensor]:
-    """Of a local tensor: its indices if it is sparse, and last its values."""
+    """The index tensors of a local tensor, if it is sparse, followed by its values."""
     if x.layout is torch.strided:
         return [x]
     if x.is_sparse:
@@ -183,7 +190,7 @@ def is_implicit_composite(op: Op) -> bool:
 
 
 def composite_kernel(op: Op) -> Callable[..., Any] | None:
-    """The kernel that torch has for the op on any device, which calls other ops."""
+    """torch's kernel for the op that works on any device by calling other ops, if there is one."""
     for key in (_Key.CompositeImplicitAutograd, _Key.CompositeExplicitAutograd):
         if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key):
             return lambda *args, key=key, **kwargs: op._op_dk(key, *args, **kwargs)
@@ -192,7 +199,7 @@ def composite_kernel(op: Op) -> Callable[..., Any] | None:
 
 @contextmanager
 def autograd_within_dispatch() -> Iterator[None]:
-    """torch turns autograd off while an op is being dispatched to Python."""
+    """Turns autograd back on within `__torch_dispatch__`, where torch has it off."""
     excluded = torch._C._dispatch_tls_local_exclude_set()
     for key in (_Key.AutogradFunctionality, _Key.ADInplaceOrView, _Key.PythonTLSSnapshot):
         excluded = excluded.remove(key)
@@ -211,6 +218,6 @@ def is_autograd_on() -> bool:
 
 
 def count_step_hooks() -> int:
-    """Those that torch runs before or after the step of any optimizer."""
+    """The number of global hooks, which torch runs before or after the step of every optimizer."""
     module: Any = import_module("torch.optim.optimizer")
     return len(module._global_optimizer_pre_hooks) + len(module._global_optimizer_post_hooks)

@@ -1,4 +1,4 @@
-"""Records our ops on device tensors. Autograd knows nothing of these calls."""
+"""Records our ops on device tensors, below autograd. differentiable.py does so above it."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -54,6 +54,7 @@ def record(runtime: Runtime, name: str, operands: Sequence[Any], attributes: Map
 
 
 def run(name: str, /, *operands: Any, **attributes: Any) -> Tensor:
+    """Records one of our ops, and gives its first result."""
     return wrap(record(runtime_among(operands), name, operands, attributes)[0])
 
 
@@ -62,7 +63,7 @@ def run_all(name: str, /, *operands: Any, **attributes: Any) -> tuple[Tensor, ..
 
 
 def make(device: torch.device, name: str, /, *operands: Any, **attributes: Any) -> Tensor:
-    """For an op that may have no tensor among its operands."""
+    """Like `run`, for an op that may have no tensor among its operands."""
     return wrap(record(runtime_of(device), name, operands, attributes)[0])
 
 
@@ -81,7 +82,7 @@ def _unpermuted(operands: Sequence[Any], views: tuple[View, ...]) -> list[Any] |
 
 
 def pointwise(name: str, /, *operands: Any, **attributes: Any) -> Tensor:
-    """The result lies in memory as it would in torch, so the same calls to `view` work on it."""
+    """Like `run`, but the result has the strides that torch would give it, so the same calls to `view` work on it."""
     runtime = runtime_among(operands)
     for x in operands:
         if type(x) is DeviceTensor and x._geometry and not x.is_contiguous():
@@ -116,7 +117,7 @@ def gradients(
 ) -> list[Any]:
     """For each operand of an op, its gradient if its position is wanted, and otherwise None.
 
-    The cotangent is that of the first result. `saved` are the results that the op's record says backward takes.
+    The cotangent is that of the first result. `saved` are the results that the op saves for backward.
     """
     found: list[Tensor | None] = [None] * len(operands)
     if wanted:

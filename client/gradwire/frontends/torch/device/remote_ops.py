@@ -50,13 +50,13 @@ class DeviceLibrary(torch_dense.TorchLibrary):
 
     def to_host(self, values: Tensor) -> Array:
         raise NotLocal(
-            "this call needs the data of a tensor that lives on the server. Such a tensor needs no pin, takes its "
-            "gradients from torch.autograd or torch.func and not from value_and_grad or vjp, does not mix with "
-            "Arrays, and is an index only for torch's own sparse constructors; remote.get downloads it"
+            "this call needs the data of a tensor that lives on the server; remote.get downloads it. Such a tensor "
+            "cannot be pinned, mixed with Arrays, used as the indices of a Coo or Csr, or passed to value_and_grad or "
+            "vjp; take its gradients with torch.autograd or torch.func"
         )
 
     def fingerprint(self, values: DeviceTensor) -> int:
-        # Reading a sparse tensor's value takes up any write to its parts.
+        # This brings a sparse tensor's cell up to date after a write to its indices or values.
         values._held._ref()
         return hash((values._held._cell, values._held._cell.version))
 

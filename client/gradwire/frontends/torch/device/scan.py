@@ -1,6 +1,6 @@
 """`scan` on device tensors, whose body takes torch's own ops.
 
-Its gradient is a second loop that runs backwards, whose body is what torch's autograd records for one turn. So
+Its gradient is a second loop that runs backwards, whose body is what torch's autograd records for one iteration. So
 `detach`, `no_grad` and custom Functions mean in a body what they mean anywhere.
 """
 
@@ -15,8 +15,8 @@ from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.differentiable import sparse_gradient
 from gradwire.frontends.torch.device.names import device_of
 from gradwire.frontends.torch.device.recording import ref_of
-from gradwire.frontends.torch.device.scan_gradients import TurnGraph
-from gradwire.frontends.torch.device.scan_tracing import Draft
+from gradwire.frontends.torch.device.scan_gradients import IterationGraph
+from gradwire.frontends.torch.device.scan_tracing import BodyTrace
 from gradwire.frontends.torch.device.tensor import DeviceTensor, SparseTensor, wrap
 from gradwire.graph.refs import Ref
 from gradwire.graph.values import Count
@@ -59,8 +59,8 @@ def _first_item(runtime: Runtime, sequence: Ref) -> Ref:
     return runtime.op("reshape", row, shape=tuple(shape))
 
 
-class _Loop:
-    """Drafts one turn, and records loops of it. A variable is a ref of its own, which the draft knows it by."""
+class _DeviceLoop:
+    """Traces one iteration and records loops of it. Each carry and item is a variable: a fresh ref that names it."""
 
     def __init__(self, runtime: Runtime, arguments: LoopArguments, carry: Sequence[Any], xs: Sequence[Tensor]) -> None:
         self._runtime, self._turns, self._count = runtime, arguments.turns, len(carry)
@@ -70,9 +70,9 @@ class _Loop:
         variables += [_first_item(runtime, ref) for ref in refs[tensors:]]
         # For each variable, the operand of the loop that it stands for.
         self._operand_of = dict(zip(variables, refs, strict=True))
-        draft = self._draft = Draft(runtime)
-        draft.variables.update(variables)
-        with draft.running_body():
+        trace = self._trace = BodyTrace(runtime)
+        trace.variables.update(variables)
+        with trace.running_body():
             self._leaves = [wrap(ref) for ref in variables]
             for position, (leaf, x) in enumerate(zip(self._leaves, self.operands, strict=True)):
                 # A carry that starts as a constant may come to depend on a parameter.
@@ -81,13 +81,13 @@ class _Loop:
             stand_ins = [leaf.clone() for leaf in self._leaves]
             rest, items = iter(stand_ins), stand_ins[tensors:]
             cells = [item._held._cell for item in items if isinstance(item, DeviceTensor)]
-            self.after, ys = arguments.call([x if is_number(x) else next(rest) for x in carry], items, draft.has_read)
+            self.after, ys = arguments.call([x if is_number(x) else next(rest) for x in carry], items, trace.has_read)
             if any(cell.version for cell in cells):
                 raise refuse_write_to_item()
             outputs = [*map(partial(_on_device, runtime), self.after, carry), *(_on_device(runtime, y) for y in ys)]
-            # Each needs a node of its own in the turn's graph, even if it came from outside.
+            # Each needs a node of its own in the iteration's graph, even if it came from outside.
             self._outputs = [x.clone() for x in outputs]
-            self._sources = [draft.source_of(ref_of(runtime, x)) for x in self._outputs]
+            self._sources = [trace.source_of(ref_of(runtime, x)) for x in self._outputs]
 
     def check(self, arguments: LoopArguments) -> None:
         before, after = self.operands[: self._count], self._outputs[: self._count]
@@ -97,10 +97,10 @@ class _Loop:
         """The tensors that the body closes over, and that its gradient reaches."""
 
         def is_own(x: Tensor) -> bool:
-            return isinstance(x, DeviceTensor) and self._draft.is_own(x._held._cell)
+            return isinstance(x, DeviceTensor) and self._trace.is_own(x._held._cell)
 
-        self._graph = TurnGraph(self._outputs, self._draft.trainable.values(), is_own)
-        self._draft.trainable = {}
+        self._graph = IterationGraph(self._outputs, self._trace.trainable.values(), is_own)
+        self._trace.trainable = {}
         return self._graph.trainable
 
     def _record(
@@ -111,11 +111,11 @@ class _Loop:
         items: Sequence[Ref],
         history: Sequence[Ref] = (),
     ) -> list[Ref]:
-        body, sites, inputs, seeds = self._draft.program(outputs, [*carry, *items, *history])
+        body, sites, inputs, seeds = self._trace.program(outputs, [*carry, *items, *history])
         positions = {ref: position for position, ref in enumerate(inputs)}
         at_carry, at_items, at_history = ([positions[ref] for ref in refs] for refs in (carry, items, history))
         turn = loops.Turn(body, sites, [ref.value.spec for ref in inputs], at_carry, at_items, seeds, at_history)
-        # What a watcher sees becomes one program, in which parts would only take up room.
+        # Under `capture` or another `scan` everything becomes one program, so splitting the loop would gain nothing.
         program, places = loops.whole_loop(turn, self._turns, {}, in_parts=current_watcher.get() is None)
         return self._runtime.inline(program, [operand_of.get(ref, ref) for ref in inputs], places)
 
@@ -134,8 +134,8 @@ class _Loop:
         while True:
             # Only what a cotangent reaches gets one, since zeros times an infinite derivative would give NaN.
             cotangents = {i: _zeros(runtime, readers.spec_of(self._outputs[i])) for i in sorted(seeded)}
-            self._draft.variables.update(cotangents.values())
-            with self._draft.resumed():
+            self._trace.variables.update(cotangents.values())
+            with self._trace.resumed():
                 pairs = [
                     (self._outputs[i], wrap(ref)) for i, ref in cotangents.items() if self._outputs[i].requires_grad
                 ]
@@ -147,7 +147,7 @@ class _Loop:
         carried, stacked = [i for i in cotangents if i < count], [i for i in gradients if i >= count]
         trainable = {i: self._graph.trainable[i] for i in terms}
         totals = {i: _zeros(runtime, _values_spec(x)) for i, x in trainable.items()}
-        with self._draft.resumed():
+        with self._trace.resumed():
             ends = [
                 _dense(runtime, gradients[i]) if i in gradients else _zeros(runtime, cotangents[i].value.spec)
                 for i in carried
@@ -162,7 +162,7 @@ class _Loop:
         operand_of = self._operand_of | {
             cotangents[i]: _dense(runtime, x) for i, x in enumerate(given) if x is not None
         }
-        outputs = [*map(self._draft.source_of, ends), *self._sources[:count]]
+        outputs = [*map(self._trace.source_of, ends), *self._sources[:count]]
         carry = [*(cotangents[i] for i in carried), *totals.values()]
         items = [*variables[count:], *(ref for i, ref in cotangents.items() if i >= count)]
         refs = self._record(outputs, operand_of, carry, items, variables[:count])
@@ -202,9 +202,9 @@ def _values_on(runtime: Runtime, gradient: Tensor, x: Tensor, values: Spec) -> R
     return runtime.op("sparse.values", masked)
 
 
-class _Scan(torch.autograd.Function):
+class _ScanFunction(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, loop: _Loop, *operands: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, loop: _DeviceLoop, *operands: Tensor) -> tuple[Tensor, ...]:
         ctx.loop = loop
         ctx.set_materialize_grads(False)
         return loop.forward()
@@ -237,17 +237,17 @@ def scan_on_device(runtime: Runtime, arguments: LoopArguments) -> tuple[Any, Any
 
     with arguments.refusing_draws() as draws:
         likes = arguments.type_numbers(
-            lambda likes: _Loop(runtime, arguments, typed(likes, keeps_numbers=True), xs).after
+            lambda likes: _DeviceLoop(runtime, arguments, typed(likes, keeps_numbers=True), xs).after
         )
         draws.own_seeds = {}
-        loop = _Loop(runtime, arguments, typed(likes, keeps_numbers=False), xs)
+        loop = _DeviceLoop(runtime, arguments, typed(likes, keeps_numbers=False), xs)
         if first_seeds := draws.own_seeds:
-            # Only a second turn shows whether the body draws on from its generator.
+            # Only a second iteration shows whether the body continues its generator or reseeds it.
             draws.own_seeds = {}
-            _Loop(runtime, arguments, typed(likes, keeps_numbers=False), xs)
+            _DeviceLoop(runtime, arguments, typed(likes, keeps_numbers=False), xs)
             if is_seeded_anew(first_seeds, draws.own_seeds):
                 raise InvalidArgument("scan: the body makes or seeds a generator; do that ahead of the loop")
     loop.check(arguments)
     operands = [*loop.operands, *loop.find_trainable()] if torch.is_grad_enabled() else []
     is_recorded = private.is_autograd_on() and any(x.requires_grad for x in operands)
-    return arguments.results(_Scan.apply(loop, *operands) if is_recorded else loop.forward())
+    return arguments.results(_ScanFunction.apply(loop, *operands) if is_recorded else loop.forward())

@@ -1,4 +1,4 @@
-"""The gradients of one turn of a loop, by torch's autograd over its draft, and without touching the graph outside."""
+"""The gradients of one iteration of a `scan`, by torch's autograd, without running the graph outside the body."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
@@ -12,10 +12,10 @@ from torch import Tensor
 Edge = tuple[Any, int]
 
 
-class TurnGraph:
-    """The nodes between the `outputs` of a turn and the tensors from outside it that require grad.
+class IterationGraph:
+    """The nodes between the `outputs` of an iteration and the tensors from outside it that require grad.
 
-    `known` has some of those, and the graph gives all that are leaves. `is_own` tells the leaves that the turn made.
+    The walk finds those that are leaves, and `known` has the others. `is_own` tells the leaves that the body made.
     """
 
     def __init__(self, outputs: Sequence[Tensor], known: Iterable[Tensor], is_own: Callable[[Tensor], bool]) -> None:
@@ -42,9 +42,9 @@ class TurnGraph:
     def pull_back(
         self, pairs: Sequence[tuple[Tensor, Tensor]], leaves: Sequence[Tensor], wanted: Sequence[int]
     ) -> tuple[list[Tensor | None], dict[int, list[Tensor]]]:
-        """The gradients of the turn's own `leaves`, and the terms of those of the `wanted` among `trainable`.
+        """The gradients of the iteration's own `leaves`, and the terms of those of the `wanted` among `trainable`.
 
-        One tensor from outside may depend on another, so a gradient is taken away as it leaves the turn.
+        One tensor from outside may depend on another, so a gradient is taken away as it leaves the iteration.
         """
         terms: dict[int, list[Tensor]] = {}
         inputs = [*leaves, *(self.trainable[position] for position in wanted)]

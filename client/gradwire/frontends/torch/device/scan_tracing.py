@@ -1,6 +1,6 @@
 """Runs a loop's body once on device tensors, to learn its ops and the tensors that it closes over.
 
-The ops of that run are a draft. They are real, on the data of the first turn, but the loop takes only their program.
+That run records real ops on the data of the first iteration, but the loop keeps only their program.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.program import Program
 
 
-class Drafted(NamedTuple):
+class TracedBody(NamedTuple):
     program: Program
     sites: list[Site]
     inputs: list[Ref]
@@ -31,10 +31,10 @@ class Drafted(NamedTuple):
     seeds: list[int]
 
 
-class Draft(CellWatcher):
+class BodyTrace(CellWatcher):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
-        # The refs that stand for what differs from turn to turn.
+        # The refs that stand for what differs between iterations.
         self.variables: set[Ref] = set()
         # By their ids, the tensors from outside that the body has passed to torch, and that require grad.
         self.trainable: dict[int, Tensor] = {}
@@ -49,13 +49,13 @@ class Draft(CellWatcher):
             raise InvalidArgument(
                 "scan: the body resizes or rebinds a tensor from outside, or uses one of another client or thread"
             )
-        # A watcher around this one knows a value from outside by the ref that it gets from the cell.
+        # An enclosing watcher, as of `capture`, must see each outside value through the ref that its cell gives.
         self._outside = {alias: cell.ref for cell, alias in self.read.items()} | self._outside
 
     @contextmanager
     def running_body(self) -> Iterator[None]:
-        # Hooks from outside, such as a checkpoint's, could give backward other tensors than those of the draft.
-        with self.resumed(), torch.autograd.graph.saved_tensors_hooks(_pack, _unpack), _Calls(self):
+        # Hooks from outside, such as a checkpoint's, could give backward other tensors than those of the trace.
+        with self.resumed(), torch.autograd.graph.saved_tensors_hooks(_pack, _unpack), _CallChecker(self):
             yield
 
     def note_read(self, refs: Sequence[Ref]) -> None:
@@ -77,7 +77,7 @@ class Draft(CellWatcher):
         super().note_write(cell)
 
     def has_read(self, x: Any) -> bool:
-        """A local tensor may have been, unless it is a stale result, as a pruned module keeps from before its move."""
+        """Whether the body may have read `x`. Any local tensor counts, except a stale result of an earlier graph."""
         return x._held._cell in self.read if isinstance(x, DeviceTensor) else getattr(x, "grad_fn", None) is None
 
     def note_argument(self, x: DeviceTensor) -> None:
@@ -86,22 +86,22 @@ class Draft(CellWatcher):
         if x.requires_grad:
             self.trainable[id(x)] = x
         if isinstance(x, SparseTensor):
-            # It takes up earlier writes to its parts, which is no write of the body's.
+            # Reassembling it after an earlier write to its parts changes its cell, but is not a write by the body.
             self._is_assembling = True
             try:
                 x._held._ref()
             finally:
                 self._is_assembling = False
 
-    def program(self, outputs: Sequence[Source], required: Sequence[Ref]) -> Drafted:
+    def program(self, outputs: Sequence[Source], required: Sequence[Ref]) -> TracedBody:
         # One value may have come by several refs, so those take the place of the operands from outside.
-        drafted = [Record(x.signature, self.sources[x], x.results, x.site) for x in self.records]  # type: ignore[arg-type]
+        traced = [Record(x.signature, self.sources[x], x.results, x.site) for x in self.records]  # type: ignore[arg-type]
         ends: list[Any] = list(outputs)
-        needed = records.needed_for(blocks.expanded(records.needed_for(drafted, ends)), ends)
+        needed = records.needed_for(blocks.expanded(records.needed_for(traced, ends)), ends)
         program, used = records.to_program(needed, ends, required)  # type: ignore[arg-type]
         inputs: list[Any] = list(used)
         seeds = [position for position, ref in enumerate(inputs) if self.seed_in(ref) is not None]
-        return Drafted(program, [x.site for x in needed], [self._outside.get(ref, ref) for ref in inputs], seeds)
+        return TracedBody(program, [x.site for x in needed], [self._outside.get(ref, ref) for ref in inputs], seeds)
 
 
 def _pack(x: Tensor) -> tuple[Tensor, int]:
@@ -109,7 +109,7 @@ def _pack(x: Tensor) -> tuple[Tensor, int]:
 
 
 def _unpack(packed: tuple[Tensor, int]) -> Tensor:
-    """With hooks, torch leaves out its own check."""
+    """Checks the version counter, which torch does not do under saved-tensor hooks."""
     x, version = packed
     if x._version != version:
         raise RuntimeError(
@@ -119,28 +119,28 @@ def _unpack(packed: tuple[Tensor, int]) -> Tensor:
     return x
 
 
-class _Calls(TorchFunctionMode):
-    """Sees the body's calls of torch, which still have the tensors that autograd knows."""
+class _CallChecker(TorchFunctionMode):
+    """Sees the body's calls above autograd: notes the tensors that it closes over, and refuses what cannot repeat."""
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, trace: BodyTrace) -> None:
         super().__init__()
-        self._draft = draft
+        self._trace = trace
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        kwargs, watcher = kwargs or {}, current_watcher.get() or self._draft
+        kwargs, watcher = kwargs or {}, current_watcher.get() or self._trace
         if function is Tensor.backward or function is torch.autograd.backward:
             raise InvalidArgument("scan: the body calls backward, which writes to .grad; use torch.autograd.grad")
         for x in trees.leaves((args, kwargs), records=False):
             if isinstance(x, DeviceTensor):
-                self._draft.note_argument(x)
+                self._trace.note_argument(x)
         generator = kwargs.get("generator") or torch.default_generator
         state, seeds = generator.get_state(), len(watcher.draws)
         result = function(*args, **kwargs)
         if len(watcher.draws) == seeds and not torch.equal(state, generator.get_state()):
             raise InvalidArgument(
-                "scan: the body draws on the CPU, which would give the same numbers at each turn; "
+                "scan: the body draws on the CPU, which would give the same numbers in each iteration; "
                 "draw with device=remote.device"
             )
         return result

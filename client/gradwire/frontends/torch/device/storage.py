@@ -1,4 +1,4 @@
-"""What stands for a device tensor's memory where a library asks for it, as safetensors does to find tied weights."""
+"""Fake storages for device tensors. Libraries such as safetensors compare them to find tied weights."""
 
 import threading
 from typing import Any
@@ -21,7 +21,7 @@ _downloads: WeakKeyDictionary[Cell, tuple[int, Any]] = WeakKeyDictionary()
 
 
 def storage_of(cell: Cell, device: Any) -> UntypedStorage:
-    """It has an address and a size of its own, and no data."""
+    """A storage with a unique address and the right size, but no data."""
     global _next_address
     with _lock:
         if cell not in _storages:

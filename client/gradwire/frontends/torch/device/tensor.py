@@ -1,4 +1,7 @@
-"""The tensors of the device. torch knows their shapes, strides and types, and the graph holds their values."""
+"""The tensors of the device. torch knows their shapes, strides and types, and the lazy graph holds their values.
+
+A tensor's `Cell` plays the part of its storage: views share one, and a write gives the cell a new value.
+"""
 
 import copy
 from functools import partial
@@ -11,7 +14,7 @@ from gradwire.frontends.torch import DEVICE_TYPE, torch_dense, torch_sparse
 from gradwire.frontends.torch.device import private, storage
 from gradwire.frontends.torch.device.entries import Entries
 from gradwire.frontends.torch.device.geometry import Geometry, ViewPlan
-from gradwire.frontends.torch.device.names import aliases, device_of, renaming
+from gradwire.frontends.torch.device.names import device_of, name_of, renaming
 from gradwire.frontends.torch.torch_dense import NATIVE_TYPES
 from gradwire.graph.refs import Cell, Ref
 from gradwire.graph.strides import memory_order
@@ -28,19 +31,17 @@ SPARSE = Kind(DENSE.home, torch_sparse.FORM)
 _GRAD: Any = Tensor.grad
 _STRIDED = torch.strided
 _OWN_STATE = ("_held", "_geometry", "_form")
-# torch's defaults: a tensor of more elements than this prints only the ends of each dim.
-_PRINTED_WHOLE = 1000
-_PRINTED_ENDS = 3
 
 
 class DeviceTensor(Tensor):
     # opt_einsum and its like choose their functions by the package of a tensor's class.
     __module__ = "torch"
 
+    # The cell, and the chain of view ops that leads from its value to this tensor.
     _held: Symbolic
     # None for a tensor that is just its cell's value, in row-major order.
     _geometry: Geometry | None = None
-    # Equal for tensors of one runtime, memory spec and geometry. None until something asks for it.
+    # Part of a repeated op's cache key: equal for tensors of one runtime, storage spec and geometry. Made on demand.
     _form: object = None
 
     __torch_function__ = private.NO_TORCH_FUNCTION
@@ -83,7 +84,7 @@ class DeviceTensor(Tensor):
     grad = property(_GRAD.__get__, partial(renaming, _GRAD.__set__), _GRAD.__delete__)
 
     def _alias(self) -> "DeviceTensor":
-        """The same memory, outside autograd, and with a shape that `resize_` of this one does not change."""
+        """A view of all of this tensor that autograd does not know of, and that a later `resize_` leaves alone."""
         made = self._over(self._held._cell)
         private.share_storage(made, self)
         return made
@@ -92,13 +93,13 @@ class DeviceTensor(Tensor):
         return wrap(self._held._ref())
 
     def _over(self, cell: Cell) -> "DeviceTensor":
-        """The same view of this cell."""
+        """A tensor of the same geometry over another cell."""
         made = view_of(cell, self._geometry) if self._geometry else wrap(cell.ref)
         made._held._cell = cell
         return made
 
     def to(self, *args: Any, **kwargs: Any) -> Tensor:
-        """Named by its type alone, the device is this one, as "cuda" is the current GPU, and nothing is copied."""
+        """The device's type without an index means this tensor's device, as "cuda" means the current GPU."""
 
         def named(x: Any) -> Any:
             return self.device if isinstance(x, str | torch.device) and str(x) == DEVICE_TYPE else x
@@ -116,7 +117,7 @@ class DeviceTensor(Tensor):
         return storage.storage_of(self._held._cell, self.device)
 
     def data_ptr(self) -> int:
-        """An address that tells tensors apart as a real one does, and leads to no memory."""
+        """A fake address: it shows which tensors share memory, but cannot be read."""
         start = self.untyped_storage().data_ptr()
         return start + int(self.storage_offset()) * self.element_size() if self.numel() else 0
 
@@ -138,21 +139,21 @@ class DeviceTensor(Tensor):
         return format(self.item(), spec) if not self.ndim else object.__format__(self, spec)
 
     def _printed(self) -> str:
-        shown = self.detach()
-        if self.numel() <= _PRINTED_WHOLE:
+        """Downloads only the elements that torch's print options would show."""
+        shown, edge = self.detach(), private.PRINT_OPTIONS.edgeitems
+        if self.numel() <= private.PRINT_OPTIONS.threshold:
             return repr(shown.cpu())
         # One element between the ends of each long dim makes torch print its dots.
         for d, length in enumerate(self.shape):
-            if length > 2 * _PRINTED_ENDS:
-                ends = shown.narrow(d, 0, _PRINTED_ENDS + 1), shown.narrow(d, -_PRINTED_ENDS, _PRINTED_ENDS)
+            if length > 2 * edge:
+                ends = shown.narrow(d, 0, edge + 1), shown.narrow(d, length - edge, edge)
                 shown = torch.cat(ends, d)
-        with private.print_options(threshold=0, edgeitems=_PRINTED_ENDS):
+        with private.print_options(threshold=0):
             return repr(shown.cpu())
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         gradient = f", grad_fn=<{type(self.grad_fn).__name__}>" if self.grad_fn else ", requires_grad=True"
-        device = aliases.get(str(self.device), self.device)
-        return f"{self._printed()[:-1]}, device='{device}'{gradient if self.requires_grad else ''})"
+        return f"{self._printed()[:-1]}, device='{name_of(self.device)}'{gradient if self.requires_grad else ''})"
 
     def __copy__(self) -> Tensor:
         return like_leaf(self.data, self)
@@ -191,7 +192,7 @@ class SparseTensor(DeviceTensor):
     _held: Entries
 
     def count_distinct(self) -> int:
-        """The number of entries, which takes a round trip if it depends on data that has not been seen."""
+        """The number of distinct positions. It takes a round trip if it depends on data that only the server has."""
         return self._held._ref().count_distinct()
 
     def untyped_storage(self) -> NoReturn:
@@ -209,7 +210,7 @@ class SparseTensor(DeviceTensor):
 
 def check_unexpanded(target: Tensor) -> None:
     if any(length > 1 and not stride for length, stride in zip(target.shape, target.stride(), strict=True)):
-        raise RuntimeError("this tensor is expanded, so several of its elements are one; write to a clone")
+        raise RuntimeError("cannot write to an expanded tensor, whose elements share memory; clone() it first")
 
 
 def attributes_of(x: Tensor) -> dict[str, Any]:
@@ -217,7 +218,7 @@ def attributes_of(x: Tensor) -> dict[str, Any]:
 
 
 def like_leaf(moved: Tensor, original: Tensor) -> Tensor:
-    """A leaf that needs a gradient, is a parameter, and has attributes, as the original does."""
+    """`moved` with the `requires_grad` and the attributes of `original`, and as a `Parameter` if that is one."""
     attributes = attributes_of(original)
     # torch marks a parameter of a subclass with this attribute.
     attributes.pop("_is_param", None)
@@ -271,7 +272,7 @@ def view_of(cell: Cell, view: Geometry) -> DeviceTensor:
 
 
 def with_strides(x: Tensor, strides: Shape | None) -> DeviceTensor:
-    """A copy with these strides, which leave no gaps, or row-major for None. No data moves until it is needed."""
+    """A copy with these strides, which must leave no gaps. None means row-major. No data moves until it is needed."""
     assert isinstance(x, DeviceTensor)
     ref = x._held._ref()
     if strides is None:

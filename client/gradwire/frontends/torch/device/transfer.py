@@ -28,7 +28,7 @@ def upload(x: Tensor, device: torch.device) -> Tensor:
     entries = Entries._of(Cell(ref), SPARSE._replace(wide_index=operand.kind.wide_index))
     entries.is_csc, entries.is_coalesced = x.layout is torch.sparse_csc, not x.is_sparse or x.is_coalesced()
     if entries.is_csc or operand.pattern.canonical().first is not None:
-        # The server keeps no trace of this order. The parts go only if something asks for them.
+        # The server sorts the entries, so the parts are kept here in their order, and uploaded only if asked for.
         entries.list_in(
             [Part(partial(upload, part.clone(), device)) for part in private.dense_parts_of(x.detach())],
             is_sorted=False,
@@ -44,7 +44,7 @@ def held_by(x: DeviceTensor) -> list[Symbolic]:
 
 
 def local_form(x: DeviceTensor, found: Sequence[Tensor]) -> Tensor:
-    """`found` has the data of what `held_by` gave."""
+    """The CPU tensor for `x`, from the downloaded data of `held_by(x)`."""
     if not isinstance(x, SparseTensor):
         return found[0]
     if x.is_sparse:
@@ -61,7 +61,7 @@ def download(x: Tensor) -> Tensor:
 
 
 def item(x: Tensor) -> Any:
-    """The short way for a loss."""
+    """`x.item()`, without making a local tensor where that can be avoided."""
     assert isinstance(x, DeviceTensor)
     if isinstance(x, SparseTensor) or x.dtype is torch.bfloat16:
         return download(x).item()
@@ -80,7 +80,7 @@ def move(x: Tensor, device: torch.device) -> Tensor:
 
 
 def to_device_of(x: Tensor, other: Tensor) -> Tensor:
-    """For the operands that torch lets stay on the CPU, such as indices."""
+    """Uploads an operand that torch lets stay on the CPU, such as an index, to the device of `other`."""
     if not isinstance(other, DeviceTensor):
         raise RuntimeError(f"a tensor on {other.device} cannot be indexed by one on the server; use .cpu()")
     return x if isinstance(x, DeviceTensor) else upload(x, other.device)

@@ -17,7 +17,7 @@ from gradwire.frontends.torch.device import names, optimizers, private
 from gradwire.frontends.torch.device.tensor import DeviceTensor
 
 
-class _Awaiting:
+class _ForDevice:
     _device: torch.device
 
     @property
@@ -32,37 +32,43 @@ class _Awaiting:
         private.swap(self, made)
         optimizers.note_move()
 
+    def __repr__(self) -> str:
+        return f"<{_ORDINARY[type(self)].__name__}>"
+
     def __deepcopy__(self: Any, memo: dict[int, Any]) -> Any:
-        made = memo[id(self)] = _AT_HOME[type(self)](self.requires_grad, self._device, self.dtype)
+        made = memo[id(self)] = _ORDINARY[type(self)](self.requires_grad, self._device, self.dtype)
         return made
 
     def __reduce_ex__(self: Any, protocol: Any) -> Any:
-        return _AT_HOME[type(self)], (self.requires_grad,)
+        return _ORDINARY[type(self)], (self.requires_grad,)
 
 
-class _AwaitingParameter(_Awaiting, UninitializedParameter):  # type: ignore[override]
+class _DeviceUninitializedParameter(_ForDevice, UninitializedParameter):  # type: ignore[override]
     pass
 
 
-class _AwaitingBuffer(_Awaiting, UninitializedBuffer):  # type: ignore[override]
+class _DeviceUninitializedBuffer(_ForDevice, UninitializedBuffer):  # type: ignore[override]
     pass
 
 
-_AWAITING: dict[type, type] = {UninitializedParameter: _AwaitingParameter, UninitializedBuffer: _AwaitingBuffer}
-_AT_HOME = {awaiting: kind for kind, awaiting in _AWAITING.items()}
+_ON_DEVICE: dict[type, type] = {
+    UninitializedParameter: _DeviceUninitializedParameter,
+    UninitializedBuffer: _DeviceUninitializedBuffer,
+}
+_ORDINARY = {ours: kind for kind, ours in _ON_DEVICE.items()}
 
 
 def is_uninitialized(x: Tensor) -> bool:
-    return type(x) in _AWAITING or type(x) in _AT_HOME
+    return type(x) in _ON_DEVICE or type(x) in _ORDINARY
 
 
 def _new(native: Callable[..., Any], kind: type, *args: Any, **kwargs: Any) -> Any:
     """torch's constructor would make a subclass of one of our tensors, which loses its value."""
     given = signature(native).bind(kind, *args, **kwargs).arguments
     like = torch.empty(0, device=given.get("device"))
-    if kind not in _AWAITING or not isinstance(like, DeviceTensor):
+    if kind not in _ON_DEVICE or not isinstance(like, DeviceTensor):
         return native(kind, *args, **kwargs)
-    made = native(**{**given, "cls": _AWAITING[kind], "device": "cpu"})
+    made = native(**{**given, "cls": _ON_DEVICE[kind], "device": "cpu"})
     made._device = like.device
     return made
 
@@ -70,12 +76,12 @@ def _new(native: Callable[..., Any], kind: type, *args: Any, **kwargs: Any) -> A
 def convert(x: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
     """In place, `x` takes the device and the type that `function` gives to a tensor like it."""
     like = function(torch.empty(0, dtype=x.dtype, device=x.device))
-    made = _AT_HOME.get(type(x), type(x))(x.requires_grad, like.device, like.dtype)
+    made = _ORDINARY.get(type(x), type(x))(x.requires_grad, like.device, like.dtype)
     vars(made).update({name: value for name, value in vars(x).items() if name != "_device"})
     private.swap(x, made)
     return x
 
 
 def install() -> None:
-    for kind in _AWAITING:
+    for kind in _ON_DEVICE:
         kind.__new__ = staticmethod(partial(_new, kind.__new__))  # type: ignore[method-assign]

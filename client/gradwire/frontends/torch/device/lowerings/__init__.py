@@ -1,7 +1,7 @@
 """ATen's ops in terms of ours, one file for each family. Importing this fills the table.
 
 A lowering has its op's own parameters and defaults, so an argument that it does not know is an error. It returns
-new tensors, never its operands. Ops in place, `out=` variants and views need none: dispatch.py derives them.
+new tensors, never its operands. Ops in place, `out=` variants and views need none: aliasing.py derives them.
 """
 
 import importlib

@@ -1,4 +1,4 @@
-"""Scaled dot-product attention as one op, where torch would make all the scores on a device that it does not know."""
+"""Scaled dot-product attention as one op. On a device that it does not know, torch would store all the scores."""
 
 from collections.abc import Sequence
 from math import prod
@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device import private
-from gradwire.frontends.torch.device.differentiable import call_program, loops_over_batches
+from gradwire.frontends.torch.device.differentiable import call_program, loops_over_batches, program_for
 from gradwire.frontends.torch.device.geometry import strides_like
 from gradwire.frontends.torch.device.lowerings.random_ops import new_seed
-from gradwire.frontends.torch.device.lowerings.table import allows_tf32, lowers, overload, positions_of
-from gradwire.frontends.torch.device.recording import node_of, ref_of, run_all, runtime_among
+from gradwire.frontends.torch.device.lowerings.table import allows_tf32, composite, lowers, positions_of
+from gradwire.frontends.torch.device.recording import run_all, runtime_among
 from gradwire.frontends.torch.device.tensor import DeviceTensor, with_strides
-from gradwire_protos.ir.program import gradient_of, program_of
+from gradwire_protos.ir.program import gradient_of
+from gradwire_protos.ops import OPS
 from gradwire_protos.ops.common import broadcast
 
 _NAME = "scaled_dot_product_attention"
@@ -37,16 +38,16 @@ class _Attention(torch.autograd.Function):
         *tensors, result, logsumexp = ctx.saved_tensors
         operands, wanted = [*tensors[:3], ctx.seed, *tensors[3:]], positions_of(ctx.needs_input_grad[1:])
         runtime = runtime_among(operands)
-        node = node_of("attention", [ref_of(runtime, x) for x in operands], ctx.attributes)
-        program = gradient_of(program_of(node.with_inputs(tuple(range(len(operands))))), wanted, (0,), node.op.saves)
-        # For a higher derivative, the server follows the operands and not the saved results.
+        forward = program_for(runtime, "attention", operands, ctx.attributes)
+        program = gradient_of(forward, wanted, (0,), OPS["attention"].saves)
+        # A higher derivative flows through the operands, so the saved result is a constant.
         found = call_program(runtime, program, [*operands, result.detach(), logsumexp, cotangent])
         by_position = dict(zip(wanted, found, strict=True))
         return None, *map(by_position.get, range(len(operands)))
 
 
-def _suits(tensors: Sequence[Tensor], mask: Tensor | None, is_causal: bool, has_groups: bool) -> bool:
-    """Otherwise torch's own formula serves, or says what is wrong."""
+def _can_fuse(tensors: Sequence[Tensor], mask: Tensor | None, is_causal: bool, has_groups: bool) -> bool:
+    """If not, torch's composite kernel computes the result or raises its own error."""
     query, key, value = tensors
     given = [*tensors, *([] if mask is None else [mask])]
     if private.is_transformed() or private.has_dual_level() or not all(type(x) is DeviceTensor for x in given):
@@ -79,9 +80,8 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    if not _suits((query, key, value), mask, is_causal, enable_gqa):
-        formula: Any = private.composite_kernel(overload(_NAME))
-        return formula(query, key, value, mask, dropout, is_causal, scale=scale, enable_gqa=enable_gqa)
+    if not _can_fuse((query, key, value), mask, is_causal, enable_gqa):
+        return composite(_NAME)(query, key, value, mask, dropout, is_causal, scale=scale, enable_gqa=enable_gqa)
     if enable_gqa:
         key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
     shape = broadcast(*(tuple(x.shape[:-2]) for x in (query, key, value)))

@@ -5,12 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device import private
-from gradwire.frontends.torch.device.lowerings.table import Ints, lowers, overload
+from gradwire.frontends.torch.device.lowerings.table import Ints, composite, lowers
 from gradwire.frontends.torch.device.recording import run
 
 # It adds a batch where there is none, and reduces the losses of `_ctc_loss`.
-_by_other_ops: Any = private.composite_kernel(overload("ctc_loss.Tensor"))
+_composite = composite("ctc_loss.Tensor")
 
 
 def _as_tensor(lengths: Tensor | Ints, device: torch.device) -> Tensor:
@@ -31,7 +30,7 @@ def ctc_loss(
     zero_infinity: bool = False,
 ) -> Any:
     lengths = [_as_tensor(each, log_probs.device) for each in (input_lengths, target_lengths)]
-    return _by_other_ops(log_probs, targets.to(log_probs.device), *lengths, blank, reduction, zero_infinity)
+    return _composite(log_probs, targets.to(log_probs.device), *lengths, blank, reduction, zero_infinity)
 
 
 @lowers("_ctc_loss.Tensor")

@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device import overlap, private, transfer
+from gradwire.frontends.torch.device import overlap, transfer
 from gradwire.frontends.torch.device.geometry import strides_like
 from gradwire.frontends.torch.device.lowerings.table import (
     BACKEND_KERNELS,
     Ints,
     TensorOrNumber,
     cast,
+    decomposition,
     element,
     lowers,
     overload,
@@ -33,7 +34,7 @@ def constant(device: torch.device, shape: Ints, value: Number, dtype: torch.dtyp
     dtype = dtype or torch.get_default_dtype()
     if value == 1 or (value == 0 and repr(value)[0] != "-"):
         return make(device, "full", shape=tuple(shape), value=bool(value), dtype=dtype_of(dtype))
-    # Any other value may change from step to step, so it is an operand.
+    # Any other value may change from step to step. As an operand, it does so without changing the program.
     return make(device, "fill", element(value, dtype), shape=tuple(shape), dtype=dtype_of(dtype))
 
 
@@ -80,7 +81,7 @@ _DIRECT: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def _beside(factory: str, x: Tensor, *args: Any, dtype: Any = None, **options: Any) -> Tensor:
+def _new_like(factory: str, x: Tensor, *args: Any, dtype: Any = None, **options: Any) -> Tensor:
     """Calls one of torch's factories, which finds the device, with the type and device of `x` as defaults."""
     device = options.pop("device", None) or x.device
     return (_DIRECT[factory] if device == x.device else getattr(torch, factory))(
@@ -90,7 +91,7 @@ def _beside(factory: str, x: Tensor, *args: Any, dtype: Any = None, **options: A
 
 @lowers("full_like")
 def full_like(x: Tensor, value: Number, *, memory_format: Any = None, **options: Any) -> Tensor:
-    made = _beside("full", x, x.shape, value, **options)
+    made = _new_like("full", x, x.shape, value, **options)
     if (strides := strides_like(x, memory_format)) is None:
         return made
     return with_strides(made, strides) if isinstance(made, DeviceTensor) else made.as_strided(x.shape, strides)
@@ -98,10 +99,10 @@ def full_like(x: Tensor, value: Number, *, memory_format: Any = None, **options:
 
 lowers("zeros_like", "empty_like")(lambda x, **options: full_like(x, 0, **options))
 lowers("ones_like")(lambda x, **options: full_like(x, 1, **options))
-lowers("new_zeros", "new_empty")(lambda x, shape, **options: _beside("zeros", x, shape, **options))
-lowers("new_ones")(lambda x, shape, **options: _beside("ones", x, shape, **options))
-lowers("new_full")(lambda x, shape, value, **options: _beside("full", x, shape, value, **options))
-lowers("new_empty_strided")(lambda x, *geometry, **options: _beside("empty_strided", x, *geometry, **options))
+lowers("new_zeros", "new_empty")(lambda x, shape, **options: _new_like("zeros", x, shape, **options))
+lowers("new_ones")(lambda x, shape, **options: _new_like("ones", x, shape, **options))
+lowers("new_full")(lambda x, shape, value, **options: _new_like("full", x, shape, value, **options))
+lowers("new_empty_strided")(lambda x, *geometry, **options: _new_like("empty_strided", x, *geometry, **options))
 lowers("zero")(lambda x: constant(x.device, x.shape, 0, x.dtype))
 
 
@@ -116,13 +117,15 @@ def fill(x: Tensor, value: TensorOrNumber) -> Tensor:
 
 @lowers("fill_.Scalar", "fill_.Tensor")
 def fill_in_place(x: Tensor, value: Any) -> Tensor:
-    """The one write that has a meaning for an expanded tensor."""
+    """Unlike any other write, this one is allowed on an expanded tensor."""
     if not isinstance(x, DeviceTensor):
         return x.fill_(transfer.download(value))
-    once: Any = x
+    unexpanded: Any = x
     if x._geometry and 0 in x.stride():
-        once = x.as_strided([n if step else min(n, 1) for n, step in zip(x.shape, x.stride(), strict=True)], x.stride())
-    once.assign(fill(once, value))
+        unexpanded = x.as_strided(
+            [n if step else min(n, 1) for n, step in zip(x.shape, x.stride(), strict=True)], x.stride()
+        )
+    unexpanded.assign(fill(unexpanded, value))
     return x
 
 
@@ -146,7 +149,7 @@ def arange(start: Any, end: Any, step: Any = 1, *, device: torch.device, dtype: 
 
 @lowers("linspace", "linspace.Tensor_Tensor", "linspace.Tensor_Scalar", "linspace.Scalar_Tensor", as_kernel=True)
 def linspace(start: Any, end: Any, count: int, *, dtype: Any = None, **options: Any) -> Tensor:
-    decomposed: Callable[..., Tensor] = private.DECOMPOSITIONS[overload("linspace")]
+    decomposed = decomposition("linspace")
     options["device"] = options.get("device") or (start if isinstance(start, Tensor) else end).device
     if dtype and not (dtype.is_floating_point or dtype.is_complex):
         # As torch does: whole ends, and steps in double precision, so that the same values are rounded down.
@@ -160,7 +163,7 @@ def linspace(start: Any, end: Any, count: int, *, dtype: Any = None, **options: 
 lowers("arange", as_kernel=True)(lambda end, **options: arange(0, end, **options))
 
 
-# torch's decompositions serve for these, once its dispatcher has been told that the device takes them.
+# torch's decompositions serve for these, unexpanded its dispatcher has been told that the device takes them.
 BACKEND_KERNELS.extend(map(overload, ("tril_indices", "triu_indices")))
 
 

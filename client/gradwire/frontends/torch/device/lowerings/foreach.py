@@ -1,4 +1,4 @@
-"""The ops on lists of tensors that optimizers are made of. Each is one op of ours, and a few launches on a GPU."""
+"""The `_foreach_*` ops that optimizers are made of. Each is one op of ours, and a few launches on a GPU."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device import private
-from gradwire.frontends.torch.device.lowerings.table import lowers, overload
+from gradwire.frontends.torch.device.lowerings.table import composite, lowers
 from gradwire.frontends.torch.device.recording import record, runtime_among
 from gradwire.frontends.torch.device.tensor import DeviceTensor, view_of, wrap
 from gradwire.graph.records import SPEC_OF
@@ -19,15 +18,15 @@ from gradwire.graph.refs import Cell, Ref
 
 Tensors = Sequence[Tensor]
 
-# So many go in one op, whose operands must fit in one flush.
+# The longest list in one op, all of whose operands must fit in one flush.
 _MOST_TENSORS = 480
 _CELL_OF = attrgetter("_held._cell")
 
 
 def in_memory_order(rows: Sequence[Tensors]) -> list[list[Any]] | None:
-    """The operands for each list, if one op can take them: floats of one type, alike from list to list.
+    """The operands for each list, if one op can take them: floats of one type, with the same shapes in every list.
 
-    Tensors that are all the same permutation of their memory, as in the format `channels_last`, go as that memory.
+    Tensors that are all the same permutation of their storage, as with `channels_last`, are passed as that storage.
     """
     dtype = rows[0][0].dtype
     if not dtype.is_floating_point or any(len(row) != len(rows[0]) for row in rows):
@@ -39,25 +38,28 @@ def in_memory_order(rows: Sequence[Tensors]) -> list[list[Any]] | None:
         first: Any = column[0]
         if any(type(x) is not DeviceTensor or x.dtype is not dtype or x.shape != first.shape for x in column):
             return None
-        columns.append([x._held._cell.ref for x in column] if _are_permuted_alike(column) else column)
+        columns.append([x._held._cell.ref for x in column] if _are_whole_storages(column) else column)
     return [list(row) for row in zip(*columns, strict=True)]
 
 
 def _plain_rows(rows: Sequence[Sequence[Any]]) -> list[list[Ref]] | None:
-    """The short way, for tensors that are just the values of their cells."""
+    """The fast path, for tensors that are not views."""
     found = [[x._held._cell.ref for x in row if type(x) is DeviceTensor and not x._held._views] for row in rows]
     specs = list(map(SPEC_OF, found[0]))
     are_alike = all(list(map(SPEC_OF, row)) == specs for row in found[1:]) and len({x.dtype for x in specs}) == 1
     return found if are_alike and len(specs) == len(rows[0]) else None
 
 
-def _are_permuted_alike(tensors: Sequence[Any]) -> bool:
+def _are_whole_storages(tensors: Sequence[Any]) -> bool:
+    """Whether each tensor is all of its storage, and all have the same order of dims."""
     views = tensors[0]._held._views
-    return len(views) == 1 and views[0].node.name == "permute" and all(x._held._views == views for x in tensors)
+    is_whole = not views or (len(views) == 1 and views[0].node.name == "permute")
+    return is_whole and all(x._held._views == views for x in tensors)
 
 
 def write(target: Any, operand: Any, result: Ref) -> None:
-    if isinstance(operand, Ref) or not target._held._views:
+    """`operand` is what `in_memory_order` gave for `target`. If that is its whole storage, so is the result."""
+    if isinstance(operand, Ref):
         target._held._cell.write(result)
     else:
         target.assign(wrap(result))
@@ -81,11 +83,11 @@ def _are_apart(lists: Sequence[Sequence[Any]]) -> bool:
 
 
 def _factors(last: Any, like: Tensor) -> list[Any] | None:
-    """A number or a list of them as operands, if the type holds them."""
+    """A number or a list of them as operands, if the tensors' type can hold them."""
     numbers = list(last) if type(last) in (list, tuple) else [last]
     largest = torch.finfo(like.dtype).max
-    are_held = all(type(x) in (int, float) and (abs(x) <= largest or not isfinite(x)) for x in numbers)
-    return numbers if are_held else None
+    all_fit = all(type(x) in (int, float) and (abs(x) <= largest or not isfinite(x)) for x in numbers)
+    return numbers if all_fit else None
 
 
 def _foreach(function: str, in_place: bool, lists: Sequence[Tensors], last: Any = None) -> list[Tensor] | None:
@@ -119,18 +121,17 @@ def _foreach(function: str, in_place: bool, lists: Sequence[Tensors], last: Any 
 def _lower_foreach(name: str, variants: Sequence[str], arguments: Callable[..., tuple[Any, ...]]) -> None:
     """`arguments` turns those of torch's op into a function of ours, its lists, and what follows them."""
 
-    def lowering(op: Any, in_place: bool, *args: Any, **kwargs: Any) -> list[Tensor] | None:
+    def lowering(one_by_one: Callable[..., Any], in_place: bool, *args: Any, **kwargs: Any) -> list[Tensor] | None:
         function, *rest = arguments(*args, **kwargs)
         found = _foreach(function, in_place, *rest) if function else None
         if found is None:
-            one_by_one: Any = private.composite_kernel(op)
             found = one_by_one(*args, **kwargs)
         return None if in_place else found
 
     for variant in variants:
         for suffix in ("", "_"):
             full_name = f"_foreach_{name}{suffix}.{variant}"
-            lowers(full_name)(partial(lowering, overload(full_name), bool(suffix)))
+            lowers(full_name)(partial(lowering, composite(full_name), bool(suffix)))
 
 
 def _with_lists(function: str, *given: Any) -> tuple[Any, ...]:

@@ -6,8 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device import private
-from gradwire.frontends.torch.device.lowerings.table import Ints, by_autograd, cast, check_same_type, lowers, overload
+from gradwire.frontends.torch.device.lowerings.table import (
+    Ints,
+    by_autograd,
+    cast,
+    check_same_type,
+    decomposition,
+    lowers,
+)
 
 # ATen's codes for how a grid is sampled, and for what lies outside.
 _LINEAR, _NEAREST = 0, 1
@@ -15,7 +21,7 @@ _ZEROS, _REFLECTION = 0, 2
 
 
 def _positions(coordinates: Tensor, length: int, padding: int, align_corners: bool) -> Tensor:
-    """In voxels. As in torch's kernels, one that is on the border or held there has no gradient."""
+    """Grid coordinates in voxels. As in torch's kernels, one on the border or clamped to it has no gradient."""
     span, start = (length - 1, 0) if align_corners else (length, -0.5)
     positions = (coordinates + 1) / 2 * span if align_corners else ((coordinates + 1) * span - 1) / 2
     if padding == _ZEROS:
@@ -66,7 +72,7 @@ def sample_volume(x: Tensor, grid: Tensor, interpolation: int, padding: int, ali
 
 @lowers("grid_sampler_3d_backward")
 def sample_volume_backward(cotangent: Tensor, x: Tensor, grid: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    """The last argument says which gradients are wanted. The graph drops whichever nobody holds on to."""
+    """The last argument says which gradients are wanted. An unwanted one is dropped before it runs."""
     return by_autograd(sample_volume, cotangent, (x, grid), *rest[:-1])
 
 
@@ -74,13 +80,12 @@ def sample_volume_backward(cotangent: Tensor, x: Tensor, grid: Tensor, *rest: An
 def grid_sampler(x: Tensor, grid: Tensor, *options: Any) -> Tensor:
     """A half type is too coarse for positions in an image."""
     wide = torch.promote_types(x.dtype, torch.float32)
-    sampled: Tensor = private.DECOMPOSITIONS[overload("grid_sampler_2d")](x.to(wide), grid.to(wide), *options)
-    return sampled.to(x.dtype)
+    return decomposition("grid_sampler_2d")(x.to(wide), grid.to(wide), *options).to(x.dtype)
 
 
 @lowers("grid_sampler_2d_backward")
 def grid_sampler_backward(cotangent: Tensor, x: Tensor, grid: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    """The last argument says which gradients are wanted. The graph drops whichever nobody holds on to."""
+    """The last argument says which gradients are wanted. An unwanted one is dropped before it runs."""
     interpolation, padding, align_corners, _ = rest
     for_x, for_grid = by_autograd(grid_sampler, cotangent, (x, grid), interpolation, padding, align_corners)
     if interpolation != _LINEAR or padding == _ZEROS:
@@ -89,7 +94,7 @@ def grid_sampler_backward(cotangent: Tensor, x: Tensor, grid: Tensor, *rest: Any
 
 
 def _is_on_border(grid: Tensor, lengths: Ints, padding: int, align_corners: bool) -> Tensor:
-    """torch's kernels give a position that lies just on the first or last pixel no gradient, and its formula does."""
+    """Where a position lies exactly on the first or last pixel. torch's kernels give it no gradient."""
     size = torch.tensor(lengths, dtype=torch.promote_types(grid.dtype, torch.float32), device=grid.device)
     span, start = (size - 1, 0) if align_corners else (size, -0.5)
     offset = (grid.to(size.dtype) + 1) / 2 * span

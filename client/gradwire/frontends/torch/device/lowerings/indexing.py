@@ -26,7 +26,7 @@ _MASK_TYPES = (torch.bool, torch.uint8)
 
 @lowers("nonzero")
 def nonzero(x: Tensor) -> Tensor:
-    # A constant mask costs its round trip only once, and backward never pays it again.
+    # The runtime remembers this read, so a mask that has not changed costs no second round trip.
     count = int(run("sum", cast(x, torch.bool)))
     return run("nonzero", x, count=count)
 
@@ -59,7 +59,7 @@ def _permuted(x: Tensor, dims: Ints) -> Tensor:
 
 
 def _arrangement(x: Tensor, indices: dict[int, Tensor]) -> tuple[list[int], list[int]]:
-    """Our ops index the leading dims. These are the orders that bring those there, and that give torch's result."""
+    """Our ops index leading dims. Gives the permutation that moves the indexed dims there, and that of the result."""
     dims = list(indices)
     others = [d for d in range(x.ndim) if d not in indices]
     rank = max(index.ndim for index in indices.values())
@@ -107,12 +107,12 @@ def index_put_impl(x: Tensor, given: Indices, values: Tensor, accumulate: bool =
     return index_put(x, given, values, accumulate)
 
 
-def _as_vector(index: Tensor, dim: int, beside: Tensor) -> Tensor | None:
-    """The vector that an index only repeats along every other dim of `beside`, as those of graph libraries do."""
-    if index.ndim < 2 or index.ndim != beside.ndim or not index.numel():
+def _as_vector(index: Tensor, dim: int, x: Tensor) -> Tensor | None:
+    """The vector that an index only repeats along every other dim of `x`, as those of graph libraries do."""
+    if index.ndim < 2 or index.ndim != x.ndim or not index.numel():
         return None
     for d, (length, stride) in enumerate(zip(index.shape, index.stride(), strict=True)):
-        if d != dim and (length != beside.shape[d] or (stride and length > 1)):
+        if d != dim and (length != x.shape[d] or (stride and length > 1)):
             return None
     return index.as_strided((index.shape[dim],), (index.stride(dim),))
 
@@ -122,7 +122,7 @@ lowers("index_select")(lambda x, dim, index: run("index_select", x, index, dim=d
 
 @lowers("gather")
 def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    """`sparse_grad` is a matter for autograd, which has seen it already."""
+    """`sparse_grad` matters only to autograd, which has seen it already."""
     if not index.numel():
         return x.new_zeros(index.shape)
     vector = _as_vector(index, wrap_dim(dim, x.ndim), x)

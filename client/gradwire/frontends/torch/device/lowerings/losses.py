@@ -1,12 +1,11 @@
-"""Losses."""
+"""Losses. torch's decompositions serve for the others, and for the forward pass of `multi_margin_loss`."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device import private
-from gradwire.frontends.torch.device.lowerings.table import cast, lowers, overload, reshape
+from gradwire.frontends.torch.device.lowerings.table import cast, decomposition, lowers, reshape
 from gradwire.frontends.torch.device.recording import gradient, run, run_all
 
 # ATen's codes for `reduction=`. The third is the sum.
@@ -17,7 +16,7 @@ def _reduced(losses: Tensor, reduction: int) -> Tensor:
     return losses if reduction == _NONE else run("mean" if reduction == _MEAN else "sum", losses)
 
 
-def _spread(cotangent: Tensor, x: Tensor, reduction: int) -> Tensor:
+def _term_cotangent(cotangent: Tensor, x: Tensor, reduction: int) -> Tensor:
     """The cotangent of each term of a reduced loss, up to broadcasting."""
     return cotangent / x.numel() if reduction == _MEAN else cotangent
 
@@ -59,7 +58,7 @@ def nll_loss_backward(
     ignore_index: int,
     total: Tensor,
 ) -> Tensor:
-    """The total is found again, because in a half type it may have overflowed."""
+    """The total weight is computed again, because in a half type it may have overflowed."""
     attributes = _nll_attributes(x, reduction, ignore_index)
     found = gradient("weighted_nll_loss", cotangent, *_nll_operands(x, target, weight), **attributes)
     return found if x.ndim > 1 else reshape(found, x.shape)
@@ -72,7 +71,7 @@ def mse_loss(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
 
 @lowers("mse_loss_backward")
 def mse_loss_backward(cotangent: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
-    return (x - target) * (2 * _spread(cotangent, x, reduction))
+    return (x - target) * (2 * _term_cotangent(cotangent, x, reduction))
 
 
 @lowers("huber_loss")
@@ -82,7 +81,7 @@ def huber_loss(x: Tensor, target: Tensor, reduction: int = _MEAN, delta: float =
 
 @lowers("huber_loss_backward")
 def huber_loss_backward(cotangent: Tensor, x: Tensor, target: Tensor, reduction: int, delta: float) -> Tensor:
-    return (x - target).clamp(-delta, delta) * _spread(cotangent, x, reduction)
+    return (x - target).clamp(-delta, delta) * _term_cotangent(cotangent, x, reduction)
 
 
 @lowers("binary_cross_entropy_with_logits")
@@ -102,16 +101,15 @@ def probability_cross_entropy(
     """torch's formula leaves out the check that its kernels make, and would take logits for probabilities."""
     is_valid = ((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)).all()
     checked = run("checked", x, is_valid, rule="all elements of input and target are between 0 and 1")
-    losses: Tensor = private.DECOMPOSITIONS[overload("binary_cross_entropy")](checked, target, weight, reduction)
-    return losses
+    return decomposition("binary_cross_entropy")(checked, target, weight, reduction)
 
 
-def _rows(x: Tensor) -> Tensor:
-    """One for each sample, in single precision at least."""
+def _sample_rows(x: Tensor) -> Tensor:
+    """The scores as a matrix with a row for each sample, in single precision at least."""
     return cast(torch.atleast_2d(x), torch.promote_types(x.dtype, torch.float32))
 
 
-def _scaled(slopes: Tensor, cotangent: Tensor, x: Tensor, reduction: int) -> Tensor:
+def _margin_gradient(slopes: Tensor, cotangent: Tensor, x: Tensor, reduction: int) -> Tensor:
     samples, classes = slopes.shape
     gradient = slopes * reshape(cotangent, (-1, 1)) / (classes * (samples if reduction == _MEAN else 1))
     return reshape(cast(gradient, x.dtype), x.shape)
@@ -127,13 +125,13 @@ def multi_margin_loss_backward(
     weight: Tensor | None = None,
     reduction: int = _MEAN,
 ) -> Tensor:
-    scores = _rows(x)
+    scores = _sample_rows(x)
     labels = reshape(target, (len(scores), 1))
     is_label = torch.arange(scores.shape[1], device=x.device) == labels
     gaps = margin - scores.gather(1, labels) + scores
     slopes = torch.where((gaps > 0) & ~is_label, 2 * gaps if p == 2 else torch.ones_like(gaps), 0)
     slopes = slopes if weight is None else slopes * weight[labels]
-    return _scaled(torch.where(is_label, -slopes.sum(1, keepdim=True), slopes), cotangent, x, reduction)
+    return _margin_gradient(torch.where(is_label, -slopes.sum(1, keepdim=True), slopes), cotangent, x, reduction)
 
 
 def _hinges(x: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -141,7 +139,7 @@ def _hinges(x: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
     A row's labels end at its first negative one. A label that is listed twice counts twice.
     """
-    scores = _rows(x)
+    scores = _sample_rows(x)
     labels = reshape(target, scores.shape)
     is_listed = (labels < 0).cumsum(1) == 0
     labels = labels.masked_fill(~is_listed, 0)
@@ -172,4 +170,4 @@ def multilabel_margin_loss_backward(
     terms, labels, _ = _hinges(x, target)
     is_hinged = terms > 0
     slopes = is_hinged.sum(1).scatter_add(1, labels, -is_hinged.sum(2))
-    return _scaled(cast(slopes, terms.dtype), cotangent, x, reduction)
+    return _margin_gradient(cast(slopes, terms.dtype), cotangent, x, reduction)

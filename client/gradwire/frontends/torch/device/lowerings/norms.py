@@ -12,7 +12,7 @@ MaybeTensor = Tensor | None
 
 
 def _affine(weight: MaybeTensor, bias: MaybeTensor) -> list[Tensor]:
-    """Our ops take a bias only after a weight."""
+    """The weight and bias that are given. Our ops take a bias only after a weight, so ones stand for a missing one."""
     if bias is not None:
         return [torch.ones_like(bias) if weight is None else weight, bias]
     return [] if weight is None else [weight]
@@ -25,7 +25,7 @@ def _affine_for_backward(x: Tensor, weight: MaybeTensor, wanted: Sequence[bool])
     return [weight] * (1 + wanted[2])
 
 
-def _three(found: list[MaybeTensor]) -> list[MaybeTensor]:
+def _padded_to_three(found: list[MaybeTensor]) -> list[MaybeTensor]:
     return [*found, None, None][:3]
 
 
@@ -54,7 +54,9 @@ def layer_norm_backward(
 ) -> list[MaybeTensor]:
     operands = [x, *_affine(weight, bias)]
     asked = positions_of(wanted[: len(operands)])
-    return _three(gradients("layer_norm", cast(cotangent, x.dtype), operands, asked, (mean, rstd), rank=len(shape)))
+    return _padded_to_three(
+        gradients("layer_norm", cast(cotangent, x.dtype), operands, asked, (mean, rstd), rank=len(shape))
+    )
 
 
 # Autograd has a formula for this op only on a device that has a kernel of its own for it.
@@ -70,7 +72,7 @@ def rms_norm_backward(
 ) -> list[MaybeTensor]:
     operands = [x, *_affine(weight, None)]
     asked = positions_of(wanted[: len(operands)])
-    return _three(gradients("rms_norm", cotangent, operands, asked, (rstd,), rank=len(shape)))[:2]
+    return _padded_to_three(gradients("rms_norm", cotangent, operands, asked, (rstd,), rank=len(shape)))[:2]
 
 
 @lowers("native_group_norm")
@@ -94,7 +96,9 @@ def group_norm_backward(
     wanted: list[bool],
 ) -> list[MaybeTensor]:
     operands = [x, *_affine_for_backward(x, weight, wanted)]
-    return _three(gradients("group_norm", cotangent, operands, positions_of(wanted), (mean, rstd), groups=groups))
+    return _padded_to_three(
+        gradients("group_norm", cotangent, operands, positions_of(wanted), (mean, rstd), groups=groups)
+    )
 
 
 @lowers("native_batch_norm", "_native_batch_norm_legit")
@@ -135,7 +139,7 @@ def batch_norm_backward(
     asked = positions_of([wanted[0], False, *wanted[1:]])
     options = {"running": not is_training, "training": is_training, "eps": eps}
     for_x, _, *others = gradients("batch_norm", cotangent, [x, 0.0, *affine, *running], asked, (mean, rstd), **options)
-    return _three([for_x, *others[: len(affine)]])
+    return _padded_to_three([for_x, *others[: len(affine)]])
 
 
 @lowers("_weight_norm_interface_backward")

@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device import private
-from gradwire.frontends.torch.device.lowerings.table import TensorOrNumber, cast, lowers, overload, reshape
+from gradwire.frontends.torch.device.lowerings.table import TensorOrNumber, cast, composite, lowers, reshape
 from gradwire.frontends.torch.device.recording import run, run_all
 from gradwire.frontends.torch.device.tensor import DeviceTensor
 
@@ -26,6 +25,7 @@ lowers("sort.stable")(lambda x, *, stable, dim=-1, descending=False: sort(x, dim
 
 
 def _ranks(x: Tensor, dim: int, start: int, count: int, descending: bool) -> list[Tensor]:
+    """The values and positions of `count` consecutive ranks."""
     length = x.shape[dim] if x.ndim else 1
     if not 0 <= start <= start + count <= length:
         raise RuntimeError(f"k is {start + count}, out of range for a dim of length {length}")
@@ -186,8 +186,7 @@ def _quantile(name: str, x: Tensor, q: Tensor, *args: Any, **options: Any) -> Te
     if isinstance(q, DeviceTensor):
         is_valid = ((q >= 0) & (q <= 1)).all()
         q = q + run("checked", torch.zeros_like(q), is_valid, rule="q lies between 0 and 1")
-    formula: Any = private.composite_kernel(overload(name))
-    return formula(x, q, *args, **options)  # type: ignore[no-any-return]
+    return composite(name)(x, q, *args, **options)  # type: ignore[no-any-return]
 
 
 for _name in ("quantile", "nanquantile"):

@@ -13,7 +13,7 @@ _UNARY = """abs neg sqrt tanh relu exp log sin cos tan asin acos atan sinh cosh 
 log10 sigmoid rsqrt reciprocal erf erfc erfinv lgamma digamma ceil floor trunc round sgn angle signbit isnan isinf
 logical_not bitwise_not"""
 _BINARY = "atan2 hypot logaddexp nextafter maximum minimum fmax fmin logical_and logical_or logical_xor"
-_WITH_NUMBERS = """mul div copysign remainder fmod bitwise_and bitwise_or bitwise_xor"""
+_WITH_NUMBERS = "mul div copysign remainder fmod bitwise_and bitwise_or bitwise_xor"
 
 
 for _name in (*_UNARY.split(), *_BINARY.split()):

@@ -28,27 +28,37 @@ def new_seed(generator: Generator | None = None) -> int:
     return watching.drawn(partial(take_seed, generator, partial(draw_seed, generator)))
 
 
-def _draw(device: torch.device, law: str, generator: Generator | None, *operands: Any, **attributes: Any) -> Tensor:
-    return make(device, f"random.{law}", new_seed(generator), *operands, **attributes)
+def _draw(
+    device: torch.device, distribution: str, generator: Generator | None, *operands: Any, **attributes: Any
+) -> Tensor:
+    return make(device, f"random.{distribution}", new_seed(generator), *operands, **attributes)
 
 
 def _floats(
-    law: str, shape: Ints, *, device: Any, dtype: Any = None, generator: Generator | None = None, **options: Any
+    distribution: str,
+    shape: Ints,
+    *,
+    device: Any,
+    dtype: Any = None,
+    generator: Generator | None = None,
+    **options: Any,
 ) -> Tensor:
     check_options(**options)
-    return _draw(device, law, generator, shape=tuple(shape), dtype=dtype_of(dtype or torch.get_default_dtype()))
+    return _draw(
+        device, distribution, generator, shape=tuple(shape), dtype=dtype_of(dtype or torch.get_default_dtype())
+    )
 
 
 lowers("rand", "rand.generator", as_kernel=True)(partial(_floats, "uniform"))
 lowers("randn", "randn.generator", as_kernel=True)(partial(_floats, "normal"))
 
 
-def _like(law: str, x: Tensor, generator: Generator | None) -> Tensor:
-    """A half type has too few values between 0 and 1 to make another distribution of them, so it is rounded last."""
+def _like(distribution: str, x: Tensor, generator: Generator | None) -> Tensor:
+    """Draws for each element of `x`, in single precision at least. A half type is too coarse to be transformed."""
     if not (x.is_floating_point() or x.is_complex()):
         raise NotImplementedError(f"this distribution is not implemented for {x.dtype}")
     return _floats(
-        law, x.shape, device=x.device, dtype=torch.promote_types(x.dtype, torch.float32), generator=generator
+        distribution, x.shape, device=x.device, dtype=torch.promote_types(x.dtype, torch.float32), generator=generator
     )
 
 
@@ -60,7 +70,7 @@ def _fractions(x: Tensor, generator: Generator | None) -> Tensor:
 
 
 def _check_as_torch(name: str, x: Tensor, *parameters: Any) -> None:
-    """torch's own refusals of the type and the parameters."""
+    """Raises torch's own error for a bad type or parameter, by making the call on one CPU element."""
     getattr(torch.empty(1, dtype=x.dtype, device="cpu"), name)(*parameters, generator=_UNUSED)
 
 
@@ -116,13 +126,13 @@ def cauchy(x: Tensor, median: float = 0, sigma: float = 1, *, generator: Generat
 
 
 @lowers("geometric")
-def geometric(x: Tensor, chance: float, *, generator: Generator | None = None) -> Tensor:
-    _check_as_torch("geometric_", x, chance)
-    return cast(((-_fractions(x, generator)).log1p() / math.log1p(-chance)).floor() + 1, x.dtype)
+def geometric(x: Tensor, probability: float, *, generator: Generator | None = None) -> Tensor:
+    _check_as_torch("geometric_", x, probability)
+    return cast(((-_fractions(x, generator)).log1p() / math.log1p(-probability)).floor() + 1, x.dtype)
 
 
-def _held_towards(number: int, inward: int, dtype: torch.dtype) -> int:
-    """The nearest integer that a floating type holds, from `number` in the direction of `inward`."""
+def _representable(number: int, inward: int, dtype: torch.dtype) -> int:
+    """The nearest integer that a floating type can represent, from `number` in the direction of `inward`."""
     held = torch.tensor(number, dtype=torch.float64, device="cpu").to(dtype)
     is_outside = (int(held) - number) * (inward - number) < 0
     return int(torch.nextafter(held, torch.tensor(float(inward), device="cpu").to(dtype)) if is_outside else held)
@@ -135,7 +145,7 @@ def integers(x: Tensor, low: int, high: int | None, *, generator: Generator | No
         high = int(2 / torch.finfo(x.dtype).eps) + 1 if x.is_floating_point() else _past_largest(x.dtype)
     if x.is_floating_point():
         # Rounding must not carry a value out of the range.
-        low, high = _held_towards(low, high, x.dtype), _held_towards(high - 1, low - 1, x.dtype) + 1
+        low, high = _representable(low, high, x.dtype), _representable(high - 1, low - 1, x.dtype) + 1
     return cast(_draw(x.device, "integers", generator, shape=tuple(x.shape), low=low, high=high), x.dtype)
 
 
@@ -156,30 +166,30 @@ def randperm(count: int, *, device: Any, dtype: Any = None, generator: Any = Non
 
 
 @lowers("bernoulli.p", "bernoulli.Tensor")
-def bernoulli(x: Tensor, chance: Any = 0.5, *, generator: Generator | None = None) -> Tensor:
-    chance = chance.to(x.device).expand(x.shape) if isinstance(chance, Tensor) else float(chance)
-    return _draw(x.device, "bernoulli", generator, chance, shape=tuple(x.shape), dtype=dtype_of(x.dtype))
+def bernoulli(x: Tensor, probability: Any = 0.5, *, generator: Generator | None = None) -> Tensor:
+    probability = probability.to(x.device).expand(x.shape) if isinstance(probability, Tensor) else float(probability)
+    return _draw(x.device, "bernoulli", generator, probability, shape=tuple(x.shape), dtype=dtype_of(x.dtype))
 
 
 lowers("bernoulli")(lambda x, *, generator=None: bernoulli(x, x, generator=generator))
 
 
 @lowers("bernoulli_.float")
-def bernoulli_in_place(x: Tensor, chance: float = 0.5, *, generator: Generator | None = None) -> Tensor:
-    return x.copy_(bernoulli(x, chance, generator=generator))
+def bernoulli_in_place(x: Tensor, probability: float = 0.5, *, generator: Generator | None = None) -> Tensor:
+    return x.copy_(bernoulli(x, probability, generator=generator))
 
 
-def _by_parameters(law: str, generator: Generator | None, first: Tensor, *others: Tensor) -> Tensor:
+def _by_parameters(distribution: str, generator: Generator | None, first: Tensor, *others: Tensor) -> Tensor:
     for other in others:
-        check_same_type(law, first, other)
+        check_same_type(distribution, first, other)
     if not first.is_floating_point():
         raise NotImplementedError(f"this distribution is not implemented for {first.dtype}")
-    return run(f"random.{law}", new_seed(generator), first, *others)
+    return run(f"random.{distribution}", new_seed(generator), first, *others)
 
 
 lowers("_standard_gamma")(lambda concentration, generator=None: _by_parameters("gamma", generator, concentration))
 lowers("poisson")(lambda rate, generator=None: _by_parameters("poisson", generator, rate))
-lowers("binomial")(lambda count, chance, generator=None: _by_parameters("binomial", generator, count, chance))
+lowers("binomial")(lambda count, probability, generator=None: _by_parameters("binomial", generator, count, probability))
 lowers("_standard_gamma_grad")(partial(pointwise, "gamma_slope"))
 lowers("_dirichlet_grad")(partial(pointwise, "dirichlet_slope"))
 
@@ -203,14 +213,14 @@ def rrelu(
 
 
 @lowers("native_dropout")
-def dropout(x: Tensor, chance: float, is_training: bool | None) -> tuple[Tensor, Tensor]:
+def dropout(x: Tensor, probability: float, is_training: bool | None) -> tuple[Tensor, Tensor]:
     if is_training is False:
         return x.clone(), constant(x.device, x.shape, 1, torch.bool)
-    if x.is_floating_point() and 0 < chance < 1:
-        kept, mask = run_all("dropout", x, new_seed(), p=chance)
+    if x.is_floating_point() and 0 < probability < 1:
+        kept, mask = run_all("dropout", x, new_seed(), p=probability)
         return with_strides(kept, strides_like(x)), mask
-    mask = _draw(x.device, "bernoulli", None, 1.0 - chance, shape=tuple(x.shape))
-    return masked_scale(x, mask, 1 / (1 - chance) if chance < 1 else 0), mask
+    mask = _draw(x.device, "bernoulli", None, 1.0 - probability, shape=tuple(x.shape))
+    return masked_scale(x, mask, 1 / (1 - probability) if probability < 1 else 0), mask
 
 
 @lowers("native_dropout_backward")

@@ -21,11 +21,11 @@ def _accumulating(name: str) -> Callable[..., Tensor]:
     return reduce
 
 
-def _plain(name: str) -> Callable[..., Tensor]:
+def _reduction(name: str) -> Callable[..., Tensor]:
     return lambda x, dim=None, keepdim=False: run(name, x, dim=dim, keepdim=keepdim)
 
 
-def _truth(name: str) -> Callable[..., Tensor]:
+def _logical(name: str) -> Callable[..., Tensor]:
     def reduce(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
         # Here, unlike in other reductions, an empty list of dims means none of them.
         found = run("ne", x, 0) if dim in ([], ()) else run(name, x, dim=dim, keepdim=keepdim)
@@ -34,22 +34,25 @@ def _truth(name: str) -> Callable[..., Tensor]:
     return reduce
 
 
-def _spread(name: str) -> Callable[..., Tensor]:
+def _variance(name: str) -> Callable[..., Tensor]:
     def reduce(x: Tensor, dim: Dims = None, *, correction: float | None = None, keepdim: bool = False) -> Tensor:
         return run(name, x, dim=dim, keepdim=keepdim, correction=correction)
 
     return reduce
 
 
-def _with_mean(spread: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, Tensor]]:
+def _with_mean(variance: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, Tensor]]:
     def reduce(x: Tensor, dim: Dims = None, *, correction: Any = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-        return spread(x, dim, correction=correction, keepdim=keepdim), run("mean", x, dim=dim, keepdim=keepdim)
+        return variance(x, dim, correction=correction, keepdim=keepdim), run("mean", x, dim=dim, keepdim=keepdim)
 
     return reduce
 
 
 def _with_position(name: str) -> Callable[..., tuple[Tensor, Tensor]]:
-    return lambda x, dim, keepdim=False: (_plain(f"a{name}")(x, dim, keepdim), _plain(f"arg{name}")(x, dim, keepdim))
+    return lambda x, dim, keepdim=False: (
+        _reduction(f"a{name}")(x, dim, keepdim),
+        _reduction(f"arg{name}")(x, dim, keepdim),
+    )
 
 
 def _scan(name: str) -> Callable[..., Tensor]:
@@ -60,16 +63,16 @@ lowers("sum", "sum.dim_IntList")(_accumulating("sum"))
 lowers("mean", "mean.dim")(_accumulating("mean"))
 lowers("prod", "prod.dim_int")(_accumulating("prod"))
 lowers("nansum")(_accumulating("nansum"))
-lowers("logsumexp")(_plain("logsumexp"))
+lowers("logsumexp")(_reduction("logsumexp"))
 for _name in ("max", "min"):
-    lowers(_name, f"a{_name}")(_plain(f"a{_name}"))
-    lowers(f"arg{_name}")(_plain(f"arg{_name}"))
+    lowers(_name, f"a{_name}")(_reduction(f"a{_name}"))
+    lowers(f"arg{_name}")(_reduction(f"arg{_name}"))
     lowers(f"{_name}.dim")(_with_position(_name))
 for _name in ("any", "all"):
-    lowers(_name, f"{_name}.dim", f"{_name}.dims")(_truth(_name))
+    lowers(_name, f"{_name}.dim", f"{_name}.dims")(_logical(_name))
 for _name in ("var", "std"):
-    lowers(f"{_name}.correction")(_spread(_name))
-    lowers(f"{_name}_mean.correction")(_with_mean(_spread(_name)))
+    lowers(f"{_name}.correction")(_variance(_name))
+    lowers(f"{_name}_mean.correction")(_with_mean(_variance(_name)))
 for _name in ("cumsum", "cumprod"):
     lowers(_name)(_scan(_name))
 

@@ -8,13 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.lowerings.table import (
     Ints,
     by_autograd,
     cast,
+    decomposition,
     lowers,
-    overload,
 )
 from gradwire.frontends.torch.device.recording import gradient, run
 
@@ -28,7 +27,7 @@ def _resampling(mode: str, size: Ints, options: Sequence[Any]) -> dict[str, Any]
 
 def _resample(name: str, mode: str, x: Tensor, size: Ints, *options: Any) -> Tensor:
     if not x.is_floating_point():
-        return private.DECOMPOSITIONS[overload(name)](x, size, *options)  # type: ignore[no-any-return]
+        return decomposition(name)(x, size, *options)
     return run("resample", x, **_resampling(mode, size, options))
 
 
@@ -47,7 +46,7 @@ for _name, _mode in {
     lowers(f"{_name}_backward")(partial(_resample_backward, _mode))
 
 
-def _weights(distances: Tensor, radius: int) -> Tensor:
+def _filter_weights(distances: Tensor, radius: int) -> Tensor:
     """A triangle, or Keys's cubic with a = -0.5."""
     if radius == 1:
         return (1 - distances).clamp_min(0)
@@ -64,14 +63,14 @@ def _resize_last(x: Tensor, count: int, step: float, radius: int) -> Tensor:
     first, end = (cast(centres + side * reach + 0.5, torch.int64).clamp(0, length) for side in (-1, 1))
     taps = first + torch.arange(min(2 * math.ceil(reach) + 1, length), device=x.device)
     is_unused = taps >= end
-    weights = _weights((taps - centres + 0.5).abs() / widening, radius).masked_fill(is_unused, 0)
+    weights = _filter_weights((taps - centres + 0.5).abs() / widening, radius).masked_fill(is_unused, 0)
     shares = cast((weights / weights.sum(1, keepdim=True)).nan_to_num(0), x.dtype)
     pixels = x.index_select(-1, taps.clamp_max(length - 1).flatten()).unflatten(-1, taps.shape)
     total: Tensor = (pixels.masked_fill(is_unused, 0) * shares).sum(-1)
     return total
 
 
-def _resize(radius: int, x: Tensor, size: Ints, align_corners: bool, *scales: float | None) -> Tensor:
+def _antialiased(radius: int, x: Tensor, size: Ints, align_corners: bool, *scales: float | None) -> Tensor:
     if not x.is_floating_point():
         raise NotImplementedError(f"antialias=True is not supported for {x.dtype} on the gradwire device")
     if x.ndim != 4 or len(size) != 2 or min(*size, *x.shape[1:]) < 1:
@@ -89,10 +88,10 @@ def _resize(radius: int, x: Tensor, size: Ints, align_corners: bool, *scales: fl
     return resized.to(x.dtype, copy=True, memory_format=torch.contiguous_format)
 
 
-def _resize_backward(radius: int, cotangent: Tensor, size: Ints, shape: Ints, *options: Any) -> Tensor:
-    return by_autograd(partial(_resize, radius), cotangent, [cotangent.new_zeros(shape)], size, *options)[0]
+def _antialiased_backward(radius: int, cotangent: Tensor, size: Ints, shape: Ints, *options: Any) -> Tensor:
+    return by_autograd(partial(_antialiased, radius), cotangent, [cotangent.new_zeros(shape)], size, *options)[0]
 
 
 for _name, _radius in (("_upsample_bilinear2d_aa", 1), ("_upsample_bicubic2d_aa", 2)):
-    lowers(_name)(partial(_resize, _radius))
-    lowers(f"{_name}_backward")(partial(_resize_backward, _radius))
+    lowers(_name)(partial(_antialiased, _radius))
+    lowers(f"{_name}_backward")(partial(_antialiased_backward, _radius))

@@ -13,7 +13,7 @@ _NEUTRAL = {"sum": 0, "mean": 0, "prod": 1, "amax": -torch.inf, "amin": torch.in
 _MEAN, _MAX = 1, 2
 
 
-def _owners(offsets: Tensor, count: int) -> Tensor:
+def _segment_ids(offsets: Tensor, count: int) -> Tensor:
     """For each of `count` rows, the last segment that starts at or before it, or -1."""
     rows = torch.arange(count, device=offsets.device).expand(*offsets.shape[:-1], count)
     return torch.searchsorted(offsets, rows, right=True) - 1
@@ -25,11 +25,11 @@ def _reduce(x: Tensor, reduce: str, offsets: Tensor, axis: int, initial: float |
         raise RuntimeError(f"segment_reduce: reduce must be in {list(_NEUTRAL)}, and axis the last dim of the lengths")
     count, spare = offsets.shape[-1] - 1, (1,) * (x.ndim - offsets.ndim)
     # Rows outside every segment go to a further one, which is dropped.
-    owners = _owners(offsets, x.shape[axis]).remainder(count + 1)
+    segments = _segment_ids(offsets, x.shape[axis]).remainder(count + 1)
     start = x.new_full(
         (*x.shape[:axis], count + 1, *x.shape[axis + 1 :]), _NEUTRAL[reduce] if initial is None else initial
     )
-    index = owners.reshape(owners.shape + spare).expand(x.shape)
+    index = segments.reshape(segments.shape + spare).expand(x.shape)
     combine = "sum" if reduce == "mean" else reduce
     result = start.scatter_reduce(axis, index, x, combine).narrow(axis, 0, count).contiguous()
     if reduce != "mean":
@@ -101,26 +101,26 @@ def embedding_bag(
     is_valid = (offsets[:1] == 0).all() & (offsets <= len(index)).all()
     offsets = run("checked", offsets, is_valid, rule="offsets start at 0, and lie within the input")
     # Rows outside every bag go to a further one, which is dropped.
-    owners = _owners(offsets, len(index)).remainder(count + 1)
+    segments = _segment_ids(offsets, len(index)).remainder(count + 1)
     if padding_idx is not None:
-        owners = owners.masked_fill(index == padding_idx % len(table), count)
+        segments = segments.masked_fill(index == padding_idx % len(table), count)
     rows = torch.nn.functional.embedding(index, table, sparse=sparse)
     rows = rows if weights is None else rows * weights.unsqueeze(1)
     if mode == _MAX:
-        bags = _first_maxima(rows, owners, count + 1)
+        bags = _first_maxima(rows, segments, count + 1)
     else:
-        bags = rows.new_zeros(count + 1, rows.shape[1]).index_add(0, owners, rows)
+        bags = rows.new_zeros(count + 1, rows.shape[1]).index_add(0, segments, rows)
     if mode == _MEAN:
-        sizes = owners.new_zeros(count + 1).index_add(0, owners, torch.ones_like(owners))
+        sizes = segments.new_zeros(count + 1).index_add(0, segments, torch.ones_like(segments))
         bags = bags / sizes.clamp_min(1).unsqueeze(1)
     return [bags[:count].clone(), *(index.new_zeros(0) for _ in range(3))]
 
 
-def _first_maxima(rows: Tensor, owners: Tensor, count: int) -> Tensor:
+def _first_maxima(rows: Tensor, segments: Tensor, count: int) -> Tensor:
     """As in torch, an empty bag is zero, and among equal maxima the first gets all of the gradient."""
-    values, spread, shape = rows.detach(), owners.unsqueeze(1).expand_as(rows), (count, rows.shape[1])
+    values, spread, shape = rows.detach(), segments.unsqueeze(1).expand_as(rows), (count, rows.shape[1])
     maxima = values.new_zeros(shape).scatter_reduce(0, spread, values, "amax", include_self=False)
-    loses = (values != maxima[owners]) & ~values.isnan()
+    loses = (values != maxima[segments]) & ~values.isnan()
     positions = torch.arange(len(rows), device=rows.device).unsqueeze(1).expand_as(rows).masked_fill(loses, len(rows))
-    firsts = owners.new_full(shape, len(rows)).scatter_reduce(0, spread, positions, "amin")
+    firsts = segments.new_full(shape, len(rows)).scatter_reduce(0, spread, positions, "amin")
     return torch.nn.functional.pad(rows, (0, 0, 0, 1)).gather(0, firsts)

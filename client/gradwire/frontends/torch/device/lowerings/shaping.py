@@ -125,16 +125,11 @@ def select_backward(cotangent: Tensor, shape: Ints, dim: int, index: int) -> Ten
     return slice_backward(cotangent.unsqueeze(dim), shape, dim, index % shape[dim], index % shape[dim] + 1, 1)
 
 
-@lowers("diagonal_backward")
-def diagonal_backward(cotangent: Tensor, shape: Ints, *where: int) -> Tensor:
-    return cotangent.new_zeros(shape).diagonal_scatter(cotangent, *where)
-
-
 @lowers("as_strided_scatter")
 def as_strided_scatter(
     x: DeviceTensor, source: Tensor, shape: Ints, strides: Ints, offset: int | None = None
 ) -> Tensor:
-    """The strides count in all of the memory that `x` is a view of, so all of that is copied."""
+    """The strides refer to the whole storage of `x`, so all of that is copied."""
     written = view_of(Cell(x._held._cell.ref), Geometry.of(x))
     written.as_strided(shape, strides, offset).copy_(source)
     return written

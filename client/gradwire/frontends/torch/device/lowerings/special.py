@@ -31,7 +31,7 @@ def polygamma(n: int, x: Tensor) -> Tensor:
     return pointwise("special.polygamma", x, n=n)
 
 
-# It takes its arguments in another order than its pure twin.
+# It takes its arguments in another order than `polygamma`.
 lowers("polygamma_")(lambda x, n: torch.polygamma(n, x, out=x))
 
 

@@ -21,9 +21,8 @@ TensorOrNumber = Tensor | Number
 _FITS_ANY_FLOAT = 6e4
 
 LOWERINGS: dict[Any, Callable[..., Any]] = {}
-# The ops that torch may send to the device's own kernels and not to the tensors' class, as for `device=` alone.
+# The ops that were registered with `as_kernel`, and with `above_autograd`.
 BACKEND_KERNELS: list[Any] = []
-# The ops whose lowerings autograd sees into, so that they need no backward op.
 AUTOGRAD_KERNELS: list[Any] = []
 
 
@@ -32,8 +31,24 @@ def overload(name: str) -> Any:
     return getattr(getattr(torch.ops.aten, packet), variant or "default")
 
 
+def composite(name: str) -> Callable[..., Any]:
+    """torch's own kernel for an overload, which calls other ops."""
+    kernel = private.composite_kernel(overload(name))
+    assert kernel, f"torch has no composite kernel for {name}"
+    return kernel
+
+
+def decomposition(name: str) -> Callable[..., Tensor]:
+    return private.DECOMPOSITIONS[overload(name)]
+
+
 def lowers(*names: str, as_kernel: bool = False, above_autograd: bool = False) -> Callable[[F], F]:
-    """Registers a function for ATen overloads, named as in "add.Tensor" or "relu"."""
+    """Registers a function for ATen overloads, named as in "add.Tensor" or "relu".
+
+    `as_kernel` also makes it the device's kernel in torch's dispatcher. An op needs that if it can reach the device
+    without a device tensor, as a factory does by `device=`. With `above_autograd`, autograd records the ops that the
+    function calls, so there is no backward op to lower.
+    """
 
     def register(lowering: F) -> F:
         for each in map(overload, names):
@@ -73,7 +88,7 @@ CONVOLUTION_PRECISION = partial(getattr, torch.backends.cudnn.conv, "fp32_precis
 
 
 def allows_tf32(x: Tensor, precision: Callable[[], str] = PRODUCT_PRECISION) -> bool:
-    """What this process's flags would say for CUDA. The server's own are no caller's to set."""
+    """Whether this process's flags would allow TF32 on CUDA. The op carries the answer to the server."""
     return x.dtype in (torch.float32, torch.complex64) and setting(precision) == "tf32"
 
 

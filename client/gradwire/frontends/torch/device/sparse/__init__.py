@@ -1,7 +1,7 @@
 """torch's functions of sparse tensors, in terms of ours. Importing this fills the table of handlers.
 
-They are caught by name above autograd, because torch's own gradients build dense matrices or stop at the first order.
-The same table serves below it, for the ops that torch's C++ code calls.
+`__torch_function__` catches them by name, above autograd, because torch's own gradients build dense matrices or stop at
+the first order. `__torch_dispatch__` uses the same handlers below autograd, for the ops that torch's C++ code calls.
 """
 
 from gradwire.frontends.torch.device.sparse import (

@@ -33,7 +33,7 @@ def _part(name: str, x: SparseTensor) -> Tensor:
         raise RuntimeError(f"{name}() is for a tensor of {layouts[0]}, but this is {x.layout}")
     if name in ("indices", "values") and x.layout is _COO and not is_coalesced(x):
         raise RuntimeError(f"Cannot get {name} on an uncoalesced tensor, please call .coalesce() first")
-    # A view shares its base's count of writes, which a tensor made in inference mode cannot do.
+    # A view shares its base's version counter, which a tensor made in inference mode cannot do.
     with torch.inference_mode(x.is_inference()), x._runtime.lock:
         alias: Tensor = parts_of(x)[position].tensor()._alias()
     return alias

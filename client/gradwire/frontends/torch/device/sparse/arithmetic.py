@@ -104,7 +104,7 @@ handles("mul")(lambda input, other: _scaled("mul", input, other))
 
 
 def _sum(name: str, input: Any, other: Any, alpha: Any = 1) -> Tensor:
-    """Operands on the same indices keep their order. For others it depends on torch's kernel, and ours sorts."""
+    """Operands that share their indices keep their order. Otherwise torch promises none, and the result is sorted."""
     result = call(name, input, other, alpha=alpha, as_csc=_is_csc(input))
     if not (isinstance(input, SparseTensor) and isinstance(other, SparseTensor) and isinstance(result, SparseTensor)):
         return result
@@ -236,7 +236,7 @@ def total(input: SparseTensor, dim: Ints | int | None = None, keepdim: bool = Fa
         return summed
     stored = call("sum", call("sparse.with_values", input.detach(), _ones_for(input)), dim=dims, keepdim=keepdim)
     result = call("sparse_mask", summed, to_layout(stored, input.layout if left > 1 else torch.sparse_coo, left))
-    # torch forgets the flag as it puts the dims back.
+    # With `keepdim`, torch does not mark the result as coalesced.
     result._held.is_coalesced = not (keepdim and input.is_sparse)  # type: ignore[attr-defined]
     return result
 

@@ -46,9 +46,9 @@ def _dispatch(kind: type, op: Op, types: Any, args: Sequence[Any] = (), kwargs: 
     if (
         handler is None
         and name.endswith("_")
-        and (pure := BELOW_AUTOGRAD.get(name[:-1]) or ABOVE_AUTOGRAD.get(name[:-1]))
+        and (functional := BELOW_AUTOGRAD.get(name[:-1]) or ABOVE_AUTOGRAD.get(name[:-1]))
     ):
-        handler = in_place.writing(op, name, pure)
+        handler = in_place.writing(op, name, functional)
     if handler is None and private.is_implicit_composite(op):
         handler = private.composite_kernel(op)
     if handler is None or any(each.is_out for each in schema.arguments):

@@ -40,17 +40,17 @@ def _overwrite(x: SparseTensor, result: SparseTensor, *, has_same_index: bool) -
 
 
 def _replace(x: SparseTensor, result: SparseTensor) -> None:
-    """Its aliases keep the old entries. The cell stays with `x`, so that a failed update can be undone."""
+    """Gives `x` new parts, and its aliases keep the old ones. `x` keeps its cell, so a failed update can be undone."""
     old, cell = x._held, x._held._cell
     vars(old).update(vars(old.in_cell(Cell(old._ref()))))
     cell.write(result._held._ref())
     x._held = result._held.in_cell(cell)
 
 
-def writing(op: Any, name: str, pure: Callable[..., Any]) -> Callable[..., Tensor]:
+def writing(op: Any, name: str, compute: Callable[..., Any]) -> Callable[..., Tensor]:
     def write(x: Tensor, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(x, SparseTensor):
-            return aliasing.writing_in_place(op, pure)(x, *args, **kwargs)
+            return aliasing.writing_in_place(op, compute)(x, *args, **kwargs)
         is_coo, is_on_values = x.layout is torch.sparse_coo, name in _DIVISIONS or name in FUNCTIONS
         if is_coo and is_on_values and (name not in _LINEAR or kwargs.get("rounding_mode")) and not x.is_coalesced():
             if name in FUNCTIONS:
@@ -60,10 +60,10 @@ def writing(op: Any, name: str, pure: Callable[..., Any]) -> Callable[..., Tenso
         if name == "copy_" and args[0] is x:
             return x
         with x._runtime.lock:
-            result = _fitted(x, pure(x, *args, **kwargs))
+            result = _fitted(x, compute(x, *args, **kwargs))
             if is_coo and not is_on_values:
                 _replace(x, result)
-                # torch forgets the flag here.
+                # torch does not mark the result of `mul_` by a dense operand as coalesced.
                 x._held.is_coalesced &= not is_scaled
             elif name == "zero_":
                 # The caller's own index tensors must not be cleared with it.
@@ -91,7 +91,7 @@ class _Written(torch.autograd.Function):
 
 
 def apply_function(name: str, input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """torch's own gradients of these would be dense. It is left to refuse a write to a leaf."""
+    """Runs one of `FUNCTIONS` with a sparse gradient, where torch's is dense. torch still refuses a write to a leaf."""
     write = partial(getattr(torch.ops.aten, name), input, *args, **kwargs)
     is_rebased = is_tracked(input) and not input.is_leaf
     written: Tensor = (

@@ -9,18 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.dispatch import refuse
 from gradwire.frontends.torch.device.sparse.conversions import in_layout_of
 from gradwire.frontends.torch.device.sparse.handlers import handles
 from gradwire.frontends.torch.device.sparse.listing import Listing
 from gradwire.frontends.torch.device.tensor import SparseTensor
-
-
-def dim_of(dim: int, ndim: int) -> int:
-    """The dim counted from the front, or torch's own error."""
-    if not -ndim <= dim < ndim:
-        raise IndexError(f"Dimension out of range (expected to be in range of [{-ndim}, {ndim - 1}], but got {dim})")
-    return dim % ndim
 
 
 def _coo_listing(name: str, x: Tensor) -> Listing:
@@ -31,7 +25,7 @@ def _coo_listing(name: str, x: Tensor) -> Listing:
 
 @handles("unsqueeze")
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
-    d, whole = dim_of(dim, input.ndim + 1), _coo_listing("unsqueeze", input)
+    d, whole = private.wrap_dim(input.ndim + 1, dim), _coo_listing("unsqueeze", input)
     if d > whole.sparse_dim:
         return whole.with_blocks(whole.values.unsqueeze(d - whole.sparse_dim + 1)).built()
     return whole.spliced(d, 0, whole.indices.new_zeros(len(whole.values)), 1).built()
@@ -40,7 +34,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 @handles("permute")
 def permute(input: SparseTensor, *listed: Any, dims: Sequence[int] | None = None) -> Tensor:
     given = dims if dims is not None else listed[0] if listed and isinstance(listed[0], Sequence) else listed
-    order, whole = [dim_of(d, input.ndim) for d in given], _coo_listing("permute", input)
+    order, whole = [private.wrap_dim(input.ndim, d) for d in given], _coo_listing("permute", input)
     sparse, dense = order[: whole.sparse_dim], order[whole.sparse_dim :]
     if sorted(sparse) + sorted(dense) != list(range(input.ndim)):
         raise RuntimeError(f"permute: {order} must name each of {input.ndim} dims once, the sparse ones first")
@@ -54,11 +48,11 @@ def permute(input: SparseTensor, *listed: Any, dims: Sequence[int] | None = None
 
 @handles("movedim", "moveaxis")
 def movedim(input: SparseTensor, source: Any, destination: Any) -> Tensor:
-    # Each dim's length is its number, so the shape of the moved stand-in is the order.
+    # On a meta tensor whose dim d has length d, the shape after the move is the permutation.
     return permute(input, torch.empty(tuple(range(input.ndim)), device="meta").movedim(source, destination).shape)
 
 
-def _alike(tensors: Sequence[Tensor], dim: int) -> list[SparseTensor]:
+def _check_joinable(tensors: Sequence[Tensor], dim: int) -> list[SparseTensor]:
     first = tensors[0]
     for position, x in enumerate(tensors):
         if not isinstance(x, SparseTensor) or x.layout is not first.layout or x.device != first.device:
@@ -78,8 +72,8 @@ def _alike(tensors: Sequence[Tensor], dim: int) -> list[SparseTensor]:
 
 @handles("cat", "concat", "concatenate")
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    d = dim_of(dim, tensors[0].ndim)
-    joined = _alike(tensors, d)
+    d = private.wrap_dim(tensors[0].ndim, dim)
+    joined = _check_joinable(tensors, d)
     parts, starts = [Listing.of(x) for x in joined], [0, *accumulate(x.shape[d] for x in joined)]
     sparse_dim, length = parts[0].sparse_dim, starts.pop()
     for position, (part, start) in enumerate(zip(parts, starts, strict=True)):

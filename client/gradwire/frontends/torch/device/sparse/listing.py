@@ -25,7 +25,7 @@ def _listed_values(x: SparseTensor) -> Tensor:
 
 
 class _ListedValues(torch.autograd.Function):
-    """The entries that repeat a position must all be put to the same use, so that they get the same cotangent."""
+    """The values in torch's order. Backward assumes that the entries at one position all get the same cotangent."""
 
     @staticmethod
     def forward(ctx: Any, x: SparseTensor) -> Tensor:
@@ -49,7 +49,7 @@ class _ListedValues(torch.autograd.Function):
 
 
 class Listing(NamedTuple):
-    """Entries as COO lists them."""
+    """The indices and values of a sparse tensor of any layout, as COO lists them."""
 
     indices: Tensor
     values: Tensor
@@ -59,7 +59,7 @@ class Listing(NamedTuple):
 
     @classmethod
     def of(cls, x: SparseTensor) -> "Listing":
-        """It shares the memory of `x`."""
+        """The values are an alias of those of `x`."""
         values = _ListedValues.apply(x) if is_tracked(x) else _listed_values(x)
         is_distinct = not has_own_order(x._held) or (values.requires_grad and x.count_distinct() == len(values))
         return cls(coordinates(x), values, tuple(x.shape), is_distinct)
@@ -72,13 +72,13 @@ class Listing(NamedTuple):
         return self._replace(indices=self.indices.index_select(1, entries), values=self.values.index_select(0, entries))
 
     def spliced(self, dim: int, dropped: int, positions: Tensor | None = None, length: int = 0) -> "Listing":
-        """Without `dropped` sparse dims from `dim` on, and with one of these `positions` and this `length` there."""
+        """Drops `dropped` sparse dims at `dim`. With `positions`, a new dim of this `length` takes their place."""
         rows, lengths = ([], []) if positions is None else ([positions.unsqueeze(0)], [length])
         indices = torch.cat([self.indices[:dim], *rows, self.indices[dim + dropped :]])
         return self._replace(indices=indices, shape=(*self.shape[:dim], *lengths, *self.shape[dim + dropped :]))
 
     def with_blocks(self, values: Tensor) -> "Listing":
-        """With values of other dense dims."""
+        """The same positions with new values, whose dense dims may differ."""
         return self._replace(values=values, shape=(*self.shape[: self.sparse_dim], *values.shape[1:]))
 
     def built(self, *, is_coalesced: bool = False) -> Tensor:

@@ -5,11 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.dispatch import refuse
 from gradwire.frontends.torch.device.parts import parts_of
 from gradwire.frontends.torch.device.sparse.conversions import in_layout_of
 from gradwire.frontends.torch.device.sparse.handlers import handles
-from gradwire.frontends.torch.device.sparse.joining import dim_of, unsqueeze
+from gradwire.frontends.torch.device.sparse.joining import unsqueeze
 from gradwire.frontends.torch.device.sparse.listing import Listing, is_row_major
 from gradwire.frontends.torch.device.tensor import SparseTensor
 
@@ -23,9 +24,9 @@ def _matches(lines: Tensor, index: Tensor, length: int, *, is_sorted: bool) -> t
     counts = ends - torch.searchsorted(lines, wanted)
     if (total := int(torch.where(is_valid, counts.sum(), -1))) < 0:
         raise IndexError(f"index_select(): an index is out of range for a dim of length {length}")
-    turns, totals = torch.arange(total, device=index.device), counts.cumsum(0)
-    places = torch.searchsorted(totals, turns, right=True)
-    entries = turns + (ends - totals)[places]
+    pairs, totals = torch.arange(total, device=index.device), counts.cumsum(0)
+    places = torch.searchsorted(totals, pairs, right=True)
+    entries = pairs + (ends - totals)[places]
     return entries if order is None else order[entries], places
 
 
@@ -38,7 +39,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
         or index.dtype is not torch.int64
     ):
         raise IndexError("index_select() argument index must be 1-D strided (non-sparse) long-tensor")
-    d, whole = dim_of(dim, input.ndim), Listing.of(input)
+    d, whole = private.wrap_dim(input.ndim, dim), Listing.of(input)
     if d >= whole.sparse_dim:
         part = whole.with_blocks(whole.values.index_select(d - whole.sparse_dim + 1, index))
         return part._replace(indices=part.indices.clone()).built()
@@ -84,7 +85,7 @@ def _matrix_of_batch(x: SparseTensor, index: int) -> Tensor:
 
 @handles("select")
 def select(input: SparseTensor, dim: int, index: int) -> Tensor:
-    d = dim_of(dim, input.ndim)
+    d = private.wrap_dim(input.ndim, dim)
     if not -input.shape[d] <= index < input.shape[d]:
         raise IndexError(
             f"select(): index {index} out of range for tensor of size {list(input.shape)} at dimension {d}"
@@ -111,7 +112,7 @@ def select_copy(input: SparseTensor, dim: int, index: int) -> Tensor:
 
 @handles("unbind")
 def unbind(input: SparseTensor, dim: int = 0) -> tuple[Tensor, ...]:
-    return tuple([select(input, dim, index) for index in range(input.shape[dim_of(dim, input.ndim)])])
+    return tuple([select(input, dim, index) for index in range(input.shape[private.wrap_dim(input.ndim, dim)])])
 
 
 @handles("__getitem__")

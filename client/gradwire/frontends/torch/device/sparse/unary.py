@@ -92,7 +92,7 @@ def _complex_part(name: str, input: Tensor) -> Tensor:
     result = call(name, input, as_csc=input.layout is torch.sparse_csc)
     assert isinstance(input, SparseTensor) and isinstance(result, SparseTensor)
     *index, values = parts_of(input)
-    # torch forgets the flag of COO here.
+    # torch does not mark a COO result as coalesced here.
     result._held.is_coalesced, result._held._kind = not input.is_sparse, input._held._kind
     result._held.list_in([*index, Part.of(getattr(values.tensor(), name))], is_sorted=False)
     return result

@@ -29,6 +29,7 @@ errors.BY_REASON[LinAlgError.reason] = LinAlgError
 
 
 def run_linalg(name: str, *operands: Any, **attributes: Any) -> Tensors:
+    """Records an op. One that can fail on its data is waited for only if the caller could catch the error."""
     try:
         results = run_all(f"linalg.{name}", *operands, **attributes)
     except errors.InvalidArgument as error:
@@ -52,7 +53,7 @@ def column_major(x: Tensor) -> Tensor:
 
 
 def adjoint_of(x: Tensor, is_wanted: bool = True) -> Tensor:
-    """A tensor that holds no matrix is left for the op to refuse."""
+    """`x.mH` if it is wanted. A tensor of under 2 dims passes unchanged, so that the op refuses it."""
     return x.mH if is_wanted and x.ndim > 1 else x
 
 

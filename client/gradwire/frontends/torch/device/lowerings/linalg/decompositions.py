@@ -126,7 +126,7 @@ def _cutoff(a: Tensor, rcond: float | None, driver: str) -> float:
 
 @lowers("linalg_lstsq")
 def lstsq(a: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None) -> Tensors:
-    """The driver decides which results there are, and its default is a CPU's."""
+    """The driver decides which results there are, and its default is that of torch on a CPU."""
     driver = (driver or "gelsy").lower()
     require(driver in ("gels", "gelsy", "gelsd", "gelss"), f"linalg.lstsq: there is no driver {driver!r}")
     fits = a.ndim > 1 and a.ndim - b.ndim in (0, 1) and a.dtype is b.dtype

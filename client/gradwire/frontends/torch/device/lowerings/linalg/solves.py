@@ -59,9 +59,9 @@ def lu(a: Tensor, *, pivot: bool = True) -> Tensors:
 
 @cache
 def _factorises_transpose(name: str) -> bool:
-    """Whether torch's kernel for this op does so with a real, contiguous matrix, which spares it a copy.
+    """Whether torch's kernel for this op factorises the transpose of a real, contiguous matrix, to spare a copy.
 
-    Its gradient formula takes the factors that the kernel gave, and the choice differs among versions.
+    torch's gradient formula expects the same factors, and the choice differs among versions, so it is probed.
     """
     a = torch.tensor([[1.0, 1.0], [0.0, 1.0]], dtype=torch.float32, device="cpu")
     results = overload(name)(*[a] * (2 if "solve" in name else 1))
@@ -69,7 +69,7 @@ def _factorises_transpose(name: str) -> bool:
 
 
 def _factors_for(name: str, a: Tensor, check_errors: bool = False) -> tuple[Tensors, bool]:
-    """Those that torch's formulas expect from this op, and whether they are those of the transpose."""
+    """The LU factors that torch's gradient of this op expects, and whether they are those of the transpose."""
     require_square(a)
     is_transposed = a.is_contiguous() and not a.is_complex() and _factorises_transpose(name)
     return lu_factor(a.mT if is_transposed else a, check_errors=check_errors), is_transposed
@@ -164,7 +164,7 @@ def ldl_solve(factors: Tensor, pivots: Tensor, b: Tensor, *, hermitian: bool = F
     return column_major(run_linalg("ldl_solve", factors, pivots, b, hermitian=hermitian)[0])
 
 
-def _checking(name: str, function: Callable[..., Tensors], count: int = 1) -> None:
+def _lower_checked(name: str, function: Callable[..., Tensors], count: int = 1) -> None:
     """torch would call the `_ex` form and then read its `info`. With the check in the op, nothing has to wait."""
 
     def checked(*args: Any, **options: Any) -> Tensor | Tensors:
@@ -176,8 +176,8 @@ def _checking(name: str, function: Callable[..., Tensors], count: int = 1) -> No
     lowers(name, above_autograd=True)(checked)
 
 
-_checking("linalg_solve", torch.linalg.solve_ex)
-_checking("linalg_inv", torch.linalg.inv_ex)
-_checking("linalg_cholesky", torch.linalg.cholesky_ex)
-_checking("linalg_lu_factor", torch.linalg.lu_factor_ex, 2)
-_checking("linalg_ldl_factor", torch.linalg.ldl_factor_ex, 2)
+_lower_checked("linalg_solve", torch.linalg.solve_ex)
+_lower_checked("linalg_inv", torch.linalg.inv_ex)
+_lower_checked("linalg_cholesky", torch.linalg.cholesky_ex)
+_lower_checked("linalg_lu_factor", torch.linalg.lu_factor_ex, 2)
+_lower_checked("linalg_ldl_factor", torch.linalg.ldl_factor_ex, 2)
