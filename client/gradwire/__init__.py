@@ -1,4 +1,7 @@
-"""Sparse, FFT and nanmedian ops on a remote GPU, gradients included."""
+"""Sparse, FFT, median and general tensor ops on a remote GPU, with gradients.
+
+Start with `connect`, which returns a `Client`.
+"""
 
 from gradwire.api import pickles, released_pickles
 from gradwire.api.client import Client, connect

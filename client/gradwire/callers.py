@@ -1,4 +1,4 @@
-"""The line of the user's program on whose behalf gradwire is at work."""
+"""Finds the line of the user's program that led to a call, for errors and warnings."""
 
 import sys
 import warnings
@@ -6,9 +6,7 @@ from types import FrameType
 
 # These call gradwire for the user, so the line that matters is the one that called them.
 LIBRARIES = frozenset(("gradwire", "numpy", "scipy", "torch", "torch_geometric"))
-
-
-_BENEATH_US = sys.stdlib_module_names | {"gradwire_protos", "grpc"}
+_INFRASTRUCTURE = sys.stdlib_module_names | {"gradwire_protos", "grpc"}
 
 
 class _Modules(dict[str | None, bool]):
@@ -17,7 +15,7 @@ class _Modules(dict[str | None, bool]):
 
 
 _is_library = _Modules()
-# Those whose code has made a client. They are the user's, even where they are installed beside the libraries.
+# The packages that have called `connect`. They count as the user's code even if they are installed in site-packages.
 connecting_packages: set[str] = set()
 
 
@@ -27,7 +25,7 @@ def package_of(frame: FrameType) -> str:
 
 def is_pythons(frame: FrameType) -> bool:
     name = str(frame.f_globals.get("__name__"))
-    return name.partition(".")[0] in _BENEATH_US or name.startswith("namedtuple_")
+    return name.partition(".")[0] in _INFRASTRUCTURE or name.startswith("namedtuple_")
 
 
 def is_users(frame: FrameType) -> bool:
@@ -46,7 +44,7 @@ def user_frame(start: FrameType | None = None) -> FrameType:
 
 
 def calling_frame() -> FrameType:
-    """The one that gradwire returns to, which may be a library's."""
+    """The first frame outside gradwire and torch, which may be that of another library."""
     frame = sys._getframe(1)
     # torch may have wrapped one of our functions, to keep its compiler out.
     while package_of(frame) in ("gradwire", "torch") and (outer := frame.f_back):

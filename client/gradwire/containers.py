@@ -46,7 +46,7 @@ def _read_shape(shape: Sequence[int]) -> Shape:
 
 
 def _zeros(shape: Shape, dtype: Any, like: Any = None) -> Any:
-    """In the library whose type `like`, or else `dtype`, is."""
+    """Zeros of `dtype`, in the library that the type `like` belongs to, or else `dtype` itself."""
     library = readers.library_of_type(like or dtype)
     wanted = dense.read_dtype(dtype)
     return library.hand_over(library.copy_of(np.zeros(shape, wanted.storage), wanted, "cpu"))
@@ -107,7 +107,7 @@ class SparseContainer(ABC):
         return any(readers.library_of(part).is_traced for part in self._index())
 
     def _is_symbolic(self) -> bool:
-        """Whether it takes an op to put its parts together."""
+        """Whether a part has no local data, so that an op must assemble the tensor on the server."""
         return any(isinstance(part, StandIn) for part in (*self._index(), self.values)) or self._has_traced_index()
 
     def _to_argument(self) -> Operand:
@@ -134,10 +134,10 @@ class SparseContainer(ABC):
 
 
 class Coo(SparseContainer):
-    """Entries in any order, where duplicates add up.
+    """A sparse tensor as coordinates and values. Entries may come in any order, and duplicates add up.
 
-    `indices` has the shape (sparse dims, nnz), and `values` (nnz, dense dims...). Each may be a NumPy
-    or JAX array, a torch tensor, a pin or a placeholder. Without `shape`, the smallest that fits is taken.
+    `indices` has the shape (sparse dims, nnz), and `values` has (nnz, dense dims...). Each may be a NumPy or JAX
+    array, a torch tensor, a pin or a placeholder. `shape` defaults to the smallest that holds all indices.
     """
 
     @not_compiled
@@ -171,10 +171,10 @@ class Coo(SparseContainer):
 
 
 class Csr(SparseContainer):
-    """A matrix, or a 3-D batch of them, in compressed rows. Columns may repeat and come in any order.
+    """A sparse matrix, or a 3-D batch of them, in compressed rows. Columns may repeat and come in any order.
 
-    `crow` is flat, `batch * (rows + 1)` long, and restarts at 0 for each batch. Each part may be a
-    NumPy or JAX array, a torch tensor, a pin or a placeholder.
+    `crow` holds the offset of each row in `col` and `values`. For a batch it is flat, `batch * (rows + 1)` long, and
+    restarts at 0 for each matrix. Each part may be a NumPy or JAX array, a torch tensor, a pin or a placeholder.
     """
 
     @not_compiled
@@ -218,7 +218,7 @@ READER = readers.Reader(SparseContainer._to_operand, SparseContainer._stamp, to_
 
 
 def to_caller(result: Operand, kind: Kind) -> Any:
-    """The caller's kind of tensor, or a container where that cannot hold it. The values must be in its library."""
+    """A result as the kind of tensor that the caller gave, or as a `Coo` or `Csr` if that kind cannot hold it."""
     if result.pattern is None:
         values = kind.home.library.hand_over(result.values)
         is_matrix = kind.is_matrix and isinstance(values, np.ndarray) and result.spec.ndim == 2

@@ -45,7 +45,11 @@ def new_dispatcher(connection: Connection, *, recover: bool = True) -> Dispatche
 
 
 class Client(Ops):
-    """Runs ops on a server. It can be shared by threads, pickled, and used after `fork`."""
+    """A connection to a server, made by `connect`. Threads may share it, and it survives pickling and `fork`.
+
+    Its methods, with those of `sparse` and `fft`, are the ops. Given local tensors, an op makes one call and returns
+    local tensors. Given values from `put`, it is recorded, and its result stays on the server.
+    """
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         super().__init__(dispatcher)
@@ -67,21 +71,25 @@ class Client(Ops):
         return f"<gradwire.Client for {str(self._dispatcher.connection.target) or 'a private server'}>"
 
     def close(self) -> None:
-        """Frees what the server holds for this client, and ends a private server. Calls under way fail."""
+        """Frees what the server holds for this client, and stops a private server. Calls in progress fail."""
         self._dispatcher.close()
 
     def info(self) -> Info:
-        """The server's version, device and limits, and what it holds for this client and for all."""
+        """Asks the server for its version, device and limits, and for how much it holds."""
         runtime, connection = self._dispatcher.runtime, self._dispatcher.connection
         runtime.scheduler.release_unreachable()
         # Under round_robin, values stay on one replica, by a connection of their own.
-        has_twin = runtime.connection is not connection and runtime.connection.handles().held
-        reply = (runtime.connection if has_twin else connection).info()
+        holds_apart = runtime.connection is not connection and runtime.connection.handles().held
+        reply = (runtime.connection if holds_apart else connection).info()
         found = {each.name: getattr(reply, each.name) for each in fields(Info)}
         return Info(**{**found, **{name: dict(sorted(found[name].items())) for name in ("limits", "kernels")}})
 
     def pin(self, x: Tensor) -> Pin:
-        """Uploads a snapshot of a constant once. `release`, garbage collection or `close` frees it."""
+        """Uploads a constant once, so that later calls need not send it again.
+
+        Pass the pin to any op in place of `x`. It is a snapshot, so later changes to `x` do not reach it. The
+        server's copy is freed by `Pin.release`, by garbage collection, or by `close`.
+        """
         return x if isinstance(x, Pin) else Pin(self._dispatcher, x)
 
     @property
@@ -92,11 +100,11 @@ class Client(Ops):
         return device_of(self._dispatcher.runtime)
 
     def put(self, x: Any) -> Any:
-        """A snapshot of `x` that lives on the server, where ops on it are recorded and their results stay.
+        """Moves `x` to the server. Ops on the result are recorded, and run there when you read a value.
 
-        NumPy and SciPy arrays, and a `Coo` or `Csr` of NumPy arrays, give an `Array`. A torch tensor gives a torch
-        tensor on `device`, and an `nn.Module` is moved there in place. Containers are mapped, and an xarray object
-        keeps its labels around Arrays.
+        A torch tensor gives a copy on `device`. A module, a parameter or an optimizer is moved in place. A NumPy or
+        SciPy array, or a `Coo` or `Csr` of NumPy arrays, gives an `Array`, and an xarray object gives one that holds
+        Arrays. Tuples, lists, dicts and dataclasses are moved item by item.
         """
         runtime = self._dispatcher.runtime
         moved = transfers.put(runtime, x)
@@ -104,39 +112,45 @@ class Client(Ops):
             runtime.send_puts()
             return moved
         finally:
-            # An error's traceback would keep a refused value reachable, and so have the next flush refused too.
+            # An error's traceback would keep a refused value alive, and the next flush would then be refused too.
             del moved
 
     @property
     def xp(self) -> Any:
-        """The namespace of the Python array API standard, whose arrays are this client's `Array`s."""
+        """The Python array API namespace whose functions make and take this client's `Array`s."""
         return namespace_of(self._dispatcher.runtime)
 
     def get(self, x: Any) -> Any:
-        """The local value, in the types that were put. Tuples, lists and dicts take one round trip too."""
+        """Downloads `x` in one round trip, and returns it as the local type that was put.
+
+        `x` may be a tuple, list, dict or dataclass of values. A module or an optimizer gives a local copy.
+        """
         return transfers.get(x)
 
     def get_async(self, x: Any) -> Future[Any]:
-        """`get` as a future, of the value that `x` has now. It sends what is recorded, and does not wait for it."""
+        """Like `get`, but returns a future at once. Later writes to `x` do not change its result."""
         return transfers.get_async(self._dispatcher.runtime, x)
 
     def sync(self) -> None:
-        """Waits until what is recorded has run and every future is done, and raises the first error."""
+        """Waits until all recorded ops have run and every future is done. Raises the first error among them."""
         self._dispatcher.runtime.sync()
 
     def stats(self) -> Stats:
-        """This client's totals so far."""
+        """Counts this client's round trips, bytes, replays and checkpoints so far."""
         runtime = self._dispatcher.runtime
-        links = {id(each.traffic): each.traffic for each in (self._dispatcher.connection, runtime.connection)}.values()
-        totals = {each.name: sum(getattr(link, each.name) for link in links) for each in fields(Traffic)}
+        counters = {
+            id(each.traffic): each.traffic for each in (self._dispatcher.connection, runtime.connection)
+        }.values()
+        totals = {each.name: sum(getattr(counter, each.name) for counter in counters) for each in fields(Traffic)}
         return Stats(
             **totals, replays=runtime.scheduler.recovery.replays, checkpoints=runtime.scheduler.checkpointer.count
         )
 
     def fuse(self, fn: Callable[P, R]) -> Callable[P, R]:
-        """Makes all the remote ops in `fn` one call, and one node of the autograd graph.
+        """Wraps `fn` so that all its remote ops run in one round trip, as one node of the autograd graph.
 
-        `fn` runs on placeholders at each call, so closures and branches on shapes work as usual.
+        Each call runs `fn` on placeholders, which have shapes and types but no data. It may use closures and branch
+        on shapes, but it cannot read a value.
         """
         fused: Callable[P, R] = transformed(Transform(self._dispatcher), fn)
         return fused
@@ -144,26 +158,29 @@ class Client(Ops):
     def value_and_grad(
         self, fn: Callable[P, R], argnums: int | Sequence[int] = 0, has_aux: bool = False
     ) -> Callable[P, tuple[R, Any]]:
-        """A function that gives the scalar result of `fn` and its gradient, in one round trip.
+        """Wraps `fn`, which returns a scalar, so that it returns `(value, gradient)` in one round trip.
 
-        A tuple of `argnums` gives a tuple of gradients. With `has_aux`, `fn` returns `(scalar, aux)`,
-        and the function gives `((scalar, aux), gradient)`.
+        `argnums` says which argument to differentiate, and a tuple gives a tuple of gradients. With `has_aux`, `fn`
+        returns `(value, aux)` and the wrapper returns `((value, aux), gradient)`. It works without torch.
         """
         evaluate: Callable[P, tuple[R, Any]] = transformed(Transform(self._dispatcher, (argnums, has_aux)), fn)
         return evaluate
 
     def vjp(self, fn: Callable[..., R], *args: Any) -> tuple[R, Callable[[Any], tuple[Any, ...]]]:
-        """`(fn(*args), pullback)`, where `pullback(cotangent)` gives one gradient for each argument.
+        """Calls `fn(*args)`, and returns `(result, pullback)`.
 
-        A pin, or an argument that is not floating, gets None. It needs no torch.
+        `pullback(cotangent)` returns a gradient for each argument, or None for a pin or an argument that is not
+        floating. It works without torch.
         """
         return gradients.vjp(self._dispatcher, fn, args)
 
     def capture(self, fn: Callable[P, R]) -> Callable[P, R]:
-        """Makes later calls of `fn` repeat its ops on their own tensors, without running its Python.
+        """Wraps `fn` so that, after its first calls, its ops are repeated without running its Python.
 
-        It takes values on the server, and may write to what it closes over. Optimizers, schedulers, `train()` and
-        `eval()` are followed. A read or a local random draw within it is an error, and so is a change in its ops.
+        Use it for a small training step, whose time goes to the interpreter. `fn` takes values that live on the
+        server, and may write to those that it closes over. Steps of optimizers and schedulers, `train()` and
+        `eval()` keep working. It is an error for `fn` to read a value, to draw random numbers locally, or to record
+        other ops for the same arguments.
         """
         captured: Callable[P, R] = transformed(Capturing(self._dispatcher), fn)
         return captured
@@ -171,10 +188,13 @@ class Client(Ops):
     def scan(
         self, body: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any = None, *, length: int | None = None
     ) -> tuple[Any, Any]:
-        """A loop on the server, as in JAX. `body(carry, x)` gives `(carry, y)`, and the result is `(carry, ys)`.
+        """Runs a loop on the server, like `jax.lax.scan`, and returns `(carry, ys)`.
 
-        `x` runs over the first dim of `xs`, and `ys` stacks each `y`. All may be containers of tensors, or None.
-        `body` is traced, and not run for each turn. The gradient needs memory for about the root of the length.
+        `body(carry, x)` returns `(carry, y)`. `x` runs over the first dim of `xs`, and `ys` stacks every `y`. Each
+        may be a tensor, a container of tensors, or None. Without `xs`, `length` is the number of iterations.
+
+        `body` is traced, so its Python does not run for each iteration. The gradient's memory grows with the square
+        root of the length.
         """
         loop = LoopArguments(body, carry, xs, length)
         if not self._dispatcher.trace() and any(map(_is_device_tensor, (*loop.carry, *loop.sequences))):
@@ -194,17 +214,18 @@ def connect(
     recover: bool = True,
     progress: bool | None = None,
 ) -> Client:
-    """Connects to a server, or fails within 10 s.
+    """Connects to a server, and raises `Unavailable` if it does not answer within 10 s.
 
     Args:
-        address: `host:port`, a gRPC target, or a list of replicas. Left out, it is `GRADWIRE_ADDRESS`,
-            or else a private local server that starts on demand and ends with the client.
-        token: A bearer token. Left out, it is `GRADWIRE_TOKEN`.
+        address: `host:port`, a gRPC target, or a list of replicas. The default is `GRADWIRE_ADDRESS`.
+            Without that, a private local server starts on demand, and ends with the client.
+        token: A bearer token. The default is `GRADWIRE_TOKEN`.
         tls: True for the system's roots, the path of a CA file, or a `TLS`.
         timeout: Seconds for one call, retries included.
         balance: "sticky" keeps to one replica until it fails; "round_robin" spreads calls.
-        recover: False keeps no checkpoints or history of values on the server, so a lost one raises `StateLost`.
-        progress: Whether a transfer of over two seconds shows a bar. Left out, it does on a terminal or in a notebook.
+        recover: Whether to keep the checkpoints and history that rebuild values which the server has lost.
+            With False, reading a lost value raises `StateLost`.
+        progress: Whether a transfer of over two seconds shows a bar. By default it does in a terminal or notebook.
     """
     if not isinstance(timeout, int | float) or math.isnan(timeout) or timeout <= 0:
         raise InvalidArgument(f"timeout is {timeout!r}; expected seconds above 0")

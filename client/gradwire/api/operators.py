@@ -1,4 +1,4 @@
-"""The operators and methods that pins share with the placeholders of torch tensors. They promote as torch does."""
+"""The operators and methods that pins and placeholders share. Their types promote by torch's rules."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn

@@ -1,6 +1,7 @@
-"""What our objects are as pickles: a call of `gradwire._load` with a version, a kind, and plain fields.
+"""Pickling. Each of our objects becomes a call of `gradwire._load` with a version, a kind, and plain fields.
 
-That is the only name of ours in a pickle, so modules and classes can move. No field holds a token or a key.
+No other name of ours is in a pickle, so modules and classes can move. No field of a saved pickle holds a token or a
+key.
 """
 
 import copyreg
@@ -108,15 +109,15 @@ def _pin(fields: Fields) -> Pin:
 
 
 def _array_fields(x: Array) -> Fields:
-    """With its data, since the server may be gone by the time that it is loaded."""
+    """An Array is pickled with its data, since the server may be gone by the time that it is loaded."""
     data = transfers.get(x)
     fields = {"device": x.device, "data": data[()] if x._is_scalar else data}
-    # The data comes sorted, and in one of three formats.
+    # A download is sorted and has one of three formats, so a SciPy array's own format and order go with it.
     return fields | ({"form": (format_of(x), str(order_of(x)))} if classes.is_scipy(x) else {})
 
 
 def _array(fields: Fields) -> Any:
-    # An xarray object that is being unpickled takes its Array without asking what it is.
+    # The Array may be part of an xarray object, which unpickling makes without any call that we would see.
     prepare_for_xarray()
     made = transfers.put_array(fields["device"].runtime, fields["data"])
     made._is_scalar = isinstance(fields["data"], np.generic)
@@ -191,6 +192,6 @@ def register() -> None:
     load.__module__, load.__qualname__ = "gradwire", "_load"
     for kind, (cls, _, _) in _KINDS.items():
         copyreg.pickle(cls, partial(_reduce, kind))
-    # What `multiprocessing` and DataLoader send goes through a pipe, and never into a file.
+    # What `multiprocessing` and DataLoader send goes through a pipe and never into a file, so it may carry the token.
     for kind in ("connection", "device"):
         ForkingPickler.register(_KINDS[kind][0], partial(_reduce, kind, for_worker=True))

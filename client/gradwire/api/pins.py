@@ -30,9 +30,9 @@ _UFUNCS = {op: getattr(np, name) for name, op in OPERATOR_UFUNCS.items()} | dict
 
 
 class Pin(Operators, LinearOperator):
-    """A snapshot of a constant, made by `Client.pin`. It goes wherever a tensor does.
+    """A constant that stays on the server, made by `Client.pin`. Pass it to any op in place of the tensor.
 
-    The client keeps the snapshot, and sends it again if the server has lost its copy.
+    The client keeps a snapshot of the tensor, and uploads it again if the server has lost its copy.
     """
 
     _is_constant = True
@@ -49,7 +49,7 @@ class Pin(Operators, LinearOperator):
 
     def _hold(self, dispatcher: Dispatcher, spec: Spec, kind: Kind, operand: Operand | None) -> None:
         self._dispatcher, self._kind, self._operand = dispatcher, kind, operand
-        # It belongs to no recorder, so each one that meets it reads it as it would a local tensor.
+        # The ref belongs to no graph, so each trace or runtime that meets the pin reads it like a local tensor.
         self._cell = Cell(Ref(Value(spec), None))  # type: ignore[arg-type]
 
     def release(self) -> None:
@@ -73,7 +73,7 @@ class Pin(Operators, LinearOperator):
         return matrices.as_matrix(result) if isinstance(result, Symbolic) else result.view(np.matrix)
 
     def _needs_numpy(self, name: str, operands: Sequence[Any]) -> bool:
-        """Whether NumPy's or SciPy's operator could give another answer than the op, which is the quicker way."""
+        """Whether the plain op, which is faster, might differ from NumPy's or SciPy's operator on these operands."""
         arrays = [x for x in operands if type(x) not in NUMBERS]
         homes = [x._kind.home.library if isinstance(x, Symbolic) else readers.library_of(x) for x in arrays]
         if set(homes) != {numpy_library.LIBRARY} or any(isinstance(x, SparseContainer) for x in arrays):
@@ -98,13 +98,13 @@ class Pin(Operators, LinearOperator):
         object.__setattr__(self, name, value)
 
     def transpose(self, dim0: int, dim1: int) -> Any:
-        """torch swaps the two dims, and to NumPy they are the new order."""
+        """For a dense NumPy matrix the arguments are the new order of the dims. Otherwise the two dims are swapped."""
         if self._kind.home.library is numpy_library.LIBRARY and self.ndim == 2 and not self._spec.is_sparse:
             return self.permute(dim0, dim1)
         return super().transpose(dim0, dim1)
 
     def _view(self, name: str, **given: Any) -> Any:
-        """A pin never changes, so a part of it is a result like any other."""
+        """A pin cannot be written to, so it needs no views: this gives a new tensor."""
         return self._apply(name, self, **given)
 
     def _reshape(self, shape: Any) -> Any:

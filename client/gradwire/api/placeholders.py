@@ -1,4 +1,4 @@
-"""What a traced function sees in place of its tensors. A placeholder means what its argument's library means."""
+"""What a traced function gets in place of its tensors. Each placeholder follows the library of its argument."""
 
 from collections.abc import Callable, Sequence
 from math import prod
@@ -20,7 +20,7 @@ Dims = int | Sequence[int] | None
 class Placeholder(NumPyMethods, Operators):
     """Stands for a tensor within `fuse`, `vjp` or `value_and_grad`. It has a shape and a type, but no data.
 
-    One for a NumPy or SciPy array does what an `Array` does, and also has the methods of a pin.
+    The placeholder of a NumPy or SciPy array works like an `Array`, and that of a torch tensor like a torch tensor.
     """
 
     __hash__ = NumPyMethods.__hash__
@@ -42,14 +42,14 @@ class Placeholder(NumPyMethods, Operators):
         return Operators.transpose(self, *axes, **dims) if dims else NumPyMethods.transpose(self, *axes)
 
     def flatten(self, start_dim: Any = 0, end_dim: int = -1, *, order: str = "C") -> Any:  # type: ignore[override]
-        """With dims, it is torch's."""
+        """NumPy's `flatten`, or torch's if dims are given."""
         if isinstance(start_dim, str) or (start_dim, end_dim) == (0, -1):
             return super().flatten(start_dim or order)
         return _flattened(self, start_dim, end_dim)
 
 
 class JaxPlaceholder(Placeholder):
-    """As in JAX, an operator in place gives its name a new value, and leaves the old one to any other name."""
+    """JAX arrays are immutable, so `x += y` makes a new value, and other names for `x` keep the old one."""
 
     def _rebind(self, other: Any) -> Any:
         return NotImplemented
@@ -59,7 +59,7 @@ class JaxPlaceholder(Placeholder):
 
 
 def _numpy_names(args: Sequence[Any], options: dict[str, Any]) -> dict[str, Any]:
-    """Reads a reduction's arguments as NumPy or torch spells them. torch's second is a bool, and NumPy's a type."""
+    """A reduction's arguments under NumPy's names. By position, torch's second is `keepdim` and NumPy's `dtype`."""
     names = ("axis", "keepdims") if args[1:] in ((True,), (False,)) else ("axis", "dtype", "out", "keepdims")
     renamed = {{"dim": "axis", "keepdim": "keepdims"}.get(key, key): value for key, value in options.items()}
     return dict(zip(names, args, strict=False)) | renamed
@@ -78,7 +78,7 @@ def _operator(name: str) -> tuple[Operator, Operator, Operator]:
         result: Symbolic = pure(self, other)
         own, new = self._spec, result._spec
         if (own.shape, own.is_sparse) != (new.shape, new.is_sparse) or new.dtype.category > own.dtype.category:
-            # torch has no answer here, so the result takes over the name.
+            # torch would refuse this write. Here `x += y` acts as `x = x + y`.
             return result
         self._assign(result)
         return self
@@ -91,7 +91,7 @@ def _reduction(name: str) -> Callable[..., Any]:
         dim, keepdim = numpy.pop("axis", dim), numpy.pop("keepdims", keepdim)
         x = self if dtype is None else Operators.to(self, dtype)  # type: ignore[arg-type]
         result = self._apply(name, x, dim=dim, keepdim=keepdim, **numpy)
-        # torch gives the truth of uint8 as uint8.
+        # torch's `all` and `any` keep uint8.
         dtype = dtypes.UINT8 if name in ("all", "any") and self._spec.dtype is dtypes.UINT8 else dtype
         return result if dtype is None else result.to(dtype)
 
@@ -114,7 +114,7 @@ def _refused(name: str) -> Callable[..., Any]:
 
 
 class TorchPlaceholder(Placeholder):
-    """Each operator and method that torch has too means what it does there, or is refused."""
+    """Operators and methods that NumPy and torch both have follow torch here, or raise an error."""
 
     __hash__ = Symbolic.__hash__
     __add__, __radd__, __iadd__ = _operator("add")
@@ -176,6 +176,6 @@ class TorchPlaceholder(Placeholder):
         return self.diagonal(*args, **options).sum(-1)
 
     def transpose(self, *axes: Any, **dims: int) -> Any:
-        """Two dims are swapped. Any other number of them are NumPy's new order."""
+        """Swaps two dims, as in torch. Any other number of dims is the new order, as in NumPy."""
         is_swap = len(axes) + len(dims) == 2
         return Operators.transpose(self, *axes, **dims) if is_swap else NumPyMethods.transpose(self, *axes)

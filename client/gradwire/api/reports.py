@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Info:
-    """What a server says of itself. Sizes are in bytes."""
+    """A server's version, device, limits and memory use. Sizes are in bytes."""
 
     version: str
     device: str
@@ -22,18 +22,19 @@ class Info:
     kernels: dict[str, str] = field(default_factory=dict)
     # The part of `cache_bytes` that has moved from a GPU to the host's memory.
     offloaded_bytes: int = 0
-    # The parts of those three figures that this client holds.
+    # This client's share of `cache_bytes`, `cache_entries` and `offloaded_bytes`.
     client_bytes: int = 0
     client_entries: int = 0
     client_offloaded_bytes: int = 0
-    # What other clients' values, and their work, leave of `memory_limit`.
+    # The part of `memory_limit` that other clients' values and calls leave for this client.
     room: int = 0
+    # Whether the server is shutting down.
     draining: bool = False
 
 
 @dataclass(frozen=True)
 class Stats(Mapping[str, int]):
-    """A client's totals, as attributes or by name."""
+    """A client's totals so far. Each can be read as an attribute or by its name, as in `stats["round_trips"]`."""
 
     round_trips: int
     bytes_sent: int

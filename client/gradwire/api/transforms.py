@@ -25,7 +25,7 @@ class Transform:
 
 
 class Capturing:
-    """A copy of it starts afresh, since what it has recorded names the original's tensors."""
+    """A copy starts with no recordings, since those refer to the original's tensors."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher, self._capture = dispatcher, Capture(dispatcher.runtime)

@@ -15,8 +15,8 @@ from typing import Any
 from gradwire import Client, InvalidArgument
 from gradwire.cli.waits import Waits
 
-# How code that is compiled for CUDA fails, on our tensors or without NVIDIA's libraries.
-_OF_NATIVE_CUDA = re.compile(
+# The errors of code that is compiled for CUDA, when it meets our tensors or finds no NVIDIA libraries.
+_NATIVE_CUDA_ERROR = re.compile(
     r"must be (a|on) CUDA|is_cuda\(\)|lib(c10_cuda|torch_cuda|cuda|cudart)\.|active drivers|from Triton|NVIDIA driver"
     r"|(linked with support for|compiled with) cuda|ATen_cuda|access accelerator device",
     re.IGNORECASE,
@@ -35,6 +35,8 @@ def _imitate_cuda(remote: Client) -> None:
 
 
 class _InChild:
+    """Unpickling this in a child process sets up the same imitation of CUDA there."""
+
     def __init__(self, remote: Client) -> None:
         self._remote = remote
 
@@ -55,7 +57,7 @@ def _from_script(traceback: TracebackType | None) -> TracebackType | None:
 
 
 def _run_as_main(target: str, *, is_module: bool) -> dict[str, Any]:
-    """Gives its variables."""
+    """Runs a script or module as `python` would, and returns its globals."""
     # Python has put the folder of the `gradwire` command where the script expects its own.
     if not sys.flags.safe_path:
         sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(target))
@@ -65,7 +67,7 @@ def _run_as_main(target: str, *, is_module: bool) -> dict[str, Any]:
 
 
 def check(target: str, *, is_module: bool) -> None:
-    """Ahead of connecting, which may have to start a server."""
+    """Fails early, since connecting may have to start a server."""
     if importlib.util.find_spec("torch") is None:
         raise InvalidArgument("gradwire run needs torch; install it beside gradwire")
     if not (is_module or os.path.exists(target)):
@@ -73,18 +75,18 @@ def check(target: str, *, is_module: bool) -> None:
 
 
 def run(remote: Client, target: str, arguments: list[str], *, is_module: bool) -> int:
-    """The client stays open, for the script's other threads and its handlers at exit."""
+    """Returns the exit status. The client stays open, for the script's other threads and its exit handlers."""
     _imitate_cuda(remote)
     waits = Waits(remote)
     atexit.register(waits.report)
     sys.argv = [target, *arguments]
     try:
         variables = _run_as_main(target, is_module=is_module)
-        # An update that the script never read may have failed. It runs only if a variable still leads to it.
+        # An update that the script never read may have failed. It runs only while the script's globals are alive.
         waits.sync()
         del variables
     except Exception as error:
-        if _OF_NATIVE_CUDA.search(str(error)):
+        if _NATIVE_CUDA_ERROR.search(str(error)):
             error.add_note(
                 "Under gradwire run the GPU is a server's, which runs torch's own ops. "
                 "It cannot serve a CUDA extension, a Triton kernel, or other code that needs CUDA on this machine."

@@ -21,7 +21,7 @@ class Waits:
             self._reads[call.line.f_code.co_filename, call.line.f_lineno] += 1
 
     def sync(self) -> None:
-        """Without counting as one of the script's reads."""
+        """Syncs without counting that as one of the script's reads."""
         reads = self._reads.copy()
         try:
             self._remote.sync()

@@ -11,4 +11,4 @@ from gradwire.api.ops.reductions import ReductionOps
 
 
 class Ops(CoreOps, DenseOps, ReductionOps, FilterOps, OrderingOps, IndexingOps, ArrangingOps, GeneratedOps):
-    """Those that stand where torch has them, at its top level."""
+    """The methods of `Client` itself: the ops that torch has at its top level."""

@@ -29,7 +29,7 @@ _PAD_MODES = ("constant", "reflect", "replicate", "circular", "symmetric")
 
 class ArrangingOps(OpGroup):
     def reshape(self, x: T, shape: Dims) -> T:
-        """The same values in another shape, of which one length may be -1."""
+        """The values of `x` in a new shape. One length may be -1, and is then inferred."""
         return self._apply("reshape", x, shape=shape)
 
     def flatten(self, x: T, start_dim: int = 0, end_dim: int = -1) -> T:
@@ -42,7 +42,7 @@ class ArrangingOps(OpGroup):
         return self._apply("reshape", x, shape=(*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :]))
 
     def squeeze(self, x: T, dim: Dims | None = None) -> T:
-        """`x` without its dims of length 1, or without those of them that `dim` lists."""
+        """`x` without its dims of length 1. With `dim`, only those dims are dropped, and only if their length is 1."""
         shape = operand_spec("squeeze", x).shape
         dims = range(len(shape)) if dim is None else dims_argument("squeeze", x, dim)
         return self._apply(
@@ -60,7 +60,7 @@ class ArrangingOps(OpGroup):
         return self._apply("permute", x, dims=dims)
 
     def movedim(self, x: T, source: Dims, destination: Dims) -> T:
-        """`x` with some dims in new places, and the others in their old order."""
+        """`x` with the dims `source` moved to `destination`. The other dims keep their order."""
         moved, places = dims_argument("movedim", x, source), dims_argument("movedim", x, destination)
         if len(moved) != len(places):
             raise refusal("movedim", x, f"there are {len(places)} destinations for {len(moved)} dims")
@@ -69,12 +69,12 @@ class ArrangingOps(OpGroup):
         return self._apply("permute", x, dims=[placed[d] if d in placed else next(others) for d in range(ndim)])
 
     def broadcast_to(self, x: T, shape: Dims) -> T:
-        """`x` repeated along new dims, and along those of length 1."""
+        """`x` broadcast to `shape`."""
         return self._apply("expand", x, shape=shape)
 
     @composed
     def tile(self, x: T, dims: Dims) -> T:
-        """`x` repeated so many times along each of its last dims."""
+        """`x` repeated `dims[i]` times along each dim. A shorter `dims` applies to the last dims."""
         shape, times = operand_spec("tile", x).shape, integers_argument("tile", x, "dims", dims)
         ndim = max(len(shape), len(times))
         shape, times = ((1,) * (ndim - len(each)) + each for each in (shape, times))
@@ -91,7 +91,7 @@ class ArrangingOps(OpGroup):
         return self._apply("slice", x, starts=starts, counts=shape, steps=steps)
 
     def roll(self, x: T, shifts: Dims, dims: Dims | None = None) -> T:
-        """`x` shifted round along `dims`, or as if it were flat."""
+        """`x` shifted cyclically along `dims`. Without `dims`, the flattened values are shifted."""
         return self._apply("roll", x, shifts=shifts, dims=dims)
 
     def cat(self, tensors: Sequence[T], dim: int = 0) -> T:
@@ -114,9 +114,10 @@ class ArrangingOps(OpGroup):
         mode: Literal["constant", "reflect", "replicate", "circular", "symmetric"] = "constant",
         value: Number | None = None,
     ) -> T:
-        """`x` padded by pairs of widths from the last dim backwards. Negative widths crop.
+        """`x` with padding. `pad` holds a width before and a width after for each dim, starting from the last dim.
 
-        The modes are torch's, for any dims and widths. "symmetric" is NumPy's reflection that repeats the edge.
+        Negative widths crop. `value` fills the padding in the mode "constant". "reflect", "replicate" and "circular"
+        are torch's modes, here for any dims and widths. "symmetric" is NumPy's reflection that repeats the edge.
         """
         _refuse_pairs(x, pad)
         if mode not in _PAD_MODES:
@@ -129,7 +130,7 @@ class ArrangingOps(OpGroup):
 
     @composed
     def diff(self, x: T, n: int = 1, dim: int = -1, prepend: T | None = None, append: T | None = None) -> T:
-        """The differences between neighbours along `dim`, taken `n` times. Bools give whether they differ."""
+        """The `n`-th differences between neighbours along `dim`. For bools, whether the neighbours differ."""
         if n and not (prepend is None and append is None):
             x = self._apply("cat", *[part for part in (prepend, x, append) if part is not None], dim=dim)
         spec, d = operand_spec("diff", x), dim_argument("diff", x, dim)

@@ -34,7 +34,7 @@ def operand_spec(op: str, x: Tensor) -> Spec:
 
 
 def refusal(op: str, x: Tensor, reason: object) -> InvalidArgument:
-    """For an argument that no shape rule sees, worded as the rules word theirs."""
+    """The error for a bad argument that a method checks itself, worded like those of the ops' shape rules."""
     return InvalidArgument(f"{op}: {reason} (x is {operand_spec(op, x)})")
 
 
@@ -83,7 +83,7 @@ def reduced(op: str, x: Tensor, dim: Any, keepdim: Any, axis: Any, keepdims: Any
 
 
 def composed(method: Method) -> Method:
-    """Makes a method of several ops into one call."""
+    """Runs all the ops of a method in one round trip."""
 
     @functools.wraps(method)
     def fused(self: "OpGroup", *args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The ops that stand where torch has them at its top level, and take sparse or dense tensors."""
+"""The top-level ops that take sparse as well as dense tensors. A sparse tensor's pattern is its stored positions."""
 
 from typing import Literal
 
@@ -39,18 +39,23 @@ class CoreOps(OpGroup):
         return self._apply("pow", x, p=p)
 
     def add(self, x: T | Number, y: T | Number, *, alpha: Number = 1, union: bool = False) -> T:
-        """`x + alpha * y`: on the union of two sparse patterns, and otherwise dense. `union` is as in `mul`."""
+        """`x + alpha * y`.
+
+        Two sparse operands give a sparse result on the union of their patterns. With a dense operand the result is
+        dense. With `union=True`, the gradients of two sparse operands are stored on that union too.
+        """
         return self._apply("add", x, y, alpha=alpha, union=union)
 
     def sub(self, x: T | Number, y: T | Number, *, alpha: Number = 1, union: bool = False) -> T:
-        """`x - alpha * y`, stored as in `add`."""
+        """`x - alpha * y`. Sparse operands and `union` work as in `add`."""
         return self._apply("sub", x, y, alpha=alpha, union=union)
 
     def mul(self, x: T | Number, y: T | Number, *, union: bool = False) -> T:
-        """`x * y`: on the intersection of two sparse patterns, or on the one sparse operand's pattern.
+        """`x * y`, element by element.
 
-        With `union`, two sparse operands are first widened to the union of their patterns, so the
-        result and both gradients are stored on it.
+        Two sparse operands give a result on the intersection of their patterns, and one gives a result on its own
+        pattern. With `union=True`, two sparse operands are first padded with zeros to the union of their patterns,
+        so the result and both gradients are stored on it.
         """
         return self._apply("mul", x, y, union=union)
 
@@ -62,9 +67,11 @@ class CoreOps(OpGroup):
         rounding_mode: Literal["trunc", "floor"] | None = None,
         union: bool = False,
     ) -> T:
-        """`x / y`: on the union of two sparse patterns, or on that of a sparse `x`. `union` is as in `mul`.
+        """`x / y`, element by element.
 
-        With a `rounding_mode`, both operands must be dense, and integers stay integers.
+        Two sparse operands give a result on the union of their patterns, and a sparse `x` alone gives one on its own
+        pattern. `union` works as in `mul`. With a `rounding_mode`, both operands must be dense, and integers stay
+        integers.
         """
         if rounding_mode is None:
             return self._apply("div", x, y, union=union)
@@ -73,11 +80,11 @@ class CoreOps(OpGroup):
         return self._apply(f"{rounding_mode}_divide", x, y)
 
     def smm(self, a: T, b: T) -> T:
-        """Sparse times dense, as a sparse tensor that stores every column of the rows that `a` uses."""
+        """`a @ b` for a sparse `a` and a dense `b`, as a sparse tensor. It stores each row where `a` has an entry."""
         return self._apply("smm", a, b)
 
     def hspmm(self, a: T, b: T) -> T:
-        """As `smm`, but as hybrid COO whose rows are sparse and whose columns are dense."""
+        """`a @ b` for a sparse `a` and a dense `b`, as hybrid COO: the rows are sparse, and each is a dense vector."""
         return self._apply("hspmm", a, b)
 
     def sspaddmm(self, c: T, a: T, b: T, *, beta: Number = 1, alpha: Number = 1) -> T:
@@ -97,7 +104,7 @@ class CoreOps(OpGroup):
         return self._apply("t", x)
 
     def sparse_mask(self, dense: T, mask: T) -> T:
-        """The values of `dense` on the pattern of the sparse `mask`."""
+        """A sparse tensor with the pattern of `mask`, and the values that `dense` has at those positions."""
         return self._apply("sparse_mask", dense, mask)
 
     def to_dense(self, x: T) -> T:

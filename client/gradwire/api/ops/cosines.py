@@ -24,9 +24,10 @@ def transformed_dims(op: str, x: Tensor, dim: Any, lengths: Any) -> Any:
 
 
 class CosineOps(OpGroup):
-    """`type` is 1 to 4. `orthogonalize` is by default whether `norm` is "ortho".
+    """The cosine and sine transforms take the arguments of `scipy.fft`.
 
-    SciPy's `overwrite_x` and `workers` are accepted, and have no effect.
+    `type` is 1, 2, 3 or 4. `orthogonalize` defaults to True if `norm` is "ortho". `overwrite_x` and `workers` are
+    accepted, and have no effect.
     """
 
     def _along_one_axis(self, op: str, x: Tensor, n: int | None, axis: int, **attributes: Any) -> Tensor:
@@ -46,7 +47,7 @@ class CosineOps(OpGroup):
         workers: int | None = None,
         orthogonalize: bool | None = None,
     ) -> T:
-        """The cosine transform, along one axis."""
+        """The cosine transform along `axis`. `n` crops or zero-pads the input first."""
         return self._along_one_axis("fft.dct", x, n, axis, type=type, norm=norm, orthogonalize=orthogonalize)
 
     def dctn(
@@ -60,7 +61,7 @@ class CosineOps(OpGroup):
         workers: int | None = None,
         orthogonalize: bool | None = None,
     ) -> T:
-        """The cosine transform, over `axes`, else the last `len(s)` axes, else all."""
+        """The cosine transform over `axes`: by default all axes, or the last `len(s)`."""
         return self._over_axes("fft.dct", x, s, axes, type=type, norm=norm, orthogonalize=orthogonalize)
 
     def idct(
@@ -74,7 +75,7 @@ class CosineOps(OpGroup):
         workers: int | None = None,
         orthogonalize: bool | None = None,
     ) -> T:
-        """The inverse cosine transform, along one axis."""
+        """The inverse cosine transform along `axis`. `n` crops or zero-pads the input first."""
         return self._along_one_axis(
             "fft.dct", x, n, axis, type=type, norm=norm, orthogonalize=orthogonalize, inverse=True
         )
@@ -90,7 +91,7 @@ class CosineOps(OpGroup):
         workers: int | None = None,
         orthogonalize: bool | None = None,
     ) -> T:
-        """The inverse cosine transform, over `axes`, else the last `len(s)` axes, else all."""
+        """The inverse cosine transform over `axes`: by default all axes, or the last `len(s)`."""
         return self._over_axes("fft.dct", x, s, axes, type=type, norm=norm, orthogonalize=orthogonalize, inverse=True)
 
     def dst(
@@ -104,7 +105,7 @@ class CosineOps(OpGroup):
         workers: int | None = None,
         orthogonalize: bool | None = None,
     ) -> T:
-        """The sine transform, along one axis."""
+        """The sine transform along `axis`. `n` crops or zero-pads the input first."""
         return self._along_one_axis("fft.dst", x, n, axis, type=type, norm=norm, orthogonalize=orthogonalize)
 
     def dstn(
@@ -118,7 +119,7 @@ class CosineOps(OpGroup):
         workers: int | None = None,
         orthogonalize: bool | None = None,
     ) -> T:
-        """The sine transform, over `axes`, else the last `len(s)` axes, else all."""
+        """The sine transform over `axes`: by default all axes, or the last `len(s)`."""
         return self._over_axes("fft.dst", x, s, axes, type=type, norm=norm, orthogonalize=orthogonalize)
 
     def idst(
@@ -132,7 +133,7 @@ class CosineOps(OpGroup):
         workers: int | None = None,
         orthogonalize: bool | None = None,
     ) -> T:
-        """The inverse sine transform, along one axis."""
+        """The inverse sine transform along `axis`. `n` crops or zero-pads the input first."""
         return self._along_one_axis(
             "fft.dst", x, n, axis, type=type, norm=norm, orthogonalize=orthogonalize, inverse=True
         )
@@ -148,5 +149,5 @@ class CosineOps(OpGroup):
         workers: int | None = None,
         orthogonalize: bool | None = None,
     ) -> T:
-        """The inverse sine transform, over `axes`, else the last `len(s)` axes, else all."""
+        """The inverse sine transform over `axes`: by default all axes, or the last `len(s)`."""
         return self._over_axes("fft.dst", x, s, axes, type=type, norm=norm, orthogonalize=orthogonalize, inverse=True)

@@ -1,4 +1,4 @@
-"""The dense helpers, which let a whole step stay on the server. Each means what it does in torch."""
+"""Dense ops, which let a whole step stay on the server. Each means what it does in torch."""
 
 from collections.abc import Sequence
 from numbers import Real
@@ -87,7 +87,7 @@ class DenseOps(OpGroup):
         return self._apply("where", condition, x, y)
 
     def to(self, x: T, dtype: Any) -> T:
-        """`x` in another value type."""
+        """`x` converted to `dtype`, which may be a NumPy type, a torch type or a name."""
         return self._apply("to", x, dtype=type_argument("to", x, dtype))
 
     def sign(self, x: T) -> T:
@@ -102,7 +102,10 @@ class DenseOps(OpGroup):
 
     @composed
     def clamp(self, x: T, min: T | Number | None = None, max: T | Number | None = None) -> T:
-        """Each value, but at least `min` and then at most `max`. For a sparse `x`, they are numbers around 0."""
+        """Each value limited to the range from `min` to `max`. If `min` is above `max`, the result is `max`.
+
+        For a sparse `x`, the bounds must be numbers with `min <= 0 <= max`, so that zeros stay zero.
+        """
         if min is None and max is None:
             raise refusal("clamp", x, "min or max must be given")
         if operand_spec("clamp", x).is_sparse:

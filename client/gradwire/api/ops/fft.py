@@ -28,9 +28,13 @@ def _either(x: Tensor, dim: Any, default: Any, axes: Any) -> Any:
 
 
 class FftOps(CosineOps):
-    """`norm` is None or "backward" (1/n on the inverse), "forward" or "ortho". The last dim listed is halved.
+    """`remote.fft`: the functions of `torch.fft`, and SciPy's cosine and sine transforms.
 
-    `axis` and `axes` are NumPy's names for `dim`. This object is also a backend for `scipy.fft.set_backend`.
+    `n` and `s` are the lengths of the signal, to which the input is cropped or zero-padded. `norm` says which
+    direction is divided by the length: None or "backward" the inverse, "forward" the forward one, and "ortho" both
+    by its root. A one-sided transform halves the last of its dims. `axis` and `axes` are NumPy's names for `dim`.
+
+    This object is also a backend for `scipy.fft.set_backend`.
     """
 
     __ua_domain__ = "numpy.scipy.fft"
@@ -45,11 +49,11 @@ class FftOps(CosineOps):
         return getattr(self, function.__name__)(given["x"], **options)
 
     def c2c(self, x: T, dim: Dims, *, norm: Norm = None, forward: bool = True) -> T:
-        """Complex to complex. `forward` makes the exponent negative."""
+        """The complex-to-complex transform over `dim`. `forward=False` gives the inverse."""
         return self._apply("fft.c2c", x, dim=dim, norm=norm, forward=forward)
 
     def r2c(self, x: T, dim: Dims, *, norm: Norm = None, forward: bool = True, onesided: bool = True) -> T:
-        """Real to complex: `n // 2 + 1` bins, or all `n`."""
+        """The real-to-complex transform over `dim`. The last gets `n // 2 + 1` bins, or `n` if not `onesided`."""
         return self._apply("fft.r2c", x, dim=dim, norm=norm, forward=forward, onesided=onesided)
 
     def c2r(
@@ -61,7 +65,11 @@ class FftOps(CosineOps):
         forward: bool = False,
         last_dim_size: int | None = None,
     ) -> T:
-        """`m` bins to `last_dim_size` reals, by default `2 * (m - 1)`. Bins are cropped or zero-padded to fit."""
+        """The complex-to-real transform over `dim`, of a one-sided spectrum with `m` bins in the last of those dims.
+
+        That dim gets the length `last_dim_size`, by default `2 * (m - 1)`. The bins are cropped or zero-padded to
+        fit.
+        """
         last = one_length(x, last_dim_size or None, "fft.c2r", "last_dim_size")
         lengths = last and [-1] * (len(integers_argument("fft.c2r", x, "dim", dim)) - 1) + last
         return self._apply("fft.c2r", x, dim=dim, lengths=lengths, norm=norm, forward=forward)
@@ -77,7 +85,7 @@ class FftOps(CosineOps):
         return self._apply(name, x, dim=transformed_dims(name, x, dim, lengths), **options)
 
     def fft(self, input: T, n: int | None = None, dim: int = -1, norm: Norm = None, *, axis: int | None = None) -> T:
-        """The Fourier transform, along one dim."""
+        """The Fourier transform along `dim`."""
         return self._along_one("fft", input, n, dim, norm, axis)
 
     def fft2(
@@ -89,7 +97,7 @@ class FftOps(CosineOps):
         *,
         axes: Dims | None = None,
     ) -> T:
-        """The Fourier transform, over two dims."""
+        """The Fourier transform over two dims, by default the last two."""
         return self._over("fft", input, s, _either(input, dim, (-2, -1), axes), norm)
 
     def fftn(
@@ -101,11 +109,11 @@ class FftOps(CosineOps):
         *,
         axes: Dims | None = None,
     ) -> T:
-        """The Fourier transform, over `dim`, else the last `len(s)` dims, else all."""
+        """The Fourier transform over `dim`: by default all dims, or the last `len(s)`."""
         return self._over("fft", input, s, _either(input, dim, None, axes), norm)
 
     def ifft(self, input: T, n: int | None = None, dim: int = -1, norm: Norm = None, *, axis: int | None = None) -> T:
-        """The inverse Fourier transform, along one dim."""
+        """The inverse Fourier transform along `dim`."""
         return self._along_one("ifft", input, n, dim, norm, axis)
 
     def ifft2(
@@ -117,7 +125,7 @@ class FftOps(CosineOps):
         *,
         axes: Dims | None = None,
     ) -> T:
-        """The inverse Fourier transform, over two dims."""
+        """The inverse Fourier transform over two dims, by default the last two."""
         return self._over("ifft", input, s, _either(input, dim, (-2, -1), axes), norm)
 
     def ifftn(
@@ -129,11 +137,11 @@ class FftOps(CosineOps):
         *,
         axes: Dims | None = None,
     ) -> T:
-        """The inverse Fourier transform, over `dim`, else the last `len(s)` dims, else all."""
+        """The inverse Fourier transform over `dim`: by default all dims, or the last `len(s)`."""
         return self._over("ifft", input, s, _either(input, dim, None, axes), norm)
 
     def rfft(self, input: T, n: int | None = None, dim: int = -1, norm: Norm = None, *, axis: int | None = None) -> T:
-        """The one-sided transform of real input, along one dim."""
+        """The one-sided transform of real input along `dim`."""
         return self._along_one("rfft", input, n, dim, norm, axis)
 
     def rfft2(
@@ -145,7 +153,7 @@ class FftOps(CosineOps):
         *,
         axes: Dims | None = None,
     ) -> T:
-        """The one-sided transform of real input, over two dims."""
+        """The one-sided transform of real input over two dims, by default the last two."""
         return self._over("rfft", input, s, _either(input, dim, (-2, -1), axes), norm)
 
     def rfftn(
@@ -157,11 +165,11 @@ class FftOps(CosineOps):
         *,
         axes: Dims | None = None,
     ) -> T:
-        """The one-sided transform of real input, over `dim`, else the last `len(s)` dims, else all."""
+        """The one-sided transform of real input over `dim`: by default all dims, or the last `len(s)`."""
         return self._over("rfft", input, s, _either(input, dim, None, axes), norm)
 
     def irfft(self, input: T, n: int | None = None, dim: int = -1, norm: Norm = None, *, axis: int | None = None) -> T:
-        """The real signal of a one-sided spectrum, along one dim."""
+        """The real signal of a one-sided spectrum along `dim`."""
         return self._along_one("irfft", input, n, dim, norm, axis)
 
     def irfft2(
@@ -173,7 +181,7 @@ class FftOps(CosineOps):
         *,
         axes: Dims | None = None,
     ) -> T:
-        """The real signal of a one-sided spectrum, over two dims."""
+        """The real signal of a one-sided spectrum over two dims, by default the last two."""
         return self._over("irfft", input, s, _either(input, dim, (-2, -1), axes), norm)
 
     def irfftn(
@@ -185,11 +193,11 @@ class FftOps(CosineOps):
         *,
         axes: Dims | None = None,
     ) -> T:
-        """The real signal of a one-sided spectrum, over `dim`, else the last `len(s)` dims, else all."""
+        """The real signal of a one-sided spectrum over `dim`: by default all dims, or the last `len(s)`."""
         return self._over("irfft", input, s, _either(input, dim, None, axes), norm)
 
     def hfft(self, input: T, n: int | None = None, dim: int = -1, norm: Norm = None, *, axis: int | None = None) -> T:
-        """The real spectrum of a one-sided Hermitian signal, along one dim."""
+        """The real spectrum of a one-sided Hermitian signal along `dim`."""
         return self._along_one("hfft", input, n, dim, norm, axis)
 
     def hfft2(
@@ -201,7 +209,7 @@ class FftOps(CosineOps):
         *,
         axes: Dims | None = None,
     ) -> T:
-        """The real spectrum of a one-sided Hermitian signal, over two dims."""
+        """The real spectrum of a one-sided Hermitian signal over two dims, by default the last two."""
         return self._over("hfft", input, s, _either(input, dim, (-2, -1), axes), norm)
 
     def hfftn(
@@ -213,11 +221,11 @@ class FftOps(CosineOps):
         *,
         axes: Dims | None = None,
     ) -> T:
-        """The real spectrum of a one-sided Hermitian signal, over `dim`, else the last `len(s)` dims, else all."""
+        """The real spectrum of a one-sided Hermitian signal over `dim`: by default all dims, or the last `len(s)`."""
         return self._over("hfft", input, s, _either(input, dim, None, axes), norm)
 
     def ihfft(self, input: T, n: int | None = None, dim: int = -1, norm: Norm = None, *, axis: int | None = None) -> T:
-        """The one-sided inverse transform of real input, along one dim."""
+        """The one-sided inverse transform of real input along `dim`."""
         return self._along_one("ihfft", input, n, dim, norm, axis)
 
     def ihfft2(
@@ -229,7 +237,7 @@ class FftOps(CosineOps):
         *,
         axes: Dims | None = None,
     ) -> T:
-        """The one-sided inverse transform of real input, over two dims."""
+        """The one-sided inverse transform of real input over two dims, by default the last two."""
         return self._over("ihfft", input, s, _either(input, dim, (-2, -1), axes), norm)
 
     def ihfftn(
@@ -241,7 +249,7 @@ class FftOps(CosineOps):
         *,
         axes: Dims | None = None,
     ) -> T:
-        """The one-sided inverse transform of real input, over `dim`, else the last `len(s)` dims, else all."""
+        """The one-sided inverse transform of real input over `dim`: by default all dims, or the last `len(s)`."""
         return self._over("ihfft", input, s, _either(input, dim, None, axes), norm)
 
     def fftshift(self, input: T, dim: Dims | None = None, *, axes: Dims | None = None) -> T:

@@ -48,8 +48,8 @@ class FilterOps(OpGroup):
         """The `nanmedian` of a window around each value, along `dim` or along every dim.
 
         `size`, `origin`, `mode` and `cval` are those of `scipy.ndimage`. With `mode="constant"`, a `cval` of NaN
-        shortens the windows at the edges. An even count gives the mean of the two middles, or the one that `middle`
-        names. A floating `dtype` keeps the half that an integer mean would lose.
+        shortens the windows at the edges. An even count gives the mean of the two middle values, or the one that
+        `middle` names. For integers, a floating `dtype` keeps the fraction of that mean.
         """
         if dim is not None and axis is not None:
             raise refusal(_OP, x, "both dim and axis are given")

@@ -1,4 +1,4 @@
-"""The ops that read or write at listed positions. Writes give a new tensor, and the last to a position stays."""
+"""Ops that read or write at given positions. A write returns a new tensor, and the last write to a position wins."""
 
 from collections.abc import Sequence
 from math import prod
@@ -42,7 +42,7 @@ class IndexingOps(OpGroup):
         return self._apply("gather", *operands, dim=d)
 
     def index_put(self, x: T, indices: Sequence[Tensor], values: T | Number, accumulate: bool = False) -> T:
-        """`x` after `x[indices] = values`, or with `accumulate` after adding each value to its position."""
+        """A copy of `x` with `x[indices] = values`. With `accumulate`, each value is added to its position."""
         return self._apply("index_put", x, values, *indices, accumulate=accumulate)
 
     def index_add(self, x: T, dim: int, index: Tensor, source: T, *, alpha: Number = 1) -> T:
@@ -50,21 +50,24 @@ class IndexingOps(OpGroup):
         return self._apply("index_add", x, index, source, dim=dim, alpha=alpha)
 
     def scatter(self, x: T, dim: int, index: Tensor, source: T | Number) -> T:
-        """`x` with the values of `source` where `gather` would read."""
+        """A copy of `x` with each value of `source` written at the position along `dim` that `index` gives for it."""
         return self._apply("scatter", x, index, source, dim=dim)
 
     def scatter_add(self, x: T, dim: int, index: Tensor, source: T) -> T:
-        """As `scatter`, but adding."""
+        """Like `scatter`, but adds each value to its position."""
         return self._apply("scatter_reduce", x, index, source, dim=dim, reduce="sum")
 
     def scatter_reduce(
         self, x: T, dim: int, index: Tensor, source: T, reduce: Reduction, *, include_self: bool = True
     ) -> T:
-        """As `scatter`, but combining all that meet at a position, and with `include_self` the value of `x` too."""
+        """Like `scatter`, but combines all the values that go to one position by `reduce`.
+
+        With `include_self`, the value that `x` has there is one of them.
+        """
         return self._apply("scatter_reduce", x, index, source, dim=dim, reduce=reduce, include_self=include_self)
 
     @composed
     def masked_fill(self, x: T, mask: Tensor, value: T | Number) -> T:
-        """`x` with `value`, in the type of `x`, where `mask` holds."""
+        """A copy of `x` with `value` wherever `mask` is true. It keeps the type of `x`."""
         filled = self._apply("where", mask, value, x)
         return self._apply("to", filled, dtype=operand_spec("masked_fill", x).dtype)

@@ -1,4 +1,4 @@
-"""Sorting and searching. Where the data decides a result's shape, a first call reads the count."""
+"""Sorting and searching. An op whose shape depends on data takes one more round trip, to read the count."""
 
 from math import prod
 from typing import Any, Generic, Literal, NamedTuple, TypeVar, overload
@@ -19,16 +19,16 @@ class Ordered(NamedTuple, Generic[Found]):
 
 class OrderingOps(OpGroup):
     def sort(self, x: T, dim: int = -1, descending: bool = False, stable: bool = True) -> Ordered[T]:
-        """The values in order along `dim`, and where they came from. It is always stable, and NaN is the largest."""
+        """`(values, indices)` of `x` sorted along `dim`. The sort is always stable, and NaN counts as the largest."""
         return Ordered(*self._apply("sort", x, dim=dim, descending=descending))
 
     @composed
     def argsort(self, x: T, dim: int = -1, descending: bool = False, stable: bool = True) -> T:
-        """The indices of `sort`."""
+        """The indices that sort `x` along `dim`."""
         return self.sort(x, dim, descending).indices
 
     def topk(self, x: T, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Ordered[T]:
-        """The first `k` of `sort`, from the largest down or from the smallest up."""
+        """`(values, indices)` of the `k` largest values along `dim`, or the smallest. They are always sorted."""
         shape, d = operand_spec("topk", x).shape, dim_argument("topk", x, dim)
         if not 0 <= integer_argument("topk", x, "k", k) <= (shape or (1,))[d]:
             raise refusal("topk", x, f"k is {k}; expected 0 to the length of dim {d}")
@@ -60,7 +60,10 @@ class OrderingOps(OpGroup):
     def max(self, x: T, dim: T | None = None) -> T: ...
 
     def max(self, x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
-        """The largest value; along a dim, `(values, indices)`; with a second tensor, `maximum`."""
+        """The largest value of `x`.
+
+        With a `dim`, it returns `(values, indices)` along that dim. With a second tensor, it is `maximum`.
+        """
         return self._extreme("max", x, dim, keepdim)
 
     @overload
@@ -70,7 +73,10 @@ class OrderingOps(OpGroup):
     def min(self, x: T, dim: T | None = None) -> T: ...
 
     def min(self, x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
-        """The smallest value; along a dim, `(values, indices)`; with a second tensor, `minimum`."""
+        """The smallest value of `x`.
+
+        With a `dim`, it returns `(values, indices)` along that dim. With a second tensor, it is `minimum`.
+        """
         return self._extreme("min", x, dim, keepdim)
 
     @composed
@@ -84,7 +90,10 @@ class OrderingOps(OpGroup):
         side: Literal["left", "right"] | None = None,
         sorter: Tensor = None,
     ) -> T:
-        """Where each value would go in the sorted last dim of `sequence`: before its equals, or after them."""
+        """The index at which each value would be inserted into the last dim of `sequence`, which must be sorted.
+
+        A value goes before its equals, or after them with `right=True`. `sorter` holds indices that sort `sequence`.
+        """
         if side not in (None, "left", "right") or (right and side == "left"):
             raise refusal("searchsorted", sequence, f"side is {side!r} and right is {right}")
         ordered = sequence if sorter is None else self._apply("gather", sequence, sorter, dim=-1)
@@ -141,7 +150,10 @@ class OrderingOps(OpGroup):
         return_counts: bool = False,
         dim: None = None,
     ) -> Any:
-        """The distinct values in order. If asked, also where each of `x` is among them, and how often each occurs."""
+        """The distinct values of `x`, sorted.
+
+        `return_inverse` adds the index of each element of `x` among them, and `return_counts` how often each occurs.
+        """
         if dim is not None:
             raise refusal("unique", x, f"dim is {dim}; only the distinct values of the whole tensor can be found")
         shape = operand_spec("unique", x).shape
@@ -170,7 +182,10 @@ class OrderingOps(OpGroup):
         return tuple(found) if len(found) > 1 else found[0]
 
     def repeat_interleave(self, x: T, repeats: Tensor, dim: int | None = None, *, output_size: int | None = None) -> T:
-        """Each slice along `dim`, or each value, as many times as `repeats` says: one integer, or one for each."""
+        """Repeats each slice of `x` along `dim`. Without `dim`, it repeats each value of the flattened `x`.
+
+        `repeats` is one integer, or a vector with one for each slice.
+        """
         op = "repeat_interleave"
         shape = operand_spec(op, x).shape
         shape, d = ((prod(shape),), 0) if dim is None or not shape else (shape, dim_argument(op, x, dim))

@@ -1,4 +1,4 @@
-"""The reductions and scans that take more arguments than their ops do.
+"""The reductions and cumulative ops whose methods take more arguments than the op itself.
 
 `axis` and `keepdims` are NumPy's names for `dim` and `keepdim`. With a `dtype`, `x` is converted first.
 """
@@ -98,7 +98,7 @@ class ReductionOps(OpGroup):
         axis: Dims | None = None,
         keepdims: bool = False,
     ) -> T:
-        """The variance: the squared distances from the mean, over their count less `correction`."""
+        """The variance over `dim`, or over everything. The divisor is the count minus `correction`."""
         return self._apply("var", x, correction=correction, **reduced("var", x, dim, keepdim, axis, keepdims))
 
     def std(
@@ -111,7 +111,7 @@ class ReductionOps(OpGroup):
         axis: Dims | None = None,
         keepdims: bool = False,
     ) -> T:
-        """The square root of `var`."""
+        """The standard deviation, which is the square root of `var`."""
         return self._apply("std", x, correction=correction, **reduced("std", x, dim, keepdim, axis, keepdims))
 
     def quantile(
@@ -125,7 +125,10 @@ class ReductionOps(OpGroup):
         axis: Dims | None = None,
         keepdims: bool = False,
     ) -> T:
-        """The quantiles `q`, from 0 to 1, whose dims come first in the result. A NaN makes them NaN."""
+        """The quantiles `q`, each from 0 to 1, over `dim` or over everything.
+
+        The dims of `q` come first in the result. A NaN among the values makes their quantiles NaN.
+        """
         return self._apply(
             "quantile", x, q, interpolation=interpolation, **reduced("quantile", x, dim, keepdim, axis, keepdims)
         )
@@ -141,7 +144,7 @@ class ReductionOps(OpGroup):
         axis: Dims | None = None,
         keepdims: bool = False,
     ) -> T:
-        """As `quantile`, of the values that are not NaN."""
+        """Like `quantile`, but leaves out NaN."""
         return self._apply(
             "nanquantile", x, q, interpolation=interpolation, **reduced("nanquantile", x, dim, keepdim, axis, keepdims)
         )
@@ -162,7 +165,10 @@ class ReductionOps(OpGroup):
         axis: Dims | None = None,
         keepdims: bool = False,
     ) -> T:
-        """The `p`-norm of the values over `dim`, or of all. A sparse `x` needs `p >= 1`, and finite with `dim`."""
+        """The `p`-norm of the values over `dim`, or over everything.
+
+        For a sparse `x`, `p` must be at least 1, and with a `dim` it must also be finite.
+        """
         order: Any = 2 if p is None or p == "fro" else p
         over, spec = reduced("norm", x, dim, keepdim, axis, keepdims), operand_spec("norm", x)
         is_below_one = isinstance(order, int | float) and order < 1
@@ -237,9 +243,11 @@ class ReductionOps(OpGroup):
     ) -> Any:
         """The median of the values that are not NaN, over `dim` or over everything.
 
-        An even count gives the mean of the two middles, or the lower one with `mode="min"`. A floating
-        `dtype` keeps the half that an integer mean would lose. `return_indices` gives `(values, indices)`,
-        where a last dim of 2 holds the middles' flat positions within the reduced dims, or -1.
+        An even count gives the mean of the two middle values, or the lower one with `mode="min"`. For integers, a
+        floating `dtype` keeps the fraction of that mean.
+
+        With `return_indices`, the result is `(values, indices)`. `indices` has a further last dim of length 2: the
+        flat positions of the two middle values within the reduced dims, or -1 where there is none.
         """
         return self._apply(
             "nanmedian",

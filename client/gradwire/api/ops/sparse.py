@@ -8,17 +8,20 @@ from gradwire_protos.ops.solvers import Method, Which
 
 
 class SparseOps(OpGroup):
-    def mm(self, a: T, b: T, reduce: Literal["sum", "mean", "amax", "amin"] = "sum") -> T:
-        """`a @ b` with one or both sparse, for matrices, vectors and 3-D batches. Sparse only if both are.
+    """`remote.sparse`: products, softmax and solvers for sparse tensors, whose gradients stay on their patterns."""
 
-        Another `reduce` combines the products of each row's stored entries in that way, for a sparse `a` and dense `b`.
+    def mm(self, a: T, b: T, reduce: Literal["sum", "mean", "amax", "amin"] = "sum") -> T:
+        """`a @ b`, where one or both are sparse. They may be matrices, vectors or 3-D batches.
+
+        The result is sparse only if both are. For a sparse `a` and a dense `b`, `reduce` can replace the sum over
+        each row's stored entries by their mean, maximum or minimum.
         """
         if reduce == "sum":
             return self._apply("sparse.mm", a, b)
         return self._apply("sparse.mm_reduce", a, b, reduce=reduce)
 
     def addmm(self, c: T, a: T, b: T, *, beta: Number = 1, alpha: Number = 1) -> T:
-        """`beta * c + alpha * (a @ b)` for a dense `c`, which broadcasts. `beta=0` ignores `c`."""
+        """`beta * c + alpha * (a @ b)`, with `mm`'s product and a dense `c` that broadcasts. `beta=0` ignores `c`."""
         return self._apply("sparse.addmm", c, a, b, beta=beta, alpha=alpha)
 
     def sampled_addmm(self, c: T, a: T, b: T, *, beta: Number = 1, alpha: Number = 1) -> T:
@@ -26,7 +29,7 @@ class SparseOps(OpGroup):
         return self._apply("sparse.sampled_addmm", c, a, b, beta=beta, alpha=alpha)
 
     def softmax(self, x: T, dim: int) -> T:
-        """Softmax over the stored entries along `dim`."""
+        """The softmax of the stored entries along `dim`. Entries that are not stored count as minus infinity."""
         return self._apply("sparse.softmax", x, dim=dim)
 
     def cg(self, a: T, b: T, *, x0: Tensor = None, rtol: float = 1e-6, maxiter: int | None = None) -> T:
@@ -44,24 +47,28 @@ class SparseOps(OpGroup):
     ) -> T:
         """Solves `a x = b` for any square, non-singular `a`, and one or many right-hand sides.
 
-        "auto" picks the method and its preconditioner. Each column's true relative residual is at most `rtol`, or
-        `NotConverged` is raised. `rtol=0` asks for all the accuracy that rounding allows.
+        The method "auto" chooses a solver and a preconditioner. Each column of the result has `|a x - b| <= rtol *
+        |b|`, or `NotConverged` is raised. `rtol=0` asks for all the accuracy that rounding allows. `x0` is a first
+        guess.
         """
         if x0 is not None:
             return self._apply("sparse.solve_from", a, b, x0, method=method, rtol=rtol, maxiter=maxiter)
         return self._apply("sparse.solve", a, b, method=method, rtol=rtol, maxiter=maxiter)
 
     def lstsq(self, a: T, b: T, *, damp: float = 0, rtol: float = 1e-6, maxiter: int | None = None) -> T:
-        """The shortest `x` that minimises `|a x - b|^2 + damp^2 |x|^2`, for an `a` of any shape and rank."""
+        """The `x` that minimises `|a x - b|^2 + damp^2 |x|^2`, for an `a` of any shape and rank.
+
+        If several do, the one of least norm is returned.
+        """
         return self._apply("sparse.lstsq", a, b, damp=damp, rtol=rtol, maxiter=maxiter)
 
     def eigsh(
         self, a: T, k: int, *, m: Tensor = None, which: Which | None = None, sigma: float | None = None
     ) -> tuple[T, T]:
-        """`k` eigenvalues of a Hermitian matrix, ascending, and their vectors as columns. `m` is a mass matrix.
+        """`(values, vectors)`: `k` eigenvalues of a Hermitian `a`, ascending, and their eigenvectors as columns.
 
-        They are the largest ("LA", the default), the smallest ("SA"), the largest in magnitude ("LM"), or the nearest
-        to `sigma`.
+        `which` chooses the largest ("LA", the default), the smallest ("SA") or the largest in magnitude ("LM"). With
+        `sigma`, they are the nearest to that number. With a mass matrix `m`, they solve `a v = value * m v`.
         """
         which = which or ("LA" if sigma is None else "LM")
         if m is not None:
@@ -69,7 +76,7 @@ class SparseOps(OpGroup):
         return tuple(self._apply("sparse.eigsh", a, k=k, which=which, sigma=sigma))
 
     def svds(self, a: T, k: int) -> tuple[T, T, T]:
-        """`(u, s, vh)` for the `k` largest singular values, the largest first."""
+        """`(u, s, vh)` for the `k` largest singular values of `a`, in descending order."""
         return tuple(self._apply("sparse.svds", a, k=k))
 
     def values(self, x: T) -> T:
