@@ -24,8 +24,12 @@ def is_tight(run):
 
 
 def prepare_process():
-    """Large blocks are then mapped on their own, so that resident memory follows what is alive."""
-    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 64 << 10)
+    if DEVICE == "cpu":
+        # Large blocks are then mapped on their own, so that resident memory follows what is alive.
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 64 << 10)
+    else:
+        # The host's memory is not measured, and page faults would take most of the time.
+        heap.reuse_freed_memory()
     warnings.simplefilter("ignore")
     devices.open_device(DEVICE)
     torch.autograd.set_multithreading_enabled(False)
@@ -62,7 +66,8 @@ def _peak():
 
 def _start_afresh():
     """The temporaries that made the operands are not the program's, but would stay resident in holes of the heap."""
-    heap.trim()
+    if DEVICE == "cpu":
+        heap.trim()
     _peak()
 
 

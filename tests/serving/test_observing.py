@@ -7,6 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 import gradwire
 from gradwire_protos.v1.ops_pb2 import C2cRequest
@@ -74,6 +75,7 @@ def test_metrics_count_calls_errors_time_bytes_and_the_cache(faulty):
 
 
 def test_every_metric_is_documented(faulty):
+    assert list(text_string_to_metric_families(faulty.metrics_page()))
     names = set(re.findall(r"# TYPE (gradwire_\w+)", faulty.metrics_page()))
     assert names == set(re.findall(r"`(gradwire_\w+)`", (ROOT / "docs" / "operations.md").read_text()))
 

@@ -4,7 +4,6 @@ python -m tests.standin.counts [WORDS]    # prints the table in docs/gpu.md, or 
 """
 
 import json
-import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -58,7 +57,7 @@ def _of_server(name):
 def theirs_and_ours(name):
     """Each in a new process, whose allocator has no past."""
     with ThreadPoolExecutor() as pool:
-        theirs = pool.submit(StandIn(dry=True).run, __spec__.name, "--local", name)
+        theirs = pool.submit(StandIn(dry=True).fork, "defaults", __spec__.name, "--local", name)
         ours = _of_server(name)
     return json.loads(theirs.result()), ours
 
@@ -73,8 +72,6 @@ def _print_table(words):
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--local"]:
-        print(json.dumps(_of_torch(sys.argv[2])), flush=True)
-        # Autograd's thread for the device now and then aborts an interpreter that is shutting down.
-        os._exit(0)
+        print(json.dumps(_of_torch(sys.argv[2])))
     else:
         _print_table(sys.argv[1:] or [""])

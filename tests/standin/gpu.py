@@ -12,10 +12,12 @@ import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
+from functools import cache
 from types import SimpleNamespace
 
 from tests.standin.build import HOME, LIBRARIES, PACKAGES
 from tests.support.servers import ROOT, Server, clean_environment
+from tests.support.zygote import Forked, Zygote
 
 _COUNTERS = ("launches", "waits", "uploads", "illegal_launches")
 
@@ -63,13 +65,16 @@ class StandIn:
             "LD_LIBRARY_PATH": str(LIBRARIES),
             "TRITON_LIBCUDA_PATH": str(LIBRARIES),
             "TRITON_CACHE_DIR": str(HOME / "triton"),
+            # What a CPU computes here is small, and a second thread would only wait for a core.
+            "OMP_NUM_THREADS": "1",
             # torch would save the stubs' empty binaries where a real GPU later finds them.
             "USE_PYTORCH_KERNEL_CACHE": "0",
         }
 
-    def serve(self, *flags, env=None):
-        launcher = ("-m", "tests.standin.server")
-        return Server("--device", "cuda", *flags, launcher=launcher, env={**self.environment, **(env or {})})
+    def serve(self, *flags, env=None, fresh=False):
+        """A `fresh` one starts as a user's does, and any other is forked."""
+        launcher, zygote = ("-m", "tests.standin.server"), None if fresh else _zygote("server")
+        return Server("--device", "cuda", *flags, launcher=launcher, env=self.environment | (env or {}), zygote=zygote)
 
     def run(self, module, *arguments, **variables):
         """Runs a module as a program, and gives what it prints."""
@@ -78,3 +83,25 @@ class StandIn:
         done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
+
+    def fork(self, settings, module, *arguments):
+        """As `run`, without the imports' time. torch has the `settings` of a "server", or its "defaults"."""
+        with tempfile.TemporaryFile("w+") as log:
+            process = Forked(_zygote(settings), ["-m", module, *map(str, arguments)], self.environment, log)
+            try:
+                printed = process.stdout.read()
+                status = process.wait()
+            finally:
+                process.kill()
+                process.stdout.close()
+            log.seek(0)
+            assert status == 0, printed + log.read()
+        return printed
+
+
+@cache
+def _zygote(settings):
+    # The zygote needs registers too, for as long as it takes to load.
+    gpu = StandIn(dry=False)
+    environment = clean_environment(**gpu.environment, GRADWIRE_TEST_DEVICE="cuda")
+    return Zygote(environment, ROOT, ("-m", "tests.standin.zygote", settings))

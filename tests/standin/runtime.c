@@ -24,7 +24,8 @@ static int is_dry;
 static __thread int is_rehearsing;
 static __thread cudaError_t last_error;
 
-__attribute__((constructor)) static void map_registers(void) {
+// A forked process calls this again, once it has an environment of its own.
+__attribute__((constructor)) void standin_attach(void) {
   int file = open(getenv("STANDIN_REGISTERS"), O_RDWR);
   registers = mmap(NULL, REGISTERS * sizeof(int64_t), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   if (registers == MAP_FAILED) abort();

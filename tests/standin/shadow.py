@@ -105,6 +105,11 @@ class Shadow(TorchDispatchMode):
         super().__init__()
         self.ops = []
 
+    @classmethod
+    def _should_skip_dynamo(cls):
+        """Nothing is compiled here, and guarding against that would take a second of imports."""
+        return False
+
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, op.overloadpacket.__name__
         leaves = tree_leaves((args, kwargs))

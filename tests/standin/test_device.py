@@ -25,7 +25,7 @@ TYPES = ["bool", "uint16", "int64", "float16", "bfloat16", "float32", "float64",
     ("group", "name"), [*[("quick-ops", name) for name in TYPES], ("solvers", "float32"), ("dense-linalg", "float32")]
 )
 def test_no_prediction_is_below_the_peak(group, name):
-    printed = StandIn(dry=False).run("tests.standin.survey", group, 0, 1, name, GRADWIRE_TEST_DEVICE="cuda")
+    printed = StandIn(dry=False).fork("server", "tests.standin.survey", group, 0, 1, name)
     rows = [json.loads(line) for line in printed.splitlines()]
     surveyed = {row["ops"][0] for row in rows}
     assert surveyed == GROUPS[group] if name == "float32" else len(surveyed) > len(GROUPS[group]) / 2
@@ -33,7 +33,7 @@ def test_no_prediction_is_below_the_peak(group, name):
 
 
 def test_nor_is_one_for_large_operands():
-    printed = StandIn(dry=True).run("tests.standin.large", GRADWIRE_TEST_DEVICE="cuda")
+    printed = StandIn(dry=True).fork("server", "tests.standin.large")
     rows = [json.loads(line) for line in printed.splitlines()]
     assert len(rows) > 500 and too_low(rows, noise=64 << 10) == []
 

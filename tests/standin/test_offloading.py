@@ -21,7 +21,7 @@ LIMIT = ("--memory-limit", "64MiB", *METRICS)
 @pytest.fixture(scope="module")
 def small():
     gpu = StandIn(dry=False)
-    with gpu.serve(*LIMIT, "--host-memory-limit", "256MiB") as running:
+    with gpu.serve(*LIMIT, "--host-memory-limit", "256MiB", fresh=True) as running:
         yield running
 
 
@@ -88,7 +88,7 @@ def test_once_the_host_is_full_too_a_newcomer_is_refused_and_the_others_go_on(sm
 
 def test_an_idle_notebook_gives_the_device_back_and_a_read_needs_little_of_the_host():
     gpu, flags = StandIn(dry=False), ("--memory-limit", "512MiB", "--host-memory-limit", "128MiB", "--cache-idle", 1)
-    with gpu.serve(*flags) as server, server.connect(recover=False) as remote:
+    with gpu.serve(*flags, fresh=True) as server, server.connect(recover=False) as remote:
         counter = Counter(remote, 60).run(1)
         held = gpu.registers.held_bytes
         wait_until(lambda: gpu.registers.held_bytes <= held - 60 * MIB)
@@ -108,7 +108,7 @@ def test_an_idle_notebook_gives_the_device_back_and_a_read_needs_little_of_the_h
 def test_a_value_that_is_too_large_for_the_host_keeps_its_place():
     gpu = StandIn(dry=True)
     flags = ("--memory-limit", "2GiB", "--host-memory-limit", "1GiB")
-    with gpu.serve(*flags) as server, server.connect() as first, server.connect(timeout=2) as second:
+    with gpu.serve(*flags, fresh=True) as server, server.connect() as first, server.connect(timeout=2) as second:
         held = [first.xp.ones(1100 << 18, dtype=np.float32)]
         first.sync()
         held.append(second.xp.ones(800 << 18, dtype=np.float32))

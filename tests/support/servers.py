@@ -46,17 +46,23 @@ class Server:
     """`launcher` is what follows `python` on the command line, ahead of the flags.
 
     Under pytest, a server is forked from a process that has imported torch. A `fresh` one starts as a user's does,
-    which a test of its resident memory needs.
+    which a test of its resident memory needs. One that needs other libraries names a `zygote` that has loaded them.
     """
 
     may_fork = False
     _forking = threading.Lock()
 
-    def __init__(self, *flags, listen="127.0.0.1:0", env=None, launcher=("-m", "gradwire_server"), fresh=False):
+    def __init__(
+        self, *flags, listen="127.0.0.1:0", env=None, launcher=("-m", "gradwire_server"), fresh=False, zygote=None
+    ):
         self._arguments = [*launcher, "--device", DEVICE, *map(str, flags)]
         self._variables = env or {}
         # Other variables may be read as a library loads.
-        self._is_forked = self.may_fork and not fresh and all(k.startswith("GRADWIRE_SERVER_") for k in self._variables)
+        is_ordinary = all(name.startswith("GRADWIRE_SERVER_") for name in self._variables)
+        if self.may_fork and is_ordinary and not (fresh or zygote):
+            with self._forking:
+                zygote = _zygote_of(os.getpid())
+        self._zygote = zygote
         self._log = tempfile.NamedTemporaryFile(prefix="gradwire-log-")  # noqa: SIM115
         self.address = listen
         self.start()
@@ -64,10 +70,8 @@ class Server:
     def start(self):
         """Starts the process, on the same address as before if it has run already."""
         command = [*self._arguments, "--listen", self.address, "--parent"]
-        if self._is_forked:
-            with self._forking:
-                zygote = _zygote_of(os.getpid())
-            self.process = Forked(zygote, [*command, str(zygote.pid)], self._variables, self._log)
+        if self._zygote:
+            self.process = Forked(self._zygote, [*command, str(self._zygote.pid)], self._variables, self._log)
         else:
             self.process = subprocess.Popen(
                 [sys.executable, *command, str(os.getpid())],
@@ -109,11 +113,15 @@ class Server:
         with opener.open(f"http://{self.metrics_address}/metrics") as page:
             return page.read().decode()
 
+    def samples(self, name):
+        # Parsing the whole page would take a tenth of a second.
+        lines = [line for line in self.metrics_page().splitlines() if line.startswith(name)]
+        families = text_string_to_metric_families("\n".join(lines))
+        return [sample for family in families for sample in family.samples if sample.name == name]
+
     def metric(self, name, **labels):
         """The sum of the samples that have these labels."""
-        families = text_string_to_metric_families(self.metrics_page())
-        samples = [sample for family in families for sample in family.samples if sample.name == name]
-        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+        return sum(sample.value for sample in self.samples(name) if labels.items() <= sample.labels.items())
 
     def __enter__(self):
         return self

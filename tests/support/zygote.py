@@ -3,6 +3,7 @@
 `multiprocessing`'s fork server would do the same, but its children outlive a test run that is killed.
 """
 
+import gc
 import os
 import runpy
 import signal
@@ -31,14 +32,15 @@ _PRELOADED = (
 class Zygote:
     """It ends with the process that made it, and so do servers that are given its `pid` as their `--parent`."""
 
-    def __init__(self, environment, folder):
+    def __init__(self, environment, folder, launcher=("-m", __name__)):
         ours, theirs = socket.socketpair()
         with theirs:
-            command = [sys.executable, "-m", __name__, str(theirs.fileno())]
+            command = [sys.executable, *launcher, str(theirs.fileno())]
             self._process = subprocess.Popen(command, env=environment, cwd=folder, pass_fds=[theirs.fileno()])
         self.pid = self._process.pid
         self._requests = Connection(ours.detach())
         self._lock = threading.Lock()
+        assert self._requests.recv() == "loaded"
 
     def ask(self, request, *files):
         with self._lock:
@@ -82,27 +84,32 @@ class Forked:
         self.send_signal(signal.SIGKILL)
 
 
-def _become(arguments, environment, outputs):
+def _become(arguments, environment, outputs, prepare):
+    status = 1
     try:
         for standard, descriptor in enumerate(outputs, 1):
             os.dup2(descriptor, standard)
             os.close(descriptor)
         os.environ.update(environment)
+        prepare()
         option, program, *flags = arguments
         sys.argv = [option, *flags]
         if option == "-m":
             runpy.run_module(program, run_name="__main__", alter_sys=True)
         else:
             exec(program, {"__name__": "__main__"})
+        sys.stdout.flush()
+        status = 0
     except BaseException:
         traceback.print_exc()
     finally:
-        os._exit(1)
+        os._exit(status)
 
 
-def _serve(requests):
+def _answer(requests, prepare):
     """A request is a program to start, or the pid of one whose exit status is wanted."""
     statuses = {}
+    requests.send("loaded")
     while True:
         request = requests.recv()
         if isinstance(request, int):
@@ -113,19 +120,32 @@ def _serve(requests):
         outputs = [recv_handle(requests), recv_handle(requests)]
         if not (pid := os.fork()):
             requests.close()
-            _become(*request, outputs)
+            _become(*request, outputs, prepare)
         for descriptor in outputs:
             os.close(descriptor)
         statuses.pop(pid, None)
         requests.send(pid)
 
 
-if __name__ == "__main__":
+def preload_server():
     from gradwire_server import cli
 
     os.environ.update({**cli.ENVIRONMENT, **os.environ})
     for module in _PRELOADED:
         import_module(module)
+
+
+def serve(prepare=lambda: None):
+    """Each child calls `prepare` in its own environment, ahead of its program."""
+    # A collection in a child would write to every object that it walks, and so copy the page.
+    gc.freeze()
+    gc.enable()
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
-        _serve(Connection(int(sys.argv[1])))
+        _answer(Connection(int(sys.argv[-1])), prepare)
     os._exit(0)
+
+
+if __name__ == "__main__":
+    gc.disable()
+    preload_server()
+    serve()
