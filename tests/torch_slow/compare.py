@@ -189,6 +189,9 @@ def _samples(entry, form):
     has_gradient &= entry.supports_autograd and form.dtype in entry.supported_backward_dtypes("cpu")
     samples = list(itertools.islice(entry.sample_inputs("cpu", form.dtype, requires_grad=has_gradient), 1000))
     samples = [sample for sample in samples if not (form.writes == "in place" and sample.broadcasts_input)]
+    if entry.name == "grid_sampler_3d":
+        # The others have the same settings, on millions of values, and would take minutes.
+        samples = [sample for sample in samples if sample.args[0].numel() < 10_000]
     samples = samples if len(samples) <= form.count else random.Random(0).sample(samples, form.count)
     if "fractional_max_pool" in entry.name:
         for sample in samples:

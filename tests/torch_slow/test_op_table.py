@@ -1,6 +1,6 @@
 """torch's own table of ops, on the device: no entry is wrong in any form, and those in `agreeing.txt` agree.
 
-To write that file anew, set GRADWIRE_TEST_WRITE_AGREEING.
+To bring that file up to date, set GRADWIRE_TEST_WRITE_AGREEING and run in one process.
 """
 
 import os
@@ -10,55 +10,48 @@ import pytest
 
 from gradwire.frontends.torch.device import dispatch
 from gradwire.frontends.torch.device.lowerings.table import overload
-from tests.torch_slow.compare import FORMS, judge, judge_errors
+from tests.torch_slow.compare import FORMS, UNPREDICTABLE, judge, judge_errors
 
 pytest.importorskip("expecttest", reason="needs tests/torch_slow/requirements.txt")
 from tests.support.op_table import op_db
-
-# The first test judges the whole table, which takes minutes.
-pytestmark = pytest.mark.timeout(1800)
 
 ENTRIES = {entry.full_name: entry for entry in op_db}
 AGREEING = Path(__file__).with_name("agreeing.txt")
 
 
-@pytest.fixture(scope="module")
-def verdicts(remote):
-    """By an entry's name, and then by form."""
-    return {
-        name: {**{form: judge(entry, remote, FORMS[form]) for form in FORMS}, "errors": judge_errors(entry, remote)}
-        for name, entry in sorted(ENTRIES.items())
-    }
+def listed_forms():
+    return {name: forms for name, *forms in map(str.split, AGREEING.read_text().splitlines())}
 
 
-@pytest.mark.parametrize("form", [*FORMS, "errors"])
-def test_no_entry_is_wrong(verdicts, form):
-    assert not {name: found[form].detail for name, found in verdicts.items() if found[form].outcome == "wrong"}
-
-
-def test_just_the_listed_entries_agree(verdicts):
+@pytest.mark.parametrize("name", sorted(ENTRIES))
+def test_an_entry_is_never_wrong_and_agrees_in_just_its_listed_forms(remote, name):
     """A random op counts if its shapes and types do."""
-    agreeing = {
-        name: [form for form, verdict in found.items() if verdict.outcome in ("agrees", "unpredictable")]
-        for name, found in verdicts.items()
-    }
-    lines = [" ".join([name, *forms]) for name, forms in agreeing.items() if forms]
+    verdicts = {form: judge(ENTRIES[name], remote, FORMS[form]) for form in FORMS}
+    verdicts["errors"] = judge_errors(ENTRIES[name], remote)
+    assert not {form: verdict.detail for form, verdict in verdicts.items() if verdict.outcome == "wrong"}
+    agreeing = [form for form, verdict in verdicts.items() if verdict.outcome in ("agrees", "unpredictable")]
     if os.environ.get("GRADWIRE_TEST_WRITE_AGREEING"):
-        AGREEING.write_text("\n".join(lines) + "\n")
-    assert lines == AGREEING.read_text().splitlines()
+        listed = sorted((listed_forms() | {name: agreeing}).items())
+        AGREEING.write_text("".join(f"{' '.join([each, *forms])}\n" for each, forms in listed if forms))
+    assert agreeing == listed_forms().get(name, []), verdicts
 
 
-def test_at_least_610_entries_agree_in_their_values(verdicts):
-    """The random and the uninitialised ones do not count here."""
-    assert sum(found["float32"].outcome == "agrees" for found in verdicts.values()) >= 610
+def agreeing_in_values():
+    """By the list, to which the test above holds each entry. The random and the uninitialised ones do not count."""
+    listed = listed_forms()
+    assert listed.keys() <= ENTRIES.keys()
+    return {name for name, forms in listed.items() if "float32" in forms and ENTRIES[name].name not in UNPREDICTABLE}
 
 
-def test_every_fft_median_and_sparse_entry_agrees(verdicts):
-    words = ("fft", "stft", "median", "sparse")
-    ours = {name: found["float32"] for name, found in verdicts.items() if any(word in name for word in words)}
+def test_at_least_610_entries_agree_in_their_values():
+    assert len(agreeing_in_values()) >= 610
+
+
+def test_every_fft_median_and_sparse_entry_agrees():
+    ours = {name for name in ENTRIES if any(word in name for word in ("fft", "stft", "median", "sparse"))}
     assert len(ours) >= 27
     # torch has no float32 samples for istft. The models of the quick tests include it.
-    assert not {name: verdict for name, verdict in ours.items() if verdict.outcome != "agrees" and name != "istft"}
+    assert ours - agreeing_in_values() <= {"istft"}
 
 
 def replace_handler(monkeypatch, name, handler):
