@@ -6,15 +6,19 @@ import torch
 
 # Runs that are empty, short, and on either side of one and two of the kernel's pieces of 256 terms.
 LENGTHS = [0, 1, 255, 256, 257, 0, 3, 511, 512, 513, 2000, 2]
+# With few slots used, the kernel has a row for each term, and the interpreter's time grows with their number.
+FEWER_LENGTHS = [0, 1, 257, 0, 3, 513, 2]
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64, torch.complex64], ids=str)
-@pytest.mark.parametrize("spacing", [1, 1000], ids=["most slots used", "few slots used"])
+@pytest.mark.parametrize(
+    ("spacing", "lengths"), [(1, LENGTHS), (1000, FEWER_LENGTHS)], ids=["most slots used", "few slots used"]
+)
 @pytest.mark.parametrize(("before", "after"), [((), ()), ((), (70,)), ((3,), ()), ((2,), (2, 3))], ids=str)
-def test_runs_of_every_length_along_any_dim(remote, dtype, spacing, before, after):
-    index = np.random.default_rng(0).permutation(spacing * np.repeat(np.arange(len(LENGTHS)), LENGTHS))
+def test_runs_of_every_length_along_any_dim(remote, dtype, spacing, lengths, before, after):
+    index = np.random.default_rng(0).permutation(spacing * np.repeat(np.arange(len(lengths)), lengths))
     terms = torch.rand(*before, len(index), *after, dtype=dtype)
-    totals, dim = terms.new_zeros(*before, spacing * len(LENGTHS), *after), len(before)
+    totals, dim = terms.new_zeros(*before, spacing * len(lengths), *after), len(before)
     expected = np.zeros(totals.shape, np.clongdouble if dtype.is_complex else np.longdouble)
     np.add.at(np.moveaxis(expected, dim, 0), index, terms.movedim(dim, 0).numpy())
     found = remote.index_add(totals, dim, torch.from_numpy(index), terms)
