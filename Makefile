@@ -12,7 +12,7 @@ BIN := .venv/bin
 READY := .venv/ready
 INSTALL := $(BIN)/pip install --quiet
 PYTEST := $(BIN)/pytest -n 2
-SUITES := kernels standin memory torch libraries samples recovery compatibility packaging
+SUITES := slow kernels standin memory torch libraries samples recovery compatibility packaging
 
 # The tests start hundreds of processes, each of which would otherwise compile our modules anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -25,7 +25,7 @@ demo: $(READY)
 	$(BIN)/gradwire demo
 
 test: .venv/tests/installed
-	$(PYTEST) --dist loadfile $(ARGS)
+	$(PYTEST) --dist loadfile -m 'not slow' $(ARGS)
 
 test-all: test $(SUITES:%=test-%)
 
@@ -45,28 +45,30 @@ generate: $(READY)
 bench:
 	benchmarks/run.sh $(ARGS)
 
-# A suite is its folder of tests/, unless FOLDERS says otherwise. DIST is how pytest-xdist deals its tests out.
-FOLDERS = tests/$*
-DIST = load
+# A suite is its folder of tests/, unless TESTS says otherwise. DIST is how pytest-xdist deals its tests out.
+TESTS = tests/$*
+DIST = worksteal
 $(SUITES:%=test-%): test-%: $(READY)
-	$(PYTEST) --dist $(DIST) $(FOLDERS) $(ARGS)
+	$(PYTEST) --dist $(DIST) $(TESTS) $(ARGS)
+
+# What `make test` leaves out of its own folders: gigabytes, slow links, the fuzzer, and the long tails of random tests.
+test-slow: .venv/tests/installed
+test-slow: TESTS = -m slow
+test-slow: DIST = loadfile
 
 # The CUDA side on CPU tensors, under Triton's interpreter.
 test-kernels: .venv/tests/kernels/installed
-test-kernels: DIST = loadfile
 
 # A real server with --device cuda on torch's CUDA build, linked to stubs of NVIDIA's libraries. Needs gcc and binutils.
 test-standin: .tools/standin/built
-test-standin: DIST = worksteal
 
-# Predicted memory beside measured peaks, and clients that share small servers and their replicas.
-test-memory: FOLDERS = tests/memory tests/sharing
-test-memory: DIST = worksteal
+# Clients that share small servers and their replicas, and predicted memory beside measured peaks.
+# The longest test is among the former, so they go first.
+test-memory: TESTS = tests/sharing tests/memory
 
 # The torch device on torch's own table of ops, torch_geometric, large models and dying replicas.
 test-torch: .venv/tests/torch_slow/installed
-test-torch: FOLDERS = tests/torch_slow
-test-torch: DIST = loadfile
+test-torch: TESTS = tests/torch_slow
 
 # Training scripts of real libraries under `gradwire run`.
 test-libraries: .venv/tests/libraries/installed .venv/neuraloperator
@@ -74,9 +76,7 @@ test-libraries: .venv/tests/libraries/installed .venv/neuraloperator
 # torch's own samples for every op that a method offers by name.
 test-samples: .venv/tests/samples/installed
 
-# Servers killed at every phase of a run, and 100,000 steps.
-test-recovery: DIST = loadfile
-
+# test-recovery kills servers at every phase of a run, and takes 100,000 steps.
 # test-compatibility runs each release's docs, examples, pickles and client on today's code. It needs the git history.
 # test-packaging installs into new environments, so it needs a package index.
 

@@ -1,7 +1,9 @@
+import gc
 import math
 import os
 import sys
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -20,6 +22,20 @@ torch.set_num_threads(1)
 Server.may_fork = sys.platform == "linux" and DEVICE == "cpu"
 for _name in ("GRADWIRE_ADDRESS", "GRADWIRE_TOKEN"):
     os.environ.pop(_name, None)
+# For each kind of GPU that is not in use, every `torch.manual_seed` would format the stack, for an error's message.
+for _kind in (torch.cuda, torch.xpu, torch.mtia):
+    _kind.traceback = SimpleNamespace(format_stack=list)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules and the tests live to the end, and each full collection of garbage would walk them all."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -11,6 +11,7 @@ from tests.torch_device import models
 from tests.torch_device.following import started
 
 
+@pytest.mark.slow
 def test_the_benchmarks_run_and_their_answers_agree():
     command = [sys.executable, "-m", "benchmarks", "--only", "bare", "medians", "plans", "--rounds", "1"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

@@ -53,6 +53,7 @@ def test_clipping_removes_cosmic_rays_and_a_median_the_sky(server):
     assert figure(output, "without the background: error") < 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "data"), [("co2_cycle.py", ["co2.csv"]), ("stack_frames.py", [])])
 def test_the_results_are_drawn(server, tmp_path, name, data):
     pytest.importorskip("matplotlib", reason="needs tests/requirements.txt")

@@ -116,7 +116,7 @@ def is_refusal(error, line, home, picks):
     return is_broadcast or any(x in str(error) for x in reasons)
 
 
-@pytest.mark.parametrize("first", range(0, 400, 100))
+@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in (100, 200, 300))])
 def test_random_programs(remote, first):
     answered = [line for seed in range(first, first + 100) for line in follow(remote, seed)]
     assert len(answered) > 700 and len(set(answered)) > 0.9 * len(LINES)

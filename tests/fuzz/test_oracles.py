@@ -24,6 +24,7 @@ headers.read_repeat = lambda message, wiring, earlier: read(message, wiring, ear
 OVERWRITING = "reuse._references = lambda values, number: reuse._UNSHARED"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "complaint"), [(STALE_NUMBERS, "a repeat"), (OVERWRITING, "a stored value")])
 def test_a_planted_fault_is_found(fault, complaint):
     script = SCRIPT.format(fault=fault)

@@ -8,6 +8,7 @@ from tests.support.servers import ROOT
 RUNS = 8000
 
 
+@pytest.mark.slow
 def test_a_short_seeded_run_finds_no_bug_and_reaches_the_kernels(tmp_path):
     pytest.importorskip("atheris")
     command = [sys.executable, "-m", "tests.fuzz", f"-runs={RUNS}", "-seed=1", f"-artifact_prefix={tmp_path}/"]

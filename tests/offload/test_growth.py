@@ -51,6 +51,7 @@ for steps in (200, 1_000):
 )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not allocated.is_measurable(), reason="needs glibc 2.33")
 def test_training_leaves_only_the_pins(start_server):
     server, readings = start_server(launcher=("-m", allocated.__name__), env=allocated.ENVIRONMENT), []
@@ -65,6 +66,7 @@ def test_training_leaves_only_the_pins(start_server):
     assert np.diff(readings, axis=0).max() < 400 * 1_000
 
 
+@pytest.mark.slow
 def test_a_million_row_product_and_both_gradients_take_under_2_gb(start_server):
     needs.free_memory(4)
     program = """
@@ -88,6 +90,7 @@ def test_a_million_row_product_and_both_gradients_take_under_2_gb(start_server):
     assert peak_resident_bytes(server.process.pid) < 2e9
 
 
+@pytest.mark.slow
 def test_a_tensor_of_over_2_gib_goes_out_and_comes_back_without_spare_copies(start_server):
     needs.free_memory(6)
     program = """

@@ -204,6 +204,7 @@ print(json.dumps(growth))
 """
 
 
+@pytest.mark.slow
 def test_a_mapped_stack_many_times_the_limit_takes_little_of_the_clients_memory(start_server, tmp_path):
     needs.linux()
     files = tmp_path / "stack.npy", tmp_path / "signals.npy"

@@ -33,6 +33,7 @@ def test_every_sparse_op_is_run_on_a_huge_matrix():
     }
 
 
+@pytest.mark.slow
 def test_a_million_squared_within_a_memory_cap(start_server):
     needs.linux()
     server = start_server("--memory-limit", "512MiB", fresh=True)
@@ -45,6 +46,7 @@ def test_a_million_squared_within_a_memory_cap(start_server):
     assert DEVICE != "cpu" or peak_resident_bytes(server.process.pid) - idle < CAP
 
 
+@pytest.mark.slow
 def test_cg_on_a_million_rows(start_server):
     n = 10**6
     weights = torch.full((n,), 2.0, requires_grad=True)

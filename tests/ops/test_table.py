@@ -1,5 +1,6 @@
 """Every op against its dense reference."""
 
+from collections import Counter
 from itertools import cycle, permutations
 
 import pytest
@@ -41,15 +42,19 @@ def test_every_sparse_op_has_its_own_rpcs():
             assert (rpc_stem(row) + "Backward" in RPCS) == (row.name not in {*helpers, "is_nonzero"})
 
 
+def calls_by_rpc(server):
+    calls = Counter()
+    for sample in server.samples("gradwire_calls_total"):
+        calls[sample.labels["rpc"]] += sample.value
+    return calls
+
+
 @over(row for row in ROWS if rpc_stem(row) + "Forward" in RPCS)
 def test_an_op_calls_its_own_rpcs(server, remote, row):
-    names = [rpc_stem(row) + "Forward", rpc_stem(row) + "Backward"]
-    before = [server.metric("gradwire_calls_total", rpc=name) for name in names]
-    total = server.metric("gradwire_calls_total")
+    before = calls_by_rpc(server)
     Case(row, row.samples[0], FORMS[1], torch.float64).check(remote, order=1)
-    calls = [server.metric("gradwire_calls_total", rpc=name) - count for name, count in zip(names, before, strict=True)]
-    assert calls == [1, row.name != "is_nonzero"]
-    assert server.metric("gradwire_calls_total") - total == sum(calls)
+    directions = ["Forward"] if row.name == "is_nonzero" else ["Forward", "Backward"]
+    assert calls_by_rpc(server) - before == Counter(rpc_stem(row) + direction for direction in directions)
 
 
 @over(ROWS)
@@ -59,15 +64,32 @@ def test_every_sample_in_every_layout(remote, row):
         case.check(remote)
 
 
-@over(ROWS)
-def test_every_layout_in_every_type(remote, row):
-    """The samples take turns, since their number times that of the layouts and types would be too slow."""
+def sparse_cases(row, *, quick):
+    """Every layout in every type, in two parts. The quick part has one layout for each type, and they take turns.
+
+    So do the samples, since their number times that of the layouts and types would be too slow.
+    """
     for first, dtype in enumerate(TYPES):
-        if samples := [sample for sample in samples_of(row, FORMS[0], dtype) if not sample.sparse]:
-            Case(row, samples[first % len(samples)], FORMS[0], dtype).check(remote)
         for turn, form in enumerate(FORMS, first):
-            if samples := [sample for sample in samples_of(row, form, dtype) if sample.sparse]:
-                Case(row, samples[turn % len(samples)], form, dtype).check(remote)
+            is_quick = form is FORMS[(first + len(row.name)) % len(FORMS)]
+            if is_quick == quick and (samples := [sample for sample in samples_of(row, form, dtype) if sample.sparse]):
+                yield Case(row, samples[turn % len(samples)], form, dtype)
+
+
+@over(ROWS)
+def test_every_type(remote, row):
+    for turn, dtype in enumerate(TYPES):
+        if samples := [sample for sample in samples_of(row, FORMS[0], dtype) if not sample.sparse]:
+            Case(row, samples[turn % len(samples)], FORMS[0], dtype).check(remote)
+    for case in sparse_cases(row, quick=True):
+        case.check(remote)
+
+
+@pytest.mark.slow
+@over(row for row in ROWS if any(sample.sparse for sample in row.samples))
+def test_every_type_in_the_other_layouts(remote, row):
+    for case in sparse_cases(row, quick=False):
+        case.check(remote)
 
 
 @over(row for row in ROWS if any(len(sample.sparse) > 1 for sample in row.samples))

@@ -35,6 +35,7 @@ def use(remote: gradwire.Client, t: torch.Tensor, p: torch.nn.Parameter, a: NDAr
 """
 
 
+@pytest.mark.slow
 def test_results_have_their_operands_types_and_misspelt_strings_are_found(tmp_path):
     pytest.importorskip("mypy")
     (tmp_path / "sample.py").write_text(SAMPLE)

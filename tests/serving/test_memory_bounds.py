@@ -112,6 +112,7 @@ def warm():
         yield server, remote, server.held_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_largest_call_admitted_stays_within_the_limit(warm, family):
     server, remote, idle = warm

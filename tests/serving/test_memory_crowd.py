@@ -33,6 +33,7 @@ def server():
         yield running
 
 
+@pytest.mark.slow
 def test_64_clients_get_right_answers_within_the_limit_while_health_answers(server):
     work(server, 0, [4, 4, 4])
     idle = server.held_bytes()
@@ -48,6 +49,7 @@ def test_64_clients_get_right_answers_within_the_limit_while_health_answers(serv
     assert server.peak_bytes() - idle <= LIMIT
 
 
+@pytest.mark.slow
 def test_36_clients_of_an_awkward_fft_stay_within_the_limit_and_the_memory_comes_back():
     limit, x = 64 << 20, np.random.default_rng(0).standard_normal(300_007, np.float32)
     expected = np.fft.rfft(x)

@@ -110,6 +110,7 @@ def test_another_program_reads_the_data_without_a_token_and_computes_with_its_ow
     assert run_python("-c", LOAD, tmp_path / "x", GRADWIRE_TOKEN=TOKEN).stdout == "[1.0]\n[2.0]\n"
 
 
+@pytest.mark.slow
 def test_workers_reach_a_secured_server(secured):
     run = run_python("-m", "tests.serving.secured_workers", secured.server.address, TOKEN, *secured.files)
     expected = ["fork 5.0", "spawn 5.0", "DataLoader 5.0", "Dask Unauthenticated", "Dask 5.0"]

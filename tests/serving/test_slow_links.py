@@ -25,6 +25,7 @@ def hurried_timers(hurry_pings):
     hurry_pings(SPEED_UP)
 
 
+@pytest.mark.slow
 def test_a_slow_upload_arrives_on_one_connection(start_server):
     server = start_server(launcher=("-c", HURRIED_SERVER))
     with Relay(server.address, bits_per_second=8 * 60e3 * SPEED_UP) as link:
@@ -33,6 +34,7 @@ def test_a_slow_upload_arrives_on_one_connection(start_server):
         assert (link.connections, link.traffic.sent // 10**6) == (1, 2)
 
 
+@pytest.mark.slow
 def test_a_link_too_slow_for_a_whole_chunk_gets_short_ones_on_the_next_attempt(start_server, monkeypatch):
     monkeypatch.setattr(attempts, "_SLOW_SECONDS", 1)
     server, x = start_server("--stall-timeout", 1.5), np.arange(120_000.0)

@@ -78,6 +78,7 @@ def test_transforms_take_torchs_own_formula(alike):
     alike(slopes, torch.randn(HEADS))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dropout", [0, 0.1])
 def test_memory_is_linear_in_the_length(start_server, dropout):
     needs.linux()

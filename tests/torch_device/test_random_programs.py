@@ -239,7 +239,12 @@ GROUPS = {
 }
 
 
-@pytest.mark.parametrize("group", GROUPS)
+def over_groups(*quick):
+    groups = [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in GROUPS]
+    return pytest.mark.parametrize("group", groups)
+
+
+@over_groups("dense")
 def test_random_programs(remote, group):
     outcomes = [follow(remote, seed, GROUPS[group]) for seed in range(80)]
     ran, raised = ({line for outcome in outcomes for line in outcome[side]} for side in (0, 1))
@@ -248,7 +253,7 @@ def test_random_programs(remote, group):
 
 @pytest.mark.filterwarnings("ignore:.*is captured")
 @pytest.mark.parametrize("is_captured", [False, True], ids=["repeated", "captured"])
-@pytest.mark.parametrize("group", GROUPS)
+@over_groups("dense", "modules")
 def test_random_programs_whose_lines_repeat(remote, group, is_captured):
     choices = [line for line in GROUPS[group] if not (is_captured and re.search(r"cpu\(|saved|model, opt|put\(", line))]
     outcomes = [follow(remote, seed, choices, 8, 4, is_captured) for seed in range(24)]

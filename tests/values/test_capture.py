@@ -353,6 +353,7 @@ def test_a_copy_of_a_captured_method_follows_its_own_object(remote):
     assert pickle.loads(pickle.dumps(remote.capture(np.negative)))(remote.put(np.ones(1))).tolist() == [-1]
 
 
+@pytest.mark.slow
 def test_more_ops_than_one_flush_holds(remote):
     @remote.capture
     def step(x):

@@ -75,6 +75,7 @@ def test_a_long_chain_of_views_shares_memory_as_numpys_does(client, seed):
     assert [x.tolist() for x in client.get(found)] == [x.tolist() for x in expected]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stack", "make"), [(np.stack, np.ones), (torch.stack, torch.ones)])
 def test_more_kept_values_than_a_program_can_name_are_stacked_and_read(client, stack, make):
     x = client.put(make(()))
@@ -125,11 +126,13 @@ def files_after(server, count, nbytes, period):
     return json.loads(run.stdout)
 
 
+@pytest.mark.slow
 def test_disk_follows_what_is_live_when_few_batches_are_kept(server):
     """The batches come to 125 MiB, and those that are kept to 2.5."""
     assert files_after(server, 2000, 64 << 10, 50)[0] < 30 << 20
 
 
+@pytest.mark.slow
 def test_many_values_of_over_half_a_file_take_few_descriptors(server):
     assert files_after(server, 250, 33 << 16, 1)[1] < 32
 
