@@ -5,8 +5,8 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks import parts, plot
-from benchmarks.timing import HEADER, Row
+from benchmarks import parts
+from benchmarks.timing import HEADER
 from tests.support.servers import ROOT, Server
 
 
@@ -15,23 +15,19 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=parts.NAMES, default=parts.NAMES)
     parser.add_argument("--skip", nargs="+", choices=parts.NAMES, default=[])
     parser.add_argument("--device", default="cpu", help="where our server and the remote peers compute")
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--cora", type=Path, default=ROOT.parent / "shared" / "data" / "cora.npz")
-    parser.add_argument("--plot", type=Path, help="draw the speed-ups into this file")
+    parser.add_argument("--plot", type=Path, help="draw a step's speed against its size into this file")
     options = parser.parse_args()
     names = [name for name in parts.NAMES if name in options.only and name not in options.skip]
-    rows: list[Row] = []
     with Server("--device", options.device) as server, server.connect() as remote:
         info = remote.info()
-        hardware = f"Server on {info.device} ({info.device_name}), torch {info.torch_version}"
-        print(f"{hardware}\n\n{HEADER}", flush=True)
+        print(f"Server on {info.device} ({info.device_name}), torch {info.torch_version}\n\n{HEADER}", flush=True)
         for name in names:
             # Each part gets a new process. torch.distributed.rpc hangs when started twice in one, and Ray must
             # start before our first call, because grpcio can abort its children once a channel is open.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                rows += process.submit(parts.run, name, remote, server.address, options).result()
-    if options.plot and rows:
-        plot.draw(rows, hardware, options.plot)
+                process.submit(parts.run, name, remote, server.address, options).result()
 
 
 if __name__ == "__main__":

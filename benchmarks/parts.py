@@ -17,6 +17,7 @@ from benchmarks import (
     repeating,
     scaling,
     solvers,
+    step_speed,
     training,
     wire,
 )
@@ -54,6 +55,7 @@ NAMES = [
     "recording",
     "aten",
     "checkpoints",
+    "sizes",
     "clients",
     "growth",
     "spectra",
@@ -63,8 +65,8 @@ NAMES = [
 ]
 
 
-def run(name: str, remote: gradwire.Client, address: str, options: Namespace) -> list[Row]:
-    """Prints a part's figures, and returns those that are rows of the main table."""
+def run(name: str, remote: gradwire.Client, address: str, options: Namespace) -> None:
+    """Prints a part's figures: rows of the main table, or a table of its own."""
     warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks are)")
     torch.manual_seed(0)
     device, rounds, data = options.device, options.rounds, options.cora.parent
@@ -80,15 +82,13 @@ def run(name: str, remote: gradwire.Client, address: str, options: Namespace) ->
         "recording": lambda: recording.print_recording(address, rounds),
         "aten": lambda: training.print_client_time(remote, data, rounds),
         "checkpoints": lambda: recording.print_checkpoints(address),
+        "sizes": lambda: step_speed.print_speeds(address, device, rounds, options.plot),
         "clients": lambda: scaling.print_throughput(address),
         "growth": lambda: scaling.print_growth(device),
         "spectra": lambda: solvers.spectra(address, rounds),
         "solver-growth": lambda: solvers.print_growth(device),
         "client": scaling.print_light_client,
     }
-    rows = []
     with remote:
         for row in parts[name]() or ():
             print(row, flush=True)
-            rows.append(row)
-    return rows

@@ -68,7 +68,7 @@ def _mean(seconds: Any, counts: Any) -> Times:
 def take_turns(
     steps: Mapping[str, Step], rounds: int, turn_seconds: float, clock: Callable[[], float] = time.perf_counter
 ) -> tuple[dict[str, Times], Times]:
-    """The time of each contestant's step, and that of ours by the other `clock`."""
+    """The time of each contestant's step, and that of the first by the other `clock`."""
     turns: dict[str, list[tuple[float, float, int]]] = {name: [] for name in steps}
     for _ in range(rounds):
         for name, step in steps.items():
@@ -78,7 +78,7 @@ def take_turns(
                 count += 1
             turns[name].append((seconds, clock() - reading, count))
     columns = {name: np.array(taken).T for name, taken in turns.items()}
-    return {name: _mean(*each[::2]) for name, each in columns.items()}, _mean(*columns["ours"][1:])
+    return {name: _mean(*each[::2]) for name, each in columns.items()}, _mean(*columns[next(iter(steps))][1:])
 
 
 def start_trained(make_job: Any, starts: Mapping[str, Callable[[], Step]]) -> dict[str, Step]:

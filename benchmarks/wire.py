@@ -39,7 +39,7 @@ def beside_torch_rpc(remote: gradwire.Client, device: str, rounds: int) -> Itera
 
 def beside_bare_grpc(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:
     with bare_grpc.start() as step:
-        yield from _rfft_rows(remote, "a bare gRPC stream", step, {"4KiB": None}, rounds)
+        yield from _rfft_rows(remote, "a bare gRPC stream", step, dict.fromkeys(("4KiB", "1MiB"), 1 / 1.1), rounds)
 
 
 def beside_tesseract(remote: gradwire.Client, device: str, rounds: int) -> Iterator[Row]:
