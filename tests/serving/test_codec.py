@@ -111,15 +111,15 @@ def test_chunks_cut_anywhere_fill_the_arrays_only_if_the_total_is_exact(sizes, c
     arrays = [np.empty(size, np.uint8) for size in sizes]
     if extra:
         with pytest.raises(InvalidArgument, match=f"{len(data)}.* {sum(sizes)}"):
-            framing.fill(arrays, lambda: next(messages, None), memoryview(b""))
+            framing.Filler(arrays).fill(lambda: next(messages, None))
     else:
-        framing.fill(arrays, lambda: next(messages, None), memoryview(b""))
+        framing.Filler(arrays).fill(lambda: next(messages, None))
         assert np.concatenate(arrays).tobytes() == data
 
 
 def test_a_chunk_whose_length_is_padded_is_still_a_chunk():
     array = np.empty(2, np.uint8)
-    framing.fill([array], lambda: b"\x0a\x82\x00\x07\x09", memoryview(b""))
+    framing.Filler([array]).fill(lambda: b"\x0a\x82\x00\x07\x09")
     assert array.tolist() == [7, 9]
 
 

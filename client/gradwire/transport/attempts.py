@@ -115,9 +115,14 @@ class Call:
 
     def read_reply(self, link: Link, stream: Stream, began: float) -> Reply:
         try:
+            if usual := self.template.usual_reply:
+                # The results are allocated while the server works.
+                answer = usual[1]
+                incoming = codec.Incoming(answer.results, self.allocate)
             chunk, header = framing.split(stream.next_message())
-            answer = read_reply(header, self.template.outputs, self.send)
-            incoming = codec.Incoming(answer.results, self.allocate)
+            if not usual or header != usual[0]:
+                answer = read_reply(header, self.template.outputs, self.send)
+                incoming = codec.Incoming(answer.results, self.allocate)
             results = incoming.receive(stream.next_message, memoryview(answer.chunk) if answer.chunk else chunk)
         except InvalidArgument as error:
             raise ServerError(f"the server's reply is malformed: {error}") from None

@@ -40,6 +40,7 @@ class GrpcCall:
 
     def __init__(self, channel: Any, method: str, metadata: Metadata) -> None:
         self._status = cygrpc.ReceiveStatusOnClientOperation(_NO_FLAGS)
+        self._receiving: Any = None
         batches = [
             ((cygrpc.SendInitialMetadataOperation(metadata, _NO_FLAGS),), "opening"),
             ((cygrpc.ReceiveInitialMetadataOperation(_NO_FLAGS),), "answering"),
@@ -54,21 +55,27 @@ class GrpcCall:
         """Waits only for the message before, so the next can be made meanwhile. False if the RPC has ended."""
         return self._start("sending", [cygrpc.SendMessageOperation(message, _NO_FLAGS)])
 
-    def receive(self, last_to_send: bytes | None = None, *, ends_sending: bool = False) -> bytes:
-        """The next message. What is still to be sent joins its batch, which wakes this thread once and not twice."""
-        receiving = cygrpc.ReceiveMessageOperation(_NO_FLAGS)
-        batch = [receiving]
+    def start_receiving(self, last_to_send: bytes | None = None, *, ends_sending: bool = False) -> None:
+        """Ahead of `receive`. What is still to be sent joins its batch, which wakes this thread once and not twice."""
+        self._receiving = cygrpc.ReceiveMessageOperation(_NO_FLAGS)
+        batch = [self._receiving]
         if last_to_send is not None:
             batch.append(cygrpc.SendMessageOperation(last_to_send, _NO_FLAGS))
         if ends_sending:
             batch.append(cygrpc.SendCloseFromClientOperation(_NO_FLAGS))
-        if self._start("receiving", batch):
-            self._wait_for("receiving")
-            message: bytes | None = receiving.message()
-            if message is not None:
-                return message
-        self._wait_for("status")
-        raise Ended(self._status)
+        self._start("receiving", batch)
+
+    def receive(self) -> bytes:
+        """The next message."""
+        if self._receiving is None:
+            self.start_receiving()
+        self._wait_for("receiving")
+        message: bytes | None = self._receiving.message()
+        self._receiving = None
+        if message is None:
+            self._wait_for("status")
+            raise Ended(self._status)
+        return message
 
     def _start(self, name: str, batch: list[Any]) -> bool:
         if "sending" in self._due:

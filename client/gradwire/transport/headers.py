@@ -5,7 +5,7 @@ Protobuf merges messages that are written one after the other, so a header is a 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from operator import attrgetter
 
 from gradwire_protos.ir.planning import plan
@@ -14,8 +14,9 @@ from gradwire_protos.ir.spec import Spec
 from gradwire_protos.v1.ops_pb2 import UnaryRequest
 from gradwire_protos.v1.program_pb2 import Flush, ProgramRequest
 from gradwire_protos.v1.tensor_pb2 import Tensor
-from gradwire_protos.wire import codec
-from gradwire_protos.wire.rpcs import Route, route_of
+from gradwire_protos.wire import codec, framing
+from gradwire_protos.wire.replies import Answer, packed_header, read_reply
+from gradwire_protos.wire.rpcs import FLUSH, Route, route_of
 
 _REMEMBERED_PLANS = 64
 _REMEMBERED_OPERANDS = 4096
@@ -36,6 +37,15 @@ class Template:
     output_bytes: tuple[int, ...]
     rpc_name: str
     may_be_remembered: bool
+
+    @cached_property
+    def usual_reply(self) -> tuple[bytes, Answer] | None:
+        """For a direct call with small, dense results: the header that its reply will most likely have."""
+        is_small = sum(self.output_bytes) <= framing.CHUNK_BYTES + framing.SLACK_BYTES
+        if self.route.rpc is FLUSH or not is_small or any(spec.is_sparse for spec in self.outputs):
+            return None
+        header = packed_header(tuple(map(codec.Outline, self.outputs)), (), False)
+        return header, read_reply(header, self.outputs)
 
     def download_bytes(self, send: tuple[int, ...] | None) -> int:
         return sum(self.output_bytes if send is None else [self.output_bytes[position] for position in send])

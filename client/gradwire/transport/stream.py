@@ -19,9 +19,6 @@ class Stream:
         # `cancel` is for any thread, and `close` for the one that has the stream.
         self.cancel, self.close = call.cancel, call.close
         self.call = call
-        # The end of a request goes out together with the first read of its reply.
-        self._unsent: bytes | None = None
-        self._ends_sending = False
 
     def begin_call(self, deadline: float, progress: Progress | None) -> None:
         self.deadline = deadline
@@ -30,7 +27,7 @@ class Stream:
 
     def ask(self, header: bytes) -> None:
         """Sends a header that has `ask_first`, and waits until the call is admitted."""
-        self._unsent = header
+        self.call.start_receiving(header)
         self._count_sent(header)
         self.receive()
 
@@ -38,7 +35,7 @@ class Stream:
         """An empty header stands for one that has been sent already. If the RPC has ended, the next read says why."""
         for message, is_complete in framing.messages(header, arrays, nbytes, short_chunks):
             if is_complete:
-                self._unsent, self._ends_sending = message, is_last
+                self.call.start_receiving(message, ends_sending=is_last)
             elif not self.call.send(message):
                 return
             self._count_sent(message)
@@ -53,9 +50,8 @@ class Stream:
         return message
 
     def receive(self) -> bytes:
-        unsent, ends_sending, self._unsent, self._ends_sending = self._unsent, self._ends_sending, None, False
         try:
-            return self.call.receive(unsent, ends_sending=ends_sending)
+            return self.call.receive()
         except Ended as ended:
             if ended.code() is grpc.StatusCode.OK:
                 raise Unavailable("the server ended the stream before its reply was complete") from None

@@ -230,8 +230,9 @@ class Incoming:
 
     def __init__(self, announced: Sequence[Announced], allocate_values: Allocate = empty) -> None:
         self._announced = announced
-        self.streamed: list[Array] = []
+        self._streamed: list[Array] = []
         self._tensors = [self._allocate(each, allocate_values) for each in announced]
+        self.filler = framing.Filler(self._streamed)
 
     def _allocate(self, announced: Announced, allocate_values: Allocate) -> HostTensor:
         spec, has_values, _, number, keep_as, kept_as, pattern_of = announced.outline
@@ -242,18 +243,19 @@ class Incoming:
             array = allocate_values(shape, dtype) if is_values else empty(shape, dtype)
             arrays.append(array)
             if data is None:
-                self.streamed.append(array)
+                self._streamed.append(array)
             elif data:
                 framing.bytes_of(array)[:] = data
         values = arrays.pop() if has_values else None
         return HostTensor(spec, values, tuple(arrays), keep_as, kept_as, pattern_of)
 
     def receive(self, next_message: Callable[[], bytes | None], first_chunk: memoryview) -> list[HostTensor]:
-        framing.fill(self.streamed, next_message, first_chunk)
+        self.filler.copy(first_chunk)
+        self.filler.fill(next_message)
         return self.checked()
 
     def checked(self) -> list[HostTensor]:
-        """The tensors, once `streamed` has been filled."""
+        """The tensors, once the `filler` is full."""
         for announced, tensor in zip(self._announced, self._tensors, strict=True):
             if tensor.spec.dtype is dtypes.BOOL and tensor.values is not None:
                 # Kernels assume that a true byte is exactly 1.

@@ -4,6 +4,7 @@ A chunk is field 1 of any request or reply. Writing its tag and length by hand g
 without the two copies that the protobuf runtime would make.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import TypeVar
@@ -22,6 +23,8 @@ SLACK_BYTES = 128 << 10
 # For a link so slow that a long chunk would look like a stall.
 _SHORT_CHUNK_BYTES = 32 << 10
 _CHUNK_TAG = 0x0A
+# The tag, and the length as a varint.
+_PREFIX = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]")
 # NumPy copies without the interpreter lock, so that gRPC's threads keep reading. It is slower to start.
 _UNLOCKED_COPY_BYTES = 64 << 10
 _NOTHING = memoryview(b"")
@@ -44,6 +47,12 @@ def _prefix(length: int) -> bytes:
         length >>= 7
     prefix.append(length)
     return bytes(prefix)
+
+
+@lru_cache(256)
+def _span_after(prefix: bytes) -> tuple[int, int]:
+    length = sum([(byte & 0x7F) << 7 * place for place, byte in enumerate(prefix[1:])])
+    return len(prefix), len(prefix) + length
 
 
 class LazyArray:
@@ -81,6 +90,11 @@ def pieces(array: Array | LazyArray, longest: int = CHUNK_BYTES) -> Iterator[mem
         yield from pieces(array[start : start + rows] if rows else array[start], longest)
 
 
+def one_message(header: bytes, arrays: Sequence[Array], nbytes: int) -> bytes:
+    """For contiguous little-endian arrays that hold `nbytes`."""
+    return b"".join((_prefix(nbytes), *arrays, header))  # type: ignore[arg-type]
+
+
 def messages(
     header: bytes, arrays: Sequence[Array], nbytes: int, short_chunks: bool = False
 ) -> Iterable[tuple[bytes, bool]]:
@@ -89,7 +103,7 @@ def messages(
     # What fits one message goes as one, since a second costs more than the overlap gains.
     if nbytes <= longest + slack:
         if nbytes and len(header) <= CHUNK_BYTES and all(map(_is_plain, arrays)):
-            return ((b"".join((_prefix(nbytes), *arrays, header)), True),)  # type: ignore[arg-type]
+            return ((one_message(header, arrays, nbytes), True),)
     elif nbytes <= _SHORT_RUN_BYTES:
         longest = min(longest, CHUNK_BYTES // 2)
     return _in_pieces(header, arrays, longest, slack)
@@ -114,27 +128,21 @@ def _in_pieces(header: bytes, arrays: Sequence[Array], longest: int, slack: int)
 
 def split(message: bytes) -> tuple[memoryview, bytes]:
     """The chunk that a message starts with, if any, and its other fields."""
-    if message and message[0] == _CHUNK_TAG:
-        length, start = 0, 1
-        for byte in message[1:6]:
-            length |= (byte & 0x7F) << 7 * (start - 1)
-            start += 1
-            if byte < 0x80:
-                if (end := start + length) <= len(message):
-                    return memoryview(message)[start:end], message[end:]
-                break
+    if prefix := _PREFIX.match(message):
+        start, end = _span_after(prefix[0])
+        if end <= len(message):
+            return memoryview(message)[start:end], message[end:]
     return _NOTHING, message
 
 
 class Filler:
-    """Copies `payload`, and then the chunks of further messages, into contiguous arrays until they are exactly full."""
+    """Copies chunks into contiguous arrays until they are exactly full."""
 
-    def __init__(self, arrays: Sequence[Array], payload: memoryview) -> None:
+    def __init__(self, arrays: Sequence[Array]) -> None:
         self._arrays = arrays
         # What remains to be filled, with the next room last.
         self._rooms = [bytes_of(array) for array in reversed(arrays) if array.size]
         self._received = 0
-        self._copy(payload)
 
     @property
     def is_full(self) -> bool:
@@ -147,9 +155,13 @@ class Filler:
         payload, others = split(message)
         if others or not payload:
             raise InvalidArgument("expected a chunk of data and nothing else, since the call is not complete")
-        self._copy(payload)
+        self.copy(payload)
 
-    def _copy(self, payload: memoryview) -> None:
+    def fill(self, next_message: Callable[[], bytes | None]) -> None:
+        while self._rooms:
+            self.add(next_message())
+
+    def copy(self, payload: memoryview) -> None:
         self._received += len(payload)
         while payload:
             if not self._rooms:
@@ -166,9 +178,3 @@ class Filler:
 
     def _total(self) -> int:
         return sum([array.nbytes for array in self._arrays])
-
-
-def fill(arrays: Sequence[Array], next_message: Callable[[], bytes | None], payload: memoryview) -> None:
-    filler = Filler(arrays, payload)
-    while not filler.is_full:
-        filler.add(next_message())

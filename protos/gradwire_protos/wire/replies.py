@@ -15,7 +15,7 @@ _REMEMBERED_HEADERS = 64
 
 
 @lru_cache(_REMEMBERED_HEADERS)
-def _packed_header(outlines: tuple[codec.Outline, ...], declined: tuple[int, ...], last: bool) -> bytes:
+def packed_header(outlines: tuple[codec.Outline, ...], declined: tuple[int, ...], last: bool) -> bytes:
     reply = Reply(declined=declined, last=last)
     for outline in outlines:
         codec.write_outline(reply.results.add(), outline)
@@ -34,7 +34,7 @@ def write_reply(
     """`others` is a Reply with any further fields. A `packed` header shares a message with the first chunk."""
     if packed:
         outlines, streamed, nbytes = codec.take_apart(results)
-        header = _packed_header(outlines, declined, last)
+        header = packed_header(outlines, declined, last)
     else:
         reply = Reply(declined=declined, last=last)
         streamed = codec.write_inline([reply.results.add() for _ in results], results)

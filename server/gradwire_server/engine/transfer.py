@@ -33,13 +33,17 @@ def aligned_array(shape: Shape, dtype: dtypes.DType) -> Array:
     return np.ndarray(shape, dtype.storage, memory, -address % _ALIGNMENT)
 
 
+def unsent_values(spec: Spec, device: torch.device) -> Tensor:
+    """For an operand of which only the shape and the type count."""
+    return constants.on_device(0, TORCH[spec.dtype], device).expand(spec.values_shape)
+
+
 def load(tensor: HostTensor, device: torch.device) -> Value | dtypes.Number:
     spec = tensor.spec
     if spec.layout is Layout.SCALAR and tensor.values is not None:
         return tensor.values.item()  # type: ignore[no-any-return]
     if tensor.values is None:
-        # These values were not sent, since only their shape and type count.
-        values = constants.on_device(0, TORCH[spec.dtype], device).expand(spec.values_shape)
+        values = unsent_values(spec, device)
     elif (received := tensor_behind(tensor.values)) is not None:
         # The array goes on holding this memory, so nothing overwrites it while the call may be tried again.
         values = received.detach() if device == _HOST else received.to(device)
@@ -60,7 +64,9 @@ def to_host(tensor: Tensor) -> Array:
         return array_of(tensor.contiguous())
     if tensor.dtype == torch.bfloat16:
         tensor = tensor.view(torch.uint16)
-    return tensor.contiguous().numpy(force=True)
+    # Forcing takes four ops, even where there is nothing to do.
+    needs_force = not tensor.is_cpu or tensor.requires_grad or tensor.is_conj() or tensor.is_neg()
+    return tensor.contiguous().numpy(force=needs_force)
 
 
 def unload(value: Value, spec: Spec, inputs: Sequence[Value], input_specs: Sequence[Spec]) -> HostTensor:

@@ -40,6 +40,10 @@ def prepare_to_compute() -> None:
     torch.autograd.set_multithreading_enabled(False)
 
 
+def may_compute() -> bool:
+    return _this_thread.may_compute
+
+
 def _token_among(arguments: Iterable[Any]) -> str:
     """That of the RPC which gRPC is starting with these arguments, or "". It is checked once the RPC has its thread."""
     metadata = next((x.invocation_metadata for x in arguments if hasattr(x, "invocation_metadata")), None)
@@ -63,10 +67,10 @@ class StreamThreads(ThreadPoolExecutor):
         token = _token_among(args)
         with self._lock:
             kept_free = bool(token) and token in self._holders
-            may_compute = len(self._holders) + kept_free < _COMPUTING_STREAM_THREADS
-            if may_compute:
+            computes = len(self._holders) + kept_free < _COMPUTING_STREAM_THREADS
+            if computes:
                 self._holders.append(token)
-        if not may_compute:
+        if not computes:
             return super().submit(function, *args, **kwargs)
         future = self._computing.submit(function, *args, **kwargs)
         future.add_done_callback(lambda _: self._give_back(token))

@@ -16,7 +16,7 @@ from gradwire_protos.wire.rpcs import Rpc
 from gradwire_server.cuda_streams import CudaStreams
 from gradwire_server.engine import transfer
 from gradwire_server.engine.plans import Plans
-from gradwire_server.engine.workers import Workers
+from gradwire_server.engine.workers import Workers, may_compute
 from gradwire_server.memory.claims import PATIENCE_SECONDS, Claim
 from gradwire_server.memory.clients import Client
 from gradwire_server.memory.ledger import Memory
@@ -69,6 +69,15 @@ class Calls:
             operands = unknown.operands
             check_held(self._store, owner, operands, slots_of(operands)[0], ids_of(operands))
             raise
+        if planned.tiny and may_compute() and not (last or self.is_draining):
+            with self._workers.busy:
+                reply = planned.tiny.answer(chunk, self._device, self._cuda_streams)
+            if reply:
+                computed = time.perf_counter()
+                yield reply
+                seconds = 0, computed - arrived, time.perf_counter() - computed
+                self._metrics.record(CallStats(rpc.name, owner, *seconds, len(message), len(reply), 0))
+                return
         # A forked child may be reading its parent's values, to save them.
         if self.is_draining and not (client.size or planned.store_use.is_read):
             refusal = Unavailable("the server is stopping, and takes no new client")
@@ -123,10 +132,10 @@ class Calls:
             yield from stream.send(GO_AHEAD)
         announced = [planned.operands[position] for position in planned.uploaded]
         incoming = self._with_room(lambda: codec.Incoming(announced, transfer.aligned_array), client)
-        filler = framing.Filler(incoming.streamed, chunk)
-        while not filler.is_full:
+        incoming.filler.copy(chunk)
+        while not incoming.filler.is_full:
             yield from stream.heartbeat()
-            filler.add(reservation.moved(stream.next_message()))
+            incoming.filler.add(reservation.moved(stream.next_message()))
         uploads = incoming.checked()
         stream.pause_clock()
         received = time.perf_counter()

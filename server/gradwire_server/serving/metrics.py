@@ -91,6 +91,7 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
+        self._begun: deque[str] = deque()
         self._uncounted: deque[CallStats] = deque()
         self._counting = threading.Lock()
         self.registry.register(_ScrapedCounters(workers, plans, self._catch_up))
@@ -140,7 +141,10 @@ class Metrics:
         return Counter(f"gradwire_{name}", meaning, labels, registry=self.registry)
 
     def count_call(self, rpc: str) -> None:
-        self._calls_of(rpc).inc()
+        self._begun.append(rpc)
+        # `record` catches up first, once a reply has left, unless the calls keep failing.
+        if len(self._begun) > 2 * _COUNTED_AT_ONCE:
+            self._catch_up()
 
     def count_refusal(self, owner: bytes) -> None:
         self._refusals_of[owner].inc()
@@ -152,6 +156,8 @@ class Metrics:
 
     def _catch_up(self) -> None:
         with self._counting:
+            while self._begun:
+                self._calls_of(self._begun.popleft()).inc()
             by_owner: defaultdict[bytes, list[tuple[float, ...]]] = defaultdict(list)
             while self._uncounted:
                 rpc, owner, *seconds, received, sent, cache_hits = call = self._uncounted.popleft()

@@ -15,6 +15,7 @@ from gradwire_server.engine.routines import Routine
 from gradwire_server.memory import prediction
 from gradwire_server.memory.claims import StoreUse
 from gradwire_server.memory.store import ENTRY_BYTES
+from gradwire_server.serving.tiny_calls import TinyCall, is_tiny
 
 
 class Slot(NamedTuple):
@@ -51,6 +52,7 @@ class PlannedRequest(NamedTuple):
     upload_bytes: int
     flush: PlannedFlush | None
     store_use: StoreUse
+    tiny: TinyCall | None
 
     @property
     def plan(self) -> Plan:
@@ -84,7 +86,8 @@ def plan_request(request: Request, compiled: CompiledPlan, window: int) -> Plann
         use = StoreUse(stored, bool(request.flush.retention) and not is_read, flush.added_bytes, flush.donated, is_read)
         needs = prediction.Needs(needs.device, reads.host_bytes(sent)) if is_read else needs
     transfers = stored, uploaded, kept_uploads, upload_bytes
-    return PlannedRequest(compiled.routine, footprint, needs, operands, *transfers, flush, use)
+    tiny = TinyCall(request, compiled.routine) if is_tiny(request, compiled.routine, needs.device) else None
+    return PlannedRequest(compiled.routine, footprint, needs, operands, *transfers, flush, use, tiny)
 
 
 def _plan_flush(request: Request, first_id: int, kept_uploads: tuple[Slot, ...]) -> PlannedFlush | None:
