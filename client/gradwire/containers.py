@@ -1,7 +1,7 @@
 """Sparse tensors that need neither torch nor SciPy, and whose values are an ordinary dense array."""
 
 import sys
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from importlib import import_module
 from typing import Any
@@ -64,7 +64,7 @@ def _leave_product_to(other: Any) -> Any:
     raise TypeError("a Coo or Csr belongs to no client, so it has no @ of its own; write remote.sparse.mm(a, b)")
 
 
-class SparseContainer(ABC):
+class SparseContainer:
     # Makes `ndarray @ container` come here, and not take the container for a 0-d array of objects.
     __array_ufunc__ = None
     values: Any

@@ -1,6 +1,6 @@
 """A caller's tensor, whatever its library, taken apart into values and a pattern."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -91,8 +91,11 @@ class Operand:
         return Operand(self.spec, values, self.kind, self.pattern, handle)
 
 
-class StandIn(ABC):
-    """Stands for a tensor whose data is not here, or need not be sent."""
+class StandIn:
+    """Stands for a tensor whose data is not here, or need not be sent.
+
+    It is no `ABC`, since every op asks about its operands, and that would make `isinstance` several times slower.
+    """
 
     __slots__ = ()
     _kind: Kind
