@@ -13,17 +13,17 @@ from typing import TypeVar
 
 import grpc
 
-from gradwire.transport import credentials, headers, private_names, replicas
+from gradwire.transport import credentials, headers, replicas
 from gradwire.transport.attempts import Call, Reply, Traffic
 from gradwire.transport.backoff import Backoff
+from gradwire.transport.destination import Destination
 from gradwire.transport.flushes import Arguments, Executable, FlushCall
 from gradwire.transport.forking import at_exit, gate
 from gradwire.transport.handles import Handle, Handles
 from gradwire.transport.interrupts import beyond_signals
 from gradwire.transport.link import Link
-from gradwire.transport.private_server import PrivateServer
 from gradwire.transport.progress import WATCHED_FROM_BYTES, Progress
-from gradwire.transport.targets import Replica, Target, make_target
+from gradwire.transport.targets import Replica, Target
 from gradwire_protos.errors import (
     DeadlineExceeded,
     LimitExceeded,
@@ -69,7 +69,7 @@ class Connection:
         self._best_rate = 0.0
         self._eager_bytes = eager_bytes
         self.timeout = timeout
-        self._private: PrivateServer | None = None
+        self._destination = Destination(target)
         self.is_closed = False
         self._processes: dict[int, _Process] = {}
         self.traffic = Traffic()
@@ -80,10 +80,10 @@ class Connection:
 
     def settings(self) -> tuple[Target, float, int, bool | None]:
         """The arguments for another connection to the same server."""
-        target = self.target
-        if not (target.addresses or self.is_closed or (target.is_copy and self._private is None)):
+        target, destination = self.target, self._destination
+        if not (target.addresses or self.is_closed or (target.is_copy and destination.private is None)):
             self.link()
-            target = dataclasses.replace(target, borrowed=self._private.name if self._private else None)
+            target = dataclasses.replace(target, borrowed=destination.private.name if destination.private else None)
         return target, self.timeout, self._eager_bytes, self.progress
 
     def _here(self) -> _Process:
@@ -96,7 +96,7 @@ class Connection:
         if here.link is None:
             with gate, here.lock:
                 if here.link is None and not self.is_closed:
-                    target = self._resolve()
+                    target = self._destination.resolve()
                     self._open_link(target, self._replica or beyond_signals(partial(replicas.first_choice, target)))
                     _linked.add(self)
                     at_exit(_free_entries, 0)
@@ -135,28 +135,6 @@ class Connection:
         elif better := replicas.better_than(link, outage, may_leave_values):
             self._move(link, better)
 
-    def _follow(self, link: Link, private: Target | None) -> None:
-        """A private server without a socket comes back on another port, since anyone may have taken the old one."""
-        if private and private.addresses != link.target.addresses:
-            with gate:
-                self._move(link, None, private)
-
-    def _resolve(self) -> Target:
-        if self.target.addresses:
-            return credentials.with_secrets(self.target)
-        borrowed = self.target.borrowed
-        if borrowed and (found := private_names.serving(borrowed, self.target)):
-            return found
-        if self.target.is_copy and (named := make_target(None, None, None, self.target.balance)).addresses:
-            return named
-        if self._private is None:
-            self._private = _successors.get(self.target.client_id) or PrivateServer()
-            if self.target.is_copy:
-                _successors[self.target.client_id] = self._private
-        if (found := self._private.reach(self.target)) is None:
-            raise Unavailable("the private server has ended, or its folder has been removed")
-        return found
-
     def close(self) -> None:
         here = self._here()
         with here.lock:
@@ -166,8 +144,7 @@ class Connection:
         here.handles.release_all()
         if here.link:
             here.link.close()
-        if self._private and not self.target.is_copy:
-            self._private.stop()
+        self._destination.close()
 
     def handles(self) -> Handles:
         return self._here().handles
@@ -325,18 +302,19 @@ class Connection:
         with gate:
             link.close_idle()
         time.sleep(pause)
-        # A private server is started again. One that belonged to another program gets a successor.
-        if self._private:
-            self._follow(link, self._private.reach(self.target))
-        elif self.target.borrowed and (found := private_names.serving(self.target.borrowed, self.target)):
-            self._follow(link, found)
-        elif self.target.borrowed:
+        if private := self._destination.find_private():
+            # One without a socket comes back on another port, since anyone may have taken the old one.
+            if private.addresses != link.target.addresses:
+                with gate:
+                    self._move(link, None, private)
+        elif self.target.borrowed and not self._destination.private:
+            # It belonged to another program, which has ended. The next link starts a successor.
             here = self._here()
             with here.lock:
                 if here.link is link:
                     here.link = None
                     link.abandon()
-        else:
+        elif not self._destination.private:
             with gate:
                 beyond_signals(partial(self._reconsider, outage, link, may_leave_values))
         if self.link() is link:
@@ -344,8 +322,6 @@ class Connection:
         return self.link()
 
 
-# The private servers that copies of a client share in place of the original's. Each ends with the last of them.
-_successors: weakref.WeakValueDictionary[str, PrivateServer] = weakref.WeakValueDictionary()
 _linked: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 
