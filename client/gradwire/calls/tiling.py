@@ -24,7 +24,6 @@ from gradwire.local.operand import Operand
 from gradwire.transport.connection import Connection
 from gradwire.transport.progress import Progress
 from gradwire_protos.errors import DeadlineExceeded, LimitExceeded
-from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.cuts import Cut, cuts_of
 from gradwire_protos.ir.dtypes import DType
 from gradwire_protos.ir.indices import Array
@@ -182,7 +181,7 @@ class Tiling:
             values = tile.without_margins(at, result.values)
             if is_summed:
                 with self._lock:
-                    target += _widened(values, result.spec.dtype)
+                    target += dense.widened(values, result.spec.dtype)
             elif result.values is not target:
                 target[...] = values
 
@@ -201,11 +200,6 @@ def _stride_of(cut: Cut, inputs: Sequence[Part]) -> int:
     pairs = [(part.array, dim) for part, dim in zip(inputs, cut.inputs, strict=True) if part.array is not None]
     largest, dim = max(pairs, key=lambda pair: pair[0].size, default=(None, None))
     return -1 if largest is None or dim is None else int(abs(largest.strides[dim]))
-
-
-def _widened(array: Array, dtype: DType) -> Array:
-    """bfloat16 is held as its bits, which are the upper half of a float32's."""
-    return (array.astype(np.uint32) << 16).view(np.float32) if dtype is dtypes.BFLOAT16 else array
 
 
 def _is_mapped(array: Any) -> bool:

@@ -27,6 +27,11 @@ def rounded(values: Array, dtype: DType) -> Array:
     return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
 
 
+def widened(values: Array, dtype: DType) -> Array:
+    """The reverse of `rounded`: as numbers that NumPy can compute with."""
+    return (values.astype(np.uint32) << 16).view(np.float32) if dtype is dtypes.BFLOAT16 else values
+
+
 def snapshot(values: Any) -> Array:
     array = to_host(values)
     return np.array(array, array.dtype.newbyteorder("="), order="C")

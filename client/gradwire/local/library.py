@@ -17,7 +17,7 @@ class Library(ABC):
     rank: int
     # Whether integers that must become floats become float64, and not float32.
     prefers_double: bool
-    # For a library with an autograd of its own: like `graph.exchange.exchange`, but recorded for that.
+    # For a library with an autograd of its own: like `calls.exchange.exchange`, but recorded for that.
     run_recorded: Callable[..., Any] | None = None
     # For a library with sparse tensors of its own: the `SparseForm` of results that are at home in it.
     own_sparse_form: Any = None
