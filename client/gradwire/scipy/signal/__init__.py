@@ -4,17 +4,9 @@ import scipy.signal as _scipys
 from scipy.signal import check_COLA, check_NOLA, get_window, windows
 
 from gradwire.scipy.fallback import module_getattr
-from gradwire.scipy.signal.convolution import (
-    convolve,
-    convolve2d,
-    correlate,
-    correlate2d,
-    fftconvolve,
-    medfilt,
-    medfilt2d,
-    oaconvolve,
-)
+from gradwire.scipy.signal.convolution import convolve, convolve2d, correlate, correlate2d, fftconvolve, oaconvolve
 from gradwire.scipy.signal.fourier import hilbert, resample
+from gradwire.scipy.signal.medians import medfilt, medfilt2d
 from gradwire.scipy.signal.periodograms import coherence, csd, periodogram, welch
 from gradwire.scipy.signal.short_time import istft, spectrogram, stft
 from gradwire.scipy.signal.trends import detrend

@@ -45,3 +45,11 @@ def is_matrix(x: Any) -> bool:
 def is_plain(x: Any) -> bool:
     kind = kind_of(x)
     return kind is NUMPY or not (is_dense_matrix(x) or is_scipy(x))
+
+
+def is_sparse(x: Any) -> bool:
+    return isinstance(x, Symbolic) and x._spec.is_sparse
+
+
+def has_no_dims(x: Any) -> bool:
+    return np.isscalar(x) or getattr(x, "shape", None) == ()

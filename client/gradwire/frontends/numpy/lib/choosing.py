@@ -11,6 +11,10 @@ from gradwire.frontends.numpy.standard import indexing, searching
 from gradwire_protos.errors import InvalidArgument
 
 
+def where(condition: ArrayLike, /, *choices: ArrayLike) -> Any:
+    return searching.where(condition, *choices) if choices else searching.nonzero(condition)
+
+
 def choose(a: ArrayLike, choices: Any, mode: str = "raise") -> Remote:
     if not len(choices):
         raise InvalidArgument("choose needs at least one choice")
@@ -46,7 +50,3 @@ def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], defau
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         found = np.where(condition, choice, found)
     return found.copy()
-
-
-def where(condition: ArrayLike, /, *choices: ArrayLike) -> Any:
-    return searching.where(condition, *choices) if choices else searching.nonzero(condition)

@@ -15,6 +15,10 @@ from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
 
 
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Symbolic:
+    return manipulation.concat([arr, values], axis)
+
+
 def _with_axis(arr: Remote, axis: int | None) -> tuple[Remote, int]:
     return (arr.ravel(), 0) if axis is None else (arr, read_axis(axis, arr.ndim))
 
@@ -111,7 +115,3 @@ def trim_zeros(filt: Remote, trim: str = "fb", axis: Axes = None) -> Remote:
     for d, start, stop in zip(axes, bounds[::2], bounds[1::2], strict=True):
         filt = part(filt, d, start if "f" in sides else None, stop if "b" in sides or not stop else None)
     return filt
-
-
-def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Symbolic:
-    return manipulation.concat([arr, values], axis)

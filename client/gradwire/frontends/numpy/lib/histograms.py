@@ -16,6 +16,28 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 
 
+def _slot_sums(slots: Symbolic, weights: Symbolic | None, count: int) -> Symbolic:
+    """The sum of the weights in each of `count` slots. Without weights, the number of times that each is named."""
+    zeros = make(slots._graph, "full", shape=(count,), dtype=dtypes.INT64 if weights is None else weights._spec.dtype)
+    terms = make(slots._graph, "full", shape=slots.shape, value=1, dtype=dtypes.INT64) if weights is None else weights
+    return apply("index_add", zeros, slots, terms, dim=0)
+
+
+def bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0) -> Symbolic:
+    x, *terms = lifted(x, *([] if weights is None else [weights]))
+    if x._spec.dtype.is_inexact or any(each._spec.dtype.is_complex for each in terms):
+        raise TypeError("bincount takes integers, and real weights")
+    if x.ndim != 1 or minlength < 0 or any(each.shape != x.shape for each in terms):
+        raise InvalidArgument("bincount takes a vector, weights of its length, and a minlength of 0 or more")
+    x = cast(x, dtypes.INT64)
+    least, most = (
+        eager.computed(x, lambda x: transfers.get((statistical.min(x), statistical.max(x)))) if len(x) else (0, -1)
+    )
+    if least < 0:
+        raise InvalidArgument(f"bincount takes no negative value, but one is {least}")
+    return _slot_sums(x, cast(terms[0], dtypes.FLOAT64) if terms and len(x) else None, max(int(most) + 1, minlength))
+
+
 def _slots(a: Remote, edges: Remote) -> Remote:
     """The bins count from 1. Before and after them is a slot for what lies outside. The last bin has both its edges."""
     a, edges = promoted(a, edges)
@@ -134,25 +156,3 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Remote:
     rising = checked(np.where(is_rising, edges, edges[::-1]), is_monotonic, "bins increase or decrease monotonically")
     slots = np.searchsorted(moved(rising, x), x, side)
     return slots if is_rising is np.True_ else scalar_if_0d(np.where(is_rising, slots, len(edges) - slots))
-
-
-def bincount(x: ArrayLike, /, weights: ArrayLike = None, minlength: int = 0) -> Symbolic:
-    x, *terms = lifted(x, *([] if weights is None else [weights]))
-    if x._spec.dtype.is_inexact or any(each._spec.dtype.is_complex for each in terms):
-        raise TypeError("bincount takes integers, and real weights")
-    if x.ndim != 1 or minlength < 0 or any(each.shape != x.shape for each in terms):
-        raise InvalidArgument("bincount takes a vector, weights of its length, and a minlength of 0 or more")
-    x = cast(x, dtypes.INT64)
-    least, most = (
-        eager.computed(x, lambda x: transfers.get((statistical.min(x), statistical.max(x)))) if len(x) else (0, -1)
-    )
-    if least < 0:
-        raise InvalidArgument(f"bincount takes no negative value, but one is {least}")
-    return _slot_sums(x, cast(terms[0], dtypes.FLOAT64) if terms and len(x) else None, max(int(most) + 1, minlength))
-
-
-def _slot_sums(slots: Symbolic, weights: Symbolic | None, count: int) -> Symbolic:
-    """The sum of the weights in each of `count` slots. Without weights, the number of times that each is named."""
-    zeros = make(slots._graph, "full", shape=(count,), dtype=dtypes.INT64 if weights is None else weights._spec.dtype)
-    terms = make(slots._graph, "full", shape=slots.shape, value=1, dtype=dtypes.INT64) if weights is None else weights
-    return apply("index_add", zeros, slots, terms, dim=0)

@@ -14,13 +14,36 @@ from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
 
 
+def atleast_1d(a: ArrayLike, /) -> Symbolic:
+    a = array(a)
+    return a if a.ndim else manipulation.expand_dims(a, 0)
+
+
+def atleast_2d(a: ArrayLike, /) -> Symbolic:
+    a = atleast_1d(a)
+    return a if a.ndim > 1 else manipulation.expand_dims(a, 0)
+
+
 def atleast_3d(*arys: ArrayLike) -> Any:
     found = [x if x.ndim > 2 else np.atleast_2d(x)[:, :, None] for x in arrays(*arys)]
     return found[0] if len(found) == 1 else tuple(found)
 
 
+def vstack(tup: Sequence[ArrayLike]) -> Symbolic:
+    return manipulation.concat(list(map(atleast_2d, lifted(*tup))))
+
+
+def hstack(tup: Sequence[ArrayLike]) -> Symbolic:
+    parts = list(map(atleast_1d, lifted(*tup)))
+    return manipulation.concat(parts, int(parts[0].ndim > 1))
+
+
 def dstack(tup: Sequence[ArrayLike]) -> Remote:
     return np.concatenate(list(map(atleast_3d, arrays(*tup))), 2)
+
+
+def column_stack(tup: Sequence[ArrayLike]) -> Symbolic:
+    return manipulation.concat([x if x.ndim > 1 else manipulation.reshape(x, (-1, 1)) for x in lifted(*tup)], 1)
 
 
 def _leaves(nested: Any, depth: int = 0) -> list[tuple[Any, int]]:
@@ -50,6 +73,15 @@ def block(nested: Any) -> Remote:
     return joined(nested, depths[0]).copy("K")
 
 
+def split(ary: Symbolic, indices_or_sections: Any, axis: int = 0) -> list[Symbolic]:
+    axis, cuts = read_axis(axis, ary.ndim), indices_or_sections
+    if np.ndim(cuts) == 0:
+        if cuts < 1 or ary.shape[axis] % cuts:
+            raise InvalidArgument(f"split: a length of {ary.shape[axis]} has no {cuts} equal parts")
+        cuts = [ary.shape[axis] // cuts * part for part in range(1, cuts)]
+    return [along(ary, axis, slice(start, stop)) for start, stop in pairwise([None, *cuts, None])]
+
+
 def array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Remote]:
     ary, (cuts,) = moved(ary, indices_or_sections), fetched(indices_or_sections)
     if not np.ndim(cuts):
@@ -76,35 +108,3 @@ def vsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Remote]:
 
 def dsplit(ary: ArrayLike, indices_or_sections: Any) -> list[Remote]:
     return _split("dsplit", ary, indices_or_sections, 2, 3)
-
-
-def atleast_1d(a: ArrayLike, /) -> Symbolic:
-    a = array(a)
-    return a if a.ndim else manipulation.expand_dims(a, 0)
-
-
-def atleast_2d(a: ArrayLike, /) -> Symbolic:
-    a = atleast_1d(a)
-    return a if a.ndim > 1 else manipulation.expand_dims(a, 0)
-
-
-def vstack(tup: Sequence[ArrayLike]) -> Symbolic:
-    return manipulation.concat(list(map(atleast_2d, lifted(*tup))))
-
-
-def hstack(tup: Sequence[ArrayLike]) -> Symbolic:
-    parts = list(map(atleast_1d, lifted(*tup)))
-    return manipulation.concat(parts, int(parts[0].ndim > 1))
-
-
-def column_stack(tup: Sequence[ArrayLike]) -> Symbolic:
-    return manipulation.concat([x if x.ndim > 1 else manipulation.reshape(x, (-1, 1)) for x in lifted(*tup)], 1)
-
-
-def split(ary: Symbolic, indices_or_sections: Any, axis: int = 0) -> list[Symbolic]:
-    axis, cuts = read_axis(axis, ary.ndim), indices_or_sections
-    if np.ndim(cuts) == 0:
-        if cuts < 1 or ary.shape[axis] % cuts:
-            raise InvalidArgument(f"split: a length of {ary.shape[axis]} has no {cuts} equal parts")
-        cuts = [ary.shape[axis] // cuts * part for part in range(1, cuts)]
-    return [along(ary, axis, slice(start, stop)) for start, stop in pairwise([None, *cuts, None])]

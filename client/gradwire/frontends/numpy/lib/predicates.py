@@ -11,6 +11,14 @@ from gradwire.graph.symbolic import Symbolic
 from gradwire.runtime import transfers
 
 
+def isrealobj(x: Symbolic) -> bool:
+    return not x._spec.dtype.is_complex
+
+
+def iscomplexobj(x: Symbolic) -> bool:
+    return x._spec.dtype.is_complex
+
+
 def isreal(x: Remote) -> Remote:
     return x.imag == 0
 
@@ -42,14 +50,6 @@ def array_equiv(a1: ArrayLike, a2: ArrayLike) -> bool:
     except ValueError:
         return False
     return bool((a1 == a2).all())
-
-
-def iscomplexobj(x: Symbolic) -> bool:
-    return x._spec.dtype.is_complex
-
-
-def isrealobj(x: Symbolic) -> bool:
-    return not x._spec.dtype.is_complex
 
 
 def isclose(a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Symbolic:

@@ -30,6 +30,25 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 
 
+def unique(
+    ar: ArrayLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> Any:
+    """The values always come in order, which `sorted=False` allows too."""
+    ar, wanted = array(ar), (return_index, return_inverse, return_counts)
+    if axis is not None:
+        axis = read_axis(axis, ar.ndim)
+    is_flat = axis is None or ar.ndim == 1
+    values, *others = sets.distinct(ar, equal_nan=equal_nan) if is_flat else sets.distinct_along(ar, axis or 0)
+    return (values, *compress(others, wanted)) if any(wanted) else values
+
+
 def union1d(ar1: ArrayLike, ar2: ArrayLike) -> Remote:
     return np.unique(np.concatenate(arrays(ar1, ar2), None))
 
@@ -52,25 +71,6 @@ def setxor1d(ar1: ArrayLike, ar2: ArrayLike, assume_unique: bool = False) -> Rem
     members = [x if assume_unique else np.unique(x) for x in arrays(ar1, ar2)]
     found = sets.distinct(np.concatenate(members, None), equal_nan=False)
     return found.values[elementwise.equal(found.counts, 1)]
-
-
-def unique(
-    ar: ArrayLike,
-    return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    axis: int | None = None,
-    *,
-    equal_nan: bool = True,
-    sorted: bool = True,
-) -> Any:
-    """The values always come in order, which `sorted=False` allows too."""
-    ar, wanted = array(ar), (return_index, return_inverse, return_counts)
-    if axis is not None:
-        axis = read_axis(axis, ar.ndim)
-    is_flat = axis is None or ar.ndim == 1
-    values, *others = sets.distinct(ar, equal_nan=equal_nan) if is_flat else sets.distinct_along(ar, axis or 0)
-    return (values, *compress(others, wanted)) if any(wanted) else values
 
 
 def _complex_keys(element: Symbolic, known: Symbolic) -> list[Symbolic]:
@@ -115,10 +115,8 @@ def _span_of(given: ArrayLike, known: Symbolic) -> range | None:
 
 
 def _is_among(element: Symbolic, known: Symbolic, span: range | None) -> Symbolic:
-    if {type_of(element).kind, type_of(known).kind} == {"i", "u"} and dtypes.UINT64 in (
-        element._spec.dtype,
-        known._spec.dtype,
-    ):
+    types = type_of(element), type_of(known)
+    if {each.kind for each in types} == {"i", "u"} and np.uint64 in types:
         # Their common type is a float, which would lose digits. With the top bit clear, equal bits are equal values.
         element, known = cast(element, dtypes.INT64), cast(known, dtypes.INT64)
         return elementwise.logical_and(_is_among(element, known, span), elementwise.greater_equal(element, 0))

@@ -14,29 +14,6 @@ from gradwire.graph.symbolic import Symbolic
 from gradwire_protos.errors import InvalidArgument
 
 
-def flipud(m: Remote) -> Remote:
-    return np.flip(m, 0)
-
-
-def fliplr(m: Remote) -> Remote:
-    return np.flip(m, 1)
-
-
-def rot90(m: Remote, k: int = 1, axes: Sequence[int] = (0, 1)) -> Remote:
-    if len(axes) != 2:
-        raise InvalidArgument(f"rot90: axes is {axes}; expected two")
-    first, second = read_axes(axes, m.ndim)
-    mirrored = np.flip(m, [(), (second,), (first, second), (first,)][int(k % 4)])
-    return mirrored.swapaxes(first, second) if k % 2 else mirrored
-
-
-def rollaxis(a: Remote, axis: int, start: int = 0) -> Remote:
-    if not -a.ndim <= start <= a.ndim:
-        raise BadAxis(f"start {start} is out of bounds for an array of {a.ndim} dims")
-    axis, start = read_axis(axis, a.ndim), start + a.ndim * (start < 0)
-    return np.moveaxis(a, axis, start - (axis < start))
-
-
 def shape(a: Symbolic) -> tuple[int, ...]:
     return a.shape
 
@@ -67,3 +44,26 @@ def ravel(a: ArrayLike, order: str = "C") -> Symbolic:
 def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Symbolic:
     a = array(a)
     return a._view("transpose", dim0=read_axis(axis1, a.ndim), dim1=read_axis(axis2, a.ndim))
+
+
+def flipud(m: Remote) -> Remote:
+    return np.flip(m, 0)
+
+
+def fliplr(m: Remote) -> Remote:
+    return np.flip(m, 1)
+
+
+def rot90(m: Remote, k: int = 1, axes: Sequence[int] = (0, 1)) -> Remote:
+    if len(axes) != 2:
+        raise InvalidArgument(f"rot90: axes is {axes}; expected two")
+    first, second = read_axes(axes, m.ndim)
+    mirrored = np.flip(m, [(), (second,), (first, second), (first,)][int(k % 4)])
+    return mirrored.swapaxes(first, second) if k % 2 else mirrored
+
+
+def rollaxis(a: Remote, axis: int, start: int = 0) -> Remote:
+    if not -a.ndim <= start <= a.ndim:
+        raise BadAxis(f"start {start} is out of bounds for an array of {a.ndim} dims")
+    axis, start = read_axis(axis, a.ndim), start + a.ndim * (start < 0)
+    return np.moveaxis(a, axis, start - (axis < start))

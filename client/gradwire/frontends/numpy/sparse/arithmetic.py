@@ -9,17 +9,11 @@ import numpy as np
 
 from gradwire.frontends.numpy import matrices, ufuncs
 from gradwire.frontends.numpy.core import classes, sparse_forms
+from gradwire.frontends.numpy.core.classes import has_no_dims, is_sparse
 from gradwire.frontends.numpy.core.primitives import NUMBERS, apply, cast, reshaped
 from gradwire.frontends.numpy.sparse import comparisons, editing, formats
 from gradwire.frontends.numpy.sparse.entries import is_differentiated, pruned, values_of
-from gradwire.frontends.numpy.sparse.result_types import (
-    as_result_type,
-    has_no_dims,
-    is_sparse,
-    lifted_arrays,
-    method,
-    result_type,
-)
+from gradwire.frontends.numpy.sparse.result_types import as_result_type, lifted_arrays, method, result_type
 from gradwire.frontends.numpy.ufuncs.lowerings import COMPARISONS
 from gradwire.graph.symbolic import NotLocal, Symbolic
 

@@ -8,17 +8,11 @@ import numpy as np
 
 from gradwire.frontends.numpy import matrices, ufuncs
 from gradwire.frontends.numpy.core import sparse_forms
+from gradwire.frontends.numpy.core.classes import has_no_dims, is_sparse
 from gradwire.frontends.numpy.core.primitives import apply
 from gradwire.frontends.numpy.sparse import counts, editing, entries
 from gradwire.frontends.numpy.sparse.entries import pruned
-from gradwire.frontends.numpy.sparse.result_types import (
-    as_result_type,
-    has_no_dims,
-    is_sparse,
-    lifted_arrays,
-    method,
-    result_type,
-)
+from gradwire.frontends.numpy.sparse.result_types import as_result_type, lifted_arrays, method, result_type
 from gradwire.frontends.numpy.standard import searching
 from gradwire.graph.symbolic import Symbolic
 from gradwire.runtime import transfers

@@ -130,6 +130,7 @@ def shifted(x: Symbolic, offsets: Shape, shape: Shape) -> Symbolic:
 
 
 def _shifter(x: Symbolic, offset: int, count: int, shape: Shape) -> Symbolic:
+    """A matrix with `count` ones on the diagonal that starts `offset` rows down."""
     iota = arange(count, x)
     ones = make(x._graph, "full", shape=(count,), value=1, dtype=x._spec.dtype)
     return entries.assembled((apply("add", iota, offset), iota), ones, shape)

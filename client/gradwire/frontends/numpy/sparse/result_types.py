@@ -14,6 +14,7 @@ import numpy as np
 
 from gradwire.frontends.numpy import matrices
 from gradwire.frontends.numpy.core import classes, sparse_forms
+from gradwire.frontends.numpy.core.classes import has_no_dims
 from gradwire.frontends.numpy.core.primitives import apply, as_result, cast, lifted, type_of
 from gradwire.frontends.numpy.core.sparse_forms import OTHER_FORMATS, Order
 from gradwire.frontends.numpy.sparse import entries
@@ -102,11 +103,3 @@ def _in_order_of(source: Symbolic, result: Symbolic, is_beside_array: bool) -> K
 def lifted_arrays(given: tuple[Any, ...]) -> list[Any]:
     arrays = iter(lifted(*[x for x in given if not np.isscalar(x)]))
     return [x if np.isscalar(x) else next(arrays) for x in given]
-
-
-def is_sparse(x: Any) -> bool:
-    return isinstance(x, Symbolic) and x._spec.is_sparse
-
-
-def has_no_dims(x: Any) -> bool:
-    return np.isscalar(x) or getattr(x, "shape", None) == ()

@@ -58,6 +58,7 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
 
 
 def from_python(numbers: Any, dtype: Any) -> Any:
+    """A number or a nested list as a local array. `as_array` refuses what does not consist of numbers."""
     checked = as_array(numbers) if dtype is None or not is_number(numbers) else None
     # Read again in the wanted type, since large integers may have passed through float64.
     return checked if dtype is None else np.asarray(numbers, dtype)
