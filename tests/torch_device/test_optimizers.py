@@ -130,3 +130,13 @@ def test_a_step_in_place_ends_what_the_server_remembered_of_the_old_values(alike
         return found
 
     alike(gradients, nn.Parameter(torch.randn(16)), torch.ones(4, 4).nonzero().T, torch.randn(4, 2, requires_grad=True))
+
+
+def test_an_op_on_lists_overwrites_only_results_that_nothing_else_reads(alike):
+    def run(x, y):
+        viewed, read_twice, kept, spent = (torch._foreach_mul([x, y], factor) for factor in (2.0, 3.0, 4.0, 5.0))
+        view = viewed[0].t()
+        sums = [torch._foreach_add(each, 1.0) for each in (viewed, read_twice, kept, spent)]
+        return view + 1, torch._foreach_neg(read_twice), kept, sums
+
+    alike(run, torch.randn(2, 3), torch.randn(4))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence, Set
 from functools import partial
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.dtypes import Number
+from gradwire_protos.ir.gathering import gatherer
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.program import Apply
 from gradwire_protos.ir.spec import Layout, Spec
@@ -28,13 +29,6 @@ Conversion = Callable[[Any, torch.device], Value]
 _type_and_shape = attrgetter("dtype", "shape")
 
 
-def gatherer(numbers: Sequence[int]) -> Callable[[Registers], Sequence[Any]]:
-    """Picks these registers."""
-    if len(numbers) > 1:
-        return itemgetter(*numbers)
-    return itemgetter(slice(numbers[0], numbers[0] + 1) if numbers else slice(0))
-
-
 def context_maker(
     step: Step, path: Path, dtype: torch.dtype, *, graph_only: bool = False, wanted: tuple[int, ...] = ()
 ) -> Callable[..., Context]:
@@ -44,31 +38,50 @@ def context_maker(
 
 
 def compile_op(
-    step: Step, first: int, path: Path, donated: Sequence[int], is_differentiated: bool, graph_only: bool
+    step: Step,
+    first: int,
+    path: Path,
+    donated: Sequence[int],
+    temporaries: Set[int],
+    is_differentiated: bool,
+    graph_only: bool,
 ) -> Instruction:
-    """`first` is the register of its first result. The `donated` registers hold values that it is the last to read."""
-    return threads.limited(_compile_op(step, first, path, donated, is_differentiated, graph_only), step)
+    """`first` is the register of its first result. The `donated` registers hold values that it is the last to read.
 
-
-def _compile_op(
-    step: Step, first: int, path: Path, donated: Sequence[int], is_differentiated: bool, graph_only: bool
-) -> Instruction:
+    Nothing else can reach the `temporaries`.
+    """
     assert isinstance(step.node, Apply)
     computed_in = computing_type(step, is_differentiated)
-    reusable = overwriting.candidates(step, donated, computed_in)
-    if not (reusable or is_differentiated) and (call := untracked_shortcut_of(step, computed_in)):
-        return _calling(call, step, first, computed_in)
-    if not reusable and (call := shortcut_of(step, computed_in)):
-        return _calling(call, step, first, computed_in)
+    reusable, overwritable = overwriting.candidates(step, donated, computed_in), overwriting.overwritable(step, donated)
+    call = None
+    if not (reusable or overwritable or is_differentiated):
+        call = untracked_shortcut_of(step, computed_in, temporaries)
+    if not reusable and (call := call or shortcut_of(step, computed_in)):
+        return threads.limited(_calling(call, step, first, computed_in), step)
+    # The prediction follows the reuse of memory only among a program's outermost steps.
+    in_place = frozenset(overwriting.promised(step, donated) if len(path) == 1 else ())
+    instruction = _running_kernel(step, first, path, computed_in, graph_only, reusable, overwritable, in_place)
+    return threads.limited(instruction, step)
+
+
+def _running_kernel(
+    step: Step,
+    first: int,
+    path: Path,
+    computed_in: torch.dtype,
+    graph_only: bool,
+    reusable: Sequence[int],
+    overwritable: Sequence[int],
+    in_place: frozenset[int],
+) -> Instruction:
+    """The last three are from `overwriting`: its `candidates`, `overwritable` and `promised`."""
+    assert isinstance(step.node, Apply)
     kernel, inputs, spec = KERNELS[step.node.name], step.node.inputs, step.results[0]
     forward = partial(kernel.forward, **step.node.params) if step.node.params else kernel.forward
     make_context = context_maker(step, path, computed_in, graph_only=graph_only)
     conversions = [(i, each) for i, x in enumerate(step.operands) for each in _conversions(x, kernel, computed_in)]
-    overwritable = overwriting.overwritable(step, donated)
     dtype, shape = TORCH[spec.dtype] if len(step.results) == 1 and not spec.is_sparse else None, spec.shape
     strides_follow = overwriting.deciding(step)
-    # The prediction follows the reuse of memory only among a program's outermost steps.
-    in_place = frozenset(overwriting.promised(step, donated) if len(path) == 1 else ())
     results, gather = slice(first, first + len(step.results)), gatherer(inputs)
     is_dense = not any(x.is_sparse for x in step.results)
     promised = [(TORCH[x.dtype], x.shape) for x in step.results]

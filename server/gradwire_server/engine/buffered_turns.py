@@ -103,7 +103,7 @@ class BufferedBody:
     def __init__(self, node: Scan, body: Plan, path: Path) -> None:
         self._node, self._body, self._path = node, body, path
         self._instructions = [
-            applying.compile_op(step, number, (*path, position), (), False, False)
+            applying.compile_op(step, number, (*path, position), (), frozenset(), False, False)
             for position, (number, step) in enumerate(zip(self._results(), body.steps, strict=True))
         ]
         # For each value, the position of the last step that reads it or a view of it.

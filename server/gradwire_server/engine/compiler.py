@@ -14,7 +14,7 @@ from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.planning import Plan, Step, nested_steps
 from gradwire_protos.ir.program import Apply, Scan, Vjp
 from gradwire_server import backend
-from gradwire_server.engine import applying, claims, compute_costs, differentiation, scan_gradients, scans, tf32
+from gradwire_server.engine import applying, claims, compute_costs, differentiation, reuse, scan_gradients, scans, tf32
 from gradwire_server.engine.execution import Execution, Path
 from gradwire_server.engine.routines import Instruction, Registers, Routine
 from gradwire_server.kernels import KERNELS, has_rule
@@ -22,8 +22,8 @@ from gradwire_server.kernels.registry import lone_op
 from gradwire_server.memory import costs, counted, prediction
 from gradwire_server.sparse.tensor import values_of
 
-# Asking whether the caller is still there costs as much as a tiny op, so a run of those shares one check.
-_COST_BETWEEN_CHECKS = 1 << 15
+# Asking whether the caller is still there costs as much as a few tiny ops, so it is done every few 100 us.
+_COST_BETWEEN_CHECKS = 1 << 18
 
 
 def compile_plan(
@@ -41,6 +41,7 @@ def compile_plan(
     """
     steps, followed = [], set(variables)
     first, unchecked = len(plan.inputs), float(_COST_BETWEEN_CHECKS)
+    temporaries = frozenset() if path else reuse.temporaries(plan)
     for position, (step, finished) in enumerate(zip(plan.steps, plan.finished, strict=True)):
         results, place = range(first, first + len(step.results)), (*path, position)
         tracked = [i for i, number in enumerate(step.node.inputs) if number in followed]
@@ -50,7 +51,7 @@ def compile_plan(
         if step.inner is None:
             # Autograd may have saved any value of a plan that it follows.
             donated = () if derivatives else finished
-            instruction = applying.compile_op(step, first, place, donated, bool(tracked), graph_only)
+            instruction = applying.compile_op(step, first, place, donated, temporaries, bool(tracked), graph_only)
         elif isinstance(step.node, Scan):
             instruction = _compile_scan(step, first, place, tracked, derivatives)
         else:

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
+from gradwire_protos.ir.gathering import gatherer
 from gradwire_protos.ir.planning import Step
 from gradwire_protos.ir.program import Vjp
 from gradwire_server.engine import threads
-from gradwire_server.engine.applying import context_maker, gatherer
+from gradwire_server.engine.applying import context_maker
 from gradwire_server.engine.execution import DATA_ERRORS, Execution, Path, located
 from gradwire_server.engine.routines import Routine
 from gradwire_server.kernels import KERNELS

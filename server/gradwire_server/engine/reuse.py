@@ -5,12 +5,14 @@ else can reach a tensor is read from its reference counts, which no view, cache 
 """
 
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from gradwire_protos.ir.planning import Plan
 from gradwire_protos.ir.spec import row_major
 
 
@@ -68,6 +70,17 @@ def donated_buffer(values: Sequence[Any], reusable: Sequence[int], operands: Seq
 def unshared(values: Sequence[Any], operands: Sequence[int], positions: Sequence[int]) -> frozenset[int]:
     """Of these positions, those of the operands that only `values` holds."""
     return frozenset([position for position in positions if _is_spare(values, operands[position])])
+
+
+def temporaries(plan: Plan) -> frozenset[int]:
+    """The values that their one reader may overwrite without looking at any count.
+
+    They are results of `foreach`, which share no memory, and are no outputs of the plan.
+    """
+    uses = Counter([number for step in plan.steps for number in step.node.inputs])
+    uses.update(plan.program.outputs * 2)
+    makers = [step.node.name for step in plan.steps for _ in step.results]
+    return frozenset([at for at, name in enumerate(makers, len(plan.inputs)) if name == "foreach" and uses[at] == 1])
 
 
 def fills_its_block(tensor: Tensor) -> bool:

@@ -3,7 +3,7 @@
 A compiled plan makes that call itself. For a small tensor, the Python around it would take longer than the call.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from functools import partial
 from operator import attrgetter, itemgetter, methodcaller, mul
 from typing import Any
@@ -18,6 +18,7 @@ from gradwire_protos.ir.spec import Layout, Shape, Spec
 from gradwire_protos.ops import OPS
 from gradwire_server import backend
 from gradwire_server.kernels.movement.shaping import forward_slices
+from gradwire_server.kernels.nn import updates
 from gradwire_server.kernels.pointwise import gamma
 from gradwire_server.torch_types import TORCH
 
@@ -160,12 +161,18 @@ _UNTRACKED_MOVES: dict[str, Callable[..., Call | None]] = {
 }
 
 
-def untracked_shortcut_of(step: Step, computed_in: torch.dtype) -> Call | None:
-    """As `shortcut_of`, for a step that autograd does not follow. It may have several results."""
+def untracked_shortcut_of(step: Step, computed_in: torch.dtype, temporaries: Set[int]) -> Call | None:
+    """As `shortcut_of`, for a step that autograd does not follow. It may have several results, and overwrite operands
+    that are among the `temporaries`.
+    """
     assert isinstance(step.node, Apply)
     name, specs = step.node.name, (*step.operands, *step.results)
     if name in _UNTRACKED_MOVES and all(x.layout is Layout.DENSE and 0 not in x.shape for x in specs):
         return _UNTRACKED_MOVES[name](step, **step.node.params)
+    tensors = [x for x in specs if x.layout is not Layout.SCALAR]
+    if name == "foreach" and (count := len(step.results)) > 1 and _all_have(computed_in, *tensors):
+        in_place = all(number in temporaries for number in step.node.inputs[:count])
+        return updates.foreach_call(step.operands, step.node.params["function"], count, in_place=in_place)
     if name == "layer_norm" and _all_have(computed_in, *specs):
         return _layer_norm(step, **step.node.params)
     return None

@@ -1,6 +1,6 @@
 """The steps of optimizers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import isfinite
 from typing import Any
@@ -10,12 +10,13 @@ from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.attributes import Params
-from gradwire_protos.ir.spec import Layout
+from gradwire_protos.ir.dtypes import DType
+from gradwire_protos.ir.spec import Layout, Spec
 from gradwire_protos.ops.updates import FOREACH_ARITIES
 from gradwire_server import backend, constants
 from gradwire_server.kernels.registry import Context, Halves, kernel
 from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, always, copies, elements, widening
-from gradwire_server.torch_types import working_type
+from gradwire_server.torch_types import TORCH, working_type
 
 _LARGEST_FLOAT32 = torch.finfo(torch.float32).max
 _ARITHMETIC = ("add", "sub", "mul", "div")
@@ -100,10 +101,38 @@ def _lists_use(sizes: Sizes) -> Use:
     return Use(widened, form=Form.ROW_MAJOR, casts=0)
 
 
-def _check_range(context: Context, numbers: list[float], dtype: torch.dtype) -> None:
-    largest = torch.finfo(dtype).max
-    if not max(map(abs, numbers)) <= largest and any(isfinite(x) and abs(x) > largest for x in numbers):
-        raise InvalidArgument(f"a number is too large for {context.result.dtype}")
+def _in_range(numbers: Sequence[float], dtype: DType, largest: float) -> list[float]:
+    floats = list(map(float, numbers))
+    if not max(map(abs, floats)) <= largest and any(isfinite(x) and abs(x) > largest for x in floats):
+        raise InvalidArgument(f"a number is too large for {dtype}")
+    return floats
+
+
+def foreach_call(specs: Sequence[Spec], function: str, count: int, *, in_place: bool) -> Callable[..., Any]:
+    """A function from the operands of `foreach` to its results. With `in_place`, those are its first list."""
+    leading, dtype = max(FOREACH_ARITIES[function] - 1, 1), specs[0].dtype
+    start, native = count * leading, TORCH[dtype]
+    last, largest = specs[start:], torch.finfo(native).max
+    ends_in_numbers = bool(last) and last[0].layout is Layout.SCALAR
+    # torch would make a tensor of the number for each in the list, by way of a double, which triples a small op's time.
+    wraps_numbers = function in _ARITHMETIC and dtype.itemsize > 2 and not backend.active().is_cuda
+    apply = getattr(torch, f"_foreach_{function.removesuffix('_scaled')}{'_' * in_place}")
+
+    def call(*operands: Any) -> Sequence[Tensor]:
+        lists, rest = _lists(operands, count, leading), operands[start:]
+        if not ends_in_numbers:
+            results = apply(*lists, *(_lists(rest, count, 1) if len(rest) == count else rest))
+        elif function == "add_scaled":
+            results = apply(*lists, alpha=_in_range(rest, dtype, largest)[0])
+        elif wraps_numbers:
+            numbers = [constants.real_on_host(number, native) for number in _in_range(rest, dtype, largest)]
+            results = apply(*lists, numbers * (count // len(rest)))
+        else:
+            floats = _in_range(rest, dtype, largest)
+            results = apply(*lists, floats if len(floats) > 1 else floats[0])
+        return lists[0] if in_place else results
+
+    return call
 
 
 def _first_list(params: Params, arity: int) -> range:
@@ -113,26 +142,9 @@ def _first_list(params: Params, arity: int) -> range:
 @kernel("foreach", promotes=False, usage=_lists_use, takes_numbers=True, updates=_first_list, in_place=always)
 @torch.no_grad()
 def foreach(context: Context, *operands: Any, function: str, count: int) -> tuple[Tensor, ...]:
-    leading = max(FOREACH_ARITIES[function] - 1, 1)
-    arguments: list[Any] = _lists(operands, count, leading)
-    last, keywords = operands[count * leading :], {}
-    if last and isinstance(last[0], Tensor):
-        arguments += _lists(last, count, 1) if len(last) == count else last
-    elif last:
-        numbers, dtype = list(map(float, last)), operands[0].dtype
-        _check_range(context, numbers, dtype)
-        if function == "add_scaled":
-            function, keywords = "add", {"alpha": numbers[0]}
-        elif function in _ARITHMETIC and dtype.itemsize > 2 and not backend.active().is_cuda:
-            # torch would make these itself for each tensor, by way of a double, which triples a small op's time.
-            arguments.append([constants.real_on_host(number, dtype) for number in numbers] * (count // len(numbers)))
-        else:
-            arguments.append(numbers if len(numbers) > 1 else numbers[0])
-    if not context.donated:
-        return tuple(getattr(torch, f"_foreach_{function}")(*arguments, **keywords))
-    arguments[0] = _writable(context, arguments[0])
-    getattr(torch, f"_foreach_{function}_")(*arguments, **keywords)
-    return tuple(arguments[0])
+    if context.donated:
+        operands = (*_writable(context, operands[:count]), *operands[count:])
+    return tuple(foreach_call(context.operands, function, count, in_place=bool(context.donated))(*operands))
 
 
 def _norms_use(sizes: Sizes) -> Use:
