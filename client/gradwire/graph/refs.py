@@ -3,8 +3,9 @@
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from gradwire.graph import sites
@@ -54,7 +55,7 @@ class Write(NamedTuple):
 
 
 # Takes a third of the time of a NamedTuple's own constructor.
-_new_tuple = tuple.__new__
+new_write: Callable[[tuple[Any, Value, Value]], Write] = partial(tuple.__new__, Write)
 
 
 class _Doubt(NamedTuple):
@@ -101,7 +102,7 @@ class Cell:
                 raise InvalidArgument(self.refusal)
             # The old value must stay reachable until the write is on record.
             old = self.ref
-            write = _new_tuple(Write, (weakref.ref(self), (old if is_update else ref).value, ref.value))
+            write = new_write((weakref.ref(self), (old if is_update else ref).value, ref.value))
             self.version += 1
             self.ref = ref
             ref.graph.writes.append(write)

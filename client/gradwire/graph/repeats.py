@@ -8,6 +8,7 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from operator import attrgetter
 from typing import Any
 
 from gradwire.graph import sites
@@ -19,10 +20,12 @@ from gradwire_protos.ir.spec import Layout
 # Learning costs about as much as two calls, and shapes or numbers that never come again must not pay for it.
 LEARNT_AT_SIGHTING = 3
 _MOST_KEYS = 8_192
-_NONE: list[Ref] = []
+# Between the user's code and `sites.caller`: `Repeats.call`, the function that made the key, and what called that.
+_OWN_FRAMES = 3
+_REF_OF = attrgetter("ref")
 
 # From the call's tensors, and the refs that the recipe gave, to what the call returns.
-Rebuild = Callable[[Sequence[Any], list[Ref]], Any]
+Rebuild = Callable[[Sequence[Any], Sequence[Ref]], Any]
 # From what a call returned and its tensors, to the refs that are new in that. None if it cannot be rebuilt.
 Describe = Callable[[Any, Sequence[Any]], tuple[list[Ref], Rebuild] | None]
 
@@ -63,7 +66,11 @@ class Repeats:
         refs = []
         for cell in cells:
             refs.append(cell.ref)
-        if len(refs) > 1 and len(set(refs)) < len(refs):
+        # A recipe holds only for operands that alias each other in the same way. Two is the commonest count.
+        if len(refs) == 2:
+            if refs[0] is refs[1]:
+                key = key, cells[0] is cells[1]
+        elif len(refs) > 2 and len(set(refs)) < len(refs):
             key = key, _repetitions_among(refs), _repetitions_among(cells)
         known = self._known.get(key)
         if known is None:
@@ -74,16 +81,19 @@ class Repeats:
             if read() != expected:
                 self._known.pop(key, None)
                 return function(*args, **kwargs)
-        graph, recipe = refs[0].graph, known.recipe
-        if recipe is None:
+        if (recipe := known.recipe) is None:
             return known.rebuild(tensors, refs)
-        lifted = list(map(graph.number, numbers)) if numbers else _NONE
+        graph, site = refs[0].graph, sites.caller((), _OWN_FRAMES)
+        if numbers:
+            refs += map(graph.number, numbers)
         if not known.written:
-            return known.rebuild(tensors, recipe.run(graph, refs + lifted, sites.caller()))
+            return known.rebuild(tensors, recipe.run(graph, refs, site))
         with graph.lock:
-            results = recipe.run(graph, [cell.ref for cell in cells] + lifted, sites.caller())
-            for position in known.written:
-                cells[position].write(results.pop())
+            # Another thread may have written since they were read.
+            refs[: len(cells)] = map(_REF_OF, cells)
+            results = recipe.run(graph, refs, site)
+            for at, position in enumerate(known.written, -len(known.written)):
+                cells[position].write(results[at])
         return known.rebuild(tensors, results)
 
     def _is_worth_learning(self, key: Hashable) -> bool:
@@ -132,7 +142,7 @@ def _uses_of(number: float, watcher: Watcher) -> list[Ref]:
 def _repetition(
     watcher: Watcher, refs: list[Ref], cells: Sequence[Cell], written: list[Cell], results: list[Ref], rebuild: Rebuild
 ) -> _Repetition | None:
-    outputs = [watcher.source_of(ref) for ref in (*results, *[cell.ref for cell in reversed(written)])]
+    outputs = [watcher.source_of(ref) for ref in (*results, *[cell.ref for cell in written])]
     recipe = watcher.recipe(refs, outputs)
     if any(ref.value.spec.layout is not Layout.SCALAR for ref in recipe.constants):
         return None

@@ -2,9 +2,10 @@
 
 import linecache
 import os
+import sys
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from types import CodeType
 
@@ -13,9 +14,7 @@ from gradwire_protos.errors import Error
 
 # Stands for one expression of the program.
 Place = Hashable
-_MOST_PLACES = 65_536
-# By the id of the code, since hashing that would go through all its constants. Each holds its code, to keep the id.
-_places: dict[tuple[int, int], tuple[Place, CodeType]] = {}
+_MOST_SITES = 65_536
 
 
 @dataclass(slots=True)
@@ -23,18 +22,10 @@ class Site:
     code: CodeType
     # Turning this into a line takes a search, which only an error needs.
     instruction: int
+    # Unlike the instruction, it does not shift when Python specialises a hot loop.
+    place: Place
     # For a Vjp or a Scan, the sites of its own program's nodes.
-    inner: Sequence["Site"]
-
-    @property
-    def place(self) -> Place:
-        """The instruction will not do, since it shifts when Python specialises a hot loop."""
-        if (known := _places.get(key := (id(self.code), self.instruction))) is None:
-            if len(_places) > _MOST_PLACES:
-                _places.clear()
-            span = next(islice(self.code.co_positions(), self.instruction // 2, None), None)
-            known = _places[key] = (id(self.code), span), self.code
-        return known[0]
+    inner: Sequence["Site"] = ()
 
     def __str__(self) -> str:
         line = next((line for start, end, line in self.code.co_lines() if start <= self.instruction < end), None)
@@ -44,9 +35,23 @@ class Site:
         return f'"{file}", line {line}' + (f" (`{text}`)" if text else "")
 
 
-def caller(inner: Sequence[Site] = ()) -> Site:
-    frame = user_frame()
-    return Site(frame.f_code, frame.f_lasti, inner)
+# By the id of the code, since hashing that would go through all its constants. Each holds its code, to keep the id.
+_sites: dict[tuple[int, int], Site] = {}
+
+
+def _new_site(code: CodeType, instruction: int) -> Site:
+    if len(_sites) > _MOST_SITES:
+        _sites.clear()
+    span = next(islice(code.co_positions(), instruction // 2, None), None)
+    site = _sites[id(code), instruction] = Site(code, instruction, (id(code), span))
+    return site
+
+
+def caller(inner: Sequence[Site] = (), own_frames: int = 1) -> Site:
+    """The search skips so many `own_frames`, since Python makes an object for each frame that is looked at."""
+    frame = user_frame(sys._getframe(own_frames))
+    site = _sites.get((id(frame.f_code), frame.f_lasti)) or _new_site(frame.f_code, frame.f_lasti)
+    return replace(site, inner=inner) if inner else site
 
 
 def locate(error: Error, sites: Sequence[Site]) -> Error:

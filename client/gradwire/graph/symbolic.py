@@ -20,6 +20,8 @@ _DETACH = Apply(OPS["detach"], (), Params.of({}))
 _REORDERING = frozenset(("permute", "transpose", "t", "diagonal", "expand"))
 # Each write runs a chain both ways, so a loop that takes a view of the last turn's view must not grow it for ever.
 _LONGEST_CHAIN = 8
+# Bypasses the `__setattr__` of Arrays, which is Python code.
+_set_attribute = object.__setattr__
 _OWN_STATE = ("_cell", "_viewed", "_taken_at", "_kept")
 _MAYBE_A_VIEW = (
     "an array was reshaped whose order in memory at home is not known here, so neither is whether the result is a "
@@ -71,7 +73,7 @@ class Symbolic(StandIn):
 
         def make(cell: Cell) -> Any:
             made = object.__new__(kind)
-            made.__dict__.update(attributes, _cell=cell)
+            _set_attribute(made, "__dict__", {**attributes, "_cell": cell})
             return made
 
         return make

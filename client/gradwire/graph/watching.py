@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 from gradwire.graph import blocks, records
@@ -15,6 +15,7 @@ from gradwire.graph.records import Block, Record, Signature
 from gradwire.graph.refs import Cell, Graph, Ref
 from gradwire.graph.sites import Site
 from gradwire.graph.values import Value, number_in
+from gradwire_protos.ir.gathering import Gather, gatherer
 
 T = TypeVar("T")
 Draw = Callable[[], int]
@@ -36,14 +37,19 @@ class Recipe:
     draws: Sequence[Draw]
     operands: Sequence[int]
     outputs: Sequence[int]
+    _gather_operands: Gather = field(init=False)
+    _gather_outputs: Gather = field(init=False)
 
-    def run(self, graph: Graph, given: list[Ref], site: Site) -> list[Ref]:
+    def __post_init__(self) -> None:
+        self._gather_operands, self._gather_outputs = gatherer(self.operands), gatherer(self.outputs)
+
+    def run(self, graph: Graph, given: list[Ref], site: Site) -> Sequence[Ref]:
         refs = given + self.constants
         for draw in self.draws:
             refs.append(graph.number(draw()))
         if self.signature:
-            refs += graph.repeat(self.signature, list(map(refs.__getitem__, self.operands)), site)
-        return list(map(refs.__getitem__, self.outputs))
+            refs += graph.repeat(self.signature, self._gather_operands(refs), site)
+        return self._gather_outputs(refs)
 
 
 class Watcher:

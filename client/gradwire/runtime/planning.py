@@ -44,7 +44,7 @@ def read_later(segments: Sequence[Segment], backlog: Backlog) -> set[Value]:
     """
     needed = set(reachable_results(record for segment in segments for record in segment.records))
     recent = backlog.peek()
-    needed.update(value for record in recent.records for value in record.operands)
+    needed.update(chain.from_iterable(map(_OPERANDS, recent.records)))
     for segment in (*segments, recent):
         needed.update(segment.wanted, overwritten_by(segment))
     for segment in reversed(segments):

@@ -40,10 +40,6 @@ class Transaction:
     earlier: dict[weakref.ref[Cell], Undo] | None = None
 
 
-def _is_transaction(entry: Write | Transaction) -> bool:
-    return type(entry) is not Write
-
-
 class Rollback:
     """The scheduler keeps these notes. The thread that raises an error acts on them, by writes like any other."""
 
@@ -65,10 +61,11 @@ class Rollback:
 
     def settle(self, segment: Segment) -> Segment | None:
         """Goes through the writes of a segment that has run. Gives the work, if any, that computes the good values."""
-        for entry in segment.writes if self._table.has_failures else filter(_is_transaction, segment.writes):
+        has_failures = self._table.has_failures
+        for entry in segment.writes:
             if type(entry) is not Write:
                 self._note_transaction(entry)
-            elif entry.new.error or self.undos:
+            elif has_failures and (entry.new.error or self.undos):
                 self._note(entry, entry.new.error, self.undos)
         self.undos = {cell: undo for cell, undo in self.undos.items() if cell()}
         if segment.records:

@@ -40,7 +40,8 @@ class Loop:
         visits = Counter([place for place, _ in groupby([record.site.place for record in recorded])])
         if recurring := [place for place, count in visits.items() if count > 1]:
             self._anchor = min(recurring, key=visits.__getitem__)
-            self.least_weight, self.least_bytes = MOST_VALUES // 2, MOST_RESULT_BYTES // 2
+            # The shorter a segment, the fewer of its records live long enough to cost a full garbage collection.
+            self.least_weight, self.least_bytes = MOST_VALUES // 4, MOST_RESULT_BYTES // 2
 
 
 class Training:

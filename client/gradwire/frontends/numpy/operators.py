@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,11 +51,13 @@ def _operate_if_operands(ufunc: np.ufunc, x: Any, y: Any) -> Any:
 
 
 def _forward(ufunc: np.ufunc) -> Operator:
-    return lambda self, other: repeating.call(_operate_if_operands, ufunc, self, other)
+    operator = partial(_operate_if_operands, ufunc)
+    return lambda self, other: repeating.call(operator, self, other)
 
 
 def _reflected(ufunc: np.ufunc) -> Operator:
-    return lambda self, other: repeating.call(_operate_if_operands, ufunc, other, self)
+    operator = partial(_operate_if_operands, ufunc)
+    return lambda self, other: repeating.call(operator, other, self)
 
 
 def _equality(ufunc: np.ufunc) -> Operator:

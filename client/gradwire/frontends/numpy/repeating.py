@@ -21,6 +21,16 @@ _LONGEST_SEQUENCE = 8
 _NO_KEYWORDS: Mapping[str, Any] = {}
 
 
+class _Classes(dict[type, bool]):
+    """`isinstance` is several times as slow on an abstract class."""
+
+    def __missing__(self, kind: type) -> bool:
+        return self.setdefault(kind, Symbolic in kind.__mro__)
+
+
+_is_symbolic = _Classes()
+
+
 @lru_cache(8192)
 def _form(*traits: Hashable) -> object:
     """Stands for all that NumPy's rules can see of an Array, and is quicker to hash."""
@@ -38,26 +48,28 @@ def _form_of(x: Symbolic) -> object:
 
 
 def _gather(arguments: Any, key: list[Any], arrays: list[Symbolic], cells: list[Cell]) -> bool:
-    """False if an argument can have no key."""
+    """False if an argument can have no key. The commonest kinds come first."""
     for x in arguments:
         kind = type(x)
-        if kind is slice:
-            if type(x.start) not in _BOUNDS or type(x.stop) not in _BOUNDS or type(x.step) not in _BOUNDS:
+        if _is_symbolic[kind]:
+            if not (form := x._form or _form_of(x)):
                 return False
-            key.append((x.start, x.stop, x.step))
-        elif kind in _PLAIN:
-            key.append(x)
+            key.append(form)
+            arrays.append(x)
+            cells.append(x._cell)
+        elif kind is slice:
+            start, stop, step = x.start, x.stop, x.step
+            if type(start) not in _BOUNDS or type(stop) not in _BOUNDS or type(step) not in _BOUNDS:
+                return False
+            key.append((start, stop, step))
         elif kind is tuple or kind is list:
             key.append((kind, len(x)))
             if len(x) > _LONGEST_SEQUENCE or not _gather(x, key, arrays, cells):
                 return False
+        elif kind in _PLAIN:
+            key.append(x)
         elif kind in _NUMBERS:
             key.append((kind, x if kind is not complex and x else repr(x)))
-        # `isinstance` is several times as slow on an abstract class.
-        elif Symbolic in kind.__mro__ and (form := x._form or _form_of(x)):
-            key.append(form)
-            arrays.append(x)
-            cells.append(x._cell)
         else:
             return False
     return True
@@ -87,12 +99,12 @@ def _describe(result: Any, arrays: Sequence[Symbolic]) -> tuple[list[Ref], Rebui
     return [], (lambda arrays, refs: arrays[at]) if result is arrays[at] else partial(_view, result._maker(), at)
 
 
-def _new(make: Callable[[Cell], Symbolic], strides: Any, arrays: Sequence[Symbolic], refs: list[Ref]) -> Symbolic:
+def _new(make: Callable[[Cell], Symbolic], strides: Any, arrays: Sequence[Symbolic], refs: Sequence[Ref]) -> Symbolic:
     cell = Cell(refs[0])
     if strides is not None:
         cell.strides = strides
     return make(cell)
 
 
-def _view(make: Callable[[Cell], Symbolic], at: int, arrays: Sequence[Symbolic], refs: list[Ref]) -> Symbolic:
+def _view(make: Callable[[Cell], Symbolic], at: int, arrays: Sequence[Symbolic], refs: Sequence[Ref]) -> Symbolic:
     return make(arrays[at]._cell)

@@ -51,7 +51,7 @@ def _update(update: Callable[..., None], *lists: Any, lr: Any, **options: Any) -
 
 
 def _describe(count: int, result: None, given: Sequence[Any]) -> tuple[list[Ref], Rebuild]:
-    def finish(given: Sequence[Any], refs: list[Ref]) -> None:
+    def finish(given: Sequence[Any], refs: Sequence[Ref]) -> None:
         tensors, steps = given
         private.add_to_each(steps, _ONE, alpha=1.0)
         torch.autograd.graph.increment_version(tensors[:count] + tensors[2 * count :])

@@ -12,7 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from gradwire.frontends.torch.device import capturing
 from gradwire.frontends.torch.device.tensor import DeviceTensor
-from gradwire.graph.refs import Write
+from gradwire.graph.refs import new_write
 from gradwire.local import trees
 from gradwire.runtime.rollback import Transaction
 
@@ -62,20 +62,25 @@ class _Step:
 
     def __init__(self, optimizer: Optimizer, parameters: list[DeviceTensor]) -> None:
         self.runtime = parameters[0]._runtime
-        state = {
-            parameter: optimizer.state[parameter].copy() for parameter in parameters if parameter in optimizer.state
-        }
-        tensors = [x for own in state.values() for x in own.values() if isinstance(x, Tensor)]
+        state: dict[Tensor, dict[str, Any]] = {}
         # Counts of steps stay on the CPU, and change in place.
-        counts = [(x, x.item()) for x in tensors if not isinstance(x, DeviceTensor) and not x.ndim]
-        cells = [x._held._cell for x in (*parameters, *tensors) if isinstance(x, DeviceTensor)]
+        counts: list[tuple[Tensor, Any]] = []
+        cells = [x._held._cell for x in parameters]
+        for parameter in parameters:
+            if (own := optimizer.state.get(parameter)) is not None:
+                state[parameter] = own.copy()
+                for x in own.values():
+                    if isinstance(x, DeviceTensor):
+                        cells.append(x._held._cell)
+                    elif isinstance(x, Tensor) and not x.ndim:
+                        counts.append((x, x.item()))
         self.before = {cell: cell.ref for cell in cells if cell.ref.graph is self.runtime}
         self.transaction = Transaction(ref(optimizer), partial(_restore, ref(optimizer), state, counts))
         self.runtime.writes.append(self.transaction)
 
     def end(self) -> None:
-        changed = [(cell, old) for cell, old in self.before.items() if cell.ref is not old]
-        self.transaction.writes = [Write(ref(cell), old.value, cell.ref.value) for cell, old in changed]
+        writes = [(ref(cell), old.value, cell.ref.value) for cell, old in self.before.items() if cell.ref is not old]
+        self.transaction.writes = list(map(new_write, writes))
         self.runtime.writes.append(self.transaction)
 
 

@@ -145,19 +145,19 @@ def _describe(result: Any, tensors: Sequence[DeviceTensor]) -> tuple[list[Ref], 
     return refs, lambda tensors, refs: container([part(tensors, refs) for part in parts])
 
 
-def _nothing(tensors: Sequence[DeviceTensor], refs: list[Ref]) -> None:
+def _nothing(tensors: Sequence[DeviceTensor], refs: Sequence[Ref]) -> None:
     return None
 
 
-def _given(at: int, tensors: Sequence[DeviceTensor], refs: list[Ref]) -> DeviceTensor:
+def _given(at: int, tensors: Sequence[DeviceTensor], refs: Sequence[Ref]) -> DeviceTensor:
     return tensors[at]
 
 
-def _new(make: Callable[[Cell], DeviceTensor], at: int, tensors: Sequence[DeviceTensor], refs: list[Ref]) -> Any:
+def _new(make: Callable[[Cell], DeviceTensor], at: int, tensors: Sequence[DeviceTensor], refs: Sequence[Ref]) -> Any:
     return make(Cell(refs[at]))
 
 
-def _view(make: Callable[[Cell], DeviceTensor], at: int, tensors: Sequence[DeviceTensor], refs: list[Ref]) -> Any:
+def _view(make: Callable[[Cell], DeviceTensor], at: int, tensors: Sequence[DeviceTensor], refs: Sequence[Ref]) -> Any:
     x = tensors[at]
     if torch.is_inference_mode_enabled() and not x.is_inference():
         # A view shares its base's count of writes, which a tensor made in inference mode cannot do.
