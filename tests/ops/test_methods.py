@@ -66,6 +66,14 @@ def test_pad_modes_are_torchs(remote, mode):
     torch.testing.assert_close(remote.pad(X, (2, 1, 1, 2), mode), functional.pad(X, (2, 1, 1, 2), mode))
 
 
+@pytest.mark.parametrize("value", [2.5, np.float32(2), np.float64(2), torch.tensor(2.0)], ids=repr)
+def test_masked_fill_with_a_float_keeps_the_other_integers_exact(remote, value):
+    x, mask = torch.tensor([2**60 + 1, 2**24 + 1, 5]), torch.tensor([False, False, True])
+    assert remote.masked_fill(x, mask, value).tolist() == [2**60 + 1, 2**24 + 1, 2]
+    with pytest.raises(InvalidArgument, match="cannot hold"):
+        remote.masked_fill(x, mask, np.nan)
+
+
 def test_pad_takes_a_whole_float_for_integers_and_says_how_to_write_pairs(remote):
     assert remote.pad(np.array([1]), (1, 0), value=2.0).tolist() == [2, 1]
     with pytest.raises(InvalidArgument, match=r"write \(2, 3, 0, 1\)"):
