@@ -43,11 +43,11 @@ class _ForDevice:
         return _ORDINARY[type(self)], (self.requires_grad,)
 
 
-class _DeviceUninitializedParameter(_ForDevice, UninitializedParameter):  # type: ignore[override]
+class _DeviceUninitializedParameter(_ForDevice, UninitializedParameter):  # type: ignore[misc, override]
     pass
 
 
-class _DeviceUninitializedBuffer(_ForDevice, UninitializedBuffer):  # type: ignore[override]
+class _DeviceUninitializedBuffer(_ForDevice, UninitializedBuffer):  # type: ignore[misc, override]
     pass
 
 
