@@ -17,7 +17,8 @@ class Progress:
         self._is_shown = is_shown
         self._total = total
         self._done = 0
-        self._began = time.monotonic()
+        # From the first bytes on, since a private server may have to start before them.
+        self._began: float | None = None
         self._lock = threading.Lock()
         self._bar: Any = None
 
@@ -25,6 +26,7 @@ class Progress:
         """A negative count takes back the bytes of an attempt that failed."""
         with self._lock:
             self._done += nbytes
+            self._began = self._began or time.monotonic()
             if self._bar is None and self._is_shown is not False and self._done < self._total:
                 if time.monotonic() - self._began > _SHOWN_AFTER_SECONDS:
                     self._open()
