@@ -74,6 +74,28 @@ def test_masked_fill_with_a_float_keeps_the_other_integers_exact(remote, value):
         remote.masked_fill(x, mask, np.nan)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "held", "too_large"),
+    [
+        (torch.uint8, -1, 300),
+        (torch.int8, -128, -129),
+        (torch.float16, -torch.inf, -1e9),
+        (torch.bfloat16, 1e38, 3.4e38),
+    ],
+)
+def test_a_fill_value_is_refused_where_torch_refuses_it(remote, dtype, held, too_large):
+    x, mask = torch.ones(2, dtype=dtype), torch.tensor([True, False])
+    assert torch.equal(remote.masked_fill(x, mask, held), x.masked_fill(mask, held))
+    for tensor, where in ((x, mask), remote.put((x, mask))):
+        with pytest.raises(RuntimeError, match="overflow"):
+            tensor.masked_fill(where, too_large)
+    with pytest.raises(InvalidArgument, match="cannot hold"):
+        remote.masked_fill(x, mask, too_large)
+    if not dtype.is_floating_point:
+        with pytest.raises(InvalidArgument, match="cannot hold"):
+            remote.where(mask, too_large, x)
+
+
 def test_pad_takes_a_whole_float_for_integers_and_says_how_to_write_pairs(remote):
     assert remote.pad(np.array([1]), (1, 0), value=2.0).tolist() == [2, 1]
     with pytest.raises(InvalidArgument, match=r"write \(2, 3, 0, 1\)"):

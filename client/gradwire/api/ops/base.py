@@ -2,8 +2,10 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gradwire.local.dense import read_dtype
@@ -11,7 +13,7 @@ from gradwire.local.readers import spec_of
 from gradwire.transforms.dispatch import Dispatcher
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.attributes import as_integer, as_integers
-from gradwire_protos.ir.dtypes import DType
+from gradwire_protos.ir.dtypes import BFLOAT16, Category, DType
 from gradwire_protos.ir.spec import Shape, Spec
 from gradwire_protos.ops.common import wrap_dims
 
@@ -24,6 +26,8 @@ Tensor = Any
 T = TypeVar("T", Any, "torch.Tensor", NDArray[Any])
 Dims = int | Sequence[int]
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+_LARGEST_BFLOAT16 = float.fromhex("0x1.fep127")
 
 
 def operand_spec(op: str, x: Tensor) -> Spec:
@@ -43,6 +47,21 @@ def type_argument(op: str, x: Tensor, dtype: Any) -> DType:
         return read_dtype(dtype)
     except InvalidArgument as error:
         raise refusal(op, x, error) from None
+
+
+def check_element(op: str, x: Tensor, value: Any) -> None:
+    """Refuses a number that would overflow as an element of `x`. As in torch, negative ones wrap if it is unsigned."""
+    dtype = operand_spec(op, x).dtype
+    if not isinstance(value, int | float | complex) or dtype.category is Category.BOOL:
+        return
+    if dtype.is_inexact:
+        largest = _LARGEST_BFLOAT16 if dtype is BFLOAT16 else float(np.finfo(dtype.storage).max)
+        fits = not any(largest < abs(part) < inf for part in (value.real, value.imag))
+    else:
+        limits = np.iinfo(dtype.storage)
+        fits = (limits.min or -limits.max) <= value.real <= limits.max
+    if not fits or (value.imag and not dtype.is_complex):
+        raise refusal(op, x, f"{dtype} cannot hold {value}")
 
 
 def integer_argument(op: str, x: Tensor, name: str, value: Any) -> int:

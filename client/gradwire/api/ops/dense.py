@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any, Literal
 
-from gradwire.api.ops.base import OpGroup, T, Tensor, composed, operand_spec, refusal, type_argument
+from gradwire.api.ops.base import OpGroup, T, Tensor, check_element, composed, operand_spec, refusal, type_argument
 from gradwire_protos.ir.dtypes import Number
 
 
@@ -84,6 +84,10 @@ class DenseOps(OpGroup):
 
     def where(self, condition: Tensor, x: T | Number, y: T | Number) -> T:
         """`x` where `condition` holds, and `y` elsewhere."""
+        for tensor, number in ((x, y), (y, x)):
+            # A float would promote integers, but an int keeps their type, and would wrap round.
+            if type(number) is int and not isinstance(tensor, int | float | complex):
+                check_element("where", tensor, number)
         return self._apply("where", condition, x, y)
 
     def to(self, x: T, dtype: Any) -> T:

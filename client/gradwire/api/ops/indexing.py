@@ -1,9 +1,9 @@
 """Ops that read or write at given positions. A write returns a new tensor, and the last write to a position wins."""
 
 from collections.abc import Sequence
-from math import isfinite, prod
+from math import prod
 
-from gradwire.api.ops.base import OpGroup, T, Tensor, composed, dim_argument, operand_spec, refusal
+from gradwire.api.ops.base import OpGroup, T, Tensor, check_element, composed, dim_argument, operand_spec, refusal
 from gradwire_protos.ir.dtypes import Category, Number
 from gradwire_protos.ops.common import broadcast
 from gradwire_protos.ops.indexing import Reduction
@@ -69,12 +69,11 @@ class IndexingOps(OpGroup):
     @composed
     def masked_fill(self, x: T, mask: Tensor, value: T | Number) -> T:
         """A copy of `x` with `value` wherever `mask` is true. It keeps the type of `x`."""
+        check_element("masked_fill", x, value)
         dtype = operand_spec("masked_fill", x).dtype
         # The value is converted first. Promoting integers to its floating type would round those that are kept.
         if not isinstance(value, int | float | complex):
             value = self._apply("to", value, dtype=dtype)
         elif dtype.category is Category.INTEGER and not isinstance(value, int):
-            if value.imag or not isfinite(value.real):
-                raise refusal("masked_fill", x, f"value is {value}, which an integer type cannot hold")
             value = int(value.real)
         return self._apply("to", self._apply("where", mask, value, x), dtype=dtype)

@@ -1,5 +1,6 @@
 """Ops that work value by value."""
 
+import math
 from functools import partial
 
 import torch
@@ -119,6 +120,9 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 @lowers("masked_fill.Scalar", "masked_fill.Tensor")
 def masked_fill(x: Tensor, mask: Tensor, value: TensorOrNumber) -> Tensor:
     if not isinstance(value, Tensor):
+        # For the half types, `element` gives infinity, as most of torch's ops do.
+        if x.is_floating_point() and torch.finfo(x.dtype).max < abs(value) < math.inf:
+            raise RuntimeError(f"masked_fill: {value} cannot be converted to {x.dtype} without overflow")
         return run("where", mask, element(value, x.dtype), x)
     if value.ndim:
         raise RuntimeError(f"masked_fill: value has shape {tuple(value.shape)}; expected no dims")
