@@ -155,7 +155,13 @@ def window_or_cosine(random):
     return _alone("nanmedian_filter", [Spec(dtype, shape)], size=random.choices(lengths, k=len(shape)), **options)
 
 
+def determinant(random):
+    """Of the data that `upload` makes, these are tiny or zero, and their derivatives take other formulas."""
+    return _alone("linalg.det", [Spec(dtypes.FLOAT32, (1 << 15, 2, 2))])
+
+
 FAMILIES = {
+    "determinants": determinant,
     "windows-and-cosines": window_or_cosine,
     "reductions": reduction,
     "data-dependent": data_dependent,

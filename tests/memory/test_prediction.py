@@ -64,6 +64,12 @@ def test_running_medians_and_cosine_transforms_take_no_more_than_the_prediction(
     assert too_low(rows) == []
 
 
+def test_tiny_and_singular_determinants_take_no_more_than_the_prediction():
+    rows = survey("determinants", 1)
+    assert [row["order"] for row in rows if row["runs"]] == [0, 1, 2]
+    assert too_low(rows) == []
+
+
 @pytest.mark.parametrize(
     ("kind", "seeds"),
     [

@@ -5,6 +5,7 @@ LAPACK trusts its pivots, and its iterations may hang or crash on NaN, so such o
 
 from collections.abc import Callable
 from functools import partial, wraps
+from itertools import count
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 from gradwire_protos.errors import InvalidArgument, LinAlgError
 from gradwire_server import backend
 from gradwire_server.kernels.linalg.decompositions_usage import USAGES
-from gradwire_server.kernels.linalg.matrix_batches import Batched, Results, against, in_pieces
+from gradwire_server.kernels.linalg.matrix_batches import Batched, Results, in_pieces, solve_in_pieces
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.torch_types import TORCH
 
@@ -21,6 +22,8 @@ _SINGULAR = "is singular: its pivot {} is zero"
 _INDEFINITE = "is not positive definite: its leading minor of order {} is not"
 # What the first derivative of a singular determinant takes, in copies of its matrix. The second takes as many again.
 _SINGULAR_COPIES = 28
+# For the second derivative of a determinant within so many roundings of 0, torch takes an SVD, and these copies.
+_TINY_ROUNDINGS, _TINY_COPIES = 100, 10
 
 Triangle = Callable[[Tensor], Tensor]
 Forward = Callable[..., Tensor | Results]
@@ -54,6 +57,14 @@ def _expect_success(context: Context, info: Tensor, fault: str) -> None:
         return LinAlgError(f"{subject} {fault.format(int(codes[first]))}")
 
     context.expectations.expect((info == 0).all(), explain)
+
+
+def _factorised(context: Context, function: Batched, a: Tensor, fault: str, check: bool) -> Results:
+    """The last result of `function` is LAPACK's `info`."""
+    results = _each(context, function, a)
+    if check:
+        _expect_success(context, results[-1], fault)
+    return results
 
 
 def _finite(context: Context, a: Tensor, read: Triangle | None = None) -> Tensor:
@@ -90,28 +101,27 @@ def _from_triangle(a: Tensor, read: Triangle = Tensor.tril) -> Tensor:
 
 @_kernel
 def solve(context: Context, a: Tensor, b: Tensor) -> Tensor:
-    x, info = against(context, torch.linalg.solve_ex, a, b)
+    x, info = solve_in_pieces(context, torch.linalg.solve_ex, a, b)
     _expect_success(context, info, _SINGULAR)
     return x
 
 
 @_kernel
 def solve_triangular(context: Context, a: Tensor, b: Tensor, *, upper: bool, unit_diagonal: bool) -> Results:
-    return against(context, partial(torch.linalg.solve_triangular, upper=upper, unitriangular=unit_diagonal), a, b)
+    return solve_in_pieces(
+        context, partial(torch.linalg.solve_triangular, upper=upper, unitriangular=unit_diagonal), a, b
+    )
 
 
 @_kernel
 def lu_factor(context: Context, a: Tensor, *, check: bool) -> Results:
-    results = _each(context, torch.linalg.lu_factor_ex, a)
-    if check:
-        _expect_success(context, results[-1], _SINGULAR)
-    return results
+    return _factorised(context, torch.linalg.lu_factor_ex, a, _SINGULAR, check)
 
 
 @_kernel
 def lu_solve(context: Context, factors: Tensor, pivots: Tensor, b: Tensor, *, adjoint: bool) -> Results:
     pivots = _row_swaps(context, pivots, factors.shape[-1])
-    return against(context, partial(torch.linalg.lu_solve, adjoint=adjoint), factors, pivots, b)
+    return solve_in_pieces(context, partial(torch.linalg.lu_solve, adjoint=adjoint), factors, pivots, b)
 
 
 @_kernel
@@ -126,10 +136,7 @@ def permutation(context: Context, pivots: Tensor, *, rows: int) -> Tensor:
 
 @_kernel
 def cholesky(context: Context, a: Tensor, *, check: bool) -> Results:
-    results = _each(context, lambda a: torch.linalg.cholesky_ex(_from_triangle(a)), a)
-    if check:
-        _expect_success(context, results[-1], _INDEFINITE)
-    return results
+    return _factorised(context, lambda a: torch.linalg.cholesky_ex(_from_triangle(a)), a, _INDEFINITE, check)
 
 
 def _on_host(function: Batched, **options: bool) -> Batched:
@@ -144,10 +151,7 @@ def _on_host(function: Batched, **options: bool) -> Batched:
 
 @_kernel
 def ldl_factor(context: Context, a: Tensor, *, hermitian: bool, check: bool) -> Results:
-    results = _each(context, _on_host(torch.linalg.ldl_factor_ex, hermitian=hermitian), a)
-    if check:
-        _expect_success(context, results[-1], _SINGULAR)
-    return results
+    return _factorised(context, _on_host(torch.linalg.ldl_factor_ex, hermitian=hermitian), a, _SINGULAR, check)
 
 
 @_kernel
@@ -158,7 +162,7 @@ def ldl_solve(context: Context, factors: Tensor, pivots: Tensor, b: Tensor, *, h
     opens_block = is_negative.cumsum(-1) % 2 == 1
     is_valid = (pivots != 0) & (pivots >= -rows) & (pivots <= rows) & (is_negative | ~opens_block)
     pivots = _safe_pivots(context, pivots, is_valid & ~opens_block[..., -1:])
-    return against(context, _on_host(torch.linalg.ldl_solve, hermitian=hermitian), factors, pivots, b)
+    return solve_in_pieces(context, _on_host(torch.linalg.ldl_solve, hermitian=hermitian), factors, pivots, b)
 
 
 def _regular_determinant(a: Tensor) -> Tensor:
@@ -168,6 +172,12 @@ def _regular_determinant(a: Tensor) -> Tensor:
     return torch.where(is_singular, 0, torch.linalg.det(torch.where(is_singular[..., None, None], identity, a)))
 
 
+def _reserve_for_higher_orders(context: Context, a: Tensor, second: int) -> None:
+    """Each backward pass that will be differentiated in turn reserves for the next, which takes three times as much."""
+    amounts, reserve = (second * 3**order for order in count()), context.budget.reserve
+    a.register_hook(lambda cotangent: reserve(next(amounts)) if torch.is_grad_enabled() else None)
+
+
 def _determinant(context: Context, a: Tensor) -> Tensor:
     """torch gives a singular matrix a gradient of zero, where the right one is its matrix of cofactors.
 
@@ -175,18 +185,21 @@ def _determinant(context: Context, a: Tensor) -> Tensor:
     along the last two pairs of singular vectors make the matrix regular, unless its first two derivatives do vanish.
     """
     found: Tensor = torch.linalg.det(a)
-    is_singular = found.detach() == 0
-    if not (a.requires_grad and is_singular.any()):
+    if not (a.requires_grad and (found.detach().abs() < _TINY_ROUNDINGS * torch.finfo(a.dtype).eps).any()):
         return found
-    reserve = partial(context.budget.reserve, _SINGULAR_COPIES * a.nbytes)
-    reserve()
+    # The vectors beside each matrix count where it is small.
+    is_singular, copy_bytes = found.detach() == 0, a.nbytes + a[..., 0].nbytes
+    if not is_singular.any():
+        _reserve_for_higher_orders(context, a, _TINY_COPIES * copy_bytes)
+        return found
+    context.budget.reserve(_SINGULAR_COPIES * copy_bytes)
+    _reserve_for_higher_orders(context, a, _SINGULAR_COPIES * copy_bytes)
     singular = torch.where(is_singular[:, None, None], a, 0)
     u, values, vh = torch.linalg.svd(singular.detach().nan_to_num(0, 0, 0))
     # It must not cancel any singular value.
     step = torch.where(values[:, :1] > 0, 2 * values[:, :1], 1)[..., None]
     signs = torch.tensor([[1, 1], [1, -1], [-1, 1], [-1, -1]], device=a.device)[:, None, None, : a.shape[-1]]
     mean = _regular_determinant(singular + (step * u[..., -2:] * signs) @ vh[:, -2:]).mean(0)
-    mean.register_hook(lambda cotangent: reserve() if torch.is_grad_enabled() else None)
     return torch.where(is_singular, mean - mean.detach(), _regular_determinant(a))
 
 

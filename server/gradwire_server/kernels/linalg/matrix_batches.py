@@ -65,7 +65,7 @@ def in_pieces(context: Context, function: Batched, batch: Shape, *operands: Tens
     return tuple([x.reshape((*batch, *x.shape[1:])) for x in whole])
 
 
-def against(context: Context, function: Batched, a: Tensor, *others: Tensor) -> Results:
+def solve_in_pieces(context: Context, function: Batched, a: Tensor, *others: Tensor) -> Results:
     """For a solver, whose last operand holds the right-hand sides, and whose first result the solutions.
 
     A single matrix is factorised once, for the columns of all of them together.
