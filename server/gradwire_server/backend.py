@@ -51,8 +51,8 @@ class RealTransform(NamedTuple):
     is_orthogonal: bool
 
 
-class Descent(NamedTuple):
-    """One run of an iterative method from zero, on each column of `residual`, which it overwrites."""
+class KrylovTask(NamedTuple):
+    """One run of a Krylov method from zero, on each column of `residual`, which it overwrites."""
 
     # The system's matrix times a dense one.
     multiply: Callable[[Tensor], Tensor]
@@ -64,9 +64,11 @@ class Descent(NamedTuple):
     most_steps: int
     # Raises if the caller has gone.
     check: Callable[[], None]
+    # (bytes): reserves them within a block, for a method that keeps more than a few vectors.
+    holding: Callable[[int], AbstractContextManager[None]]
 
 
-class DescentResult(NamedTuple):
+class KrylovResult(NamedTuple):
     solution: Tensor
     steps: int
     # False if a step showed that the matrix is not positive definite.
@@ -183,7 +185,7 @@ class Backend:
     # on the entries and the bytes of its temporaries. None where the product is made from the other kernels here.
     multiply_sparse: Callable[[Csr, Csr, Callable[[int, int], None], Callable[[], None]], Csr] | None
     # Conjugate gradients, preconditioned by the inverse diagonal.
-    descend: Callable[[Csr, Descent], DescentResult]
+    conjugate_gradients: Callable[[Csr, KrylovTask], KrylovResult]
     # (the transposes of triangles l and u with unit diagonals, b, transposed): solves `l u x = b`, or its transpose.
     # The diagonal of l is stored as ones, and that of u as zeros.
     substitute: Callable[[Csr, Csr, Tensor, bool], Tensor]

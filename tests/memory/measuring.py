@@ -11,7 +11,7 @@ from gradwire_server import devices
 from gradwire_server.engine import executor, flush, transfer
 from gradwire_server.engine.compiler import compile_plan
 from gradwire_server.memory import heap
-from gradwire_server.solvers import helpers
+from gradwire_server.solvers import helper_processes
 from tests.memory.programs import upload
 from tests.support.servers import DEVICE, peak_resident_bytes, reset_peak_resident_bytes
 
@@ -34,8 +34,8 @@ def prepare_process():
     devices.open_device(DEVICE)
     torch.autograd.set_multithreading_enabled(False)
     # The process that sets a solver up is not measured here, so it is not counted. `tests/solvers` does both.
-    run = helpers.run
-    helpers.run = lambda call, job, grow_to: run(call, job, lambda nbytes: None)
+    run = helper_processes.run
+    helper_processes.run = lambda call, job, grow_to: run(call, job, lambda nbytes: None)
 
 
 class Budget:

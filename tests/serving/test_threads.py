@@ -5,6 +5,7 @@ import torch
 
 from gradwire_protos.errors import InvalidArgument
 from gradwire_server.kernels import KERNELS
+from gradwire_server.kernels.cpu import bluestein
 from tests.serving.test_reuse import execute
 from tests.support import needs
 from tests.support.servers import DEVICE
@@ -40,4 +41,19 @@ def test_a_step_with_few_elements_and_much_arithmetic_is_not_limited(monkeypatch
     monkeypatch.setattr(KERNELS["max_pool"], "forward", failing)
     with pytest.raises(InvalidArgument):
         execute([torch.ones(200, 200)], ("max_pool", 0), size=(size, size), stride=(1,))
+    assert seen == [1 if is_small else torch.get_num_threads()]
+
+
+@pytest.mark.parametrize(("length", "is_small"), [(10_007, True), (bluestein.LONGEST_ON_ONE_THREAD + 1, False)])
+def test_a_transform_whose_predicted_memory_counts_on_all_threads_is_not_limited(monkeypatch, length, is_small):
+    needs.linux()
+    seen = []
+
+    def failing(context, x, **params):
+        seen.append(torch.get_num_threads())
+        raise InvalidArgument("that will do")
+
+    monkeypatch.setattr(KERNELS["fft.r2c"], "forward", failing)
+    with pytest.raises(InvalidArgument):
+        execute([torch.ones(length)], ("fft.r2c", 0), dim=(0,))
     assert seen == [1 if is_small else torch.get_num_threads()]

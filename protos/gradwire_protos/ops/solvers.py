@@ -98,22 +98,24 @@ def _require_count(k: int, a: Spec) -> None:
 
 @op("sparse.eigsh", results=2)
 def eigsh(a: Spec, *, k: int, which: Which = "LA", sigma: float | None = None) -> tuple[Spec, Spec]:
-    return eigsh_generalized(a, a, k=k, which=which, sigma=sigma)
+    """With `sigma`, the eigenvalues nearest to it, which SciPy calls "LM" too."""
+    _require_matrix(a, square=True)
+    _require_count(k, a)
+    require(sigma is None or math.isfinite(sigma), f"sigma is {sigma}; expected a finite number")
+    require(sigma is None or which == "LM", f'which is "{which}", but sigma takes only "LM", for the nearest')
+    dtype = _vector_type(a)
+    return Spec(dtypes.real_of(dtype), (k,)), Spec(dtype, (a.shape[0], k))
 
 
 @op("sparse.eigsh_generalized", results=2)
 def eigsh_generalized(
     a: Spec, m: Spec, *, k: int, which: Which = "LA", sigma: float | None = None
 ) -> tuple[Spec, Spec]:
-    """With `sigma`, those nearest to it, which SciPy calls "LM" too."""
-    _require_matrix(a, square=True)
+    values, vectors = eigsh(a, k=k, which=which, sigma=sigma)
     _require_matrix(m, "m")
     require(m.shape == a.shape, "m must have the shape of a")
-    _require_count(k, a)
-    require(sigma is None or math.isfinite(sigma), f"sigma is {sigma}; expected a finite number")
-    require(sigma is None or which == "LM", f'which is "{which}", but sigma takes only "LM", for the nearest')
     dtype = _vector_type(a, m)
-    return Spec(dtypes.real_of(dtype), (k,)), Spec(dtype, (a.shape[0], k))
+    return values.with_dtype(dtypes.real_of(dtype)), vectors.with_dtype(dtype)
 
 
 @op("sparse.svds", results=3)

@@ -1,7 +1,16 @@
-"""The one adjoint. Every solver's answer is `x = pinv(op) b`, for an operator that depends on some tensors.
+"""The gradients of every solver, whose answer is `x = pinv(A) b` for an operator `A` that depends on some tensors.
 
-Its gradients come from that formula and never from the iterations. They are products with the operator and further
-solves with it, so they cost what its entries do, and can be differentiated again to any order.
+They come from that formula and never from the iterations. With `P = pinv(A)`, Golub and Pereyra give
+
+    dx = P db - P dA x + P P^H dA^H (b - A x) + (I - P A) dA^H P^H x.
+
+For a cotangent `g` of `x`, the gradient of `b` is therefore `y = P^H g`, and that of `A` is
+
+    -y x^H + (b - A x) (P y)^H + (P^H x) (g - A^H y)^H.
+
+The second term vanishes if `A` is onto, and the third if it is one-to-one. The sum has the form `left right^H`, which
+is also the gradient of the product `A right` for the cotangent `left`. So autograd takes it to the tensors, and no
+dense matrix is made. All of this is products and further solves, so it can be differentiated again to any order.
 """
 
 from collections.abc import Callable, Sequence

@@ -19,7 +19,7 @@ def groups_of(values: Tensor, margins: Tensor) -> Tensor:
 
 
 def canonical_rotation(groups: Tensor, vectors: Tensor) -> Tensor:
-    """What turns the vectors of each group to a basis that depends on their span alone, but for `phases`."""
+    """The rotation of the vectors of each group to a basis that depends on their span alone, but for `phases`."""
     rotation, stop = torch.eye(len(groups), dtype=vectors.dtype, device=vectors.device), 0
     for count in groups.unique_consecutive(return_counts=True)[1].tolist():
         start, stop = stop, stop + count

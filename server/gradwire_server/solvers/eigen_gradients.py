@@ -1,4 +1,12 @@
-"""The gradients of a few eigenpairs. What lies outside their span is a linear solve, by the one adjoint."""
+"""The gradients of a few eigenpairs of `a v = value m v`, whose vectors `V` are orthonormal in the product of `m`.
+
+A change of the matrices moves a value by `v^H (da - value dm) v`. It moves a vector in two ways:
+
+- Within the span of `V`, towards each other vector `u`, by `u^H (da - value dm) v` over the gap between their values.
+- Outside the span, by a solve with `a - value m`, which is regular there. `adjoint.py` differentiates that in turn.
+
+So the gradient of each matrix is `left V^H`, which is that of its product with `V` for the cotangent `left`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -70,15 +78,13 @@ class Eigenpairs:
             return pencil.magnitudes_times(x).add_(pencil.mass_magnitudes_times(x), alpha=abs(value))
 
         equations = Equations(times, magnitudes_times, b.real.new_ones(1, 1))
-        refinement = Refinement(equations, b * sign, None, Goal(_RTOL, spectrum.most_steps, True), pencil.call.check)
+        refinement = Refinement(equations, b * sign, None, Goal(_RTOL, spectrum.most_steps, True), pencil.call)
         plain = partial(krylov.conjugate_gradients, projected(lambda x: x))
         if (steps := spectrum.steps_before_factorising / len(self.values)) >= 1:
             refinement.improve(plain, inf if spectrum.steps_before_factorising >= spectrum.most_steps else steps)
         if not refinement.is_done and (inverse := spectrum.inverse):
-            is_definite = spectrum.target == "lowest"
-            with pencil.call.holding(0 if is_definite else (krylov.GMRES_CYCLE + 1) * b.nbytes):
-                method = krylov.conjugate_gradients if is_definite else krylov.gmres
-                refinement.improve(partial(method, projected(inverse)), _MOST_PRECONDITIONED_STEPS)
+            method = krylov.conjugate_gradients if spectrum.target == "lowest" else krylov.gmres
+            refinement.improve(partial(method, projected(inverse)), _MOST_PRECONDITIONED_STEPS)
         elif not refinement.is_done and steps * len(self.values) < spectrum.most_steps:
             refinement.improve(plain)
         if not refinement.has_answer:
@@ -96,14 +102,14 @@ class Eigenpairs:
                 x[:, index : index + 1] += self._solve_outside(index, outside[:, index : index + 1], weighted)
         return x
 
-    def _require_smooth(self, is_equal: Tensor, for_values: Tensor, for_vectors: Tensor, turning: Tensor) -> None:
+    def _require_smooth(self, is_equal: Tensor, for_values: Tensor, for_vectors: Tensor, skew: Tensor) -> None:
         """Where values are equal, only what treats their vectors as one space has a gradient."""
         slack, sizes = sqrt(self.eps) * 4, norms(for_vectors) * norms(self.vectors)
         is_pair = is_equal & ~torch.eye(len(sizes), dtype=torch.bool, device=sizes.device)
         sizes = sizes + sizes[:, None]
-        is_turned = turning.abs() > slack * sizes
+        is_rotated = skew.abs() > slack * sizes
         is_split = (sizes > 0) & ((for_values - for_values[:, None]).abs() > slack * for_values.abs().max())
-        if bool((is_pair & (is_turned | is_split)).any()):
+        if bool((is_pair & (is_rotated | is_split)).any()):
             raise InvalidArgument(
                 f"the gradient of {self.spectrum.name} does not exist here: two of the values are equal, and the "
                 "function depends on which of their vectors are chosen"
@@ -123,20 +129,20 @@ class Eigenpairs:
         if for_vectors is not None:
             groups = self.spectrum.groups(self.values, self.vectors, self.eps)
             is_equal, within = groups == groups[:, None], vectors.mH @ for_vectors
-            turning = (within - within.mH) / 2
+            skew = (within - within.mH) / 2
             with torch.no_grad():
-                self._require_smooth(is_equal, for_values, for_vectors, turning)
-            mixing = torch.where(is_equal, 0, turning / torch.where(is_equal, 1, values - values[:, None]))
+                self._require_smooth(is_equal, for_values, for_vectors, skew)
+            over_gaps = torch.where(is_equal, 0, skew / torch.where(is_equal, 1, values - values[:, None]))
             outside = for_vectors - self._weighted(tensors, vectors) @ within
             # What rounding leaves of a cotangent that lies within the span needs no solve, and may have no solution.
             with torch.no_grad():
                 is_noise = norms(outside) <= 64 * self.eps * norms(for_vectors)
             outside = outside - (outside * is_noise).detach()
-            moved = Inverse(self._deflated_times, self._solve_deflated).apply((values, vectors, *tensors), outside)
-            for_a = for_a + vectors @ mixing - moved
+            solved = Inverse(self._deflated_times, self._solve_deflated).apply((values, vectors, *tensors), outside)
+            for_a = for_a + vectors @ over_gaps - solved
             if for_m is not None:
                 middles = (values + values[:, None]) / 2
-                for_m = for_m - vectors @ (mixing * middles + (within + within.mH) / 4) + moved * values
+                for_m = for_m - vectors @ (over_gaps * middles + (within + within.mH) / 4) + solved * values
 
         def products(aliases: Sequence[Tensor]) -> Tensor:
             image = self.times(aliases, vectors)

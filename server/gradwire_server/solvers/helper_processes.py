@@ -24,8 +24,8 @@ from gradwire_server.kernels.registry import KernelCall
 
 T = TypeVar("T")
 
-_LOOK_SECONDS = 0.004
-# More than a process can touch between two looks.
+_POLL_SECONDS = 0.004
+# More than a process can touch between two polls.
 _LEAD_BYTES = 12 << 20
 # A helper that holds more than this beyond its libraries, after a job, is not kept for the next.
 _MOST_LEFT_BYTES = 48 << 20
@@ -59,7 +59,7 @@ class _Helper:
         self._idle_bytes = 0
 
     @property
-    def is_fit(self) -> bool:
+    def is_reusable(self) -> bool:
         return self._child.poll() is None and self._resident() < self._idle_bytes + _MOST_LEFT_BYTES
 
     def _resident(self) -> int:
@@ -89,10 +89,10 @@ class _Helper:
         self._requests.flush()
         return self._read_length()
 
-    def _watched(self, look: Callable[[], None], work: Callable[..., T], *arguments: Any) -> T:
+    def _watched(self, poll: Callable[[], None], work: Callable[..., T], *arguments: Any) -> T:
         future = self._pipes.submit(work, *arguments)
-        while wait([future], _LOOK_SECONDS).not_done:
-            look()
+        while wait([future], _POLL_SECONDS).not_done:
+            poll()
         try:
             return future.result()
         except BrokenPipeError:
@@ -106,7 +106,7 @@ class _Helper:
         """The libraries of the first helper count as part of the idle server, and those of a spare one do not."""
         granted = reply_bytes = 0
 
-        def look() -> None:
+        def poll() -> None:
             nonlocal granted
             call.check()
             if self._idle_bytes or is_spare:
@@ -120,15 +120,15 @@ class _Helper:
                         self._process.resume()
 
         if not self._idle_bytes:
-            self._watched(look, self._read_length)
+            self._watched(poll, self._read_length)
             self._idle_bytes = self._resident()
-        look()
-        length = self._watched(look, self._ask, job)
+        poll()
+        length = self._watched(poll, self._ask, job)
         if length < 0:
             text = self._replies.read(-length).decode().strip()
             raise LimitExceeded("the solver's set-up ran out of memory") if "Memory" in text else RuntimeError(text)
         reply_bytes = length
-        look()
+        poll()
         block = torch.empty(length, dtype=torch.uint8, device="cpu")
         self._watched(call.check, self._read_into, array_of(block))
         return block
@@ -140,7 +140,7 @@ _busy: set[_Helper] = set()
 
 def _take() -> _Helper:
     with suppress(IndexError):
-        while not (helper := _idle.pop()).is_fit:
+        while not (helper := _idle.pop()).is_reusable:
             helper.end()
         return helper
     return _Helper()

@@ -1,4 +1,4 @@
-"""Iterative methods for a `Descent`, with any preconditioner. Those for general matrices take a column at a time."""
+"""Iterative methods for a `KrylovTask`, with any preconditioner. Those for general matrices take a column at a time."""
 
 from collections.abc import Callable
 from math import isfinite, sqrt
@@ -9,15 +9,15 @@ import torch
 from scipy.linalg import get_lapack_funcs, solve_triangular
 from torch import Tensor
 
-from gradwire_server.backend import Descent, DescentResult
-from gradwire_server.kernels.plain import descent
+from gradwire_server.backend import KrylovResult, KrylovTask
+from gradwire_server.kernels.plain import cg
 from gradwire_server.solvers.operators import Map
 
 GMRES_CYCLE = 40
 # A cycle of GMRES that leaves more than this of its residual has stagnated.
 _STAGNATION = 0.999
 # A vector that has lost more than this share of its norm to a projection is projected again.
-_CANCELLATION = 0.3
+CANCELLATION = 0.3
 
 
 def norm(vector: Tensor) -> float:
@@ -29,17 +29,17 @@ def coefficients(basis: Tensor, vector: Tensor) -> Tensor:
     return torch.mv(basis, vector.conj().resolve_conj()).conj().resolve_conj()
 
 
-def conjugate_gradients(precondition: Map, task: Descent) -> DescentResult:
-    return descent.descend(task, 1, precondition)
+def conjugate_gradients(precondition: Map, task: KrylovTask) -> KrylovResult:
+    return cg.conjugate_gradients(task, 1, precondition)
 
 
-def direct(solve: Map, task: Descent) -> DescentResult:
-    return DescentResult(solve(task.residual), 1, True)
+def direct(solve: Map, task: KrylovTask) -> KrylovResult:
+    return KrylovResult(solve(task.residual), 1, True)
 
 
 def _by_columns(
-    method: Callable[[Map, Map, Tensor, float, Descent], tuple[Tensor, int]], precondition: Map, task: Descent
-) -> DescentResult:
+    method: Callable[[Map, Map, Tensor, float, KrylovTask], tuple[Tensor, int]], precondition: Map, task: KrylovTask
+) -> KrylovResult:
     """`method` minimises a plain norm, so to judge a weighted residual, the rows are weighted."""
     weights = task.inverse_diagonal if task.judges_preconditioned else None
 
@@ -55,10 +55,10 @@ def _by_columns(
         x, taken = method(times, inverse, column.contiguous(), goal, task)
         column.copy_(x)
         steps = max(steps, taken)
-    return DescentResult(solution, steps, True)
+    return KrylovResult(solution, steps, True)
 
 
-def _gmres_cycle(times: Map, basis: Tensor, size: float, goal: float, task: Descent) -> Tensor:
+def _gmres_cycle(times: Map, basis: Tensor, size: float, goal: float, task: KrylovTask) -> Tensor:
     """From a basis with its first row set: the combination of its rows that leaves the least residual."""
     dtype = np.complex128 if basis.is_complex() else np.float64
     triangle, projected = np.zeros((len(basis),) * 2, dtype), np.zeros(len(basis), dtype)
@@ -72,7 +72,7 @@ def _gmres_cycle(times: Map, basis: Tensor, size: float, goal: float, task: Desc
         for _ in range(2):
             parts += (along := coefficients(known, vector))
             before, length = length, norm(vector.addmv_(known.T, along, alpha=-1))
-            if length > _CANCELLATION * before:
+            if length > CANCELLATION * before:
                 break
         column = [*parts.tolist(), length]
         for i, (cosine, sine) in enumerate(rotations):
@@ -93,7 +93,7 @@ def _gmres_cycle(times: Map, basis: Tensor, size: float, goal: float, task: Desc
     return torch.from_numpy(solve_triangular(triangle[:count, :count], projected[:count], check_finite=False)).to(basis)
 
 
-def _gmres(times: Map, inverse: Map, b: Tensor, goal: float, task: Descent) -> tuple[Tensor, int]:
+def _gmres(times: Map, inverse: Map, b: Tensor, goal: float, task: KrylovTask) -> tuple[Tensor, int]:
     x, residual, size, steps = torch.zeros_like(b), b, norm(b), 0
     basis = b.new_empty(min(GMRES_CYCLE, len(b), task.most_steps) + 1, len(b))
     while size > goal and steps < task.most_steps:
@@ -108,7 +108,7 @@ def _gmres(times: Map, inverse: Map, b: Tensor, goal: float, task: Descent) -> t
     return x, steps
 
 
-def _bicgstab(times: Map, inverse: Map, residual: Tensor, goal: float, task: Descent) -> tuple[Tensor, int]:
+def _bicgstab(times: Map, inverse: Map, residual: Tensor, goal: float, task: KrylovTask) -> tuple[Tensor, int]:
     """It ends at a breakdown, which the restart mends."""
     x, shadow, direction = torch.zeros_like(residual), residual.clone(), residual.clone()
     overlap = torch.vdot(shadow, residual).item()
@@ -122,10 +122,10 @@ def _bicgstab(times: Map, inverse: Map, residual: Tensor, goal: float, task: Des
         x.add_(half, alpha=(length := overlap / slope))
         if norm(residual.sub_(image, alpha=length)) <= goal:
             return x, step + 1
-        turned = times(half := inverse(residual))
-        damping = torch.vdot(turned, residual).item() / (norm(turned) ** 2 or np.inf)
+        half_image = times(half := inverse(residual))
+        damping = torch.vdot(half_image, residual).item() / (norm(half_image) ** 2 or np.inf)
         x.add_(half, alpha=damping)
-        previous, overlap = overlap, torch.vdot(shadow, residual.sub_(turned, alpha=damping)).item()
+        previous, overlap = overlap, torch.vdot(shadow, residual.sub_(half_image, alpha=damping)).item()
         if not (damping and overlap):
             return x, step + 1
         direction = torch.add(
@@ -134,9 +134,11 @@ def _bicgstab(times: Map, inverse: Map, residual: Tensor, goal: float, task: Des
     return x, task.most_steps
 
 
-def gmres(precondition: Map, task: Descent) -> DescentResult:
-    return _by_columns(_gmres, precondition, task)
+def gmres(precondition: Map, task: KrylovTask) -> KrylovResult:
+    column = task.residual[:, 0]
+    with task.holding((min(GMRES_CYCLE, len(column)) + 1) * column.nbytes):
+        return _by_columns(_gmres, precondition, task)
 
 
-def bicgstab(precondition: Map, task: Descent) -> DescentResult:
+def bicgstab(precondition: Map, task: KrylovTask) -> KrylovResult:
     return _by_columns(_bicgstab, precondition, task)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
-from gradwire_server.solvers.krylov import coefficients
+from gradwire_server.solvers.krylov import CANCELLATION, coefficients
 from gradwire_server.solvers.operators import Map, fixed_random
 
 # A pair has converged once its residual is this share of its value, or within the operator's rounding.
@@ -25,10 +25,9 @@ _TOLERANCE, _ROUNDING = 1e-10, 1e-15
 _DISTINCT = 1e-9
 # Values that span more are found in stages, where setting the largest aside leaves less rounding for the others.
 _WIDEST_SPAN = 1e4
-# A random vector holds less than this share of its due in a given direction about once in a million times.
+# A random vector's squared weight in a given direction is below this share of the mean once in a million times.
 _UNLIKELY = 1e-12
-_CANCELLATION = 0.3
-_STEPS_PER_LOOK = 8
+_STEPS_PER_CHECK = 8
 
 
 class Pairs(NamedTuple):
@@ -37,7 +36,7 @@ class Pairs(NamedTuple):
     vectors: Tensor
 
 
-class Form(Enum):
+class SpectralTransform(Enum):
     """How the operator is made from a matrix, which decides its rounding."""
 
     PLAIN = auto()
@@ -65,14 +64,14 @@ class Lanczos:
         check: Callable[[], None],
         *,
         by_magnitude: bool = False,
-        form: Form = Form.PLAIN,
+        transform: SpectralTransform = SpectralTransform.PLAIN,
         inverted_size: float = 0,
         most_steps: float = inf,
     ) -> None:
         """For an inverse, `inverted_size` is that of the matrix, whose rounding shifts the values of the inverse."""
         self._inverted_size = inverted_size
         self._times, self._mass, self._like, self._check = times, mass, like, check
-        self._by_magnitude, self._form, self._most_steps = by_magnitude, form, most_steps
+        self._by_magnitude, self._transform, self._most_steps = by_magnitude, transform, most_steps
         self._seeds = count()
         self._largest = 0.0
         self.steps = 0
@@ -82,9 +81,11 @@ class Lanczos:
 
     def _noise(self, values: NDArray[Any], in_stage: float) -> Any:
         """How far rounding alone may move these values, where the largest of their stage is `in_stage`."""
-        if self._form is Form.INVERSE:
+        if self._transform is SpectralTransform.INVERSE:
             return _ROUNDING * (in_stage + self._inverted_size * values**2)
-        return _ROUNDING * (sqrt(in_stage) * sqrt(self._largest) if self._form is Form.GRAM else self._largest)
+        return _ROUNDING * (
+            sqrt(in_stage) * sqrt(self._largest) if self._transform is SpectralTransform.GRAM else self._largest
+        )
 
     def _weighted(self, vector: Tensor) -> Tensor:
         return vector if self._mass is None else self._mass(vector[:, None]).view(-1)
@@ -114,11 +115,11 @@ class Lanczos:
                 removed.append(coefficients(basis, self._weighted(vector)))
                 vector.addmv_(basis.T, removed[-1], alpha=-1)
             length = self._norm(vector)
-            if not removed or length > _CANCELLATION * float(torch.linalg.vector_norm(torch.cat(removed))):
+            if not removed or length > CANCELLATION * float(torch.linalg.vector_norm(torch.cat(removed))):
                 return length
         return 0
 
-    def _fresh(self, *bases: Tensor) -> Tensor:
+    def _random_start(self, *bases: Tensor) -> Tensor:
         vector = fixed_random(self._like, len(self._like), seed=next(self._seeds)).sub_(0.5)
         return vector.div_(self._orthogonalise(vector, *bases) or 1)
 
@@ -127,7 +128,7 @@ class Lanczos:
         rows = len(self._like)
         size = basis_size(k, rows - len(locked))
         basis, projected, kept = self._like.new_empty(size + 1, rows), np.zeros((size + 1, size + 1)), 0
-        basis[0], began = self._fresh(locked), self.steps
+        basis[0], began = self._random_start(locked), self.steps
         while True:
             for j in range(kept, size):
                 vector, projected[j, j] = self._step(basis[j], basis[j - 1] if j > kept else None, projected[j, j - 1])
@@ -138,31 +139,33 @@ class Lanczos:
                 if length:
                     torch.div(vector, length, out=basis[j + 1])
                 else:
-                    basis[j + 1] = self._fresh(locked, basis[: j + 1])
-                # An inverse's steps are dear, so it is worth looking before the basis is full.
-                if j + 1 < size and not (self._form is Form.INVERSE and j >= k and j % _STEPS_PER_LOOK == 0):
+                    basis[j + 1] = self._random_start(locked, basis[: j + 1])
+                # An inverse's steps are costly, so it pays to test for convergence before the basis is full.
+                if j + 1 < size and not (
+                    self._transform is SpectralTransform.INVERSE and j >= k and j % _STEPS_PER_CHECK == 0
+                ):
                     continue
-                values, mixes = np.linalg.eigh(projected[: j + 1, : j + 1])
+                values, ritz = np.linalg.eigh(projected[: j + 1, : j + 1])
                 order = np.argsort(-self._rank(values), kind="stable")
-                values, mixes, largest = values[order], mixes[:, order], np.abs(values).max()
-                self._largest, residuals = max(self._largest, largest), np.abs(length * mixes[-1])
-                is_staged = self._form is not Form.PLAIN
+                values, ritz, largest = values[order], ritz[:, order], np.abs(values).max()
+                self._largest, residuals = max(self._largest, largest), np.abs(length * ritz[-1])
+                is_staged = self._transform is not SpectralTransform.PLAIN
                 wanted = max((np.abs(values[:k]) * _WIDEST_SPAN >= largest).sum(), 1) if is_staged else k
-                # An inverse's noise excuses only what many steps have failed to resolve.
+                # The rounding of an inverted matrix loosens the tolerance only once many steps have not met it.
                 noise = self._noise(values * (self.steps - began > 3 * size), largest)
                 is_settled = residuals <= _TOLERANCE * np.abs(values) + noise
                 is_over = is_estimate or j + 1 + len(locked) == rows
                 if is_over or (
                     is_settled[:wanted].all() and not self._may_overtake(values, residuals, is_settled, wanted)
                 ):
-                    return Pairs(values[:wanted], _mixed(mixes[:, :wanted], basis)), residuals
+                    return Pairs(values[:wanted], _ritz_vectors(ritz[:, :wanted], basis)), residuals
             if self.steps >= self._most_steps:
                 raise OutOfSteps(float(residuals[:wanted].max() / largest))
             kept = k + (size - k) * 2 // 5
-            basis[:kept] = _mixed(mixes[:, :kept], basis)
+            basis[:kept] = _ritz_vectors(ritz[:, :kept], basis)
             basis[kept] = basis[size]
             projected[:] = 0
-            projected[range(kept), range(kept)], projected[kept, :kept] = values[:kept], length * mixes[-1, :kept]
+            projected[range(kept), range(kept)], projected[kept, :kept] = values[:kept], length * ritz[-1, :kept]
 
     def _may_overtake(
         self, values: NDArray[Any], residuals: NDArray[Any], is_settled: NDArray[Any], wanted: int
@@ -186,7 +189,7 @@ class Lanczos:
         """
         points = np.array([level, -level] if self._by_magnitude else [level])
         signs = np.array([1, -1])[: len(points)]
-        vector, previous, coupling = self._fresh(locked), None, 0.0
+        vector, previous, coupling = self._random_start(locked), None, 0.0
         polynomial, earlier = np.ones(len(points)), np.zeros(len(points))
         for _ in range(most_steps):
             image, diagonal = self._step(vector, previous, coupling)
@@ -225,5 +228,6 @@ class Lanczos:
         return Pairs(values[order], vectors.index_select(0, torch.from_numpy(order).to(vectors.device)))
 
 
-def _mixed(mixes: NDArray[Any], basis: Tensor) -> Tensor:
-    return torch.from_numpy(mixes.T.copy()).to(basis) @ basis[: len(mixes)]
+def _ritz_vectors(ritz: NDArray[Any], basis: Tensor) -> Tensor:
+    """As rows. The columns of `ritz` are eigenvectors of the projected matrix."""
+    return torch.from_numpy(ritz.T.copy()).to(basis) @ basis[: len(ritz)]

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from gradwire_protos.errors import LimitExceeded, NotConverged
-from gradwire_server.kernels.plain.descent import dot
+from gradwire_server.kernels.plain.cg import dot
 from gradwire_server.kernels.registry import KernelCall
-from gradwire_server.solvers import factors, narrow
+from gradwire_server.solvers import factors, tall_qr
 from gradwire_server.solvers.lazy import lazy_property
 from gradwire_server.solvers.operators import EPS, TINY, Operator, largest, norms, reciprocal
 from gradwire_server.solvers.refinement import Goal
@@ -70,7 +70,7 @@ class LeastSquares:
     def _sides(self) -> tuple[_Side, _Side]:
         return _side(self._a, self._a.adjoint), _side(self._a.adjoint, self._a)
 
-    def _descend(self, side: _Side, b: Tensor, x: Tensor, last_step: float) -> tuple[float, bool]:
+    def _cgls(self, side: _Side, b: Tensor, x: Tensor, last_step: float) -> tuple[float, bool]:
         """Improves `x` in place. Gives its worst relative residual at the start, and whether that was small enough."""
         b_norms, residual = norms(b).clamp(min=TINY), b - side.a(x)
         normal, first = side.adjoint(residual), None
@@ -96,7 +96,7 @@ class LeastSquares:
         last_step = min(self._steps + steps, self._goal.maxiter)
         for restart in range(_MOST_RESTARTS + 1):
             before = self._steps
-            error, is_small = self._descend(side, b, x, last_step if restart < _MOST_RESTARTS else 0)
+            error, is_small = self._cgls(side, b, x, last_step if restart < _MOST_RESTARTS else 0)
             if is_small or self._steps == before:
                 break
         return None if is_small else error
@@ -107,11 +107,9 @@ class LeastSquares:
         tall = self._sides[not self._is_tall]
         (rows, columns), count = tall.a.shape, len(tall.a)
         self._call.reserve((64 + 4 * tall.a.values.itemsize) * (2 * count + rows))
-        unit, (crow, col), below = (
-            reciprocal(tall.column_norms).view(-1),
-            tall.a.matrix.index,
-            tall.adjoint.matrix.index,
-        )
+        unit = reciprocal(tall.column_norms).view(-1)
+        (crow, col), below = tall.a.matrix.index, tall.adjoint.matrix.index
+        # Each row of the top half starts with its entry of the identity.
         starts = crow + patterns.arange(rows + 1, crow)
         places = patterns.arange(count, crow).add_(tall.a.matrix.index.rows()).add_(1)
         top_col = patterns.arange(rows, crow).repeat_interleave(starts.diff(), output_size=count + rows)
@@ -154,7 +152,7 @@ class LeastSquares:
 
     def _by_reduction(self, b: Tensor, adjoint: bool) -> Tensor | None:
         try:
-            return narrow.solve(self._call, self._a if self._is_tall else self._a.adjoint, b, adjoint == self._is_tall)
+            return tall_qr.solve(self._call, self._a if self._is_tall else self._a.adjoint, b, adjoint == self._is_tall)
         except LimitExceeded:
             return None
 

@@ -13,7 +13,7 @@ from gradwire_server.kernels.workspaces import merging
 from gradwire_server.solvers import factors
 from gradwire_server.solvers.checks import as_sparse
 from gradwire_server.solvers.factors import Factors
-from gradwire_server.solvers.lanczos import Form, Lanczos
+from gradwire_server.solvers.lanczos import Lanczos, SpectralTransform
 from gradwire_server.solvers.lazy import lazy_property
 from gradwire_server.solvers.operators import EPS, Map, Operator, norms
 from gradwire_server.solvers.refinement import Goal
@@ -24,14 +24,14 @@ from gradwire_server.sparse.pattern import Compressed
 from gradwire_server.sparse.tensor import align
 
 # Shares of the least diagonal entry by which a shift keeps away from an eigenvalue, such as a Laplacian's zero.
-NUDGES = 1e-10, 1e-6
+SHIFT_MARGINS = 1e-10, 1e-6
 _MOST_SHIFTS = 12
 # Generously, how much larger a row is than its diagonal entry.
 _TERMS_PER_DIAGONAL = 64
 
 
 class Pencil(ABC):
-    form = Form.PLAIN
+    transform = SpectralTransform.PLAIN
     mass: Map | None = None
     # Whether some unknowns have no mass, so that `m` has no inverse.
     lacks_mass = False
@@ -55,7 +55,7 @@ class Pencil(ABC):
         return x.abs()
 
     def without_mass(self, x: Tensor) -> Tensor:
-        """`m^-1 a x`"""
+        """`m^-1 a x`."""
         return self.times(x)
 
     @lazy_property
@@ -81,7 +81,7 @@ class Pencil(ABC):
 class GramPencil(Pencil):
     """`-tall^H tall`, whose lowest eigenvalues give the largest singular values."""
 
-    form = Form.GRAM
+    transform = SpectralTransform.GRAM
 
     def __init__(self, call: KernelCall, tall: Operator, adjoint: Operator) -> None:
         super().__init__(call, tall.values.new_zeros(tall.shape[1], 1), 2 * len(tall))
@@ -137,8 +137,8 @@ class MatrixPencil(Pencil):
     def _aligned(self) -> tuple[Matrix, Tensor, Tensor]:
         rows, m = len(self.like), self._m
         if m is None:
-            turns = patterns.arange(rows + 1, self.like)
-            m = Operator(Matrix(Compressed.narrowed(turns, turns[:-1], rows), rows), self.like.new_ones(rows))
+            positions = patterns.arange(rows + 1, self.like)
+            m = Operator(Matrix(Compressed.narrowed(positions, positions[:-1], rows), rows), self.like.new_ones(rows))
         entries, itemsize = len(self._a) + len(m), self.like.itemsize
         with self.call.holding((24 + 2 * itemsize) * entries + merging(entries)):
             pattern, values, masses = align(as_sparse(self._a), as_sparse(m), union=True)
@@ -168,16 +168,16 @@ class MatrixPencil(Pencil):
     def _guesses(self) -> Iterator[float]:
         """Shifts that may lie just below the lowest eigenvalue, the likeliest first."""
         certain = self.lower_bound
-        # With a mass matrix the estimate is dear, and the matrix is nearly always a stiffness.
+        # With a mass matrix the estimate is costly, and the matrix is nearly always a stiffness.
         estimate = None if self._m or certain >= 0 else self._estimate()
-        if float(self._ratios.min()) >= 0 and (estimate is None or estimate[0] > -NUDGES[1] * self.unit):
-            yield from (max(certain, 0) - nudge * self.unit for nudge in NUDGES)
+        if float(self._ratios.min()) >= 0 and (estimate is None or estimate[0] > -SHIFT_MARGINS[1] * self.unit):
+            yield from (max(certain, 0) - margin * self.unit for margin in SHIFT_MARGINS)
         above, spread = estimate or ((0, self.unit) if self.lacks_mass else self._estimate())
-        spread = max(spread, NUDGES[1] * max(self.unit, abs(above)))
+        spread = max(spread, SHIFT_MARGINS[1] * max(self.unit, abs(above)))
         for step in range(_MOST_SHIFTS):
             # Gershgorin's bound is sharp for a grid, whose eigenvalues crowd there.
             is_near = certain > above - 4 * spread * 4**step
-            yield certain - NUDGES[1] * max(self.unit, abs(certain)) if is_near else above - spread * 4**step
+            yield certain - SHIFT_MARGINS[1] * max(self.unit, abs(certain)) if is_near else above - spread * 4**step
 
     def _estimate(self) -> tuple[float, float]:
         value, spread = Lanczos(lambda x: -self.without_mass(x), self.mass, self.like, self.call.check).estimate()

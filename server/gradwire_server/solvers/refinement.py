@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from gradwire_protos.errors import NotConverged
-from gradwire_server.backend import Descent, DescentResult
+from gradwire_server.backend import KrylovResult, KrylovTask
+from gradwire_server.kernels.registry import KernelCall
 from gradwire_server.solvers.operators import EPS, TINY, Map, largest, norms
 
 # A restart counts as progress if it brings the residual below this share of the least so far.
@@ -19,14 +20,14 @@ _SHORT_RUN = 0.25
 _NEAR, _FRUITLESS_RESTARTS_WHEN_NEAR = 2, 100
 # A residual of this many roundings of the terms in `a x` is as small as any method makes it.
 _ROUNDINGS = 4
-# But one above this share of `b` may only mean that the matrix is singular, and `x` and so those terms huge.
+# A singular matrix can make `x`, and so those terms, huge. So a residual above this share of `b` never counts as such.
 _WORST_ROUNDED = 1e-3
 # What the first run aims for at most, while those terms are not known.
 _FIRST_AIM = 1e-11
 # A method's pace is judged after this share of its allowance, and at least so many steps.
 _TRIAL_SHARE, _SHORTEST_TRIAL = 8, 24
 
-Method = Callable[[Descent], DescentResult]
+Method = Callable[[KrylovTask], KrylovResult]
 
 
 class Equations(NamedTuple):
@@ -90,10 +91,8 @@ class _Attempt(NamedTuple):
 class Refinement:
     """Takes `b` and any first guess as finite, contiguous columns in double precision."""
 
-    def __init__(
-        self, equations: Equations, b: Tensor, start: Tensor | None, goal: Goal, check: Callable[[], None]
-    ) -> None:
-        self._equations, self._goal, self._check = equations, goal, check
+    def __init__(self, equations: Equations, b: Tensor, start: Tensor | None, goal: Goal, call: KernelCall) -> None:
+        self._equations, self._goal, self._call = equations, goal, call
         self._scale = largest(b)
         self._b = b = b / self._scale
         self._sizes = self._both_norms(b).clamp(min=TINY)
@@ -166,14 +165,15 @@ class Refinement:
             unit = largest(residual * self._equations.weights if attempt.is_weighted else residual)
             # Aiming a little past the goal keeps rounding from ending a restart before its first step.
             aim = attempt.allowed * (0.25 if self._goal.rtol == 0 else 1 - 1e-9)
-            task = Descent(
+            task = KrylovTask(
                 multiply=self._equations.times,
                 inverse_diagonal=self._equations.weights,
                 residual=residual / unit,
                 judges_preconditioned=attempt.is_weighted,
                 goal=(torch.maximum(aim, attempt.norms * record.aim) / unit).square(),
                 most_steps=int(min(last - self.steps, run, 2**62)),
-                check=self._check,
+                check=self._call.check,
+                holding=self._call.holding,
             )
             del residual
             correction, taken, is_definite = method(task)

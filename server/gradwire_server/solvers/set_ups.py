@@ -13,7 +13,7 @@ from gradwire_protos.errors import LimitExceeded
 from gradwire_protos.ir.indices import Array
 from gradwire_server.kernels.host_arrays import array_of
 from gradwire_server.kernels.registry import KernelCall
-from gradwire_server.solvers import helpers
+from gradwire_server.solvers import helper_processes
 from gradwire_server.solvers.host import jobs, packing
 from gradwire_server.solvers.operators import Operator
 
@@ -106,7 +106,7 @@ def run(call: KernelCall, a: Operator, job: str, *options: str, by_pattern: bool
             grow_to(copies + by_pattern * len(values))
             arrays = [*map(_on_host, a.matrix.index), np.ones(len(values), bool) if by_pattern else _on_host(values)]
             if a.shape[0] > _SMALL_ROWS:
-                return helpers.run(call, (job, arrays, options), lambda nbytes: grow_to(copies + nbytes))
+                return helper_processes.run(call, (job, arrays, options), lambda nbytes: grow_to(copies + nbytes))
             grow_to(_BYTES_PER_ELEMENT * a.shape[0] ** 2)
             return _packed(jobs.run(job, [x.copy() for x in arrays], options))
 

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument, LimitExceeded, NotConverged
-from gradwire_server.solvers import lanczos, narrow
+from gradwire_server.solvers import lanczos, tall_qr
 from gradwire_server.solvers.bases import EQUAL_WITHIN, groups_of
-from gradwire_server.solvers.lanczos import Form, Lanczos, OutOfSteps
+from gradwire_server.solvers.lanczos import Lanczos, OutOfSteps, SpectralTransform
 from gradwire_server.solvers.lazy import lazy_property
 from gradwire_server.solvers.operators import EPS, TINY, Map, norms
-from gradwire_server.solvers.pencils import NUDGES, GramPencil, MatrixPencil, Pencil
+from gradwire_server.solvers.pencils import SHIFT_MARGINS, GramPencil, MatrixPencil, Pencil
 from gradwire_server.solvers.systems import HOPELESS_SECONDS, product_seconds
 
 # LAPACK cannot be interrupted, and takes several seconds for the most rows.
@@ -43,8 +43,8 @@ class Spectrum:
         if failed:
             raise OutOfSteps(inf)
         half = torch.linalg.solve_triangular(root, projected, upper=False)
-        values, mixes = torch.linalg.eigh(torch.linalg.solve_triangular(root, half.mH, upper=False))
-        return values, torch.linalg.solve_triangular(root.mH, mixes, upper=True)
+        values, ritz = torch.linalg.eigh(torch.linalg.solve_triangular(root, half.mH, upper=False))
+        return values, torch.linalg.solve_triangular(root.mH, ritz, upper=True)
 
     def _densely(self) -> Tensor:
         pencil, rows = self.pencil, self._rows
@@ -54,19 +54,17 @@ class Spectrum:
             if gram is not None and torch.linalg.cholesky_ex(gram).info:
                 raise InvalidArgument("m is not positive definite")
             values, vectors = self._eigh(pencil.times(identity), gram)
-            # A distant target would swallow the differences between the values.
-            target = (
-                self.target if isinstance(self.target, str) else values.new_tensor(self.target).clamp(*values.aminmax())
-            )
-            ranks = (
-                values if target == "lowest" else -values.abs() if target == "magnitude" else (values - target).abs()
-            )
+            if isinstance(self.target, str):
+                ranks = values if self.target == "lowest" else -values.abs()
+            else:
+                # A distant target would swallow the differences between the values.
+                ranks = (values - values.new_tensor(self.target).clamp(*values.aminmax())).abs()
             return vectors.index_select(1, ranks.argsort(stable=True)[: self._k])
 
     def _by_reduction(self) -> Tensor:
         assert isinstance(self.pencil, GramPencil)
         with self.pencil.call.holding(8 * self._rows * self.pencil.like.nbytes):
-            vectors: Tensor = torch.linalg.svd(narrow.triangle(self.pencil.call, self.pencil.tall)).Vh
+            vectors: Tensor = torch.linalg.svd(tall_qr.triangle(self.pencil.call, self.pencil.tall)).Vh
             return vectors[: self._k].mH.resolve_conj().contiguous()
 
     def _by_lanczos(self, times: Map, most_steps: float, *, is_inverse: bool = False) -> Tensor:
@@ -77,7 +75,7 @@ class Spectrum:
             pencil.like,
             pencil.call.check,
             by_magnitude=by_magnitude,
-            form=Form.INVERSE if is_inverse else pencil.form,
+            transform=SpectralTransform.INVERSE if is_inverse else pencil.transform,
             inverted_size=pencil.typical_value,
             most_steps=most_steps,
         )
@@ -107,7 +105,7 @@ class Spectrum:
             except LimitExceeded:
                 return None
         else:
-            shifts = (target - nudge * max(pencil.unit, abs(target)) for nudge in (0, *NUDGES))
+            shifts = (target - margin * max(pencil.unit, abs(target)) for margin in (0, *SHIFT_MARGINS))
             found = next(filter(None, map(pencil.factors_at, shifts)), None)
         return found.solve if found else None
 
@@ -137,11 +135,11 @@ class Spectrum:
         for search in self._searches():
             try:
                 basis = search()
-                values, mixes = self._eigh(basis.mH @ pencil.times(basis), basis.mH @ pencil.weighted(basis))
+                values, ritz = self._eigh(basis.mH @ pencil.times(basis), basis.mH @ pencil.weighted(basis))
             except OutOfSteps as stop:
                 self._residual = min(self._residual, stop.residual)
                 continue
-            vectors = basis @ mixes
+            vectors = basis @ ritz
             del basis
             residuals = norms(pencil.times(vectors) - pencil.weighted(vectors) * values)
             worst = float((residuals / pencil.term_sizes(values, vectors).clamp(min=TINY)).max())

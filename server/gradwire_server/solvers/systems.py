@@ -47,7 +47,7 @@ def _without_fixed_unknowns(a: Operator) -> Operator:
     return Operator(a.matrix, a.values * is_free.index_select(0, a.matrix.index.col))
 
 
-class _Try(NamedTuple):
+class _Stage(NamedTuple):
     method: Method
     allowance: float = inf
     is_direct: bool = False
@@ -65,7 +65,7 @@ class System:
             # SciPy's `cg` copes with this form of boundary values, though its adjoint is beyond conjugate gradients.
             self._method = "gmres"
         elif method in ("cg", "jacobi"):
-            checks.require_positive_diagonal(self._turned if method == "cg" and self._is_negative else a)
+            checks.require_positive_diagonal(self._sign_corrected if method == "cg" and self._is_negative else a)
             if problem := self._asymmetry:
                 raise InvalidArgument(f"{problem}; if not, sparse.solve takes any square matrix by default")
 
@@ -84,7 +84,8 @@ class System:
         return diagonal.sign() if bool((diagonal < 0).any() & diagonal.all()) else None
 
     @lazy_property
-    def _turned(self) -> Operator:
+    def _sign_corrected(self) -> Operator:
+        """The matrix with each row times its sign."""
         a, signs = self._a, self._signs
         if signs is None:
             return a
@@ -93,7 +94,7 @@ class System:
 
     @lazy_property
     def _has_positive_diagonal(self) -> bool:
-        return bool((self._turned.diagonal.real > 0).all())
+        return bool((self._sign_corrected.diagonal.real > 0).all())
 
     @lazy_property
     def _may_be_definite(self) -> bool:
@@ -107,18 +108,18 @@ class System:
         return bool((skew <= max(self._slack, EPS) * 64 * self._a.row_sums).all()) and not self._asymmetry
 
     @lazy_property
-    def _annuls_constants(self) -> bool:
+    def _has_constant_null_vector(self) -> bool:
         """The commonest way to be singular, as when no boundary value is fixed. It shows without a factorisation."""
         ones = torch.ones_like(self._a.diagonal)
         return any(bool((x(ones).abs() <= 2 * EPS * x.row_sums).all()) for x in (self._a, self._a.adjoint))
 
     @lazy_property
     def _factors(self) -> Factors | None:
-        if self._annuls_constants:
+        if self._has_constant_null_vector:
             self.is_singular = True
             return None
         try:
-            found = factors.factorise(self._call, self._turned, "complete")
+            found = factors.factorise(self._call, self._sign_corrected, "complete")
         except LimitExceeded as refusal:
             if self._method == "lu":
                 raise
@@ -130,7 +131,7 @@ class System:
     @lazy_property
     def _incomplete_factors(self) -> Factors | None:
         try:
-            return factors.factorise(self._call, self._turned, "incomplete")
+            return factors.factorise(self._call, self._sign_corrected, "incomplete")
         except LimitExceeded:
             return None
 
@@ -139,7 +140,7 @@ class System:
             self._multigrids[adjoint] = None
             with suppress(LimitExceeded):
                 if self._has_positive_diagonal:
-                    self._multigrids[adjoint] = Multigrid(self._call, self._turned, adjoint)
+                    self._multigrids[adjoint] = Multigrid(self._call, self._sign_corrected, adjoint)
         return self._multigrids[adjoint]
 
     def _iteration(self, precondition: Map, is_definite: bool) -> Method:
@@ -148,29 +149,32 @@ class System:
 
     def _jacobi(self, a: Operator, is_definite: bool) -> Method:
         if is_definite:
-            return partial(backend.active().descend, a.csr)
+            return partial(backend.active().conjugate_gradients, a.csr)
         # A diagonal entry that is small for its row would do harm.
         sizes = torch.where(a.diagonal.abs() > 0.01 * a.row_sums, a.diagonal, a.row_sums)
         return self._iteration(reciprocal(sizes).mul, is_definite)
 
-    def _by_factors(self, adjoint: bool) -> Iterator[_Try]:
+    def _by_factors(self, adjoint: bool) -> Iterator[_Stage]:
         if found := self._factors:
-            yield _Try(partial(krylov.direct, found.solve_adjoint if adjoint else found.solve), is_direct=True)
+            yield _Stage(partial(krylov.direct, found.solve_adjoint if adjoint else found.solve), is_direct=True)
             # Growth in the factors can make plain refinement diverge.
-            yield _Try(partial(krylov.gmres, found.solve_adjoint if adjoint else found.solve), krylov.GMRES_CYCLE)
+            yield _Stage(partial(krylov.gmres, found.solve_adjoint if adjoint else found.solve), krylov.GMRES_CYCLE)
         elif self.is_singular:
             # For the residual that the error gives.
-            yield _Try(self._jacobi(self._turned.adjoint if adjoint else self._turned, False), krylov.GMRES_CYCLE)
+            yield _Stage(
+                self._jacobi(self._sign_corrected.adjoint if adjoint else self._sign_corrected, False),
+                krylov.GMRES_CYCLE,
+            )
 
-    def _tries(self, a: Operator, adjoint: bool, refinement: Refinement) -> Iterator[_Try]:
+    def _stages(self, a: Operator, adjoint: bool, refinement: Refinement) -> Iterator[_Stage]:
         if self._method == "jacobi":
-            yield _Try(self._jacobi(a, True))
+            yield _Stage(self._jacobi(a, True))
             return
         may_factorise = self._method in ("auto", "lu")
         seconds = factors.expected_seconds(self._call, self._a) if self._method == "auto" else inf
         coarsening = _COARSENING_SECONDS_PER_ENTRY * len(a)
         is_quick = seconds < max(QUICK_SECONDS, 2 * coarsening)
-        if may_factorise and (self._method == "lu" or is_quick or self._annuls_constants):
+        if may_factorise and (self._method == "lu" or is_quick or self._has_constant_null_vector):
             yield from self._by_factors(adjoint)
             if not self._refusal:
                 return
@@ -183,16 +187,16 @@ class System:
         def is_definite() -> bool:
             return self._may_be_definite and not refinement.is_indefinite
 
-        yield _Try(self._jacobi(a, is_definite()), allowance(coarsening, _JACOBI_STEP))
-        last = _Try(self._jacobi(a, is_definite()))
-        if refinement.has_steps_left and (multigrid := self._multigrid(adjoint=a is not self._turned)):
+        yield _Stage(self._jacobi(a, is_definite()), allowance(coarsening, _JACOBI_STEP))
+        last = _Stage(self._jacobi(a, is_definite()))
+        if refinement.has_steps_left and (multigrid := self._multigrid(adjoint=a is not self._sign_corrected)):
             steps = min(allowance(seconds, _MULTIGRID_STEP), _MOST_PRECONDITIONED_STEPS)
-            yield _Try(method := self._iteration(multigrid.cycle, is_definite()), max(steps, krylov.GMRES_CYCLE))
-            last = _Try(method if is_definite() else self._jacobi(a, False))
+            yield _Stage(method := self._iteration(multigrid.cycle, is_definite()), max(steps, krylov.GMRES_CYCLE))
+            last = _Stage(method if is_definite() else self._jacobi(a, False))
         is_slow = seconds > _SLOW_SECONDS and not is_definite()
         if is_slow and refinement.has_steps_left and (incomplete := self._incomplete_factors):
             steps = min(allowance(seconds, _INCOMPLETE_STEP), _MOST_PRECONDITIONED_STEPS)
-            yield _Try(self._iteration(incomplete.solve_adjoint if adjoint else incomplete.solve, False), steps)
+            yield _Stage(self._iteration(incomplete.solve_adjoint if adjoint else incomplete.solve, False), steps)
         if may_factorise and seconds < HOPELESS_SECONDS:
             yield from self._by_factors(adjoint)
             if not self._refusal:
@@ -203,16 +207,14 @@ class System:
         self, b: Tensor, adjoint: bool = False, *, start: Tensor | None = None, is_gradient: bool = False
     ) -> Tensor:
         """The user did not choose a gradient's right-hand side, so that is solved only as far as rounding allows."""
-        a, signs = self._turned.adjoint if adjoint else self._turned, self._signs
+        a, signs = self._sign_corrected.adjoint if adjoint else self._sign_corrected, self._signs
         weights = reciprocal(a.diagonal.real if self._may_be_definite else a.row_sums)
         goal = self._goal._replace(yields_to_rounding=True) if is_gradient else self._goal
         right = b if adjoint or signs is None else b * signs
-        refinement = Refinement(Equations(a, a.magnitudes_times, weights), right, start, goal, self._call.check)
-        for method, allowance, is_direct in () if refinement.is_done else self._tries(a, adjoint, refinement):
-            is_gmres = getattr(method, "func", None) is krylov.gmres
+        refinement = Refinement(Equations(a, a.magnitudes_times, weights), right, start, goal, self._call)
+        for method, allowance, is_direct in () if refinement.is_done else self._stages(a, adjoint, refinement):
             refinement.is_regular |= is_direct
-            with self._call.holding(is_gmres * (min(krylov.GMRES_CYCLE, len(b)) + 1) * b[:, 0].nbytes):
-                refinement.improve(method, allowance, is_direct=is_direct)
+            refinement.improve(method, allowance, is_direct=is_direct)
             if refinement.is_indefinite and self._method != "auto" and not refinement.has_answer:
                 raise InvalidArgument("a is not positive definite")
             if refinement.is_over:

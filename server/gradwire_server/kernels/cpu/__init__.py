@@ -7,7 +7,7 @@ from torch import Tensor
 from gradwire_server.backend import Backend
 from gradwire_server.kernels.cpu import (
     bluestein,
-    descent,
+    cg,
     keys,
     merging,
     middles,
@@ -45,7 +45,7 @@ CPU = Backend(
     multiply=multiply.multiply,
     sample=products.sample,
     multiply_sparse=product.multiply_sparse,
-    descend=descent.descend,
+    conjugate_gradients=cg.conjugate_gradients,
     substitute=triangles.substitute,
     find_middles=middles.find_middles,
     middles_workspace=middles.workspace,

@@ -9,8 +9,9 @@ from gradwire_server.kernels.cpu.blocks import THREADS
 _LARGEST_RADIX = {8: 50, 16: 90}
 # One further factor may be as large as the first of these, in a length that is a multiple of the second.
 _LAST_FACTOR = {8: (150, 4), 16: (150, 2)}
-# The engine may keep a transform of an awkward length on one thread, but not if it is longer than this.
-_LONGEST_ON_ONE_THREAD = 36_000
+# `engine/threads.py` may keep a transform with a large prime factor on one thread, but not if it is longer than this.
+# `tests/serving/test_threads.py` holds the two together.
+LONGEST_ON_ONE_THREAD = 36_000
 # A line as short as this takes too little to matter.
 SHORT_LINE = 1 << 11
 
@@ -24,7 +25,7 @@ def _without_factors(length: int, largest: int) -> int:
 
 def convolved(length: int, count: int, itemsize: int, *, is_real: bool) -> tuple[int, int]:
     """For `count` lines, each in one piece: the length of those that go that way, or 0, and how many do at once."""
-    is_shared = count == 1 and THREADS > 1 and length > _LONGEST_ON_ONE_THREAD
+    is_shared = count == 1 and THREADS > 1 and length > LONGEST_ON_ONE_THREAD
     # An even number of real values is transformed as half as many complex ones.
     is_halved = is_real and length % 2 == 0
     length //= 1 + is_halved
@@ -38,7 +39,7 @@ def convolved(length: int, count: int, itemsize: int, *, is_real: bool) -> tuple
             return row, min(THREADS, length // row)
     if count == 1 and is_halved:
         # Such a line takes as much as two others, and a short one as much as four.
-        return length, 2 if length > _LONGEST_ON_ONE_THREAD else 4
+        return length, 2 if length > LONGEST_ON_ONE_THREAD else 4
     return length, min(THREADS, count)
 
 

@@ -5,12 +5,12 @@ import torch
 from scipy.linalg.blas import daxpy, ddot
 
 from gradwire_protos.ir.indices import Array
-from gradwire_server.backend import Csr, Descent, DescentResult
+from gradwire_server.backend import Csr, KrylovResult, KrylovTask
 from gradwire_server.kernels.cpu import sparsetools
 from gradwire_server.kernels.host_arrays import array_of
-from gradwire_server.kernels.plain import descent
+from gradwire_server.kernels.plain import cg
 
-_STEPS_PER_LOOK = 8
+_STEPS_PER_CHECK = 8
 # With fewer entries than this, waking other threads for each op of an iteration costs more than they save.
 _ENTRIES_FOR_THREADS = 1 << 22
 # BLAS leaves a vector of this length to one thread.
@@ -33,16 +33,16 @@ class _Vector:
             daxpy(part, out, a=factor)
 
 
-def descend(a: Csr, task: Descent) -> DescentResult:
+def conjugate_gradients(a: Csr, task: KrylovTask) -> KrylovResult:
     if task.residual.shape[1] > 1 or len(a.col) >= _ENTRIES_FOR_THREADS:
-        return descent.descend(task, _STEPS_PER_LOOK)
+        return cg.conjugate_gradients(task, _STEPS_PER_CHECK)
     solution = torch.zeros_like(task.residual)
     # As on a device, an overflow shows only in the numbers, which the solver then judges.
     with np.errstate(all="ignore"):
-        return DescentResult(solution, *_improve(_Vector(solution.view(-1).numpy()), a, task))
+        return KrylovResult(solution, *_improve(_Vector(solution.view(-1).numpy()), a, task))
 
 
-def _improve(x: _Vector, matrix: Csr, task: Descent) -> tuple[int, bool]:
+def _improve(x: _Vector, matrix: Csr, task: KrylovTask) -> tuple[int, bool]:
     """The steps taken, and whether the matrix was positive definite along them."""
     a, goal = sparsetools.Rows(*map(array_of, matrix[:3])), float(task.goal)
     residual = _Vector(task.residual.view(-1).numpy())
@@ -52,7 +52,7 @@ def _improve(x: _Vector, matrix: Csr, task: Descent) -> tuple[int, bool]:
     bound = float(inverse.min() if task.judges_preconditioned else 1 / inverse.max())
     previous = np.inf
     for step in range(task.most_steps):
-        if not step % _STEPS_PER_LOOK:
+        if not step % _STEPS_PER_CHECK:
             task.check()
         np.multiply(residual.column, inverse, out=preconditioned.column)
         energy = residual.dot(preconditioned)

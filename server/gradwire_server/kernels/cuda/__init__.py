@@ -14,12 +14,12 @@ from gradwire_server import backend
 from gradwire_server.backend import AttentionForm, Backend, Middles, Windows
 from gradwire_server.kernels.cuda import cusparse, efficient_attention
 from gradwire_server.kernels.cuda.checked import Checked
-from gradwire_server.kernels.plain import descent, keys, middles, products, window_middles
+from gradwire_server.kernels.plain import cg, keys, middles, products, window_middles
 from gradwire_server.sparse import totals
 
 # A slice of up to this many values fits in the registers of one program.
 LONGEST_SHORT_SLICE = 4096
-_CG_STEPS_PER_LOOK = 32
+_CG_STEPS_PER_CHECK = 32
 _LONGEST_BLOCK_SORT = 4096
 # The most blocks in the second or third dim of a grid.
 _LONGEST_GRID = 65_535
@@ -65,7 +65,7 @@ PLAIN = Backend(
     multiply=cusparse.multiply,
     sample=cusparse.sample,
     multiply_sparse=None,
-    descend=lambda a, task: descent.descend(task, _CG_STEPS_PER_LOOK),
+    conjugate_gradients=lambda a, task: cg.conjugate_gradients(task, _CG_STEPS_PER_CHECK),
     substitute=products.substitute,
     find_middles=middles.find_middles,
     middles_workspace=middles.workspace,

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from gradwire_server.backend import Descent, DescentResult
+from gradwire_server.backend import KrylovResult, KrylovTask
 
 
 def dot(x: Tensor, y: Tensor) -> Tensor:
@@ -18,9 +18,9 @@ def dot(x: Tensor, y: Tensor) -> Tensor:
     return product.real
 
 
-def descend(
-    task: Descent, steps_per_look: int, precondition: Callable[[Tensor], Tensor] | None = None
-) -> DescentResult:
+def conjugate_gradients(
+    task: KrylovTask, steps_per_check: int, precondition: Callable[[Tensor], Tensor] | None = None
+) -> KrylovResult:
     """The preconditioner is by default the inverse diagonal."""
     residual, goal = task.residual, task.goal
     x = torch.zeros_like(residual)
@@ -32,7 +32,7 @@ def descend(
     while steps < task.most_steps:
         task.check()
         # The first look comes sooner, for easy systems and for restarts.
-        planned = min(steps_per_look if steps else (steps_per_look + 1) // 2, task.most_steps - steps)
+        planned = min(steps_per_check if steps else (steps_per_check + 1) // 2, task.most_steps - steps)
         arrivals, curvatures = [], []
         for _ in range(planned):
             has_arrived = dot(judged, judged) <= goal
@@ -53,5 +53,5 @@ def descend(
         idle, is_definite = torch.stack([arrived.all(1).sum(), is_sound.all().long()]).tolist()
         steps += planned - idle
         if idle or not is_definite:
-            return DescentResult(x, steps, bool(is_definite))
-    return DescentResult(x, steps, True)
+            return KrylovResult(x, steps, bool(is_definite))
+    return KrylovResult(x, steps, True)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gradwire_protos.errors import InvalidArgument
-from gradwire_server.kernels.registry import Context, KernelCall, kernel
+from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.usage import Keeps, Sizes, Use, elements
 from gradwire_server.solvers import checks, set_ups
 from gradwire_server.solvers.bases import EQUAL_WITHIN, canonical_rotation, groups_of, phases
@@ -15,8 +15,7 @@ from gradwire_server.solvers.operands import MatrixOperand, itemsize_of, operato
 from gradwire_server.solvers.operators import EPS, Operator
 from gradwire_server.solvers.pencils import GramPencil, MatrixPencil
 from gradwire_server.solvers.spectra import Spectrum, Target
-from gradwire_server.sparse.matrix import matrix_of
-from gradwire_server.sparse.tensor import Sparse, align
+from gradwire_server.sparse.tensor import Sparse
 from gradwire_server.torch_types import TORCH
 
 # A smaller share of the largest singular value is rounding.
@@ -35,17 +34,6 @@ def _spectral_use(sizes: Sizes) -> Use:
     return Use(
         finding, backward, matrices + 3 * vectors, Keeps.NOTHING, 8 * vectors, backward, casts=0, derives_forms=True
     )
-
-
-def _hermitian(call: KernelCall, a: Operator, factor: float, name: str, dtype: torch.dtype) -> Operator:
-    """The Hermitian part, which must be all of it but for rounding, times a factor."""
-    if problem := checks.asymmetry(call, a, checks.hermitian_slack(dtype), name):
-        raise InvalidArgument(problem)
-    if a.adjoint is a:
-        return Operator(a.matrix, a.values * factor)
-    call.reserve(checks.aligning_bytes(a))
-    pattern, values, mirrored = align(checks.as_sparse(a), checks.as_sparse(a.adjoint), union=True)
-    return Operator(matrix_of(pattern), (values + mirrored).mul_(factor / 2))
 
 
 def _key(context: Context, matrices: Sequence[MatrixOperand], *options: object) -> bytes:
@@ -68,15 +56,14 @@ def eigsh(
     matrices, weights = [stiffness], None
     mass_times: Product | None = None
     if m is not None and mass is not None:
-        weights = _hermitian(context.budget, mass.operator, 1, "m", m.values.dtype)
-        checks.require_semidefinite(weights, checks.hermitian_slack(m.values.dtype), context.budget.check)
+        slack = checks.hermitian_slack(m.values.dtype)
+        weights = checks.hermitian_part(context.budget, mass.operator, slack, "m")
+        checks.require_semidefinite(context.budget, weights, slack)
         matrices, mass_times = [stiffness, mass], lambda tensors, x: mass.hermitian_product(tensors[1], x)
-    pencil = MatrixPencil(
-        context.budget,
-        _hermitian(context.budget, stiffness.operator, factor, "a", a.values.dtype),
-        weights,
-        "sparse.eigsh",
+    scaled = checks.hermitian_part(
+        context.budget, stiffness.operator, checks.hermitian_slack(a.values.dtype), "a", factor
     )
+    pencil = MatrixPencil(context.budget, scaled, weights, "sparse.eigsh")
     if pencil.lacks_mass and sigma is None and which != "SA":
         raise InvalidArgument('m has a zero on its diagonal, so the largest values are infinite; ask for "SA" or sigma')
     target: Target = "magnitude" if which == "LM" else "lowest"
@@ -112,8 +99,8 @@ def svds(context: Context, a: Sparse, *, k: int) -> tuple[Tensor, Tensor, Tensor
         _, basis = spectrum.find()
         # This keeps the digits that squaring loses, and gives orthonormal vectors even for a value of zero.
         orthonormal, triangle = torch.linalg.qr(tall(basis))
-        long, sizes, mixes = torch.linalg.svd(triangle)
-        short = basis @ mixes.mH
+        long, sizes, right = torch.linalg.svd(triangle)
+        short = basis @ right.mH
         rotation = canonical_rotation(groups_of(sizes, sizes * EQUAL_WITHIN + 16 * EPS * sizes[0]), short)
         return orthonormal @ (long @ rotation), sizes, short @ rotation
 
@@ -132,8 +119,8 @@ def svds(context: Context, a: Sparse, *, k: int) -> tuple[Tensor, Tensor, Tensor
         followed = torch.where(is_resolved, -squares, 1).sqrt()
         sizes = _with_gradient_of(followed * is_resolved, sizes)
         long = _with_gradient_of(image(matrix.values, short) * (is_resolved / followed), long)
-    turn = phases(short)
-    u, v = (short * turn, long * turn) if is_wide else (long * turn, short * turn)
+    phase = phases(short)
+    u, v = (short * phase, long * phase) if is_wide else (long * phase, short * phase)
     return u, sizes * unit, v.mH.resolve_conj()
 
 

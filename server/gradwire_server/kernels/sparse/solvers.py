@@ -57,7 +57,7 @@ def _most_steps(a: MatrixOperand, maxiter: int | None, fewest: int = _FEWEST_STE
     return max(_STEPS_PER_ROW * min(a.operator.shape), fewest) if maxiter is None else maxiter
 
 
-def _held(context: Context, x: Tensor) -> Tensor:
+def _without_overflow(context: Context, x: Tensor) -> Tensor:
     if not bool(x.to(TORCH[context.result.dtype]).isfinite().all()):
         raise InvalidArgument(f"the solution overflows {context.result.dtype}")
     return x
@@ -80,7 +80,7 @@ def solve(context: Context, a: Sparse, b: Tensor, x0: Tensor | None = None, **op
         return b
     right, start = constant_columns(context, "b", b), None if x0 is None else constant_columns(context, "x0", x0)
     system, inverse, values = _system(context, a, **options)
-    x = _held(context, system.solve(right, start=start))
+    x = _without_overflow(context, system.solve(right, start=start))
     return inverse.apply([values], columns(context, b), x=x).reshape(b.shape)
 
 
@@ -119,8 +119,8 @@ class _Fit(NamedTuple):
 def _damped(a: MatrixOperand, damp: float) -> MatrixOperand:
     """With `damp` times the identity below it."""
     (crow, col), width = a.operator.matrix.index, a.operator.shape[1]
-    turns = patterns.arange(width, crow)
-    index = Compressed.narrowed(torch.cat([crow, turns + (len(col) + 1)]), torch.cat([col, turns]), width)
+    positions = patterns.arange(width, crow)
+    index = Compressed.narrowed(torch.cat([crow, positions + (len(col) + 1)]), torch.cat([col, positions]), width)
     values = functional.pad(a.values, (0, width), value=damp)
     return MatrixOperand(Operator(Matrix(index, width), values), values)
 
@@ -139,7 +139,7 @@ def lstsq(context: Context, a: Sparse, b: Tensor, **options: Any) -> Tensor:
     if not (b.numel() and a.shape[1]):
         return b.new_zeros(context.result.shape)
     solver, inverse, values, right = _fit(context, MatrixOperand.of(context, "a", a), b, **options)
-    x = _held(context, solver.solve(constant_columns(context, "b", right)))
+    x = _without_overflow(context, solver.solve(constant_columns(context, "b", right)))
     return inverse.apply([values], right, x=x).reshape(context.result.shape)
 
 
@@ -152,7 +152,7 @@ def lsqr(context: Context, a: Sparse, b: Tensor, *, maxiter: int | None, **optio
         residual = report[2] / float(norms(right))
         message = f"sparse.lsqr: the relative residual is {residual:.3g} after {steps} iterations, and still changing"
         raise NotConverged(f"{message}; pass damp, or a limit on iterations", residual=residual, iterations=steps)
-    _held(context, x)
+    _without_overflow(context, x)
     if matrix.values.requires_grad or b.requires_grad:
         if reason in scipy_lsqr.CUT_SHORT:
             raise InvalidArgument("an iterate that was cut short has no gradient; regularise by damp instead")
