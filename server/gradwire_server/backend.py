@@ -31,7 +31,7 @@ class Middles(NamedTuple):
     positions: Tensor | None
 
 
-class Windows(NamedTuple):
+class WindowTask(NamedTuple):
     """Every window of `size` that fits in a block, whose first dim is a batch and whose memory is contiguous."""
 
     block: Tensor
@@ -196,7 +196,7 @@ class Backend:
     middles_workspace: Callable[[Shape, int, bool], int]
     # For each side, the flat position in the block of each window's middle, or of a NaN if it has only those. Ties go
     # as in a stable sort of the window. Two sides may come as one if they are the same in every window.
-    find_window_middles: Callable[[Windows], list[Tensor]]
+    find_window_middles: Callable[[WindowTask], list[Tensor]]
     # (the block's shape, the window's, the size of a value, the number of sides): the bytes besides its results.
     windows_workspace: Callable[[Shape, Shape, int, int], int]
     # How many values a block should have.

@@ -136,7 +136,7 @@ class _Parser(argparse.ArgumentParser):
 def read_config(arguments: Sequence[str] | None = None) -> Config:
     parser = _Parser(
         prog="gradwire-server",
-        description="Serves sparse, FFT and nanmedian ops, and their gradients, over gRPC.",
+        description="Serves sparse, FFT, median and general tensor ops, and their gradients, over gRPC.",
         epilog="Each flag has a variable, such as GRADWIRE_SERVER_MEMORY_LIMIT. The flag wins.",
         allow_abbrev=False,
     )

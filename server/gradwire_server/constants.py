@@ -38,21 +38,23 @@ def real_on_host(number: float, dtype: torch.dtype) -> Tensor:
 
 def on_device(number: Number, dtype: torch.dtype, device: torch.device) -> Tensor:
     # Unlike equality, `repr` tells 0.0 from -0.0.
-    return _uploaded(repr(number), number, dtype, device, cuda_streams.is_passing())
+    return _uploaded(repr(number), number, dtype, device, cuda_streams.on_priority_stream())
 
 
 @lru_cache(1024)
-def _uploaded(text: str, number: Number, dtype: torch.dtype, device: torch.device, is_passing: bool) -> Tensor:
+def _uploaded(text: str, number: Number, dtype: torch.dtype, device: torch.device, on_priority_stream: bool) -> Tensor:
     """CUDA takes its copy of a few bytes at once, so this neither launches a kernel nor waits."""
     return on_host(number, dtype).to(device, non_blocking=True)
 
 
 def table(length: int, make: Callable[..., T], *arguments: Hashable) -> T:
     """`make(*arguments)`, remembered if it has few enough entries."""
-    made: T = _table(make, arguments, cuda_streams.is_passing()) if length <= _LONGEST_TABLE else make(*arguments)
+    if length > _LONGEST_TABLE:
+        return make(*arguments)
+    made: T = _table(make, arguments, cuda_streams.on_priority_stream())
     return made
 
 
 @lru_cache(_TABLES)
-def _table(make: Callable[..., Any], arguments: tuple[Hashable, ...], is_passing: bool) -> Any:
+def _table(make: Callable[..., Any], arguments: tuple[Hashable, ...], on_priority_stream: bool) -> Any:
     return make(*arguments)

@@ -27,7 +27,7 @@ def open_device(name: str) -> torch.device:
 
 
 def kernels_in_use() -> dict[str, str]:
-    """Which side serves, and which version of each kernel that has a hand-written one."""
+    """Which backend serves, and which version of each kernel that has a hand-written one."""
     return {"side": backend.active().name, **backend.active().hand_written()}
 
 

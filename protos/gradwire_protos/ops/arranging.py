@@ -12,7 +12,7 @@ from gradwire_protos.ops import shaping
 from gradwire_protos.ops.common import broadcast, require, require_fill, wrap_dim, wrap_dims
 from gradwire_protos.ops.registry import op
 
-EdgeMode = Literal["reflect", "symmetric", "replicate", "circular"]
+PadMode = Literal["reflect", "symmetric", "replicate", "circular"]
 
 
 @op("full")
@@ -68,7 +68,7 @@ def diagonal(x: Spec, *, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Spec:
 
 
 @op("pad_edges", reads=LINEAR, sparse=False)
-def pad_edges(x: Spec, *, pad: Shape, mode: EdgeMode) -> Spec:
+def pad_edges(x: Spec, *, pad: Shape, mode: PadMode) -> Spec:
     padded = shaping.pad(x, pad=pad)
     if mode == "circular":
         # It wraps round what the crops leave.

@@ -12,13 +12,13 @@ VARIABLE = "GRADWIRE_SERVER_KERNELS"
 
 
 def choose(device: torch.device) -> Backend:
-    """The device's own side, unless the environment names one. The CUDA side also runs on CPU tensors, for tests."""
-    side = os.environ.get(VARIABLE) or "auto"
-    side = device.type if side == "auto" else side
-    if side == "cuda":
+    """The device's own backend, unless the environment names one. That for CUDA also runs on CPU tensors, for tests."""
+    name = os.environ.get(VARIABLE) or "auto"
+    name = device.type if name == "auto" else name
+    if name == "cuda":
         return cuda.with_triton(device)
-    if side == "plain":
+    if name == "plain":
         return cuda.without_triton(device)
-    if side == device.type:
+    if name == device.type:
         return cpu.CPU
-    raise ConfigError(f"{VARIABLE} is {side!r}; expected auto, cuda, plain, or on a CPU cpu")
+    raise ConfigError(f"{VARIABLE} is {name!r}; expected auto, cuda, plain, or on a CPU cpu")

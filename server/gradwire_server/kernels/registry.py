@@ -27,6 +27,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Budget(Protocol):
+    """What the server lets a running call ask of it."""
+
     def reserve(self, nbytes: int) -> None:
         """Claims memory whose size only the data shows, before it is allocated."""
 
@@ -44,6 +46,8 @@ class Budget(Protocol):
 
 
 class KernelCall(Budget, Protocol):
+    """One run of a plan, as its kernels see it."""
+
     device: torch.device
     expectations: Expectations
 

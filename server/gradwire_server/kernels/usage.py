@@ -19,6 +19,7 @@ from gradwire_server.torch_types import WORKING_ITEMSIZE
 class Keeps(Flag):
     """What autograd holds on to for the backward pass."""
 
+    # Only the temporaries in `Use.kept`.
     NOTHING = 0
     # The operands that the op's record says its gradients read.
     OPERANDS = auto()
@@ -187,6 +188,7 @@ def by_type(real: Usage, *, complex: Usage | None = None, integer: Usage | None 
 
 
 def always(sizes: Sizes) -> bool:
+    """This and `unless_complex` are conditions for a kernel's `in_place`."""
     return True
 
 

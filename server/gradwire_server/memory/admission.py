@@ -1,4 +1,7 @@
-"""Lets calls start only when the memory that they will need is free."""
+"""Lets calls start only when the memory that they will need is free.
+
+Calls that do not fit wait in a queue. One that fits may overtake them, until the first in line is overdue.
+"""
 
 import threading
 import time
@@ -9,19 +12,19 @@ from gradwire_protos.errors import LimitExceeded, Unavailable
 from gradwire_server.memory.claims import Claim, Occupancy, Occupants
 
 _POLL_SECONDS = 0.05
-# After this wait a call is overdue, and is passed only by short ones that need less than a `_SMALL_SHARE` of the limit.
+# After this wait a call is overdue. Only short ones that need under a `_SMALL_SHARE`th of the limit overtake it.
 _OVERDUE_SECONDS = 2.0
 _SMALL_SHARE = 16
 # What waiting calls have uploaded so far may fill one part in this many of the limit.
 _QUEUE_SHARE = 8
 # A waiting call also has a thread, and most often a connection with its read buffer.
 _WAITER_BYTES = 512 << 10
-# A crowd has gone once no call has had to wait for this long.
-_CROWD_SECONDS = 5.0
+# The connections of a burst of waiting calls stay open. They count until no call has had to wait for this long.
+_BURST_SECONDS = 5.0
 
 
 class Admission:
-    """Owners take turns, and each has an equal share of the queue that the others cannot fill.
+    """Owners, which are the tokens, take turns. Each has an equal share of the queue that the others cannot fill.
 
     Callers hold the `lock`, which a wait lets go of.
     """
@@ -36,10 +39,10 @@ class Admission:
         self._owners = max(owners, 1)
         self._occupants = occupants
         self._waiters: list[Claim] = []
-        # The calls under way, apart from those that have passed an overdue one.
+        # The calls under way, apart from those that have overtaken an overdue one.
         self._running_in_turn = 0
-        # The most calls that have waited at once in the present crowd, and when a call last had to wait.
-        self._crowd = 0
+        # The most calls that have waited at once in the present burst, and when a call last had to wait.
+        self._burst = 0
         self._waited_at = 0.0
         self._turns = count(1)
         self._last_turn: dict[bytes, int] = {}
@@ -50,23 +53,23 @@ class Admission:
         return len(self._waiters)
 
     def unclaimed(self) -> int:
-        """What is left beside the admitted calls and the crowd, whose connections stay open between their calls."""
-        return self.limit - self.reserved - self.buffered - _WAITER_BYTES * self._crowd
+        """What is left beside the admitted calls, the queue, and the connections of the latest burst."""
+        return self.limit - self.reserved - self.buffered - _WAITER_BYTES * self._burst
 
     @property
     def _queued_bytes(self) -> int:
         return self.buffered + _WAITER_BYTES * len(self._waiters)
 
-    def forget_past_crowd(self) -> None:
-        if time.monotonic() - self._waited_at > _CROWD_SECONDS:
-            self._crowd = len(self._waiters)
+    def forget_past_burst(self) -> None:
+        if time.monotonic() - self._waited_at > _BURST_SECONDS:
+            self._burst = len(self._waiters)
 
     def acquire(self, claim: Claim, room: Callable[[], int], check: Callable[[], None]) -> None:
         """`room` gives the part of the limit that is open to the claim, or raises. `check` raises to end the wait."""
         if self._waiters or not self._fits(claim, room()):
             self._wait(claim, room, check)
         self.reserved += claim.nbytes
-        self._running_in_turn += not (claim.held or claim.has_passed)
+        self._running_in_turn += not (claim.held or claim.has_overtaken)
 
     def _fits(self, claim: Claim, room: int) -> bool:
         if self._occupants.leave_ample_room(claim, self.reserved + self.limit - room):
@@ -78,11 +81,11 @@ class Admission:
         ahead, is_turned_away = len(self._waiters), self._is_full_for(claim)
         claim.since = time.monotonic()
         self._waiters.append(claim)
-        self._crowd = max(self._crowd, len(self._waiters))
+        self._burst = max(self._burst, len(self._waiters))
         self._waited_at = claim.since
         self.buffered += claim.buffered
         try:
-            while not self._may_go(claim, room(), self._look_around(claim)):
+            while not self._may_go(claim, room(), self._occupancy_for(claim)):
                 if is_turned_away:
                     raise Unavailable(f"the server is busy: its queue for {self.what} is full, with {ahead} waiting")
                 if claim.held and not claim.is_stuck and self._held_by_waiters() >= self.reserved:
@@ -93,13 +96,13 @@ class Admission:
             if claim is (first := self._first()):
                 self._last_turn[claim.client.owner] = next(self._turns)
             else:
-                claim.has_passed = _is_overdue(first)
+                claim.has_overtaken = _is_overdue(first)
         finally:
             self._waiters.remove(claim)
             self.buffered -= claim.buffered
             self._changed.notify_all()
 
-    def _look_around(self, claim: Claim) -> Occupancy:
+    def _occupancy_for(self, claim: Claim) -> Occupancy:
         """Raises once other clients' values have been in the way for as long as the claim will wait."""
         occupants, now = self._occupants, time.monotonic()
         is_urgent = 3 * (now - claim.since) >= claim.patience
@@ -140,7 +143,7 @@ class Admission:
             return False
         first, others_run = self._first(), self.reserved > self._held_by_waiters()
         spare = room - needed - (self._queued_bytes - claim.buffered - _WAITER_BYTES)
-        # While others run, a call waits rather than evict, or in a crowd no client's pins would outlast a turn.
+        # While others run, a call waits rather than evict. Otherwise a busy server would drop all pins between uses.
         if others_run and spare < occupancy.movable and not self._is_small(claim):
             return False
         # With nothing running, the first call goes even if the queue leaves it no room, or nothing would ever move.
@@ -148,7 +151,7 @@ class Admission:
             return False
         if claim is first or claim.held or not _is_overdue(first):
             return True
-        # Passing costs it nothing while it has to wait for an earlier call anyway. After that, the passers run out.
+        # Overtaking costs the overdue call nothing while it must wait for an earlier one anyway. Then it stops.
         return self._is_small(claim) and self._running_in_turn > 0
 
     def _is_small(self, claim: Claim) -> bool:
@@ -160,7 +163,7 @@ class Admission:
     def release(self, claim: Claim, nbytes: int) -> None:
         """`claim` is the call's first, and `nbytes` all that it has come to hold."""
         self.reserved -= nbytes
-        self._running_in_turn -= not claim.has_passed
+        self._running_in_turn -= not claim.has_overtaken
         if self._waiters:
             self._changed.notify_all()
 

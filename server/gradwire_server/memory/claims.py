@@ -13,7 +13,7 @@ PATIENCE_SECONDS = 3.0
 
 
 class StoreUse(NamedTuple):
-    """How a call uses the store, as far as its repeats agree."""
+    """How a call uses the store. It names no ids, so it holds for each repeat of the call."""
 
     operands: Sequence[Wanted]
     # Whether what it keeps are live values, and the least that those take.
@@ -43,7 +43,7 @@ class Claim:
     # Whether it waits for something other than the calls under way, and so should not hold up those behind it.
     is_stuck: bool = False
     # Whether it went ahead of a call that had already waited for long.
-    has_passed: bool = False
+    has_overtaken: bool = False
 
 
 class Occupancy(NamedTuple):

@@ -57,7 +57,7 @@ def _coalesced(spec: Spec) -> Spec:
 
 
 def of_input(spec: Spec) -> int:
-    """A sparse one may have duplicates. It is then held as listed, with a slot for each entry, and also coalesced."""
+    """A sparse input may have duplicates. It is then held as sent, with a slot for each entry, and also coalesced."""
     if not spec.is_sparse:
         return spec.values_bytes
     return on_the_wire(spec) + 8 * (spec.nnz or 0) + of_value(_coalesced(spec)) + of_derived_forms(spec)
@@ -102,7 +102,7 @@ def turns_per_checkpoint(scan: Step) -> int:
 
 
 def turns_per_state(scan: Step) -> int:
-    """The same for a loop with a history, which holds only carries between two checkpoints."""
+    """As `turns_per_checkpoint`, for a loop with a history, which holds only carries between two checkpoints."""
     assert isinstance(scan.node, Scan)
     return max(isqrt(scan.node.turns), 1)
 
@@ -129,7 +129,7 @@ class BackwardCosts(NamedTuple):
 
 
 class MemoryCosts:
-    """Those of one op. `wanted` are the positions of the operands that need a gradient."""
+    """What one op takes. `wanted` are the positions of the operands that need a gradient."""
 
     def __init__(self, step: Step, wanted: Sequence[int] = ()) -> None:
         assert isinstance(step.node, Apply)

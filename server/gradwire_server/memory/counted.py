@@ -1,6 +1,7 @@
-"""Predicts what steps need whose sparse values have a number of entries that only the run shows.
+"""Predicts the memory of steps on sparse values whose number of entries shows only as the plan runs.
 
-To the prediction from the header, such a value has none.
+Admission goes by specs alone, and counts such a value as empty. Once its entries have been counted, the functions here
+say how much more a step has to reserve.
 """
 
 from collections.abc import Mapping, Sequence

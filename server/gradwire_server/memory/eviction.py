@@ -70,17 +70,17 @@ class Eviction:
                 client.take_turn(time.monotonic())
 
     def _next_to_offload(self, client: Client) -> Entry | None:
-        """The coldest that the host has room for."""
+        """The least recently used entry that the host has room for. Those of clients that have gone come first."""
         now = time.monotonic()
 
-        def warmth(entry: Entry) -> tuple[bool, bool, float]:
+        def recency(entry: Entry) -> tuple[bool, bool, float]:
             holder = entry.pool.client
             return not holder.is_gone(now), holder is client or holder.has_turn(now), entry.used_at
 
         if (room := self.room_on_host(now)) <= 0:
             return None
         fitting = (next((x for x in pool.idle.values() if x.nbytes <= room), None) for pool in self._store.pools)
-        if entry := min(filter(None, fitting), key=warmth, default=None):
+        if entry := min(filter(None, fitting), key=recency, default=None):
             while self._store.offloaded_bytes + entry.nbytes > self._host_limit():
                 if not self._drop_one(client.owner, _oldest_offloaded):
                     break
@@ -144,15 +144,13 @@ class Eviction:
                     self._store.release(pool.client.owner, [entry.id])
 
     def offload_unused(self) -> bool:
-        """Moves those live values, as far as the host has room. Tells whether there were any."""
+        """Moves long unused entries to the host, as far as it has room. Tells whether there were any."""
         has_moved = False
         while True:
             with self._moving:
                 with self._store.lock:
-                    room, cutoff = (
-                        self._host_limit() - self._store.offloaded_bytes,
-                        time.monotonic() - self._idle_seconds,
-                    )
+                    room = self._host_limit() - self._store.offloaded_bytes
+                    cutoff = time.monotonic() - self._idle_seconds
                     oldest = filter(None, map(_oldest_idle, self._store.pools))
                     if not (entry := next((x for x in oldest if x.used_at < cutoff and x.nbytes <= room), None)):
                         return has_moved

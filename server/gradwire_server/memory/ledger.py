@@ -120,7 +120,7 @@ class Memory:
         self.occupants.forget_past_peaks()
         with self.store.lock:
             for admission in filter(None, (self.device, self.staging)):
-                admission.forget_past_crowd()
+                admission.forget_past_burst()
         if self.staging and self.eviction.offload_unused():
             devices.release_cached_memory(self._device)
         if self._used_since_tidy or self.device.reserved:

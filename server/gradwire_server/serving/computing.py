@@ -44,9 +44,9 @@ def _load(
     inputs: list[Any] = bindings.numbers.copy()
     for position, upload in zip(planned.uploaded, uploads, strict=True):
         inputs[position] = transfer.load(upload, device)
-    is_passing = cuda_streams.is_passing()
+    on_priority_stream = cuda_streams.on_priority_stream()
     for position, entry in lease.borrowed.items():
-        inputs[position] = detached(entry.value) if is_passing else entry.value
+        inputs[position] = detached(entry.value) if on_priority_stream else entry.value
     return inputs
 
 
@@ -68,7 +68,7 @@ def compute(
     if streams is None:
         return load_and_run()
     with streams.for_call(is_short=planned.routine.is_short):
-        if not cuda_streams.is_passing():
+        if not cuda_streams.on_priority_stream():
             return load_and_run()
         # The main stream could reuse the memory of a donated operand while this one still reads it.
         lease.hold_until_end()

@@ -83,9 +83,9 @@ class Lanczos:
         """How far rounding alone may move these values, where the largest of their stage is `in_stage`."""
         if self._transform is SpectralTransform.INVERSE:
             return _ROUNDING * (in_stage + self._inverted_size * values**2)
-        return _ROUNDING * (
-            sqrt(in_stage) * sqrt(self._largest) if self._transform is SpectralTransform.GRAM else self._largest
-        )
+        if self._transform is SpectralTransform.GRAM:
+            return _ROUNDING * (sqrt(in_stage) * sqrt(self._largest))
+        return _ROUNDING * self._largest
 
     def _weighted(self, vector: Tensor) -> Tensor:
         return vector if self._mass is None else self._mass(vector[:, None]).view(-1)
@@ -141,9 +141,8 @@ class Lanczos:
                 else:
                     basis[j + 1] = self._random_start(locked, basis[: j + 1])
                 # An inverse's steps are costly, so it pays to test for convergence before the basis is full.
-                if j + 1 < size and not (
-                    self._transform is SpectralTransform.INVERSE and j >= k and j % _STEPS_PER_CHECK == 0
-                ):
+                tests_early = self._transform is SpectralTransform.INVERSE and j >= k and j % _STEPS_PER_CHECK == 0
+                if j + 1 < size and not tests_early:
                     continue
                 values, ritz = np.linalg.eigh(projected[: j + 1, : j + 1])
                 order = np.argsort(-self._rank(values), kind="stable")
@@ -161,6 +160,7 @@ class Lanczos:
                     return Pairs(values[:wanted], _ritz_vectors(ritz[:, :wanted], basis)), residuals
             if self.steps >= self._most_steps:
                 raise OutOfSteps(float(residuals[:wanted].max() / largest))
+            # A thick restart: the basis starts again from the best Ritz vectors, and from its own last row.
             kept = k + (size - k) * 2 // 5
             basis[:kept] = _ritz_vectors(ritz[:, :kept], basis)
             basis[kept] = basis[size]

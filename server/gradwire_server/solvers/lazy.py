@@ -1,4 +1,4 @@
-"""Python 3.11's `cached_property` has one lock for all instances, so one call's factorisation would stop all others."""
+"""A `cached_property` without a lock. Python 3.11's has one for all instances, so one slow call would stop all."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar

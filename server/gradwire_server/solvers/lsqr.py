@@ -1,4 +1,4 @@
-"""SciPy's LSQR and LSMR, with their products on the device. Where they stop regularises, so they stop as at home."""
+"""SciPy's LSQR and LSMR, with their products on the device. Stopping early regularises, so SciPy must decide when."""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""Gives a matrix's set-up on the device: from the cache, which knows it by the matrix's content, or from the host."""
+"""A set-up is what a solver computes from a matrix before it solves: LU factors, or a multigrid hierarchy.
+
+This gives one on the device: from the cache, which knows it by the matrix's content, or else from the host.
+"""
 
 import hashlib
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""The CPU's side: NumPy and SciPy where they beat torch, on all cores."""
+"""The CPU's backend: NumPy and SciPy where they beat torch, on all cores."""
 
 from contextlib import nullcontext
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gradwire_protos.ir.indices import Array
 from gradwire_protos.ir.spec import Shape
-from gradwire_server.backend import Windows
+from gradwire_server.backend import WindowTask
 from gradwire_server.kernels.cpu import rank_selection
 from gradwire_server.kernels.cpu.blocks import THREADS, map_blocks
 from gradwire_server.kernels.host_arrays import array_of
@@ -78,7 +78,7 @@ def _tiling(shape: Shape, size: Shape) -> tuple[Shape, Shape, Shape]:
     return windows, extents, tuple([extent + each - 1 for extent, each in zip(extents, size, strict=True)])
 
 
-def find_window_middles(task: Windows) -> list[Tensor]:
+def find_window_middles(task: WindowTask) -> list[Tensor]:
     block, size = array_of(task.block), task.size
     axes = tuple(range(1, block.ndim))
     windows, extents, tile_shape = _tiling(block.shape, size)

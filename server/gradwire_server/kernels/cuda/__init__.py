@@ -1,4 +1,4 @@
-"""The GPU's side: few launches, few waits for the device, and no sum whose order depends on timing."""
+"""The GPU's backend: few launches, few waits for the device, and no sum whose order depends on timing."""
 
 import threading
 from dataclasses import replace
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gradwire_protos.ir.spec import Shape
 from gradwire_server import backend
-from gradwire_server.backend import AttentionForm, Backend, Middles, Windows
+from gradwire_server.backend import AttentionForm, Backend, Middles, WindowTask
 from gradwire_server.kernels.cuda import cusparse, efficient_attention
 from gradwire_server.kernels.cuda.checked import Checked
 from gradwire_server.kernels.plain import cg, keys, middles, products, window_middles
@@ -46,7 +46,7 @@ def _cufft_workspace(spectrum_bytes: int, awkward_line_bytes: int) -> int:
     return spectrum_bytes * (8 if awkward_line_bytes else 1) + 8 * awkward_line_bytes
 
 
-# The side with torch's own kernels alone.
+# The backend with torch's own kernels alone.
 PLAIN = Backend(
     name="plain",
     is_for_gpu=True,
@@ -128,7 +128,7 @@ def without_triton(device: torch.device) -> Backend:
 def with_triton(device: torch.device) -> Backend:
     """Builds the hand-written kernels, and compares each with its plain version on this device."""
     plain = without_triton(device)
-    # The plain sums that a kernel is compared with ask the active side how to accumulate.
+    # The plain sums that a kernel is compared with ask the active backend how to accumulate.
     backend.activate(plain)
     sums = Checked("sums by index", f"{__name__}.triton_sums", totals.add_runs, device)
     short = Checked("nanmedian of short slices", f"{__name__}.triton_short_middles", PLAIN.find_middles, device)
@@ -149,7 +149,7 @@ def with_triton(device: torch.device) -> Backend:
     def find_middles(slices: Tensor, with_positions: bool) -> Middles:
         return for_length(slices.shape[1])(slices, with_positions)
 
-    def find_window_middles(task: Windows) -> list[Tensor]:
+    def find_window_middles(task: WindowTask) -> list[Tensor]:
         if window_middles.is_long_line(task.size):
             return window_middles.by_wavelet(task)
         return small(task) if prod(task.size) <= LONGEST_SHORT_SLICE else window_middles.by_groups(task, find_middles)

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gradwire_server.backend import Windows
+from gradwire_server.backend import WindowTask
 from gradwire_server.kernels.cuda import launching
 from gradwire_server.kernels.cuda.triton_order import as_integers, encoding_of, load_keys
 from gradwire_server.kernels.cuda.triton_short_middles import select_middles, tile_of
@@ -51,11 +51,11 @@ class WindowsVariant(NamedTuple):
 FIRST = WindowsVariant(torch.float32, 16)
 
 
-def variant_of(task: Windows) -> WindowsVariant:
+def variant_of(task: WindowTask) -> WindowsVariant:
     return WindowsVariant(task.block.dtype, max(triton.next_power_of_2(prod(task.size)), 4))
 
 
-def run(task: Windows) -> list[Tensor]:
+def run(task: WindowTask) -> list[Tensor]:
     dtype, padded_length = variant_of(task)
     starts, offsets = starts_and_offsets(task)
     tile, warps = tile_of(padded_length)
@@ -74,7 +74,7 @@ def run(task: Windows) -> list[Tensor]:
     return [found[side] for side in task.sides]
 
 
-def trials(variant: WindowsVariant, device: torch.device) -> list[tuple[Windows]]:
+def trials(variant: WindowsVariant, device: torch.device) -> list[tuple[WindowTask]]:
     """A line that fills the registers, and a box that leaves nearly half of them empty. Each has a partial tile."""
     dtype, length = variant
     rows = 1 << isqrt(length).bit_length() - 2
@@ -83,7 +83,7 @@ def trials(variant: WindowsVariant, device: torch.device) -> list[tuple[Windows]
         count = 9
         shape = (*size[:-1], size[-1] + tile_of(length)[0] // count)
         block = awkward_slices((count, prod(shape), 1), dtype).view(count, *shape)
-        tasks.append((Windows(block.to(device), size, (0, 1)),))
+        tasks.append((WindowTask(block.to(device), size, (0, 1)),))
     return tasks
 
 

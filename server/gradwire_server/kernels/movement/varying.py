@@ -1,4 +1,7 @@
-"""Ops whose position or exponent is an operand. Each is the kernel that takes it as an attribute, after its rule."""
+"""Ops whose position or exponent is an operand, such as `slice_at`.
+
+Each checks the number by the shape rule of the op that takes it as an attribute, and then runs that op's kernel.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -47,25 +47,19 @@ def _attention_use(sizes: Sizes) -> Use:
     rule = (layers + 3) * block + sides + 2 * widened
     form, for_bias = _form(sizes.operands, sizes.computed_in, dropout), _BIAS in sizes.wanted
     if fused and dropout < 1 and fused.suits(form, for_bias=for_bias):
+        is_cuda = backend.active().is_cuda
         # CUDA's kernel pads the bias, and keeps its sums in float32. A CPU's has a few tiles for each thread.
-        padded = sum([sizes.itemsize * prod(x.shape[:3]) * (keys + 16) for x in tensors[3:]]) * backend.active().is_cuda
-        tiles = min(2 * scores, torch.get_num_threads() << 21) * (not backend.active().is_cuda)
-        rounded = itemsize * batch * heads * 128 * (256 + sizes.x.shape[3] + result.shape[3]) * backend.active().is_cuda
+        padded = sum([sizes.itemsize * prod(x.shape[:3]) * (keys + 16) for x in tensors[3:]]) * is_cuda
+        tiles = min(2 * scores, torch.get_num_threads() << 21) * (not is_cuda)
+        rounded = itemsize * batch * heads * 128 * (256 + sizes.x.shape[3] + result.shape[3]) * is_cuda
         rule = padded + tiles + rounded + 3 * sides + for_bias * sizes.itemsize * batch * heads * queries * (keys + 16)
         if not sizes.is_differentiated:
-            forward = padded + tiles + (working_bytes(result) + 128 * batch * heads) * backend.active().is_cuda
+            forward = padded + tiles + (working_bytes(result) + 128 * batch * heads) * is_cuda
     if not sizes.is_differentiated:
         return Use(forward)
     kept = layers * scores + sides + widened
-    return Use(
-        forward + scores * bool(dropout),
-        3 * block + sides,
-        kept,
-        Keeps.OPERANDS,
-        3 * scores,
-        6 * block + sides,
-        rule=rule,
-    )
+    forward += scores * bool(dropout)
+    return Use(forward, 3 * block + sides, kept, Keeps.OPERANDS, graph=3 * scores, second=6 * block + sides, rule=rule)
 
 
 @kernel("attention", promotes=False, usage=_attention_use, halves=Halves.ALWAYS, takes_numbers=True, multiplies=True)

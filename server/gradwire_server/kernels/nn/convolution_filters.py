@@ -29,7 +29,7 @@ _WIDEST, _MOST_ROWS = 64, 128
 _SPEED_UP = 8
 
 
-class _Plan(NamedTuple):
+class _Folding(NamedTuple):
     width: int
     # A box of the folded weights, less their last dim, and a box of the outputs. One product serves such a pair.
     rows: Shape
@@ -58,23 +58,23 @@ def _boxes(shape: Shape, box: Shape) -> Iterator[tuple[slice, ...]]:
     return product(*map(even_cuts, shape, box))
 
 
-def _plan(outputs: Shape, weights: Shape) -> _Plan:
+def _folding(outputs: Shape, weights: Shape) -> _Folding:
     elements = _GPU_TILE if backend.active().is_for_gpu else _CPU_TILE
     # Each line of outputs takes `width - 1` more columns, so short lines get a narrow matrix.
     wanted = min(isqrt(prod(weights)), _WIDEST, outputs[-1] // 2 + 1)
     width = weights[-1] // max(round(weights[-1] / wanted), 1)
     rows = _box((*weights[:-1], weights[-1] // width), max(_MOST_ROWS, elements // prod(outputs)))
-    return _Plan(width, rows, _box(outputs, elements // max(prod(rows), width)))
+    return _Folding(width, rows, _box(outputs, elements // max(prod(rows), width)))
 
 
-def _add_products(result: Tensor, x: Tensor, folded: Tensor, plan: _Plan) -> None:
+def _add_products(result: Tensor, x: Tensor, folded: Tensor, folding: _Folding) -> None:
     *rows, width = folded.shape
     *lines, length = result.shape
     shifted = x.as_strided((*rows, *lines, length + width - 1), (*x.stride()[:-1], width * x.stride(-1), *x.stride()))
-    copies, partials = x.new_empty(prod(plan.rows) * plan.columns), x.new_empty(width * plan.columns)
-    for piece in _boxes(tuple(rows), plan.rows):
+    copies, partials = x.new_empty(prod(folding.rows) * folding.columns), x.new_empty(width * folding.columns)
+    for piece in _boxes(tuple(rows), folding.rows):
         matrix = folded[piece].reshape(-1, width).T
-        for tile in _boxes(tuple(result.shape), plan.outputs):
+        for tile in _boxes(tuple(result.shape), folding.outputs):
             read = shifted[(*piece, *tile[:-1], slice(tile[-1].start, tile[-1].stop + width - 1))]
             spans, target = tuple(read.shape[x.ndim :]), result[tile]
             copy = copies[: read.numel()].view(read.shape).copy_(read).view(-1, prod(spans))
@@ -82,7 +82,7 @@ def _add_products(result: Tensor, x: Tensor, folded: Tensor, plan: _Plan) -> Non
             target += partial.as_strided((width, *target.shape), (prod(spans) + 1, *row_major(spans))).sum(0)
 
 
-def _is_nothing(x: Tensor, weights: Tensor) -> bool:
+def _gives_zeros(x: Tensor, weights: Tensor) -> bool:
     """Clients correlate masks of infinities, and the upper digits of integers, which are mostly all zero."""
     if backend.active().is_for_gpu:
         return False
@@ -96,13 +96,13 @@ def _valid_shape(x: Shape, weights: Shape) -> Shape:
 def _correlation(x: Tensor, weights: Tensor) -> Tensor:
     """Along every dim, where the weights lie wholly within `x`."""
     outputs = _valid_shape(tuple(x.shape), tuple(weights.shape))
-    result, plan = x.new_zeros(outputs), _plan(outputs, tuple(weights.shape))
-    if _is_nothing(x, weights):
+    result, folding = x.new_zeros(outputs), _folding(outputs, tuple(weights.shape))
+    if _gives_zeros(x, weights):
         return result
-    end = weights.shape[-1] - weights.shape[-1] % plan.width
-    _add_products(result, x, weights[..., :end].unflatten(-1, (-1, plan.width)), plan)
+    end = weights.shape[-1] - weights.shape[-1] % folding.width
+    _add_products(result, x, weights[..., :end].unflatten(-1, (-1, folding.width)), folding)
     if end < weights.shape[-1]:
-        _add_products(result, x[..., end:], weights[..., None, end:], plan)
+        _add_products(result, x[..., end:], weights[..., None, end:], folding)
     return result
 
 
@@ -134,10 +134,14 @@ def filtered(geometry: Geometry, made: Role, given: Mapping[Role, Tensor]) -> Te
 
 def filter_bytes(geometry: Geometry, made: Role) -> int:
     weights, outputs = geometry.shape(_data_and_weights(geometry, made)[1]), geometry.shape(made)
-    plan = _plan(outputs, weights)
-    elements = (prod(plan.rows) + plan.width) * plan.columns + prod(plan.rows) * plan.width + prod(plan.outputs)
+    folding = _folding(outputs, weights)
+    elements = (
+        (prod(folding.rows) + folding.width) * folding.columns
+        + prod(folding.rows) * folding.width
+        + prod(folding.outputs)
+    )
     # BLAS packs the factors of a product.
-    elements += prod(plan.rows) * (plan.columns + plan.width)
+    elements += prod(folding.rows) * (folding.columns + folding.width)
     if made is Role.WIDE:
         elements += prod([length + reach - 1 for length, reach in zip(outputs, weights, strict=True)]) + prod(weights)
     return elements * geometry.dtype.itemsize

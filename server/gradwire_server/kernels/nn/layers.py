@@ -77,17 +77,8 @@ def _nll_use(sizes: Sizes) -> Use:
     backward += 0 if backend.active().is_cuda else widening(scores)
     # `gather` keeps the scores, though its gradient reads only their shape. On a CPU it may widen a half type.
     kept, casts = 9 * count + scores.values_bytes + 2 * each * is_weighted, 4 * count * (scores.dtype.itemsize < 4)
-    return Use(
-        forward,
-        backward,
-        kept,
-        Keeps.NOTHING if weight else None,
-        0,
-        backward,
-        Form.ROW_MAJOR,
-        casts=casts,
-        rule=forward + backward,
-    )
+    keeps, rule = Keeps.NOTHING if weight else None, forward + backward
+    return Use(forward, backward, kept, keeps, graph=0, second=backward, form=Form.ROW_MAJOR, casts=casts, rule=rule)
 
 
 def _classes(context: Context, target: Tensor, count: int, ignore_index: int) -> tuple[Tensor, Tensor]:

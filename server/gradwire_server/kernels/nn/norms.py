@@ -60,6 +60,7 @@ def _norm_use(sizes: Sizes) -> Use:
     by_formula = unit * (3 + 2 * sizes.is_half)
     # Only CUDA has a fused kernel for the root mean square.
     is_unfused = len(sizes.results) == 2 and not backend.active().is_cuda
+    # `Keeps.NOTHING` below hides from the prediction that the rule reads `x`, so its wide copy is counted here.
     rule = partial_sums + 2 * moments + 3 * unit * is_unfused + sizes.casts(x)
     if not sizes.is_differentiated:
         # A factor and an offset: for each sample and channel, or for each channel and thread or block.

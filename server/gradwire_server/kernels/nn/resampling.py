@@ -10,7 +10,7 @@ from gradwire_protos.ir.spec import Shape
 from gradwire_server import backend, constants
 from gradwire_server.backend import Runs
 from gradwire_server.kernels.registry import Context, Halves, backward_of, kernel
-from gradwire_server.kernels.usage import Form, Sizes, Use
+from gradwire_server.kernels.usage import Sizes, Use
 from gradwire_server.sparse.sums import add_runs, runs_of
 from gradwire_server.torch_types import working_type
 
@@ -48,16 +48,15 @@ class _Resampling(NamedTuple):
     def adjoint(self, cotangent: Tensor) -> Tensor:
         if self.mode not in _TAPS or not backend.active().is_for_gpu:
             return self._call("_backward", cotangent, self.size, self.shape)
-        dtype, dims = (
-            working_type(cotangent.dtype),
-            enumerate(zip(self.shape[2:], self.size, self.scales, strict=True), 2),
-        )
+        # As in torch, nothing is interpolated if no length changes, whatever the scales.
+        if self.shape[2:] == self.size:
+            return cotangent
+        dims = enumerate(zip(self.shape[2:], self.size, self.scales, strict=True), 2)
+        dtype = working_type(cotangent.dtype)
         # The dim that shrinks most goes first.
         for dim, (old, new, scale) in sorted(dims, key=lambda each: each[1][0] / each[1][1]):
-            # As in torch, nothing is interpolated if no length changes, whatever the scales.
-            if self.shape[2:] != self.size:
-                geometry = old, new, scale, self.mode, self.align_corners, dtype, cotangent.device
-                cotangent = add_runs(cotangent, constants.table(new, _taps, *geometry), dim)
+            geometry = old, new, scale, self.mode, self.align_corners, dtype, cotangent.device
+            cotangent = add_runs(cotangent, constants.table(new, _taps, *geometry), dim)
         return cotangent
 
 
@@ -105,12 +104,12 @@ def _resample_use(sizes: Sizes) -> Use:
     tables = 16 * taps * sum(result.shape[2:])
     if not backend.active().is_for_gpu:
         # A CPU may work on copies that have their channels last.
-        return Use(tables + sizes.result + sizes.of(x), tables, form=Form.UNKNOWN)
+        return Use(tables + sizes.result + sizes.of(x), tables)
     if taps == 1:
-        return Use(form=Form.UNKNOWN)
+        return Use()
     between = prod(map(max, x.shape, result.shape))
     adding = max(sizes.adding(taps * new, taps * between, between) for new in result.shape[2:])
-    return Use(tables, 4 * tables + adding + 2 * sizes.itemsize * between * (x.ndim > 3), form=Form.UNKNOWN)
+    return Use(tables, 4 * tables + adding + 2 * sizes.itemsize * between * (x.ndim > 3))
 
 
 @kernel("resample", usage=_resample_use, halves=Halves.ALWAYS)

@@ -46,10 +46,8 @@ def awkward_slices(shape: Shape, dtype: torch.dtype) -> Tensor:
         special = [torch.iinfo(dtype).max, torch.iinfo(dtype).min, 1]
     choices = torch.tensor(special, dtype=dtype, device=rows.device)
     # Assigned as bytes, since torch cannot index every type.
-    elements, choices_bits = (
-        bits.reshape(len(rows), length, -1),
-        choices.view(torch.uint8).numpy().reshape(len(special), -1),
-    )
+    elements = bits.reshape(len(rows), length, -1)
+    choices_bits = choices.view(torch.uint8).numpy().reshape(len(special), -1)
     for first, kinds in enumerate((2, len(special)), 1):
         elements[first::3] = choices_bits[random.integers(kinds, size=tuple(rows[first::3].shape))]
     if dtype.is_floating_point:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gradwire_protos.ir.spec import Shape
-from gradwire_server.backend import Middles, Windows
+from gradwire_server.backend import Middles, WindowTask
 from gradwire_server.kernels.plain import middles
 from gradwire_server.kernels.plain.keys import comparable
 
@@ -26,7 +26,7 @@ def windows_in(shape: Shape, size: Shape) -> Shape:
     return shape[0], *[length - each + 1 for length, each in zip(shape[1:], size, strict=True)]
 
 
-def starts_and_offsets(task: Windows) -> tuple[Tensor, Tensor]:
+def starts_and_offsets(task: WindowTask) -> tuple[Tensor, Tensor]:
     """Flat positions in the block: of each window's first value, and of the first window's values."""
     shape = tuple(task.block.shape)
     positions = torch.arange(prod(shape), device=task.block.device).view(shape)
@@ -34,7 +34,7 @@ def starts_and_offsets(task: Windows) -> tuple[Tensor, Tensor]:
     return starts.contiguous(), offsets.flatten().contiguous()
 
 
-def by_groups(task: Windows, find_middles: Callable[[Tensor, bool], Middles] = middles.find_middles) -> list[Tensor]:
+def by_groups(task: WindowTask, find_middles: Callable[[Tensor, bool], Middles] = middles.find_middles) -> list[Tensor]:
     """Copies a few windows at a time, and takes their medians."""
     starts, offsets = starts_and_offsets(task)
     found = starts.new_empty(2, starts.numel())
@@ -51,7 +51,7 @@ def _count_before(is_counted: Tensor) -> Tensor:
     return torch.nn.functional.pad(is_counted.cumsum(0), (1, 0))
 
 
-def by_wavelet(task: Windows) -> list[Tensor]:
+def by_wavelet(task: WindowTask) -> list[Tensor]:
     """For windows along one dim. Each level moves the ranks with its bit set to the back, in their order.
 
     A window follows the part that holds its middle, and so ends as that one rank.
@@ -77,7 +77,7 @@ def by_wavelet(task: Windows) -> list[Tensor]:
     return list(order.take(ranks.take(ends[0])))
 
 
-def find_window_middles(task: Windows) -> list[Tensor]:
+def find_window_middles(task: WindowTask) -> list[Tensor]:
     return (by_wavelet if is_long_line(task.size) else by_groups)(task)
 
 

@@ -1,4 +1,4 @@
-"""Ops that work value by value."""
+"""Arithmetic, and the commonest functions of one value, on dense or sparse tensors."""
 
 from collections.abc import Callable
 from functools import partial
@@ -182,18 +182,20 @@ _arithmetic("add", usage=_sum_use)(partial(_sum, False))
 _arithmetic("sub", usage=partial(_sum_use, negates=True))(partial(_sum, True))
 
 
-def _scale(x: Value, y: Value, function: Callable[[Tensor, Tensor], Tensor], *, union: bool) -> Value:
+def _scale(context: Context, function: Callable[..., Tensor], x: Value, y: Value, *, union: bool) -> Value:
+    """A product or quotient: sparse if either operand is."""
     if isinstance(x, Sparse):
         if isinstance(y, Sparse):
             pattern, left, right = align(x, y, union=union)
             return Sparse(pattern, function(left, right))
         return x.with_values(function(x.values, sample(y, x.pattern, len(x.shape))))
-    assert isinstance(y, Sparse)
-    return y.with_values(function(sample(x, y.pattern, len(y.shape)), y.values))
+    if isinstance(y, Sparse):
+        return y.with_values(function(sample(x, y.pattern, len(y.shape)), y.values))
+    return function(x, y, out=context.out)
 
 
 def sampling_use(sizes: Sizes, dense: Spec, sparse: Spec) -> Use:
-    """That of `sample`."""
+    """The memory of `sample`, which reads a dense tensor at the positions of a sparse one."""
     count, made = sparse.nnz or 0, elements(sparse)
     is_whole = dense.shape[: sparse.sparse_dim] == sparse.sparse_shape and dense.ndim == sparse.ndim
     adding = sizes.adding(count, made, elements(dense), repeats=1 if is_whole else None)
@@ -221,10 +223,7 @@ def _scale_use(sizes: Sizes, *, formula: int) -> Use:
 def mul(context: Context, x: Any, y: Any, *, union: bool) -> Value:
     if _is_plain(context, x, y):
         return torch.mul(x, y, out=context.out)
-    x, y = _values(context, x, y)
-    if isinstance(x, Tensor) and isinstance(y, Tensor):
-        return torch.mul(x, y, out=context.out)
-    return _scale(x, y, torch.mul, union=union)
+    return _scale(context, torch.mul, *_values(context, x, y), union=union)
 
 
 @_arithmetic("div", usage=partial(_scale_use, formula=2))
@@ -232,7 +231,4 @@ def div(context: Context, x: Any, y: Any, *, union: bool) -> Value:
     # Given a number, CUDA multiplies by its reciprocal in float32, which only a half type's rounding hides.
     if context.dtype.itemsize == 2 and _is_plain(context, x, y):
         return torch.div(x, y, out=context.out)
-    x, y = _values(context, x, y)
-    if isinstance(x, Tensor) and isinstance(y, Tensor):
-        return torch.div(x, y, out=context.out)
-    return _scale(x, y, torch.div, union=True)
+    return _scale(context, torch.div, *_values(context, x, y), union=True)

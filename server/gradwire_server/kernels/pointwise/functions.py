@@ -1,4 +1,4 @@
-"""The functions for which one call to torch would not do."""
+"""Mathematical functions that need more than one call to torch. `direct.py` has the others."""
 
 from collections.abc import Callable
 from functools import partial

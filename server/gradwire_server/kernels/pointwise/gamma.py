@@ -39,14 +39,14 @@ def zeta(s: Tensor, q: Tensor) -> Tensor:
 
 class _Polygamma(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, order: int, x: Tensor) -> Tensor:
-        context.order = order
-        context.save_for_backward(x)
+    def forward(ctx: Any, order: int, x: Tensor) -> Tensor:
+        ctx.order = order
+        ctx.save_for_backward(x)
         return _polygamma(order, x)
 
     @staticmethod
-    def backward(context: Any, cotangent: Tensor) -> tuple[None, Tensor]:
-        return None, cotangent * _Polygamma.apply(context.order + 1, *context.saved_tensors)
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[None, Tensor]:
+        return None, cotangent * _Polygamma.apply(ctx.order + 1, *ctx.saved_tensors)
 
 
 def polygamma(order: int, x: Tensor) -> Tensor:

@@ -23,9 +23,9 @@ def _sort_use(sizes: Sizes) -> Use:
 
 def in_order(x: Tensor, dim: int, *, descending: bool = False) -> tuple[Tensor, Tensor]:
     """The values of a stable sort in which every NaN is the largest, and where they came from."""
-    side = backend.active()
-    side.require_sortable(x.shape[dim] if x.ndim else 1)
-    if (keys := side.comparable(x)) is x:
+    device = backend.active()
+    device.require_sortable(x.shape[dim] if x.ndim else 1)
+    if (keys := device.comparable(x)) is x:
         values, order = x.sort(dim=dim, descending=descending, stable=True)
         return values, order
     order = keys.detach().argsort(dim=dim, descending=descending, stable=True)
@@ -50,20 +50,14 @@ def _topk_use(sizes: Sizes) -> Use:
         # Each thread lists a slice's values with their positions.
         selecting = 16 * min(elements(x), length * torch.get_num_threads())
     ordering = made * (16 + 3 * itemsize) + sorting(made, sizes.params["k"], itemsize)
-    return Use(
-        max(selecting + made * (8 + itemsize), ordering),
-        made * itemsize,
-        16 * made + made * itemsize,
-        form=Form.UNKNOWN,
-    )
+    return Use(max(selecting + made * (8 + itemsize), ordering), made * itemsize, kept=made * (16 + itemsize))
 
 
 @kernel("topk", promotes=False, usage=_topk_use, halves=Halves.ALWAYS)
 def topk(context: Context, x: Tensor, *, k: int, dim: int, largest: bool) -> tuple[Tensor, Tensor]:
     if not x.ndim or 0 in context.result.shape:
-        return x.reshape(-1)[: not x.ndim].reshape(context.result.shape), x.new_zeros(
-            context.result.shape, dtype=torch.int64
-        )
+        values = x.reshape(-1)[: not x.ndim].reshape(context.result.shape)
+        return values, x.new_zeros(context.result.shape, dtype=torch.int64)
     x = x.view(torch.uint8) if x.dtype == torch.bool else cast(x, context.dtype)
     if not backend.active().is_for_gpu:
         values, positions = x.topk(k, dim, largest)

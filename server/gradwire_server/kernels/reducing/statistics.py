@@ -1,4 +1,4 @@
-"""Reductions of dense tensors."""
+"""Extremes, products, variances, norms and quantiles of dense tensors."""
 
 import math
 from collections.abc import Callable
@@ -206,15 +206,8 @@ def _quantile_use(sizes: Sizes) -> Use:
     backward = 2 * count * itemsize + adding + 3 * made * itemsize
     kept = 8 * count + made * (28 + 3 * itemsize)
     casts = count * itemsize * (itemsize != sizes.x.dtype.itemsize or not sizes.x.dtype.is_inexact)
-    return Use(
-        _merging_bytes(sizes) + ordered + picking,
-        backward,
-        kept,
-        Keeps.NOTHING,
-        2 * made * itemsize,
-        backward,
-        casts=casts,
-    )
+    forward = _merging_bytes(sizes) + ordered + picking
+    return Use(forward, backward, kept, Keeps.NOTHING, graph=2 * made * itemsize, second=backward, casts=casts)
 
 
 for _name in ("quantile", "nanquantile"):

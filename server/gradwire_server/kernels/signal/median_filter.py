@@ -11,7 +11,7 @@ from torch import Tensor
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.spec import Shape
 from gradwire_server import backend, constants
-from gradwire_server.backend import Windows
+from gradwire_server.backend import WindowTask
 from gradwire_server.kernels.reducing.nanmedian import mean_of_middles
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.usage import Form, Sizes, Use, elements
@@ -159,7 +159,7 @@ def nanmedian_filter(
         ]
         sources, target = _sources(values, order, spans, mode), medians.permute(order)[block]
         padded = _values_at(values, sources, constant).view(blocking.batched(sources.shape))
-        found = backend.active().find_window_middles(Windows(padded, window, sides, context.budget.check))
+        found = backend.active().find_window_middles(WindowTask(padded, window, sides, context.budget.check))
         low = padded.take(found[0])
         median = low if len(found) == 1 else mean_of_middles(low, padded.take(found[1]), dtype)
         target.copy_(median.view(target.shape))
