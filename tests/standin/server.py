@@ -26,6 +26,7 @@ from gradwire_server.kernels.cuda import (
 )
 from gradwire_server.kernels.plain import window_middles
 from gradwire_server.serving import computing
+from gradwire_server.serving.tiny_calls import TinyCall
 from gradwire_server.sparse import totals
 from tests.standin import dry, shadow
 
@@ -59,6 +60,7 @@ def answer_triton_kernels():
 def give_right_answers():
     answer_triton_kernels()
     computing.compute, devices.open_device = shadowed(computing.compute), shadowed(devices.open_device)
+    TinyCall.answer = shadowed(TinyCall.answer)
 
 
 def release_memory(*signal_and_frame):
