@@ -59,6 +59,8 @@ new_write: Callable[[tuple[Any, Value, Value]], Write] = partial(tuple.__new__, 
 
 
 class _Doubt(NamedTuple):
+    """Cells that might share memory at home, and the error for a write to one of them."""
+
     cells: "weakref.WeakSet[Cell]"
     refusal: str
 

@@ -146,6 +146,7 @@ def _repetition(
     recipe = watcher.recipe(refs, outputs)
     if any(ref.value.spec.layout is not Layout.SCALAR for ref in recipe.constants):
         return None
+    # A ref of the runtime would keep that alive, and a number needs no graph.
     nowhere: Graph = None  # type: ignore[assignment]
     recipe.constants = [Ref(ref.value, nowhere) for ref in recipe.constants]
     positions = list(map({cell: at for at, cell in enumerate(cells)}.__getitem__, written))

@@ -87,9 +87,9 @@ class Watcher:
         return self.sources_behind(list(map(self.source_of, refs)))
 
     def sources_behind(self, ends: Sequence[Source]) -> list[Ref]:
-        return self._cone(ends)[1]
+        return self._dependencies(ends)[1]
 
-    def _cone(self, ends: Sequence[Source]) -> tuple[list[Record], list[Ref]]:
+    def _dependencies(self, ends: Sequence[Source]) -> tuple[list[Record], list[Ref]]:
         needed = records.needed_for(self.records, [each for each in ends if isinstance(each, Value)])
         sources = [*[source for record in needed for source in self.sources[record]], *ends]
         return needed, [each for each in dict.fromkeys(sources) if isinstance(each, Ref)]
@@ -103,7 +103,7 @@ class Watcher:
 
         Without `keeps_sites`, an error names the line that runs the recipe.
         """
-        needed, outside = self._cone(outputs)
+        needed, outside = self._dependencies(outputs)
         position_of: dict[Source, int] = {ref: position for position, ref in enumerate(given)}
         seeds = {ref: seed for ref in outside if (seed := self.seed_in(ref)) is not None}
         constants = [ref for ref in outside if ref not in position_of and ref not in seeds]
@@ -179,11 +179,11 @@ class CellWatcher(Watcher):
         self.outer = outer if isinstance(outer, CellWatcher) else None
         try:
             current_watcher.set(self)
-            _at_work[self] = threading.get_ident()
+            _active[self] = threading.get_ident()
             with intercepted(Cell, "ref", property(_get_ref, _set_ref)):
                 yield self
         finally:
-            _at_work.pop(self, None)
+            _active.pop(self, None)
             current_watcher.set(outer)
         if outer:
             outer.draws.update({seed: outer.draws.get(seed, draw) for seed, draw in self.draws.items()})
@@ -225,12 +225,12 @@ class CellWatcher(Watcher):
         self.is_repeatable &= is_own_thread or not self.is_own(cell)
 
 
-# The watchers that are at work, with their threads.
-_at_work: dict[CellWatcher, int] = {}
+# The active watchers, with their threads.
+_active: dict[CellWatcher, int] = {}
 
 
 def _tell_unwatched(cell: Cell, *, is_write: bool) -> None:
-    for watcher, thread in _at_work.copy().items():
+    for watcher, thread in _active.copy().items():
         watcher.note_unwatched(cell, is_write=is_write, is_own_thread=thread == threading.get_ident())
 
 

@@ -4,11 +4,8 @@ A recording is repeated only once a second run has agreed with it, and the Pytho
 A function whose effects cannot be repeated is simply run at each call, which is always right.
 """
 
-import gc
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
-from importlib import import_module
 from itertools import islice
 from typing import Any
 from weakref import WeakSet, ref
@@ -17,15 +14,16 @@ from gradwire.callers import warn_caller
 from gradwire.graph import sites
 from gradwire.graph.refs import Cell, current_trace
 from gradwire.graph.watching import current_watcher
-from gradwire.local import readers, trees
-from gradwire.local.generators import is_seeded_anew, refusing_draws
+from gradwire.local import trees
+from gradwire.local.generators import is_seeded_anew
 from gradwire.local.side_effects import ARGUMENT, SideEffects
 from gradwire.local.surroundings import Surroundings
 from gradwire.runtime.runtime import Runtime
 from gradwire.transforms.capture_arguments import CaptureArguments
-from gradwire.transforms.recordings import Name, Recording, Shell
+from gradwire.transforms.recordings import Recording
 from gradwire.transforms.shells import front_end_of
-from gradwire.transforms.step_watcher import OTHER_THREAD, StepWatcher
+from gradwire.transforms.step_watcher import Obstacle
+from gradwire.transforms.watched_run import WatchedRun, changed_state
 from gradwire_protos.errors import InvalidArgument
 
 # The Python runs again after so many repetitions, and then after twice as many each time, up to the second figure.
@@ -33,10 +31,7 @@ _FIRST_CHECK, _LONGEST_UNCHECKED = 8, 256
 _MOST_SIGNATURES = 256
 _MOST_VARIANTS = 8
 # Recording costs a few plain calls, so it stops once this many in a row have led to no repetition.
-_MOST_VAIN_RUNS = 32
-_ADVICE = "draw outside it and pass the result as an argument, or draw on the device"
-_KEEPS = "it keeps a tensor that it has made; return that, or write it to one that exists"
-_CHANGES = "it changes the Python state in "
+_MOST_UNREPEATED_RUNS = 32
 _SHARES = "it writes to an argument that is a slice, or returns a view of one"
 
 
@@ -58,10 +53,10 @@ class _Signature:
     obstacle: str | None
     variants: list[_Variant] = field(default_factory=list)
     only_reads_slices: bool = False
-    # Runs since the last repetition.
-    vain_runs: int = 0
-    # Obstacles that count only the second time, since a first run may fill a cache.
-    pardoned: set[str] = field(default_factory=set)
+    # Watched runs since the last repetition.
+    unrepeated_runs: int = 0
+    # Obstacles that may have been set-up, and count if they come again.
+    seen_once: set[Obstacle] = field(default_factory=set)
     own_seeds: dict[int, tuple[Any, int]] = field(default_factory=dict)
     # The arguments that it knows by their identity. It is of no use once one of them has gone.
     objects: Sequence[ref[Any]] = ()
@@ -86,7 +81,7 @@ class Capture:
             self._signatures[given.signature] = known
         else:
             known = self._add_signature(function, given)
-            if self._new_signatures > _MOST_VAIN_RUNS:
+            if self._new_signatures > _MOST_UNREPEATED_RUNS:
                 return function(*args, **kwargs)
         if known.obstacle:
             self._warn_once(function, known.obstacle)
@@ -104,7 +99,7 @@ class Capture:
             # An argument that is also closed over gives another recording, though nothing has changed.
             is_same_case &= recording.closed_over.isdisjoint(cells.values())
             return self._record(function, known, given, variant, is_same_case=is_same_case)
-        variant.left, known.vain_runs, self._new_signatures = variant.left - 1, 0, 0
+        variant.left, known.unrepeated_runs, self._new_signatures = variant.left - 1, 0, 0
         return recording.repeat(self._runtime, cells, given.tensors, sites.caller())
 
     def _add_signature(self, function: Callable[..., Any], given: CaptureArguments) -> _Signature:
@@ -133,26 +128,23 @@ class Capture:
         is_same_case: bool,
     ) -> Any:
         versions = _versions([*given.sliced, *given.sliced.values()])
-        run = _Run(self._runtime, given, self._optimizers)
+        run = WatchedRun(self._runtime, given, self._optimizers)
         result, recording, obstacle = run.watch(function)
         if versions != _versions([*given.sliced, *given.sliced.values()]):
             known.obstacle = _SHARES
             raise InvalidArgument(f"{_name_of(function)} has begun to write to a slice that it was given; pass a copy")
-        known.vain_runs += 1
+        known.unrepeated_runs += 1
         if is_seeded_anew(known.own_seeds, run.own_seeds):
-            recording, obstacle = None, "it makes or seeds a generator"
+            recording, obstacle = None, Obstacle("it makes or seeds a generator")
         known.own_seeds = run.own_seeds or known.own_seeds
-        if obstacle and obstacle not in known.pardoned and obstacle.startswith((_KEEPS, _CHANGES, OTHER_THREAD)):
-            known.pardoned.add(obstacle)
+        if obstacle and obstacle.may_be_set_up and obstacle not in known.seen_once:
+            known.seen_once.add(obstacle)
         elif obstacle:
-            known.obstacle = obstacle
-        elif known.vain_runs > _MOST_VAIN_RUNS:
+            known.obstacle = obstacle.reason
+        elif known.unrepeated_runs > _MOST_UNREPEATED_RUNS:
             known.obstacle = "the variables or tensors that it closes over change from call to call"
-        if recording and (
-            difference := _take_in(
-                known, variant, _Variant(recording, Surroundings(function, given.objects)), is_same_case
-            )
-        ):
+        new = recording and _Variant(recording, Surroundings(function, given.objects))
+        if new and (difference := _replace_variant(known, variant, new, is_same_case)):
             raise InvalidArgument(
                 f"{_name_of(function)} is captured, and has recorded other ops than before: {difference}. "
                 "Its latest calls may have missed that change; pass what changes as an argument"
@@ -168,11 +160,6 @@ def _versions(cells: Sequence[Cell]) -> list[int]:
     return [cell.version for cell in cells]
 
 
-def _lost_effect(effects: SideEffects) -> str | None:
-    names = (x.name for x in effects.changes() if x.is_used or x.old_tensors or x.new_tensors or x.name == ARGUMENT)
-    return next((f"{_CHANGES}{name}" for name in names), None)
-
-
 def _try_with_slices(
     known: _Signature, given: CaptureArguments, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
@@ -185,17 +172,17 @@ def _try_with_slices(
     known.obstacle = None if known.only_reads_slices else _SHARES
     if any(change.name == ARGUMENT for change in effects.changes()):
         # The containers around the copies would be copies too.
-        known.obstacle = f"{_CHANGES}{ARGUMENT}"
+        known.obstacle = changed_state(ARGUMENT).reason
     return result
 
 
-def _take_in(known: _Signature, old: _Variant | None, new: _Variant, is_same_case: bool) -> str | None:
+def _replace_variant(known: _Signature, old: _Variant | None, new: _Variant, is_same_case: bool) -> str | None:
     """Puts a new recording in the place of the old. Gives their difference, if that is an error."""
     others = [each for each in known.variants if each is not old]
     known.variants = [new, *others[: _MOST_VARIANTS - 1]]
     for earlier in [old] if old else others:
         if not (difference := new.recording.difference_from(earlier.recording)):
-            new.recording.take_certainty(earlier.recording)
+            new.recording.clear_doubts(earlier.recording)
             new.left = new.interval = min(max(2 * earlier.interval, _FIRST_CHECK), _LONGEST_UNCHECKED)
             return None
     if old and is_same_case:
@@ -203,82 +190,3 @@ def _take_in(known: _Signature, old: _Variant | None, new: _Variant, is_same_cas
         new.has_differed = not (old.interval or old.has_differed)
         return None if new.has_differed else difference
     return None
-
-
-class _Argument:
-    """Stands in a result for the argument at this position."""
-
-    def __init__(self, position: int) -> None:
-        self.position = position
-
-
-class _Run:
-    """One run of the function's Python."""
-
-    def __init__(self, runtime: Runtime, given: CaptureArguments, optimizers: WeakSet[Any]) -> None:
-        self._runtime, self._given = runtime, given
-        self._watcher = StepWatcher(runtime, given.cells)
-        self._follower: Any = None
-        self.own_seeds: dict[int, tuple[Any, int]] = {}
-        if runtime.device:
-            device = readers.mover_of(import_module("torch").Tensor)
-            self._follower = device.Follower(self._watcher, given.tensors, optimizers)
-
-    def watch(self, function: Callable[..., Any]) -> tuple[Any, Recording | None, str | None]:
-        """Gives the function's result, and either a recording or what rules one out."""
-        watcher, follower, (args, kwargs) = self._watcher, self._follower, self._given.with_copies()
-        effects = SideEffects(function, [*args, *kwargs.values()])
-        with watcher.active(), follower.active() if follower else nullcontext():
-            with refusing_draws(function, "a captured function", _ADVICE) as draws:
-                returned = function(*args, **kwargs)
-            self.own_seeds = draws.own_seeds
-            if follower:
-                follower.note_changes()
-            watcher.begin_result()
-            template = trees.map_leaves(self._stand_in, returned)
-            watcher.note_effect(_form_of(template), "what it returns")
-            watcher.end_phase()
-        if not watcher.is_repeatable:
-            watcher.rule_out("it replaces a tensor's data or shape, or another thread writes to its tensors")
-        if watcher.obstacle or bool(self._runtime.device) != bool(follower):
-            return returned, None, watcher.obstacle
-        del returned
-        count_writes = follower.count_writes() if follower else lambda arguments: None
-
-        def result(cells: dict[Name, Any], arguments: Sequence[Any]) -> Any:
-            def filled(x: Any) -> Any:
-                return x.around(cells) if type(x) is Shell else arguments[x.position] if type(x) is _Argument else x
-
-            count_writes(arguments)
-            return trees.map_leaves(filled, template)
-
-        watcher.let_go()
-        if watcher.has_survivors():
-            gc.collect()
-        obstacle = _KEEPS if watcher.has_survivors() else _lost_effect(effects)
-        recording = None if obstacle else watcher.recording(result)
-        return result(watcher.cells(), self._given.tensors), recording, obstacle
-
-    def _stand_in(self, x: Any) -> Any:
-        if not front_end_of(x):
-            if readers.is_tensor(x):
-                self._watcher.rule_out("it returns a local tensor")
-            elif self._follower and self._follower.is_option(x):
-                self._watcher.rule_out("it returns a learning rate, or another of an optimizer's options")
-            return x
-        if positions := [at for at, each in enumerate(self._given.tensors) if each is x]:
-            return _Argument(positions[0])
-        shell = self._watcher.shell_of(x)
-        is_new = all(map(self._watcher.is_made, shell.cells))
-        if self._follower and self._follower.is_closed_over(x):
-            return x
-        shell.make = self._follower.result_maker(x, shell.make, is_new=is_new) if self._follower else shell.make
-        return shell
-
-
-def _form_of(template: Any) -> object:
-    if (parts := trees.branches(template)) is not None:
-        return type(template), *parts, *map(_form_of, parts.values())
-    if type(template) in (Shell, _Argument):
-        return template.form if type(template) is Shell else ("argument", template.position)
-    return repr(template) if isinstance(template, int | float | complex | str | bytes | None) else id(template)

@@ -87,20 +87,21 @@ class Recording:
     finders: Sequence[Callable[[], dict[Name, Cell]]]
     closed_over: set[Cell]
     written: set[Name]
-    # The cells that it was given or found. Each might also be closed over, until a run with another has said not.
+    # Cells that it was given or found, and that the function might also close over. The recording holds only for these
+    # very cells, until a run with others has recorded the same.
     doubtful: dict[Name, weakref.ref[Cell]]
 
     def holds(self) -> bool:
         return all(read() == expected for read, expected in self.settings)
 
     def fits(self, cells: dict[Name, Any]) -> bool:
-        """Adds the cells that it finds by itself."""
+        """Adds the cells that the function finds by itself, and says whether the recording holds for them all."""
         for find in self.finders:
             cells.update(find())
         return all(cells[name] is known() for name, known in self.doubtful.items())
 
     def would_lose_a_write(self, cells: dict[Name, Any]) -> bool:
-        """Its ops take different names for different memory."""
+        """Whether it writes to a cell that has two names in this call, which its ops take for two tensors."""
         if len(set(cells.values())) < len(cells) and not self.written.isdisjoint(cells):
             return True
         shared = [(name, cell) for name, cell in cells.items() if cell in self.closed_over]
@@ -109,8 +110,8 @@ class Recording:
     def writes_to(self, others: Iterable[Cell], cells: dict[Name, Any]) -> bool:
         return not {cells.get(name, name) for name in self.written}.isdisjoint(others)
 
-    def take_certainty(self, earlier: "Recording") -> None:
-        """From a run that did the same."""
+    def clear_doubts(self, earlier: "Recording") -> None:
+        """A cell is not closed over if an earlier run did the same with another in its place."""
         doubts = [name for name, known in self.doubtful.items() if name in earlier.doubtful]
         self.doubtful = {name: self.doubtful[name] for name in doubts if self.doubtful[name] == earlier.doubtful[name]}
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from gradwire.graph import blocks
 from gradwire.graph.records import Block
@@ -22,11 +22,18 @@ from gradwire.transforms.shells import form_of_value, front_end_of
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.spec import Layout, Shape
 
-OTHER_THREAD = "another thread uses its arguments, or tensors that it has made"
 _READ = (
     "a captured function cannot read a value on the server, since its later calls run no Python; "
     "return the value and read it outside, or choose with where(). Masks, nonzero and unique read a count"
 )
+
+
+class Obstacle(NamedTuple):
+    """Why a captured function has to run at each call."""
+
+    reason: str
+    # Whether it counts only the second time, since a first run may fill a cache.
+    may_be_set_up: bool = False
 
 
 @dataclass
@@ -47,8 +54,7 @@ class StepWatcher(CellWatcher):
     def __init__(self, runtime: Runtime, arguments: dict[Name, Cell]) -> None:
         super().__init__(runtime)
         self.runtime = runtime
-        # Why the function has to run each time, if it does.
-        self.obstacle: str | None = None
+        self.obstacle: Obstacle | None = None
         self._given = dict(arguments)
         self._names: dict[Cell, Name] = {cell: name for name, cell in reversed(arguments.items())}
         self._finders: list[tuple[Callable[[], dict[Name, Cell]], Set[Name]]] = []
@@ -72,8 +78,8 @@ class StepWatcher(CellWatcher):
         finally:
             current_watcher.reset(token)
 
-    def rule_out(self, obstacle: str) -> None:
-        self.obstacle = self.obstacle or obstacle
+    def rule_out(self, reason: str, *, may_be_set_up: bool = False) -> None:
+        self.obstacle = self.obstacle or Obstacle(reason, may_be_set_up)
 
     def note_new(self, cell: Cell) -> None:
         super().note_new(cell)
@@ -83,7 +89,7 @@ class StepWatcher(CellWatcher):
         if is_own_thread and is_write:
             self._written_before.add(cell)
         elif not is_own_thread and (cell in self._names or self.is_own(cell)):
-            self.rule_out(OTHER_THREAD)
+            self.rule_out("another thread uses its arguments, or tensors that it has made", may_be_set_up=True)
 
     def note_read(self, refs: Sequence[Ref]) -> None:
         """A count that follows from closed-over integers alone, as a graph's self loops do, is a constant."""
@@ -226,7 +232,7 @@ def _has_details(x: Source) -> bool:
 
 
 def _details_of(x: Any) -> tuple[Site | None, Count | None]:
-    """A read is foreseen by the line of its value, and a sparse value's gradient needs its number of entries."""
+    """A read is predicted by the line of its value, and a sparse value's gradient needs its number of entries."""
     return x.site, Count(x.counted.count_distinct()) if x.counted else None
 
 

@@ -27,7 +27,7 @@ from gradwire.frontends.torch.device import (
     torch_load,
     uninitialized,
 )
-from gradwire.frontends.torch.device.capturing import Follower
+from gradwire.frontends.torch.device.capturing import TorchWatcher
 from gradwire.frontends.torch.device.moving import held_by, local_form, map_tensors, put
 from gradwire.frontends.torch.device.names import device_of
 
@@ -46,4 +46,4 @@ data_loader.install()
 # transformers would download compiled kernels for a model's device, and fails if it has none for that type.
 os.environ.setdefault("USE_HUB_KERNELS", "NO")
 
-__all__ = ["Follower", "device_of", "held_by", "local_form", "map_tensors", "put", "shells"]
+__all__ = ["TorchWatcher", "device_of", "held_by", "local_form", "map_tensors", "put", "shells"]

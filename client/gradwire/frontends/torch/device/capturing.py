@@ -1,4 +1,4 @@
-"""Follows what a captured function does to torch's objects: gradients, modes, optimizers and schedulers.
+"""Watches what a captured function does to torch's objects: gradients, modes, optimizers and schedulers.
 
 An optimizer's or a scheduler's step runs as Python at every call, so its counts and rates need no imitating.
 """
@@ -72,7 +72,7 @@ class _WithoutGradient(torch.autograd.Function):
         )
 
 
-class Follower:
+class TorchWatcher:
     """For one run. `optimizers` are those that earlier runs have stepped."""
 
     def __init__(self, watcher: StepWatcher, arguments: Sequence[Any], optimizers: WeakSet[Optimizer]) -> None:
@@ -94,7 +94,7 @@ class Follower:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        token = _follower.set(self)
+        token = _current.set(self)
         try:
             with ExitStack() as stack:
                 for owner, name, replacement in _interceptions():
@@ -103,7 +103,7 @@ class Follower:
                     setting(mode)
                 yield
         finally:
-            _follower.reset(token)
+            _current.reset(token)
 
     def note_made(self, x: object) -> None:
         self._known[id(x)] = x
@@ -198,22 +198,22 @@ class Follower:
         return partial(_WithoutGradient.apply, torch.empty(0, device="cpu", requires_grad=True), make)
 
 
-_follower: ContextVar[Follower | None] = ContextVar("gradwire_follower", default=None)
+_current: ContextVar[TorchWatcher | None] = ContextVar("gradwire_torch_watcher", default=None)
 
 
-def _watching() -> Follower | None:
-    return _follower.get() if current_watcher.get() else None
+def _watching() -> TorchWatcher | None:
+    return _current.get() if current_watcher.get() else None
 
 
 def _get_held(x: DeviceTensor) -> Any:
-    if follower := _watching():
-        follower.note_tensor(x)
+    if current := _watching():
+        current.note_tensor(x)
     return vars(x)["_held"]
 
 
 def _set_held(x: DeviceTensor, held: Any) -> None:
-    if (follower := _watching()) and "_held" not in vars(x):
-        follower.note_made(x)
+    if (current := _watching()) and "_held" not in vars(x):
+        current.note_made(x)
     vars(x)["_held"] = held
 
 
@@ -241,33 +241,33 @@ def _get_training(module: Module) -> Any:
     if "training" not in vars(module):
         # Python then asks the module's `__getattr__`, as a scripted one needs.
         raise AttributeError("training")
-    if follower := _watching():
-        follower.note_mode(module)
+    if current := _watching():
+        current.note_mode(module)
     return vars(module)["training"]
 
 
 def _set_training(module: Module, is_training: bool) -> None:
-    if follower := _watching():
-        follower.note_mode(module, is_training)
+    if current := _watching():
+        current.note_mode(module, is_training)
     vars(module)["training"] = is_training
 
 
 def _following_step(step: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(step)
     def followed(scheduler: LRScheduler, /, *args: Any, **kwargs: Any) -> Any:
-        if not (follower := _watching()):
+        if not (current := _watching()):
             return step(scheduler, *args, **kwargs)
-        follower.begin_call(scheduler, partial(step, scheduler, *args, **kwargs), [*args, *kwargs.values()])
+        current.begin_call(scheduler, partial(step, scheduler, *args, **kwargs), [*args, *kwargs.values()])
         result = step(scheduler, *args, **kwargs)
-        follower.end_call(scheduler)
+        current.end_call(scheduler)
         return result
 
     return followed
 
 
 def _set_on_scheduler(scheduler: LRScheduler, name: str, value: Any) -> None:
-    if follower := _watching():
-        follower.watcher.rule_out("it changes a scheduler other than by calling `scheduler.step()` in just that way")
+    if current := _watching():
+        current.watcher.rule_out("it changes a scheduler other than by calling `scheduler.step()` in just that way")
     object.__setattr__(scheduler, name, value)
 
 
@@ -287,16 +287,16 @@ def _interceptions() -> Iterator[tuple[type, str, Any]]:
 
 def before_step(optimizer: Optimizer, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     """torch's hooks get the optimizer as the first of the `args`."""
-    if follower := _watching():
-        runtime = follower.watcher.runtime
-        follower.begin_call(optimizer, partial(_step, runtime, optimizer), [*args[1:], *kwargs.values()])
+    if current := _watching():
+        runtime = current.watcher.runtime
+        current.begin_call(optimizer, partial(_step, runtime, optimizer), [*args[1:], *kwargs.values()])
         runtime.begin_backward()
         if private.count_step_hooks() > 2:
-            follower.watcher.rule_out("a hook is registered for the steps of all optimizers")
-    elif follower := _follower.get():
-        follower.begin_inner_call(optimizer)
+            current.watcher.rule_out("a hook is registered for the steps of all optimizers")
+    elif current := _current.get():
+        current.begin_inner_call(optimizer)
 
 
 def after_step(optimizer: Optimizer) -> None:
-    if follower := _follower.get():
-        follower.end_call(optimizer)
+    if current := _current.get():
+        current.end_call(optimizer)
