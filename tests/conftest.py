@@ -119,7 +119,7 @@ def long_way():
             patch.setattr("gradwire.graph.varying._MOST_FIXED", math.inf)
             patch.setattr("gradwire.runtime.planning._MOST_WEIGHT", 0)
             patch.setattr("gradwire.runtime.steps._AWAITED_BEFORE_EARLY", math.inf)
-            patch.setattr("gradwire.runtime.known.Known.recall", lambda *given: None)
+            patch.setattr("gradwire.runtime.read_cache.ReadCache.recall", lambda *given: None)
             patch.setattr("gradwire.transport.flushes._WIRINGS", 0)
             yield
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import gradwire
-from gradwire.runtime import scheduler
+from gradwire.runtime import flow_control
 from gradwire.transport.forking import gate
 from tests.recovery.model import at_line, interrupt
 from tests.serving.helpers import run_python
@@ -118,7 +118,7 @@ def test_2000_interrupts_and_handlers_that_read_and_then_the_process_ends(start_
 
 @pytest.mark.parametrize("unanswered", [2, 16, 30])
 def test_kills_with_many_flushes_unanswered_give_the_same_bits(phoenix, checkpoint_every, monkeypatch, unanswered):
-    monkeypatch.setattr(scheduler, "_WINDOW_SECONDS", 1e9)
+    monkeypatch.setattr(flow_control, "_WINDOW_SECONDS", 1e9)
     checkpoint_every(25)
 
     def train(client, is_disturbed):

@@ -11,7 +11,7 @@ import scipy.sparse
 import torch
 
 import gradwire
-from gradwire.runtime import scheduler
+from gradwire.runtime import flow_control
 from tests.support.relay import Relay
 from tests.support.servers import wait_until
 
@@ -28,7 +28,7 @@ def stopped(server):
 @pytest.fixture
 def whole_window(monkeypatch):
     """Takes the clock out of the window's size."""
-    monkeypatch.setattr(scheduler, "_WINDOW_SECONDS", 1e9)
+    monkeypatch.setattr(flow_control, "_WINDOW_SECONDS", 1e9)
 
 
 def test_a_future_has_the_values_and_containers_of_its_line(own_server, client):
@@ -69,11 +69,11 @@ def test_flushes_go_unanswered_up_to_the_window_and_other_threads_record_meanwhi
 
     with ThreadPoolExecutor(2) as pool, stopped(own_server):
         counting = pool.submit(count_up)
-        wait_until(lambda: len(futures) == scheduler._MOST_WINDOW)
+        wait_until(lambda: len(futures) == flow_control._MOST_WINDOW)
         reading = pool.submit((other + 1).tolist)
         for _ in range(5):
             other += 1
-        assert not wait([counting, reading, *futures], 0.3).done and len(futures) == scheduler._MOST_WINDOW
+        assert not wait([counting, reading, *futures], 0.3).done and len(futures) == flow_control._MOST_WINDOW
     assert [future.result()[0] for future in futures] == list(range(1, 101))
     assert (reading.result(), other.tolist()) == ([1, 1], [5, 5])
 

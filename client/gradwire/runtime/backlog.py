@@ -4,7 +4,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gradwire.graph.records import Record
+from gradwire.graph import blocks
+from gradwire.graph.records import Record, fail_dependants
 from gradwire.graph.refs import Ref
 from gradwire.graph.values import Value
 from gradwire.local.operand import Operand
@@ -49,6 +50,11 @@ class Request:
     def data_of(self, value: Value) -> Operand:
         return self.downloads.get(value) or self.copies[value]
 
+    def first_failure(self) -> Error | None:
+        """For a request that is done: the error of the first of its values that has failed."""
+        have = self.downloads.keys() | self.copies.keys()
+        return next((error for value in self.values if value not in have and (error := value.error)), None)
+
     def note_sent(self) -> None:
         if not self.is_sent:
             self.is_sent = True
@@ -79,6 +85,11 @@ class Segment:
         """Takes the first so many records out, as a segment that must go before this one."""
         first, self.records = Segment(self.records[:count], request=self.request), self.records[count:]
         return first
+
+    def fail_dependants(self) -> None:
+        """Fails the results that depend on a failed value. A block is taken apart, since it may fail in part."""
+        self.records = blocks.expanded(self.records)
+        fail_dependants(self.records)
 
 
 class Backlog:

@@ -66,7 +66,7 @@ class Flush:
     # A record for each node. None if the plan was an earlier segment's, until something asks.
     records: Sequence[Record] | None = ()
     # Reads that its downloads will answer.
-    riders: list[Segment] = field(default_factory=list)
+    joined_reads: list[Segment] = field(default_factory=list)
     # Filled in as it is sent: the inputs that it stores, the ids of the values that it frees, and what it holds.
     uploaded: list[Value] = field(default_factory=list)
     freed: dict[Value, bytes] = field(default_factory=dict)

@@ -1,16 +1,11 @@
-"""A client's values on the server, as its program sees them: ops are recorded, and only a read waits."""
+"""Records a client's ops on its values on the server. flusher.py decides when they are sent."""
 
-import copy
-import os
-import threading
-import time
 import weakref
-from collections.abc import Callable, Sequence
-from math import prod
+from collections.abc import Sequence
 from typing import Any
 
 from gradwire.containers import CONTAINER, SparseContainer
-from gradwire.graph import assembly, records, sites, strides
+from gradwire.graph import assembly, records, strides
 from gradwire.graph.recorder import Recorder
 from gradwire.graph.records import Signature
 from gradwire.graph.refs import Cell, Ref
@@ -22,61 +17,38 @@ from gradwire.graph.varying import MAY_VARY, Variations
 from gradwire.graph.watching import CellWatcher, current_watcher
 from gradwire.local import dense, numpy_library, readers
 from gradwire.local.labelled import stand_in_within
-from gradwire.local.library import Home
 from gradwire.local.operand import NUMPY, Kind, Operand
 from gradwire.local.torch_modes import is_recording_gradients
-from gradwire.runtime import spill
-from gradwire.runtime.backlog import MOST_UPLOAD_BYTES, MOST_VALUES, Backlog, Request
-from gradwire.runtime.buffers import is_counted, size_of
-from gradwire.runtime.known import Known, digest_of_contents
-from gradwire.runtime.planning import copy_as_result
-from gradwire.runtime.rollback import Transaction
-from gradwire.runtime.scheduler import Scheduler
-from gradwire.runtime.steps import Loop, Training
+from gradwire.runtime import process
+from gradwire.runtime.backlog import MOST_UPLOAD_BYTES, MOST_VALUES
+from gradwire.runtime.buffers import size_of
+from gradwire.runtime.flusher import Flusher
+from gradwire.runtime.read_cache import digest_of_contents
 from gradwire.transport.connection import Connection
-from gradwire.transport.forking import at_exit
 from gradwire.transport.handles import Handle
-from gradwire.transport.interrupts import wait_for
-from gradwire.transport.worker import Worker
 from gradwire_protos import limits
-from gradwire_protos.errors import Error, InvalidArgument, LimitExceeded
+from gradwire_protos.errors import InvalidArgument, LimitExceeded
 from gradwire_protos.ir.dtypes import Number
 from gradwire_protos.ir.program import Apply, Node
 from gradwire_protos.ir.spec import Layout
-from gradwire_protos.wire import codec
-
-# `put` sends this much at once, so that it uploads while earlier work runs. Less goes with the next flush.
-_PUT_AT_ONCE_BYTES = 1 << 20
-# It waits for one above this share of the server's ample room, so that a refusal comes at its own line.
-_AWAITED_PUT_SHARE = 8
-# A forward pass leaves early only if all its results together are within this share of the server's ample room.
-_EARLY_SHARE = 4
 
 
-class Runtime(Recorder):
+class Runtime(Flusher, Recorder):
     """For the program's own threads. scheduler.py has the locking contract."""
 
     has_gradients = False
 
     def __init__(self, connection: Connection, stand_in: type[Symbolic], *, recovers: bool) -> None:
-        self.connection, self.stand_in, self.recovers = connection, stand_in, recovers
-        self.lock = threading.RLock()
-        self._backlog = Backlog()
-        self.writes = self._backlog.writes
-        self.scheduler = Scheduler(connection, self._backlog, recovers=recovers)
-        # Resolves the futures of `get_async`, so that their callbacks can read values.
-        self.futures = Worker()
+        super().__init__(connection, recovers=recovers)
+        self.stand_in = stand_in
         self._pins: weakref.WeakKeyDictionary[Handle, Symbolic] = weakref.WeakKeyDictionary()
-        self._loop, self._training, self._known = Loop(), Training(), Known()
         self.repeats, self.variations = Repeats(), Variations()
-        # Stands for this runtime where holding it would keep it alive.
+        # Goes into cache keys in place of the runtime, which they must not keep alive.
         self.identity = object()
         # The array API namespace and the `torch.device`, which their front ends make on first use.
         self.namespace: Any = None
         self.device: Any = None
-        # Hears for how many seconds the program has waited, and whether that was for a reply.
-        self.on_wait: Callable[[float, bool], None] | None = None
-        _runtimes[connection.target.client_id, id(self)] = self
+        process.runtimes[connection.target.client_id, id(self)] = self
 
     @property
     def runtime(self) -> "Runtime":
@@ -141,7 +113,7 @@ class Runtime(Recorder):
 
     def _snapshot(self, operand: Operand) -> Ref:
         if self._backlog.upload_bytes >= MOST_UPLOAD_BYTES or len(self._backlog.uploads) >= MOST_VALUES:
-            self._send_on()
+            self._send_backlog()
         self._backlog.upload_bytes += size_of(operand.spec)
         return Ref(Value.of(self.scheduler.spill.copy(operand)), self)
 
@@ -173,10 +145,10 @@ class Runtime(Recorder):
 
     def repeat(self, signature: Signature, operands: Sequence[Ref], site: Site) -> list[Ref]:
         record, backlog = records.record_of(signature, operands, site), self._backlog
-        loop, weight = self._loop, backlog.weight + signature.weight
+        loop, weight = self._loop_cutter, backlog.weight + signature.weight
         is_long = weight > loop.least_weight or backlog.result_bytes >= loop.least_bytes
         if is_long and loop.should_cut(backlog, signature.weight, site):
-            self._send_on()
+            self._send_backlog()
         refs = []
         for result in record.results:
             refs.append(Ref(result, self))
@@ -197,172 +169,9 @@ class Runtime(Recorder):
         ref = Ref(value, self)
         return ref if value.state is Pending.RECORDED else None
 
-    def count_entries(self, ref: Ref) -> int:
-        if (watcher := current_watcher.get()) and not is_counted(ref.value.spec):
-            watcher.note_read([ref])
-        key = self._known.key_of([ref.value], self._backlog.records.copy()) if _is_recorded([ref.value]) else None
-        if (count := self._known.recall(key)) is None:
-            if not is_counted(ref.value.latest_spec) or ref.value.error:
-                self._await(self._submit(Request([ref])))
-            self._known.remember(key, count := ref.value.latest_spec.nnz or 0)
-        return count  # type: ignore[no-any-return]
-
-    def _submit(self, request: Request, *, is_foreseen: bool = False) -> Request:
-        at_exit(_halt_all, 1)
-        if not is_foreseen and (request.cuts or _is_recorded(request.values)):
-            self._training.has_cut = True
-        self.scheduler.submit(request)
-        return request
-
-    def _wait_for(self, latch: Any, *, is_reply: bool) -> None:
-        if self.on_wait is None:
-            return wait_for(latch)
-        start = time.perf_counter()
-        wait_for(latch)
-        self.on_wait(time.perf_counter() - start, is_reply)
-
-    def _await(self, request: Request, *, is_known: bool = False) -> None:
-        self._wait_for(request.done, is_reply=not is_known)
-        _raise_if_set(request.error)
-        self._raise_failure(failure_in(request))
-
-    def _await_sending(self, request: Request) -> None:
-        """That takes no round trip, unless the window is full. A loop that reads nothing meets its errors here."""
-        self._wait_for(request.sent, is_reply=False)
-        if request.is_retry:
-            wait_for(request.done)
-            request.done.release()
-            _raise_if_set(request.error)
-        self._raise_failure(self.scheduler.rollback.spreading_error())
-
-    def _send_on(self) -> None:
-        self._await_sending(self._submit(Request(cuts=True)))
-
-    def send_puts(self) -> None:
-        nbytes = self._backlog.upload_bytes
-        if nbytes >= _PUT_AT_ONCE_BYTES:
-            may_be_refused = nbytes * _AWAITED_PUT_SHARE > self.connection.ample_bytes
-            may_be_refused |= nbytes + self.scheduler.table.nbytes > self.connection.limits().cache_limit
-            (self._await if may_be_refused else self._await_sending)(self._submit(Request(cuts=True)))
-
-    def begin_backward(self) -> None:
-        """Sends the forward pass if its loss will be waited for, and the server has ample room for its results."""
-        training, recorded = self._training, self._backlog.records.copy()
-        if training.begin_backward(recorded) and (expected := training.expected(recorded)):
-            room = self.connection.ample_bytes
-            if self._backlog.result_bytes * _EARLY_SHARE <= room and 2 * self.scheduler.reachable_bytes <= room:
-                request = Request(cuts=True)
-                request.expected, request.is_forward_pass, training.has_left_early = expected, True, True
-                self._await_sending(self._submit(request, is_foreseen=True))
-
-    def end_step(self) -> None:
-        """Each step of a training loop is sent here, and so is one program, unless something else is sending it."""
-        training, request = self._training, Request(cuts=True)
-        self._loop.start_over()
-        try:
-            if not training.has_cut:
-                request.expected = training.expected(self._backlog.records.copy())
-                request.is_rest_of_step = training.has_left_early
-                self._await_sending(self._submit(request))
-        finally:
-            training.has_cut = training.has_left_early = False
-        self._raise_failure(self.scheduler.rollback.spreading_error())
-
-    def sync(self) -> None:
-        self._await(self._submit(Request(cuts=True)))
-        self.futures.wait()
-        rollback = self.scheduler.rollback
-        self._raise_failure(rollback.first_error or rollback.failed_update())
-        rollback.latest_errors.clear()
-
-    def start_read(self, refs: Sequence[Ref], homes: Sequence[Home], *, waits: bool) -> Request:
-        """Takes one round trip at most, and none for values of which the client has a copy."""
-        if watcher := current_watcher.get():
-            watcher.note_read(refs)
-        libraries = {home.library for home in homes}
-        request = Request(refs, libraries.pop().allocate if len(libraries) == 1 else codec.empty)
-        request.copies = {value: found for value in request.values if (found := copy_as_result(value))}
-        key = None
-        if waits and _is_recorded(request.values) and all(map(_is_number, request.values)):
-            key = self._known.key_of_read(request.values, self._backlog.records.copy(), sites.caller().place)
-        if answers := self._known.recall(key):
-            request.copies = dict(zip(request.values, answers, strict=True))
-        is_foreseen = not answers and self._training.note_read(request.values, waits=waits)
-        if is_known := all(value in request.copies or value.error for value in request.values):
-            request.finish()
-        else:
-            self._submit(request, is_foreseen=is_foreseen)
-        if waits:
-            # A foreseen loss may be here already, but it has cost a reply all the same.
-            self._await(request, is_known=is_known and not is_foreseen)
-        else:
-            self._await_sending(request)
-        if key and not answers:
-            self._known.remember(key, [self.scheduler.spill.copy(request.data_of(x)) for x in request.values])
-        return request
-
-    def _raise_failure(self, error: Error | None) -> None:
-        if error:
-            self.undo_failed_updates(error)
-            _raise_if_set(error)
-
-    def undo_failed_updates(self, raised: Exception) -> None:
-        """It can be interrupted, since the notes that it acts on stay until the scheduler has seen its writes."""
-        rollback = self.scheduler.rollback
-        with self.lock:
-            # Only once every write so far has run is it known which of them have failed.
-            wait_for(self._submit(Request(cuts=bool(self.writes))).done)
-            for known, (failed, good) in rollback.undos.copy().items():
-                if (cell := known()) and cell.ref.value is failed:
-                    cell.write(good, is_update=False)
-            for owner, transaction in rollback.transactions.copy().items():
-                transaction.restore()
-                self.writes += [Transaction(owner, transaction.restore)] * 2
-            if self.writes:
-                wait_for(self._submit(Request(cuts=True)).done)
-            rollback.latest_errors.clear()
-            if rollback.first_error is raised:
-                rollback.first_error = None
-
-    def close(self) -> None:
-        self.scheduler.halt()
-        self.connection.close()
-
 
 def _fingerprints(operand: Operand) -> list[int]:
     return list(map(dense.fingerprint, (operand.values, *operand.index)))
-
-
-def _is_recorded(values: Sequence[Value]) -> bool:
-    return any(value.state is Pending.RECORDED for value in values)
-
-
-def _is_number(value: Value) -> bool:
-    return not value.spec.is_sparse and prod(value.spec.shape) == 1
-
-
-def _raise_if_set(error: Exception | None) -> None:
-    if error:
-        # A copy, so that a failed value holds no traceback, and with it the frames of whoever read it.
-        raise copy.copy(error) from (None if isinstance(error, Error) else error)
-
-
-def failure_in(request: Request) -> Error | None:
-    """That of the first value that has failed, for a request that is done."""
-    have = request.downloads.keys() | request.copies.keys()
-    return next((error for value in request.values if value not in have and (error := value.error)), None)
-
-
-def data_of(request: Request, homes: Sequence[Home]) -> list[Operand]:
-    """Each value of a read that has succeeded, at its home."""
-    found, unclaimed = [], set(request.downloads)
-    for value, home in zip(request.values, homes, strict=True):
-        data = request.data_of(value)
-        # Each result owns its memory, so only the first use of a download can take that over.
-        convert = home.from_host if value in unclaimed else home.copy_of
-        unclaimed.discard(value)
-        found.append(data.with_values(convert(spill.loaded(data.values), data.spec.dtype)))
-    return found
 
 
 def _check_size(node: Node, operand_count: int) -> None:
@@ -379,37 +188,7 @@ def _as_numpy(kind: Kind) -> Kind:
     return kind if kind.home == numpy_library.HOME else Kind(form=CONTAINER if kind.form else None)
 
 
-_runtimes: weakref.WeakValueDictionary[tuple[str, int], Runtime] = weakref.WeakValueDictionary()
-
-
 def runtime_of_client(client_id: str) -> Runtime | None:
     """All copies of a client in one process share a runtime, so that values pickled apart can meet again."""
-    own = (runtime for (owner, _), runtime in list(_runtimes.items()) if owner == client_id)
+    own = (runtime for (owner, _), runtime in list(process.runtimes.items()) if owner == client_id)
     return next((runtime for runtime in own if not runtime.connection.is_closed), None)
-
-
-def _halt_all() -> None:
-    """At exit, no flush may store a value after the last releases have gone."""
-    for runtime in list(_runtimes.values()):
-        runtime.scheduler.halt()
-
-
-_held_over_fork: list[Runtime] = []
-
-
-def _before_fork() -> None:
-    """The child must not inherit a write that another thread is in the middle of."""
-    held = [runtime for _, runtime in sorted(_runtimes.items())]
-    for runtime in held:
-        runtime.lock.acquire()
-    _held_over_fork.extend(held)
-
-
-def _after_fork() -> None:
-    while _held_over_fork:
-        _held_over_fork.pop().lock.release()
-
-
-# Hooks run before a fork in reverse order, so this one runs ahead of the transport's, which would stop a flush.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gradwire.calls.exchange import from_wire
-from gradwire.graph import records, sites
+from gradwire.graph import sites
 from gradwire.graph.values import Failed, InFlight, Pending, Stored, Value
 from gradwire.local.operand import Operand
 from gradwire.runtime import donation, planning
@@ -25,6 +25,7 @@ from gradwire.runtime.backlog import Backlog, Request, Segment
 from gradwire.runtime.buffers import BufferTable, Flush, is_counted, size_of
 from gradwire.runtime.checkpoints import Checkpointer
 from gradwire.runtime.cuts import Cutter
+from gradwire.runtime.flow_control import FlowControl
 from gradwire.runtime.handover import Handover
 from gradwire.runtime.lineage import Recovery, is_lost, lost_for_good
 from gradwire.runtime.rollback import Rollback
@@ -36,12 +37,8 @@ from gradwire.transport.pipeline import Pipeline
 from gradwire.transport.worker import Worker
 from gradwire_protos.errors import CacheMiss, LimitExceeded, ProgramMiss, Unavailable
 from gradwire_protos.wire import codec, failures
+from gradwire_protos.wire.replies import Answer
 
-# So many flushes may always be unanswered: one runs, one is on its way there, and one's reply is on its way back.
-_LEAST_WINDOW = 3
-# More go, up to this many, while the oldest is this young. That covers a long link, and no more than that of work.
-_MOST_WINDOW = 32
-_WINDOW_SECONDS = 0.25
 # A small result that has been read is copied, since that frees its lineage for next to nothing.
 _SAVED_READ_BYTES = 16 << 10
 _HALT_SECONDS = 3.0
@@ -67,10 +64,9 @@ class Scheduler:
         self._requests: deque[Request] = deque()
         self._unsent: deque[Segment] = deque()
         self._in_flight: deque[Flush] = deque()
-        # After a broken stream, one flush goes alone, since those behind it may well have been what broke it.
-        self._is_wary = self._is_within_gate = False
-        # Whether the server has said that memory is short, and without recovery, whether it has refused a flush.
-        self._is_crowded = self._must_donate = False
+        self._flow = FlowControl(connection, self.table, self.checkpointer, recovers=recovers)
+        # Whether this thread holds the gate that keeps the process from forking.
+        self._is_within_gate = False
 
     # For any thread.
 
@@ -136,10 +132,10 @@ class Scheduler:
             ):
                 return
             if self._requests and not self._unsent and not gate.is_closing:
-                if self._ride(request := self._requests.popleft()):
+                if self._join_flush(request := self._requests.popleft()):
                     continue
                 self._unsent += self._cutter.cut(request)
-            if not (self._unsent and self._has_room()):
+            if not (self._unsent and self._flow.has_room(self._in_flight, is_recovering=bool(self.recovery.losses))):
                 return
             if self.recovery.flushes:
                 self._send_uploads(*(replayed := self.recovery.next_flush()))
@@ -147,32 +143,15 @@ class Scheduler:
             elif not self._send_segment():
                 return
 
-    def _ride(self, request: Request) -> bool:
+    def _join_flush(self, request: Request) -> bool:
         """Has a read wait for a flush that is bringing its values back anyway."""
         for flush in self._in_flight if request.allocate else ():
             host = flush.segment and flush.segment.request
             if host and host.expected and set(flush.downloaded.values()).issuperset(request.values):
-                flush.riders.append(Segment(request=request, wanted=request.values, is_last=True))
+                flush.joined_reads.append(Segment(request=request, wanted=request.values, is_last=True))
                 request.note_sent()
                 return True
         return False
-
-    def _has_room(self) -> bool:
-        if (checkpointer := self.checkpointer).is_active:
-            # During a replay, the checkpoint is what keeps the next loss from undoing it.
-            checkpointer.is_blocking |= bool(self.recovery.losses) or not self._has_ample_room(checkpointer.nbytes)
-            if checkpointer.is_blocking:
-                return False
-        if not self._in_flight:
-            return True
-        # Without recovery, the inputs of each flush stay on the server until it has been answered.
-        if self._is_wary or not (self._recovers or self._has_ample_room(3 * self.table.nbytes)):
-            return False
-        is_young = time.monotonic() - self._in_flight[0].sent_at < _WINDOW_SECONDS
-        return len(self._in_flight) < (_MOST_WINDOW if is_young else _LEAST_WINDOW)
-
-    def _has_ample_room(self, added_bytes: int) -> bool:
-        return not self._is_crowded and 2 * (self.table.nbytes + added_bytes) <= self._connection.ample_bytes
 
     def _read_later(self, start: int) -> set[Value]:
         return planning.read_later(list(self._unsent)[start:], self._backlog)
@@ -184,8 +163,7 @@ class Scheduler:
         needed = reachable.keys() | self._read_later(1)
         flush = self._planner.plan(segment, needed)
         if self.table.has_failures and any(type(value.state) is Failed for value in flush.tensors):
-            planning.records_of(flush)
-            records.fail_dependants(segment.records)
+            segment.fail_dependants()
             segment.inherited_error = next((value.error for value in flush.kept.values() if value.error), None)
             flush = self._planner.plan(segment, needed)
         if flush.records and planning.exceeds_limits(flush.executable, flush.records):
@@ -207,7 +185,7 @@ class Scheduler:
                 self.recovery.start(self._read_later(0))
                 return True
         may_donate = self._recovers
-        if self._must_donate:
+        if self._flow.must_donate:
             is_risky, safe_from = donation.risk_of(segment, planning.records_of(flush))
             if safe_from:
                 self._unsent.appendleft(segment.split(segment.records.index(safe_from)))
@@ -256,7 +234,7 @@ class Scheduler:
         if isinstance(outcome, Reply):
             self._pipeline.note_reply()
             self._settle(flush, outcome)
-        elif _is_for_memory(outcome) and self._make_do_with_less(flush):
+        elif _is_for_memory(outcome) and self._flow.reduce_memory(flush):
             self._abort()
         elif isinstance(outcome, Unavailable):
             self._abort()
@@ -281,16 +259,6 @@ class Scheduler:
             self._unsent += self._cutter.cut(request)
         self._unsent = deque(sorted(self._unsent, key=lambda segment: not is_plain_read(segment.request)))
 
-    def _make_do_with_less(self, refused: Flush) -> bool:
-        """Whether the flush will need less memory when it is sent again."""
-        self._is_crowded = True
-        if self.checkpointer.is_active and not self.checkpointer.is_blocking:
-            self.checkpointer.is_blocking = True
-            return True
-        could_donate = bool(refused.held) and not self._must_donate
-        self._must_donate |= could_donate
-        return could_donate
-
     def _on_miss(self, flush: Flush, miss: CacheMiss | ProgramMiss) -> None:
         self._abort()
         # It may have been sent before the reply that failed one of its inputs, and the server keeps no failed value.
@@ -301,23 +269,14 @@ class Scheduler:
         segment, answer = flush.segment, reply.answer
         self.checkpointer.schedule.replay_seconds += reply.seconds
         went_differently = not segment and self.recovery.fail_differences(flush, answer)
-        for failure in answer.failures if segment else ():
-            error = failures.read_error(failure.reason, failure.message, failure)
-            ran = planning.records_of(flush)
-            results = ran[error.node_path[0]].results
-            sites.locate(error, [record.site for record in ran])
-            self.rollback.first_error = self.rollback.first_error or error
-            for value in (*results, *(flush.kept[each] for each in failure.outputs if each in flush.kept)):
-                self.table.drop(value, Failed(error))
         if segment and (answer.failures or self.rollback.undos):
-            planning.records_of(flush)
-            records.fail_dependants(segment.records)
+            self._fail_results(flush, answer)
+            segment.fail_dependants()
         self.table.settle(flush, answer.entry_counts)
         if not went_differently:
             self._take_downloads(flush, reply)
         self._in_flight.popleft()
-        self._is_wary, self._is_crowded = False, answer.crowded
-        self._must_donate = self._must_donate and not self._has_ample_room(3 * self.table.nbytes)
+        self._flow.note_reply(is_crowded=answer.crowded)
         if segment:
             self.recovery.losses = 0
             self._finish(flush)
@@ -325,7 +284,17 @@ class Scheduler:
             self._abort()
         elif answer.last:
             self._pipeline.end()
-            self._is_wary = True
+            self._flow.is_probing = True
+
+    def _fail_results(self, flush: Flush, answer: Answer) -> None:
+        """Marks the results of the ops that failed on their data, with errors that name the user's lines."""
+        for failure in answer.failures:
+            ran, error = planning.records_of(flush), failures.read_error(failure.reason, failure.message, failure)
+            results = ran[error.node_path[0]].results
+            sites.locate(error, [record.site for record in ran])
+            self.rollback.first_error = self.rollback.first_error or error
+            for value in (*results, *(flush.kept[each] for each in failure.outputs if each in flush.kept)):
+                self.table.drop(value, Failed(error))
 
     def _take_downloads(self, flush: Flush, reply: Reply) -> None:
         request = flush.segment and flush.segment.request
@@ -335,7 +304,7 @@ class Scheduler:
             if request:
                 request.downloads[value] = data
             else:
-                # The replay has got somewhere, though the server is still one to be wary of.
+                # The replay has made progress, so the count of losses restarts. It stays above 0 until the replay ends.
                 self.recovery.losses = 1
             is_worth_saving = value in self.table.unsaved and (not request or size_of(data.spec) <= _SAVED_READ_BYTES)
             if is_worth_saving or (request and value in request.expected):
@@ -350,21 +319,21 @@ class Scheduler:
             self._unsent.appendleft(good_values)
         if segment.request and segment.is_last:
             segment.request.finish()
-        for rider in flush.riders:
-            assert rider.request is not None
-            rider.request.copies.update({x: copy for x in rider.wanted if (copy := planning.copy_as_result(x))})
-            rider.request.finish()
+        for read in flush.joined_reads:
+            assert read.request is not None
+            read.request.copies.update({x: copy for x in read.wanted if (copy := planning.copy_as_result(x))})
+            read.request.finish()
 
     def _abort(self) -> None:
         """Ends the stream, and has every unanswered flush planned and sent again."""
         self._pipeline.end()
         self.recovery.stop()
-        self._is_wary = True
+        self._flow.is_probing = True
         while self._in_flight:
             flush = self._in_flight.pop()
             self.table.abort(flush)
             if flush.segment:
-                self._unsent.extendleft([*reversed(flush.riders), flush.segment])
+                self._unsent.extendleft([*reversed(flush.joined_reads), flush.segment])
 
     def _stall(self, error: Exception) -> None:
         """The first flush has failed as a whole, and would do so again."""

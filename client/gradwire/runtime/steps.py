@@ -16,7 +16,7 @@ from gradwire.runtime.backlog import MOST_RESULT_BYTES, MOST_VALUES, Backlog
 _AWAITED_BEFORE_EARLY = 2
 
 
-class Loop:
+class LoopCutter:
     """Cuts a long recording at the same point of a loop's body each time."""
 
     def __init__(self) -> None:
@@ -44,8 +44,8 @@ class Loop:
             self.least_weight, self.least_bytes = MOST_VALUES // 4, MOST_RESULT_BYTES // 2
 
 
-class Training:
-    """Foresees the reads of a training loop's losses, so that they come back with the flushes that compute them."""
+class LossPredictor:
+    """Predicts the reads of a training loop's losses, so that they come back with the flushes that compute them."""
 
     def __init__(self) -> None:
         # Whether anything but a loss has had the recording sent since the end of the last step.
@@ -65,7 +65,7 @@ class Training:
         return self._awaited_in_a_row >= _AWAITED_BEFORE_EARLY
 
     def note_read(self, values: Sequence[Value], *, waits: bool) -> bool:
-        """Whether it is one that can be foreseen."""
+        """Whether it is one that can be predicted."""
         places = [value.site.place if value.site and _may_be_loss(value) else None for value in values]
         if not self._forward.issuperset(places):
             return False

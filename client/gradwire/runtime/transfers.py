@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
@@ -11,9 +11,11 @@ from gradwire.containers import SparseContainer, to_caller
 from gradwire.graph import strides
 from gradwire.graph.symbolic import Symbolic
 from gradwire.local import dense, readers, trees
+from gradwire.local.library import Home
 from gradwire.local.operand import Operand
+from gradwire.runtime import spill
 from gradwire.runtime.backlog import Request
-from gradwire.runtime.runtime import Runtime, data_of, failure_in
+from gradwire.runtime.runtime import Runtime
 from gradwire.transport.interrupts import release_stranded_locks
 from gradwire.transport.worker import latch
 from gradwire_protos.errors import Error, InvalidArgument, LimitExceeded
@@ -108,6 +110,18 @@ def _viewed(base: Operand, view: Symbolic) -> Operand:
     return Operand(view._spec, view._kind.home.from_host(values.copy(), base.spec.dtype))
 
 
+def _results_of(request: Request, homes: Sequence[Home]) -> list[Operand]:
+    """Each value of a read that has succeeded, at its home."""
+    found, unclaimed = [], set(request.downloads)
+    for value, home in zip(request.values, homes, strict=True):
+        data = request.data_of(value)
+        # Each result owns its memory, so only the first use of a download can take that over.
+        convert = home.from_host if value in unclaimed else home.copy_of
+        unclaimed.discard(value)
+        found.append(data.with_values(convert(spill.loaded(data.values), data.spec.dtype)))
+    return found
+
+
 class _Read:
     """Of the tensors in a tree, in one round trip for each client that they belong to.
 
@@ -133,7 +147,7 @@ class _Read:
     def result(self) -> Any:
         found: dict[int, Any] = {}
         for request, values in self.requests.values():
-            results = data_of(request, [x._kind.home for x in values])
+            results = _results_of(request, [x._kind.home for x in values])
             if self._whole:
                 results = [_viewed(base, x) if _is_view(x) else base for x, base in zip(values, results, strict=True)]
             found |= {id(x): to_caller(result, x._kind) for x, result in zip(values, results, strict=True)}
@@ -166,7 +180,7 @@ class _ReadFuture(Future[Any]):
         try:
             for runtime, (request, _) in read.requests.items():
                 request.done.acquire()
-                if error := request.error or failure_in(request):
+                if error := request.error or request.first_failure():
                     self._undo = None if request.error else partial(runtime.undo_failed_updates, error)
                     return self.set_exception(copy.copy(error))
             found = read.result()

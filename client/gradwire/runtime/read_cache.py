@@ -1,4 +1,4 @@
-"""Numbers that have been read, by what they follow from. The same ops on the same values would give them again."""
+"""Caches numbers that have been read, by a digest of the ops and values behind them, which would give them again."""
 
 import os
 from collections.abc import Hashable, Sequence
@@ -14,7 +14,7 @@ from gradwire.local.operand import Operand
 from gradwire_protos.ir.spec import Layout
 
 _REMEMBERED = 1_024
-# A line that has read so many new numbers in a row is looked up only twice in each period, which is enough to notice.
+# After so many misses in a row, only two of a line's reads in each period are looked up: one to store, one to hit.
 _PATIENCE = 16
 _PERIOD = 64
 
@@ -44,7 +44,7 @@ def _stamp(recorded: Sequence[Record]) -> None:
             result.digest = xxh3_128_digest(digest, position) if position else digest
 
 
-class Known:
+class ReadCache:
     """Each step is one operation on a dict, so threads need no lock. At worst, a number is read again."""
 
     def __init__(self) -> None:
