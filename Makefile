@@ -105,8 +105,9 @@ $(READY): pyproject.toml requirements-dev.txt
 	$(INSTALL) -r requirements-dev.txt -e '.[server]'
 	touch $@
 
+# The tests import little of these packages, and compiling all of them would take most of the install's time.
 .venv/%/installed: %/requirements.txt $(READY)
-	$(INSTALL) -r $<
+	$(INSTALL) --no-compile -r $<
 	mkdir -p $(@D) && touch $@
 
 # Its own requirements include a telemetry service.

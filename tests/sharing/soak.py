@@ -114,7 +114,9 @@ class Outcome(NamedTuple):
 
 
 def soak(seconds):
-    context, port, peaks = multiprocessing.get_context("spawn"), free_port(), []
+    context, port, peaks = multiprocessing.get_context("forkserver"), free_port(), []
+    # Each client would take seconds to import this for its optimizer.
+    context.set_forkserver_preload(["torch._dynamo"])
     with ExitStack() as stack:
         names = stack.enter_context(serving_names(HOSTS))
         replicas = [
