@@ -45,3 +45,9 @@ def check(remote, function, *arrays, label=""):
     results = found if isinstance(found, tuple | list) else [found]
     assert all(isinstance(x, gradwire.Array) for x in results), label
     assert_same(remote.get(found), locally(function, *arrays), label)
+
+
+def assert_identical(remote, function, *arrays):
+    """For a function with several results, which must have NumPy's bits."""
+    for found, expected in zip(remote.get(function(*remote.put(arrays))), locally(function, *arrays), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)

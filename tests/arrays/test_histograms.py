@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gradwire import InvalidArgument
-from tests.arrays.compare import check, locally, sample
+from tests.arrays.compare import assert_identical, check, locally, sample
 
 pytestmark = pytest.mark.usefixtures("no_checkpoints")
 
@@ -14,11 +14,6 @@ def on_and_beside_edges(dtype, bins, offset=0):
     if edges.dtype.kind != "f":
         return edges
     return np.concatenate([edges, np.nextafter(edges[1:], edges[0]), np.nextafter(edges[:-1], edges[-1])])
-
-
-def assert_exact(remote, function, *arrays):
-    for found, expected in zip(remote.get(function(*remote.put(arrays))), locally(function, *arrays), strict=True):
-        np.testing.assert_array_equal(found, expected, strict=True)
 
 
 @pytest.mark.parametrize(("dtype", "offset"), [("f8", 0), ("f8", 1e9), ("f4", 0), ("f4", 1e5), ("f2", 0), ("i1", 100)])
@@ -38,14 +33,14 @@ def test_values_on_edges_go_where_numpy_puts_them(remote, dtype, offset):
             np.digitize(a, [offset + 9, offset + 1, offset + 1, 0]),
         ]
 
-    assert_exact(remote, histograms, on_and_beside_edges(dtype, 13, offset))
+    assert_identical(remote, histograms, on_and_beside_edges(dtype, 13, offset))
 
 
 def test_bins_that_are_barely_wider_than_the_precision(remote):
     def counts(subnormal, half):
         return np.histogram(subnormal, 100)[0], np.histogram(half, 1500)[0]
 
-    assert_exact(remote, counts, np.arange(245) * 5e-324, np.linspace(-23.22, 7.12, 4000).astype("f2"))
+    assert_identical(remote, counts, np.arange(245) * 5e-324, np.linspace(-23.22, 7.12, 4000).astype("f2"))
 
 
 @pytest.mark.filterwarnings("ignore:The number of bins")
@@ -54,7 +49,7 @@ def test_estimators(remote, estimator):
     def edges(a, counts):
         return *np.histogram(a, estimator), np.histogram_bin_edges(counts, estimator, (1, 6))
 
-    assert_exact(remote, edges, sample(100, "f4"), np.random.default_rng(0).poisson(3, 64))
+    assert_identical(remote, edges, sample(100, "f4"), np.random.default_rng(0).poisson(3, 64))
 
 
 def test_weights_densities_and_gaps(remote):

@@ -1,13 +1,11 @@
 """Whole NumPy programs give NumPy's answer, and download little else."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 
+from tests.serving.helpers import run_python
 from tests.support.relay import Relay
-from tests.support.servers import ROOT, clean_environment
 
 # Headers, and gRPC's own frames.
 OVERHEAD = 8 << 10
@@ -26,8 +24,7 @@ OVERHEAD = 8 << 10
 )
 def test_a_program_without_torch(server, name, most_sent, most_round_trips, state_bytes):
     with Relay(server.address) as relay:
-        command = [sys.executable, "-m", "tests.arrays.programs", name, relay.address]
-        done = subprocess.run(command, cwd=ROOT, env=clean_environment(), capture_output=True, text=True)
+        done = run_python("-m", "tests.arrays.programs", name, relay.address)
     assert done.returncode == 0, done.stderr
     report, traffic = json.loads(done.stdout), relay.traffic
     assert traffic.sent < most_sent

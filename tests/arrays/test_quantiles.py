@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gradwire import InvalidArgument
-from tests.arrays.compare import locally, sample
+from tests.arrays.compare import assert_identical, sample
 
 METHODS = """inverted_cdf averaged_inverted_cdf closest_observation interpolated_inverted_cdf hazen weibull linear
     median_unbiased normal_unbiased lower higher midpoint nearest""".split()  # noqa: SIM905
@@ -16,11 +16,6 @@ def with_gaps(dtype=np.float64):
     x = sample((5, 8, 4), dtype)
     x[1:, 2, 1], x[2], x[3, :, 0], x[4, 1, 3] = np.nan, np.nan, np.nan, np.inf
     return x
-
-
-def assert_identical(remote, function, *arrays):
-    for found, expected in zip(remote.get(function(*remote.put(arrays))), locally(function, *arrays), strict=True):
-        np.testing.assert_array_equal(found, expected, strict=True)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -1,11 +1,8 @@
 """Each oracle notices a fault that crashes nothing."""
 
-import subprocess
-import sys
-
 import pytest
 
-from tests.support.servers import ROOT
+from tests.serving.helpers import run_python
 
 SCRIPT = """
 from random import Random
@@ -28,5 +25,5 @@ OVERWRITING = "reuse._references = lambda values, number: reuse._UNSHARED"
 @pytest.mark.parametrize(("fault", "complaint"), [(STALE_NUMBERS, "a repeat"), (OVERWRITING, "a stored value")])
 def test_a_planted_fault_is_found(fault, complaint):
     script = SCRIPT.format(fault=fault)
-    run = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    run = run_python("-c", script)
     assert f"AssertionError: {complaint}" in run.stderr, run.stderr[-3000:]

@@ -1,8 +1,5 @@
 """No op builds a dense form."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -11,8 +8,9 @@ from gradwire import Coo, Csr, InvalidArgument, LimitExceeded
 from tests.ops import huge
 from tests.ops.results import entries
 from tests.ops.table import ROWS, solvers
+from tests.serving.helpers import run_python
 from tests.support import needs
-from tests.support.servers import DEVICE, ROOT, clean_environment, peak_resident_bytes
+from tests.support.servers import DEVICE, peak_resident_bytes
 
 CAP = 512 << 20
 # The largest square, and the longest row, of at most 2^63 - 1 elements.
@@ -38,8 +36,7 @@ def test_a_million_squared_within_a_memory_cap(start_server):
     needs.linux()
     server = start_server("--memory-limit", "512MiB", fresh=True)
     idle = peak_resident_bytes(server.process.pid)
-    command = [sys.executable, "-m", "tests.ops.huge", server.address]
-    done = subprocess.run(command, cwd=ROOT, env=clean_environment(), capture_output=True, text=True)
+    done = run_python("-m", "tests.ops.huge", server.address)
     assert done.returncode == 0, done.stderr[-3000:]
     assert int(done.stdout) < CAP
     # CUDA loads its libraries on first use, which dwarfs the data. There, the limit is the check.

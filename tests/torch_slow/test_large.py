@@ -1,14 +1,13 @@
 """The models and matrices that are too large for the quick tests."""
 
-import subprocess
-import sys
 import time
 from contextlib import ExitStack
 from functools import partial
 
 import gradwire
+from tests.serving.helpers import run_python
 from tests.support import needs
-from tests.support.servers import DEVICE, ROOT, Server, clean_environment, peak_resident_bytes
+from tests.support.servers import DEVICE, Server, peak_resident_bytes
 from tests.torch_device import models
 from tests.torch_device.following import assert_follows, losses_of, started
 
@@ -22,8 +21,7 @@ def test_a_recommender_with_100_000_embeddings(start_server):
 def test_the_second_derivative_of_a_million_squared_fits_in_2_gb(start_server):
     needs.free_memory(3)
     server = start_server("--memory-limit", "1900MiB", fresh=True)
-    command = [sys.executable, "-m", "tests.torch_slow.million", server.address]
-    done = subprocess.run(command, cwd=ROOT, env=clean_environment(), capture_output=True, text=True)
+    done = run_python("-m", "tests.torch_slow.million", server.address)
     assert done.returncode == 0, done.stderr[-3000:]
     # CUDA's libraries dwarf the data, so there the server's limit is the check.
     assert int(done.stdout) + (peak_resident_bytes(server.process.pid) if DEVICE == "cpu" else 0) < 2e9
