@@ -5,6 +5,7 @@ python -m tests.memory.survey each-op 0 1 float16 float64    # the same, in each
 python -m tests.memory.survey dense-linalg 0 1 float32    # one of the groups of ops in programs.py
 python -m tests.memory.survey any-ops 0 100    # programs of any ops
 python -m tests.memory.survey few-writes 0 1    # writes to a small part of a tensor
+python -m tests.memory.survey tapes 0 1    # recurrent layers with their gradients in one program
 python -m tests.memory.survey convolutions 0 100    # or any other of tests/memory/families.py
 """
 
@@ -24,7 +25,7 @@ from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ops import OPS
 from gradwire_server.kernels import KERNELS
-from tests.memory import families, measuring, programs
+from tests.memory import families, measuring, programs, sequences
 
 _DATA = ("distinct", "ties", "nans")
 _TYPES = (dtypes.FLOAT32, dtypes.FLOAT32, dtypes.FLOAT64, dtypes.FLOAT16, dtypes.COMPLEX64)
@@ -90,6 +91,12 @@ def _report_few_writes(seed):
             _print([node.name for node in program.nodes], seed, 0, runs, x=str(specs[0]), donates=donates)
 
 
+def _report_tapes(seed):
+    for dtype, cell in ((dtypes.FLOAT32, "lstm"), (dtypes.FLOAT16, "lstm"), (dtypes.FLOAT32, "gru")):
+        found = sequences.training_step(dtype, cell, 8, steps=8, batch=128, features=128, inner=128)
+        _print(["rnn_layer"], seed, 1, _runs(*found, ("distinct",)), type=dtype.name, cell=cell)
+
+
 def _report_family(kind, seed):
     found = families.FAMILIES[kind](Random(f"{kind}{seed}"))
     names = [node.name for node in found[0].nodes]
@@ -112,6 +119,8 @@ def main(kind, first, last, *type_names):
                 _report([name], seed, dtype)
         elif kind == "few-writes":
             _report_few_writes(seed)
+        elif kind == "tapes":
+            _report_tapes(seed)
         elif kind in families.FAMILIES:
             _report_family(kind, seed)
         else:

@@ -57,6 +57,13 @@ def test_writes_to_a_few_rows_take_no_more_than_the_prediction():
     assert too_low(rows) == []
 
 
+def test_recurrent_layers_that_keep_tapes_for_their_gradients_take_no_more_than_the_prediction():
+    """They may take much less, since each tape counts as all that its gradient could need."""
+    rows = survey("tapes", 1)
+    assert rows and all(row["runs"] for row in rows)
+    assert too_low(rows) == []
+
+
 def test_running_medians_and_cosine_transforms_take_no_more_than_the_prediction():
     """They may take much less, since it allows for NaN, and for all threads at their peaks together."""
     rows = survey("windows-and-cosines", 10)

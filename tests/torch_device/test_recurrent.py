@@ -87,6 +87,34 @@ def test_bad_lengths_and_batch_sizes_are_errors(remote):
             module(PackedSequence(x[:, 0], torch.tensor(batch_sizes)))[1].cpu()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_a_gradient_has_the_same_bits_whether_or_not_it_is_sent_with_its_layer(remote, kind, dtype):
+    module, x = remote.put(
+        (kind(24, 40, 2, batch_first=True, bidirectional=True).to(dtype), torch.randn(5, 9, 24).to(dtype))
+    )
+
+    def step(between):
+        output = module(x)[0]
+        # The server must not write this over the output, which a tape still reads.
+        total = (output.exp() * 2).sum()
+        del output
+        between()
+        first = torch.autograd.grad(total, [*module.parameters()], retain_graph=True)
+        return remote.get([total, *first, *torch.autograd.grad(total, module.weight_ih_l0)])
+
+    torch.testing.assert_close(step(lambda: None), step(remote.sync), rtol=0, atol=0)
+
+
+def test_a_gradient_fails_with_its_layer_and_other_work_goes_on(remote):
+    module, x = remote.put((nn.GRU(3, 4), torch.randn(5, 3)))
+    last = module(PackedSequence(x, torch.tensor([2, 1, 2])))[1]
+    (gradient,), other = torch.autograd.grad(last, module.bias_hh_l0, torch.ones_like(last)), x * 0
+    with pytest.raises(gradwire.InvalidArgument, match="batch sizes"):
+        gradient.cpu()
+    assert not other.any()
+
+
 def test_only_some_results_and_operands_take_part_in_a_gradient(alike):
     def gradients(module, x):
         module.weight_ih_l0.requires_grad_(False)

@@ -40,12 +40,14 @@ def rnn_layer(
     cell: Literal["lstm", "gru", "tanh", "relu"] = "lstm",
     has_biases: bool = True,
     tf32: bool = False,
+    is_training: bool = False,
 ) -> tuple[Spec, ...]:
     """One layer of torch's LSTM, GRU or RNN, in one direction or both: its outputs, and then its last states.
 
     `x` is (steps, batch, features), or if it is packed (rows, features). A state is (directions, batch, width).
     `others` are an LSTM's cell state, the weights of each direction in torch's order, and if packed the batch sizes.
     An LSTM whose hidden state is narrower than its cell state has a projection as the last weight of a direction.
+    `is_training` says that a gradient will follow. If it does so in the same program, the layer need not run again.
     """
     require_real_floating(x)
     require(x.ndim in (2, 3), "x must have three dims, or two if it is packed")

@@ -17,6 +17,7 @@ from gradwire_server import backend
 from gradwire_server.engine import applying, claims, compute_costs, differentiation, reuse, scan_gradients, scans, tf32
 from gradwire_server.engine.execution import Execution, Path
 from gradwire_server.engine.routines import Instruction, Registers, Routine
+from gradwire_server.engine.tapes import Tapes
 from gradwire_server.kernels import KERNELS, has_rule
 from gradwire_server.kernels.registry import lone_op
 from gradwire_server.memory import costs, counted, prediction
@@ -39,7 +40,7 @@ def compile_plan(
 
     `is_recounted` says that the memory of the outermost Vjp is predicted again once its sparse values are counted.
     """
-    steps, followed = [], set(variables)
+    steps, followed, tapes = [], set(variables), Tapes(plan, is_outermost=not path)
     first, unchecked = len(plan.inputs), float(_COST_BETWEEN_CHECKS)
     temporaries = frozenset() if path else reuse.temporaries(plan)
     for position, (step, finished) in enumerate(zip(plan.steps, plan.finished, strict=True)):
@@ -56,6 +57,7 @@ def compile_plan(
             instruction = _compile_scan(step, first, place, tracked, derivatives)
         else:
             instruction = _compile_vjp(step, first, place, tracked, derivatives, recounts)
+        instruction = tapes.instead_of(instruction, position, slice(results.start, results.stop))
         if _may_waste_memory(step):
             instruction = _trimming(instruction, results)
         if not path and (allows_tf32 := _tf32_setting(step)) is not None:
@@ -70,11 +72,11 @@ def compile_plan(
         if unchecked + cost >= _COST_BETWEEN_CHECKS:
             instruction, unchecked = _checking_caller(instruction), 0
         unchecked += cost
-        steps.append((instruction, tuple(finished)))
+        steps.append((instruction, (*finished, *tapes.finished_by(position))))
         first = results.stop
     # A loop seldom changes what it donates, and the prediction for no donation is asked for besides.
     footprint = lru_cache(3)(partial(prediction.footprint_of, plan))
-    empty_registers = (None,) * (first - len(plan.inputs))
+    empty_registers = (None,) * (first - len(plan.inputs) + len(tapes))
     return Routine(plan, tuple(steps), empty_registers, path, compute_costs.is_short(plan), footprint)
 
 

@@ -7,8 +7,9 @@ from gradwire_protos.ir.planning import Plan, Step
 from gradwire_protos.ir.spec import Spec
 from gradwire_server import derived
 from gradwire_server.kernels import overwriting
+from gradwire_server.kernels.nn import recurrent
 from gradwire_server.memory import costs
-from gradwire_server.memory.liveness import AbstractValue, Strides
+from gradwire_server.memory.liveness import AbstractValue, Allocation, Strides
 from gradwire_server.memory.walk import Overwritten, Walk
 
 # gRPC's own copies of the messages on their way, besides the window of those that it has received.
@@ -37,15 +38,32 @@ def footprint_of(plan: Plan, donated: frozenset[int]) -> Footprint:
     walk.memory.hold(*(value for position, value in enumerate(values) if position not in donated))
     walk.memory.work(max(map(costs.of_reading, plan.inputs), default=0))
     reading, peaks, in_place = walk.memory.peak, [], {}
-    for step, finished in zip(plan.steps, plan.finished, strict=True):
+    readers = recurrent.taped_steps(plan)
+    # The blocks of each tape, by the position of the step that reads it.
+    tapes: dict[int, tuple[Allocation, ...]] = {}
+    for at, (step, finished) in enumerate(zip(plan.steps, plan.finished, strict=True)):
+        # A gradient is predicted as if it ran its layer again, so its own need includes the tape.
+        walk.memory.drop(tapes.pop(at, ()))
         walk.memory.peak, over = 0, _overwritten(step, finished, values)
         in_place.update({len(values) + position: x.spec.values_bytes for position, x in over.items() if x})
-        values += walk.take(step, [values[number] for number in step.node.inputs], over)
+        operands = [values[number] for number in step.node.inputs]
+        values += walk.take(step, operands, over)
+        if at in readers:
+            tape = walk.memory.new(_tape_bytes(plan.steps[readers[at]]))
+            tapes[readers[at]] = (tape, *walk.memory.hold(*operands, *values[-len(step.results) :]))
+            walk.memory.work(0)
         walk.memory.finish(values, finished)
         peaks.append(walk.memory.peak)
     peaks.append(walk.memory.live + of_delivery([values[number] for number in plan.program.outputs]))
     peak = max(reading, *peaks)
     return Footprint(peak, _computed_on_the_host(plan), in_place, [peak - each for each in peaks])
+
+
+def _tape_bytes(gradient: Step) -> int:
+    """A tape takes no more than the gradient's step would take to make it again."""
+    walk = Walk()
+    walk.take(gradient, [AbstractValue(spec, (Allocation(0),), Strides.ANY) for spec in gradient.operands])
+    return walk.memory.peak
 
 
 def _overwritten(step: Step, finished: Sequence[int], values: Sequence[AbstractValue]) -> Overwritten:

@@ -1,24 +1,27 @@
 """Recurrent layers: by oneDNN or cuDNN where torch has those for the operands, and otherwise step by step.
 
-What the libraries keep for a gradient has a size that only they know, so it cannot be a result. The gradient runs the
-layer again instead, and nothing but the operands is held between the two passes.
+What the libraries keep for a gradient has a size that only they know, so it cannot be a result. It lasts only as a
+tape, from a layer to its gradient in the same program. Any other gradient runs the layer again.
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from gradwire_protos.ir.spec import Spec
+from gradwire_protos.ir.planning import Plan
+from gradwire_protos.ir.program import Apply, Node, Vjp
+from gradwire_protos.ir.spec import Layout, Spec
 from gradwire_protos.ops.common import require
 from gradwire_protos.ops.recurrent import GATES, Parts, parts_of
 from gradwire_server import backend
 from gradwire_server.kernels.plain import recurrent as plain
 from gradwire_server.kernels.plain.recurrent import Layer
-from gradwire_server.kernels.registry import Context, kernel
+from gradwire_server.kernels.registry import Context, kernel, lone_op
 from gradwire_server.kernels.usage import Keeps, Sizes, Use
 from gradwire_server.torch_types import cast
 
@@ -97,15 +100,32 @@ def _layer_use(sizes: Sizes) -> Use:
     if backend.active().is_cuda:
         # Without cuDNN, torch takes plain steps.
         workspace = directions * 2 * (all_gates + state) + widest + copied
-        return use._replace(forward=max(use.forward, workspace), backward=use.backward + workspace)
+        # In training, cuDNN also fills a reserve for the gradient.
+        forward = max(use.forward, workspace) + directions * (all_gates + 2 * state) * sizes.params["is_training"]
+        return use._replace(forward=forward, backward=use.backward + workspace)
     forward = all_gates // 2 + directions * state + 2 * widest + copied
     backward = (directions + 1) * (all_gates + 3 * state + 2 * widest) + sizes.result + 1.5 * copied
-    return use._replace(forward=forward, backward=backward)
+    return use._replace(forward=backward if sizes.params["is_training"] else forward, backward=backward)
 
 
 def _with_tensors(layer: Layer, tensors: Sequence[Tensor]) -> Layer:
     x, states, weights, _ = parts_of(tensors, layer.cell, is_packed=False)
     return layer._replace(x=x, states=states, weights=weights)
+
+
+class Tape(NamedTuple):
+    """Autograd's graph of one run of a layer."""
+
+    variables: Sequence[Tensor]
+    results: Sequence[Tensor]
+
+    def gradients(self, cotangents: Mapping[int, Tensor], *, is_nested: bool = False) -> Sequence[Tensor | None]:
+        """`cotangents` go by the positions of the results. A variable that none of those depends on has None."""
+        seeded = [at for at in cotangents if self.results[at].requires_grad]
+        if not seeded:
+            return [None] * len(self.variables)
+        results, seeds = [self.results[at] for at in seeded], [cotangents[at] for at in seeded]
+        return torch.autograd.grad(results, self.variables, seeds, create_graph=is_nested, allow_unused=True)
 
 
 class _Recomputed(torch.autograd.Function):
@@ -116,7 +136,9 @@ class _Recomputed(torch.autograd.Function):
         ctx.set_materialize_grads(False)
         if context.graph_only:
             return tuple([layer.x.new_zeros(()).expand(spec.shape) for spec in context.results])
-        return run(layer)
+        # The libraries round differently when they prepare for a gradient. The bits must not depend on a tape.
+        with torch.set_grad_enabled(layer.is_training):
+            return run(_with_tensors(layer, [x.detach() for x in tensors]))
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -126,16 +148,8 @@ class _Recomputed(torch.autograd.Function):
             tensors = [x.view_as(x) for x in ctx.saved_tensors]
             # cuDNN has no second derivative.
             results = (plain.run if is_nested else ctx.run)(_with_tensors(ctx.layer, tensors))
-        seeded = [at for at, each in enumerate(cotangents) if each is not None and results[at].requires_grad]
-        found = iter(
-            torch.autograd.grad(
-                [results[at] for at in seeded],
-                [x for x, wants in zip(tensors, is_wanted, strict=True) if wants],
-                [cotangents[at] for at in seeded],
-                create_graph=is_nested,
-                allow_unused=True,
-            )
-        )
+        tape = Tape(list(compress(tensors, is_wanted)), results)
+        found = iter(tape.gradients({at: x for at, x in enumerate(cotangents) if x is not None}, is_nested=is_nested))
         return None, None, None, *[next(found) if wants else None for wants in is_wanted]
 
 
@@ -148,13 +162,52 @@ def _listed(batch_sizes: Tensor, batch: int, rows: int) -> list[int]:
     return sizes
 
 
-@kernel("rnn_layer", promotes=False, usage=_layer_use, multiplies=True)
-def rnn_layer(context: Context, *operands: Tensor, cell: str, has_biases: bool, tf32: bool) -> tuple[Tensor, ...]:
+def _prepared(
+    context: Context, operands: Sequence[Tensor], *, cell: str, has_biases: bool, tf32: bool, is_training: bool
+) -> tuple[Run, Layer]:
     is_packed = operands[0].ndim == 2
     tensors = [cast(x, context.dtype) for x in operands[: len(operands) - is_packed]]
     x, states, weights, _ = parts_of(tensors, cell, is_packed=False)
     sizes = _listed(operands[-1], states[0].shape[1], len(x)) if is_packed else None
-    layer = Layer(cell, has_biases, x, states, weights, sizes, context.budget.check)
     run = _by_library if _has_library(parts_of(context.operands, cell, is_packed), cell, context.dtype) else plain.run
-    results: tuple[Tensor, ...] = _Recomputed.apply(context, run, layer, *tensors)
+    return run, Layer(cell, has_biases, is_training, x, states, weights, sizes, context.budget.check)
+
+
+@kernel("rnn_layer", promotes=False, usage=_layer_use, multiplies=True)
+def rnn_layer(context: Context, *operands: Tensor, **params: Any) -> tuple[Tensor, ...]:
+    run, layer = _prepared(context, operands, **params)
+    results: tuple[Tensor, ...] = _Recomputed.apply(context, run, layer, layer.x, *layer.states, *layer.weights)
     return results
+
+
+def taped(context: Context, *operands: Tensor, **params: Any) -> Tape:
+    """Runs the layer under autograd, for the gradients that the context wants."""
+    tensors = [x.detach().requires_grad_() if at in context.wanted else x for at, x in enumerate(operands)]
+    run, layer = _prepared(context, tensors, **params)
+    return Tape([tensors[at] for at in context.wanted], run(layer))
+
+
+def _is_training_layer(node: Node) -> bool:
+    return isinstance(node, Apply) and node.name == "rnn_layer" and node.params["is_training"]
+
+
+def taped_steps(plan: Plan) -> dict[int, int]:
+    """The position of each layer in training whose gradient is a later step, and the position of that."""
+    if not any(map(_is_training_layer, plan.program.nodes)):
+        return {}
+    # A client records a view anew for each use, so each value goes by the number of the first that is made alike.
+    numbers = list(range(len(plan.inputs)))
+    first_results: dict[Node, int] = {}
+    waiting: dict[Node, int] = {}
+    pairs = {}
+    for position, step in enumerate(plan.steps):
+        node = step.node.with_inputs(tuple([numbers[number] for number in step.node.inputs]))
+        first = first_results.setdefault(node, len(numbers))
+        numbers += range(first, first + len(step.results))
+        if _is_training_layer(node):
+            waiting[node] = position
+        elif isinstance(node, Vjp) and (sole := lone_op(node)):
+            layer = sole.with_inputs(node.inputs[: node.program.arity])
+            if layer in waiting and all(spec.layout is Layout.DENSE for spec in step.operands):
+                pairs[waiting.pop(layer)] = position
+    return pairs

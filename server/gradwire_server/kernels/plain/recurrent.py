@@ -17,6 +17,7 @@ class Layer(NamedTuple):
 
     cell: str
     has_biases: bool
+    is_training: bool
     x: Tensor
     states: Sequence[Tensor]
     weights: Sequence[Tensor]

@@ -45,6 +45,7 @@ def _layer(cell: str, has_biases: bool, *operands: Tensor) -> tuple[Tensor, ...]
         "cell": cell,
         "has_biases": has_biases,
         "tf32": x.element_size() == 2 or allows_tf32(x, _RNN_PRECISION),
+        "is_training": torch.is_grad_enabled() and any(each.requires_grad for each in operands),
     }
     node = node_of("rnn_layer", [ref_of(runtime, each) for each in operands], attributes)
     return call_program(runtime, program_of(node.with_inputs(tuple(range(len(operands))))), operands)
