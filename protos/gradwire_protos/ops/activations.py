@@ -41,6 +41,14 @@ def leaky_relu(x: Spec, *, negative_slope: float = 0.01) -> Spec:
     return real_floating(x)
 
 
+@pointwise("prelu", sparse=False)
+def prelu(x: Spec, weight: Spec) -> Spec:
+    """`x` where it is positive, and elsewhere `weight * x`."""
+    require_real(x)
+    require_real(weight, "weight")
+    return Spec(dtypes.inexact(arithmetic_type(x, weight)), broadcast(x.shape, weight.shape))
+
+
 @keeping_zero("elu")
 def elu(x: Spec, *, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Spec:
     """`scale * x` where `x` is positive, and elsewhere `scale * alpha * expm1(input_scale * x)`."""

@@ -50,6 +50,12 @@ ROWS = [
         [Sample(D(3, 4)), Sample(D(9), beta=2.0, threshold=1.1)],
         [(Sample(D(3), beta=1e39), "finite in float32")],
     ),
+    real_row(
+        "prelu",
+        lambda x, weight: torch.where(x > 0, x, weight * x),
+        [Sample(D(2, 3, 4, values="nonzero"), D(3, 1)), Sample(D(4, values="nonzero"), D(3, 1)), Sample(D(0, 2), D(2))],
+        [(Sample(D(3), D(4)), "shape")],
+    ),
     keeping_zero(
         "elu",
         elu,

@@ -69,6 +69,20 @@ def leaky_relu(context: Context, x: Tensor, *, negative_slope: float) -> Tensor:
     return functional.leaky_relu(x, within_range(negative_slope, working_type(x.dtype)), inplace=context.out is x)
 
 
+# torch makes both gradients at the result's size, and then sums them down to their operands'.
+@kernel("prelu", usage=one_pass(2, Keeps.OPERANDS, second=5), halves=Halves.ALWAYS)
+def prelu(context: Context, x: Tensor, weight: Tensor) -> Tensor:
+    return torch._prelu_kernel(x, weight)
+
+
+@backward_of("prelu", is_fused=True)
+def prelu_backward(context: Context, cotangent: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    for_x, for_weight = aten._prelu_kernel_backward.default(
+        cotangent, cast(x, context.dtype), cast(weight, context.dtype)
+    )
+    return for_x.sum_to_size(x.shape), for_weight.sum_to_size(weight.shape)
+
+
 def _in_one_pass(context: Context, op: Any, *arguments: Any) -> Tensor:
     is_new = context.out is None
     gradient: Tensor = op.default(*arguments) if is_new else op.grad_input(*arguments, grad_input=context.out)

@@ -1,5 +1,6 @@
 """Sums, norms and softmax."""
 
+from functools import partial
 from math import prod
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from gradwire_protos.ir.spec import Shape
 from gradwire_protos.ops.common import reduced_dims, wrap_dim
+from gradwire_server import backend
 from gradwire_server.kernels.registry import Context, Halves, kernel
 from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, copies, elements, reducing
 from gradwire_server.kernels.workspaces import sorting
@@ -78,16 +80,27 @@ def norm_use(sizes: Sizes) -> Use:
     return reducing(usage, 3, 1.5, kept=2)(sizes)
 
 
+def scaled_norm(x: Tensor, p: float, dims: Shape) -> Tensor:
+    """With its dims kept. No power on the way overflows, and none that matters underflows."""
+    limits, norm = torch.finfo(x.dtype), partial(torch.linalg.vector_norm, ord=p, dim=dims, keepdim=True)
+    if p == 2 and len(dims) == x.ndim and not backend.active().is_for_gpu:
+        # A result far from both ends of the type's range shows that it needed no scaling. A GPU would have to wait.
+        plain: Tensor = norm(x)
+        if limits.tiny**0.25 < plain.item() < limits.max**0.25:
+            return plain
+    largest = x.detach().abs().amax(dims, keepdim=True)
+    # Complex division takes a reciprocal, which overflows below the smallest normal number.
+    scale = torch.where(largest.isfinite() & (largest > 0), largest.clamp(min=limits.tiny), 1)
+    scaled: Tensor = norm(x / scale) * scale
+    return scaled
+
+
 @kernel("norm", usage=norm_use)
 def norm(context: Context, x: Value, *, p: float) -> Tensor:
     values = values_of(x)
     if not values.numel():
         return values.abs().sum()
-    # Scaled to at most 1, no power overflows, and the largest does not underflow.
-    largest = values.detach().abs().amax()
-    # Complex division takes a reciprocal, which overflows below the smallest normal number.
-    scale = torch.where(largest.isfinite() & (largest > 0), largest.clamp(min=torch.finfo(largest.dtype).tiny), 1)
-    return torch.linalg.vector_norm(values / scale, p) * scale  # type: ignore[no-any-return]
+    return scaled_norm(values, p, tuple(range(values.ndim))).reshape(())
 
 
 def _softmax_use(sizes: Sizes) -> Use:

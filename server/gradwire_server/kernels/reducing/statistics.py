@@ -14,7 +14,7 @@ from gradwire_protos.ops.common import reduced_dims
 from gradwire_server import backend
 from gradwire_server.kernels.direct import unless_empty
 from gradwire_server.kernels.reducing.ordering import in_order
-from gradwire_server.kernels.reducing.reductions import norm_use
+from gradwire_server.kernels.reducing.reductions import norm_use, scaled_norm
 from gradwire_server.kernels.registry import Context, kernel
 from gradwire_server.kernels.usage import Form, Keeps, Sizes, Use, copies, elements, one_pass, reducing, widening
 from gradwire_server.kernels.workspaces import sorting
@@ -147,12 +147,7 @@ def vector_norm(context: Context, x: Tensor, *, p: float, dim: Shape, keepdim: b
         return x.real.new_zeros(context.result.shape)
     if not p:
         return (x != 0).sum(dims).reshape(context.result.shape)
-    scale: Tensor | float = 1.0
-    if 1 < p < math.inf:
-        # Scaled to at most 1, no power overflows, and the largest does not underflow.
-        largest = x.detach().abs().amax(dims, keepdim=True)
-        scale = torch.where(largest.isfinite() & (largest > 0), largest.clamp(min=torch.finfo(largest.dtype).tiny), 1)
-    norm: Tensor = torch.linalg.vector_norm(x / scale, p, dims, keepdim=True) * scale
+    norm: Tensor = scaled_norm(x, p, dims) if 1 < p < math.inf else torch.linalg.vector_norm(x, p, dims)
     return norm.reshape(context.result.shape)
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from torch import Tensor
 
 from gradwire.frontends.torch.device.lowerings.table import lowers
-from gradwire.frontends.torch.device.recording import gradient, pointwise, run
+from gradwire.frontends.torch.device.recording import gradient, gradients, pointwise, run
 from gradwire_protos.limits import ATTRIBUTE_BOUND
 
 for _name in ("gelu", "silu", "mish", "hardswish", "hardsigmoid"):
@@ -44,6 +44,15 @@ def leaky_relu_backward(cotangent: Tensor, x: Tensor, slope: float, is_result: b
     if is_result and slope < 0:
         raise RuntimeError("leaky_relu_ with a negative slope has no gradient, since its result hides the sign of x")
     return pointwise("leaky_relu_backward", cotangent, x, negative_slope=slope)
+
+
+lowers("_prelu_kernel")(partial(pointwise, "prelu"))
+
+
+@lowers("_prelu_kernel_backward")
+def prelu_backward(cotangent: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
+    """Autograd expects a term of the weight's gradient for each element, and adds those up itself."""
+    return tuple(gradients("prelu", cotangent, (x, weight.expand(x.shape)), (0, 1)))
 
 
 @lowers("elu")
