@@ -57,7 +57,7 @@ class Pattern(Memo):
 
     @property
     def compressed(self) -> Compressed:
-        """This takes memory for every row, however few are used."""
+        """Unlike the keys, this form takes memory for every row, even an empty one."""
         if isinstance(self.given, Compressed):
             return self.given
         shape = (prod(self.shape[:-1]), self.shape[-1])
@@ -122,7 +122,7 @@ def sorted_out(keys: Tensor, shape: Shape) -> tuple[Pattern, Tensor]:
     """The pattern of keys that may repeat and come in any order, and the entry that each key falls on."""
     ordered, order = backend.active().sort_keys(keys, prod(shape))
     unique, runs = torch.unique_consecutive(ordered, return_inverse=True)
-    # The ordered keys have served, so their memory takes the slots.
+    # The ordered keys are no longer needed, so the slots are written over them.
     return Pattern(shape, unique), ordered.scatter_(0, order, runs)
 
 

@@ -70,7 +70,7 @@ class _Terms:
         used_columns = (backend.active().sort_keys(self._b_col, self._shape[1])[0].diff() != 0).sum() + 1
         total, widest, most = torch.stack([before[-1], per_row.max(), per_row.minimum(used_columns).sum()]).tolist()
         _reserve(self._budget, entry_bytes, most, min(total, _BLOCK_TERMS + widest) * _BYTES_PER_TERM)
-        # Each edge is an entry of a and the number of its first term.
+        # Where each block starts, and the last one ends: an entry of a, and the number of that entry's first term.
         edges = {(0, 0), (len(a_row), total)}
         if total > _BLOCK_TERMS:
             # Blocks start with a row, so that no two share an entry of the result.

@@ -23,7 +23,7 @@ def runs_of(slots: Tensor, count: int, longest: int | None = None) -> Runs:
     ordered, order = side.sort_keys(slots, count)
     # With far more slots than terms, an offset for each slot would outweigh the sums themselves.
     if is_compact := count > 2 * len(slots):
-        # Each term's run starts here, so only the last term of a run spans anything up to the next offset.
+        # One offset for each term: the start of its run. So a run is listed at its last term, and the others are empty.
         crow = torch.searchsorted(ordered, torch.nn.functional.pad(ordered, (0, 1), value=count))
     else:
         crow = side.offsets(ordered, count)
@@ -107,7 +107,7 @@ def _flat_positions(index: Tensor, dim: int, shape: tuple[int, ...]) -> Tensor:
         if d != dim and length > 1:
             steps = torch.arange(length, device=index.device).reshape(-1, *[1] * (index.ndim - d - 1))
             offsets.add_(steps, alpha=prod(shape[d + 1 :]))
-    # A view could remember nothing for itself.
+    # `reshape` gives a view, for which `derived` would keep its forms on the base. Detached, it has its own.
     return offsets.reshape(-1).detach()
 
 

@@ -23,6 +23,7 @@ from gradwire_server.kernels.plain import recurrent as plain
 from gradwire_server.kernels.plain.recurrent import Layer
 from gradwire_server.kernels.registry import Context, kernel, lone_op
 from gradwire_server.kernels.usage import Keeps, Sizes, Use
+from gradwire_server.sparse.matrix import unread
 from gradwire_server.torch_types import cast
 
 Run = Callable[[Layer], tuple[Tensor, ...]]
@@ -135,7 +136,7 @@ class _Recomputed(torch.autograd.Function):
         ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
         if context.graph_only:
-            return tuple([layer.x.new_zeros(()).expand(spec.shape) for spec in context.results])
+            return tuple([unread(layer.x, *spec.shape) for spec in context.results])
         # The libraries round differently when they prepare for a gradient. The bits must not depend on a tape.
         with torch.set_grad_enabled(layer.is_training):
             return run(_with_tensors(layer, [x.detach() for x in tensors]))

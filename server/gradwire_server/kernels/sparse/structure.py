@@ -21,13 +21,13 @@ from gradwire_server.sparse.pattern import Pattern
 from gradwire_server.sparse.tensor import Sparse, Value, dense_form, map_values, sample, values_of
 from gradwire_server.torch_types import TORCH, converted, movable, workable
 
-# A key, and as much again while it is found.
+# For each entry that `to_sparse` finds: its key, and as much again for the search.
 _BYTES_PER_ENTRY = 16
 
 
 @kernel("coalesce", promotes=False, usage=one_pass(casts=0))
 def unchanged(context: Context, x: Value) -> Value:
-    """The executor has coalesced x."""
+    """The executor coalesces every operand before a kernel sees it."""
     return x
 
 
@@ -57,7 +57,7 @@ def _transpose_use(sizes: Sizes) -> Use:
     if not sizes.is_sparse:
         return view(Form.PERMUTED_VIEW)(sizes)
     count = sizes.results[0].nnz or 0
-    # Most of what a matrix then takes stays, as a derived form.
+    # Packed keys are sorted within the transposed pattern and its order, which are counted as derived forms.
     is_packed = sizes.x.ndim == 2 and packs_keys(count, prod(sizes.x.shape))
     forward = (4 * count if is_packed else 24 * count + sorting(count)) + _regrouping_bytes(sizes)
     return Use(forward, kept=8 * count, casts=sizes.moving_casts(), derives_forms=True)
@@ -102,7 +102,7 @@ def to_dense(context: Context, x: Value) -> Tensor:
 
 
 def _to_sparse_use(sizes: Sizes) -> Use:
-    """From a dense operand, it asks for the entries once it has counted them."""
+    """The entries of a dense operand are left out: the kernel reserves their memory once it has counted them."""
     forward = _regrouping_bytes(sizes) if sizes.x.is_sparse else 2 * elements(sizes.x)
     return Use(forward, kept=8 * (sizes.x.nnz or sizes.results[0].nnz or 0))
 
@@ -165,7 +165,7 @@ def _listing_of(index: Sequence[Tensor], shape: Shape) -> listing.Listing:
     """Pinned indices are checked and sorted once: the last of them remembers the listing for the latest shape."""
     memos = [derived.memo_of(part) for part in index]
     first, last = memos[0], memos[-1]
-    # A pinned `col` may be paired with another `crow` next time. The token tells them apart, and holds neither.
+    # A pinned `col` may be paired with another `crow` next time. A token names each `crow` without keeping it alive.
     made_for = (shape, first.derive("token", object) if first else None)
     if last and (known := last.peek("listing")) and known[0] == made_for:
         found: listing.Listing = known[1]
@@ -178,7 +178,7 @@ def _listing_of(index: Sequence[Tensor], shape: Shape) -> listing.Listing:
 
 
 def _assemble_use(sizes: Sizes) -> Use:
-    """The result may have duplicates, so it is sorted out here and added up when it is first read."""
+    """It covers sorting the indices, and adding up any duplicates when the result is first read."""
     count, values = sizes.results[0].nnz or 0, elements(sizes.results[0])
     rows = 24 * elements(sizes.x) * (sizes.results[0].layout is Layout.CSR)
     forward = rows + 8 * count + max(32 * count + sorting(count), sizes.adding(count, values, values))
