@@ -11,20 +11,14 @@ import torch
 from torch import Tensor
 
 from gradwire.frontends.torch.device import private
-from gradwire.frontends.torch.device.differentiable import call_program
-from gradwire.frontends.torch.device.lowerings.table import allows_tf32, lowers, overload
-from gradwire.frontends.torch.device.recording import node_of, ref_of, runtime_among
+from gradwire.frontends.torch.device.differentiable import call_program, program_for
+from gradwire.frontends.torch.device.lowerings.table import allows_tf32, composite, lowers, overload
+from gradwire.frontends.torch.device.recording import runtime_among
 from gradwire.frontends.torch.device.tensor import DeviceTensor
 from gradwire.frontends.torch.device.transfer import to_device_of
-from gradwire_protos.ir.program import program_of
 
 _CELLS = {"lstm": "lstm", "gru": "gru", "rnn_tanh": "tanh", "rnn_relu": "relu"}
 _RNN_PRECISION = partial(getattr, torch.backends.cudnn.rnn, "fp32_precision")
-
-
-def _step_by_step(name: str, *args: Any) -> Any:
-    formula: Any = private.composite_kernel(overload(name))
-    return formula(*args)
 
 
 def _suits(x: Tensor, states: Sequence[Tensor], weights: Sequence[Tensor], layers: int, directions: int) -> bool:
@@ -47,8 +41,7 @@ def _layer(cell: str, has_biases: bool, *operands: Tensor) -> tuple[Tensor, ...]
         "tf32": x.element_size() == 2 or allows_tf32(x, _RNN_PRECISION),
         "is_training": torch.is_grad_enabled() and any(each.requires_grad for each in operands),
     }
-    node = node_of("rnn_layer", [ref_of(runtime, each) for each in operands], attributes)
-    return call_program(runtime, program_of(node.with_inputs(tuple(range(len(operands))))), operands)
+    return call_program(runtime, program_for(runtime, "rnn_layer", operands, attributes), operands)
 
 
 def _stack(
@@ -81,12 +74,12 @@ def _padded(name: str, x: Tensor, *arguments: Any) -> Any:
     *others, is_batch_first = arguments
     found = _stack(name, x.transpose(0, 1) if is_batch_first else x, None, *others)
     if found is None:
-        return _step_by_step(f"{name}.input", x, *arguments)
+        return composite(f"{name}.input")(x, *arguments)
     return (found[0].transpose(0, 1), *found[1:]) if is_batch_first else found
 
 
 def _packed(name: str, *arguments: Any) -> Any:
-    return _stack(name, *arguments) or _step_by_step(f"{name}.data", *arguments)
+    return _stack(name, *arguments) or composite(f"{name}.data")(*arguments)
 
 
 for _name in _CELLS:
