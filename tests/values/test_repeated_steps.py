@@ -64,6 +64,17 @@ def test_a_forward_pass_leaves_early_once_its_loss_has_been_awaited(client):
     assert is_early == [False, False, True, True]
 
 
+@pytest.mark.parametrize(("length", "is_early"), [(2, True), (32, False)])
+def test_a_long_recurrence_waits_for_its_gradient_on_a_cpu(client, length, is_early):
+    model, x = client.put((torch.nn.RNN(1, 128), torch.ones(length, 32, 1)))
+    for turn in range(4):
+        loss, before = model(x * turn)[0].sum(), client.stats().round_trips
+        loss.backward()
+        has_left = client.stats().round_trips > before
+        loss.item()
+    assert has_left == (is_early or client.info().device != "cpu")
+
+
 def test_a_bad_label_in_a_recognised_step_names_its_line_and_is_skipped(client):
     step, at_home = trainer(client.put), trainer(lambda tree: tree)
     for at in range(12):

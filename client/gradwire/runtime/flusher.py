@@ -19,7 +19,7 @@ from gradwire.runtime.planning import copy_as_result
 from gradwire.runtime.read_cache import ReadCache
 from gradwire.runtime.rollback import Transaction
 from gradwire.runtime.scheduler import Scheduler
-from gradwire.runtime.steps import LoopCutter, LossPredictor
+from gradwire.runtime.steps import LoopCutter, LossPredictor, has_long_recurrence
 from gradwire.transport.connection import Connection
 from gradwire.transport.forking import at_exit
 from gradwire.transport.interrupts import wait_for
@@ -102,6 +102,8 @@ class Flusher:
         """Sends the forward pass if its loss will be waited for, and the server has ample room for its results."""
         losses, recorded = self._losses, self._backlog.records.copy()
         if losses.begin_backward(recorded) and (expected := losses.expected(recorded)):
+            if self.connection.limits().device == "cpu" and has_long_recurrence(recorded):
+                return
             room = self.connection.ample_bytes
             if self._backlog.result_bytes * _EARLY_SHARE <= room and 2 * self.scheduler.reachable_bytes <= room:
                 request = Request(cuts=True)

@@ -5,15 +5,19 @@ All of it follows from the program alone. A cut that depended on timing could ch
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import groupby
+from math import prod
 
-from gradwire.graph.records import Record
+from gradwire.graph.records import Block, Record, Signature
 from gradwire.graph.sites import Place, Site
 from gradwire.graph.values import Value
 from gradwire.runtime.backlog import MOST_RESULT_BYTES, MOST_VALUES, Backlog
 
 # A loop that logs only now and then stays one program.
 _AWAITED_BEFORE_EARLY = 2
+# The multiplications of one gate over a whole sequence.
+_LONG_RECURRENCE = 1 << 24
 
 
 class LoopCutter:
@@ -76,6 +80,25 @@ class LossPredictor:
     def expected(self, recorded: Sequence[Record]) -> list[Value]:
         """The results that are likely to be read."""
         return [value for value, place in _losses_in(recorded).items() if place in self._read] if self._read else []
+
+
+def has_long_recurrence(recorded: Sequence[Record]) -> bool:
+    """Whether a CPU would take longer than a round trip to run a recurrent layer again.
+
+    It has to, unless the layer and its gradient are sent together.
+    """
+    return any(map(_is_long_recurrence, {record.signature for record in recorded}))
+
+
+@lru_cache(4096)
+def _is_long_recurrence(signature: Signature) -> bool:
+    node = signature.node
+    if isinstance(node, Block):
+        return any(map(_is_long_recurrence, node.signatures))
+    if node.name != "rnn_layer":
+        return False
+    outputs, hidden, *_ = signature.results
+    return prod(outputs.shape) * hidden.shape[-1] >= _LONG_RECURRENCE
 
 
 def _may_be_loss(value: Value) -> bool:
