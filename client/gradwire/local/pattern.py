@@ -1,5 +1,6 @@
 """A snapshot of a sparse tensor's index arrays, and the little index work that the client must do."""
 
+from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
@@ -8,6 +9,14 @@ import numpy as np
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.indices import Array, Index, check_index, narrowest_index_type
 from gradwire_protos.ir.spec import Layout, Shape
+
+# Temporaries of this many entries stay in the cache. Those of a large pattern would be fresh pages, which cost more.
+_BLOCK = 1 << 16
+
+
+def _are_equal(a: Array, b: Array) -> bool:
+    blocks = [slice(start, start + _BLOCK) for start in range(0, a.shape[-1], _BLOCK)]
+    return a.shape == b.shape and all(np.array_equal(a[..., block], b[..., block]) for block in blocks)
 
 
 class Canonical(NamedTuple):
@@ -27,8 +36,13 @@ class Pattern:
         self._canonical: Canonical | None = None
 
     @classmethod
-    def snapshot(cls, shape: Shape, index: Index) -> "Pattern":
-        """A copy of a caller's arrays, checked first so that narrowing them cannot hide a bad index."""
+    def snapshot(cls, shape: Shape, index: Index, likely: "Pattern | None" = None) -> "Pattern":
+        """A copy of a caller's arrays, checked first so that narrowing them cannot hide a bad index.
+
+        If they hold the `likely` pattern, that serves as the copy.
+        """
+        if likely is not None and likely.equals(cls(shape, index)):
+            return likely
         check_index(index, shape)
         storage = narrowest_index_type(shape, index[-1].shape[-1]).storage
         return cls(shape, tuple(np.array(part, storage, order="C") for part in index))
@@ -69,13 +83,19 @@ class Pattern:
             keys += coordinate
         return keys
 
+    def _keys_in_blocks(self) -> Iterator[Array]:
+        """Each block ends with the first key of the next."""
+        if self.layout is Layout.CSR:
+            yield self.keys()
+            return
+        for start in range(0, len(self), _BLOCK):
+            yield Pattern(self.shape, (self.index[0][:, start : start + _BLOCK + 1],)).keys()
+
     def canonical(self) -> Canonical:
         if self._canonical is None and not self._is_canonical:
-            keys = self.keys()
-            if (keys[1:] > keys[:-1]).all():
-                self._is_canonical = True
-            else:
-                distinct, first = np.unique(keys, return_index=True)
+            self._is_canonical = all((keys[1:] > keys[:-1]).all() for keys in self._keys_in_blocks())
+            if not self._is_canonical:
+                distinct, first = np.unique(self.keys(), return_index=True)
                 self._canonical = Canonical(Pattern.of_keys(self.shape, distinct, self.layout), first)
         return self._canonical or Canonical(self, None)
 
@@ -84,7 +104,7 @@ class Pattern:
 
     def equals(self, other: "Pattern") -> bool:
         is_alike = self.shape == other.shape and self.layout is other.layout
-        return self is other or (is_alike and all(map(np.array_equal, self.index, other.index)))
+        return self is other or (is_alike and all(map(_are_equal, self.index, other.index)))
 
     def as_coo(self) -> "Pattern":
         if self.layout is Layout.COO:

@@ -27,7 +27,7 @@ _OWN_NODES = ("_BuildBackward", "_TakeApartBackward", "RemoteCallBackward")
 _HOOKED = "gradwire hooked"
 
 
-def _read(x: Tensor) -> Operand:
+def _read(x: Tensor, likely: Pattern | None = None) -> Operand:
     """Takes `x` apart, outside autograd."""
     torch_dense.check_plain(x)
     x, shape = x.detach(), tuple(x.shape)
@@ -38,7 +38,7 @@ def _read(x: Tensor) -> Operand:
             spec,
             values.values,
             Kind(values.kind.home, FORM),
-            Pattern.snapshot(spec.sparse_shape, (indices,)),
+            Pattern.snapshot(spec.sparse_shape, (indices,), likely),
         )
     if x.layout not in (torch.sparse_csr, torch.sparse_csc):
         convert = ".to_dense()" if x.is_mkldnn else ".to_sparse_coo()"
@@ -52,7 +52,7 @@ def _read(x: Tensor) -> Operand:
     values = torch_dense.to_operand(x.values().reshape(-1).detach())
     spec = csr_spec(crow.shape, col.shape, values.spec, (*shape[:-2], shape[-1], shape[-2]) if is_csc else shape)
     kind = Kind(values.kind.home, FORM, col.itemsize == 8)
-    pattern = Pattern.snapshot(spec.shape, (crow, col))
+    pattern = Pattern.snapshot(spec.shape, (crow, col), likely)
     if not is_csc:
         return Operand(spec, values.values, kind, pattern)
     pattern, order = pattern.transposed()
@@ -117,7 +117,7 @@ class _Build(torch.autograd.Function):
     def backward(ctx: Any, cotangent: Tensor | None) -> tuple[Tensor | None, None, None]:
         if cotangent is None:
             return None, None, None
-        return matching.values_at(_any_operand(cotangent), ctx.pattern), None, None
+        return matching.values_at(_any_operand(cotangent, ctx.pattern), ctx.pattern), None, None
 
 
 class _Join(torch.autograd.Function):
@@ -185,8 +185,8 @@ def _constructor_gradient(listed: Pattern, gradients: Any, cotangents: Any) -> A
     return tuple([None if each is None else values.reshape(each.shape) for each in gradients])
 
 
-def _any_operand(x: Tensor) -> Operand:
-    return torch_dense.to_operand(x) if x.layout == torch.strided else to_operand(x)
+def _any_operand(x: Tensor, likely: Pattern | None = None) -> Operand:
+    return torch_dense.to_operand(x) if x.layout == torch.strided else to_operand(x, likely=likely)
 
 
 class TrainableCsr(Tensor):
@@ -224,9 +224,9 @@ class _Values(torch.autograd.Function):
         return from_operand(matching.on_pattern(ctx.parts, distinct, values), is_csc=ctx.is_csc), None
 
 
-def to_operand(x: Tensor, onto: Pattern | None = None) -> Operand:
+def to_operand(x: Tensor, onto: Pattern | None = None, *, likely: Pattern | None = None) -> Operand:
     """With `onto`, the operand is padded with zeros to that pattern, and so is its gradient."""
-    parts = _read(x)
+    parts = _read(x, likely)
     if onto is not None:
         parts = matching.on_pattern(parts, onto, matching.values_at(parts, onto))
     if x.requires_grad and torch.is_grad_enabled():
