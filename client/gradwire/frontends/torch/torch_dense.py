@@ -27,6 +27,8 @@ _SUMMED_AS = {
     **dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64),
     torch.complex64: torch.complex128,
 }
+# Half precision ends at 65,504.
+FITS_ANY_FLOAT = 6e4
 _HOST = torch.device("cpu")
 _GRAPH_CAPTURE = torch._C._TorchDispatchModeKey.PROXY
 _HUGE_PAGES_FROM = 4 << 20

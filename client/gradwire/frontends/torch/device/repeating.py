@@ -9,6 +9,7 @@ import torch
 from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.geometry import Geometry
 from gradwire.frontends.torch.device.tensor import DENSE, DeviceTensor
+from gradwire.frontends.torch.torch_dense import FITS_ANY_FLOAT
 from gradwire.graph.refs import Cell, Ref
 from gradwire.graph.repeats import Rebuild
 from gradwire.graph.symbolic import Symbolic
@@ -21,8 +22,6 @@ _BY_TEXT = frozenset((float, bool, complex))
 _INTEGERS = frozenset((int,))
 # A longer list seldom comes again, and its recipe would be large.
 _LONGEST_LIST = 1_024
-# Half precision ends at 65,504.
-_FITS_ANY_FLOAT = 6e4
 
 
 @lru_cache(8192)
@@ -62,7 +61,7 @@ def gather(arguments: Any, key: list[Hashable], tensors: list[DeviceTensor], cel
 
 def is_ordinary(number: Any) -> bool:
     """Whether no lowering treats it apart from other floats."""
-    return type(number) is float and 0 < abs(number) < _FITS_ANY_FLOAT
+    return type(number) is float and 0 < abs(number) < FITS_ANY_FLOAT
 
 
 def call_with_number(handler: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gradwire.frontends.torch.device import private
 from gradwire.frontends.torch.device.recording import run
-from gradwire.frontends.torch.torch_dense import dtype_of
+from gradwire.frontends.torch.torch_dense import FITS_ANY_FLOAT, dtype_of
 from gradwire.graph.watching import setting
 from gradwire_protos.ir.dtypes import Number
 
@@ -17,8 +17,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 Ints = Sequence[int]
 TensorOrNumber = Tensor | Number
 
-# Half precision ends at 65,504.
-_FITS_ANY_FLOAT = 6e4
 
 LOWERINGS: dict[Any, Callable[..., Any]] = {}
 # The ops that were registered with `as_kernel`, and with `above_autograd`.
@@ -78,7 +76,7 @@ def reshape(x: Tensor, shape: Ints) -> Tensor:
 
 def element(value: Number, dtype: torch.dtype) -> Number:
     """A number as torch would store it in a tensor of this type."""
-    if dtype.is_floating_point and type(value) in (int, float) and abs(value) < _FITS_ANY_FLOAT:
+    if dtype.is_floating_point and type(value) in (int, float) and abs(value) < FITS_ANY_FLOAT:
         return float(value.real)
     return torch.full((), value, dtype=dtype, device="cpu").item()
 
