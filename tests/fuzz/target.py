@@ -100,7 +100,9 @@ class Server:
                 assert _memory.device.reserved == 0, "a call has ended without giving back its memory"
                 _check_counts(_memory.store, client)
                 plan, reads_store = (self._planned.plan, bool(self._planned.stored)) if self._planned else (None, False)
-                stored = {key: _bytes_of(entry.value) for key, entry in _memory.store._entries[owner].items()}
+                # The solvers' set-ups are the server's own, under ids that no client can name.
+                entries = _memory.store._entries[owner]
+                stored = {key: _bytes_of(entries[key].value) for key in entries.keys() - client.set_ups.keys()}
                 chunks = len(messages) - len(unread) - start - 1
                 exchanges.append(Exchange(start, chunks, plan, reads_store, replies, error, stored))
         finally:
