@@ -248,3 +248,11 @@ def test_whole_ops_take_a_batch_of_cotangents(remote, name):
     expected = jacobians(layer, x, torch.nanmedian)
     found = jacobians(*remote.put((layer, x)), lambda x, dim: [remote.nanmedian(x, dim)])
     torch.testing.assert_close(remote.get(found), expected)
+
+
+def test_a_second_derivative_through_only_the_gradient_of_prelus_weight(remote):
+    x, weight = (each.requires_grad_() for each in remote.put((torch.tensor([[-2.0, 3], [-1, -4]]), torch.ones(2))))
+    (slope,) = torch.autograd.grad(torch.prelu(x, weight).square().sum(), weight, create_graph=True)
+    # The slope is twice the weight times the sum of the negative values' squares.
+    for_x, for_weight = torch.autograd.grad(slope.sum(), (x, weight))
+    assert for_x.tolist() == [[-8, 0], [-4, -16]] and for_weight.tolist() == [10, 32]

@@ -69,18 +69,41 @@ def leaky_relu(context: Context, x: Tensor, *, negative_slope: float) -> Tensor:
     return functional.leaky_relu(x, within_range(negative_slope, working_type(x.dtype)), inplace=context.out is x)
 
 
+class _Prelu(torch.autograd.Function):
+    """torch's own second derivative fails if only the weight's gradient is differentiated, or if `x` broadcasts."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return torch._prelu_kernel(x, weight)
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, Tensor]:
+        return _prelu_gradients(cotangent, *ctx.saved_tensors)
+
+
+def _prelu_gradients(cotangent: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    if torch.is_grad_enabled() and any(each.requires_grad for each in (cotangent, x, weight)):
+        is_positive = x > 0
+        for_x = cotangent * torch.where(is_positive, 1, weight)
+        for_weight = torch.where(is_positive, 0, cotangent * x)
+    else:
+        for_x, for_weight = aten._prelu_kernel_backward.default(cotangent, x, weight)
+    return for_x.sum_to_size(x.shape), for_weight.sum_to_size(weight.shape)
+
+
 # torch makes both gradients at the result's size, and then sums them down to their operands'.
 @kernel("prelu", usage=one_pass(2, Keeps.OPERANDS, second=5), halves=Halves.ALWAYS)
 def prelu(context: Context, x: Tensor, weight: Tensor) -> Tensor:
-    return torch._prelu_kernel(x, weight)
+    result: Tensor = (
+        _Prelu.apply(x, weight) if x.requires_grad or weight.requires_grad else torch._prelu_kernel(x, weight)
+    )
+    return result
 
 
 @backward_of("prelu", is_fused=True)
 def prelu_backward(context: Context, cotangent: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    for_x, for_weight = aten._prelu_kernel_backward.default(
-        cotangent, cast(x, context.dtype), cast(weight, context.dtype)
-    )
-    return for_x.sum_to_size(x.shape), for_weight.sum_to_size(weight.shape)
+    return _prelu_gradients(cotangent, cast(x, context.dtype), cast(weight, context.dtype))
 
 
 def _in_one_pass(context: Context, op: Any, *arguments: Any) -> Tensor:
