@@ -64,6 +64,15 @@ def remote(server):
         yield client
 
 
+@pytest.fixture(autouse=True)
+def forget_unread_errors(request):
+    """The shared client would raise them at the `sync` of whichever test comes next."""
+    shared = request.getfixturevalue("remote") if "remote" in request.fixturenames else None
+    yield
+    if shared:
+        shared._dispatcher.runtime.scheduler.rollback.first_error = None
+
+
 @pytest.fixture(scope="module")
 def own_server():
     """A server that a module's tests may restart, and whose cache holds only their values."""
