@@ -11,7 +11,8 @@ DEVICE ?= cuda
 BIN := .venv/bin
 READY := .venv/ready
 INSTALL := $(BIN)/pip install --quiet
-PYTEST := $(BIN)/pytest -n 2
+WORKERS = 2
+PYTEST = $(BIN)/pytest -n $(WORKERS)
 SUITES := slow kernels standin memory torch libraries samples recovery compatibility packaging
 
 # The tests start hundreds of processes, each of which would otherwise compile our modules anew.
@@ -24,6 +25,8 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(READY)
 	$(BIN)/gradwire demo
 
+# These tests often wait, for a process to start or a timer to fire, so a third worker keeps two cores busy.
+test test-slow: WORKERS = 3
 test: .venv/tests/installed
 	$(PYTEST) --dist loadfile -m 'not slow' $(ARGS)
 
