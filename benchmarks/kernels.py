@@ -122,9 +122,7 @@ def _pattern_rows(device: str, rounds: int) -> Iterator[Row]:
         agree(ours()[0], torch.from_numpy(peers["SciPy"]().data))
         times = interleave({"ours": ours, **peers}, rounds)
         fastest = min(peers, key=lambda peer: times[peer].median)
-        yield Row(
-            f"{name} kernel, 10^6 entries", fastest, times["ours"], times[fastest], 0.7 if name == "add" else None
-        )
+        yield Row(f"{name} kernel, 10^6 entries", fastest, times["ours"], times[fastest], None if name == "mul" else 1)
 
     steps = {"ours": kernel(op("sparse.mm", 2), (x_scipy, y_scipy), device), "theirs": lambda: x_scipy @ y_scipy}
     agree(steps["ours"]()[0], torch.from_numpy(steps["theirs"]().sorted_indices().data))

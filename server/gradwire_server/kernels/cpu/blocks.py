@@ -1,5 +1,6 @@
 """Runs NumPy work on all cores. NumPy frees the interpreter while it sorts, compares and copies."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
@@ -22,7 +23,24 @@ _pool = ThreadPoolExecutor(THREADS, thread_name_prefix="blocks")
 
 
 def map_blocks(function: Callable[[T], R], blocks: Sequence[T]) -> list[R]:
-    return list(_pool.map(function, blocks) if len(blocks) > 1 else map(function, blocks))
+    """The calling thread takes blocks too. Threads that it only woke would often start out on one core."""
+    results: dict[int, R] = {}
+    waiting = enumerate(blocks)
+
+    def work() -> None:
+        for position, block in waiting:
+            results[position] = function(block)
+
+    helpers = [_pool.submit(work) for _ in range(min(THREADS, len(blocks)) - 1)]
+    try:
+        work()
+    finally:
+        # After an error, no further block starts, and none is still running when the call's memory is given back.
+        deque(waiting, maxlen=0)
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return [results[position] for position in range(len(blocks))]
 
 
 def joined(parts: Sequence[Array]) -> Tensor:
