@@ -22,7 +22,7 @@ class Destination:
         target = self._target
         if target.addresses:
             return credentials.with_secrets(target)
-        if target.borrowed and (found := private_names.serving(target.borrowed, target)):
+        if found := self._find_borrowed():
             return found
         if target.is_copy and (named := make_target(None, None, None, target.balance)).addresses:
             return named
@@ -36,8 +36,9 @@ class Destination:
 
     def find_private(self) -> Target | None:
         """The way to its own private server, which is started again if it has died, or to a borrowed one that runs."""
-        if self.private:
-            return self.private.reach(self._target)
+        return self.private.reach(self._target) if self.private else self._find_borrowed()
+
+    def _find_borrowed(self) -> Target | None:
         return private_names.serving(self._target.borrowed, self._target) if self._target.borrowed else None
 
     def close(self) -> None:

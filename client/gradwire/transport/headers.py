@@ -15,7 +15,7 @@ from gradwire_protos.v1.ops_pb2 import UnaryRequest
 from gradwire_protos.v1.program_pb2 import Flush, ProgramRequest
 from gradwire_protos.v1.tensor_pb2 import Tensor
 from gradwire_protos.wire import codec, framing
-from gradwire_protos.wire.replies import Answer, packed_header, read_reply
+from gradwire_protos.wire.replies import Answer, dense_header, read_reply
 from gradwire_protos.wire.rpcs import FLUSH, Route, route_of
 
 _REMEMBERED_PLANS = 64
@@ -44,7 +44,7 @@ class Template:
         is_small = sum(self.output_bytes) <= framing.CHUNK_BYTES + framing.SLACK_BYTES
         if self.route.rpc is FLUSH or not is_small or any(spec.is_sparse for spec in self.outputs):
             return None
-        header = packed_header(tuple(map(codec.Outline, self.outputs)), (), False)
+        header = dense_header(self.outputs)
         return header, read_reply(header, self.outputs)
 
     def download_bytes(self, send: tuple[int, ...] | None) -> int:

@@ -15,11 +15,16 @@ _REMEMBERED_HEADERS = 64
 
 
 @lru_cache(_REMEMBERED_HEADERS)
-def packed_header(outlines: tuple[codec.Outline, ...], declined: tuple[int, ...], last: bool) -> bytes:
+def _packed_header(outlines: tuple[codec.Outline, ...], declined: tuple[int, ...], last: bool) -> bytes:
     reply = Reply(declined=declined, last=last)
     for outline in outlines:
         codec.write_outline(reply.results.add(), outline)
     return reply.SerializeToString()
+
+
+def dense_header(outputs: Sequence[Spec]) -> bytes:
+    """What `write_reply` packs for dense results, when it has nothing else to say."""
+    return _packed_header(tuple(map(codec.Outline, outputs)), (), False)
 
 
 def write_reply(
@@ -34,7 +39,7 @@ def write_reply(
     """`others` is a Reply with any further fields. A `packed` header shares a message with the first chunk."""
     if packed:
         outlines, streamed, nbytes = codec.take_apart(results)
-        header = packed_header(outlines, declined, last)
+        header = _packed_header(outlines, declined, last)
     else:
         reply = Reply(declined=declined, last=last)
         streamed = codec.write_inline([reply.results.add() for _ in results], results)

@@ -57,7 +57,7 @@ def _as_listed(gradient: Tensor | None, operand: Value) -> Tensor:
     """The gradient of the operand's values, as they were sent."""
     if gradient is not None and isinstance(operand, Sparse) and operand.slots is not None:
         gradient = take(gradient, operand.slots)
-    return cast(_or_zeros(gradient, values_of(operand)), values_of(operand).dtype)
+    return cast(or_zeros(gradient, values_of(operand)), values_of(operand).dtype)
 
 
 def by_autograd(node: Vjp, forward: Routine, execution: Execution, operands: list[Any]) -> list[Value]:
@@ -110,7 +110,7 @@ def _pull_back(
         call_before_each_node(check, outputs, variables)
     with matrix_batches.reported():
         found = torch.autograd.grad(outputs, variables, cotangents, create_graph=is_nested, allow_unused=True)
-    return [_or_zeros(gradient, variable) for gradient, variable in zip(found, variables, strict=True)]
+    return [or_zeros(gradient, variable) for gradient, variable in zip(found, variables, strict=True)]
 
 
 def call_before_each_node(check: Callable[[], None], outputs: Sequence[Tensor], variables: list[Tensor]) -> None:
@@ -128,6 +128,6 @@ def call_before_each_node(check: Callable[[], None], outputs: Sequence[Tensor], 
             pending += [earlier for earlier, _ in node.next_functions]
 
 
-def _or_zeros(gradient: Tensor | None, variable: Tensor) -> Tensor:
+def or_zeros(gradient: Tensor | None, variable: Tensor) -> Tensor:
     # Some of torch's formulas give a symbolic zero, which has no memory to send.
     return torch.zeros_like(variable) if gradient is None or gradient._is_zerotensor() else gradient

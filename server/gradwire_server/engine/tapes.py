@@ -3,11 +3,10 @@
 The layer leaves a tape, which is autograd's graph of it, in a register of its own. The gradient's step reads that.
 """
 
-import torch
-
 from gradwire_protos.ir.planning import Plan
 from gradwire_protos.ir.program import Apply, Vjp
 from gradwire_server.engine.applying import context_maker
+from gradwire_server.engine.differentiation import or_zeros
 from gradwire_server.engine.execution import Execution
 from gradwire_server.engine.routines import Instruction, Registers
 from gradwire_server.kernels.nn import recurrent
@@ -61,8 +60,6 @@ class Tapes:
                 # The layer has failed, and the gradient is to fail in the same way.
                 return usual(execution, registers)
             found = tape.gradients({at: registers[number] for at, number in cotangents.items()})
-            registers[results] = [
-                torch.zeros_like(x) if g is None else g for x, g in zip(tape.variables, found, strict=True)
-            ]
+            registers[results] = [or_zeros(*pair) for pair in zip(found, tape.variables, strict=True)]
 
         return instruction

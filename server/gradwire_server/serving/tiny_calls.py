@@ -14,8 +14,8 @@ import torch
 
 from gradwire_protos.ir import dtypes
 from gradwire_protos.ir.spec import Layout
-from gradwire_protos.wire import codec, framing
-from gradwire_protos.wire.replies import packed_header
+from gradwire_protos.wire import framing
+from gradwire_protos.wire.replies import dense_header
 from gradwire_protos.wire.requests import Request
 from gradwire_server.cuda_streams import CudaStreams
 from gradwire_server.engine import executor, transfer
@@ -79,7 +79,7 @@ class TinyCall:
             if x.nbytes
         ]
         self._unsent = [(position, x.outline.spec) for position, x in enumerate(operands) if not x.outline.has_values]
-        self._reply_header = packed_header(tuple(map(codec.Outline, outputs)), (), False)
+        self._reply_header = dense_header(outputs)
         self._reply_bytes = sum([spec.values_bytes for spec in outputs])
 
     def answer(self, chunk: memoryview, device: torch.device, streams: CudaStreams | None) -> bytes | None:
