@@ -21,16 +21,6 @@ _LONGEST_SEQUENCE = 8
 _NO_KEYWORDS: Mapping[str, Any] = {}
 
 
-class _Classes(dict[type, bool]):
-    """`isinstance` is several times as slow on an abstract class."""
-
-    def __missing__(self, kind: type) -> bool:
-        return self.setdefault(kind, Symbolic in kind.__mro__)
-
-
-_is_symbolic = _Classes()
-
-
 @lru_cache(8192)
 def _form(*traits: Hashable) -> object:
     """Stands for all that NumPy's rules can see of an Array, and is quicker to hash."""
@@ -51,7 +41,7 @@ def _gather(arguments: Any, key: list[Any], arrays: list[Symbolic], cells: list[
     """False if an argument can have no key. The commonest kinds come first."""
     for x in arguments:
         kind = type(x)
-        if _is_symbolic[kind]:
+        if issubclass(kind, Symbolic):
             if not (form := x._form or _form_of(x)):
                 return False
             key.append(form)

@@ -15,8 +15,7 @@ def kind_of(x: Any) -> Kind:
     """The library and class that `x` belongs to or stands for. Its data is not read."""
     if type(x) in _PLAIN:
         return NUMPY
-    # Every operator comes this way, and `isinstance` is slow on an abstract class.
-    if Symbolic in type(x).__mro__:
+    if issubclass(type(x), Symbolic):
         return x._kind
     reader = readers.reader_of(x.__class__)
     return reader.kind(x) if reader and reader.kind else Kind(is_matrix=isinstance(x, np.matrix))

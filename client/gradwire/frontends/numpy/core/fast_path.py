@@ -17,8 +17,7 @@ def runtime_for(arguments: Sequence[Any]) -> Runtime | None:
     runtime = None
     for x in arguments:
         if (kind := type(x)) not in NUMBERS:
-            # `isinstance` is several times as slow on an abstract class.
-            if Symbolic not in kind.__mro__:
+            if not issubclass(kind, Symbolic):
                 return None
             ref = x._cell.ref
             if type(ref.graph) is not Runtime or runtime not in (None, ref.graph) or ref.value.spec.is_sparse:
