@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from functools import cache
 from types import FrameType
 
 # These call gradwire for the user, so the line that matters is the one that called them.
@@ -23,13 +24,21 @@ def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
-def is_pythons(frame: FrameType) -> bool:
-    name = str(frame.f_globals.get("__name__"))
+def _is_pythons_module(name: str) -> bool:
     return name.partition(".")[0] in _INFRASTRUCTURE or name.startswith("namedtuple_")
 
 
+def is_pythons(frame: FrameType) -> bool:
+    return _is_pythons_module(str(frame.f_globals.get("__name__")))
+
+
+@cache
+def is_users_module(name: str | None) -> bool:
+    return not (_is_library[name] or _is_pythons_module(str(name)))
+
+
 def is_users(frame: FrameType) -> bool:
-    return not (_is_library[frame.f_globals.get("__name__")] or is_pythons(frame))
+    return is_users_module(frame.f_globals.get("__name__"))
 
 
 def is_scipys_optimizer(frame: FrameType) -> bool:

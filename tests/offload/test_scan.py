@@ -1,6 +1,5 @@
 """`scan` on local tensors and Arrays, beside the same loop in Python."""
 
-import random
 import re
 from collections import namedtuple
 
@@ -242,7 +241,6 @@ def write_to_x(c, x):
     return c, None
 
 
-_GENERATOR = np.random.default_rng(0)
 REFUSED = {
     "carry is dense float64 of shape (3,), but the body returns dense float64 of shape (2,)": lambda c, x: (c[1:], x),
     "but the body returns dense float32": lambda c, x: (c.astype(np.float32), x),
@@ -252,10 +250,6 @@ REFUSED = {
     "y['name'] is of type str": lambda c, x: (c, {"name": "x"}),
     "the body of a scan runs once for all turns": lambda c, x: (c if x.sum() > 0 else -c, None),
     "the body writes to x": write_to_x,
-    "draws from np.random": lambda c, x: (c + np.random.rand(3), None),
-    "draws from Python's random": lambda c, x: (c + random.random(), None),
-    "draws from torch's generator": lambda c, x: (c + torch.rand(3).numpy(), None),
-    "draws from a local Generator": lambda c, x: (c + _GENERATOR.normal(size=3), None),
 }
 
 

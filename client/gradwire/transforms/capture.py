@@ -15,7 +15,7 @@ from gradwire.graph import sites
 from gradwire.graph.refs import Cell, current_trace
 from gradwire.graph.watching import current_watcher
 from gradwire.local import trees
-from gradwire.local.generators import is_seeded_anew
+from gradwire.local.draws import is_seeded_anew
 from gradwire.local.side_effects import ARGUMENT, SideEffects
 from gradwire.local.surroundings import Surroundings
 from gradwire.runtime.runtime import Runtime

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire.local import generators, readers, trees
+from gradwire.local import draws, readers, trees
 from gradwire.local.side_effects import SideEffects
 from gradwire_protos.errors import InvalidArgument
 from gradwire_protos.ir.spec import Spec
@@ -82,9 +82,9 @@ class LoopArguments:
         self._names, self.carry, self.sequences = list(named), list(named.values()), list(sequences.values())
         self.turns = _turns_of(sequences, length)
 
-    def refusing_draws(self) -> AbstractContextManager[generators.Draws]:
+    def refusing_draws(self) -> AbstractContextManager[draws.Draws]:
         advice = "draw for all turns ahead of the loop, and pass that in xs"
-        return generators.refusing_draws(self._body, "scan: the body", advice)
+        return draws.refusing_draws(self._body, (), "scan: the body", advice)
 
     def call(
         self, carry: Sequence[Any], items: Sequence[Any], was_read: Callable[[Any], bool] = lambda tensor: True

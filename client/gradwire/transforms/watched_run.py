@@ -8,7 +8,7 @@ from typing import Any
 from weakref import WeakSet
 
 from gradwire.local import readers, trees
-from gradwire.local.generators import refusing_draws
+from gradwire.local.draws import refusing_draws
 from gradwire.local.side_effects import ARGUMENT, SideEffects
 from gradwire.runtime.runtime import Runtime
 from gradwire.transforms.capture_arguments import CaptureArguments
@@ -51,7 +51,7 @@ class WatchedRun:
         watcher, torch_watcher, (args, kwargs) = self._watcher, self._torch_watcher, self._given.with_copies()
         effects = SideEffects(function, [*args, *kwargs.values()])
         with watcher.active(), torch_watcher.active() if torch_watcher else nullcontext():
-            with refusing_draws(function, "a captured function", _ADVICE) as draws:
+            with refusing_draws(function, (args, kwargs), "a captured function", _ADVICE) as draws:
                 returned = function(*args, **kwargs)
             self.own_seeds = draws.own_seeds
             if torch_watcher:

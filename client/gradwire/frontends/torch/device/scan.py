@@ -22,7 +22,7 @@ from gradwire.graph.refs import Ref
 from gradwire.graph.values import Count
 from gradwire.graph.watching import Source, current_watcher
 from gradwire.local import readers
-from gradwire.local.generators import is_seeded_anew
+from gradwire.local.draws import is_seeded_anew
 from gradwire.local.torch_modes import not_compiled
 from gradwire.runtime.runtime import Runtime
 from gradwire.transforms import loops

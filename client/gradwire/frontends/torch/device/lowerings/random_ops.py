@@ -15,7 +15,7 @@ from gradwire.frontends.torch.device.recording import make, pointwise, run, run_
 from gradwire.frontends.torch.device.tensor import with_strides
 from gradwire.frontends.torch.torch_dense import dtype_of
 from gradwire.graph import watching
-from gradwire.local.generators import take_seed
+from gradwire.local.draws import take_seed
 
 _UNUSED = Generator()
 
