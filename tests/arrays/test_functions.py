@@ -60,7 +60,7 @@ np.max(x, 1, initial=1), np.min(m, 0, where=v != 0, initial=1), np.max(x[:0], 0,
 np.max(x), np.amax(x, 1), x.min((0, 2), keepdims=True), np.min(m), np.argmin(v)
 np.amin(m, 0), np.argmax(x), x.argmin(1), *np.unravel_index(x.argmax(), x.shape)
 np.nanmax(x, 0), np.nanmin(x), np.nanargmax(x, 2), np.nanargmin(m)
-np.clip(x, m, v), x.clip(max=v), np.searchsorted(np.sort(v), x, "right")
+np.clip(x, m, v), x.clip(max=v), np.searchsorted(np.sort(v), x, "right"), np.round(x), m.round()
 np.median(x, 1), np.median(m), np.nanmedian(x, (0, 2), keepdims=True), np.nanmedian(x, axis=0)
 np.fft.rfft(x), np.fft.rfft2(x), np.fft.rfftn(x, (2, 8), (0, 1)), np.fft.ihfft(m)
 """

@@ -129,6 +129,10 @@ def round(x: ArrayLike, /, decimals: int = 0) -> Symbolic:
     dtype = x._spec.dtype
     if dtype.is_complex:
         return as_result(apply("complex", round(real(x), decimals), round(imag(x), decimals)))
+    if dtype.category is Category.BOOL:
+        if decimals:
+            raise TypeError("bools can be rounded only to 0 decimals")
+        return ufuncs.call(np.rint, x)
     if not dtype.is_inexact and decimals >= 0:
         return x._copy()
     return as_result(cast(apply("round", x if dtype.is_inexact else cast(x, float), decimals=decimals), dtype))
