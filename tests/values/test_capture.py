@@ -7,6 +7,7 @@ import queue
 import random
 import re
 import threading
+import time
 from collections import namedtuple
 
 import numpy as np
@@ -35,7 +36,7 @@ def training(remote, runs, after_step=lambda optimizer: None):
     optimizer = torch.optim.AdamW(model.parameters(), 0.01)
 
     def step(x, y):
-        next(runs)
+        runs.append(None)
         optimizer.zero_grad()
         loss = functional.cross_entropy(model(x), y)
         loss.backward()
@@ -52,8 +53,8 @@ def batches(count):
 
 
 def test_the_python_runs_seldom_and_a_step_is_a_few_bytes(remote, no_checkpoints):
-    runs = iter(range(1000))
-    step, at_home = remote.capture(training(remote, runs)[1]), training(None, iter(range(1000)))[1]
+    runs = []
+    step, at_home = remote.capture(training(remote, runs)[1]), training(None, [])[1]
     data, losses, sent = batches(300), [], []
     for batch in data:
         losses.append(remote.get_async(step(*remote.put(batch))))
@@ -62,7 +63,7 @@ def test_the_python_runs_seldom_and_a_step_is_a_few_bytes(remote, no_checkpoints
         [at_home(*x).item() for x in data[:40]], 1e-3
     )
     remote.sync()
-    assert next(runs) <= 8
+    assert len(runs) <= 8
     # The batch has 160 of them.
     assert np.median(np.diff(sent)) < 400
 
@@ -251,16 +252,15 @@ def test_hidden_state_is_found_when_the_python_runs_again(remote):
             step(x)
 
 
-def test_a_counter_is_found_before_anything_is_repeated(remote):
-    counter, x = iter(range(10)), remote.put(np.ones(1))
-    step = remote.capture(lambda x: x * next(counter))
-    assert [float(step(x)[0]) for _ in range(2)] == [0, 1]
+def test_a_clock_is_found_before_anything_is_repeated(remote):
+    step, x = remote.capture(lambda x: x * time.perf_counter()), remote.put(np.ones(1))
+    assert float(step(x)[0]) < float(step(x)[0])
     with pytest.raises(gradwire.InvalidArgument, match="other ops than before"):
         step(x)
 
 
 def test_a_bad_label_names_its_line_and_its_step_is_skipped(remote):
-    (model, step), (home, at_home) = training(remote, iter(range(99))), training(None, iter(range(99)))
+    (model, step), (home, at_home) = training(remote, []), training(None, [])
     step = remote.capture(step)
     for number, (x, y) in enumerate(batches(9)):
         if number == 6:
@@ -271,7 +271,7 @@ def test_a_bad_label_names_its_line_and_its_step_is_skipped(remote):
 
 
 def test_its_result_has_no_gradient_and_says_so(remote):
-    step = remote.capture(training(remote, iter(range(99)))[1])
+    step = remote.capture(training(remote, [])[1])
     for batch in batches(4):
         with pytest.raises(RuntimeError, match="leaves no graph"):
             step(*remote.put(batch)).backward()
@@ -302,7 +302,7 @@ def test_a_rate_that_it_cannot_follow_makes_it_run_each_time(remote, way):
                 schedules.append(warming_up if way == "by hand" else torch.optim.lr_scheduler.StepLR(optimizer, 5).step)
             schedules[0](*[optimizer] * (way == "by hand"))
 
-        step = capture(training(remote, iter(range(99)), after_step)[1])
+        step = capture(training(remote, [], after_step)[1])
         return [step(*(remote.put(batch) if remote else batch)).item() for batch in batches(12)]
 
     with pytest.warns(UserWarning, match="has to run at each call"):

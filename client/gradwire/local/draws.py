@@ -1,10 +1,10 @@
-"""Notices draws from local random generators, which a function that is traced once would repeat at every run."""
+"""Notices draws from local random generators and iterators, which a function that is traced once would repeat."""
 
 import sys
 import threading
 import traceback
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -67,21 +67,36 @@ class Draws:
         self.own_seeds: dict[int, tuple[Any, int]] = {}
         # The source and the line of the first draw.
         self.first: str | None = None
+        # The same for the first item from an iterator that is older than the call.
+        self.first_item: str | None = None
+
+    @property
+    def code_run(self) -> Collection[CodeType]:
+        """That of the program's own functions which have been called so far."""
+        # A copy, since a finalizer or a callback of the collector can add to it at any moment.
+        return list(self._searched.values())
 
     def _watch(self, generators: Iterable[Generator]) -> None:
         for each in generators:
             if id(each.source) not in self._states:
                 self._states[id(each.source)] = each, each.state()
 
+    def _located(self, source: str) -> str:
+        return source + (' at "{}", line {}'.format(*self._line) if self._line[1] else "")
+
     def _note(self, source: str) -> None:
-        self.first = self.first or source + (' at "{}", line {}'.format(*self._line) if self._line[1] else "")
+        self.first = self.first or self._located(source)
 
     def check(self) -> None:
         states = {key: (each, each.state()) for key, (each, _) in self._states.items()}
         threads = _other_threads()
         for key, (each, now) in states.items():
             is_draw = now != self._states[key][1] and not (type(now) is bytes and self._has_taken_seed)
-            if is_draw and not (each.may_be_shared and _has_program_moved(self._threads, threads)):
+            if not is_draw or (each.may_be_shared and _has_program_moved(self._threads, threads)):
+                continue
+            if each.is_iterator:
+                self.first_item = self.first_item or self._located(each.name)
+            else:
                 self._note(each.name)
         self._states, self._has_taken_seed, self._threads = states, False, threads
 

@@ -1,4 +1,4 @@
-"""Finds the local random generators that a function can reach, and reads their states."""
+"""Finds the local random generators and the iterators that a function can reach, and reads their states."""
 
 import gc
 import random
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire.callers import is_users_module
+from gradwire.local.iterators import position_reader
 
 # The search goes outwards, so these bounds leave out only what is far from the function.
 _MOST_OBJECTS_FROM_FUNCTION = 5000
@@ -26,6 +27,10 @@ class Generator(NamedTuple):
     name: str
     # Whether another thread, such as a loader's, may be the one that draws from it.
     may_be_shared: bool
+
+    @property
+    def is_iterator(self) -> bool:
+        return position_reader(type(self.source)) is not None
 
     def state(self) -> object:
         read = _state_reader(self.source.__class__)
@@ -44,7 +49,7 @@ def _state_reader(kind: Any) -> Callable[[Any], object] | None:
         return lambda x: x.n_children_spawned
     if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Generator):
         return lambda x: x.get_state().numpy().tobytes()
-    return None
+    return position_reader(kind)
 
 
 def _comparable(state: Any) -> object:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradwire.local import dense, readers
+from gradwire_protos.ir import dtypes
 
 # Settings sit in small containers, and looking through large ones at each call would cost more than the call.
 _MOST_ITEMS = 32
@@ -46,16 +47,22 @@ def variables_of(function: Any) -> dict[str, Any]:
 def _with_items(found: list[Any]) -> Iterator[Any]:
     for x in found:
         yield x
-        is_record = isinstance(x, SimpleNamespace) or hasattr(type(x), "__dataclass_fields__")
+        is_record = issubclass(type(x), SimpleNamespace) or hasattr(type(x), "__dataclass_fields__")
         items = getattr(x, "__dict__", None) if is_record else x
         if type(items) in (dict, list) and len(items) <= _MOST_ITEMS:  # type: ignore[arg-type]
             yield from items.values() if isinstance(items, dict) else items  # type: ignore[misc]
 
 
 def is_small_and_local(x: Any) -> bool:
-    is_torch = type(x).__name__ == "Tensor" and readers.is_tensor(x) and str(x.layout) == "torch.strided"
-    is_numpy = type(x) is np.ndarray and not x.dtype.hasobject
-    return (is_torch or is_numpy) and x.nbytes <= _MOST_HASHED_BYTES
+    """Whether it is a dense array whose contents `dense.fingerprint` can read, and quickly."""
+    if type(x) is np.ndarray:
+        is_readable = not x.dtype.hasobject and x.dtype.kind not in "mM"
+    elif type(x).__name__ == "Tensor" and readers.is_tensor(x):
+        is_dense = str(x.layout) == "torch.strided" and not (x.is_meta or x.is_nested)
+        is_readable = is_dense and str(x.dtype).removeprefix("torch.") in dtypes.BY_NAME
+    else:
+        return False
+    return is_readable and x.nbytes <= _MOST_HASHED_BYTES
 
 
 class Surroundings:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -82,9 +82,16 @@ class LoopArguments:
         self._names, self.carry, self.sequences = list(named), list(named.values()), list(sequences.values())
         self.turns = _turns_of(sequences, length)
 
-    def refusing_draws(self) -> AbstractContextManager[draws.Draws]:
+    @contextmanager
+    def refusing_draws(self) -> Iterator[draws.Draws]:
+        """Every `call` is made within this."""
         advice = "draw for all turns ahead of the loop, and pass that in xs"
-        return draws.refusing_draws(self._body, (), "scan: the body", advice)
+        with draws.refusing_draws(self._body, (), "scan: the body", advice) as self._draws:
+            yield self._draws
+        if source := self._draws.first_item:
+            raise InvalidArgument(
+                f"scan: the body takes an item from {source}, but it runs once for all turns; pass the items in xs"
+            )
 
     def call(
         self, carry: Sequence[Any], items: Sequence[Any], was_read: Callable[[Any], bool] = lambda tensor: True
@@ -92,7 +99,7 @@ class LoopArguments:
         """Runs the body on these leaves. Gives those of the next carry, and those of y."""
         effects = SideEffects(self._body)
         returned = self._body(_filled(self._carry, carry), _filled(self._xs, items))
-        for change in effects.changes():
+        for change in effects.changes(self._draws.code_run):
             if any(map(was_read, change.old_tensors)) or (change.is_used and not change.fills_a_cache):
                 raise InvalidArgument(
                     f"scan: the body uses and changes {change.name}, but it runs once for all turns; "

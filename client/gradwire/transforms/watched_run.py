@@ -8,7 +8,7 @@ from typing import Any
 from weakref import WeakSet
 
 from gradwire.local import readers, trees
-from gradwire.local.draws import refusing_draws
+from gradwire.local.draws import Draws, refusing_draws
 from gradwire.local.side_effects import ARGUMENT, SideEffects
 from gradwire.runtime.runtime import Runtime
 from gradwire.transforms.capture_arguments import CaptureArguments
@@ -24,8 +24,11 @@ def changed_state(name: str) -> Obstacle:
     return Obstacle(f"it changes the Python state in {name}", may_be_set_up=True)
 
 
-def _lost_effect(effects: SideEffects) -> Obstacle | None:
-    names = (x.name for x in effects.changes() if x.is_used or x.old_tensors or x.new_tensors or x.name == ARGUMENT)
+def _lost_effect(effects: SideEffects, draws: Draws) -> Obstacle | None:
+    if draws.first_item:
+        return Obstacle(f"it takes an item from {draws.first_item}; pass that as an argument", may_be_set_up=True)
+    changes = effects.changes(draws.code_run)
+    names = (x.name for x in changes if x.is_used or x.old_tensors or x.new_tensors or x.name == ARGUMENT)
     return next(map(changed_state, names), None)
 
 
@@ -77,7 +80,7 @@ class WatchedRun:
         watcher.let_go()
         if watcher.has_survivors():
             gc.collect()
-        obstacle = _KEEPS if watcher.has_survivors() else _lost_effect(effects)
+        obstacle = _KEEPS if watcher.has_survivors() else _lost_effect(effects, draws)
         recording = None if obstacle else watcher.recording(result)
         return result(watcher.cells(), self._given.tensors), recording, obstacle
 
