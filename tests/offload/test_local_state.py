@@ -5,7 +5,7 @@ import io
 import itertools
 import re
 import weakref
-from collections import deque
+from collections import OrderedDict, deque
 from pathlib import Path
 from types import ModuleType
 
@@ -235,7 +235,13 @@ def test_nor_is_new_code_that_the_collector_calls_at_any_moment(remote):
         gc.callbacks.remove(on_collection)
 
 
+class Factories(OrderedDict):
+    def __getitem__(self, key):
+        pytest.fail("the search has looked something up")
+
+
 BYSTANDERS = {
+    "a dict that makes its values": lambda: Factories(layer=None),
     "dates": lambda: np.array(["2020-01-01"], "datetime64[D]"),
     "records with dates": lambda: np.zeros(2, "i4,datetime64[D]"),
     "meta": lambda: torch.empty(2, device="meta"),

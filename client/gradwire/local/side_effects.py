@@ -4,13 +4,13 @@ import dis
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sized
 from functools import lru_cache, partial
-from itertools import islice, pairwise
+from itertools import pairwise
 from numbers import Number
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 from weakref import ProxyTypes
 
-from gradwire.callers import is_users_module
+from gradwire.callers import is_library, is_users_module, module_attributes
 from gradwire.local import dense, readers
 from gradwire.local.surroundings import is_small_and_local, variables_of
 
@@ -67,14 +67,14 @@ def _is_opaque(x: Any) -> bool:
 
 
 def _is_users_code(code: Any) -> bool:
-    module = vars(code).get("__name__") if isinstance(code, ModuleType) else getattr(code, "__module__", None)
-    return isinstance(module, str) and is_users_module(module)
+    module = module_attributes(code).get("__name__") or getattr(code, "__module__", None)
+    return isinstance(module, str) and is_users_module(module) and not is_library(module)
 
 
 def _last_items(x: Any) -> dict[Any, Any]:
-    # Another thread may be filling it, and a copy is made in one piece.
+    # Another thread may be filling it, and a copy is made in one piece. A subclass's own lookup may have effects.
     if isinstance(x, dict):
-        return dict(islice(reversed(dict.copy(x).items()), _MOST_ITEMS))
+        return {key: dict.get(x, key) for key in list(dict.keys(x))[-_MOST_ITEMS:]}
     items = list(x)
     return {at: items[at] for at in reversed(range(len(items))[-_MOST_ITEMS:])}
 

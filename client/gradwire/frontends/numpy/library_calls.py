@@ -6,15 +6,13 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import takewhile
-from pathlib import PurePath
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from gradwire.callers import LIBRARIES, connecting_packages, is_pythons, package_of
+from gradwire.callers import is_library, is_pythons, module_attributes, package_of
 
-_INSTALLED = frozenset(("site-packages", "dist-packages"))
 _NAME_LOADS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
@@ -57,40 +55,7 @@ def current() -> LibraryCall | None:
 
 
 def _is_librarys(frame: FrameType) -> bool:
-    return not is_pythons(frame) and _is_library(package_of(frame))
-
-
-def _is_library(module: str) -> bool:
-    package = module.partition(".")[0]
-    if package in LIBRARIES:
-        return package != "gradwire"
-    return package not in connecting_packages and _is_installed_library(package)
-
-
-@cache
-def _is_installed_library(package: str) -> bool:
-    """An installed package is the user's own if it is the program, or if one of its modules imports gradwire."""
-    path = getattr(sys.modules.get(package), "__file__", None) or ""
-    modules = [module for name, module in sys.modules.copy().items() if name.partition(".")[0] == package]
-    # A namespace package has no file.
-    paths = [path] if path else [_attributes(module).get("__file__") or "" for module in modules]
-    program = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", "")
-    if package in ("__main__", program.partition(".")[0]) or all(
-        _INSTALLED.isdisjoint(PurePath(x).parts) for x in paths
-    ):
-        return False
-    return not any(_is_gradwires(value) for module in modules for value in list(_attributes(module).values()))
-
-
-def _attributes(module: Any) -> dict[str, Any]:
-    """Without waking a module that loads lazily."""
-    return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
-
-
-def _is_gradwires(value: Any) -> bool:
-    is_definition = issubclass(type(value), type | FunctionType)
-    origin = _attributes(value).get("__name__") or (value if is_definition else type(value)).__module__
-    return str(origin).partition(".")[0] == "gradwire"
+    return not is_pythons(frame) and is_library(package_of(frame))
 
 
 @lru_cache(256)
@@ -138,7 +103,7 @@ def _name_of_method(owner: type, name: str) -> str | None:
 
 def _name_of(root: Any, attributes: Sequence[str]) -> str | None:
     """Of a library's callable, which may be compiled, or hidden behind a decorator's frame."""
-    if (module := _attributes(root).get("__name__")) and _is_library(module):
+    if (module := module_attributes(root).get("__name__")) and is_library(module):
         return ".".join([module, *attributes])
     owner, callee = None, root
     for name in attributes:
@@ -154,14 +119,14 @@ def _name_of(root: Any, attributes: Sequence[str]) -> str | None:
 
 def _exported(module: str | None, qualified: str) -> str | None:
     """The shortest public name of a function, a class or a method that a library's module defines."""
-    if not (isinstance(module, str) and _is_library(module)):
+    if not (isinstance(module, str) and is_library(module)):
         return None
     head, *rest = re.sub(r"\.__(new|init|call)__$", "", qualified).split(".")
     if head.startswith("_") or "<" in qualified or any(x.startswith("_") and not x.endswith("__") for x in rest):
         return None
     public = list(takewhile(lambda part: not part.startswith("_"), module.split(".")))
     parents = [".".join(public[:length]) for length in range(1, len(public) + 1)]
-    offered = {x: found for x in parents if callable(found := _attributes(sys.modules.get(x)).get(head))}
+    offered = {x: found for x in parents if callable(found := module_attributes(sys.modules.get(x)).get(head))}
     if not offered:
         return None
     # Another function of the same name may stand further up, as `numpy.sum` does above `numpy.ma.sum`.
