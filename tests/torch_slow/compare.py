@@ -193,6 +193,12 @@ def _samples(entry, form):
         # The others have the same settings, on millions of values, and would take minutes.
         samples = [sample for sample in samples if sample.args[0].numel() < 10_000]
     samples = samples if len(samples) <= form.count else random.Random(0).sample(samples, form.count)
+    if entry.name == "nn.functional.normalize" and form.dtype is not torch.float32:
+        # Along a dim of one element the gradient is 0, as the difference of two large terms. What a half type leaves of
+        # it depends on the last bit of `pow`, which the CPU does not always round correctly.
+        for sample in samples:
+            if sample.input.ndim and sample.input.size(sample.kwargs.get("dim", 1)) == 1:
+                sample.kwargs["dim"] = -1
     if "fractional_max_pool" in entry.name:
         for sample in samples:
             _fix_windows(sample, rank=int(entry.name[-2]))
