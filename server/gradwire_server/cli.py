@@ -10,10 +10,13 @@ from gradwire_server.config import ConfigError, read_config
 ENVIRONMENT = {
     # gRPC's own lines would break the JSON log, and repeat what our errors say.
     "GRPC_VERBOSITY": "NONE",
-    # Between calls, spinning OpenMP threads would take the cores from the network.
-    "OMP_WAIT_POLICY": "PASSIVE",
-    # They do spin for a fraction of a millisecond, since waking them for each op of a step costs a tenth of its time.
+    # Between calls, spinning OpenMP threads would take the cores from the network. GNU's spin for a fraction of a
+    # millisecond, since waking them for each op of a step costs a tenth of its time. LLVM's and Intel's do not spin.
     "GOMP_SPINCOUNT": "15000",
+    "KMP_BLOCKTIME": "0",
+    # Once two workers have each had a team, GNU's runtime counts more threads than cores. If passive, it then ignores
+    # the count above and sleeps at every barrier, which more than doubles the time of a recurrent layer.
+    "OMP_WAIT_POLICY": "ACTIVE" if sys.platform == "linux" else "PASSIVE",
     # MKL would keep scratch buffers for each thread, where the memory limit cannot see them or get them back.
     "MKL_DISABLE_FAST_MM": "1",
     # With buffers of several sizes to choose from, cuBLAS may give cuDNN's recurrent layers other bits in each run.
